@@ -1,0 +1,94 @@
+//! Framing: a 32-bit length, a 16-bit kind, then a bincode body of that length. Big-endian.
+
+use std::io;
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::DecodeError;
+
+/// The largest body between a joined node and its controller.
+pub const FRAME_LIMIT: usize = 2 << 20;
+/// The largest body that a controller takes from a node that has not joined.
+pub const GREETING_LIMIT: usize = 4 << 10;
+
+const HEADER_LEN: usize = 6;
+/// Links are many and mostly idle, so a buffer is small except while a large frame passes.
+const IDLE_BUFFER: usize = 512;
+
+/// The messages of one direction of the link.
+pub trait Message: Sized {
+    /// The whole frame, header and all.
+    fn to_frame(&self) -> Vec<u8>;
+
+    fn from_body(kind: u16, body: &[u8]) -> Result<Frame<Self>, DecodeError>;
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Frame<M> {
+    Known(M),
+    /// From a newer peer. Answer it with `Unsupported`, and carry on.
+    Unknown(u16),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FrameError {
+    #[error("the other side closed the link")]
+    Closed,
+    #[error("a frame of {length} bytes is past the limit of {limit}")]
+    TooLarge { length: usize, limit: usize },
+    #[error("a frame of kind {kind} holds {source}")]
+    Malformed { kind: u16, source: DecodeError },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub(crate) fn frame(kind: u16, body: &impl serde::Serialize) -> Vec<u8> {
+    let mut frame = vec![0; HEADER_LEN];
+    crate::codec::encode_into(body, &mut frame);
+    let length = u32::try_from(frame.len() - HEADER_LEN).unwrap_or(u32::MAX);
+    frame[..4].copy_from_slice(&length.to_be_bytes());
+    frame[4..HEADER_LEN].copy_from_slice(&kind.to_be_bytes());
+    frame
+}
+
+pub struct FrameReader<R> {
+    stream: R,
+    buffer: Vec<u8>,
+    limit: usize,
+}
+
+impl<R: AsyncRead + Unpin> FrameReader<R> {
+    pub fn new(stream: R, limit: usize) -> Self {
+        Self { stream, buffer: Vec::new(), limit }
+    }
+
+    pub fn set_limit(&mut self, limit: usize) {
+        self.limit = limit;
+    }
+
+    /// Safe to use in `select!`: a call that is dropped loses no bytes.
+    pub async fn next<M: Message>(&mut self) -> Result<Frame<M>, FrameError> {
+        loop {
+            let mut wanted = HEADER_LEN;
+            if let Some(&[a, b, c, d, e, f]) = self.buffer.first_chunk() {
+                let (length, kind) =
+                    (u32::from_be_bytes([a, b, c, d]) as usize, u16::from_be_bytes([e, f]));
+                if length > self.limit {
+                    return Err(FrameError::TooLarge { length, limit: self.limit });
+                }
+                wanted += length;
+                if let Some(body) = self.buffer.get(HEADER_LEN..wanted) {
+                    let frame = M::from_body(kind, body)
+                        .map_err(|source| FrameError::Malformed { kind, source });
+                    self.buffer.drain(..wanted);
+                    self.buffer.shrink_to(IDLE_BUFFER);
+                    return frame;
+                }
+            }
+            self.buffer.reserve_exact(wanted.max(IDLE_BUFFER) - self.buffer.len());
+            if self.stream.read_buf(&mut self.buffer).await? == 0 {
+                return Err(FrameError::Closed);
+            }
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The SSH connection that frames travel in: its names, its timing, and a way to cut it.
+
+use std::future::Future;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::oneshot;
+
+/// The SSH user that every agent logs in as. Its key alone says which node it is.
+pub const USER: &str = "lastrites";
+/// The only thing that a controller offers over SSH.
+pub const SUBSYSTEM: &str = "lastrites";
+/// Each side sends an SSH keepalive after this much quiet.
+pub const KEEPALIVE: Duration = Duration::from_secs(15);
+/// A link from which nothing has come for this long is dead.
+pub const DEAD_AFTER: Duration = Duration::from_secs(45);
+/// The longest that an agent waits between two dials.
+pub const BACKOFF_CAP: Duration = Duration::from_secs(30);
+
+/// Cuts its [`Severable`] stream when dropped.
+#[must_use]
+pub struct Lifeline(#[expect(dead_code, reason = "held for its drop")] oneshot::Sender<()>);
+
+/// A stream whose reads and writes fail once its [`Lifeline`] is gone.
+///
+/// The SSH library moves a socket into a task that cannot be aborted, and that waits for a silent
+/// peer to say goodbye. This closes the socket at once, whatever the peer does.
+pub struct Severable<S> {
+    stream: S,
+    lifeline: Option<oneshot::Receiver<()>>,
+}
+
+impl<S: Unpin> Severable<S> {
+    pub fn new(stream: S) -> (Self, Lifeline) {
+        let (sender, receiver) = oneshot::channel();
+        (Self { stream, lifeline: Some(receiver) }, Lifeline(sender))
+    }
+
+    fn intact(&mut self, cx: &mut Context<'_>) -> io::Result<Pin<&mut S>> {
+        self.lifeline.take_if(|lifeline| Pin::new(lifeline).poll(cx).is_ready());
+        match self.lifeline {
+            Some(_) => Ok(Pin::new(&mut self.stream)),
+            None => Err(io::ErrorKind::ConnectionAborted.into()),
+        }
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Severable<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.intact(cx)?.poll_read(cx, buffer)
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Severable<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.intact(cx)?.poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.intact(cx)?.poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.intact(cx)?.poll_shutdown(cx)
+    }
+}
