@@ -1,1 +1,12 @@
+//! Runbooks, the run state machine and the API's types. Nothing here does I/O or reads a clock.
 
+pub mod api;
+mod pairs;
+pub mod runbook;
+mod text;
+mod time;
+
+pub use lastrites_protocol::{Address, InvalidName, NodeId, RunId, Secret, StepName, TokenId, Vars};
+pub use pairs::{Labels, check_labels, check_pairs, check_vars, overlay_vars};
+pub use text::{NotText, decode_text, printable, shell_word};
+pub use time::{Time, format_duration, millis, parse_duration};

@@ -71,15 +71,13 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         loop {
             let mut wanted = HEADER_LEN;
             if let Some(&[a, b, c, d, e, f]) = self.buffer.first_chunk() {
-                let (length, kind) =
-                    (u32::from_be_bytes([a, b, c, d]) as usize, u16::from_be_bytes([e, f]));
+                let (length, kind) = (u32::from_be_bytes([a, b, c, d]) as usize, u16::from_be_bytes([e, f]));
                 if length > self.limit {
                     return Err(FrameError::TooLarge { length, limit: self.limit });
                 }
                 wanted += length;
                 if let Some(body) = self.buffer.get(HEADER_LEN..wanted) {
-                    let frame = M::from_body(kind, body)
-                        .map_err(|source| FrameError::Malformed { kind, source });
+                    let frame = M::from_body(kind, body).map_err(|source| FrameError::Malformed { kind, source });
                     self.buffer.drain(..wanted);
                     self.buffer.shrink_to(IDLE_BUFFER);
                     return frame;

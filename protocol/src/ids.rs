@@ -62,9 +62,7 @@ macro_rules! checked_string {
 
 checked_string!(NodeId, "node id", "expected node- and 16 hex digits", |text| is_id(text, "node"));
 checked_string!(RunId, "run id", "expected run- and 16 hex digits", |text| is_id(text, "run"));
-checked_string!(TokenId, "token id", "expected token- and 16 hex digits", |text| is_id(
-    text, "token"
-));
+checked_string!(TokenId, "token id", "expected token- and 16 hex digits", |text| is_id(text, "token"));
 checked_string!(
     /// The kernel's id for one boot of a host.
     BootId, "boot id", "expected 1 to 64 letters, digits or dashes", is_opaque
@@ -132,9 +130,7 @@ pub fn random_id(prefix: &str) -> String {
 
 fn is_id(text: &str, prefix: &str) -> bool {
     let digits = text.strip_prefix(prefix).and_then(|rest| rest.strip_prefix('-'));
-    digits.is_some_and(|digits| {
-        digits.len() == 16 && digits.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
-    })
+    digits.is_some_and(|digits| digits.len() == 16 && digits.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f')))
 }
 
 fn is_opaque(text: &str) -> bool {

@@ -21,8 +21,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::frame::{Frame, Message, frame};
 use crate::{
-    Address, AttemptId, BootId, DecodeError, JournalId, NodeId, Outcome, PublicKey, Secret,
-    StepContext, TokenId, Vars, codec,
+    Address, AttemptId, BootId, DecodeError, JournalId, NodeId, Outcome, PublicKey, Secret, StepContext, TokenId, Vars,
+    codec,
 };
 
 macro_rules! messages {
@@ -103,12 +103,7 @@ pub struct Hello {
 
 impl Hello {
     pub fn ours() -> Self {
-        Self {
-            min_version: 1,
-            max_version: 1,
-            capabilities: Vec::new(),
-            release: env!("CARGO_PKG_VERSION").into(),
-        }
+        Self { min_version: 1, max_version: 1, capabilities: Vec::new(), release: env!("CARGO_PKG_VERSION").into() }
     }
 
     /// The newest version of the protocol that both sides speak.
@@ -134,17 +129,12 @@ impl Introduce {
     /// Each field must fit an environment variable, and be something that an operator can type.
     pub fn check(&self) -> Result<(), String> {
         let cloud = self.cloud.as_ref().map(|cloud| ("cloud", cloud));
-        for (what, text) in
-            [("name", &self.name), ("instance id", &self.instance_id)].into_iter().chain(cloud)
-        {
+        for (what, text) in [("name", &self.name), ("instance id", &self.instance_id)].into_iter().chain(cloud) {
             if text.trim().is_empty() {
                 return Err(format!("the node's {what} is empty"));
             }
             if text.len() > Self::FIELD_LIMIT {
-                return Err(format!(
-                    "the node's {what} is past the limit of {} bytes",
-                    Self::FIELD_LIMIT
-                ));
+                return Err(format!("the node's {what} is past the limit of {} bytes", Self::FIELD_LIMIT));
             }
             if text.contains('\0') {
                 return Err(format!("the node's {what} holds a NUL byte"));

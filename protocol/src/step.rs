@@ -62,12 +62,8 @@ impl StepContext {
             ("REASON", Some(&self.reason)),
             ("SUCCESSOR", self.successor.as_ref().map(NodeId::as_str)),
         ];
-        let fixed = fixed
-            .into_iter()
-            .filter_map(|(name, value)| Some((format!("LASTRITES_{name}"), value?.into())));
-        fixed
-            .chain(self.vars.iter().map(|(name, value)| (var_env_name(name), value.clone())))
-            .collect()
+        let fixed = fixed.into_iter().filter_map(|(name, value)| Some((format!("LASTRITES_{name}"), value?.into())));
+        fixed.chain(self.vars.iter().map(|(name, value)| (var_env_name(name), value.clone()))).collect()
     }
 }
 

@@ -29,9 +29,7 @@ pub struct Address {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "{0:?} is no address: expected HOST:PORT, such as lastrites.example.com:7422 or [2001:db8::1]:7422"
-)]
+#[error("{0:?} is no address: expected HOST:PORT, such as lastrites.example.com:7422 or [2001:db8::1]:7422")]
 pub struct InvalidAddress(String);
 
 impl Address {
@@ -99,9 +97,7 @@ pub struct Token {
 pub enum InvalidToken {
     #[error("the token is empty")]
     Empty,
-    #[error(
-        "this is no lastrites token: those begin with {PREFIX}{FORMAT}_ and come from `lastrites token create`"
-    )]
+    #[error("this is no lastrites token: those begin with {PREFIX}{FORMAT}_ and come from `lastrites token create`")]
     Foreign,
     #[error("the token has format {0}, and this agent reads format {FORMAT}: upgrade the agent")]
     Newer(u32),
@@ -124,18 +120,11 @@ impl FromStr for Token {
 
     /// Passes over what editors and terminals add: a byte order mark, and white space anywhere.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text: String = text
-            .chars()
-            .filter(|c| !c.is_whitespace() && *c != '\u{feff}')
-            .take(TEXT_LIMIT)
-            .collect();
+        let text: String = text.chars().filter(|c| !c.is_whitespace() && *c != '\u{feff}').take(TEXT_LIMIT).collect();
         if text.is_empty() {
             return Err(InvalidToken::Empty);
         }
-        let (format, body) = text
-            .strip_prefix(PREFIX)
-            .and_then(|t| t.split_once('_'))
-            .ok_or(InvalidToken::Foreign)?;
+        let (format, body) = text.strip_prefix(PREFIX).and_then(|t| t.split_once('_')).ok_or(InvalidToken::Foreign)?;
         match format.parse() {
             Ok(FORMAT) => {}
             Ok(newer) if newer > FORMAT => return Err(InvalidToken::Newer(newer)),
@@ -143,11 +132,8 @@ impl FromStr for Token {
         }
         let decode = || {
             let bytes = URL_SAFE_NO_PAD.decode(body).ok()?;
-            let (fields, _) =
-                bytes.split_last_chunk().filter(|(fields, sum)| checksum(fields) == **sum)?;
-            codec::decode::<Self>(fields)
-                .ok()
-                .filter(|t| !t.addresses.is_empty() && !t.host_keys.is_empty())
+            let (fields, _) = bytes.split_last_chunk().filter(|(fields, sum)| checksum(fields) == **sum)?;
+            codec::decode::<Self>(fields).ok().filter(|t| !t.addresses.is_empty() && !t.host_keys.is_empty())
         };
         decode().ok_or(InvalidToken::Damaged)
     }

@@ -1,0 +1,108 @@
+//! Nodes, and how they are found and changed.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::named;
+use crate::runbook::RunbookName;
+use crate::{Labels, NodeId, RunId, Time, TokenId, Vars};
+
+named! {
+    NodeState {
+        InService = "in-service",
+        /// Its teardown is under way, or has begun and stopped short.
+        TearingDown = "tearing-down",
+        TornDown = "torn-down",
+        /// It claims the instance id of another node. Nothing runs on it.
+        Conflict = "conflict",
+    }
+}
+
+/// One life of one host. What it said of itself is untrusted text: `name`, `instance_id`, `cloud`,
+/// `hostname`, `addresses`, `macs` and `agent_release`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Node {
+    #[schema(value_type = String)]
+    pub id: NodeId,
+    pub name: String,
+    pub instance_id: String,
+    pub cloud: Option<String>,
+    pub connected: bool,
+    pub state: NodeState,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub labels: Labels,
+    /// The node's own, without its runbook's defaults.
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub vars: Vars,
+    #[schema(value_type = String)]
+    pub runbook: RunbookName,
+    /// Its teardown, if one has been asked for since it joined or was revived.
+    #[schema(value_type = Option<String>)]
+    pub teardown: Option<RunId>,
+    /// For a node in conflict, the one that had the instance id first.
+    #[schema(value_type = Option<String>)]
+    pub conflicts_with: Option<NodeId>,
+    pub hostname: String,
+    pub addresses: Vec<String>,
+    pub macs: Vec<String>,
+    pub agent_release: String,
+    /// The token that it joined with.
+    #[schema(value_type = String)]
+    pub token: TokenId,
+    pub joined_at: Time,
+    /// When its link last came up or went down.
+    pub link_changed_at: Time,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct NodeQuery {
+    /// Labels that a node must all have: `K=V`, one a line.
+    pub selector: Option<String>,
+    /// The `next` of the page before.
+    pub after: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ResolveQuery {
+    /// A node id, an instance id or a name.
+    pub node: String,
+    /// Wait this long, at most 30 s, for the node to have joined and be connected. If it is not by
+    /// then, the error is `unknown-node`, `node-unreachable` or `conflict`.
+    pub wait_ms: Option<u64>,
+}
+
+/// The one node that a word means.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Resolved {
+    pub node: Node,
+    /// Other hosts, torn down or forgotten, that the word fitted too. If there are any, a teardown
+    /// by this word may be a retry that is about to hit their successor.
+    #[schema(value_type = Vec<String>)]
+    pub predecessors: Vec<NodeId>,
+}
+
+/// What is left out stays as it is.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct NodeChange {
+    #[schema(value_type = Option<String>)]
+    pub runbook: Option<RunbookName>,
+    /// Null removes a label.
+    pub labels: BTreeMap<String, Option<String>>,
+    /// Null removes a var.
+    pub vars: BTreeMap<String, Option<String>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Forgotten {
+    #[schema(value_type = String)]
+    pub id: NodeId,
+    /// The claimant that took its place.
+    pub promoted: Option<Node>,
+}

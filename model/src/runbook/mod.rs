@@ -1,0 +1,92 @@
+//! Runbooks: from the files that a user wrote to a checked list of steps.
+
+mod fields;
+mod parse;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use lastrites_protocol::{StepBody, StepName, Vars, checked_string};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub use source::{Format, Mistake, Mistakes, Source};
+
+/// The most bytes in a runbook, with the files that it names.
+pub const SIZE_LIMIT: usize = 1 << 20;
+pub const STEP_LIMIT: usize = 200;
+
+checked_string!(
+    RunbookName,
+    "runbook name",
+    "use 1 to 100 letters, digits, dots, dashes or underscores, beginning with a letter or digit",
+    |text| {
+        text.len() <= 100
+            && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
+    }
+);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Runbook {
+    pub outline: Outline,
+    /// Defaults. A node's own vars win.
+    pub vars: Vars,
+    /// One for each step of the outline, in the same order.
+    pub bodies: Vec<StepBody>,
+}
+
+/// All that it takes to decide what runs when: a runbook without its scripts.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Outline {
+    /// Teardowns of this runbook at once, over all callers.
+    pub max_parallel: Option<u32>,
+    pub if_unreachable: IfUnreachable,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = RunbookStep)]
+pub struct Step {
+    #[schema(value_type = String)]
+    pub name: StepName,
+    pub on: Side,
+    pub timeout_ms: u64,
+    pub retries: u32,
+    /// Safe to run again when its outcome is unknown.
+    pub repeatable: bool,
+    pub on_failure: OnFailure,
+    pub expect_disconnect: bool,
+}
+
+/// Where a step runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Side {
+    #[default]
+    Node,
+    Controller,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum IfUnreachable {
+    #[default]
+    Fail,
+    /// Pass over the node's steps, and still run the controller's.
+    Skip,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnFailure {
+    #[default]
+    Stop,
+    Continue,
+}
+
+impl Outline {
+    pub fn step(&self, name: &StepName) -> Option<&Step> {
+        self.steps.iter().find(|step| step.name == *name)
+    }
+}

@@ -1,0 +1,201 @@
+//! The keys of a TOML runbook and the rules between them.
+
+use std::time::Duration;
+
+use lastrites_protocol::{StepBody, StepName, Vars, Work};
+use toml::de::{DeTable, DeValue};
+
+use super::fields::{Fields, Span, shown};
+use super::{IfUnreachable, Mistake, OnFailure, Outline, Runbook, STEP_LIMIT, Side, Step};
+use crate::pairs::check_var;
+use crate::{check_vars, millis, parse_duration};
+
+const TOP_KEYS: &[&str] = &["max_parallel", "if_unreachable", "on_shutdown", "vars", "step"];
+const STEP_KEYS: &[&str] = &[
+    "name",
+    "run",
+    "file",
+    "check",
+    "user",
+    "on",
+    "timeout",
+    "retries",
+    "repeatable",
+    "on_failure",
+    "expect_disconnect",
+    "uses",
+    "with",
+];
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+const TIMEOUT_LIMIT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const RETRY_LIMIT: u32 = 100;
+/// Fixed, so that a corrected script matches the progress of the last whatever its file is called.
+const SCRIPT_STEP: &str = "script";
+
+type ReadFile<'a> = &'a mut dyn FnMut(&str) -> Result<String, String>;
+
+pub(super) fn script(text: &str) -> Runbook {
+    let name: StepName = SCRIPT_STEP.parse().expect("the constant is a valid name");
+    let step = Step {
+        name: name.clone(),
+        on: Side::Node,
+        timeout_ms: millis(DEFAULT_TIMEOUT),
+        retries: 0,
+        repeatable: false,
+        on_failure: OnFailure::Stop,
+        expect_disconnect: false,
+    };
+    let body = StepBody { name, work: Work::Script { script: text.to_owned(), check: None, user: None } };
+    Runbook { outline: Outline { steps: vec![step], ..Outline::default() }, vars: Vars::new(), bodies: vec![body] }
+}
+
+pub(super) fn toml(text: &str, read_file: ReadFile<'_>) -> Result<Runbook, Vec<Mistake>> {
+    let (table, errors) = DeTable::parse_recoverable(text);
+    let mut mistakes = Vec::new();
+    let runbook = runbook(table.get_ref(), read_file, &mut mistakes);
+    if !errors.is_empty() {
+        // What the parser made of a broken line is a guess, and so is anything said to be missing.
+        mistakes.retain(|mistake| mistake.message.starts_with("unknown key"));
+        let line = |span: &Option<Span>| span.as_ref().and_then(|span| text.get(..span.start)?.rfind('\n'));
+        let mut syntax: Vec<_> =
+            errors.iter().take(1000).map(|e| Mistake { message: e.message().to_owned(), span: e.span() }).collect();
+        syntax.dedup_by_key(|mistake| line(&mistake.span));
+        let broken: Vec<_> = syntax.iter().map(|mistake| line(&mistake.span)).collect();
+        mistakes.truncate(1000);
+        mistakes.retain(|mistake| !broken.contains(&line(&mistake.span)));
+        mistakes.append(&mut syntax);
+    }
+    if mistakes.is_empty() { Ok(runbook) } else { Err(mistakes) }
+}
+
+fn runbook(table: &DeTable<'_>, read_file: ReadFile<'_>, mistakes: &mut Vec<Mistake>) -> Runbook {
+    let mut top = Fields::new(table, TOP_KEYS, (STEP_KEYS, "in a [[step]]"), mistakes);
+    let max_parallel = top.number("max_parallel", 1..=1_000_000);
+    let if_unreachable = top.choice("if_unreachable", &[("fail", IfUnreachable::Fail), ("skip", IfUnreachable::Skip)]);
+    top.parsed("on_shutdown", "\"off\"", |mode| match mode {
+        "off" => Ok(()),
+        _ => Err("this release cannot tear down on shutdown: `on_shutdown` must be \"off\"".to_owned()),
+    });
+    let vars = vars(&mut top);
+
+    let tables: Option<Vec<_>> = top.typed("step", "a list of tables: begin each step with [[step]]", |steps| {
+        steps.as_array()?.iter().map(|step| Some((step.span(), step.get_ref().as_table()?))).collect()
+    });
+    let misshapen = tables.is_none() && top.key("step").is_some();
+    let mut tables = tables.unwrap_or_default();
+    if let Some((span, _)) = tables.get(STEP_LIMIT) {
+        top.note(span.clone(), format!("{} steps are past the limit of {STEP_LIMIT}", tables.len()));
+        tables.truncate(STEP_LIMIT);
+    }
+    if tables.is_empty() && !misshapen {
+        mistakes.push(Mistake { message: "the runbook has no steps: add a [[step]]".to_owned(), span: None });
+    }
+
+    let (mut steps, mut bodies) = (Vec::<Step>::new(), Vec::new());
+    let mut disconnects = None;
+    for (span, table) in tables {
+        let mut fields = Fields::new(table, STEP_KEYS, (TOP_KEYS, "at the top of the file"), mistakes);
+        let step = step(&mut fields, &span, &steps);
+        let work = work(&mut fields, &span, read_file);
+        let Some(step) = step else { continue };
+        if step.on == Side::Node {
+            if let Some(earlier) = disconnects.take() {
+                fields.note(
+                    earlier,
+                    format!("only the last node step may expect a disconnect, and `{}` follows", step.name),
+                );
+            }
+            disconnects = fields.key("expect_disconnect").filter(|_| step.expect_disconnect);
+        }
+        bodies.extend(work.map(|work| StepBody { name: step.name.clone(), work }));
+        steps.push(step);
+    }
+    let outline = Outline { max_parallel, if_unreachable: if_unreachable.unwrap_or_default(), steps };
+    Runbook { outline, vars, bodies }
+}
+
+fn vars(top: &mut Fields<'_, '_, '_>) -> Vars {
+    let mut vars = Vars::new();
+    for (key, value) in top.typed("vars", "a table: [vars]", DeValue::as_table).into_iter().flatten() {
+        let name: &str = key.get_ref();
+        let text = match value.get_ref() {
+            DeValue::String(text) => text.to_string(),
+            DeValue::Boolean(flag) => flag.to_string(),
+            DeValue::Integer(number) if number.radix() == 10 => number.as_str().to_owned(),
+            _ => {
+                top.note(value.span(), format!("var `{}` must be a string: put it in quotes", shown(name)));
+                continue;
+            }
+        };
+        match check_var(name, &text) {
+            Ok(()) => drop(vars.insert(name.to_owned(), text)),
+            Err(message) => top.note(key.span(), message),
+        }
+    }
+    if let (Err(message), Some(span)) = (check_vars(&vars), top.key("vars")) {
+        top.note(span, message);
+    }
+    vars
+}
+
+fn step(fields: &mut Fields<'_, '_, '_>, span: &Span, earlier: &[Step]) -> Option<Step> {
+    if fields.key("name").is_none() {
+        fields.note(span.clone(), "this step needs a `name`");
+    }
+    let name = fields.parsed("name", "a string", |text| {
+        let name = text.parse::<StepName>().map_err(|error| error.to_string())?;
+        if earlier.iter().any(|step| step.name == name) {
+            return Err(format!("two steps are named `{name}`, and progress is kept by name"));
+        }
+        Ok(name)
+    });
+    let on = fields.choice("on", &[("node", Side::Node), ("controller", Side::Controller)]).unwrap_or_default();
+    let timeout =
+        fields.parsed("timeout", "a duration in quotes, such as \"90s\"", |text| match parse_duration(text)? {
+            timeout if (Duration::from_millis(1)..=TIMEOUT_LIMIT).contains(&timeout) => Ok(timeout),
+            _ => Err("`timeout` must be above zero, and at most 30 days".to_owned()),
+        });
+    let retries = fields.number("retries", 0..=RETRY_LIMIT).unwrap_or(0);
+    let repeatable = fields.flag("repeatable");
+    let on_failure = fields.choice("on_failure", &[("stop", OnFailure::Stop), ("continue", OnFailure::Continue)]);
+    let expect_disconnect = fields.flag("expect_disconnect");
+    if let Some(key) = fields.key("expect_disconnect").filter(|_| expect_disconnect && on == Side::Controller) {
+        fields.note(key, "only a step on the node can expect a disconnect");
+    }
+    Some(Step {
+        name: name?,
+        on,
+        timeout_ms: millis(timeout.unwrap_or(DEFAULT_TIMEOUT)),
+        retries,
+        repeatable,
+        on_failure: on_failure.unwrap_or_default(),
+        expect_disconnect,
+    })
+}
+
+fn work(fields: &mut Fields<'_, '_, '_>, span: &Span, read_file: ReadFile<'_>) -> Option<Work> {
+    let text = |text: &str| match text.contains('\0') {
+        true => Err("this holds a NUL byte".to_owned()),
+        false => Ok(text.to_owned()),
+    };
+    // In an indented multi-line string, `#!` is still meant as the first line.
+    let script = |script: &str| text(Some(script.trim_start()).filter(|s| s.starts_with("#!")).unwrap_or(script));
+    let run = fields.parsed("run", "a string", script);
+    let file = fields.parsed("file", "a path in quotes", |path| {
+        read_file(path).map_err(|why| format!("cannot use the file `{}`: {why}", shown(path)))
+    });
+    let check = fields.parsed("check", "a string", script);
+    let user = fields.parsed("user", "a user's name in quotes", |user| match user.trim() {
+        "" => Err("`user` is empty".to_owned()),
+        user => text(user),
+    });
+    match (fields.key("run"), fields.key("file"), fields.key("uses").or(fields.key("with"))) {
+        (_, _, Some(key)) => {
+            fields.note(key, "this release has no built-in steps: write the step with `run` or `file`")
+        }
+        (Some(_), Some(key), None) => fields.note(key, "a step takes `run` or `file`, not both"),
+        (None, None, None) => fields.note(span.clone(), "this step needs `run` or `file`"),
+        (Some(_), None, None) | (None, Some(_), None) => {}
+    }
+    Some(Work::Script { script: run.or(file)?, check, user })
+}

@@ -1,0 +1,102 @@
+//! Text on its way in from a user's file, and on its way out to a terminal.
+
+use std::borrow::Cow;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it is not text: line {line} holds {what}")]
+pub struct NotText {
+    line: usize,
+    what: &'static str,
+}
+
+/// Reads a file as any common editor saves it: UTF-8, or UTF-16 with a byte order mark, and with
+/// any line ending. The result has no mark, and only `\n`.
+pub fn decode_text(bytes: &[u8]) -> Result<String, NotText> {
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        _ => utf8(bytes)?.to_owned(),
+    };
+    if let Some(at) = text.find('\0') {
+        return Err(NotText { line: line_after(&text.as_bytes()[..at]), what: "a NUL byte" });
+    }
+    let text = text.trim_start_matches('\u{feff}');
+    if !text.contains('\n') {
+        return Ok(text.replace('\r', "\n"));
+    }
+    // A carriage return inside a line may be meant, as in a progress display.
+    Ok(text.split('\n').map(|line| line.trim_end_matches('\r')).collect::<Vec<_>>().join("\n"))
+}
+
+fn utf8(bytes: &[u8]) -> Result<&str, NotText> {
+    str::from_utf8(bytes).map_err(|error| match bytes.iter().position(|byte| *byte == 0) {
+        Some(at) => NotText { line: line_after(&bytes[..at]), what: "a NUL byte" },
+        None => NotText {
+            line: line_after(&bytes[..error.valid_up_to()]),
+            what: "bytes that are not UTF-8 (if it is text, save it as UTF-8)",
+        },
+    })
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, NotText> {
+    let (units, odd) = bytes.as_chunks();
+    let mut text = String::new();
+    let broken = |text: &str| NotText { line: line_after(text.as_bytes()), what: "broken UTF-16" };
+    for c in char::decode_utf16(units.iter().copied().map(unit)) {
+        text.push(c.map_err(|_| broken(&text))?);
+    }
+    if odd.is_empty() { Ok(text) } else { Err(broken(&text)) }
+}
+
+fn line_after(bytes: &[u8]) -> usize {
+    1 + bytes.iter().filter(|byte| **byte == b'\n').count()
+}
+
+/// Untrusted text, made safe for one line of a terminal or a log: control characters and those
+/// that turn text around are written as escapes.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let unsafe_char = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(unsafe_char) {
+        return text.into();
+    }
+    let mut safe = String::new();
+    for c in text.chars() {
+        if unsafe_char(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+    }
+    safe.into()
+}
+
+/// One argument of a command that a message suggests, quoted so that it can be pasted.
+pub fn shell_word(text: &str) -> String {
+    let text = printable(text);
+    shlex::try_quote(&text).map_or_else(|_| text.to_string(), Cow::into_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_saved_on_windows_reads_as_the_clean_one() {
+        let clean = "#!/bin/sh\necho 'größe'\n";
+        let crlf = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+        let little: Vec<u8> = crlf.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<u8> = crlf.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [crlf.as_bytes(), &little, &big, clean.replace('\n', "\r").as_bytes()] {
+            assert_eq!(decode_text(bytes).unwrap(), clean);
+        }
+    }
+
+    #[test]
+    fn what_is_not_text_is_refused_with_its_line() {
+        let message = |bytes: &[u8]| decode_text(bytes).unwrap_err().to_string();
+        assert_eq!(message(b"\x7fELF\x02\0\xff"), "it is not text: line 1 holds a NUL byte");
+        assert!(message(b"true\necho gr\xf6\xdfe\n").contains("line 2 holds bytes that are not UTF-8"));
+        assert!(message(b"\xff\xfea\0\n\0b").contains("line 2 holds broken UTF-16"));
+    }
+
+    #[test]
+    fn untrusted_text_cannot_move_the_cursor() {
+        assert_eq!(printable("web\x1b[2J\r\n\u{202e}é"), r"web\u{1b}[2J\r\n\u{202e}é");
+    }
+}

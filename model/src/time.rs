@@ -1,0 +1,89 @@
+//! Moments on the controller's clock, and durations as people write them.
+
+use std::fmt;
+use std::ops::Add;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// The last millisecond that RFC 3339 can write.
+const END_OF_YEAR_9999: i64 = 253_402_300_799_999;
+
+/// Milliseconds since the Unix epoch. In JSON it is RFC 3339, in UTC.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, utoipa::ToSchema)]
+#[schema(value_type = String, format = DateTime)]
+pub struct Time(i64);
+
+impl Time {
+    pub fn from_millis(millis: i64) -> Self {
+        Self(millis.clamp(0, END_OF_YEAR_9999))
+    }
+
+    pub fn as_millis(self) -> i64 {
+        self.0
+    }
+
+    /// Zero if `earlier` is not earlier.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis((self.0 - earlier.0).try_into().unwrap_or(0))
+    }
+
+    pub(crate) fn minus(self, duration: Duration) -> Self {
+        Self::from_millis(self.0.saturating_sub_unsigned(millis(duration)))
+    }
+
+    fn system_time(self) -> SystemTime {
+        UNIX_EPOCH + self.since(Self(0))
+    }
+}
+
+impl From<SystemTime> for Time {
+    fn from(time: SystemTime) -> Self {
+        Self(0) + time.duration_since(UNIX_EPOCH).unwrap_or_default()
+    }
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self::from_millis(self.0.saturating_add_unsigned(millis(duration)))
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_rfc3339_seconds(self.system_time()).fmt(f)
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&humantime::format_rfc3339_millis(self.system_time()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        humantime::parse_rfc3339(&text).map(Self::from).map_err(serde::de::Error::custom)
+    }
+}
+
+pub fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+/// Reads `90s`, `15m`, `1h 30m` and the like. A number needs its unit, but for `0`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let invalid = |why: &str| format!("{text:?} is no duration: {why}write it like 30s, 15m or 1h30m");
+    // To the parser `10M` is ten months, which nobody who typed it meant.
+    if text.trim_end().ends_with('M') {
+        return Err(invalid("minutes are a small m; "));
+    }
+    humantime::parse_duration(text.trim()).map_err(|_| invalid(""))
+}
+
+pub fn format_duration(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string()
+}
