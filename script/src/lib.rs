@@ -1,1 +1,15 @@
+//! Runs one step's script to its end, on a node or on the controller.
+//!
+//! [`Job::prepare`] finds everything that would keep the script from starting, and changes nothing.
+//! [`Job::run`] starts it, and blocks until it ends.
 
+mod account;
+mod group;
+mod interpreter;
+mod job;
+mod kept;
+mod spawn;
+mod watch;
+
+pub use job::Job;
+pub use watch::Ended;

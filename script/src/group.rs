@@ -1,0 +1,90 @@
+//! A script's process group: learning that its leader has ended, and signalling all of it.
+//!
+//! The leader is reaped last of all. Until then its id cannot be given to another process, so a
+//! signal to the group never reaches a stranger.
+
+use std::io::{self, PipeReader};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Child;
+use std::sync::mpsc;
+use std::{fs, thread};
+
+use lastrites_protocol::Outcome;
+use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::unistd::Pid;
+
+pub(crate) struct Group {
+    leader: Child,
+    leader_ended: PipeReader,
+}
+
+impl Group {
+    /// An error means that nothing was started.
+    pub(crate) fn start(spawn: impl FnOnce() -> io::Result<Child>) -> io::Result<Self> {
+        // A thread turns the exit into an EOF that `poll` can wait for: old kernels have no pidfd,
+        // and SIGCHLD is not a library's to take. It comes first, since it too may fail to start.
+        let (leader_ended, held_until_exit) = io::pipe()?;
+        let (tell_pid, pid) = mpsc::channel();
+        thread::Builder::new().spawn(move || {
+            if let Ok(pid) = pid.recv() {
+                let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+                while waitid(Id::Pid(pid), flags) == Err(nix::Error::EINTR) {}
+            }
+            drop(held_until_exit);
+        })?;
+        let group = Self { leader: spawn()?, leader_ended };
+        let _ = tell_pid.send(group.id());
+        Ok(group)
+    }
+
+    fn id(&self) -> Pid {
+        Pid::from_raw(self.leader.id().cast_signed())
+    }
+
+    /// Becomes readable when the script itself has ended.
+    pub(crate) fn leader_ended(&self) -> BorrowedFd<'_> {
+        self.leader_ended.as_fd()
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        let _ = killpg(self.id(), signal);
+        if signal == Signal::SIGKILL {
+            // The script may have moved itself to another group.
+            let _ = nix::sys::signal::kill(self.id(), signal);
+        }
+    }
+
+    /// Signal 0 would not do: it counts zombies, of which the leader is one.
+    pub(crate) fn has_living_members(&self) -> bool {
+        let Ok(processes) = fs::read_dir("/proc") else { return true };
+        let id = self.id().to_string();
+        processes
+            .flatten()
+            .filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit))
+            .filter_map(|entry| fs::read(entry.path().join("stat")).ok())
+            .any(|stat| living_group(&String::from_utf8_lossy(&stat)) == Some(&id))
+    }
+
+    /// How the leader ended. One that is stuck in the kernel is reaped whenever it does end.
+    pub(crate) fn reap(mut self) -> Outcome {
+        match self.leader.try_wait() {
+            Ok(Some(status)) => (status.code().map(Outcome::Exited))
+                .or(status.signal().map(Outcome::Signalled))
+                .unwrap_or(Outcome::Lost),
+            Ok(None) => {
+                let _ = thread::Builder::new().spawn(move || self.leader.wait());
+                Outcome::Lost
+            }
+            Err(_) => Outcome::Lost,
+        }
+    }
+}
+
+/// `stat` reads `pid (name) state parent group …`, and a name may hold anything.
+fn living_group(stat: &str) -> Option<&str> {
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
+    fields.nth(1)
+}

@@ -1,0 +1,69 @@
+//! A step that has been checked and is ready to start.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use lastrites_protocol::{Outcome, StepBody, Work};
+
+use crate::account::Account;
+use crate::interpreter::Interpreter;
+use crate::spawn::Launch;
+use crate::watch::{self, Ended, Limits};
+
+/// How long a script's process group has between TERM and KILL.
+const GRACE: Duration = Duration::from_secs(10);
+/// The kernel's limit on one `NAME=value`, with its closing NUL.
+const VARIABLE_LIMIT: usize = 128 << 10;
+
+pub struct Job {
+    /// `None` for the rehearsal of a step that has no check.
+    launch: Option<Launch>,
+    pub(crate) grace: Duration,
+}
+
+impl Job {
+    /// The error is the text for [`Outcome::NotStarted`].
+    ///
+    /// With `rehearse`, the script's user and interpreter are checked all the same, but the job
+    /// runs the step's `check`, or nothing if it has none.
+    pub fn prepare(body: &StepBody, rehearse: bool, env: Vec<(String, String)>) -> Result<Self, String> {
+        let Work::Script { script, check, user } = &body.work;
+        let mut account = Account::find(user.as_deref())?;
+        for (name, value) in env {
+            check_variable(&name, &value)?;
+            account.environment.insert(name, value.into());
+        }
+        let search_path = account.environment.get("PATH").cloned().unwrap_or_default();
+        let interpreter = Interpreter::find(script, &search_path)?;
+        let (text, interpreter) = match (rehearse, check) {
+            (false, _) => (script, interpreter),
+            (true, Some(check)) => (check, Interpreter::find(check, &search_path)?),
+            (true, None) => return Ok(Self { launch: None, grace: GRACE }),
+        };
+        let launch = Launch::new(text, interpreter, account)
+            .map_err(|error| format!("cannot hold the script in memory: {error}"))?;
+        Ok(Self { launch: Some(launch), grace: GRACE })
+    }
+
+    /// Blocks until the script ends. `cancel` becoming readable, by a byte or by EOF, cancels it.
+    ///
+    /// `output` is given the kept stream, append-only: the head as it is written, then the mark of
+    /// any gap and the tail once the script has ended.
+    pub fn run(self, timeout: Duration, cancel: BorrowedFd<'_>, output: &mut dyn FnMut(&[u8])) -> Ended {
+        match self.launch {
+            Some(launch) => watch::run(launch, Limits { timeout, grace: self.grace }, cancel, output),
+            None => Ended::without_output(Outcome::SUCCESS),
+        }
+    }
+}
+
+/// `exec` would refuse these too, but without saying which variable is at fault.
+fn check_variable(name: &str, value: &str) -> Result<(), String> {
+    if value.contains('\0') {
+        return Err(format!("the variable {name} holds a NUL byte"));
+    }
+    if name.len() + value.len() + 2 > VARIABLE_LIMIT {
+        return Err(format!("the variable {name} is past the kernel's limit of 128 KiB"));
+    }
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! Watches a running script: passes on its output, and ends it on a timeout or a cancel.
+
+use std::io::{self, PipeReader, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use lastrites_protocol::Outcome;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::Signal;
+
+use crate::group::Group;
+use crate::kept::Kept;
+use crate::spawn::Launch;
+
+const READ_SIZE: usize = 64 << 10;
+/// A process that is stuck in the kernel, on a dead mount for one, outlasts even KILL.
+const AFTER_KILL: Duration = Duration::from_secs(5);
+/// Nothing announces that a process group has emptied, so one that is being ended is looked at.
+const LOOK_EVERY: Duration = Duration::from_millis(25);
+
+pub(crate) struct Limits {
+    pub(crate) timeout: Duration,
+    pub(crate) grace: Duration,
+}
+
+/// How a script ended.
+pub struct Ended {
+    pub outcome: Outcome,
+    /// Still open if the script left children behind.
+    pipe: Option<PipeReader>,
+}
+
+impl Ended {
+    pub(crate) fn without_output(outcome: Outcome) -> Self {
+        Self { outcome, pipe: None }
+    }
+
+    /// Reads and discards what background children still write, until they close the pipe, so that
+    /// they get no SIGPIPE. That may be never: call it after reporting the result.
+    pub fn drain(self) {
+        if let Some(mut pipe) = self.pipe {
+            let _ = io::copy(&mut pipe, &mut io::sink());
+        }
+    }
+}
+
+pub(crate) fn run(launch: Launch, limits: Limits, cancel: BorrowedFd<'_>, sink: &mut dyn FnMut(&[u8])) -> Ended {
+    if readable([Some(cancel)], Duration::ZERO) == [true] {
+        return Ended::without_output(Outcome::Cancelled);
+    }
+    let program = launch.program();
+    let started = io::pipe().and_then(|(reader, writer)| Ok((Group::start(|| launch.spawn(writer))?, reader)));
+    let (group, pipe) = match started {
+        Ok(started) => started,
+        Err(error) => {
+            let why = format!("cannot run the interpreter {program:?}: {error}");
+            return Ended::without_output(Outcome::NotStarted(why));
+        }
+    };
+    let mut output = Output { pipe: Some(pipe), buffer: vec![0; READ_SIZE], kept: Kept::new(sink) };
+    let interruption = wait(&group, &mut output, cancel, limits.timeout);
+    if interruption.is_some() {
+        terminate(&group, &mut output, limits.grace);
+    }
+    let own_outcome = group.reap();
+    // A script that exits 0 from its TERM trap has still not done its job.
+    Ended { outcome: interruption.unwrap_or(own_outcome), pipe: output.finish() }
+}
+
+/// Returns when the script has ended by itself, or with the reason why it must be ended.
+fn wait(group: &Group, output: &mut Output<'_>, cancel: BorrowedFd<'_>, timeout: Duration) -> Option<Outcome> {
+    let start = Instant::now();
+    loop {
+        let left = timeout.saturating_sub(start.elapsed());
+        match readable([Some(group.leader_ended()), Some(cancel), output.fd()], left) {
+            [true, _, _] => return None,
+            [_, true, _] => return Some(Outcome::Cancelled),
+            _ if left.is_zero() => return Some(Outcome::TimedOut),
+            [_, _, true] => _ = output.read(),
+            _ => {}
+        }
+    }
+}
+
+fn terminate(group: &Group, output: &mut Output<'_>, grace: Duration) {
+    group.signal(Signal::SIGTERM);
+    // A stopped process does not act on TERM.
+    group.signal(Signal::SIGCONT);
+    wait_until_empty(group, output, grace);
+    group.signal(Signal::SIGKILL);
+    wait_until_empty(group, output, AFTER_KILL);
+}
+
+fn wait_until_empty(group: &Group, output: &mut Output<'_>, limit: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < limit && group.has_living_members() {
+        output.read_for(LOOK_EVERY);
+    }
+}
+
+struct Output<'a> {
+    /// `None` once every writer has closed it.
+    pipe: Option<PipeReader>,
+    buffer: Vec<u8>,
+    kept: Kept<'a>,
+}
+
+impl Output<'_> {
+    fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.pipe.as_ref().map(AsFd::as_fd)
+    }
+
+    /// Blocks unless the pipe is readable. Returns how many bytes came.
+    fn read(&mut self) -> usize {
+        match self.pipe.as_mut().map(|pipe| pipe.read(&mut self.buffer)) {
+            Some(Ok(count @ 1..)) => {
+                self.kept.push(&self.buffer[..count]);
+                return count;
+            }
+            Some(Err(error)) if error.kind() == io::ErrorKind::Interrupted => {}
+            _ => self.pipe = None,
+        }
+        0
+    }
+
+    fn read_for(&mut self, period: Duration) {
+        let start = Instant::now();
+        while let Some(left) = period.checked_sub(start.elapsed()) {
+            if readable([self.fd()], left) == [true] {
+                self.read();
+            }
+        }
+    }
+
+    /// All that the script wrote is in the pipe by now, so one pipeful is enough to read, however
+    /// fast a background child refills it.
+    fn finish(mut self) -> Option<PipeReader> {
+        let capacity = self.fd().and_then(|fd| fcntl(fd, FcntlArg::F_GETPIPE_SZ).ok());
+        let mut left = capacity.map_or(READ_SIZE, |bytes| bytes as usize);
+        while left > 0 && readable([self.fd()], Duration::ZERO) == [true] {
+            left = left.saturating_sub(self.read());
+        }
+        self.kept.finish();
+        self.pipe
+    }
+}
+
+/// Which of `fds` can be read without blocking. It may return early with none.
+fn readable<const N: usize>(fds: [Option<BorrowedFd<'_>>; N], limit: Duration) -> [bool; N] {
+    let mut polled: Vec<_> = fds.iter().flatten().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
+    // Rounded up, or the last millisecond would be spent spinning.
+    let millis = limit.as_nanos().div_ceil(1_000_000);
+    let mut limit = PollTimeout::try_from(millis).unwrap_or(PollTimeout::MAX);
+    while poll(&mut polled, limit) == Err(nix::Error::EINTR) {
+        limit = PollTimeout::ZERO;
+    }
+    let mut results = polled.iter().map(|fd| fd.any().unwrap_or(true));
+    fds.map(|fd| fd.is_some() && results.next() == Some(true))
+}
