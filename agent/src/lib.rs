@@ -1,1 +1,23 @@
+//! The agent: keeps a link to a controller, and runs the steps that it orders.
+//!
+//! | module | job |
+//! |---|---|
+//! | [`link`] | Dials, greets and carries frames. It knows nothing of disks or steps. |
+//! | `state` | The state folder: identity, trust, the assignment and the status. |
+//! | `journal` | Records each attempt, and alone decides whether one may start. |
+//! | `steps` | Starts attempts under supervisors that outlive the agent, and follows them. |
+//! | `daemon` | The loop that joins these. |
 
+mod daemon;
+mod error;
+mod hash;
+mod host;
+mod journal;
+pub mod link;
+mod state;
+mod steps;
+
+pub use daemon::{Options, run};
+pub use error::Error;
+pub use state::{Location, Status, read_vars};
+pub use steps::{SUPERVISE, supervise};

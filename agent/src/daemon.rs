@@ -1,0 +1,156 @@
+//! The agent's loop: dial, serve the link until it ends, decide what its end means, and dial again.
+
+use std::convert::Infallible;
+use std::path::Path;
+
+use lastrites_protocol::message::{Introduce, RefusalCause, ToAgent};
+use lastrites_protocol::{Address, BootId, Token};
+use tracing::{info, warn};
+
+use crate::journal::Journal;
+use crate::link::{Dialler, Failure, Link, Proxy};
+use crate::state::{Instance, State};
+use crate::steps::Steps;
+use crate::{Error, Location, Status, host};
+
+pub struct Options {
+    pub location: Location,
+    /// The host name, unless given.
+    pub name: Option<String>,
+    /// cloud-init's, or else the machine id, unless given.
+    pub instance_id: Option<String>,
+    /// The stored one, unless given.
+    pub token: Option<Token>,
+    pub proxy: Option<Proxy>,
+}
+
+/// Runs the agent until it cannot go on. Drop the future to stop it: its steps carry on.
+///
+/// The binary that calls this must also answer to [`SUPERVISE`](crate::SUPERVISE).
+pub async fn run(options: Options, mut on_connect: impl FnMut(&Status)) -> Result<Infallible, Error> {
+    let mut dialler = Dialler::new(options.proxy.clone());
+    let mut daemon = Daemon::start(options)?;
+    loop {
+        let failure = match dialler.dial(&daemon.state.identity().credentials(&daemon.name)).await {
+            Ok(link) => daemon.serve(link, &mut on_connect).await,
+            Err(failure) => failure,
+        };
+        daemon.weigh(failure)?;
+    }
+}
+
+struct Daemon {
+    name: String,
+    boot: BootId,
+    state: State,
+    journal: Journal,
+    /// Why there is no link.
+    cause: Option<String>,
+}
+
+impl Daemon {
+    fn start(options: Options) -> Result<Self, Error> {
+        let root = Path::new("/");
+        let instance_id = options.instance_id.or_else(|| host::instance_id(root));
+        let introduce = Introduce {
+            name: options.name.unwrap_or_else(host::name),
+            instance_id: instance_id.ok_or(Error::NoInstanceId)?,
+            cloud: host::cloud(root),
+        };
+        introduce.check().map_err(Error::Introduction)?;
+        let Introduce { name, instance_id, cloud } = introduce;
+        let boot = host::boot_id().map_err(Error::io("read the boot id from /proc"))?;
+
+        let instance = Instance { id: instance_id, cloud };
+        let state = State::open(&options.location, &instance, options.token)?;
+        if state.identity().forgotten {
+            return Err(forgotten(&state, &name));
+        }
+        // First of all, since a killed predecessor's status says that it is connected.
+        state.store_status(&status(&state, &name, None, None));
+        let journal = Journal::open(state.journal_folder(), boot.clone());
+        Ok(Self { name, boot, state, journal, cause: None })
+    }
+
+    /// The link is closed by the time this returns, so the next report is the last word on it.
+    async fn serve(&mut self, mut link: Link, on_connect: &mut impl FnMut(&Status)) -> Failure {
+        let address = link.address().clone();
+        info!("connected to {address} as {}", link.node_id());
+        self.state.amend(|identity| identity.node_id = Some(link.node_id().clone()));
+        self.cause = None;
+        let connected = status(&self.state, &self.name, Some(address.clone()), None);
+        self.state.store_status(&connected);
+        on_connect(&connected);
+
+        let mut steps = Steps::begin(&mut self.journal, link.outbox());
+        loop {
+            match link.next().await {
+                Ok(ToAgent::Start(order)) => steps.start(order),
+                Ok(ToAgent::Proceed(attempt)) => steps.proceed(&attempt),
+                Ok(ToAgent::Cancel(attempt)) => steps.cancel(attempt),
+                Ok(ToAgent::Recorded(attempt)) => steps.recorded(&attempt),
+                Ok(ToAgent::Assignment(assignment)) => {
+                    steps.note_round(assignment.round);
+                    self.state.amend(|identity| identity.learn(&assignment, &address));
+                    self.state.store_assignment(assignment);
+                }
+                Ok(_) => return Failure::Broken(format!("{address} sent a message out of turn")),
+                Err(Failure::Broken(why)) => {
+                    return Failure::Broken(format!("lost the link to {address}: {why}"));
+                }
+                Err(failure) => return failure,
+            }
+        }
+    }
+
+    /// Decides what a failure means. An error ends the agent.
+    fn weigh(&mut self, failure: Failure) -> Result<(), Error> {
+        let needs_a_person = match &failure {
+            Failure::Refused(refusal) => match refusal.cause {
+                RefusalCause::Forgotten => {
+                    self.state.amend(|identity| identity.forgotten = true);
+                    return Err(forgotten(&self.state, &self.name));
+                }
+                RefusalCause::Clone => {
+                    self.state.renew()?;
+                    self.journal = Journal::open(self.state.journal_folder(), self.boot.clone());
+                    false
+                }
+                RefusalCause::Token => true,
+                RefusalCause::Other => false,
+            },
+            Failure::WrongHostKey(_) => true,
+            Failure::Broken(_) => false,
+        };
+        let cause = Some(failure.to_string());
+        self.state.store_status(&status(&self.state, &self.name, None, cause.clone()));
+        // A node in service outwaits anything. One that never joined has somebody watching it boot.
+        if needs_a_person && self.state.identity().node_id.is_none() {
+            return Err(Error::CannotJoin(failure));
+        }
+        if self.cause != cause {
+            warn!("{failure}; dialling again");
+            self.cause = cause;
+        }
+        Ok(())
+    }
+}
+
+fn forgotten(state: &State, name: &str) -> Error {
+    state.store_status(&status(state, name, None, Some(Error::Forgotten.to_string())));
+    Error::Forgotten
+}
+
+fn status(state: &State, name: &str, link: Option<Address>, cause: Option<String>) -> Status {
+    let identity = state.identity();
+    Status {
+        running: true,
+        connected: link.is_some(),
+        node_id: identity.node_id.clone(),
+        name: Some(name.into()),
+        instance_id: Some(identity.instance.id.clone()),
+        cloud: identity.instance.cloud.clone(),
+        controller: link,
+        cause,
+    }
+}

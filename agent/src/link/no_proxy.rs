@@ -1,0 +1,99 @@
+//! `NO_PROXY`: which addresses are dialled directly.
+
+use std::net::IpAddr;
+
+use lastrites_protocol::Address;
+
+/// `list` holds `*`, domains, IP addresses and CIDR ranges, parted by commas or spaces. A domain
+/// covers itself and all below it. An entry with a port covers only that port.
+pub(super) fn exempts(list: &str, address: &Address) -> bool {
+    let host = address.host().trim_end_matches('.').to_ascii_lowercase();
+    let mut entries = list.split([',', ' ', '\t']).filter(|entry| !entry.is_empty());
+    entries.any(|entry| {
+        let (pattern, port) = split_port(entry);
+        port.is_none_or(|port| port == address.port()) && covers(&pattern.to_ascii_lowercase(), &host)
+    })
+}
+
+fn split_port(entry: &str) -> (&str, Option<u16>) {
+    let (pattern, port) = entry
+        .rsplit_once(':')
+        // The last group of a bare IPv6 address is no port.
+        .filter(|(pattern, _)| !pattern.contains(':') || pattern.ends_with(']'))
+        .and_then(|(pattern, port)| Some((pattern, Some(port.parse().ok()?))))
+        .unwrap_or((entry, None));
+    (pattern.trim_matches(['[', ']']), port)
+}
+
+fn covers(pattern: &str, host: &str) -> bool {
+    if pattern == "*" {
+        return true;
+    }
+    if let Ok(ip) = host.parse() {
+        return in_range(pattern, ip) == Some(true);
+    }
+    let domain = pattern.trim_start_matches('*').trim_matches('.');
+    host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+}
+
+fn in_range(pattern: &str, ip: IpAddr) -> Option<bool> {
+    let Some((network, prefix)) = pattern.split_once('/') else {
+        return Some(pattern.parse() == Ok(ip));
+    };
+    let shared_bits = match (network.parse().ok()?, ip) {
+        (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+        (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+        _ => return None,
+    };
+    Some(shared_bits >= prefix.parse().ok()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(cases: &[(&str, &str, bool)]) {
+        for (list, address, expected) in cases {
+            assert_eq!(exempts(list, &address.parse().unwrap()), *expected, "{list} {address}");
+        }
+    }
+
+    #[test]
+    fn a_domain_covers_itself_and_whole_labels_below_it() {
+        check(&[
+            ("example.com", "example.com:1", true),
+            (".example.com", "example.com:1", true),
+            ("*.Example.com", "a.b.EXAMPLE.com.:1", true),
+            ("other.test, example.com", "a.example.com:1", true),
+            ("example.com", "badexample.com:1", false),
+            ("", "example.com:1", false),
+            (" , .", "example.com:1", false),
+            ("*", "example.com:1", true),
+        ]);
+    }
+
+    #[test]
+    fn ip_addresses_match_exactly_or_by_range() {
+        check(&[
+            ("192.0.2.1", "192.0.2.1:1", true),
+            ("2.1", "192.0.2.1:1", false),
+            ("192.0.2.0/25", "192.0.2.127:1", true),
+            ("192.0.2.0/25", "192.0.2.128:1", false),
+            ("192.0.2.1/33", "192.0.2.1:1", false),
+            ("0.0.0.0/0", "[::1]:1", false),
+            ("::1", "[::1]:7422", true),
+            ("[0::1]", "[::1]:7422", true),
+            ("2001:db8::/32", "[2001:db8:1::5]:1", true),
+        ]);
+    }
+
+    #[test]
+    fn an_entry_with_a_port_covers_only_that_port() {
+        check(&[
+            ("example.com:7422", "example.com:7422", true),
+            ("example.com:443", "example.com:7422", false),
+            ("[::1]:7422", "[::1]:7422", true),
+            ("[::1]:443", "[::1]:7422", false),
+        ]);
+    }
+}

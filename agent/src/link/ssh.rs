@@ -1,0 +1,57 @@
+//! SSH on a connected socket: checks the host key, logs in and opens the one subsystem.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use lastrites_protocol::link::{DEAD_AFTER, KEEPALIVE, SUBSYSTEM, Severable, USER};
+use lastrites_protocol::{Address, PublicKey};
+use russh::keys::ssh_key::private::Ed25519Keypair;
+use russh::keys::{Algorithm, PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
+use russh::{Preferred, client};
+use tokio::net::TcpStream;
+
+use super::frames::Frames;
+use super::{Credentials, Failure};
+
+/// Trusts these host keys and no others. It is asked during the key exchange, before any login.
+pub(super) struct Pinned(Vec<PublicKey>);
+
+impl client::Handler for Pinned {
+    type Error = russh::Error;
+
+    async fn check_server_key(&mut self, shown: &PublicKeyOrCertificate) -> Result<bool, Self::Error> {
+        let PublicKeyOrCertificate::PublicKey { key, .. } = shown else { return Ok(false) };
+        Ok(key.key_data().ed25519().is_some_and(|key| self.0.contains(&PublicKey(key.0))))
+    }
+}
+
+pub(super) async fn open(socket: TcpStream, address: &Address, credentials: &Credentials) -> Result<Frames, Failure> {
+    let failure = |error| match error {
+        russh::Error::UnknownKey => Failure::WrongHostKey(vec![address.clone()]),
+        other => Failure::Broken(format!("SSH failed: {other}")),
+    };
+    let (socket, lifeline) = Severable::new(socket);
+    let pinned = Pinned(credentials.host_keys.clone());
+    let mut session = client::connect_stream(Arc::new(config()), socket, pinned).await.map_err(failure)?;
+
+    let key = PrivateKey::from(Ed25519Keypair::from_seed(credentials.key.expose()));
+    let key = PrivateKeyWithHashAlg::new(Arc::new(key), None);
+    if !session.authenticate_publickey(USER, key).await.map_err(failure)?.success() {
+        return Err(Failure::broken("it did not accept this node's SSH login"));
+    }
+    let channel = session.channel_open_session().await.map_err(failure)?;
+    channel.request_subsystem(true, SUBSYSTEM).await.map_err(failure)?;
+    Ok(Frames::new(channel, session, lifeline))
+}
+
+fn config() -> client::Config {
+    client::Config {
+        keepalive_interval: Some(KEEPALIVE),
+        // russh gives up one interval after this many have gone unanswered.
+        keepalive_max: (DEAD_AFTER.as_secs() / KEEPALIVE.as_secs() - 1) as usize,
+        // This also bounds a write to a full socket, during which no keepalive is sent.
+        inactivity_timeout: Some(DEAD_AFTER),
+        preferred: Preferred { key: Cow::Borrowed(&[Algorithm::Ed25519]), ..Preferred::DEFAULT },
+        ..client::Config::default()
+    }
+}

@@ -1,0 +1,109 @@
+//! The state folder, and the one agent that may hold it.
+//!
+//! ```text
+//! format                 the version of this layout
+//! identity.json          key, instance id, token, trusted addresses and host keys
+//! status.json            what `status` prints
+//! keys/HASH/             all that belongs to one key
+//!     assignment.json
+//!     journal/
+//! ```
+//!
+//! Since the journal is filed under its key, the one atomic write that changes the key also
+//! empties the journal. No crash can leave a key beside another's records.
+
+mod assignment;
+mod folder;
+mod identity;
+mod location;
+mod status;
+
+use std::fs::File;
+
+use lastrites_protocol::Token;
+use lastrites_protocol::message::Assignment;
+use tracing::warn;
+
+pub use self::assignment::read_vars;
+pub(crate) use self::folder::Folder;
+pub(crate) use self::identity::{Identity, Instance};
+pub use self::location::Location;
+pub use self::status::Status;
+use crate::hash::is_hash;
+use crate::{Error, journal};
+
+const KEYS: &str = "keys";
+const JOURNAL: &str = "journal";
+
+pub(crate) struct State {
+    root: Folder,
+    identity: Identity,
+    _lock: File,
+}
+
+impl State {
+    pub(crate) fn open(location: &Location, instance: &Instance, token: Option<Token>) -> Result<Self, Error> {
+        if token.is_none() && location.is_absent() {
+            return Err(Error::NoToken);
+        }
+        let (root, lock) = location.claim()?;
+        let identity = Identity::for_start(Identity::read(&root)?, instance, token)?;
+        location::initialise(&root)?;
+        identity.write(&root)?;
+        let state = Self { root, identity, _lock: lock };
+        state.tidy_keys();
+        Ok(state)
+    }
+
+    pub(crate) fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    /// The change holds for this process even if it cannot be stored.
+    pub(crate) fn amend(&mut self, change: impl FnOnce(&mut Identity)) {
+        change(&mut self.identity);
+        if let Err(error) = self.identity.write(&self.root) {
+            warn!("{error}");
+        }
+    }
+
+    /// Becomes a new node, with a new key and nothing filed under it.
+    pub(crate) fn renew(&mut self) -> Result<(), Error> {
+        self.identity.renew();
+        self.identity.write(&self.root)?;
+        self.tidy_keys();
+        Ok(())
+    }
+
+    pub(crate) fn journal_folder(&self) -> Folder {
+        self.identity.folder(&self.root).join(JOURNAL)
+    }
+
+    pub(crate) fn store_assignment(&self, assignment: Assignment) {
+        if let Err(error) = assignment::write(&self.identity.folder(&self.root), assignment) {
+            warn!("{error}");
+        }
+    }
+
+    pub(crate) fn store_status(&self, status: &Status) {
+        if let Err(error) = status.write(&self.root) {
+            warn!("{error}");
+        }
+    }
+
+    /// Leaves only the present key's folder.
+    fn tidy_keys(&self) {
+        let (keys, ours) = (self.root.join(KEYS), self.identity.folder_name());
+        for name in keys.list().unwrap_or_default() {
+            let old = keys.join(&name);
+            if is_hash(&name) && name != ours && journal::void(&old.join(JOURNAL)).is_ok() {
+                old.remove();
+            }
+        }
+        // A failure shows, with its cause, at the first write.
+        let _ = keys.join(&ours).make();
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,81 @@
+//! Tells the controller all about one attempt, from its start to its end, as it happens.
+
+use std::io;
+
+use lastrites_protocol::AttemptId;
+use lastrites_protocol::message::{Output, ToController};
+use tokio::net::unix::pipe;
+use tracing::warn;
+
+use super::fifo::Fifo;
+use super::finished;
+use crate::journal::Attempt;
+use crate::link::Outbox;
+
+/// Small enough that a `Pong` never waits long behind one.
+const CHUNK: usize = 64 << 10;
+
+pub(super) async fn follow(id: AttemptId, attempt: Attempt, outbox: Outbox) {
+    let news = News::listen(&attempt);
+    let (mut told_of_start, mut offset) = (false, 0);
+    loop {
+        // Before the folder is read, so that whatever happens from here on is news.
+        let running = news.take();
+        let mut bytes = read_output(&id, &attempt, offset);
+        // A supervisor that died while it held its script back has started nothing.
+        if !told_of_start && (attempt.has_begun() || running && attempt.is_ready()) {
+            outbox.send(&ToController::Started(id.clone())).await;
+            told_of_start = true;
+        }
+        while !bytes.is_empty() {
+            let end = offset + bytes.len() as u64;
+            outbox.send(&ToController::Output(Output { attempt: id.clone(), offset, bytes })).await;
+            offset = end;
+            bytes = read_output(&id, &attempt, offset);
+        }
+        if !running {
+            return outbox.send(&finished(id, attempt.outcome())).await;
+        }
+        news.wait().await;
+    }
+}
+
+/// Output that cannot be read must not keep the result from the controller.
+fn read_output(id: &AttemptId, attempt: &Attempt, offset: u64) -> Vec<u8> {
+    attempt
+        .read_output(offset, CHUNK)
+        .inspect_err(|error| warn!("cannot read the output of {id}: {error}"))
+        .unwrap_or_default()
+}
+
+/// `None` if there is no supervisor to listen to.
+struct News(Option<pipe::Receiver>);
+
+impl News {
+    fn listen(attempt: &Attempt) -> Self {
+        Self(Fifo::News.listen(attempt).and_then(pipe::Receiver::from_file).ok())
+    }
+
+    /// Empties the FIFO, and says whether the supervisor still holds it.
+    ///
+    /// This reads without asking the reactor: a FIFO whose writer left before it was opened is at
+    /// EOF, yet never becomes ready.
+    fn take(&self) -> bool {
+        let Some(fifo) = &self.0 else { return false };
+        loop {
+            match nix::unistd::read(fifo, &mut [0; 512]) {
+                Ok(0) => return false,
+                Ok(_) => {}
+                Err(error) => return error == nix::Error::EAGAIN,
+            }
+        }
+    }
+
+    async fn wait(&self) {
+        if let Some(fifo) = &self.0 {
+            let _ = fifo.readable().await;
+            // Only a `WouldBlock` makes the reactor forget that the FIFO was ready.
+            let _ = fifo.try_io(|| io::Result::<()>::Err(io::ErrorKind::WouldBlock.into()));
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Carries out the controller's orders on one link.
+//!
+//! Each attempt runs under a supervisor, a process that outlives the agent. The agent only ever
+//! follows an attempt through its folder, so following one that an earlier agent started is the
+//! same code as following its own.
+
+mod fifo;
+mod follow;
+mod launch;
+mod supervisor;
+
+use std::collections::HashMap;
+
+use lastrites_protocol::message::{Finished, Order, ToController};
+use lastrites_protocol::{AttemptId, Outcome};
+use tokio::task::{AbortHandle, JoinSet};
+use tracing::{info, warn};
+
+use self::fifo::Fifo;
+pub use self::supervisor::{SUPERVISE, supervise};
+use crate::host;
+use crate::journal::{Admission, Answer, Journal};
+use crate::link::Outbox;
+
+/// Dropping it stops the following, and leaves the steps running.
+pub(crate) struct Steps<'a> {
+    journal: &'a mut Journal,
+    outbox: Outbox,
+    tasks: JoinSet<()>,
+    followed: HashMap<AttemptId, AbortHandle>,
+}
+
+impl<'a> Steps<'a> {
+    /// Sends the report, and then all that is known of each open attempt.
+    pub(crate) fn begin(journal: &'a mut Journal, outbox: Outbox) -> Self {
+        let report = journal.report(host::uptime(), host::details());
+        let open = report.entries.iter().filter(|entry| entry.outcome.is_none());
+        let open: Vec<_> = open.map(|entry| entry.attempt.clone()).collect();
+        outbox.send_first(&ToController::Report(report));
+        let mut steps = Self { journal, outbox, tasks: JoinSet::new(), followed: HashMap::new() };
+        for id in open {
+            steps.tell(steps.journal.answer(&id), id);
+        }
+        steps
+    }
+
+    pub(crate) fn note_round(&mut self, round: u32) {
+        self.journal.note_round(round);
+    }
+
+    pub(crate) fn start(&mut self, order: Order) {
+        let id = order.attempt.clone();
+        let answer = match self.journal.admit(&order, host::uptime()) {
+            Admission::Answer(answer) => answer,
+            Admission::Start(attempt) => {
+                info!("starting {id}");
+                if let Err(error) = launch::launch(&attempt, order) {
+                    self.journal.abandon(&id, format!("cannot start its supervisor: {error}"));
+                }
+                self.journal.answer(&id)
+            }
+        };
+        self.tell(answer, id);
+    }
+
+    pub(crate) fn proceed(&self, id: &AttemptId) {
+        if let Answer::Follow(attempt) = self.journal.answer(id) {
+            Fifo::Proceed.poke(&attempt);
+        }
+    }
+
+    pub(crate) fn cancel(&mut self, id: AttemptId) {
+        let answer = self.journal.answer(&id);
+        if let Answer::Follow(attempt) = &answer {
+            Fifo::Cancel.poke(attempt);
+        }
+        self.tell(answer, id);
+    }
+
+    pub(crate) fn recorded(&mut self, id: &AttemptId) {
+        if matches!(self.journal.answer(id), Answer::Follow(it) if Fifo::Cancel.is_held(&it)) {
+            return warn!("the controller has recorded {id}, which still runs: keeping it open");
+        }
+        // A follower that found the files gone would call the attempt lost.
+        if let Some(follower) = self.followed.remove(id) {
+            follower.abort();
+        }
+        self.journal.recorded(id);
+    }
+
+    fn tell(&mut self, answer: Answer, id: AttemptId) {
+        while self.tasks.try_join_next().is_some() {}
+        self.followed.retain(|_, follower| !follower.is_finished());
+        match answer {
+            Answer::Finished(outcome) => self.outbox.send_first(&finished(id, outcome)),
+            Answer::Follow(attempt) => {
+                self.followed
+                    .entry(id.clone())
+                    .or_insert_with(|| self.tasks.spawn(follow::follow(id, attempt, self.outbox.clone())));
+            }
+        }
+    }
+}
+
+fn finished(attempt: AttemptId, outcome: Outcome) -> ToController {
+    info!("{attempt} {outcome}");
+    ToController::Finished(Finished { attempt, outcome })
+}
