@@ -18,7 +18,7 @@ const VARIABLE_LIMIT: usize = 128 << 10;
 pub struct Job {
     /// `None` for the rehearsal of a step that has no check.
     launch: Option<Launch>,
-    pub(crate) grace: Duration,
+    grace: Duration,
 }
 
 impl Job {
@@ -66,4 +66,29 @@ fn check_variable(name: &str, value: &str) -> Result<(), String> {
         return Err(format!("the variable {name} is past the kernel's limit of 128 KiB"));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{self, Write};
+    use std::os::fd::AsFd;
+
+    use super::*;
+
+    #[test]
+    fn a_grandchild_that_ignores_term_is_killed_after_the_grace() {
+        let script = "sh -c 'trap \"\" TERM; echo $$; exec sleep 300' &\nwait".into();
+        let body = StepBody { name: "stop".parse().unwrap(), work: Work::Script { script, check: None, user: None } };
+        let job = Job { grace: Duration::from_millis(50), ..Job::prepare(&body, false, Vec::new()).unwrap() };
+        let (cancel, mut trigger) = io::pipe().unwrap();
+        let mut pid = String::new();
+        let ended = job.run(Duration::MAX, cancel.as_fd(), &mut |bytes| {
+            pid += str::from_utf8(bytes).unwrap();
+            trigger.write_all(&[0]).unwrap();
+        });
+        assert_eq!(ended.outcome, Outcome::Cancelled);
+        let pid: u32 = pid.trim().parse().unwrap();
+        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"));
+        assert!(stat.as_ref().map_or(true, |stat| stat.contains(") Z ") || stat.contains(") X ")), "{stat:?}");
+    }
 }

@@ -63,3 +63,21 @@ impl Attempt {
         Ok(Vec::new())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn output_goes_on_in_the_spare_when_the_disk_fills() {
+        let disk = tempfile::tempdir().unwrap();
+        let attempt = Attempt::from(Folder { main: disk.path().join("main"), spare: Some(disk.path().join("spare")) });
+        attempt.folder().make().unwrap();
+        let mut writer = attempt.begin_output();
+        writer.append(b"before");
+        writer.file = Some(File::options().write(true).open("/dev/full").unwrap());
+        writer.append(b"after");
+        let read = |offset| attempt.read_output(offset, 100).unwrap();
+        assert_eq!([read(0), read(6), read(8), read(11)], [&b"before"[..], b"after", b"ter", b""]);
+    }
+}

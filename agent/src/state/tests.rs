@@ -1,1 +1,172 @@
+//! The state folder across restarts, clones and failing disks.
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use lastrites_protocol::{Address, NodeId, PublicKey, Secret, TokenId, Vars};
+use tempfile::TempDir;
+
+use super::*;
+
+struct Host {
+    location: Location,
+    _folder: TempDir,
+}
+
+impl Host {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let location =
+            Location { state_dir: folder.path().join("state"), runtime_dir: Some(folder.path().join("run")) };
+        Self { location, _folder: folder }
+    }
+
+    fn start(&self, instance_id: &str, token: Option<&Token>) -> Result<State, Error> {
+        State::open(&self.location, &Instance { id: instance_id.into(), cloud: None }, token.cloned())
+    }
+
+    /// A node that has joined at `first:1`, and been told to use `moved:1`.
+    fn joined(&self, token: &Token) -> State {
+        let mut state = self.start("i-1", Some(token)).unwrap();
+        state.amend(|identity| {
+            identity.node_id = Some(NodeId::random());
+            identity.learn(&assignment("old"), &"first:1".parse().unwrap());
+        });
+        state.store_assignment(assignment("old"));
+        state
+    }
+}
+
+fn token() -> Token {
+    Token {
+        addresses: vec!["first:1".parse().unwrap()],
+        host_keys: vec![PublicKey([1; 32])],
+        id: TokenId::random(),
+        secret: Secret::new([0; 32]),
+    }
+}
+
+fn assignment(var: &str) -> Assignment {
+    Assignment {
+        addresses: vec!["moved:1".parse().unwrap()],
+        host_keys: vec![PublicKey([2; 32])],
+        round: 0,
+        runbook: "web".into(),
+        runbook_version: 1,
+        steps: Vec::new(),
+        vars: Vars::from([("var".into(), var.into())]),
+    }
+}
+
+fn key(state: &State) -> Secret<[u8; 32]> {
+    state.identity().credentials("web").key
+}
+
+fn trusted(state: &State) -> (String, Vec<PublicKey>) {
+    let credentials = state.identity().credentials("web");
+    (credentials.addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(" "), credentials.host_keys)
+}
+
+fn learned() -> (String, Vec<PublicKey>) {
+    ("moved:1 first:1".into(), vec![PublicKey([2; 32])])
+}
+
+#[test]
+fn with_no_token_nothing_is_made() {
+    let host = Host::new();
+    assert!(matches!(host.start("i-1", None), Err(Error::NoToken)));
+    assert!(matches!(Status::read(&host.location), Err(Error::NoStateFolder(_))));
+}
+
+#[test]
+fn the_state_is_private() {
+    let host = Host::new();
+    host.joined(&token());
+    let mode = |name| host.location.state_dir.join(name).metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!([mode(""), mode("keys"), mode("identity.json")], [0o700, 0o700, 0o600]);
+}
+
+#[test]
+fn only_a_different_token_overrides_what_was_learned() {
+    let (host, first) = (Host::new(), token());
+    let original = key(&host.joined(&first));
+    assert_eq!(trusted(&host.start("i-1", None).unwrap()), learned());
+    assert_eq!(trusted(&host.start("i-1", Some(&first)).unwrap()), learned());
+    let state = host.start("i-1", Some(&token())).unwrap();
+    assert_eq!(trusted(&state), ("first:1".into(), first.host_keys));
+    assert_eq!(key(&state), original);
+}
+
+#[test]
+fn a_clone_keeps_only_its_trust() {
+    let host = Host::new();
+    let mut state = host.joined(&token());
+    state.amend(|identity| identity.forgotten = true);
+    let (original, old_journal) = (key(&state), state.journal_folder());
+    old_journal.make().unwrap();
+    drop(state);
+
+    let clone = host.start("i-2", None).unwrap();
+    assert_ne!(key(&clone), original);
+    assert!(clone.identity().node_id.is_none() && !clone.identity().forgotten);
+    assert!(old_journal.sides().all(|side| !side.exists()));
+    assert!(matches!(read_vars(&host.location), Err(Error::NoVars)));
+    assert_eq!(trusted(&clone), learned());
+}
+
+#[test]
+fn a_forgotten_node_stays_so_until_it_is_given_another_token() {
+    let (host, first) = (Host::new(), token());
+    host.joined(&first).amend(|identity| identity.forgotten = true);
+    let state = host.start("i-1", Some(&first)).unwrap();
+    assert!(state.identity().forgotten);
+    let original = key(&state);
+    drop(state);
+    let fresh = host.start("i-1", Some(&token())).unwrap();
+    assert!(!fresh.identity().forgotten);
+    assert_ne!(key(&fresh), original);
+}
+
+#[test]
+fn a_second_agent_is_refused_and_only_a_living_one_is_connected() {
+    let host = Host::new();
+    let state = host.joined(&token());
+    state.store_status(&Status { connected: true, ..Status::default() });
+    assert!(matches!(host.start("i-1", None), Err(Error::InUse(_))));
+    assert!(Status::read(&host.location).unwrap().connected);
+    drop(state);
+    assert!(!Status::read(&host.location).unwrap().connected);
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    let host = Host::new();
+    let folder = &host.location.state_dir;
+    fs::create_dir(folder).unwrap();
+    fs::write(folder.join("format"), "2").unwrap();
+    assert!(matches!(host.start("i-1", Some(&token())), Err(Error::NewerFormat { found: 2, .. })));
+    assert_eq!(fs::read_dir(folder).unwrap().count(), 1);
+    assert_eq!(fs::read(folder.join("format")).unwrap(), b"2");
+}
+
+#[test]
+fn a_damaged_identity_is_not_replaced_by_a_new_one() {
+    let host = Host::new();
+    host.joined(&token());
+    fs::write(host.location.state_dir.join("identity.json"), "{").unwrap();
+    assert!(matches!(host.start("i-1", Some(&token())), Err(Error::Damaged { .. })));
+}
+
+#[test]
+fn the_spare_takes_a_write_that_the_disk_refuses_until_the_disk_is_back() {
+    let host = Host::new();
+    let state = host.joined(&token());
+    // A folder in the draft's place fails the write, even for root.
+    let obstacle = state.identity.folder(&state.root).main.join("assignment.json.new");
+    fs::create_dir(&obstacle).unwrap();
+    state.store_assignment(assignment("spare"));
+    assert_eq!(read_vars(&host.location).unwrap()["var"], "spare");
+    fs::remove_dir(&obstacle).unwrap();
+    state.store_assignment(assignment("main"));
+    assert_eq!(read_vars(&host.location).unwrap()["var"], "main");
+}

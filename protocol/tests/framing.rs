@@ -1,0 +1,93 @@
+//! Frames as they come off a network: in pieces, from newer peers, and as junk.
+
+#![cfg(test)]
+
+use std::time::Duration;
+
+use lastrites_protocol::link::Severable;
+use lastrites_protocol::message::{ToAgent, ToController};
+use lastrites_protocol::{Frame, FrameError, FrameReader, GREETING_LIMIT, Message};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+use tokio::time::timeout;
+
+fn raw(kind: u16, body: &[u8]) -> Vec<u8> {
+    [&(body.len() as u32).to_be_bytes()[..], &kind.to_be_bytes(), body].concat()
+}
+
+async fn first_of(bytes: &[u8]) -> Result<Frame<ToController>, FrameError> {
+    FrameReader::new(bytes, GREETING_LIMIT).next().await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_frame_survives_coming_byte_by_byte_to_reads_that_are_abandoned() {
+    let (mut near, far) = duplex(64);
+    let mut reader = FrameReader::new(far, GREETING_LIMIT);
+    for byte in ToAgent::Ping(u64::MAX).to_frame() {
+        assert!(timeout(Duration::from_secs(1), reader.next::<ToAgent>()).await.is_err());
+        near.write_u8(byte).await.unwrap();
+    }
+    assert_eq!(reader.next().await.unwrap(), Frame::Known(ToAgent::Ping(u64::MAX)));
+}
+
+#[tokio::test]
+async fn an_unknown_kind_is_passed_over_whole() {
+    let bytes = [raw(999, b"from the future"), ToAgent::Ping(1).to_frame()].concat();
+    let mut reader = FrameReader::new(&bytes[..], GREETING_LIMIT);
+    assert_eq!(reader.next::<ToAgent>().await.unwrap(), Frame::Unknown(999));
+    assert_eq!(reader.next().await.unwrap(), Frame::Known(ToAgent::Ping(1)));
+    assert!(matches!(reader.next::<ToAgent>().await, Err(FrameError::Closed)));
+}
+
+#[tokio::test]
+async fn a_frame_past_the_limit_is_refused_on_its_header_alone() {
+    assert_eq!(first_of(&raw(999, &[0; GREETING_LIMIT])).await.unwrap(), Frame::Unknown(999));
+    let too_large = raw(999, &[0; GREETING_LIMIT + 1]);
+    assert!(matches!(first_of(&too_large[..6]).await, Err(FrameError::TooLarge { .. })));
+}
+
+#[tokio::test]
+async fn a_body_with_bytes_left_over_is_malformed() {
+    assert!(matches!(first_of(&raw(5, &[1, 2])).await, Err(FrameError::Malformed { kind: 5, .. })));
+}
+
+#[tokio::test]
+async fn a_length_inside_a_body_is_refused_before_it_is_allocated() {
+    // An `Introduce` whose name claims a terabyte.
+    let claim = [&[253][..], &(1u64 << 40).to_le_bytes()].concat();
+    let error = first_of(&raw(2, &claim)).await.unwrap_err().to_string();
+    assert!(error.contains("LimitExceeded"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn dropping_the_lifeline_wakes_a_read_from_a_silent_peer_and_fails_writes() {
+    let (near, mut far) = duplex(64);
+    let (mut stream, lifeline) = Severable::new(near);
+    stream.write_u8(7).await.unwrap();
+    assert_eq!(far.read_u8().await.unwrap(), 7);
+    let reading = tokio::spawn(async move { (stream.read_u8().await, stream.write_u8(8).await) });
+    tokio::task::yield_now().await;
+    drop(lifeline);
+    let (read, written) = timeout(Duration::from_secs(1), reading).await.unwrap().unwrap();
+    assert!(read.is_err() && written.is_err());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 5000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    /// Small numbers and the markers of wide ones get furthest into a decoder.
+    #[test]
+    fn junk_never_panics_a_decoder(
+        kind in 0..12u16,
+        body in prop::collection::vec(prop_oneof![0..4u8, 250..=255u8, any::<u8>()], 0..64),
+    ) {
+        let _ = ToAgent::from_body(kind, &body);
+        let _ = ToController::from_body(kind, &body);
+    }
+}

@@ -1,0 +1,140 @@
+//! Pins the bytes on the wire. Agents in the field speak these, so a line of the snapshots may be
+//! added but never changed.
+
+#![cfg(test)]
+
+use std::fmt::Debug;
+
+use lastrites_protocol::message::*;
+use lastrites_protocol::*;
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A line for each message, after checking that its bytes read back as itself.
+fn listing<M: Message + Debug + PartialEq>(messages: impl IntoIterator<Item = M>) -> String {
+    let line = |message: M| {
+        let bytes = message.to_frame();
+        let name = format!("{message:?}").split('(').next().unwrap().to_owned();
+        let kind = u16::from_be_bytes([bytes[4], bytes[5]]);
+        assert_eq!(M::from_body(kind, &bytes[6..]).unwrap(), Frame::Known(message));
+        format!("{name}: {} {} {}", hex(&bytes[..4]), hex(&bytes[4..6]), hex(&bytes[6..])).trim_end().to_owned()
+    };
+    messages.into_iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+fn attempt() -> AttemptId {
+    AttemptId { run: "run-0123456789abcdef".parse().unwrap(), step: "stop".parse().unwrap(), number: 300 }
+}
+
+fn hello() -> Hello {
+    Hello { min_version: 1, max_version: 2, capabilities: vec!["x".into()], release: "0.1.0".into() }
+}
+
+fn token() -> Token {
+    Token {
+        addresses: vec!["example.com:7422".parse().unwrap(), "[::1]:1".parse().unwrap()],
+        host_keys: vec![PublicKey([7; 32])],
+        id: "token-0123456789abcdef".parse().unwrap(),
+        secret: Secret::new([9; 32]),
+    }
+}
+
+#[test]
+fn frames_from_the_agent_keep_their_bytes() {
+    let entry = Entry {
+        attempt: attempt(),
+        round: Some(2),
+        boot: "earlier".parse().unwrap(),
+        age_secs: 70_000,
+        outcome: Some(Outcome::SUCCESS),
+    };
+    let messages = [
+        ToController::Hello(hello()),
+        ToController::Unsupported(999),
+        ToController::Introduce(Introduce { name: "web".into(), instance_id: "i-1".into(), cloud: Some("aws".into()) }),
+        ToController::Join(Join { token: token().id, secret: token().secret }),
+        ToController::Report(Report {
+            boot: "boot".parse().unwrap(),
+            journal: "journal".parse().unwrap(),
+            round: 3,
+            entries: vec![entry],
+            host: HostDetails { hostname: "web".into(), addresses: vec!["::2".into()], macs: vec!["02:00".into()] },
+        }),
+        ToController::Pong(5),
+        ToController::Started(attempt()),
+        ToController::Output(Output { attempt: attempt(), offset: 1 << 33, bytes: vec![0, 255] }),
+    ];
+    let outcomes = [
+        Outcome::Exited(-1),
+        Outcome::Signalled(9),
+        Outcome::TimedOut,
+        Outcome::Cancelled,
+        Outcome::NotStarted("why".into()),
+        Outcome::Lost,
+    ];
+    let finishes = outcomes.map(|outcome| ToController::Finished(Finished { attempt: attempt(), outcome }));
+    insta::assert_snapshot!("to_controller", listing(messages.into_iter().chain(finishes)));
+}
+
+#[test]
+fn frames_from_the_controller_keep_their_bytes() {
+    let node_id: NodeId = "node-0123456789abcdef".parse().unwrap();
+    let vars = Vars::from([("mount".into(), "/data".into())]);
+    let messages = [
+        ToAgent::Hello(hello()),
+        ToAgent::Unsupported(999),
+        ToAgent::TokenWanted(()),
+        ToAgent::Welcome(node_id.clone()),
+        ToAgent::Assignment(Assignment {
+            addresses: token().addresses,
+            host_keys: token().host_keys,
+            round: 3,
+            runbook: "web".into(),
+            runbook_version: 4,
+            steps: vec![AssignedStep { body: vec![1, 255], timeout_ms: 600_000 }],
+            vars: vars.clone(),
+        }),
+        ToAgent::Ping(5),
+        ToAgent::Start(Order {
+            attempt: attempt(),
+            boot: "boot".parse().unwrap(),
+            journal: "journal".parse().unwrap(),
+            round: Some(3),
+            body: vec![1, 255],
+            rehearse: false,
+            timeout_ms: 600_000,
+            expect_disconnect: true,
+            context: StepContext {
+                node_id,
+                node_name: "web".into(),
+                instance_id: "i-1".into(),
+                reason: "destroy".into(),
+                successor: Some("node-fedcba9876543210".parse().unwrap()),
+                vars,
+            },
+        }),
+        ToAgent::Proceed(attempt()),
+        ToAgent::Cancel(attempt()),
+        ToAgent::Recorded(attempt()),
+    ];
+    let causes = [RefusalCause::Token, RefusalCause::Forgotten, RefusalCause::Clone, RefusalCause::Other];
+    let refusals = causes.map(|cause| ToAgent::Refused(Refusal { cause, message: "no".into() }));
+    insta::assert_snapshot!("to_agent", listing(messages.into_iter().chain(refusals)));
+}
+
+#[test]
+fn a_step_body_keeps_its_bytes() {
+    let work = Work::Script { script: "true".into(), check: Some(":".into()), user: Some("app".into()) };
+    let body = StepBody { name: "stop".parse().unwrap(), work };
+    assert_eq!(StepBody::from_bytes(&body.to_bytes()).unwrap(), body);
+    insta::assert_snapshot!("step_body", hex(&body.to_bytes()));
+}
+
+#[test]
+fn a_token_keeps_its_text() {
+    let text = token().encode();
+    assert_eq!(text.expose().parse(), Ok(token()));
+    insta::assert_snapshot!("token", text.expose());
+}

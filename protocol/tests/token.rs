@@ -1,0 +1,49 @@
+//! Tokens as people paste them.
+
+#![cfg(test)]
+
+use lastrites_protocol::{InvalidToken, PublicKey, Secret, Token};
+
+fn token() -> Token {
+    Token {
+        addresses: vec!["example.com:7422".parse().unwrap()],
+        host_keys: vec![PublicKey([7; 32])],
+        id: "token-0123456789abcdef".parse().unwrap(),
+        secret: Secret::new([213; 32]),
+    }
+}
+
+fn text() -> String {
+    token().encode().expose().clone()
+}
+
+#[test]
+fn what_editors_and_terminals_add_is_passed_over() {
+    let text = text();
+    assert_eq!(format!("\u{feff} {}\r\n{}\n", &text[..40], &text[40..]).parse(), Ok(token()));
+}
+
+#[test]
+fn each_kind_of_wrong_text_has_its_own_error() {
+    assert_eq!(" \n".parse::<Token>(), Err(InvalidToken::Empty));
+    assert_eq!("ghp_abc".parse::<Token>(), Err(InvalidToken::Foreign));
+    assert_eq!(text().replacen("lrt1", "lrt2", 1).parse::<Token>(), Err(InvalidToken::Newer(2)));
+    let nowhere = Token { addresses: Vec::new(), ..token() };
+    assert_eq!(nowhere.encode().expose().parse::<Token>(), Err(InvalidToken::Damaged));
+}
+
+#[test]
+fn a_token_that_is_cut_or_changed_anywhere_is_damaged() {
+    let text = text();
+    for at in "lrt1_".len()..text.len() {
+        let other = if &text[at..=at] == "A" { "B" } else { "A" };
+        let changed = [&text[..at], other, &text[at + 1..]].concat();
+        assert_eq!(changed.parse::<Token>(), Err(InvalidToken::Damaged), "changed at {at}");
+        assert_eq!(text[..at].parse::<Token>(), Err(InvalidToken::Damaged), "cut at {at}");
+    }
+}
+
+#[test]
+fn debugging_a_token_does_not_show_its_secret() {
+    assert!(!format!("{:?}", token()).contains("213"));
+}
