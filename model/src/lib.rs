@@ -1,6 +1,7 @@
 //! Runbooks, the run state machine and the API's types. Nothing here does I/O or reads a clock.
 
 pub mod api;
+pub mod machine;
 mod pairs;
 pub mod runbook;
 mod text;

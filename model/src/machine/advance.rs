@@ -1,0 +1,284 @@
+//! Decides what the run at the head of a node's queue does next. This is the only place where a
+//! step is ordered or a run succeeds.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Duration;
+
+use lastrites_protocol::{AttemptId, BootId, JournalId};
+
+use super::attempt::{Phase, Site};
+use super::run::{Kind, PassedOver, State, Waiting};
+use super::{Attempt, ControllerId, Facts, Ledger, Run, Standing, Stop};
+use crate::runbook::{IfUnreachable, OnFailure, Side, Step};
+
+/// The least that a node with a link, or with a step under way, is given to answer.
+const ANSWER_TIME: Duration = Duration::from_secs(5);
+/// How often one pass repeats a `repeatable` step whose result keeps getting lost. The step may be
+/// what crashes the host.
+const REPEAT_LIMIT: usize = 3;
+const RETRY_PAUSE_CAP: Duration = Duration::from_secs(30);
+
+/// Who caused the transition, and so could carry out an order.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Cue {
+    NodeSpoke,
+    Ready(ControllerId),
+    Other,
+}
+
+/// `Break` is the run's state until the next event. `Continue` goes on to the next check.
+type Gate<T = ()> = ControlFlow<State, T>;
+
+/// Moves the queue as far as it can go, and returns the attempt to start, if any.
+pub(super) fn queue(ledger: &mut Ledger, cue: &Cue, facts: &Facts) -> Option<AttemptId> {
+    let connected = ledger.link.is_some();
+    let mut order: Vec<usize> = (0..ledger.runs.len()).filter(|index| ledger.runs[*index].is_active()).collect();
+    order.sort_by_key(|index| ledger.runs[*index].pass.turn);
+
+    let (mut started, mut at_head) = (None, true);
+    for index in order {
+        // A run that gave up on a step may have left it running.
+        let busy = |run: &Run| run.in_flight().any(|attempt| connected || !attempt.is_on_node());
+        let others_busy = ledger.runs.iter().enumerate().any(|(other, run)| other != index && busy(run));
+        let Ledger { boot, journal, runs, .. } = ledger;
+        let run = &mut runs[index];
+        if !at_head {
+            if run.pass.cancelled {
+                run.set_state(State::Stopped(Stop::Cancelled), facts.now);
+            }
+            continue;
+        }
+        let (boot, journal) = (boot.as_ref(), journal.as_ref());
+        let mut head = Head { run, cue, facts, connected, others_busy, boot, journal, started: &mut started };
+        let state = head.decide();
+        run.set_state(state, facts.now);
+        at_head = !run.is_active();
+    }
+    started
+}
+
+struct Head<'a> {
+    run: &'a mut Run,
+    cue: &'a Cue,
+    facts: &'a Facts,
+    connected: bool,
+    others_busy: bool,
+    boot: Option<&'a BootId>,
+    journal: Option<&'a JournalId>,
+    started: &'a mut Option<AttemptId>,
+}
+
+impl Head<'_> {
+    fn decide(&mut self) -> State {
+        if *self.cue == Cue::NodeSpoke {
+            self.run.pass.reached = true;
+            self.run.pass.deadline = None;
+            if !self.run.pass.begun {
+                self.run.passed_over.retain(|_, why| *why != PassedOver::Unreachable);
+            }
+        }
+        loop {
+            if let Break(state) = self.gates() {
+                return state;
+            }
+        }
+    }
+
+    /// Each promise in turn. `Continue` means that steps were passed over, so all is looked at anew.
+    fn gates(&mut self) -> Gate {
+        self.await_attempts()?;
+        if self.run.pass.cancelled && self.run.remaining().next().is_some() {
+            return Break(State::Stopped(Stop::Cancelled));
+        }
+        self.refuse_to_guess()?;
+        self.distrust_old_progress()?;
+        let step = self.next_step()?;
+        if self.others_busy {
+            return Break(State::Active(Waiting::Turn));
+        }
+        self.heed_broken_place()?;
+        if self.needs_node() && !(self.connected && self.run.pass.reached) {
+            return self.await_node();
+        }
+        if self.take_place()? {
+            return Continue(());
+        }
+        match (step.on, self.cue, self.journal) {
+            (Side::Node, Cue::NodeSpoke, Some(journal)) => self.order(&step, Site::Node(journal.clone())),
+            (Side::Node, ..) => self.await_node(),
+            (Side::Controller, Cue::Ready(controller), _) => self.order(&step, Site::Controller(controller.clone())),
+            (Side::Controller, ..) => Break(State::Active(Waiting::Controller)),
+        }
+    }
+
+    fn await_attempts(&mut self) -> Gate {
+        if self.run.in_flight().any(|attempt| self.connected || !attempt.is_on_node()) {
+            return Break(State::Active(Waiting::Step));
+        }
+        // What is left is on a node that is away.
+        let awaited = self.run.in_flight().find(|attempt| !self.run.passed_over.contains_key(&attempt.id.step));
+        let Some(attempt) = awaited.cloned() else { return Continue(()) };
+        if self.run.pass.cancelled {
+            return Break(State::Stopped(Stop::Cancelled));
+        }
+        if attempt.assume_at.is_some() {
+            return Break(State::Active(Waiting::Step));
+        }
+        self.wait_out(ANSWER_TIME)?;
+        if !self.may_repeat(&attempt) {
+            return Break(State::Stopped(Stop::Unknown { step: attempt.id.step, absent: true }));
+        }
+        self.go_without_node()?;
+        self.run.passed_over.insert(attempt.id.step, PassedOver::Unreachable);
+        Continue(())
+    }
+
+    /// This covers steps that the runbook no longer has: renaming a step must not repeat it.
+    fn refuse_to_guess(&mut self) -> Gate {
+        let lost = |attempt: &&Attempt| attempt.is_lost() && !self.run.passed_over.contains_key(&attempt.id.step);
+        for attempt in self.run.latest_attempts().filter(lost).cloned().collect::<Vec<_>>() {
+            if !self.may_repeat(&attempt) {
+                return Break(State::Stopped(Stop::Unknown { step: attempt.id.step, absent: false }));
+            }
+            if self.run.plan.outline.step(&attempt.id.step).is_none() {
+                self.run.passed_over.insert(attempt.id.step, PassedOver::Asked);
+            }
+        }
+        Continue(())
+    }
+
+    fn may_repeat(&self, attempt: &Attempt) -> bool {
+        let name = &attempt.id.step;
+        let repeats = self.run.attempts_of(name).filter(|a| a.is_lost() && a.pass == self.run.pass.number).count();
+        let repeatable = self.run.plan.outline.step(name).is_some_and(|step| step.repeatable);
+        self.run.pass.may_repeat.contains(&attempt.id) || (repeatable && repeats <= REPEAT_LIMIT)
+    }
+
+    fn distrust_old_progress(&mut self) -> Gate {
+        if !self.connected {
+            return Continue(());
+        }
+        if std::mem::take(&mut self.run.pass.resume) {
+            self.run.vouch(self.boot, self.facts.now);
+        }
+        self.run.distrust(self.boot, self.facts.now).map_or(Continue(()), |stop| Break(State::Stopped(stop)))
+    }
+
+    /// The step to run now, with this pass's failures taken into account.
+    fn next_step(&mut self) -> Gate<Step> {
+        loop {
+            let Some(step) = self.run.remaining().next().cloned() else { return Break(self.conclusion()) };
+            let failed_now = |attempt: &&Attempt| attempt.pass == self.run.pass.number && attempt.failure().is_some();
+            let Some(last) = self.run.latest(&step.name).filter(failed_now) else { return Continue(step) };
+            let failures = self.run.attempts_of(&step.name).filter(failed_now).count();
+            match (last.failure(), last.ended_at) {
+                (_, Some(ended_at)) if failures <= step.retries as usize => {
+                    let at = ended_at + Duration::from_secs(1 << (failures - 1).min(8)).min(RETRY_PAUSE_CAP);
+                    return if self.facts.now < at { Break(State::Active(Waiting::Retry(at))) } else { Continue(step) };
+                }
+                (Some(outcome), _) if step.on_failure == OnFailure::Stop => {
+                    return Break(State::Stopped(Stop::Failed { step: step.name, outcome: outcome.clone() }));
+                }
+                _ => self.run.passed_over.insert(step.name, PassedOver::Tolerated),
+            };
+        }
+    }
+
+    fn conclusion(&self) -> State {
+        let Kind::Rehearsal { obstacle } = &self.run.kind else { return State::Succeeded };
+        let failed = self.run.latest_attempts().find_map(|attempt| {
+            Some(Stop::Failed { step: attempt.id.step.clone(), outcome: attempt.failure()?.clone() })
+        });
+        obstacle.clone().or(failed).map_or(State::Succeeded, State::Stopped)
+    }
+
+    /// The limit, if this run has yet to get a place under it.
+    fn place_limit(&self) -> Option<u32> {
+        let unplaced = matches!(self.run.kind, Kind::Teardown { .. }) && !self.run.has_place;
+        self.run.plan.outline.max_parallel.filter(|_| unplaced)
+    }
+
+    fn heed_broken_place(&self) -> Gate {
+        match self.place_limit().and(self.facts.places.broken.clone()) {
+            Some(holder) => Break(State::Stopped(Stop::Blocked(holder))),
+            None => Continue(()),
+        }
+    }
+
+    /// True if the run had been waiting for it, so that what it knew of the node is old.
+    fn take_place(&mut self) -> Gate<bool> {
+        let Some(limit) = self.place_limit() else { return Continue(false) };
+        if self.facts.places.held >= limit {
+            return Break(State::Active(Waiting::Place));
+        }
+        self.run.has_place = true;
+        let waited = self.run.wants_place() && *self.cue != Cue::NodeSpoke;
+        self.run.pass.reached &= !waited;
+        Continue(waited)
+    }
+
+    /// With a claimant about, even the controller's steps need the incumbent to show that it is
+    /// still the host which they would act on.
+    fn needs_node(&self) -> bool {
+        self.run.remaining().any(|step| step.on == Side::Node) || (self.claimant().is_some() && !self.run.pass.begun)
+    }
+
+    fn claimant(&self) -> Option<Stop> {
+        match &self.facts.standing {
+            Standing::Contested { claimant } => Some(Stop::Contested { claimant: claimant.clone() }),
+            Standing::Sole | Standing::Claimant { .. } => None,
+        }
+    }
+
+    fn await_node(&mut self) -> Gate {
+        if self.connected {
+            self.wait_out(ANSWER_TIME)?;
+        } else if self.claimant().is_none() || self.run.pass.begun {
+            self.wait_out(Duration::ZERO)?;
+        }
+        self.go_without_node()
+    }
+
+    fn wait_out(&mut self, at_least: Duration) -> Gate {
+        let wait = Duration::from_millis(self.run.pass.wait_ms).max(at_least);
+        let deadline = *self.run.pass.deadline.get_or_insert(self.facts.now + wait);
+        if self.facts.now < deadline { Break(State::Active(Waiting::Node)) } else { Continue(()) }
+    }
+
+    fn go_without_node(&mut self) -> Gate {
+        if let Some(stop) = self.claimant() {
+            return Break(State::Stopped(stop));
+        }
+        if self.run.pass.if_unreachable == IfUnreachable::Fail {
+            return Break(State::Stopped(Stop::Unreachable));
+        }
+        let on_node = self.run.remaining().filter(|step| step.on == Side::Node);
+        let skipped: Vec<_> = on_node.map(|step| (step.name.clone(), PassedOver::Unreachable)).collect();
+        self.run.passed_over.extend(skipped);
+        Continue(())
+    }
+
+    fn order(&mut self, step: &Step, site: Site) -> Gate {
+        let earlier = self.run.attempts.iter().filter(|attempt| attempt.id.step == step.name);
+        let number = earlier.map(|attempt| attempt.id.number).max().unwrap_or(0).saturating_add(1);
+        let id = AttemptId { run: self.run.id.clone(), step: step.name.clone(), number };
+        self.run.attempts.push(Attempt {
+            id: id.clone(),
+            pass: self.run.pass.number,
+            site,
+            phase: Phase::Ordered,
+            boot: self.boot.cloned(),
+            timeout_ms: step.timeout_ms,
+            expect_disconnect: step.expect_disconnect,
+            cancelled: false,
+            assume_at: None,
+            ordered_at: self.facts.now,
+            ended_at: None,
+            vouched: None,
+        });
+        self.run.pass.begun = true;
+        self.run.pass.resume = false;
+        *self.started = Some(id);
+        Break(State::Active(Waiting::Step))
+    }
+}

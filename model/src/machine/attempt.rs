@@ -1,0 +1,146 @@
+//! One start of one step, from its order to its end.
+
+use std::time::Duration;
+
+use lastrites_protocol::message::Order;
+use lastrites_protocol::{AttemptId, BootId, JournalId, Outcome, StepContext};
+use serde::{Deserialize, Serialize};
+
+use super::run::Kind;
+use super::{ControllerId, Link, Run};
+use crate::Time;
+
+/// How long past its timeout a connected node may stay silent about an attempt. The node enforces
+/// the timeout itself, so this only catches a supervisor that hangs.
+const OVERDUE: Duration = Duration::from_secs(120);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub(super) id: AttemptId,
+    /// The pass of its run that answers for its result.
+    pub(super) pass: u32,
+    pub(super) site: Site,
+    pub(super) phase: Phase,
+    /// The node's boot when it was ordered.
+    pub(super) boot: Option<BootId>,
+    pub(super) timeout_ms: u64,
+    pub(super) expect_disconnect: bool,
+    pub(super) cancelled: bool,
+    /// When a lost link will count as its success, unless the node is back by then.
+    pub(super) assume_at: Option<Time>,
+    pub(super) ordered_at: Time,
+    pub(super) ended_at: Option<Time>,
+    /// An operator has said that its result still holds.
+    pub(super) vouched: Option<Vouch>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Site {
+    Node(JournalId),
+    /// Found in the node's journal, with no record here of ordering it.
+    Adopted,
+    Controller(ControllerId),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Phase {
+    /// The order may or may not have arrived.
+    Ordered,
+    /// The node's journal has it.
+    Journalled,
+    Started,
+    Assumed,
+    Ended(Outcome),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Vouch {
+    pub(super) boot: Option<BootId>,
+    pub(super) at: Time,
+}
+
+impl Attempt {
+    pub fn is_on_node(&self) -> bool {
+        !matches!(self.site, Site::Controller(_))
+    }
+
+    /// Whether a result would still be news.
+    pub fn is_unresolved(&self) -> bool {
+        self.in_flight() || self.phase == Phase::Assumed || self.is_lost()
+    }
+
+    pub fn expects_disconnect(&self) -> bool {
+        self.expect_disconnect
+    }
+
+    pub fn timeout(&self) -> Duration {
+        Duration::from_millis(self.timeout_ms)
+    }
+
+    /// The order that starts it. None unless it was ordered for the node.
+    pub fn order(&self, run: &Run, body: Vec<u8>, context: StepContext) -> Option<Order> {
+        let Site::Node(journal) = &self.site else { return None };
+        Some(Order {
+            attempt: self.id.clone(),
+            boot: self.boot.clone()?,
+            journal: journal.clone(),
+            round: match run.kind {
+                Kind::Teardown { round } => Some(round),
+                Kind::Task { .. } | Kind::Rehearsal { .. } => None,
+            },
+            body,
+            rehearse: run.is_rehearsal(),
+            timeout_ms: self.timeout_ms,
+            expect_disconnect: self.expect_disconnect,
+            context,
+        })
+    }
+
+    pub(super) fn in_flight(&self) -> bool {
+        matches!(self.phase, Phase::Ordered | Phase::Journalled | Phase::Started)
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        matches!(self.phase, Phase::Assumed | Phase::Ended(Outcome::SUCCESS))
+    }
+
+    pub(super) fn is_lost(&self) -> bool {
+        self.phase == Phase::Ended(Outcome::Lost)
+    }
+
+    pub(super) fn failure(&self) -> Option<&Outcome> {
+        match &self.phase {
+            Phase::Ended(outcome) if !self.is_done() && !self.is_lost() => Some(outcome),
+            _ => None,
+        }
+    }
+
+    /// Whether losing the link now is what the step said it would do.
+    pub(super) fn may_be_assumed(&self) -> bool {
+        self.expect_disconnect && !self.cancelled && matches!(self.phase, Phase::Started | Phase::Assumed)
+    }
+
+    pub(super) fn enter(&mut self, phase: Phase, now: Time) {
+        // A result that comes late is not thereby fresh: the attempt was over by its timeout.
+        let latest = self.ordered_at + self.timeout();
+        self.phase = phase;
+        self.assume_at = None;
+        self.ended_at = (!self.in_flight()).then(|| self.ended_at.unwrap_or(now.min(latest)));
+    }
+
+    /// When [`Self::give_up`] applies.
+    pub(super) fn due(&self, link: Option<&Link>) -> Option<Time> {
+        match link {
+            // From the link's start, since a paused machine's timeout was paused too.
+            Some(link) if self.is_on_node() => Some(self.ordered_at.max(link.since) + self.timeout() + OVERDUE),
+            _ => self.assume_at,
+        }
+    }
+
+    pub(super) fn give_up(&mut self, now: Time) {
+        let assumed = self.assume_at.is_some() && self.may_be_assumed();
+        self.enter(if assumed { Phase::Assumed } else { Phase::Ended(Outcome::Lost) }, now);
+    }
+}

@@ -1,0 +1,212 @@
+//! What callers ask for: a run, its cancelling, and a node's return to service or its end.
+
+use std::time::Duration;
+
+use lastrites_protocol::{Outcome, RunId, Vars};
+
+use super::advance::{self, Cue};
+use super::attempt::Phase;
+use super::run::{Kind, Pass, PassedOver, State, Waiting};
+use super::{Ask, Facts, Ledger, Refusal, Run, Standing, Stop};
+use crate::api::{Key, RunOptions};
+use crate::millis;
+use crate::runbook::{IfUnreachable, OnFailure};
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(120);
+/// How many request ids a run remembers. A caller repeats a request within minutes, or never.
+const REMEMBERED_REQUESTS: usize = 64;
+
+pub(super) fn teardown(ledger: &mut Ledger, ask: Ask, restart: bool, facts: &Facts) -> Result<RunId, Refusal> {
+    if let Some(run) = ledger.runs.iter().find(|run| has_answered(run, &ask.options)) {
+        return Ok(run.id.clone());
+    }
+    let has_place =
+        restart && ledger.teardown().is_some_and(|run| run.has_place && run.plan.runbook == ask.plan.runbook);
+    if restart {
+        revive(ledger)?;
+    }
+    let kind = Kind::Teardown { round: ledger.round };
+    let index = match ledger.runs.iter().position(|run| run.kind == kind) {
+        Some(index) => index,
+        None => create(ledger, kind, &ask, facts),
+    };
+    ledger.runs[index].has_place |= has_place;
+    ask_of(ledger, index, ask, facts)
+}
+
+pub(super) fn task(ledger: &mut Ledger, ask: Ask, key: Key, vars: Vars, facts: &Facts) -> Result<RunId, Refusal> {
+    let Some(index) = ledger.runs.iter().position(|run| run.key() == Some(&key)) else {
+        let index = create(ledger, Kind::Task { key, vars }, &ask, facts);
+        return ask_of(ledger, index, ask, facts);
+    };
+    let run = &mut ledger.runs[index];
+    if run.plan.runbook != ask.plan.runbook {
+        return Err(Refusal::KeyTaken { key, runbook: run.plan.runbook.clone() });
+    }
+    if has_answered(run, &ask.options) {
+        return Ok(run.id.clone());
+    }
+    if let (Kind::Task { vars: kept, .. }, State::Stopped(_)) = (&mut run.kind, &run.state)
+        && !vars.is_empty()
+    {
+        *kept = vars;
+    }
+    ask_of(ledger, index, ask, facts)
+}
+
+pub(super) fn rehearse(ledger: &mut Ledger, mut ask: Ask, facts: &Facts) -> Result<RunId, Refusal> {
+    let obstacle = obstacle(ledger, &ask, facts);
+    // Checks change nothing, so each may be repeated, and one that fails need not hide the rest.
+    let outline = &mut ask.plan.outline;
+    (outline.max_parallel, outline.if_unreachable) = (None, IfUnreachable::Fail);
+    for step in &mut outline.steps {
+        (step.retries, step.repeatable, step.expect_disconnect) = (0, true, false);
+        step.on_failure = OnFailure::Continue;
+    }
+    ask.options.wait_ms.get_or_insert(0);
+    let index = create(ledger, Kind::Rehearsal { obstacle }, &ask, facts);
+    ask_of(ledger, index, ask, facts)
+}
+
+/// What would stop a teardown before its first step, found by asking for one on a copy.
+fn obstacle(ledger: &Ledger, ask: &Ask, facts: &Facts) -> Option<Stop> {
+    let mut copy = Ledger { runs: ledger.teardown().into_iter().cloned().collect(), ..ledger.clone() };
+    let plain = Ask { options: RunOptions::default(), ..ask.clone() };
+    if let Err(Refusal::Distrusted(stop, _)) = teardown(&mut copy, plain, false, facts) {
+        return Some(stop);
+    }
+    advance::queue(&mut copy, &Cue::Other, facts);
+    match &copy.teardown()?.state {
+        State::Stopped(stop) => Some(stop.clone()),
+        State::Active(_) | State::Succeeded => None,
+    }
+}
+
+pub(super) fn cancel(ledger: &mut Ledger, id: RunId, facts: &Facts) -> Result<RunId, Refusal> {
+    let Some(run) = ledger.runs.iter_mut().find(|run| run.id == id) else { return Err(Refusal::NoSuchRun(id)) };
+    match run.state {
+        State::Succeeded => return Err(Refusal::AlreadySucceeded(id)),
+        State::Active(_) => run.pass.cancelled = true,
+        State::Stopped(_) if run.has_place || run.in_flight().next().is_some() => {
+            run.set_state(State::Stopped(Stop::Cancelled), facts.now);
+        }
+        State::Stopped(_) => {}
+    }
+    run.cancel_attempts();
+    Ok(id)
+}
+
+/// Leaves the teardown behind, and begins a new round.
+pub(super) fn revive(ledger: &mut Ledger) -> Result<(), Refusal> {
+    let Some(run) = ledger.teardown_mut() else { return Ok(()) };
+    if run.is_active() {
+        return Err(Refusal::StillGoing(run.id.clone()));
+    }
+    run.has_place = false;
+    run.cancel_attempts();
+    ledger.round += 1;
+    Ok(())
+}
+
+pub(super) fn forget(ledger: &mut Ledger, facts: &Facts) {
+    ledger.link = None;
+    for run in &mut ledger.runs {
+        run.cancel_attempts();
+        for attempt in run.attempts.iter_mut().filter(|attempt| attempt.in_flight() && attempt.is_on_node()) {
+            attempt.enter(Phase::Ended(Outcome::Lost), facts.now);
+        }
+        if run.is_active() || run.has_place {
+            run.set_state(State::Stopped(Stop::Forgotten), facts.now);
+        }
+    }
+}
+
+fn has_answered(run: &Run, options: &RunOptions) -> bool {
+    options.request_id.as_ref().is_some_and(|id| run.requests.contains(id))
+}
+
+fn create(ledger: &mut Ledger, kind: Kind, ask: &Ask, facts: &Facts) -> usize {
+    ledger.runs.push(Run::new(facts.fresh_id.clone(), kind, ask.plan.clone(), ask.by.clone(), facts.now));
+    ledger.runs.len() - 1
+}
+
+/// Joins the run if it is going, and otherwise sets it going if anything is left to do.
+fn ask_of(ledger: &mut Ledger, index: usize, ask: Ask, facts: &Facts) -> Result<RunId, Refusal> {
+    if let Standing::Claimant { incumbent } = &facts.standing {
+        return Err(Refusal::Stop(Stop::Claimant { incumbent: incumbent.clone() }));
+    }
+    let turn = ledger.runs.iter().map(|run| run.pass.turn).max().unwrap_or(0) + 1;
+    let Ledger { link, boot, runs, .. } = ledger;
+    let (run, Ask { plan, mut options, .. }) = (&mut runs[index], ask);
+
+    if run.state == State::Succeeded {
+        if link.is_none() {
+            return Ok(run.id.clone());
+        }
+        let skipped = run.passed_over.values().any(|why| *why == PassedOver::Unreachable);
+        // A finished task is history, but a finished teardown is a claim about the node today.
+        if let Some(stop) = run.distrust(boot.as_ref(), facts.now).filter(|_| skipped || run.key().is_none()) {
+            if !options.resume {
+                return Err(Refusal::Distrusted(stop, Box::new(run.clone())));
+            }
+            run.vouch(boot.as_ref(), facts.now);
+        }
+        if !skipped {
+            return Ok(run.id.clone());
+        }
+        // If the node is not really back, the earlier success stands.
+        options.if_unreachable.get_or_insert(IfUnreachable::Skip);
+        options.wait_ms.get_or_insert(0);
+    }
+    if !run.is_active() {
+        run.has_place &= run.plan.runbook == plan.runbook && plan.outline.max_parallel.is_some();
+        run.plan = plan;
+        begin_pass(run, turn, facts);
+    }
+    apply(run, options)?;
+    Ok(run.id.clone())
+}
+
+fn begin_pass(run: &mut Run, turn: u64, facts: &Facts) {
+    let number = run.pass.number + 1;
+    let if_unreachable = run.plan.outline.if_unreachable;
+    run.pass = Pass { number, turn, wait_ms: millis(DEFAULT_WAIT), if_unreachable, ..Pass::default() };
+    run.passed_over.retain(|_, why| *why != PassedOver::Unreachable);
+    // The caller has not seen how these end, so a failure must stop this pass, not be retried by it.
+    for attempt in run.attempts.iter_mut().filter(|attempt| attempt.in_flight() && !attempt.cancelled) {
+        attempt.pass = number;
+    }
+    run.set_state(State::Active(Waiting::Turn), facts.now);
+}
+
+/// What a caller says outright holds also for a run that it joins: it may be the first caller
+/// again, after Ctrl-C, with less patience.
+fn apply(run: &mut Run, options: RunOptions) -> Result<(), Refusal> {
+    let RunOptions { request_id, reason, wait_ms, if_unreachable, resume, skip } = options;
+    for step in skip {
+        if run.plan.outline.step(&step).is_none() && run.latest(&step).is_none() {
+            return Err(Refusal::NoSuchStep { step, plan: run.plan.clone() });
+        }
+        if !run.latest(&step).is_some_and(|attempt| attempt.is_done()) {
+            run.passed_over.insert(step, PassedOver::Asked);
+        }
+    }
+    if resume {
+        // Only what is unknown now. A step that is running is not the caller's to repeat yet.
+        let going = run.state == State::Active(Waiting::Step);
+        let unknown = run.latest_attempts().filter(|attempt| attempt.is_lost() || (attempt.in_flight() && !going));
+        run.pass.may_repeat = unknown.map(|attempt| attempt.id.clone()).collect();
+        run.pass.resume = !run.pass.begun;
+    }
+    if let Some(wait_ms) = wait_ms {
+        run.pass.wait_ms = wait_ms;
+        run.pass.deadline = None;
+    }
+    run.pass.if_unreachable = if_unreachable.unwrap_or(run.pass.if_unreachable);
+    if !run.pass.begun {
+        run.reason = reason.unwrap_or(run.reason);
+    }
+    run.requests.extend(request_id);
+    run.requests.drain(..run.requests.len().saturating_sub(REMEMBERED_REQUESTS));
+    Ok(())
+}

@@ -1,0 +1,288 @@
+//! One run, and what can be read off its attempts.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use lastrites_protocol::{AttemptId, BootId, NodeId, Outcome, RunId, StepName, Vars};
+use serde::{Deserialize, Serialize};
+
+use super::attempt::{Site, Vouch};
+use super::{Attempt, Holder};
+use crate::Time;
+use crate::api::{Key, Reason};
+use crate::runbook::{IfUnreachable, Outline, RunbookName, Side, Step};
+
+/// Progress older than this is not trusted on a node that is still connected.
+const TRUSTED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// One version of a runbook.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plan {
+    pub runbook: RunbookName,
+    pub version: u32,
+    pub outline: Outline,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub(super) id: RunId,
+    pub(super) kind: Kind,
+    pub(super) plan: Plan,
+    pub(super) reason: Reason,
+    pub(super) state: State,
+    pub(super) pass: Pass,
+    /// Oldest first. A step's last attempt is what counts.
+    pub(super) attempts: Vec<Attempt>,
+    /// Steps that the run went past without their having succeeded.
+    pub(super) passed_over: BTreeMap<StepName, PassedOver>,
+    /// The ids of its latest requests.
+    pub(super) requests: Vec<Key>,
+    /// Under `max_parallel`.
+    pub(super) has_place: bool,
+    pub(super) requested_by: String,
+    pub(super) created_at: Time,
+    pub(super) ended_at: Option<Time>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Kind {
+    Teardown {
+        round: u32,
+    },
+    Task {
+        key: Key,
+        vars: Vars,
+    },
+    /// `obstacle` is what would have stopped a teardown when the rehearsal was asked for.
+    Rehearsal {
+        obstacle: Option<Stop>,
+    },
+}
+
+/// The stretch of a run from a caller's request to its next stop.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Pass {
+    pub(super) number: u32,
+    /// Its place in the node's queue.
+    pub(super) turn: u64,
+    pub(super) wait_ms: u64,
+    pub(super) if_unreachable: IfUnreachable,
+    /// Keep progress that is no longer trusted. Used up when the node is there to compare with.
+    pub(super) resume: bool,
+    /// Attempts with an unknown outcome that the caller has allowed to run again.
+    pub(super) may_repeat: Vec<AttemptId>,
+    /// The node has spoken since this pass came to need it.
+    pub(super) reached: bool,
+    /// A step has been ordered.
+    pub(super) begun: bool,
+    /// When to stop waiting for the node.
+    pub(super) deadline: Option<Time>,
+    pub(super) cancelled: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum State {
+    Active(Waiting),
+    Succeeded,
+    Stopped(Stop),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Waiting {
+    /// For an earlier run of the node.
+    Turn,
+    Place,
+    Node,
+    /// For a controller to take up the next step.
+    Controller,
+    Step,
+    Retry(Time),
+}
+
+/// Why a run stopped short. Asking again goes on from there.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stop {
+    Failed {
+        step: StepName,
+        outcome: Outcome,
+    },
+    Cancelled,
+    Blocked(Holder),
+    Unreachable,
+    /// With `absent`, the result may yet come if the node does.
+    Unknown {
+        step: StepName,
+        absent: bool,
+    },
+    Rebooted,
+    Aged,
+    Contested {
+        claimant: NodeId,
+    },
+    Claimant {
+        incumbent: NodeId,
+    },
+    /// News came that no caller was waiting for.
+    Interrupted,
+    /// The node has been in a later round than the store knew of.
+    Superseded,
+    Forgotten,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum PassedOver {
+    Asked,
+    Unreachable,
+    Tolerated,
+}
+
+impl Run {
+    /// A run that nobody has asked for yet.
+    pub(super) fn new(id: RunId, kind: Kind, plan: Plan, requested_by: String, now: Time) -> Self {
+        Self {
+            id,
+            kind,
+            plan,
+            reason: Reason::Unknown,
+            state: State::Stopped(Stop::Interrupted),
+            pass: Pass::default(),
+            attempts: Vec::new(),
+            passed_over: BTreeMap::new(),
+            requests: Vec::new(),
+            has_place: false,
+            requested_by,
+            created_at: now,
+            ended_at: Some(now),
+        }
+    }
+
+    pub fn id(&self) -> &RunId {
+        &self.id
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn reason(&self) -> Reason {
+        self.reason
+    }
+
+    pub fn created_at(&self) -> Time {
+        self.created_at
+    }
+
+    /// Goes up each time that a caller sets the run going.
+    pub fn pass_number(&self) -> u32 {
+        self.pass.number
+    }
+
+    pub fn key(&self) -> Option<&Key> {
+        match &self.kind {
+            Kind::Task { key, .. } => Some(key),
+            Kind::Teardown { .. } | Kind::Rehearsal { .. } => None,
+        }
+    }
+
+    /// Those that the caller gave for this run alone.
+    pub fn vars(&self) -> Option<&Vars> {
+        match &self.kind {
+            Kind::Task { vars, .. } => Some(vars),
+            Kind::Teardown { .. } | Kind::Rehearsal { .. } => None,
+        }
+    }
+
+    pub fn is_active(&self) -> bool {
+        matches!(self.state, State::Active(_))
+    }
+
+    /// Whether it is going, or has left a step under way.
+    pub fn is_open(&self) -> bool {
+        self.is_active() || self.in_flight().next().is_some()
+    }
+
+    pub fn is_rehearsal(&self) -> bool {
+        matches!(self.kind, Kind::Rehearsal { .. })
+    }
+
+    pub fn has_place(&self) -> bool {
+        self.has_place
+    }
+
+    pub fn wants_place(&self) -> bool {
+        self.state == State::Active(Waiting::Place)
+    }
+
+    pub(super) fn set_state(&mut self, state: State, now: Time) {
+        self.has_place &= match &state {
+            State::Active(_) => true,
+            State::Succeeded | State::Stopped(Stop::Cancelled | Stop::Superseded | Stop::Forgotten) => false,
+            // A node that was never touched is not a broken drain.
+            State::Stopped(_) => !self.attempts.is_empty(),
+        };
+        self.state = state;
+        self.ended_at = (!self.is_active()).then(|| self.ended_at.unwrap_or(now));
+    }
+
+    pub(super) fn in_flight(&self) -> impl Iterator<Item = &Attempt> {
+        self.attempts.iter().filter(|attempt| attempt.in_flight())
+    }
+
+    pub(super) fn cancel_attempts(&mut self) {
+        self.attempts.iter_mut().filter(|attempt| attempt.in_flight()).for_each(|attempt| attempt.cancelled = true);
+    }
+
+    pub(super) fn attempts_of(&self, name: &StepName) -> impl DoubleEndedIterator<Item = &Attempt> {
+        self.attempts.iter().filter(move |attempt| {
+            // A node's word never stands for a step that only the controller may run.
+            attempt.id.step == *name
+                && (attempt.site != Site::Adopted || self.plan.outline.step(name).is_none_or(|s| s.on == Side::Node))
+        })
+    }
+
+    pub(super) fn latest(&self, name: &StepName) -> Option<&Attempt> {
+        self.attempts_of(name).next_back()
+    }
+
+    /// Each step's last attempt, also for steps that the runbook no longer has.
+    pub(super) fn latest_attempts(&self) -> impl Iterator<Item = &Attempt> {
+        self.attempts.iter().filter(|attempt| self.latest(&attempt.id.step).is_some_and(|last| last.id == attempt.id))
+    }
+
+    pub(super) fn remaining(&self) -> impl Iterator<Item = &Step> {
+        let behind = |name| self.passed_over.contains_key(name) || self.latest(name).is_some_and(Attempt::is_done);
+        self.plan.outline.steps.iter().filter(move |step| !behind(&step.name))
+    }
+
+    /// Why what is done may have come undone, on a node that is connected in `boot`.
+    pub(super) fn distrust(&self, boot: Option<&BootId>, now: Time) -> Option<Stop> {
+        if self.is_rehearsal() {
+            return None;
+        }
+        let tolerated = |attempt: &Attempt| self.passed_over.get(&attempt.id.step) == Some(&PassedOver::Tolerated);
+        let mut aged = false;
+        for attempt in self.latest_attempts().filter(|attempt| attempt.is_done() || tolerated(attempt)) {
+            let (then, at) = match &attempt.vouched {
+                Some(vouch) => (vouch.boot.as_ref(), vouch.at),
+                None => (attempt.boot.as_ref(), attempt.ended_at.unwrap_or(attempt.ordered_at)),
+            };
+            if then.is_some() && then != boot {
+                return Some(Stop::Rebooted);
+            }
+            aged |= now.since(at) > TRUSTED_FOR;
+        }
+        // A pass that has kept going may take as long as its steps do.
+        (aged && !(self.is_active() && self.pass.begun)).then_some(Stop::Aged)
+    }
+
+    pub(super) fn vouch(&mut self, boot: Option<&BootId>, now: Time) {
+        for attempt in self.attempts.iter_mut().filter(|attempt| !attempt.in_flight()) {
+            attempt.vouched = Some(Vouch { boot: boot.cloned(), at: now });
+        }
+    }
+}
