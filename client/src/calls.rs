@@ -1,0 +1,112 @@
+//! The API's calls, typed. Each is sent once, and lists are read page by page.
+
+use std::time::Duration;
+
+use lastrites_model::api::{
+    Accepted, CreatedToken, Forgotten, Node, NodeChange, NodeQuery, Page, Problem, ResolveQuery, Resolved, Run,
+    RunQuery, Runbook, RunbookSummary, Token, TokenRequest,
+};
+use lastrites_model::runbook::{RunbookName, Source};
+use lastrites_model::{NodeId, RunId, TokenId, millis};
+use reqwest::{Method, RequestBuilder};
+use serde::de::DeserializeOwned;
+
+use crate::{Client, NodeWord, Order, Selector};
+
+impl Client {
+    pub async fn runbooks(&self) -> Result<Vec<RunbookSummary>, Problem> {
+        self.call(self.request(Method::GET, "runbooks")).await
+    }
+
+    pub async fn runbook(&self, name: &RunbookName) -> Result<Runbook, Problem> {
+        self.call(self.request(Method::GET, &format!("runbooks/{name}"))).await
+    }
+
+    pub async fn set_runbook(&self, name: &RunbookName, source: &Source) -> Result<RunbookSummary, Problem> {
+        self.call(self.request(Method::PUT, &format!("runbooks/{name}")).json(source)).await
+    }
+
+    pub async fn delete_runbook(&self, name: &RunbookName) -> Result<RunbookSummary, Problem> {
+        self.call(self.request(Method::DELETE, &format!("runbooks/{name}"))).await
+    }
+
+    pub async fn create_token(&self, request: &TokenRequest) -> Result<CreatedToken, Problem> {
+        self.call(self.request(Method::POST, "tokens").json(request)).await
+    }
+
+    pub async fn tokens(&self) -> Result<Vec<Token>, Problem> {
+        self.pages(usize::MAX, |after| self.request(Method::GET, "tokens").query(&[("after", after)])).await
+    }
+
+    pub async fn revoke_token(&self, id: &TokenId) -> Result<Token, Problem> {
+        self.call(self.request(Method::DELETE, &format!("tokens/{id}"))).await
+    }
+
+    pub async fn nodes(&self, selector: Option<&Selector>) -> Result<Vec<Node>, Problem> {
+        let query = |after| NodeQuery { selector: selector.map(|selector| selector.joined("\n")), after };
+        self.pages(usize::MAX, |after| self.request(Method::GET, "nodes").query(&query(after))).await
+    }
+
+    pub async fn resolve(&self, word: &NodeWord) -> Result<Resolved, Problem> {
+        self.resolve_waiting(word, None).await
+    }
+
+    pub(crate) async fn resolve_waiting(&self, word: &NodeWord, wait: Option<Duration>) -> Result<Resolved, Problem> {
+        let query = ResolveQuery { node: word.to_string(), wait_ms: wait.map(millis) };
+        self.call(self.request(Method::GET, "resolve").query(&query)).await
+    }
+
+    pub async fn change_node(&self, id: &NodeId, change: &NodeChange) -> Result<Node, Problem> {
+        self.call(self.request(Method::PATCH, &format!("nodes/{id}")).json(change)).await
+    }
+
+    pub async fn revive_node(&self, id: &NodeId) -> Result<Node, Problem> {
+        self.call(self.request(Method::POST, &format!("nodes/{id}/revive"))).await
+    }
+
+    pub async fn forget_node(&self, id: &NodeId) -> Result<Forgotten, Problem> {
+        self.call(self.request(Method::DELETE, &format!("nodes/{id}"))).await
+    }
+
+    pub(crate) async fn order(&self, node: &NodeId, order: &Order) -> Result<Accepted, Problem> {
+        let post = |what| self.request(Method::POST, &format!("nodes/{node}/{what}"));
+        let request = match order {
+            Order::Teardown(request) => post("teardown").json(request),
+            Order::Task(request) => post("tasks").json(request),
+            Order::Rehearsal(request) => post("rehearsals").json(request),
+        };
+        self.call(request).await
+    }
+
+    /// The newest `limit` runs, of one node or of all.
+    pub async fn runs(&self, node: Option<&NodeId>, limit: usize) -> Result<Vec<Run>, Problem> {
+        let query = |after| RunQuery { node: node.cloned(), after };
+        self.pages(limit, |after| self.request(Method::GET, "runs").query(&query(after))).await
+    }
+
+    pub async fn run(&self, id: &RunId) -> Result<Run, Problem> {
+        self.call(self.request(Method::GET, &format!("runs/{id}"))).await
+    }
+
+    /// The run that comes back may still be stopping.
+    pub async fn cancel_run(&self, id: &RunId) -> Result<Run, Problem> {
+        self.call(self.request(Method::POST, &format!("runs/{id}/cancel"))).await
+    }
+
+    async fn pages<T: DeserializeOwned>(
+        &self,
+        limit: usize,
+        request: impl Fn(Option<String>) -> RequestBuilder,
+    ) -> Result<Vec<T>, Problem> {
+        let (mut items, mut after) = (Vec::new(), None);
+        loop {
+            let page: Page<T> = self.call(request(after)).await?;
+            items.extend(page.items);
+            after = page.next;
+            if after.is_none() || items.len() >= limit {
+                items.truncate(limit);
+                return Ok(items);
+            }
+        }
+    }
+}

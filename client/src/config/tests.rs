@@ -1,0 +1,100 @@
+use std::fs;
+
+use tempfile::TempDir;
+
+use super::*;
+
+const KEY: &str = "lrk_0123456789abcdef0123456789abcdef";
+
+/// A home folder with these files in it.
+fn home(files: &[(&str, &str)]) -> TempDir {
+    let home = TempDir::new().unwrap();
+    for (path, text) in files {
+        let path = home.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    home
+}
+
+/// `~` in a value stands for the home folder.
+fn load(home: &TempDir, variables: &[(&str, &str)]) -> Result<Config, Problem> {
+    Config::load_with(&|wanted| {
+        let (_, value) = variables.iter().chain(&[("HOME", "~")]).find(|(name, _)| *name == wanted)?;
+        Some(value.replace('~', home.path().to_str().unwrap()).into())
+    })
+}
+
+fn file(host: &str) -> String {
+    format!("url = \"https://{host}:7422/\"\napi_key = \"{KEY}\"\n")
+}
+
+fn certificate() -> String {
+    rcgen::generate_simple_self_signed(["ca".to_owned()]).unwrap().cert.pem()
+}
+
+#[test]
+fn there_is_no_default_address() {
+    assert_eq!(load(&home(&[]), &[(API_KEY, KEY)]).unwrap_err().message, "no controller is configured");
+}
+
+#[test]
+fn the_named_file_wins_over_the_user_s_own_and_a_variable_over_both() {
+    let (own, xdg, named) = (file("own"), file("xdg"), file("named"));
+    let home =
+        home(&[(".config/lastrites/config.toml", &own), ("xdg/lastrites/config.toml", &xdg), ("a.toml", &named)]);
+    let url = |variables| load(&home, variables).unwrap().url;
+    assert_eq!(url(&[]), "https://own:7422");
+    assert_eq!(url(&[("XDG_CONFIG_HOME", "~/xdg")]), "https://xdg:7422");
+    assert_eq!(url(&[(CONFIG, "~/a.toml")]), "https://named:7422");
+    assert_eq!(url(&[(CONFIG, "~/a.toml"), (URL, "https://variable")]), "https://variable");
+    assert_eq!(load(&home, &[(API_KEY, "other\n")]).unwrap().api_key.expose(), "other");
+}
+
+#[test]
+fn a_variable_that_is_empty_or_wrong_never_falls_back_on_the_user_s_own_controller() {
+    let home = home(&[(".config/lastrites/config.toml", &file("production"))]);
+    for variable in [(CONFIG, ""), (URL, ""), (CONFIG, "~/missing.toml")] {
+        assert!(load(&home, &[variable]).is_err(), "{variable:?}");
+    }
+}
+
+#[test]
+fn a_ca_file_is_found_beside_the_configuration_unless_a_variable_names_another() {
+    let (text, one, two) = (file("a") + "ca_file = 'ca.pem'", certificate(), certificate() + &certificate());
+    let home = home(&[("etc/a.toml", &text), ("etc/ca.pem", &one), ("two.pem", &two), ("b.toml", &text)]);
+    let count = |variables| load(&home, variables).map(|config| config.ca.unwrap().len());
+    assert_eq!(count(&[(CONFIG, "~/etc/a.toml")]), Ok(1));
+    assert_eq!(count(&[(CONFIG, "~/b.toml"), (CA_FILE, "~/two.pem")]), Ok(2));
+    assert!(count(&[(CONFIG, "~/b.toml")]).unwrap_err().message.contains("ca.pem"));
+    assert!(count(&[(CONFIG, "~/b.toml"), (CA_FILE, "~/b.toml")]).unwrap_err().message.contains("no certificate"));
+}
+
+#[test]
+fn a_file_saved_on_windows_is_read() {
+    let text = format!("\u{feff}{}ca_pem = '''\n{}'''\n", file("a"), certificate()).replace('\n', "\r\n");
+    assert!(load(&home(&[("a.toml", &text)]), &[(CONFIG, "~/a.toml")]).unwrap().ca.is_some());
+}
+
+#[test]
+fn a_mistake_is_given_by_its_line_and_never_quotes_the_key() {
+    let lines = ["api_key = KEY", "api_key = \"KEY", "KEY", "KEY = 'x'", "apikey = 'KEY'", "api_key = ['KEY']"];
+    for line in lines {
+        let text = format!("url = 'https://a'\n{}\n", line.replace("KEY", KEY));
+        let problem = load(&home(&[("a.toml", &text)]), &[(CONFIG, "~/a.toml")]).unwrap_err().to_string();
+        assert!(problem.contains("a.toml:2: ") && !problem.contains("0123"), "{problem}");
+    }
+}
+
+#[test]
+fn only_a_plain_https_address_is_taken() {
+    for url in ["http://a", "a:7422", "https://", "https://user:secret@a", "https://a/?secret"] {
+        let problem = load(&home(&[]), &[(URL, url), (API_KEY, KEY)]).unwrap_err().message;
+        assert!(problem.starts_with(URL) && !problem.contains("secret"), "{problem}");
+    }
+}
+
+#[test]
+fn a_file_with_no_end_is_refused() {
+    assert!(load(&home(&[]), &[(CONFIG, "/dev/zero")]).unwrap_err().message.contains("larger than"));
+}

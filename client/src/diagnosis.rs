@@ -1,0 +1,84 @@
+//! Turns a request that failed, or an answer that no controller would give, into its cause.
+
+use std::error::Error;
+use std::io::{self, ErrorKind};
+
+use lastrites_model::api::{Code, Problem};
+use reqwest::StatusCode;
+use rustls::CertificateError;
+
+const CHECK_ADDRESS: &str = "Check `url` in the configuration, or LASTRITES_URL.";
+const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"];
+
+pub(crate) fn failed_request(url: &str, error: &reqwest::Error) -> Problem {
+    if let Some(tls) = causes(error).find_map(|cause| cause.downcast_ref()) {
+        return failed_handshake(url, tls);
+    }
+    let kinds: Vec<_> = causes(error).filter_map(|cause| cause.downcast_ref().map(io::Error::kind)).collect();
+    let why = if error.is_timeout() {
+        "no answer came in time".to_owned()
+    } else if kinds.contains(&ErrorKind::ConnectionRefused) {
+        "the connection was refused".to_owned()
+    } else if kinds.contains(&ErrorKind::UnexpectedEof) || kinds.contains(&ErrorKind::ConnectionReset) {
+        "the connection was cut".to_owned()
+    } else {
+        causes(error).last().map(ToString::to_string).unwrap_or_default()
+    };
+    if !error.is_connect() {
+        return unreachable(format!("lost the controller at {url}: {why}"));
+    }
+    let proxy = PROXY_VARIABLES.into_iter().find(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()));
+    let proxy = proxy.map(|name| format!(" {name} is set, and applies unless NO_PROXY names the host."));
+    unreachable(format!("cannot reach the controller at {url}: {why}"))
+        .hint(format!("Is `lastrites serve` running there?{}", proxy.unwrap_or_default()))
+}
+
+fn failed_handshake(url: &str, error: &rustls::Error) -> Problem {
+    use CertificateError::{BadSignature, NotValidForName, NotValidForNameContext, UnknownIssuer};
+    match error {
+        rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => unreachable(format!(
+            "the certificate of {url} is not signed by the CA that this client trusts"
+        ))
+        .hint("Give this controller's own CA as `ca_pem`, `ca_file` or LASTRITES_CA_FILE. Its admin.toml has it."),
+        rustls::Error::InvalidCertificate(why @ (NotValidForName | NotValidForNameContext { .. })) => {
+            unreachable(format!("the certificate of {url} is for another name: {why}"))
+                .hint("Use an address that the controller advertises, or add this one with `serve --advertise`.")
+        }
+        rustls::Error::InvalidCertificate(why) => unreachable(format!("the certificate of {url} is refused: {why}")),
+        rustls::Error::InvalidMessage(_) => not_a_controller(url, "it does not speak TLS"),
+        other => unreachable(format!("TLS with {url} failed: {other}")),
+    }
+}
+
+/// For a status that came without the API's error body.
+pub(crate) fn foreign_status(url: &str, status: StatusCode) -> Problem {
+    if status.is_server_error() {
+        unreachable(format!("the controller at {url}, or a proxy in front of it, answered {status}"))
+    } else if status.is_redirection() {
+        not_a_controller(url, &format!("it answered {status}, and redirects are not followed"))
+    } else {
+        not_a_controller(url, &format!("it answered {status}"))
+    }
+}
+
+pub(crate) fn foreign_body(url: &str, error: &serde_json::Error) -> Problem {
+    // The parser's own message may quote the body, and a body may hold a token.
+    let what = if error.is_data() { "JSON of another shape" } else { "not JSON" };
+    not_a_controller(url, &format!("its answer is {what}"))
+}
+
+pub(crate) fn unreachable(message: String) -> Problem {
+    Problem::new(Code::ControllerUnreachable, message)
+}
+
+fn not_a_controller(url: &str, why: &str) -> Problem {
+    unreachable(format!("{url} is not a lastrites controller: {why}")).hint(CHECK_ADDRESS)
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    // The `source` of an I/O error passes over the error that it wraps.
+    std::iter::successors(Some(error), |&error| match error.downcast_ref().and_then(io::Error::get_ref) {
+        Some(inner) => Some(inner),
+        None => error.source(),
+    })
+}
