@@ -1,0 +1,54 @@
+//! axum's extractors, with their refusals in the API's own form.
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use lastrites_model::api::Problem;
+use serde::de::DeserializeOwned;
+
+use super::BODY_LIMIT;
+use crate::error::{Error, Result};
+
+/// A JSON body, whatever its content type says. An empty one is `{}`.
+pub(super) struct Body<T>(pub(super) T);
+pub(super) struct Path<T>(pub(super) T);
+pub(super) struct Query<T>(pub(super) T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self> {
+        let bytes = Bytes::from_request(request, state).await.map_err(|rejection| match rejection.status() {
+            StatusCode::PAYLOAD_TOO_LARGE => {
+                invalid(format!("the request is past the limit of {} MiB", BODY_LIMIT >> 20))
+            }
+            _ => invalid(rejection.body_text()),
+        })?;
+        let json = if bytes.is_empty() { b"{}" } else { &bytes[..] };
+        serde_json::from_slice(json).map(Self).map_err(|error| invalid(format!("the request's JSON is wrong: {error}")))
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        path.map(|path| Self(path.0)).map_err(|rejection| invalid(rejection.body_text()))
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let query = axum::extract::Query::try_from_uri(&parts.uri);
+        query.map(|query| Self(query.0)).map_err(|rejection| invalid(rejection.body_text()))
+    }
+}
+
+/// The parsers quote what they were given, which may be megabytes.
+fn invalid(message: String) -> Error {
+    Problem::invalid(message.chars().take(1000).collect::<String>()).into()
+}

@@ -1,0 +1,45 @@
+//! The HTTPS API. Each submodule holds the routes of one kind of thing.
+
+mod extract;
+mod gate;
+mod nodes;
+mod openapi;
+mod runbooks;
+mod runs;
+mod service;
+mod tokens;
+mod watch;
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::{Router, middleware};
+use lastrites_model::api::{Code, Problem};
+use utoipa_axum::router::OpenApiRouter;
+
+use crate::controller::Context;
+use crate::error::Error;
+
+/// A runbook at its limit can take six times as much in JSON's escapes.
+const BODY_LIMIT: usize = 8 << 20;
+
+type Shared = State<Arc<Context>>;
+type Routes = OpenApiRouter<Arc<Context>>;
+
+/// Every route in here needs a key, with no doing of its own.
+fn keyed_routes() -> Routes {
+    [runbooks::routes(), tokens::routes(), nodes::routes(), runs::routes(), watch::routes()]
+        .into_iter()
+        .fold(Routes::new(), Routes::merge)
+}
+
+pub(crate) fn router(context: &Arc<Context>) -> Router {
+    let no_route = || async { Error::from(Problem::new(Code::NotFound, "this controller has no such route")) };
+    Router::from(keyed_routes())
+        .route_layer(middleware::from_fn_with_state(context.clone(), gate::admit))
+        .merge(Router::from(service::routes()))
+        .fallback(no_route)
+        .method_not_allowed_fallback(no_route)
+        .layer(DefaultBodyLimit::max(BODY_LIMIT))
+        .with_state(context.clone())
+}

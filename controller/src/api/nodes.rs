@@ -1,0 +1,127 @@
+//! Routes for nodes.
+
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use lastrites_model::api::{Code, Forgotten, Node, NodeChange, NodeQuery, Page, Problem, ResolveQuery, Resolved};
+use lastrites_model::machine::Stop;
+use lastrites_model::{Labels, NodeId, check_labels};
+use tokio::time::{Instant, timeout_at};
+use utoipa_axum::routes;
+
+use super::extract::{Body, Path, Query};
+use super::{Routes, Shared};
+use crate::error::{Error, Result};
+use crate::fleet::membership::{self, subject};
+use crate::fleet::resolve::resolve;
+use crate::store::{Actor, nodes};
+use crate::wake::Topic;
+
+/// Below the idle timeout of common load balancers.
+const WAIT_LIMIT: Duration = Duration::from_secs(30);
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_nodes))
+        .routes(routes!(resolve_node))
+        .routes(routes!(show_node, change_node, forget_node))
+        .routes(routes!(revive_node))
+}
+
+/// Nodes, oldest first.
+#[utoipa::path(get, path = "/v1/nodes", tag = "nodes", params(NodeQuery), responses((status = OK, body = Page<Node>)))]
+async fn list_nodes(State(context): Shared, Query(query): Query<NodeQuery>) -> Result<Json<Page<Node>>> {
+    let selector = query.selector.as_deref().map(selector).transpose().map_err(Problem::invalid)?.unwrap_or_default();
+    Ok(Json(nodes::list(&mut *context.store.read().await?, &selector, query.after.as_deref()).await?))
+}
+
+/// An empty selector is an error, never "all".
+fn selector(text: &str) -> std::result::Result<Labels, String> {
+    let mut labels = Labels::new();
+    for line in text.split('\n') {
+        let (name, value) = line.split_once('=').ok_or("a selector is K=V, one a line")?;
+        if labels.insert(name.to_owned(), value.to_owned()).is_some_and(|other| other != value) {
+            return Err("the selector gives one label two values, which no node can have".to_owned());
+        }
+    }
+    check_labels(&labels).map(|()| labels)
+}
+
+/// The node that an id, an instance id or a name means.
+#[utoipa::path(get, path = "/v1/resolve", tag = "nodes", params(ResolveQuery), responses((status = OK, body = Resolved)))]
+async fn resolve_node(State(context): Shared, Query(query): Query<ResolveQuery>) -> Result<Json<Resolved>> {
+    let store = &context.store;
+    let Some(wait_ms) = query.wait_ms else { return Ok(Json(resolve(&mut *store.read().await?, &query.node).await?)) };
+    let deadline = Instant::now() + Duration::from_millis(wait_ms).min(WAIT_LIMIT);
+    let mut arrivals = store.subscribe([Topic::Arrival]);
+    loop {
+        let found = resolve(&mut *store.read().await?, &query.node).await.and_then(present);
+        let may_change = |code| matches!(code, Code::UnknownNode | Code::NodeUnreachable | Code::Conflict);
+        let worth_waiting = matches!(&found, Err(Error::Refused(problem)) if may_change(problem.code));
+        if !worth_waiting || Instant::now() >= deadline || timeout_at(deadline, arrivals.next()).await.is_err() {
+            return found.map(Json);
+        }
+    }
+}
+
+fn present(resolved: Resolved) -> Result<Resolved> {
+    let node = &resolved.node;
+    let problem = match node.conflicts_with.clone() {
+        Some(incumbent) => Stop::Claimant { incumbent }.explain(subject(node), None),
+        None if node.connected => return Ok(resolved),
+        None => Problem::new(Code::NodeUnreachable, format!("{} is not connected", subject(node)))
+            .hint("Run `lastrites-agent status` on the host."),
+    };
+    Err(problem.into())
+}
+
+/// One node, by its id.
+#[utoipa::path(get, path = "/v1/nodes/{id}", tag = "nodes", params(("id" = String, Path)),
+    responses((status = OK, body = Node)))]
+async fn show_node(State(context): Shared, Path(id): Path<NodeId>) -> Result<Json<Node>> {
+    Ok(Json(membership::member(&mut *context.store.read().await?, &id).await?))
+}
+
+/// Changes a node's runbook, labels or vars.
+#[utoipa::path(patch, path = "/v1/nodes/{id}", tag = "nodes", params(("id" = String, Path)),
+    request_body = NodeChange, responses((status = OK, body = Node)))]
+async fn change_node(
+    State(context): Shared,
+    Extension(actor): Extension<Actor>,
+    Path(id): Path<NodeId>,
+    Body(change): Body<NodeChange>,
+) -> Result<Json<Node>> {
+    let mut tx = context.store.begin(actor).await?;
+    let node = membership::change(&mut tx, &id, change).await?;
+    tx.commit().await?;
+    Ok(Json(node))
+}
+
+/// Returns a node to service. Its next teardown begins from the top.
+#[utoipa::path(post, path = "/v1/nodes/{id}/revive", tag = "nodes", params(("id" = String, Path)),
+    responses((status = OK, body = Node)))]
+async fn revive_node(
+    State(context): Shared,
+    Extension(actor): Extension<Actor>,
+    Path(id): Path<NodeId>,
+) -> Result<Json<Node>> {
+    let mut tx = context.store.begin(actor).await?;
+    let node = membership::revive(&mut tx, &id).await?;
+    tx.commit().await?;
+    Ok(Json(node))
+}
+
+/// Forgets a node: shuts its key out, ends its runs, and promotes its claimant.
+#[utoipa::path(delete, path = "/v1/nodes/{id}", tag = "nodes", params(("id" = String, Path)),
+    responses((status = OK, body = Forgotten)))]
+async fn forget_node(
+    State(context): Shared,
+    Extension(actor): Extension<Actor>,
+    Path(id): Path<NodeId>,
+) -> Result<Json<Forgotten>> {
+    let mut tx = context.store.begin(actor).await?;
+    let forgotten = membership::forget(&mut tx, &id).await?;
+    tx.commit().await?;
+    Ok(Json(forgotten))
+}

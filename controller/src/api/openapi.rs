@@ -1,0 +1,41 @@
+//! The OpenAPI document, generated from the routes.
+
+use lastrites_model::api::ErrorBody;
+use serde_json::{Value, json};
+use utoipa::OpenApi;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "lastrites", description = "Runs a host's teardown before the host is destroyed.", version = "1"),
+    components(schemas(ErrorBody))
+)]
+struct Base;
+
+pub(super) fn document() -> Value {
+    let mut api = Base::openapi();
+    api.merge(super::keyed_routes().into_openapi());
+    let mut document = json!(api);
+    // What the gate does for every route is said here, once.
+    let error = json!({
+        "description": "Refused, and nothing has changed; or the controller failed.",
+        "content": { "application/json": { "schema": { "$ref": "#/components/schemas/ErrorBody" } } },
+    });
+    let paths = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
+    for operation in paths.filter_map(Value::as_object_mut).flat_map(|path| path.values_mut()) {
+        operation["security"] = json!([{ "api_key": [] }]);
+        operation["responses"]["default"] = error.clone();
+    }
+    document["components"]["securitySchemes"] = json!({ "api_key": { "type": "http", "scheme": "bearer" } });
+    for (path, item) in super::service::routes().into_openapi().paths.paths {
+        document["paths"][path] = json!(item);
+    }
+    document
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_document_changes_only_on_purpose() {
+        insta::assert_snapshot!("openapi", serde_json::to_string_pretty(&super::document()).unwrap());
+    }
+}

@@ -1,0 +1,77 @@
+//! Routes for runbooks.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use lastrites_model::api::{Problem, Runbook, RunbookSummary};
+use lastrites_model::runbook::{RunbookName, Side, Source};
+use utoipa_axum::routes;
+
+use super::extract::{Body, Path};
+use super::{Routes, Shared};
+use crate::error::Result;
+use crate::fleet::membership::no_runbook;
+use crate::store::{Actor, Conn, runbooks};
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(list_runbooks)).routes(routes!(show_runbook, set_runbook, delete_runbook))
+}
+
+/// Every runbook, by name.
+#[utoipa::path(get, path = "/v1/runbooks", tag = "runbooks", responses((status = OK, body = [RunbookSummary])))]
+async fn list_runbooks(State(context): Shared) -> Result<Json<Vec<RunbookSummary>>> {
+    Ok(Json(runbooks::list(&mut *context.store.read().await?).await?))
+}
+
+/// A runbook's newest version, with its source.
+#[utoipa::path(get, path = "/v1/runbooks/{name}", tag = "runbooks", params(("name" = String, Path)),
+    responses((status = OK, body = Runbook)))]
+async fn show_runbook(State(context): Shared, Path(name): Path<RunbookName>) -> Result<Json<Runbook>> {
+    Ok(Json(existing(&mut *context.store.read().await?, &name).await?))
+}
+
+/// Makes a runbook, or a new version of it, and sends it to its nodes.
+#[utoipa::path(put, path = "/v1/runbooks/{name}", tag = "runbooks", params(("name" = String, Path)),
+    request_body = Source, responses((status = OK, body = RunbookSummary)))]
+async fn set_runbook(
+    State(context): Shared,
+    Extension(actor): Extension<Actor>,
+    Path(name): Path<RunbookName>,
+    Body(source): Body<Source>,
+) -> Result<Json<RunbookSummary>> {
+    let (source, runbook) = source.reload().map_err(|mistakes| Problem::invalid(mistakes.to_string()))?;
+    if let Some(step) = runbook.outline.steps.iter().find(|step| step.on == Side::Controller)
+        && !context.config.allow_scripts
+    {
+        let problem =
+            Problem::invalid(format!("step {} is a script on the controller, which it does not allow", step.name));
+        return Err(problem.hint("Put `allow_scripts = true` in the file given to `lastrites serve --config`.").into());
+    }
+    let mut tx = context.store.begin(actor).await?;
+    if runbooks::get(&mut tx, &name).await?.is_none_or(|current| current.source != source) {
+        let version = runbooks::add_version(&mut tx, &name, &source, &runbook).await?;
+        tx.log(format!("runbook {name} was set to version {version}"));
+    }
+    let summary = existing(&mut tx, &name).await?.summary;
+    tx.commit().await?;
+    Ok(Json(summary))
+}
+
+/// Takes a runbook off the list. Nodes and tokens that have it keep its last version.
+#[utoipa::path(delete, path = "/v1/runbooks/{name}", tag = "runbooks", params(("name" = String, Path)),
+    responses((status = OK, body = RunbookSummary)))]
+async fn delete_runbook(
+    State(context): Shared,
+    Extension(actor): Extension<Actor>,
+    Path(name): Path<RunbookName>,
+) -> Result<Json<RunbookSummary>> {
+    let mut tx = context.store.begin(actor).await?;
+    let summary = existing(&mut tx, &name).await?.summary;
+    runbooks::delete(&mut tx, &name).await?;
+    tx.log(format!("runbook {name} was deleted"));
+    tx.commit().await?;
+    Ok(Json(summary))
+}
+
+async fn existing(conn: &mut Conn, name: &RunbookName) -> Result<Runbook> {
+    Ok(runbooks::get(conn, name).await?.ok_or_else(|| no_runbook(name))?)
+}

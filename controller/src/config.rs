@@ -1,0 +1,45 @@
+//! The controller's `--config` file.
+
+use std::path::Path;
+
+use lastrites_model::decode_text;
+use lastrites_protocol::PublicKey;
+use serde::{Deserialize, Deserializer};
+
+use crate::StartError;
+
+const SIZE_LIMIT: u64 = 1 << 20;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Config {
+    /// Whether a runbook may run scripts on the controller, with its user's rights.
+    pub(crate) allow_scripts: bool,
+    /// Host keys that agents are to trust besides this controller's own, ahead of a change of key.
+    pub(crate) next_host_keys: Vec<HostKey>,
+}
+
+#[derive(Debug)]
+pub(crate) struct HostKey(pub(crate) PublicKey);
+
+impl<'de> Deserialize<'de> for HostKey {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let parsed = russh::keys::PublicKey::from_openssh(&String::deserialize(deserializer)?).ok();
+        let key = parsed.as_ref().and_then(crate::gateway::ed25519);
+        key.map(Self).ok_or_else(|| serde::de::Error::custom("expected a public key like \"ssh-ed25519 AAAA…\""))
+    }
+}
+
+impl Config {
+    pub(crate) fn load(path: &Path) -> Result<Self, StartError> {
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| std::io::copy(&mut std::io::Read::take(file, SIZE_LIMIT + 1), &mut bytes))
+            .map_err(StartError::cannot("read", path))?;
+        if bytes.len() as u64 > SIZE_LIMIT {
+            return Err(StartError::cannot("use", path)("it is past the limit of 1 MiB"));
+        }
+        let text = decode_text(&bytes).map_err(StartError::cannot("use", path))?;
+        toml::from_str(&text).map_err(StartError::cannot("use", path))
+    }
+}

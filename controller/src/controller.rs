@@ -1,0 +1,149 @@
+//! Starts a controller's parts, and holds the little that they share.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use lastrites_model::machine::ControllerId;
+use lastrites_protocol::{Address, PublicKey};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+
+use crate::config::Config;
+use crate::data_dir::DataDir;
+use crate::error::Error;
+use crate::gateway::{self, Gateway};
+use crate::listener::Listener;
+use crate::metrics::Metrics;
+use crate::store::{Actor, Store, keys};
+use crate::{StartError, api, driver, fleet, tls};
+
+/// More would not fit the tokens that go into user-data.
+const ADVERTISE_LIMIT: usize = 16;
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub data_dir: PathBuf,
+    pub listen: SocketAddr,
+    /// Where agents are told to dial. If empty, the address that is listened on.
+    pub advertise: Vec<Address>,
+    pub config: Option<PathBuf>,
+}
+
+/// The store, and facts about this controller that never change.
+pub(crate) struct Context {
+    pub(crate) id: ControllerId,
+    pub(crate) store: Store,
+    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) config: Config,
+    pub(crate) addresses: Vec<Address>,
+    /// Its own, then those that it announces.
+    pub(crate) host_keys: Vec<PublicKey>,
+}
+
+impl Context {
+    /// For a failure that no caller can mend.
+    pub(crate) fn report(&self, error: &Error) {
+        self.metrics.store_errors.inc();
+        tracing::error!("{error}");
+    }
+}
+
+pub struct Controller {
+    context: Arc<Context>,
+    listener: Listener,
+    local_addr: SocketAddr,
+    admin_file: PathBuf,
+    _data_dir: DataDir,
+}
+
+impl Controller {
+    /// Does all that can fail. Connections wait until [`Self::serve`] is called.
+    pub async fn start(settings: Settings) -> Result<Self, StartError> {
+        check_addresses(&settings)?;
+        let config = settings.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+        let data_dir = DataDir::open(&settings.data_dir).await?;
+        let cannot_listen = |error| StartError(format!("cannot listen on {}: {error}", settings.listen));
+        let socket = TcpListener::bind(settings.listen).await.map_err(cannot_listen)?;
+        let local_addr = socket.local_addr().map_err(cannot_listen)?;
+        let own: Address = SocketAddr::new(local_addr.ip(), local_addr.port())
+            .to_string()
+            .parse()
+            .map_err(|error| StartError(format!("{error}")))?;
+        let addresses = if settings.advertise.is_empty() { vec![own.clone()] } else { settings.advertise };
+
+        let (host_key, authority) = (data_dir.host_key()?, data_dir.authority()?);
+        let public = gateway::ed25519(host_key.public_key());
+        let public = public.ok_or_else(|| StartError("the SSH host key is not an ed25519 key".to_owned()))?;
+        let host_keys = [public].into_iter().chain(config.next_host_keys.iter().map(|key| key.0)).collect();
+        let metrics = Arc::<Metrics>::default();
+        let store = Store::open(&data_dir.database()?, metrics.clone()).await?;
+
+        let mut tx = store.begin(Actor::Controller).await?;
+        if !keys::any(&mut tx).await? {
+            // The file first: a key that is stored but was never written down locks everyone out.
+            let key = keys::create(&mut tx, "admin").await?;
+            let reached_at = if local_addr.ip().is_unspecified() { &addresses[0] } else { &own };
+            data_dir.write_admin_file(&format!("https://{reached_at}"), &key, authority.pem())?;
+        }
+        tx.commit().await?;
+
+        let hosts = addresses.iter().map(Address::host).chain(["localhost", "127.0.0.1", "::1"]);
+        let hosts = hosts.chain((!local_addr.ip().is_unspecified()).then(|| own.host()));
+        let tls = tls::server_config(authority, hosts.map(str::to_owned).collect())?;
+        let context = Arc::new(Context { id: ControllerId::random(), store, metrics, config, addresses, host_keys });
+        // The lock on the data folder proves that every earlier controller is dead.
+        fleet::recovery::succeed_all(&context.store, &context.id).await?;
+        allow_many_links();
+
+        let listener = Listener::new(socket, Gateway::new(context.clone(), host_key), tls, api::router(&context));
+        Ok(Self { context, listener, local_addr, admin_file: data_dir.admin_file(), _data_dir: data_dir })
+    }
+
+    pub fn local_addr(&self) -> SocketAddr {
+        self.local_addr
+    }
+
+    pub fn advertised(&self) -> &[Address] {
+        &self.context.addresses
+    }
+
+    /// The client configuration that the first start wrote.
+    pub fn admin_file(&self) -> &Path {
+        &self.admin_file
+    }
+
+    /// To the runs that are going, a stop is the same as a crash: all that counts is in the store.
+    pub async fn serve(self, stop: impl Future<Output = ()>) {
+        tokio::select! {
+            () = self.listener.serve() => {}
+            () = driver::drive(&self.context) => {}
+            () = stop => {}
+        }
+        self.context.store.close().await;
+    }
+}
+
+fn check_addresses(settings: &Settings) -> Result<(), StartError> {
+    let is_wildcard =
+        |address: &&Address| address.host().parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_unspecified());
+    let why = if settings.listen.ip().is_unspecified() && settings.advertise.is_empty() {
+        format!("--listen {} is a wildcard, so add --advertise with an address that nodes can reach", settings.listen)
+    } else if let Some(address) = settings.advertise.iter().find(is_wildcard) {
+        format!("--advertise {address} is a wildcard, which no node can dial")
+    } else if settings.advertise.len() > ADVERTISE_LIMIT {
+        format!("--advertise may be given at most {ADVERTISE_LIMIT} times")
+    } else {
+        return Ok(());
+    };
+    Err(StartError(why))
+}
+
+/// Each link is a descriptor, and the usual soft limit is 1,024.
+fn allow_many_links() {
+    let raised =
+        getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+    if let Err(error) = raised {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+}

@@ -1,0 +1,138 @@
+//! The data folder: its lock, the keys in it, and the first admin's configuration.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use lastrites_protocol::{Secret, random_bytes};
+use russh::keys::PrivateKey;
+use russh::keys::ssh_key::LineEnding;
+use russh::keys::ssh_key::private::Ed25519Keypair;
+
+use crate::StartError;
+use crate::tls::Authority;
+
+const DATABASE: &str = "lastrites.db";
+const HOST_KEY: &str = "ssh_host_key";
+const CA_KEY: &str = "ca.key";
+const CA_CERTIFICATE: &str = "ca.pem";
+const ADMIN: &str = "admin.toml";
+
+/// A controller that was just killed may hold the lock for a moment more.
+const LOCK_TRIES: u32 = 20;
+const LOCK_PAUSE: Duration = Duration::from_millis(50);
+
+pub(crate) struct DataDir {
+    path: PathBuf,
+    /// The folder itself, locked for as long as this lives.
+    folder: File,
+}
+
+impl DataDir {
+    pub(crate) async fn open(path: &Path) -> Result<Self, StartError> {
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(StartError::cannot("create", path))?;
+        let path = path.canonicalize().map_err(StartError::cannot("open", path))?;
+        let folder = File::open(&path).map_err(StartError::cannot("open", &path))?;
+        let dir = Self { path, folder };
+        dir.lock().await?;
+        dir.make_private().map_err(StartError::cannot("use the data folder", &dir.path))?;
+        Ok(dir)
+    }
+
+    async fn lock(&self) -> Result<(), StartError> {
+        for _ in 0..LOCK_TRIES {
+            match self.folder.try_lock() {
+                Ok(()) => return Ok(()),
+                Err(TryLockError::WouldBlock) => tokio::time::sleep(LOCK_PAUSE).await,
+                Err(TryLockError::Error(error)) => return Err(StartError::cannot("lock", &self.path)(error)),
+            }
+        }
+        Err(StartError(format!("another controller is already using the data folder {}", self.path.display())))
+    }
+
+    fn make_private(&self) -> io::Result<()> {
+        if self.folder.metadata()?.permissions().mode() & 0o077 == 0 {
+            return Ok(());
+        }
+        // Closing a folder such as /var/lib or /tmp to other users would break the machine.
+        let shared = self.folder.metadata()?.permissions().mode() & 0o1000 != 0;
+        let mut entries = fs::read_dir(&self.path)?.flatten();
+        let foreign = entries.any(|entry| entry.path().is_dir() && entry.file_name() != "lost+found");
+        if shared || (foreign && !self.has(DATABASE)) {
+            return Err(io::Error::other("it holds other things, and must have mode 0700: name a folder of its own"));
+        }
+        self.folder.set_permissions(Permissions::from_mode(0o700))
+    }
+
+    pub(crate) fn host_key(&self) -> Result<PrivateKey, StartError> {
+        let text = self.read_or_create(HOST_KEY, || {
+            let key = PrivateKey::from(Ed25519Keypair::from_seed(&random_bytes()));
+            key.to_openssh(LineEnding::LF).map(|text| text.to_string()).map_err(|error| error.to_string())
+        })?;
+        PrivateKey::from_openssh(text).map_err(StartError::cannot("use", &self.path.join(HOST_KEY)))
+    }
+
+    pub(crate) fn authority(&self) -> Result<Authority, StartError> {
+        let key = self.read_or_create(CA_KEY, || Authority::new_key().map_err(|error| error.to_string()))?;
+        let certificate = self
+            .read_or_create(CA_CERTIFICATE, || Authority::new_certificate(&key).map_err(|error| error.to_string()))?;
+        Authority::load(&key, certificate).map_err(StartError::cannot("use", &self.path.join(CA_KEY)))
+    }
+
+    /// Call it after the keys: that the database exists is the sign that they once did.
+    pub(crate) fn database(&self) -> Result<PathBuf, StartError> {
+        let path = self.path.join(DATABASE);
+        private().create(true).open(&path).map_err(StartError::cannot("open", &path))?;
+        Ok(path)
+    }
+
+    pub(crate) fn admin_file(&self) -> PathBuf {
+        self.path.join(ADMIN)
+    }
+
+    pub(crate) fn write_admin_file(&self, url: &str, key: &Secret<String>, ca_pem: &str) -> Result<(), StartError> {
+        let text = format!(
+            "# Whoever can read this file is root on every node. Point LASTRITES_CONFIG at it.\n\
+             url = \"{url}\"\napi_key = \"{}\"\nca_pem = \"\"\"\n{ca_pem}\"\"\"\n",
+            key.expose()
+        );
+        self.write(ADMIN, &text)
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.path.join(name).exists()
+    }
+
+    fn read_or_create(&self, name: &str, make: impl FnOnce() -> Result<String, String>) -> Result<String, StartError> {
+        let path = self.path.join(name);
+        if !self.has(name) {
+            if self.has(DATABASE) {
+                let why = "it is missing, and a new one would lock out every agent or client: restore it";
+                return Err(StartError::cannot("read", &path)(why));
+            }
+            self.write(name, &make().map_err(StartError::cannot("create", &path))?)?;
+        }
+        fs::read_to_string(&path).map_err(StartError::cannot("read", &path))
+    }
+
+    /// The file is whole and on disk, or not there.
+    fn write(&self, name: &str, text: &str) -> Result<(), StartError> {
+        let (draft, path) = (self.path.join(format!("{name}.new")), self.path.join(name));
+        let write = || {
+            let mut file = private().create(true).truncate(true).open(&draft)?;
+            file.write_all(text.as_bytes())?;
+            file.sync_all()?;
+            fs::rename(&draft, &path)?;
+            self.folder.sync_all()
+        };
+        write().map_err(StartError::cannot("write", &path))
+    }
+}
+
+fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).mode(0o600);
+    options
+}

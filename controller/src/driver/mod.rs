@@ -1,0 +1,85 @@
+//! The loop that drives runs where no node or caller does: timers, and the controller's own steps.
+
+mod script;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lastrites_model::NodeId;
+use lastrites_model::machine::Event;
+use tokio::task::JoinSet;
+
+use crate::controller::Context;
+use crate::error::{Error, Result};
+use crate::fleet::engine;
+use crate::fleet::orders::{ControllerStep, Launch};
+use crate::store::{Actor, ledgers};
+use crate::wake::Topic;
+
+const BATCH: i64 = 64;
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// Timers are wall-clock times, and the wall clock may jump while the loop sleeps.
+const LONGEST_SLEEP: Duration = Duration::from_secs(30);
+
+/// Never returns.
+pub(crate) async fn drive(context: &Arc<Context>) {
+    let mut changes = context.store.subscribe([Topic::Due]);
+    let mut steps = JoinSet::new();
+    loop {
+        let pause = tick_due(context, &mut steps).await.unwrap_or_else(|error| {
+            context.report(&error);
+            RETRY_PAUSE
+        });
+        if !pause.is_zero() {
+            tokio::select! {
+                _ = changes.next() => {}
+                () = tokio::time::sleep(pause) => {}
+            }
+        }
+        while steps.try_join_next().is_some() {}
+    }
+}
+
+/// Ticks the nodes that are due, and returns how long it is until the next one is.
+async fn tick_due(context: &Arc<Context>, steps: &mut JoinSet<()>) -> Result<Duration> {
+    let soonest = ledgers::soonest(&mut *context.store.read().await?, BATCH).await?;
+    let now = context.store.now();
+    let mut pause = Ok(soonest.first().map_or(LONGEST_SLEEP, |(_, due)| due.since(now).min(LONGEST_SLEEP)));
+    for (node, _) in soonest.into_iter().take_while(|(_, due)| *due <= now) {
+        // One node's trouble must not hold up the rest.
+        match apply(context, &node, Event::Tick(context.id.clone())).await {
+            Ok(Some(step)) => drop(steps.spawn(run_steps(context.clone(), node, step))),
+            Ok(None) => {}
+            Err(error) => pause = Err(error),
+        }
+    }
+    pause
+}
+
+/// Runs a step, and those that follow it on the controller.
+async fn run_steps(context: Arc<Context>, node: NodeId, first: ControllerStep) {
+    let mut next = Some(first);
+    while let Some(step) = next {
+        let attempt = step.attempt.clone();
+        let event = Event::Executed(context.id.clone(), attempt, script::run(&context, &node, step).await);
+        // The result exists nowhere else.
+        next = loop {
+            match apply(&context, &node, event.clone()).await {
+                Ok(next) => break next,
+                Err(error) => context.report(&error),
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        };
+    }
+}
+
+async fn apply(context: &Context, node: &NodeId, event: Event) -> Result<Option<ControllerStep>> {
+    let mut tx = context.store.begin(Actor::Controller).await?;
+    let step = match engine::apply(&mut tx, node, event).await?.launch {
+        Some(Launch::Controller(step)) => Some(step),
+        Some(Launch::Node(order)) => return Err(Error::Corrupt(format!("{} was ordered off its link", order.attempt))),
+        None => None,
+    };
+    tx.commit().await?;
+    Ok(step)
+}

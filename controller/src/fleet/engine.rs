@@ -1,0 +1,122 @@
+//! The shell around the state machine: reads a ledger and its facts, applies one event, and writes
+//! the result. Every change to a run or a link goes through here.
+
+use lastrites_model::api::{Key, RunKind};
+use lastrites_model::machine::{self, Action, Event, Facts, Ledger, Places, Run, Transition};
+use lastrites_model::{NodeId, RunId, api};
+
+use super::orders::{self, Launch};
+use crate::error::Result;
+use crate::store::ledgers::{self, Stored};
+use crate::store::{Conn, Tx, runs};
+use crate::wake::Topic;
+
+pub(crate) struct Applied {
+    /// The run that answers a caller's request.
+    pub(crate) run: Option<api::Run>,
+    /// An attempt that the caller must start once the transaction has committed, and only then.
+    pub(crate) launch: Option<Launch>,
+}
+
+pub(crate) async fn apply(tx: &mut Tx<'_>, node: &NodeId, event: Event) -> Result<Applied> {
+    let old = load(tx, node, event.run(), event.key()).await?;
+    apply_to(tx, old, event).await
+}
+
+/// A ledger, with the run of this id or key in it if the node has one.
+pub(crate) async fn load(conn: &mut Conn, node: &NodeId, run: Option<&RunId>, key: Option<&Key>) -> Result<Stored> {
+    let mut stored = ledgers::load(conn, node).await?;
+    let ledger = &mut stored.ledger;
+    if let Some(id) = run.filter(|id| ledger.run(id).is_none()) {
+        ledger.runs.extend(runs::of_node(conn, node, id).await?);
+    }
+    if let Some(key) = key.filter(|key| ledger.runs.iter().all(|run| run.key() != Some(key))) {
+        ledger.runs.extend(runs::with_key(conn, node, key).await?);
+    }
+    Ok(stored)
+}
+
+/// As [`apply`], for a caller that has looked at the ledger first, in this transaction.
+pub(crate) async fn apply_to(tx: &mut Tx<'_>, old: Stored, event: Event) -> Result<Applied> {
+    let places = match event.limited_runbook(&old.ledger) {
+        Some(runbook) => runs::places(tx, runbook, &old.node).await?,
+        None => Places::default(),
+    };
+    let facts = Facts { now: tx.now(), standing: old.standing.clone(), places, fresh_id: RunId::random() };
+    let Transition { ledger, actions, run } =
+        machine::transition(old.ledger.clone(), event, &facts).map_err(|refusal| refusal.explain(old.subject()))?;
+
+    let (mut start, mut due_at) = (None, None);
+    for action in actions {
+        match action {
+            Action::Start(attempt) => start = Some(attempt),
+            Action::Probe | Action::Cancel(_) => tx.wake(Topic::Errands(old.node.clone())),
+            Action::WakeAt(time) => due_at = Some(time),
+        }
+    }
+    if ledger != old.ledger || due_at != old.due_at {
+        ledgers::swap(tx, &old, &ledger, due_at).await?;
+        for run in &ledger.runs {
+            save_run(tx, &old, run).await?;
+        }
+        wake_watchers(tx, &old, &ledger);
+        if due_at.is_some_and(|due| old.due_at.is_none_or(|old| due < old)) {
+            tx.wake(Topic::Due);
+        }
+    }
+    let launch = match start {
+        Some(attempt) => Some(orders::launch(tx, &old.node, &ledger, attempt).await?),
+        None => None,
+    };
+    let run = run.and_then(|id| ledger.run(&id)).map(|run| run.view(old.subject(), ledger.link.is_some()));
+    Ok(Applied { run, launch })
+}
+
+async fn save_run(tx: &mut Tx<'_>, old: &Stored, run: &Run) -> Result<()> {
+    let before = old.ledger.run(run.id());
+    if before == Some(run) {
+        return Ok(());
+    }
+    runs::save(tx, &old.node, run).await?;
+    let new_pass = before.map_or(0, Run::pass_number) != run.pass_number();
+    if new_pass && before.is_some() {
+        runs::mark_output(tx, run.id()).await?;
+    }
+    // One waiter at a time is told of a change. When it stops waiting, that tells the next.
+    if let Some(before) = before.filter(|before| runs::place(before).is_some_and(|was| Some(was) != runs::place(run)))
+        && let Some(next) = runs::next_in_line(tx, &before.plan().runbook).await?
+    {
+        ledgers::nudge(tx, &next).await?;
+    }
+
+    let (kind, state) = (run.kind(), run.state());
+    let what = format!("{kind} {} of {}", run.id(), old.subject());
+    if new_pass && kind != RunKind::Rehearsal {
+        tx.log(format!("{what} was asked for"));
+    }
+    if !run.is_active() && (new_pass || before.is_none_or(|before| before.state() != state)) {
+        tx.announce(move |metrics| {
+            metrics.runs_ended.get_or_create(&[("kind", kind.as_str()), ("state", state.as_str())]).inc();
+            tracing::info!("{what}: {state}");
+        });
+    }
+    Ok(())
+}
+
+fn wake_watchers(tx: &mut Tx<'_>, old: &Stored, new: &Ledger) {
+    let node = &old.node;
+    if new.link != old.ledger.link {
+        tx.wake(Topic::Link(node.clone()));
+        // What a run is said to be waiting for depends on the link.
+        new.runs.iter().filter(|run| run.is_active()).for_each(|run| tx.wake(Topic::Run(run.id().clone())));
+        if old.ledger.link.is_some() {
+            tx.wake(Topic::Errands(node.clone()));
+        }
+        if new.link.is_some() {
+            tx.wake(Topic::Arrival);
+        }
+    }
+    if new.round() != old.ledger.round() {
+        tx.wake(Topic::Assignment(node.clone()));
+    }
+}

@@ -1,0 +1,72 @@
+//! Decides which node a key is, and lets a new key join with a token.
+
+use lastrites_model::api::{Token, TokenState};
+use lastrites_model::machine::Subject;
+use lastrites_model::{NodeId, printable};
+use lastrites_protocol::PublicKey;
+use lastrites_protocol::message::{Introduce, Join, Refusal, RefusalCause};
+use wildmatch::WildMatch;
+
+use crate::error::Result;
+use crate::store::nodes::{self, Known, Newcomer};
+use crate::store::{Conn, Tx, ledgers, tokens};
+
+pub(crate) type Verdict = std::result::Result<NodeId, Refusal>;
+
+/// None for a key that has not joined.
+pub(crate) async fn recognise(conn: &mut Conn, key: &PublicKey, introduce: &Introduce) -> Result<Option<Verdict>> {
+    let Some(Known { node, forgotten }) = nodes::with_key(conn, key).await? else { return Ok(None) };
+    Ok(Some(if node.instance_id != introduce.instance_id {
+        let message = format!("this key belongs to {}, which has another instance id", node.id);
+        Err(Refusal { cause: RefusalCause::Clone, message })
+    } else if forgotten {
+        let message = format!("{} was forgotten by an operator, which shuts its key out", node.id);
+        Err(Refusal { cause: RefusalCause::Forgotten, message })
+    } else {
+        Ok(node.id)
+    }))
+}
+
+/// Makes the key a node with the id given, unless it has become one meanwhile.
+pub(crate) async fn join(
+    tx: &mut Tx<'_>,
+    id: NodeId,
+    key: &PublicKey,
+    introduce: &Introduce,
+    join: &Join,
+) -> Result<Verdict> {
+    if let Some(verdict) = recognise(tx, key, introduce).await? {
+        return Ok(verdict);
+    }
+    let now = tx.now();
+    let token = match admit(tokens::prove(tx, &join.token, &join.secret, now).await?, &introduce.name) {
+        Ok(token) => token,
+        Err(why) => {
+            let message = format!("{why}; make another with `lastrites token create`");
+            return Ok(Err(Refusal { cause: RefusalCause::Token, message }));
+        }
+    };
+    let incumbent = nodes::holder(tx, &introduce.instance_id, introduce.cloud.as_deref()).await?.map(|node| node.id);
+    nodes::insert(tx, &Newcomer { id: &id, key, introduce, token: &token, conflicts_with: incumbent.as_ref() }).await?;
+    ledgers::insert(tx, &id).await?;
+    tokens::count_use(tx, &token.id).await?;
+    let conflict = incumbent.map(|incumbent| format!(", in conflict with {incumbent}")).unwrap_or_default();
+    tx.log(format!("{} joined with {}{conflict}", Subject { id: &id, name: &introduce.name }, token.id));
+    Ok(Ok(id))
+}
+
+fn admit(token: Option<Token>, name: &str) -> std::result::Result<Token, String> {
+    let token = token.ok_or("the token is wrong: this controller does not know it")?;
+    let id = &token.id;
+    match (token.state, &token.name_pattern) {
+        (TokenState::Revoked, _) => Err(format!("the token {id} has been revoked")),
+        (TokenState::UsedUp, _) => Err(format!("the token {id} is used up: it admits {} nodes", token.used)),
+        (TokenState::Expired, _) => {
+            Err(format!("the token {id} expired{}", token.expires_at.map(|at| format!(" at {at}")).unwrap_or_default()))
+        }
+        (TokenState::Active, Some(pattern)) if !WildMatch::new(pattern).matches(name) => {
+            Err(format!("the token {id} admits only names that match the pattern {pattern}, not {}", printable(name)))
+        }
+        (TokenState::Active, _) => Ok(token),
+    }
+}

@@ -1,0 +1,119 @@
+//! What an operator does to a node itself: change it, revive it, forget it.
+
+use std::collections::BTreeMap;
+
+use lastrites_model::api::{Code, Forgotten, Node, NodeChange, NodeState, Problem};
+use lastrites_model::machine::{Event, Subject};
+use lastrites_model::runbook::RunbookName;
+use lastrites_model::{NodeId, check_pairs, overlay_vars};
+
+use super::engine;
+use crate::error::Result;
+use crate::store::nodes::{self, Known};
+use crate::store::{Conn, Tx, runbooks};
+use crate::wake::Topic;
+
+pub(crate) fn subject(node: &Node) -> Subject<'_> {
+    Subject { id: &node.id, name: &node.name }
+}
+
+/// The node, unless it is unknown or forgotten.
+pub(crate) async fn member(conn: &mut Conn, id: &NodeId) -> Result<Node> {
+    let why = match nodes::get(conn, id).await? {
+        Some(Known { node, forgotten: false }) => return Ok(node),
+        Some(Known { node, forgotten: true }) => format!("{} has been forgotten", subject(&node)),
+        None => format!("no node has the id {id}"),
+    };
+    Err(Problem::new(Code::UnknownNode, why).hint("`lastrites node list` shows the nodes.").into())
+}
+
+pub(crate) async fn require_runbook(conn: &mut Conn, name: &RunbookName) -> Result<()> {
+    if runbooks::is_offered(conn, name).await? { Ok(()) } else { Err(no_runbook(name).into()) }
+}
+
+pub(crate) fn no_runbook(name: &RunbookName) -> Problem {
+    Problem::new(Code::NotFound, format!("there is no runbook {name}"))
+        .hint(format!("`lastrites runbook list` shows them, and `lastrites runbook set {name} FILE` makes it."))
+}
+
+pub(crate) async fn change(tx: &mut Tx<'_>, id: &NodeId, change: NodeChange) -> Result<Node> {
+    let mut node = member(tx, id).await?;
+    if let Some(runbook) = change.runbook.filter(|runbook| *runbook != node.runbook) {
+        require_runbook(tx, &runbook).await?;
+        node.runbook = runbook;
+    }
+    for (pairs, edits) in [(&mut node.labels, change.labels), (&mut node.vars, change.vars)] {
+        edit(pairs, edits);
+    }
+    check_pairs(&node.labels, &node.vars).map_err(Problem::invalid)?;
+    nodes::update(tx, &node).await?;
+    tx.log(format!("{} was changed", subject(&node)));
+    Ok(node)
+}
+
+fn edit(pairs: &mut BTreeMap<String, String>, edits: BTreeMap<String, Option<String>>) {
+    for (name, value) in edits {
+        match value {
+            Some(value) => pairs.insert(name, value),
+            None => pairs.remove(&name),
+        };
+    }
+}
+
+pub(crate) async fn revive(tx: &mut Tx<'_>, id: &NodeId) -> Result<Node> {
+    let node = member(tx, id).await?;
+    if let Some(incumbent) = node.conflicts_with.clone() {
+        return Err(lastrites_model::machine::Stop::Claimant { incumbent }.explain(subject(&node), None).into());
+    }
+    refuse_if_succeeded(tx, &node).await?;
+    engine::apply(tx, id, Event::Revive).await?;
+    tx.log(format!("{} was revived", subject(&node)));
+    member(tx, id).await
+}
+
+/// A torn-down node gives up its instance id. Once another has taken it, bringing the first back
+/// would leave two in service with one id, and its controller steps could act on the wrong host.
+pub(crate) async fn refuse_if_succeeded(conn: &mut Conn, node: &Node) -> Result<()> {
+    if node.state != NodeState::TornDown {
+        return Ok(());
+    }
+    let Some(holder) = nodes::holder(conn, &node.instance_id, node.cloud.as_deref()).await? else { return Ok(()) };
+    let message = format!("{} is in service with the instance id that {} had", subject(&holder), subject(node));
+    let hint = format!("If that one is not the host, run `lastrites node forget {}` first.", holder.id);
+    Err(Problem::new(Code::Conflict, message).hint(hint).into())
+}
+
+pub(crate) async fn forget(tx: &mut Tx<'_>, id: &NodeId) -> Result<Forgotten> {
+    let node = member(tx, id).await?;
+    let mut claimants = nodes::claimants(tx, id).await?;
+    if claimants.len() > 1 {
+        let listed: Vec<_> = claimants.iter().map(|claimant| subject(claimant).to_string()).collect();
+        let message = format!("several nodes claim the instance id of {}: {}", subject(&node), listed.join(", "));
+        let hint = "Only one can be promoted. Run `lastrites node forget` on the others first.";
+        return Err(Problem::new(Code::Conflict, message).hint(hint).into());
+    }
+    engine::apply(tx, id, Event::Forget).await?;
+    tx.log(format!("{} was forgotten", subject(&node)));
+
+    // If the node was torn down, a third may be in service with its instance id by now.
+    let holder = nodes::holder(tx, &node.instance_id, node.cloud.as_deref()).await?;
+    let holder = holder.map(|holder| holder.id).filter(|holder| holder != id);
+    let mut promoted = None;
+    if let Some(mut claimant) = claimants.pop() {
+        if holder.is_none() {
+            claimant.vars = overlay_vars(node.vars, &claimant.vars);
+            check_pairs(&claimant.labels, &claimant.vars).map_err(Problem::invalid)?;
+            promoted = Some(claimant.id.clone());
+            tx.log(format!("{} was promoted", subject(&claimant)));
+            tx.wake(Topic::Arrival);
+        }
+        claimant.conflicts_with = holder;
+        nodes::update(tx, &claimant).await?;
+    }
+    nodes::forget(tx, id, promoted.as_ref()).await?;
+    let promoted = match promoted {
+        Some(promoted) => Some(member(tx, &promoted).await?),
+        None => None,
+    };
+    Ok(Forgotten { id: id.clone(), promoted })
+}

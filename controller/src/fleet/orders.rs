@@ -1,0 +1,70 @@
+//! Gathers from the store what a node or a controller needs in order to run steps.
+
+use std::time::Duration;
+
+use lastrites_model::machine::{Ledger, Plan};
+use lastrites_model::runbook::Side;
+use lastrites_model::{NodeId, RunId, Vars, overlay_vars};
+use lastrites_protocol::message::{AssignedStep, Assignment, Order};
+use lastrites_protocol::{AttemptId, StepContext};
+
+use crate::controller::Context;
+use crate::error::{Error, Result};
+use crate::store::{Conn, ledgers, nodes, runbooks};
+
+pub(crate) enum Launch {
+    Node(Order),
+    Controller(ControllerStep),
+}
+
+pub(crate) struct ControllerStep {
+    pub(crate) run: RunId,
+    pub(crate) attempt: AttemptId,
+    pub(crate) body: Vec<u8>,
+    pub(crate) rehearse: bool,
+    pub(crate) timeout: Duration,
+    pub(crate) context: StepContext,
+}
+
+pub(super) async fn launch(conn: &mut Conn, node: &NodeId, ledger: &Ledger, id: AttemptId) -> Result<Launch> {
+    let missing = || Error::Corrupt(format!("{id} was ordered, but is not whole"));
+    let (run, attempt) = ledger.attempt(&id).ok_or_else(missing)?;
+    let node = nodes::get(conn, node).await?.ok_or_else(missing)?.node;
+    let vars = vars(conn, run.plan(), &node.vars).await?;
+    let context = StepContext {
+        successor: nodes::successor(conn, &node).await?,
+        node_id: node.id,
+        node_name: node.name,
+        instance_id: node.instance_id,
+        reason: run.reason().to_string(),
+        vars: run.vars().into_iter().fold(vars, overlay_vars),
+    };
+    let body = runbooks::body(conn, run.plan(), &id.step).await?;
+    if attempt.is_on_node() {
+        return attempt.order(run, body, context).map(Launch::Node).ok_or_else(missing);
+    }
+    let (rehearse, timeout) = (run.is_rehearsal(), attempt.timeout());
+    Ok(Launch::Controller(ControllerStep { run: run.id().clone(), attempt: id, body, rehearse, timeout, context }))
+}
+
+pub(crate) async fn assignment(conn: &mut Conn, context: &Context, id: &NodeId) -> Result<Assignment> {
+    let node = nodes::get(conn, id).await?.ok_or_else(|| Error::Corrupt(format!("{id} has vanished")))?.node;
+    let plan = runbooks::plan(conn, &node.runbook).await?;
+    let mut steps = Vec::new();
+    for step in plan.outline.steps.iter().filter(|step| step.on == Side::Node) {
+        steps.push(AssignedStep { body: runbooks::body(conn, &plan, &step.name).await?, timeout_ms: step.timeout_ms });
+    }
+    Ok(Assignment {
+        addresses: context.addresses.clone(),
+        host_keys: context.host_keys.clone(),
+        round: ledgers::load(conn, id).await?.ledger.round(),
+        runbook: plan.runbook.to_string(),
+        runbook_version: plan.version,
+        steps,
+        vars: vars(conn, &plan, &node.vars).await?,
+    })
+}
+
+async fn vars(conn: &mut Conn, plan: &Plan, own: &Vars) -> Result<Vars> {
+    Ok(overlay_vars(runbooks::default_vars(conn, plan).await?, own))
+}

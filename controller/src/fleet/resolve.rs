@@ -1,0 +1,65 @@
+//! Finds the one node that a word means. Names and instance ids are the nodes' own claims, so a
+//! word that could mean two is never guessed at.
+
+use lastrites_model::api::{Code, Node, NodeState, Problem, Resolved};
+use lastrites_model::{NodeId, printable};
+
+use super::membership::{member, subject};
+use crate::error::Result;
+use crate::store::Conn;
+use crate::store::nodes::{self, Known};
+
+pub(crate) async fn resolve(conn: &mut Conn, word: &str) -> Result<Resolved> {
+    if word.trim().is_empty() || word.contains('\0') {
+        return Err(Problem::invalid("the node is empty: is a shell variable unset?").into());
+    }
+    // An id always means its node, whatever another has named itself: it is the way out of doubt.
+    if let Ok(id) = word.parse::<NodeId>() {
+        return Ok(Resolved { node: member(conn, &id).await?, predecessors: Vec::new() });
+    }
+    Ok(choose(word, &nodes::called(conn, word).await?)?)
+}
+
+/// `fits` are the nodes with this name or instance id, oldest first.
+fn choose(word: &str, fits: &[Known]) -> std::result::Result<Resolved, Problem> {
+    let among = |keep: &dyn Fn(&Node) -> bool| -> Vec<&Node> {
+        fits.iter().filter(|fit| !fit.forgotten).map(|fit| &fit.node).filter(|node| keep(node)).collect()
+    };
+    let in_service = among(&|node| matches!(node.state, NodeState::InService | NodeState::TearingDown));
+    let mut torn_down = among(&|node| node.state == NodeState::TornDown && node.instance_id == word);
+    // Earlier lives of one host give way to its last. Hosts on other clouds do not.
+    if let Some(last) = torn_down.last().copied() {
+        torn_down.retain(|node| node.id == last.id || node.cloud != last.cloud);
+    }
+    let claimants = among(&|node| node.state == NodeState::Conflict);
+
+    let word_shown = printable(word);
+    let node = match [in_service, torn_down, claimants].into_iter().find(|tier| !tier.is_empty()).as_deref() {
+        Some([node]) => (*node).clone(),
+        Some(several) => {
+            let message = format!("{word_shown} fits {} nodes: {}", several.len(), listed(several));
+            return Err(Problem::new(Code::Ambiguous, message).hint("Name the one that you mean by its node id."));
+        }
+        None => {
+            let gone = among(&|_| true);
+            let hint = match gone.rchunks(3).next() {
+                Some(last) => format!("Torn-down nodes had that name, and go by their ids now: {}.", listed(last)),
+                None => "`lastrites node list` shows the nodes.".to_owned(),
+            };
+            let message = format!("unknown node {word_shown}: no node in service has that id, instance id or name");
+            return Err(Problem::new(Code::UnknownNode, message).hint(hint));
+        }
+    };
+    let same_host = |other: &Node| node.instance_id == word && other.instance_id == word && other.cloud == node.cloud;
+    let gone = fits.iter().filter(|fit| {
+        fit.node.state == NodeState::TornDown || (fit.forgotten && fit.node.state != NodeState::Conflict)
+    });
+    let predecessors =
+        gone.filter(|fit| fit.node.id != node.id && !same_host(&fit.node)).map(|fit| fit.node.id.clone());
+    Ok(Resolved { predecessors: predecessors.collect(), node })
+}
+
+fn listed(nodes: &[&Node]) -> String {
+    let one = |node: &&Node| format!("{} with instance id {}", subject(node), printable(&node.instance_id));
+    nodes.iter().take(20).map(one).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,227 @@
+//! One node's link: turns what the node says into events, and what the store says into frames.
+//!
+//! Everything is looked up in this node's own ledger, so no frame can touch another node's runs.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use lastrites_model::machine::{Action, Event, LinkId, News};
+use lastrites_model::{NodeId, printable};
+use lastrites_protocol::message::{Finished, Output, Report, ToAgent, ToController};
+use lastrites_protocol::{AttemptId, Outcome};
+
+use super::End;
+use super::greeting::Arrival;
+use super::wire::Wire;
+use crate::controller::Context;
+use crate::error::{Error, Result};
+use crate::fleet::engine::{self, Applied};
+use crate::fleet::orders::{self, Launch};
+use crate::store::ledgers::{self, Stored};
+use crate::store::{Actor, Tx, nodes, output, runbooks};
+use crate::wake::{Subscription, Topic};
+
+const REASON_CHARS: usize = 1000;
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+struct Link<'a> {
+    context: &'a Context,
+    node: NodeId,
+    id: LinkId,
+    /// The last `Ping` sent, and the last challenge that was known then.
+    ping: Option<(u64, u64)>,
+    pings: u64,
+    cancels_sent: BTreeSet<AttemptId>,
+}
+
+pub(super) async fn serve(context: &Context, arrival: Arrival, mut wire: Wire, peer: SocketAddr) {
+    let (node, id) = (arrival.node.clone(), LinkId::random());
+    let mut link = Link { context, node, id, ping: None, pings: 0, cancels_sent: BTreeSet::new() };
+    let Err(end) = link.run(arrival, &mut wire, peer).await;
+    drop(wire);
+    match end {
+        End::Store(error) => context.report(&error),
+        end => tracing::info!(node = %link.node, %peer, "disconnected: {end}"),
+    }
+    // A link that stays on record would make every teardown wait for it.
+    while let Err(error) = link.record_loss().await {
+        context.report(&error);
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+impl<'a> Link<'a> {
+    async fn run(
+        &mut self,
+        arrival: Arrival,
+        wire: &mut Wire,
+        peer: SocketAddr,
+    ) -> Result<std::convert::Infallible, End> {
+        let mut errands = self.context.store.subscribe([Topic::Errands(self.node.clone())]);
+        let Arrival { replaces, release, report, .. } = arrival;
+        let applied = Box::pin(self.record_arrival(replaces, &release, report)).await?;
+        self.context.metrics.links_opened.inc();
+        tracing::info!(node = %self.node, %peer, "connected");
+        let mut assignment = Box::pin(self.assign(wire)).await?;
+        launch(wire, applied).await?;
+        loop {
+            // Boxed, so that an idle link does not hold the memory of the largest of them.
+            tokio::select! {
+                message = wire.receive() => Box::pin(self.hear(message?, wire)).await?,
+                _ = errands.next() => Box::pin(self.run_errands(wire)).await?,
+                _ = assignment.next() => assignment = Box::pin(self.assign(wire)).await?,
+            }
+        }
+    }
+
+    async fn record_arrival(
+        &self,
+        replaces: Option<LinkId>,
+        release: &str,
+        mut report: Report,
+    ) -> Result<Applied, End> {
+        let mut tx = self.context.store.begin(Actor::Node(self.node.clone())).await?;
+        let stored = ledgers::load(&mut tx, &self.node).await?;
+        let known = nodes::get(&mut tx, &self.node).await?.filter(|known| !known.forgotten);
+        // A link that has come since the challenge has not been shown to be dead.
+        let unchallenged = stored.link().is_some_and(|link| Some(link) != replaces.as_ref());
+        let (Some(known), false) = (known, unchallenged) else { return Err(End::Replaced) };
+
+        nodes::describe(&mut tx, &self.node, release, &report.host).await?;
+        report.entries.iter_mut().filter_map(|entry| entry.outcome.as_mut()).for_each(trim);
+        let plan = runbooks::plan(&mut tx, &known.node.runbook).await?;
+        let event = Event::Linked { link: self.id.clone(), controller: self.context.id.clone(), report, plan };
+        let applied = engine::apply_to(&mut tx, stored, event).await?;
+        tx.commit().await?;
+        Ok(applied)
+    }
+
+    async fn record_loss(&self) -> Result<()> {
+        match self.begin(None).await {
+            Ok((tx, stored)) => self.commit(tx, stored, News::LinkLost).await.map(drop),
+            Err(End::Store(error)) => Err(error),
+            Err(_) => Ok(()),
+        }
+    }
+
+    /// Sends the node its assignment, and returns a subscription to changes of it.
+    async fn assign(&self, wire: &mut Wire) -> Result<Subscription, End> {
+        let store = &self.context.store;
+        loop {
+            let known = nodes::get(&mut *store.read().await?, &self.node).await?.ok_or(End::Replaced)?;
+            let runbook = known.node.runbook;
+            let changes = store.subscribe([Topic::Assignment(self.node.clone()), Topic::Runbook(runbook.clone())]);
+            let assignment = orders::assignment(&mut *store.read().await?, self.context, &self.node).await?;
+            if assignment.runbook == runbook.as_str() {
+                wire.send(&ToAgent::Assignment(assignment)).await?;
+                return Ok(changes);
+            }
+        }
+    }
+
+    async fn run_errands(&mut self, wire: &mut Wire) -> Result<(), End> {
+        let stored = ledgers::load(&mut *self.context.store.read().await?, &self.node).await?;
+        if stored.link() != Some(&self.id) {
+            return Err(End::Replaced);
+        }
+        let mut probe = stored.challenges > stored.answered;
+        let mut cancels = BTreeSet::new();
+        for errand in stored.ledger.errands() {
+            match errand {
+                Action::Probe => probe = true,
+                Action::Cancel(id) if stored.ledger.attempt(&id).is_some_and(|(_, attempt)| attempt.is_on_node()) => {
+                    cancels.insert(id);
+                }
+                Action::Cancel(_) | Action::Start(_) | Action::WakeAt(_) => {}
+            }
+        }
+        for id in cancels.difference(&self.cancels_sent) {
+            wire.send(&ToAgent::Cancel(id.clone())).await?;
+        }
+        self.cancels_sent = cancels;
+        if probe {
+            self.pings += 1;
+            self.ping = Some((self.pings, if stored.challenges > stored.answered { stored.challenges } else { 0 }));
+            wire.send(&ToAgent::Ping(self.pings)).await?;
+        }
+        Ok(())
+    }
+
+    async fn hear(&mut self, message: ToController, wire: &mut Wire) -> Result<(), End> {
+        match message {
+            ToController::Pong(number) => {
+                let Some((_, challenge)) = self.ping.take_if(|(sent, _)| *sent == number) else { return Ok(()) };
+                let (mut tx, stored) = self.begin(None).await?;
+                if challenge > 0 {
+                    ledgers::answer(&mut tx, &self.node, &self.id, challenge).await?;
+                }
+                launch(wire, self.commit(tx, stored, News::Answered).await?).await
+            }
+            ToController::Started(id) => {
+                let (tx, stored) = self.begin(None).await?;
+                let held = stored.ledger.attempt(&id).is_some_and(|(_, attempt)| attempt.expects_disconnect());
+                let applied = self.commit(tx, stored, News::Started(id.clone())).await?;
+                if held {
+                    wire.send(&ToAgent::Proceed(id)).await?;
+                }
+                launch(wire, applied).await
+            }
+            ToController::Output(output) => self.keep(&output).await,
+            ToController::Finished(Finished { attempt, mut outcome }) => {
+                trim(&mut outcome);
+                let (tx, stored) = self.begin(Some(&attempt)).await?;
+                launch(wire, self.commit(tx, stored, News::Finished(attempt.clone(), outcome)).await?).await?;
+                wire.send(&ToAgent::Recorded(attempt)).await
+            }
+            ToController::Unsupported(kind) => {
+                tracing::warn!(node = %self.node, "the agent does not know frames of kind {kind}");
+                Ok(())
+            }
+            ToController::Hello(_) | ToController::Introduce(_) | ToController::Join(_) | ToController::Report(_) => {
+                Err(End::Misbehaved("greeted twice"))
+            }
+        }
+    }
+
+    async fn keep(&self, output: &Output) -> Result<(), End> {
+        let (mut tx, stored) = self.begin(Some(&output.attempt)).await?;
+        let own = stored
+            .ledger
+            .attempt(&output.attempt)
+            .filter(|(_, attempt)| attempt.is_on_node() && attempt.is_unresolved());
+        if let Some((run, _)) = own {
+            output::append(&mut tx, run.id(), output).await?;
+        }
+        Ok(tx.commit().await?)
+    }
+
+    /// A change on the node's behalf, if this is still its link.
+    async fn begin(&self, about: Option<&AttemptId>) -> Result<(Tx<'a>, Stored), End> {
+        let mut tx = self.context.store.begin(Actor::Node(self.node.clone())).await?;
+        let stored = engine::load(&mut tx, &self.node, about.map(|attempt| &attempt.run), None).await?;
+        if stored.link() == Some(&self.id) { Ok((tx, stored)) } else { Err(End::Replaced) }
+    }
+
+    async fn commit(&self, mut tx: Tx<'_>, stored: Stored, news: News) -> Result<Applied> {
+        let applied = engine::apply_to(&mut tx, stored, Event::FromNode(self.id.clone(), news)).await?;
+        tx.commit().await?;
+        Ok(applied)
+    }
+}
+
+/// If this fails the link ends, and the next link's report shows whether the order arrived.
+async fn launch(wire: &mut Wire, applied: Applied) -> Result<(), End> {
+    match applied.launch {
+        Some(Launch::Node(order)) => wire.send(&ToAgent::Start(order)).await,
+        Some(Launch::Controller(step)) => Err(Error::Corrupt(format!("{} was ordered on a link", step.attempt)).into()),
+        None => Ok(()),
+    }
+}
+
+/// A node's own words go into messages and the store.
+fn trim(outcome: &mut Outcome) {
+    if let Outcome::NotStarted(why) = outcome {
+        *why = printable(why).chars().take(REASON_CHARS).collect();
+    }
+}

@@ -1,0 +1,64 @@
+//! The agents' side of the port: SSH, then the greeting, then the link for as long as it lasts.
+
+mod greeting;
+mod link;
+mod ssh;
+mod wire;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use lastrites_protocol::FrameError;
+use lastrites_protocol::message::{Refusal, ToAgent};
+use russh::keys::PrivateKey;
+use tokio::net::TcpStream;
+
+pub(crate) use ssh::ed25519;
+
+use crate::controller::Context;
+use crate::error::Error;
+
+pub(crate) struct Gateway {
+    context: Arc<Context>,
+    ssh: Arc<russh::server::Config>,
+}
+
+/// Why a link ended, or never began.
+#[derive(Debug, thiserror::Error)]
+enum End {
+    #[error("refused: {0}")]
+    Refused(Refusal),
+    #[error("it is no longer the node's link")]
+    Replaced,
+    #[error("the agent {0}")]
+    Misbehaved(&'static str),
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+    #[error(transparent)]
+    Ssh(#[from] russh::Error),
+    #[error(transparent)]
+    Store(#[from] Error),
+}
+
+impl Gateway {
+    pub(crate) fn new(context: Arc<Context>, host_key: PrivateKey) -> Self {
+        Self { context, ssh: Arc::new(ssh::config(host_key)) }
+    }
+
+    pub(crate) async fn serve(&self, stream: TcpStream, peer: SocketAddr) {
+        let (key, mut wire) = match ssh::accept(self.ssh.clone(), stream).await {
+            Ok(accepted) => accepted,
+            Err(end) => return tracing::debug!(%peer, "no SSH link: {end}"),
+        };
+        match Box::pin(greeting::greet(&self.context, &key, &mut wire)).await {
+            Ok(arrival) => link::serve(&self.context, arrival, wire, peer).await,
+            Err(End::Refused(refusal)) => {
+                self.context.metrics.links_refused.inc();
+                tracing::warn!(%peer, "an agent was refused: {refusal}");
+                wire.close_with(&ToAgent::Refused(refusal)).await;
+            }
+            Err(End::Store(error)) => self.context.report(&error),
+            Err(end) => tracing::debug!(%peer, "no greeting: {end}"),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! As little of an SSH server as carries frames: one key, one channel, one subsystem.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lastrites_protocol::PublicKey;
+use lastrites_protocol::link::{DEAD_AFTER, KEEPALIVE, SUBSYSTEM, Severable};
+use russh::keys::PrivateKey;
+use russh::server::{Auth, ChannelOpenHandle, Config, Handler, Msg, Session, VerifiedPublicKey};
+use russh::{Channel, ChannelId, MethodKind, MethodSet, SshId};
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
+
+use super::End;
+use super::wire::Wire;
+
+/// From the first byte to the subsystem.
+const LOGIN_DEADLINE: Duration = Duration::from_secs(30);
+
+pub(crate) fn ed25519(key: &russh::keys::PublicKey) -> Option<PublicKey> {
+    key.key_data().ed25519().map(|key| PublicKey(key.0))
+}
+
+pub(super) fn config(host_key: PrivateKey) -> Config {
+    Config {
+        server_id: SshId::Standard("SSH-2.0-lastrites".into()),
+        keys: vec![host_key],
+        methods: MethodSet::from(&[MethodKind::PublicKey][..]),
+        auth_rejection_time_initial: Some(Duration::ZERO),
+        max_auth_attempts: 3,
+        keepalive_interval: Some(KEEPALIVE),
+        inactivity_timeout: Some(DEAD_AFTER),
+        channel_buffer_size: 16,
+        ..Config::default()
+    }
+}
+
+/// Returns once the peer has proved its key and asked for the subsystem.
+pub(super) async fn accept(config: Arc<Config>, stream: TcpStream) -> Result<(PublicKey, Wire), End> {
+    let (stream, lifeline) = Severable::new(stream);
+    let (ready, opened) = oneshot::channel();
+    let login = async {
+        russh::server::run_stream(config, stream, Door { key: None, channel: None, ready: Some(ready) }).await?;
+        opened.await.map_err(|_| End::Misbehaved("left before it asked for the subsystem"))
+    };
+    let login = tokio::time::timeout(LOGIN_DEADLINE, Box::pin(login));
+    let (key, channel) = login.await.map_err(|_| End::Misbehaved("did not log in in time"))??;
+    Ok((key, Wire::new(channel.into_stream(), lifeline)))
+}
+
+/// Any ed25519 key may log in, since a new node's is not known yet. What it may then do is for the
+/// greeting to decide, outside the SSH task, which must never wait for the store.
+struct Door {
+    key: Option<PublicKey>,
+    channel: Option<Channel<Msg>>,
+    ready: Option<oneshot::Sender<(PublicKey, Channel<Msg>)>>,
+}
+
+impl Handler for Door {
+    type Error = russh::Error;
+
+    async fn auth_publickey(&mut self, _: &str, verified: VerifiedPublicKey<'_>) -> Result<Auth, Self::Error> {
+        self.key = ed25519(verified.public_key);
+        Ok(if self.key.is_some() { Auth::Accept } else { Auth::reject() })
+    }
+
+    /// A `reply` that is dropped refuses the channel, as the library does for every other kind.
+    async fn channel_open_session(
+        &mut self,
+        channel: Channel<Msg>,
+        reply: ChannelOpenHandle,
+        _: &mut Session,
+    ) -> Result<(), Self::Error> {
+        if self.channel.is_none() && self.ready.is_some() {
+            self.channel = Some(channel);
+            reply.accept().await;
+        }
+        Ok(())
+    }
+
+    async fn subsystem_request(&mut self, id: ChannelId, name: &str, session: &mut Session) -> Result<(), Self::Error> {
+        let (SUBSYSTEM, Some(key), Some(channel), Some(ready)) =
+            (name, self.key, self.channel.take(), self.ready.take())
+        else {
+            return Err(russh::Error::RequestDenied);
+        };
+        session.channel_success(id)?;
+        ready.send((key, channel)).map_err(|_| russh::Error::Disconnect)
+    }
+
+    async fn shell_request(&mut self, _: ChannelId, _: &mut Session) -> Result<(), Self::Error> {
+        Err(russh::Error::RequestDenied)
+    }
+
+    async fn exec_request(&mut self, _: ChannelId, _: &[u8], _: &mut Session) -> Result<(), Self::Error> {
+        Err(russh::Error::RequestDenied)
+    }
+}

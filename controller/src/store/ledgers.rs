@@ -1,0 +1,151 @@
+//! Each node's ledger: its link, its timer, and the version that transitions swap.
+
+use lastrites_model::machine::{ControllerId, Ledger, Link, LinkId, Standing, Subject};
+use lastrites_model::{NodeId, RunId, Time};
+use sqlx::query;
+
+use super::columns::{Columns, each, json, maybe, number};
+use super::{Conn, Tx, runs};
+use crate::error::{Error, Result};
+use crate::wake::Topic;
+
+/// A ledger as it was read, with what is stored beside it.
+pub(crate) struct Stored {
+    pub(crate) node: NodeId,
+    pub(crate) name: String,
+    pub(crate) standing: Standing,
+    pub(crate) ledger: Ledger,
+    pub(crate) due_at: Option<Time>,
+    /// How many times a second link has asked whether this node's link still answers.
+    pub(crate) challenges: u64,
+    /// The last of those that it has answered.
+    pub(crate) answered: u64,
+    version: i64,
+}
+
+impl Stored {
+    pub(crate) fn subject(&self) -> Subject<'_> {
+        Subject { id: &self.node, name: &self.name }
+    }
+
+    pub(crate) fn link(&self) -> Option<&LinkId> {
+        self.ledger.link.as_ref().map(|link| &link.id)
+    }
+}
+
+pub(crate) async fn insert(tx: &mut Tx<'_>, node: &NodeId) -> Result<()> {
+    let ledger = Ledger::default();
+    query(
+        "INSERT INTO ledgers (node, version, state, link_changed_at, challenges, answered, changed_by, record)
+         VALUES ($1, 0, $2, $3, 0, 0, $4, $5)",
+    )
+    .bind(node.as_str())
+    .bind(ledger.state().as_str())
+    .bind(tx.now().as_millis())
+    .bind(tx.actor())
+    .bind(json(&ledger))
+    .execute(&mut **tx)
+    .await?;
+    Ok(())
+}
+
+/// With the node's teardown and its open runs. The node must exist, but may be forgotten.
+pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<Stored> {
+    let row = query(
+        "SELECT l.*, n.name, n.conflicts_with,
+            (SELECT MIN(c.id) FROM nodes c WHERE c.conflicts_with = n.id AND c.forgotten = 0) AS claimant
+         FROM ledgers l JOIN nodes n ON n.id = l.node WHERE l.node = $1",
+    )
+    .bind(node.as_str())
+    .fetch_one(&mut *conn)
+    .await?;
+    let row = Columns(&row);
+    let mut ledger: Ledger = row.json("record")?;
+    if let Some(id) = row.optional("link", Columns::parsed)? {
+        ledger.link =
+            Some(Link { id, controller: row.parsed("link_controller")?, since: row.time("link_changed_at")? });
+    }
+    let teardown: Option<RunId> = row.optional("teardown", Columns::parsed)?;
+    ledger.runs = runs::open(conn, node, teardown.as_ref()).await?;
+    let standing = match (row.optional("conflicts_with", Columns::parsed)?, row.optional("claimant", Columns::parsed)?)
+    {
+        (Some(incumbent), _) => Standing::Claimant { incumbent },
+        (None, Some(claimant)) => Standing::Contested { claimant },
+        (None, None) => Standing::Sole,
+    };
+    Ok(Stored {
+        node: node.clone(),
+        name: row.text("name")?,
+        standing,
+        ledger,
+        due_at: row.optional("due_at", Columns::time)?,
+        challenges: row.number("challenges")?,
+        answered: row.number("answered")?,
+        version: row.number("version")?,
+    })
+}
+
+/// Replaces the ledger, but for its runs, if nobody else has since it was read.
+pub(crate) async fn swap(tx: &mut Tx<'_>, old: &Stored, new: &Ledger, due_at: Option<Time>) -> Result<()> {
+    let link = new.link.as_ref();
+    let swapped = query(
+        "UPDATE ledgers SET version = version + 1, state = $3, teardown = $4, link = $5, link_controller = $6,
+            link_changed_at = COALESCE($7, link_changed_at), due_at = $8, changed_by = $9, record = $10
+         WHERE node = $1 AND version = $2",
+    )
+    .bind(old.node.as_str())
+    .bind(old.version)
+    .bind(new.state().as_str())
+    .bind(new.teardown().map(|run| run.id().to_string()))
+    .bind(link.map(|link| link.id.to_string()))
+    .bind(link.map(|link| link.controller.to_string()))
+    .bind((new.link != old.ledger.link).then(|| tx.now().as_millis()))
+    .bind(due_at.map(Time::as_millis))
+    .bind(tx.actor())
+    .bind(json(new))
+    .execute(&mut **tx)
+    .await?;
+    if swapped.rows_affected() == 1 { Ok(()) } else { Err(Error::Raced) }
+}
+
+/// Has the node looked at again soon, since something outside its ledger has changed.
+pub(crate) async fn nudge(tx: &mut Tx<'_>, node: &NodeId) -> Result<()> {
+    let sql = "UPDATE ledgers SET version = version + 1, due_at = $2 WHERE node = $1";
+    query(sql).bind(node.as_str()).bind(tx.now().as_millis()).execute(&mut **tx).await?;
+    tx.wake(Topic::Due);
+    Ok(())
+}
+
+/// The nodes whose timers come first, whether or not they are due yet.
+pub(crate) async fn soonest(conn: &mut Conn, limit: i64) -> Result<Vec<(NodeId, Time)>> {
+    let found = query("SELECT node, due_at FROM ledgers WHERE due_at IS NOT NULL ORDER BY due_at LIMIT $1").bind(limit);
+    each(found.fetch_all(conn).await?, |row| Ok((row.parsed("node")?, row.time("due_at")?)))
+}
+
+/// Asks the owner of `link` to show that it still answers. None if it is no longer the node's.
+pub(crate) async fn challenge(tx: &mut Tx<'_>, node: &NodeId, link: &LinkId) -> Result<Option<u64>> {
+    let sql = "UPDATE ledgers SET challenges = challenges + 1 WHERE node = $1 AND link = $2 RETURNING challenges";
+    let row = query(sql).bind(node.as_str()).bind(link.as_str()).fetch_optional(&mut **tx).await?;
+    tx.wake(Topic::Errands(node.clone()));
+    maybe(row, |row| row.number("challenges"))
+}
+
+pub(crate) async fn answer(tx: &mut Tx<'_>, node: &NodeId, link: &LinkId, challenge: u64) -> Result<()> {
+    let sql = "UPDATE ledgers SET answered = $3 WHERE node = $1 AND link = $2 AND answered < $3";
+    query(sql).bind(node.as_str()).bind(link.as_str()).bind(number(challenge)).execute(&mut **tx).await?;
+    tx.wake(Topic::Link(node.clone()));
+    Ok(())
+}
+
+/// Drops a dead controller's links in one go. Right only for nodes that have no open run.
+pub(crate) async fn unlink_all(tx: &mut Tx<'_>, controller: &ControllerId) -> Result<()> {
+    query(
+        "UPDATE ledgers SET version = version + 1, link = NULL, link_controller = NULL, link_changed_at = $2
+         WHERE link_controller = $1",
+    )
+    .bind(controller.as_str())
+    .bind(tx.now().as_millis())
+    .execute(&mut **tx)
+    .await?;
+    Ok(())
+}

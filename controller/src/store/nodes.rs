@@ -1,0 +1,207 @@
+//! Who each node is. Forgotten nodes are left out, but where a function says otherwise.
+
+use std::fmt::Write;
+
+use lastrites_model::api::{Node, NodeState, Page, Token};
+use lastrites_model::{Labels, NodeId, Time};
+use lastrites_protocol::PublicKey;
+use lastrites_protocol::message::{HostDetails, Introduce};
+use sqlx::{AssertSqlSafe, query};
+
+use super::columns::{Columns, each, json, maybe};
+use super::paging::{PAGE_SIZE, page, position};
+use super::{Conn, Tx};
+use crate::error::Result;
+use crate::metrics::Census;
+use crate::wake::Topic;
+
+macro_rules! select_nodes {
+    ($rest:literal) => {
+        concat!(
+            "SELECT n.*, l.state, l.teardown, l.link, l.link_changed_at
+             FROM nodes n JOIN ledgers l ON l.node = n.id WHERE ",
+            $rest
+        )
+    };
+}
+
+/// A node that may have been forgotten.
+pub(crate) struct Known {
+    pub(crate) node: Node,
+    pub(crate) forgotten: bool,
+}
+
+pub(crate) async fn get(conn: &mut Conn, id: &NodeId) -> Result<Option<Known>> {
+    maybe(query(select_nodes!("n.id = $1")).bind(id.as_str()).fetch_optional(conn).await?, known)
+}
+
+pub(crate) async fn with_key(conn: &mut Conn, key: &PublicKey) -> Result<Option<Known>> {
+    maybe(query(select_nodes!("n.public_key = $1")).bind(key.0.to_vec()).fetch_optional(conn).await?, known)
+}
+
+/// Every node with this name or instance id, oldest first.
+pub(crate) async fn called(conn: &mut Conn, word: &str) -> Result<Vec<Known>> {
+    let found = query(select_nodes!("n.name = $1 OR n.instance_id = $1 ORDER BY n.joined_at")).bind(word);
+    each(found.fetch_all(conn).await?, known)
+}
+
+/// The node in service that has this instance id.
+pub(crate) async fn holder(conn: &mut Conn, instance_id: &str, cloud: Option<&str>) -> Result<Option<Node>> {
+    let found = query(select_nodes!(
+        "n.instance_id = $1 AND n.cloud = $2 AND n.forgotten = 0 AND n.conflicts_with IS NULL
+         AND l.state <> 'torn-down' ORDER BY n.joined_at LIMIT 1"
+    ));
+    maybe(found.bind(instance_id).bind(cloud.unwrap_or_default()).fetch_optional(conn).await?, read)
+}
+
+pub(crate) async fn claimants(conn: &mut Conn, incumbent: &NodeId) -> Result<Vec<Node>> {
+    let found = query(select_nodes!("n.conflicts_with = $1 AND n.forgotten = 0 ORDER BY n.joined_at"));
+    each(found.bind(incumbent.as_str()).fetch_all(conn).await?, read)
+}
+
+/// The newest node that joined later under the same name.
+pub(crate) async fn successor(conn: &mut Conn, node: &Node) -> Result<Option<NodeId>> {
+    let sql =
+        "SELECT id FROM nodes WHERE name = $1 AND joined_at > $2 AND forgotten = 0 ORDER BY joined_at DESC LIMIT 1";
+    let row = query(sql).bind(node.name.as_str()).bind(node.joined_at.as_millis()).fetch_optional(conn).await?;
+    maybe(row, |row| row.parsed("id"))
+}
+
+pub(crate) async fn list(conn: &mut Conn, selector: &Labels, after: Option<&str>) -> Result<Page<Node>> {
+    let (time, id) = position(after, -1)?;
+    let mut sql = select_nodes!("n.forgotten = 0 AND (n.joined_at, n.id) > ($1, $2)").to_owned();
+    for slot in (4..).step_by(2).take(selector.len()) {
+        let has = "AND EXISTS (SELECT 1 FROM node_labels x WHERE x.node = n.id";
+        let _ = write!(sql, " {has} AND x.name = ${slot} AND x.value = ${})", slot + 1);
+    }
+    sql.push_str(" ORDER BY n.joined_at, n.id LIMIT $3");
+    let mut found = query(AssertSqlSafe(sql)).bind(time).bind(id).bind(PAGE_SIZE);
+    for (name, value) in selector {
+        found = found.bind(name.as_str()).bind(value.as_str());
+    }
+    Ok(page(each(found.fetch_all(conn).await?, read)?, |node| (node.joined_at, node.id.as_str())))
+}
+
+pub(crate) async fn count(conn: &mut Conn, census: &Census) -> Result<()> {
+    let rows = query(
+        "SELECT CASE WHEN n.conflicts_with IS NULL THEN l.state ELSE 'conflict' END AS shown,
+                COUNT(*) AS total, COUNT(l.link) AS linked
+         FROM nodes n JOIN ledgers l ON l.node = n.id WHERE n.forgotten = 0 GROUP BY shown",
+    );
+    let counts = each(rows.fetch_all(conn).await?, |row| {
+        Ok((row.parsed::<NodeState>("shown")?, row.number::<i64>("total")?, row.number::<i64>("linked")?))
+    })?;
+    for state in NodeState::ALL {
+        let (total, linked) = counts.iter().find(|count| count.0 == *state).map_or((0, 0), |count| (count.1, count.2));
+        census.nodes.get_or_create(&[("state", state.as_str()), ("connected", "true")]).set(linked);
+        census.nodes.get_or_create(&[("state", state.as_str()), ("connected", "false")]).set(total - linked);
+    }
+    Ok(())
+}
+
+pub(crate) struct Newcomer<'a> {
+    pub(crate) id: &'a NodeId,
+    pub(crate) key: &'a PublicKey,
+    pub(crate) introduce: &'a Introduce,
+    pub(crate) token: &'a Token,
+    pub(crate) conflicts_with: Option<&'a NodeId>,
+}
+
+pub(crate) async fn insert(tx: &mut Tx<'_>, new: &Newcomer<'_>) -> Result<()> {
+    // Which of two namesakes is the successor must hold even if the clock has stepped back.
+    let row = query("SELECT MAX(joined_at) AS newest FROM nodes WHERE name = $1 OR instance_id = $2")
+        .bind(new.introduce.name.as_str())
+        .bind(new.introduce.instance_id.as_str())
+        .fetch_one(&mut **tx)
+        .await?;
+    let newest = Columns(&row).optional("newest", Columns::time)?.map_or(0, Time::as_millis);
+    query(
+        "INSERT INTO nodes (id, public_key, name, instance_id, cloud, token, joined_at, runbook, conflicts_with,
+                            forgotten, changed_by, agent_release, host, labels, vars)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, $10, '', $11, $12, '{}')",
+    )
+    .bind(new.id.as_str())
+    .bind(new.key.0.to_vec())
+    .bind(new.introduce.name.as_str())
+    .bind(new.introduce.instance_id.as_str())
+    .bind(new.introduce.cloud.as_deref().unwrap_or_default())
+    .bind(new.token.id.as_str())
+    .bind(tx.now().as_millis().max(newest + 1))
+    .bind(new.token.runbook.as_str())
+    .bind(new.conflicts_with.map(NodeId::to_string))
+    .bind(tx.actor())
+    .bind(json(&HostDetails::default()))
+    .bind(json(&new.token.labels))
+    .execute(&mut **tx)
+    .await?;
+    index_labels(tx, new.id, &new.token.labels).await
+}
+
+/// Stores what an operator can change: the runbook, labels, vars, and whom it conflicts with.
+pub(crate) async fn update(tx: &mut Tx<'_>, node: &Node) -> Result<()> {
+    query("UPDATE nodes SET runbook = $2, labels = $3, vars = $4, conflicts_with = $5, changed_by = $6 WHERE id = $1")
+        .bind(node.id.as_str())
+        .bind(node.runbook.as_str())
+        .bind(json(&node.labels))
+        .bind(json(&node.vars))
+        .bind(node.conflicts_with.as_ref().map(NodeId::to_string))
+        .bind(tx.actor())
+        .execute(&mut **tx)
+        .await?;
+    tx.wake(Topic::Assignment(node.id.clone()));
+    index_labels(tx, &node.id, &node.labels).await
+}
+
+pub(crate) async fn describe(tx: &mut Tx<'_>, id: &NodeId, release: &str, host: &HostDetails) -> Result<()> {
+    let sql = "UPDATE nodes SET agent_release = $2, host = $3 WHERE id = $1 AND (agent_release <> $2 OR host <> $3)";
+    query(sql).bind(id.as_str()).bind(release).bind(json(host)).execute(&mut **tx).await?;
+    Ok(())
+}
+
+pub(crate) async fn forget(tx: &mut Tx<'_>, id: &NodeId, promoted: Option<&NodeId>) -> Result<()> {
+    query("UPDATE nodes SET forgotten = 1, promoted = $2, changed_by = $3 WHERE id = $1")
+        .bind(id.as_str())
+        .bind(promoted.map(NodeId::to_string))
+        .bind(tx.actor())
+        .execute(&mut **tx)
+        .await?;
+    Ok(())
+}
+
+async fn index_labels(tx: &mut Tx<'_>, id: &NodeId, labels: &Labels) -> Result<()> {
+    query("DELETE FROM node_labels WHERE node = $1").bind(id.as_str()).execute(&mut **tx).await?;
+    for (name, value) in labels {
+        let insert = query("INSERT INTO node_labels (node, name, value) VALUES ($1, $2, $3)");
+        insert.bind(id.as_str()).bind(name.as_str()).bind(value.as_str()).execute(&mut **tx).await?;
+    }
+    Ok(())
+}
+
+fn known(row: &Columns<'_>) -> Result<Known> {
+    Ok(Known { node: read(row)?, forgotten: row.flag("forgotten")? })
+}
+
+fn read(row: &Columns<'_>) -> Result<Node> {
+    let conflicts_with = row.optional("conflicts_with", Columns::parsed)?;
+    let HostDetails { hostname, addresses, macs } = row.json("host")?;
+    Ok(Node {
+        id: row.parsed("id")?,
+        name: row.text("name")?,
+        instance_id: row.text("instance_id")?,
+        cloud: Some(row.text("cloud")?).filter(|cloud| !cloud.is_empty()),
+        connected: row.optional("link", Columns::text)?.is_some(),
+        state: if conflicts_with.is_some() { NodeState::Conflict } else { row.parsed("state")? },
+        labels: row.json("labels")?,
+        vars: row.json("vars")?,
+        runbook: row.parsed("runbook")?,
+        teardown: row.optional("teardown", Columns::parsed)?,
+        conflicts_with,
+        hostname,
+        addresses,
+        macs,
+        agent_release: row.text("agent_release")?,
+        token: row.parsed("token")?,
+        joined_at: row.time("joined_at")?,
+        link_changed_at: row.time("link_changed_at")?,
+    })
+}

@@ -1,0 +1,71 @@
+//! What steps have written, in pieces numbered through each run.
+
+use lastrites_model::{RunId, api};
+use lastrites_protocol::OUTPUT_LIMIT;
+use lastrites_protocol::message::Output;
+use sqlx::query;
+
+use super::columns::{Columns, each, number};
+use super::{Conn, Tx};
+use crate::error::Result;
+use crate::wake::Topic;
+
+/// Writers join small pieces up to about this size, since each piece costs a commit.
+pub(crate) const PIECE_SIZE: usize = 256 << 10;
+const PIECES_A_READ: i64 = 16;
+
+/// Adds what is new in `output`. An agent sends an attempt's output from the start on each link.
+pub(crate) async fn append(tx: &mut Tx<'_>, run: &RunId, output: &Output) -> Result<()> {
+    let attempt = &output.attempt;
+    let row = query(
+        "SELECT (SELECT COALESCE(MAX(seq), 0) FROM output WHERE run = $1) AS seq,
+                (SELECT COALESCE(MAX(end_offset), 0) FROM output
+                 WHERE run = $1 AND attempt_run = $2 AND step = $3 AND attempt = $4) AS kept",
+    )
+    .bind(run.as_str())
+    .bind(attempt.run.as_str())
+    .bind(attempt.step.as_str())
+    .bind(i64::from(attempt.number))
+    .fetch_one(&mut **tx)
+    .await?;
+    let (seq, kept): (i64, u64) = (Columns(&row).number("seq")?, Columns(&row).number("kept")?);
+
+    let end = output.offset.saturating_add(output.bytes.len() as u64).min(OUTPUT_LIMIT);
+    let start = kept.max(output.offset);
+    if end <= start {
+        return Ok(());
+    }
+    query(
+        "INSERT INTO output (run, seq, attempt_run, step, attempt, end_offset, data) VALUES ($1, $2, $3, $4, $5, $6, $7)",
+    )
+    .bind(run.as_str())
+    .bind(seq + 1)
+    .bind(attempt.run.as_str())
+    .bind(attempt.step.as_str())
+    .bind(i64::from(attempt.number))
+    .bind(number(end))
+    .bind(output.bytes[(start - output.offset) as usize..(end - output.offset) as usize].to_vec())
+    .execute(&mut **tx)
+    .await?;
+    tx.wake(Topic::Run(run.clone()));
+    Ok(())
+}
+
+/// The next few pieces after `seq`. Empty when there are no more.
+pub(crate) async fn after(conn: &mut Conn, run: &RunId, seq: u64) -> Result<Vec<api::Output>> {
+    let rows = query("SELECT seq, step, attempt, data FROM output WHERE run = $1 AND seq > $2 ORDER BY seq LIMIT $3")
+        .bind(run.as_str())
+        .bind(number(seq))
+        .bind(PIECES_A_READ)
+        .fetch_all(conn)
+        .await?;
+    each(rows, |row| {
+        Ok(api::Output {
+            run: run.clone(),
+            seq: row.number("seq")?,
+            step: row.parsed("step")?,
+            attempt: row.number("attempt")?,
+            data: row.bytes("data")?,
+        })
+    })
+}

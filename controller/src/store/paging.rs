@@ -1,0 +1,21 @@
+//! Cuts lists into pages. Each list is ordered by a time and an id, and a cursor is that pair, so a
+//! page costs the same wherever it is.
+
+use lastrites_model::Time;
+use lastrites_model::api::{Page, Problem};
+
+use crate::error::Result;
+
+pub(super) const PAGE_SIZE: i64 = 500;
+
+/// Where a page begins. Without a cursor that is at the time `start`.
+pub(super) fn position(after: Option<&str>, start: i64) -> Result<(i64, String)> {
+    let Some(cursor) = after else { return Ok((start, String::new())) };
+    let parsed = cursor.split_once('.').and_then(|(time, id)| Some((time.parse().ok()?, id.to_owned())));
+    Ok(parsed.ok_or_else(|| Problem::invalid("`after` must be the `next` of an earlier page"))?)
+}
+
+pub(super) fn page<T>(items: Vec<T>, place: impl Fn(&T) -> (Time, &str)) -> Page<T> {
+    let last = items.last().filter(|_| items.len() as i64 == PAGE_SIZE).map(&place);
+    Page { next: last.map(|(time, id)| format!("{}.{id}", time.as_millis())), items }
+}

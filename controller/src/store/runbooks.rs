@@ -1,0 +1,129 @@
+//! Runbooks and their versions. A version never changes, and is never removed.
+
+use lastrites_model::api::{self, RunbookSummary};
+use lastrites_model::machine::Plan;
+use lastrites_model::runbook::{Runbook, RunbookName, Source};
+use lastrites_model::{StepName, Vars};
+use sqlx::query;
+
+use super::columns::{Columns, each, json, maybe};
+use super::{Conn, Tx};
+use crate::error::Result;
+use crate::wake::Topic;
+
+macro_rules! select_summaries {
+    ($more_columns:literal, $rest:literal) => {
+        concat!(
+            "SELECT r.name, r.version, v.outline, v.set_at, v.set_by,
+                (SELECT COUNT(*) FROM nodes n JOIN ledgers l ON l.node = n.id
+                 WHERE n.runbook = r.name AND n.forgotten = 0 AND l.state <> 'torn-down') AS nodes",
+            $more_columns,
+            " FROM runbooks r JOIN runbook_versions v ON v.runbook = r.name AND v.version = r.version
+             WHERE r.deleted_by IS NULL ",
+            $rest
+        )
+    };
+}
+
+pub(crate) async fn list(conn: &mut Conn) -> Result<Vec<RunbookSummary>> {
+    each(query(select_summaries!("", "ORDER BY r.name")).fetch_all(conn).await?, summary)
+}
+
+/// None if it is deleted.
+pub(crate) async fn get(conn: &mut Conn, name: &RunbookName) -> Result<Option<api::Runbook>> {
+    let found = query(select_summaries!(", v.vars, v.source", "AND r.name = $1")).bind(name.as_str());
+    maybe(found.fetch_optional(conn).await?, |row| {
+        Ok(api::Runbook { summary: summary(row)?, vars: row.json("vars")?, source: row.json("source")? })
+    })
+}
+
+pub(crate) async fn is_offered(conn: &mut Conn, name: &RunbookName) -> Result<bool> {
+    let found = query("SELECT name FROM runbooks WHERE name = $1 AND deleted_by IS NULL").bind(name.as_str());
+    Ok(found.fetch_optional(conn).await?.is_some())
+}
+
+/// The newest version, even if the runbook is deleted. It must once have been set.
+pub(crate) async fn plan(conn: &mut Conn, name: &RunbookName) -> Result<Plan> {
+    let sql = "SELECT version, outline FROM runbook_versions WHERE runbook = $1 ORDER BY version DESC LIMIT 1";
+    let row = query(sql).bind(name.as_str()).fetch_one(conn).await?;
+    let row = Columns(&row);
+    Ok(Plan { runbook: name.clone(), version: row.number("version")?, outline: row.json("outline")? })
+}
+
+pub(crate) async fn default_vars(conn: &mut Conn, plan: &Plan) -> Result<Vars> {
+    let row = query("SELECT vars FROM runbook_versions WHERE runbook = $1 AND version = $2")
+        .bind(plan.runbook.as_str())
+        .bind(i64::from(plan.version))
+        .fetch_one(conn)
+        .await?;
+    Columns(&row).json("vars")
+}
+
+pub(crate) async fn body(conn: &mut Conn, plan: &Plan, step: &StepName) -> Result<Vec<u8>> {
+    let row = query("SELECT body FROM step_bodies WHERE runbook = $1 AND version = $2 AND step = $3")
+        .bind(plan.runbook.as_str())
+        .bind(i64::from(plan.version))
+        .bind(step.as_str())
+        .fetch_one(conn)
+        .await?;
+    Columns(&row).bytes("body")
+}
+
+/// Also brings back a runbook that was deleted.
+pub(crate) async fn add_version(
+    tx: &mut Tx<'_>,
+    name: &RunbookName,
+    source: &Source,
+    runbook: &Runbook,
+) -> Result<u32> {
+    let row = query(
+        "INSERT INTO runbooks (name, version) VALUES ($1, 1)
+         ON CONFLICT (name) DO UPDATE SET version = runbooks.version + 1, deleted_by = NULL
+         RETURNING version",
+    )
+    .bind(name.as_str())
+    .fetch_one(&mut **tx)
+    .await?;
+    let version: u32 = Columns(&row).number("version")?;
+    query(
+        "INSERT INTO runbook_versions (runbook, version, set_at, set_by, outline, vars, source)
+         VALUES ($1, $2, $3, $4, $5, $6, $7)",
+    )
+    .bind(name.as_str())
+    .bind(i64::from(version))
+    .bind(tx.now().as_millis())
+    .bind(tx.actor())
+    .bind(json(&runbook.outline))
+    .bind(json(&runbook.vars))
+    .bind(json(source))
+    .execute(&mut **tx)
+    .await?;
+    for body in &runbook.bodies {
+        query("INSERT INTO step_bodies (runbook, version, step, body) VALUES ($1, $2, $3, $4)")
+            .bind(name.as_str())
+            .bind(i64::from(version))
+            .bind(body.name.as_str())
+            .bind(body.to_bytes())
+            .execute(&mut **tx)
+            .await?;
+    }
+    tx.wake(Topic::Runbook(name.clone()));
+    Ok(version)
+}
+
+pub(crate) async fn delete(tx: &mut Tx<'_>, name: &RunbookName) -> Result<()> {
+    let sql = "UPDATE runbooks SET deleted_by = $2 WHERE name = $1";
+    query(sql).bind(name.as_str()).bind(tx.actor()).execute(&mut **tx).await?;
+    Ok(())
+}
+
+fn summary(row: &Columns<'_>) -> Result<RunbookSummary> {
+    Ok(RunbookSummary {
+        name: row.parsed("name")?,
+        version: row.number("version")?,
+        outline: row.json("outline")?,
+        nodes: row.number("nodes")?,
+        set_at: row.time("set_at")?,
+        set_by: row.text("set_by")?,
+    })
+}

@@ -1,0 +1,150 @@
+//! Runs, and the places that they hold under `max_parallel`.
+
+use lastrites_model::api::{self, Key, Page, RunState};
+use lastrites_model::machine::{Holder, Places, Run, Subject};
+use lastrites_model::runbook::RunbookName;
+use lastrites_model::{NodeId, RunId};
+use sqlx::query;
+
+use super::columns::{Columns, each, json, maybe};
+use super::paging::{PAGE_SIZE, page, position};
+use super::{Conn, Tx};
+use crate::error::Result;
+use crate::metrics::Census;
+use crate::wake::Topic;
+
+macro_rules! select_views {
+    ($($rest:literal),*) => {
+        concat!(
+            "SELECT r.record, r.node, n.name, l.link FROM runs r
+             JOIN nodes n ON n.id = r.node JOIN ledgers l ON l.node = r.node WHERE ",
+            $($rest),*
+        )
+    };
+}
+
+/// Where a run stands under its runbook's `max_parallel`, as the `place` column has it.
+pub(crate) fn place(run: &Run) -> Option<&'static str> {
+    match (run.has_place(), run.is_active()) {
+        (true, true) => Some("held"),
+        (true, false) => Some("broken"),
+        (false, _) => run.wants_place().then_some("wanted"),
+    }
+}
+
+pub(super) async fn open(conn: &mut Conn, node: &NodeId, teardown: Option<&RunId>) -> Result<Vec<Run>> {
+    let rows = query(
+        "SELECT record FROM runs WHERE node = $1 AND is_open = 1
+         UNION ALL SELECT record FROM runs WHERE id = $2 AND is_open = 0",
+    );
+    let rows = rows.bind(node.as_str()).bind(teardown.map(RunId::to_string)).fetch_all(conn).await?;
+    each(rows, |row| row.json("record"))
+}
+
+/// None if the run is another node's.
+pub(crate) async fn of_node(conn: &mut Conn, node: &NodeId, id: &RunId) -> Result<Option<Run>> {
+    let found = query("SELECT record FROM runs WHERE id = $1 AND node = $2").bind(id.as_str()).bind(node.as_str());
+    maybe(found.fetch_optional(conn).await?, |row| row.json("record"))
+}
+
+pub(crate) async fn with_key(conn: &mut Conn, node: &NodeId, key: &Key) -> Result<Option<Run>> {
+    let found =
+        query("SELECT record FROM runs WHERE node = $1 AND task_key = $2").bind(node.as_str()).bind(key.as_str());
+    maybe(found.fetch_optional(conn).await?, |row| row.json("record"))
+}
+
+pub(crate) async fn nodes_with_open_runs(conn: &mut Conn) -> Result<Vec<NodeId>> {
+    each(query("SELECT DISTINCT node FROM runs WHERE is_open = 1").fetch_all(conn).await?, |row| row.parsed("node"))
+}
+
+pub(crate) async fn save(tx: &mut Tx<'_>, node: &NodeId, run: &Run) -> Result<()> {
+    query(
+        "INSERT INTO runs (id, node, kind, task_key, runbook, state, is_open, place, created_at, output_after, record)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, $10)
+         ON CONFLICT (id) DO UPDATE SET runbook = $5, state = $6, is_open = $7, place = $8, record = $10",
+    )
+    .bind(run.id().as_str())
+    .bind(node.as_str())
+    .bind(run.kind().as_str())
+    .bind(run.key().map(Key::to_string))
+    .bind(run.plan().runbook.as_str())
+    .bind(run.state().as_str())
+    .bind(i64::from(run.is_open()))
+    .bind(place(run).map(str::to_owned))
+    .bind(run.created_at().as_millis())
+    .bind(json(run))
+    .execute(&mut **tx)
+    .await?;
+    tx.wake(Topic::Run(run.id().clone()));
+    Ok(())
+}
+
+/// Notes that the run's output so far is from earlier passes.
+pub(crate) async fn mark_output(tx: &mut Tx<'_>, id: &RunId) -> Result<()> {
+    let sql = "UPDATE runs SET output_after = (SELECT COALESCE(MAX(seq), 0) FROM output WHERE run = $1) WHERE id = $1";
+    query(sql).bind(id.as_str()).execute(&mut **tx).await?;
+    Ok(())
+}
+
+pub(crate) async fn output_mark(conn: &mut Conn, id: &RunId) -> Result<u64> {
+    let row = query("SELECT output_after FROM runs WHERE id = $1").bind(id.as_str()).fetch_one(conn).await?;
+    Columns(&row).number("output_after")
+}
+
+/// The places that nodes other than `asking` hold.
+pub(crate) async fn places(conn: &mut Conn, runbook: &RunbookName, asking: &NodeId) -> Result<Places> {
+    let rows = query(
+        "SELECT r.id, r.node, r.place, n.name FROM runs r JOIN nodes n ON n.id = r.node
+         WHERE r.runbook = $1 AND r.place IN ('held', 'broken') AND r.place IS NOT NULL AND r.node <> $2
+         ORDER BY r.created_at",
+    );
+    let holders = each(rows.bind(runbook.as_str()).bind(asking.as_str()).fetch_all(conn).await?, |row| {
+        let holder = Holder { run: row.parsed("id")?, node_id: row.parsed("node")?, node_name: row.text("name")? };
+        Ok((row.text("place")? == "broken").then_some(holder))
+    })?;
+    Ok(Places { held: holders.len().try_into().unwrap_or(u32::MAX), broken: holders.into_iter().flatten().next() })
+}
+
+pub(crate) async fn next_in_line(conn: &mut Conn, runbook: &RunbookName) -> Result<Option<NodeId>> {
+    let sql = "SELECT node FROM runs WHERE runbook = $1 AND place = 'wanted' ORDER BY created_at LIMIT 1";
+    maybe(query(sql).bind(runbook.as_str()).fetch_optional(conn).await?, |row| row.parsed("node"))
+}
+
+pub(crate) async fn view(conn: &mut Conn, id: &RunId) -> Result<Option<api::Run>> {
+    maybe(query(select_views!("r.id = $1")).bind(id.as_str()).fetch_optional(conn).await?, read_view)
+}
+
+/// Newest first, without rehearsals.
+pub(crate) async fn list(conn: &mut Conn, node: Option<&NodeId>, after: Option<&str>) -> Result<Page<api::Run>> {
+    macro_rules! select_page {
+        ($only:literal) => {
+            select_views!(
+                $only,
+                "r.kind <> 'rehearsal' AND (r.created_at, r.id) < ($1, $2) ",
+                "ORDER BY r.created_at DESC, r.id DESC LIMIT $3"
+            )
+        };
+    }
+    let (time, id) = position(after, i64::MAX)?;
+    let sql = if node.is_some() { select_page!("r.node = $4 AND ") } else { select_page!("") };
+    let found = query(sql).bind(time).bind(id).bind(PAGE_SIZE);
+    let found = node.into_iter().fold(found, |found, node| found.bind(node.as_str()));
+    Ok(page(each(found.fetch_all(conn).await?, read_view)?, |run| (run.created_at, run.id.as_str())))
+}
+
+pub(crate) async fn count_open(conn: &mut Conn, census: &Census) -> Result<()> {
+    let rows =
+        query("SELECT state, COUNT(*) AS total FROM runs WHERE is_open = 1 GROUP BY state").fetch_all(conn).await?;
+    let counts = each(rows, |row| Ok((row.parsed::<RunState>("state")?, row.number("total")?)))?;
+    let usual = [RunState::Queued, RunState::Waiting, RunState::Running].map(|state| (state, 0));
+    for (state, total) in usual.into_iter().chain(counts) {
+        census.open_runs.get_or_create(&[("state", state.as_str())]).set(total);
+    }
+    Ok(())
+}
+
+fn read_view(row: &Columns<'_>) -> Result<api::Run> {
+    let (id, name) = (row.parsed("node")?, row.text("name")?);
+    let connected = row.optional("link", Columns::text)?.is_some();
+    Ok(row.json::<Run>("record")?.view(Subject { id: &id, name: &name }, connected))
+}

@@ -1,0 +1,99 @@
+//! Tokens, whose secrets are kept only as hashes.
+
+use lastrites_model::api::{Page, Token, TokenRequest, TokenState};
+use lastrites_model::{Secret, Time, TokenId};
+use sqlx::query;
+
+use super::columns::{Columns, each, json, maybe};
+use super::paging::{PAGE_SIZE, page, position};
+use super::{Conn, Tx, hash};
+use crate::error::Result;
+
+pub(crate) async fn insert(
+    tx: &mut Tx<'_>,
+    id: &TokenId,
+    secret: &Secret<[u8; 32]>,
+    request: &TokenRequest,
+) -> Result<()> {
+    let expires_at = request.ttl_ms.map(|ttl| tx.now() + std::time::Duration::from_millis(ttl));
+    query(
+        "INSERT INTO tokens (id, hash, runbook, labels, name_pattern, uses, used, expires_at, created_at, created_by)
+         VALUES ($1, $2, $3, $4, $5, $6, 0, $7, $8, $9)",
+    )
+    .bind(id.as_str())
+    .bind(hash(secret.expose()))
+    .bind(request.runbook.as_str())
+    .bind(json(&request.labels))
+    .bind(request.name_pattern.clone())
+    .bind(request.uses.map(i64::from))
+    .bind(expires_at.map(Time::as_millis))
+    .bind(tx.now().as_millis())
+    .bind(tx.actor())
+    .execute(&mut **tx)
+    .await?;
+    Ok(())
+}
+
+pub(crate) async fn get(conn: &mut Conn, id: &TokenId, now: Time) -> Result<Option<Token>> {
+    let row = query("SELECT * FROM tokens WHERE id = $1").bind(id.as_str()).fetch_optional(conn).await?;
+    maybe(row, |row| read(row, now))
+}
+
+/// The token, if the secret is its own.
+pub(crate) async fn prove(
+    conn: &mut Conn,
+    id: &TokenId,
+    secret: &Secret<[u8; 32]>,
+    now: Time,
+) -> Result<Option<Token>> {
+    let found = query("SELECT * FROM tokens WHERE id = $1 AND hash = $2").bind(id.as_str()).bind(hash(secret.expose()));
+    maybe(found.fetch_optional(conn).await?, |row| read(row, now))
+}
+
+pub(crate) async fn list(conn: &mut Conn, after: Option<&str>, now: Time) -> Result<Page<Token>> {
+    let (time, id) = position(after, -1)?;
+    let rows = query("SELECT * FROM tokens WHERE (created_at, id) > ($1, $2) ORDER BY created_at, id LIMIT $3")
+        .bind(time)
+        .bind(id)
+        .bind(PAGE_SIZE)
+        .fetch_all(conn)
+        .await?;
+    Ok(page(each(rows, |row| read(row, now))?, |token| (token.created_at, token.id.as_str())))
+}
+
+pub(crate) async fn count_use(tx: &mut Tx<'_>, id: &TokenId) -> Result<()> {
+    query("UPDATE tokens SET used = used + 1 WHERE id = $1").bind(id.as_str()).execute(&mut **tx).await?;
+    Ok(())
+}
+
+pub(crate) async fn revoke(tx: &mut Tx<'_>, id: &TokenId) -> Result<()> {
+    let sql = "UPDATE tokens SET revoked_by = $2 WHERE id = $1 AND revoked_by IS NULL";
+    query(sql).bind(id.as_str()).bind(tx.actor()).execute(&mut **tx).await?;
+    Ok(())
+}
+
+fn read(row: &Columns<'_>, now: Time) -> Result<Token> {
+    let (uses, used) = (row.optional("uses", Columns::number)?, row.number("used")?);
+    let expires_at = row.optional("expires_at", Columns::time)?;
+    let state = if row.optional("revoked_by", Columns::text)?.is_some() {
+        TokenState::Revoked
+    } else if uses.is_some_and(|uses| used >= uses) {
+        TokenState::UsedUp
+    } else if expires_at.is_some_and(|at| at <= now) {
+        TokenState::Expired
+    } else {
+        TokenState::Active
+    };
+    Ok(Token {
+        id: row.parsed("id")?,
+        state,
+        runbook: row.parsed("runbook")?,
+        labels: row.json("labels")?,
+        uses,
+        used,
+        name_pattern: row.optional("name_pattern", Columns::text)?,
+        expires_at,
+        created_at: row.time("created_at")?,
+        created_by: row.text("created_by")?,
+    })
+}
