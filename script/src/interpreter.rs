@@ -10,7 +10,7 @@ const BLANK: [char; 2] = [' ', '\t'];
 pub(crate) struct Interpreter {
     pub(crate) program: PathBuf,
     /// The rest of the line, which the kernel never splits.
-    pub(crate) argument: Option<String>,
+    argument: Option<String>,
 }
 
 impl Interpreter {
@@ -27,6 +27,13 @@ impl Interpreter {
             }
             _ => Ok(interpreter),
         }
+    }
+
+    /// What comes before the script's path.
+    pub(crate) fn arguments(&self) -> impl Iterator<Item = &str> {
+        // Node resolves the path to a file before it reads it, and a script in memory has none.
+        let is_node = self.behind_env().map_or(self.program.as_path(), Path::new).ends_with("node");
+        self.argument.as_deref().into_iter().chain(is_node.then_some("--preserve-symlinks-main"))
     }
 
     fn parse(script: &str) -> Result<Self, String> {
@@ -89,6 +96,14 @@ mod tests {
             assert_eq!(Interpreter::parse(script), Ok(expected), "{script:?}");
         }
         assert!(Interpreter::parse("#! \necho").is_err());
+    }
+
+    #[test]
+    fn node_alone_is_told_not_to_resolve_the_scripts_path() {
+        let arguments = |line| Interpreter::parse(line).unwrap().arguments().collect::<Vec<_>>().join(" ");
+        assert_eq!(arguments("#!/usr/bin/env node"), "node --preserve-symlinks-main");
+        assert_eq!(arguments("#!/opt/bin/node"), "--preserve-symlinks-main");
+        assert_eq!(arguments("#!/usr/bin/env python3"), "python3");
     }
 
     #[test]

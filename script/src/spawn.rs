@@ -45,9 +45,9 @@ impl Launch {
             // `> /dev/stderr` opens the pipe anew, which only its owner may do.
             fchown(&output, Some(ids.uid), Some(ids.gid))?;
         }
-        let mut command = Command::new(interpreter.program);
+        let mut command = Command::new(&interpreter.program);
         command
-            .args(interpreter.argument)
+            .args(interpreter.arguments())
             .arg(format!("/proc/self/fd/{}", script.as_raw_fd()))
             .current_dir("/")
             .env_clear()
@@ -58,6 +58,7 @@ impl Launch {
             .process_group(0);
         let (parent, last_signal) = (Pid::this(), libc::SIGRTMAX());
         let set_up = move || {
+            close_others_on_exec();
             fcntl(&script, FcntlArg::F_SETFD(FdFlag::empty()))?;
             reset_signals(last_signal)?;
             account.switch_to.as_ref().map_or(Ok(()), become_user)?;
@@ -80,6 +81,14 @@ fn in_memory(text: &str) -> io::Result<OwnedFd> {
     let duplicate = fcntl(&file, FcntlArg::F_DUPFD_CLOEXEC(LOWEST_SCRIPT_FD))?;
     // SAFETY: the descriptor was made just now, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(duplicate) })
+}
+
+/// Keeps what this process was handed by its own parent from a script that may run as another user.
+/// Kernels before 5.11 refuse the call.
+#[expect(unsafe_code, reason = "older C libraries have no wrapper for close_range")]
+fn close_others_on_exec() {
+    // SAFETY: it takes no pointer, and closes nothing before the exec.
+    unsafe { libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
 }
 
 /// Ignored and blocked signals survive `exec`.
