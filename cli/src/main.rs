@@ -1,1 +1,48 @@
-fn main() {}
+//! The `lastrites` command: arguments in, text or JSON out. What to ask the controller, and what
+//! its answers mean, is the client crate's business.
+
+mod commands;
+mod live;
+mod mistakes;
+mod screen;
+mod signals;
+mod table;
+mod values;
+mod words;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use lastrites_model::api::Problem;
+
+use crate::commands::{Cli, Exit};
+use crate::screen::Screen;
+
+fn main() -> ExitCode {
+    let (screen, exit) = match Cli::try_parse() {
+        Ok(cli) => {
+            let screen = Screen::new(cli.json);
+            let exit = cli.command.execute(&screen);
+            (screen, exit)
+        }
+        Err(error) => {
+            let mut flags = std::env::args_os().take_while(|argument| argument != "--");
+            let screen = Screen::new(flags.any(|flag| flag == "--json"));
+            let exit = usage(&screen, &error);
+            (screen, exit)
+        }
+    };
+    ExitCode::from(screen.conclude(exit))
+}
+
+/// Prints help, the version, or what is wrong with the arguments.
+fn usage(screen: &Screen, error: &clap::Error) -> Exit {
+    let _ = error.print();
+    if !error.use_stderr() {
+        return Ok(0);
+    }
+    let text = error.to_string();
+    let what = text.strip_prefix("error: ").and_then(|text| text.split("\n\n").next());
+    let message = what.unwrap_or("a command is missing").split_whitespace().collect::<Vec<_>>().join(" ");
+    Ok(screen.error_document(&Problem::invalid(message).hint("Add --help to see the usage.")))
+}

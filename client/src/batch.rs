@@ -97,25 +97,22 @@ impl<'a> Batch<'a> {
     /// One outcome for each node, in their order. A node that has none yet fails with `stopped_by`.
     pub fn finish(self, stopped_by: Option<Problem>, tell: &mut impl FnMut(usize, Event<'_>)) -> Vec<Outcome> {
         let why = stopped_by.unwrap_or_else(|| Problem::new(Code::Interrupted, "stopped waiting"));
-        let failure = |fate: &str, hint: String| {
-            Problem { message: format!("{}; {fate}", why.message), ..why.clone() }.hint(hint)
-        };
+        let failure = |fate: &str| Problem { message: format!("{}; {fate}", why.message), hint: None, ..why };
         let outcome = |(index, slot): (usize, Slot)| {
-            let node = &self.nodes[index];
             let outcome = match slot {
                 Slot::Ended(outcome) => return outcome,
                 Slot::Going { run, .. } => {
-                    let id = &run.id;
                     let hint = format!(
-                        "Follow it with `lastrites run logs {id} --follow`, see how it ended with `lastrites run show {id}`, or stop it with `lastrites run cancel {id}`."
+                        "Follow it with `lastrites run logs {0} --follow`, or stop it with `lastrites run cancel {0}`.",
+                        run.id
                     );
-                    Outcome { error: Some(failure("the run goes on", hint)), run: Some(run) }
+                    Outcome { error: Some(failure("the run goes on").hint(hint)), run: Some(run) }
                 }
                 Slot::Unanswered if self.sent[index].load(Ordering::Relaxed) > 0 && !self.order.is_dry_run() => {
-                    let hint = format!("See `lastrites run list --node {node}`.");
-                    Outcome::refused(failure("the run may have begun, and if so it goes on", hint))
+                    let hint = format!("See `lastrites run list --node {}`.", self.nodes[index]);
+                    Outcome::refused(failure("the run may have begun, and if so it goes on").hint(hint))
                 }
-                Slot::Unanswered => Outcome::refused(failure("nothing was started", "Run the command again.".into())),
+                Slot::Unanswered => Outcome::refused(failure("nothing was started on this node")),
             };
             tell(index, Event::Ended(&outcome));
             outcome

@@ -1,0 +1,149 @@
+//! The commands, and which runtime each needs. Each has its arguments beside its code.
+
+mod demo;
+mod fleet;
+mod node;
+mod rehearse;
+mod run;
+mod runbook;
+mod serve;
+mod teardown;
+mod token;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+use lastrites_client::{Client, Config, Contact};
+use lastrites_model::api::Problem;
+use lastrites_model::printable;
+use serde_json::json;
+use tokio::runtime::Builder;
+
+use crate::screen::Screen;
+
+/// The exit code of a command that has printed its result, or the problem that stopped it.
+pub(crate) type Exit = Result<u8, Problem>;
+
+const AFTER_HELP: &str = "\
+The controller is named by LASTRITES_CONFIG (a file such as its admin.toml), or by
+LASTRITES_URL, LASTRITES_API_KEY and LASTRITES_CA_FILE. To try it all: lastrites demo
+
+Exit codes:
+  0  done, or done before          3  the node is unreachable or unknown
+  1  a step failed, or cancelled   4  the controller is unreachable, or refused the key
+  2  bad usage or input            5  the outcome is unknown, and a person must choose";
+
+/// Runs a host's teardown before the host is destroyed
+#[derive(Parser)]
+#[command(name = "lastrites", version, after_help = AFTER_HELP)]
+pub(crate) struct Cli {
+    /// Print one JSON document on stdout, also for an error
+    #[arg(long, global = true, display_order = 900)]
+    pub(crate) json: bool,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Tear down harmless sample nodes, with a real controller and real agents
+    Demo(demo::Demo),
+    /// Run the controller
+    Serve(serve::Serve),
+    /// Set and inspect runbooks: the steps that a teardown runs
+    #[command(subcommand)]
+    Runbook(runbook::Command),
+    /// Create and revoke the tokens that new hosts join with
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Inspect and change the nodes that have joined
+    #[command(subcommand)]
+    Node(node::Command),
+    /// Run the teardown of nodes, and exit 0 only when it is done
+    Teardown(teardown::Teardown),
+    /// Find out whether a teardown would work now, changing nothing
+    Rehearse(rehearse::Rehearse),
+    /// Start a runbook on a node that stays in service, and inspect any run
+    #[command(subcommand)]
+    Run(run::Command),
+    /// Print a script that completes commands and flags in a shell
+    Completions { shell: Shell },
+}
+
+impl Command {
+    pub(crate) fn execute(self, screen: &Screen) -> Exit {
+        // Starting worker threads would cost a client command more than they could save it.
+        let mut builder = match self {
+            Self::Demo(_) | Self::Serve(_) => Builder::new_multi_thread(),
+            _ => Builder::new_current_thread(),
+        };
+        let runtime =
+            builder.enable_all().build().map_err(|error| Problem::invalid(format!("cannot start: {error}")))?;
+        let exit = runtime.block_on(self.dispatch(screen));
+        // Dropping it would wait for a name lookup that has long been given up on.
+        runtime.shutdown_background();
+        exit
+    }
+
+    async fn dispatch(self, screen: &Screen) -> Exit {
+        match self {
+            Self::Demo(demo) => demo.execute(screen).await,
+            Self::Serve(serve) => serve.execute(screen).await,
+            Self::Runbook(command) => command.execute(screen).await,
+            Self::Token(command) => command.execute(screen).await,
+            Self::Node(command) => command.execute(screen).await,
+            Self::Teardown(teardown) => teardown.execute(screen).await,
+            Self::Rehearse(rehearse) => rehearse.execute(screen).await,
+            Self::Run(command) => command.execute(screen).await,
+            Self::Completions { shell } => completions(screen, shell),
+        }
+    }
+}
+
+/// The client for the user's configuration.
+fn client(screen: &Screen) -> Result<Client, Problem> {
+    let screen = screen.clone();
+    Ok(Client::new(Config::load()?)?.on_contact(move |contact| match contact {
+        Contact::Lost(problem) => screen.warn(format_args!("{}; trying again", printable(&problem.message))),
+        Contact::Regained => screen.note("The controller is back."),
+    }))
+}
+
+fn completions(screen: &Screen, shell: Shell) -> Exit {
+    // Into memory, since the generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "lastrites", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    screen.result(&json!({ "shell": shell.to_string(), "script": script }), || script.to_string());
+    Ok(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn accepts(arguments: &[&str]) -> bool {
+        Cli::try_parse_from(["lastrites"].iter().chain(arguments)).is_ok()
+    }
+
+    #[test]
+    fn the_definitions_of_the_arguments_agree_with_each_other() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn nothing_that_an_unset_variable_leaves_behind_names_a_node() {
+        for command in ["teardown", "rehearse"] {
+            assert!(accepts(&[command, "web-1"]) && accepts(&[command, "--selector", "role=web"]));
+            for rest in [&[][..], &[""], &["web-1", " "], &["--selector"], &["--selector", ""], &["--selector=role="]] {
+                assert!(!accepts(&[&[command], rest].concat()), "{command} {rest:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn flags_that_contradict_each_other_are_refused() {
+        assert!(!accepts(&["teardown", "web-1", "--selector", "role=web"]));
+        assert!(!accepts(&["teardown", "web-1", "--resume", "--restart"]));
+        assert!(accepts(&["teardown", "web-1", "--resume", "--skip", "stop", "--json"]));
+    }
+}

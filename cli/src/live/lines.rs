@@ -1,0 +1,147 @@
+//! A step's raw output, cut into whole lines that cannot move a terminal's cursor.
+
+use std::iter::Peekable;
+use std::str::Chars;
+
+/// A longer line is broken, so that a step with no newline in it cannot fill the memory.
+const LONGEST_LINE: usize = 64 << 10;
+const ESCAPE: char = '\x1b';
+
+#[derive(Default)]
+pub(crate) struct Lines {
+    /// Put before each line.
+    prefix: String,
+    partial: Vec<u8>,
+    /// The last line ended with a carriage return, so a newline now belongs to it.
+    returned: bool,
+}
+
+impl Lines {
+    pub(crate) fn with_prefix(prefix: String) -> Self {
+        Self { prefix, ..Self::default() }
+    }
+
+    /// The lines that `bytes` completes, each with its newline. A carriage return ends a line too:
+    /// a progress meter has nothing else.
+    pub(crate) fn push(&mut self, bytes: &[u8]) -> String {
+        let mut text = String::new();
+        for &byte in bytes {
+            match byte {
+                b'\r' | b'\n' if self.partial.is_empty() && (self.returned || byte == b'\r') => {
+                    self.returned &= byte == b'\r';
+                }
+                b'\r' | b'\n' => {
+                    self.end_line(&mut text);
+                    self.returned = byte == b'\r';
+                }
+                _ => {
+                    let within_character = byte & 0xc0 == 0x80;
+                    if self.partial.len() >= LONGEST_LINE + if within_character { 3 } else { 0 } {
+                        self.end_line(&mut text);
+                    }
+                    self.partial.push(byte);
+                }
+            }
+        }
+        text
+    }
+
+    /// The last line, if it has no newline of its own.
+    pub(crate) fn flush(&mut self) -> String {
+        let mut text = String::new();
+        if !self.partial.is_empty() {
+            self.end_line(&mut text);
+        }
+        self.returned = false;
+        text
+    }
+
+    fn end_line(&mut self, text: &mut String) {
+        text.push_str(&self.prefix);
+        clean(&String::from_utf8_lossy(&self.partial), text);
+        text.push('\n');
+        self.partial.clear();
+    }
+}
+
+fn clean(line: &str, into: &mut String) {
+    let mut chars = line.chars().peekable();
+    while let Some(c) = chars.next() {
+        match c {
+            ESCAPE => skip_sequence(&mut chars),
+            '\t' => into.push(c),
+            // These break a line, or turn its text around.
+            '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {}
+            _ if c.is_control() => {}
+            _ => into.push(c),
+        }
+    }
+}
+
+/// Skips what follows an escape character, by the grammar of ECMA-48.
+fn skip_sequence(chars: &mut Peekable<Chars<'_>>) {
+    let mut take = |wanted: fn(char) -> bool| chars.next_if(|c| wanted(*c)).is_some();
+    if take(|c| matches!(c, ']' | 'P' | 'X' | '^' | '_')) {
+        // A string, such as a window's title. What ends it is a control character or a sequence.
+        while take(|c| !c.is_control()) {}
+        return;
+    }
+    let parameter: fn(char) -> bool =
+        if take(|c| c == '[') { |c| matches!(c, ' '..='?') } else { |c| matches!(c, ' '..='/') };
+    while take(parameter) {}
+    take(|c| matches!(c, '0'..='~'));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn whole(bytes: &[u8]) -> String {
+        let mut lines = Lines::default();
+        lines.push(bytes) + &lines.flush()
+    }
+
+    #[test]
+    fn lines_are_the_same_wherever_the_pieces_are_cut() {
+        let bytes = "größe\r\n\n\x1b[1;31mred\x1b[0m\tcell\nlast".as_bytes();
+        for cut in 0..=bytes.len() {
+            let mut lines = Lines::with_prefix("a | ".into());
+            let text = lines.push(&bytes[..cut]) + &lines.push(&bytes[cut..]);
+            assert_eq!(text, "a | größe\na | \na | red\tcell\n");
+            assert_eq!(lines.flush(), "a | last\n");
+            assert_eq!(lines.flush(), "");
+        }
+    }
+
+    #[test]
+    fn output_cannot_move_the_cursor() {
+        let hostile = "\x1b[2J\x1b[?25la\x1b]0;title\x07b\x1b]8;;url\x1b\\c\x1b(Bd\x1bce\x08\x00\u{9b}\u{202e}f\x1b";
+        assert_eq!(whole(hostile.as_bytes()), "abcdef\n");
+    }
+
+    #[test]
+    fn a_sequence_that_never_ends_hides_no_later_line() {
+        assert_eq!(whole(b"\x1b]0;title\nseen\n"), "\nseen\n");
+    }
+
+    #[test]
+    fn each_state_of_a_progress_meter_is_a_line() {
+        assert_eq!(whole(b"\r10%\r20%\r\r\n\ndone\n"), "10%\n20%\n\ndone\n");
+    }
+
+    #[test]
+    fn bytes_that_are_not_text_are_marked() {
+        assert_eq!(whole(b"a\xffb"), "a\u{fffd}b\n");
+    }
+
+    #[test]
+    fn an_endless_line_is_broken_between_characters_and_none_is_lost() {
+        let line = "€".repeat(LONGEST_LINE);
+        assert_eq!(whole(line.as_bytes()).replace('\n', ""), line);
+        for bytes in [line.as_bytes(), &[0x80; 3 * LONGEST_LINE]] {
+            let mut lines = Lines::default();
+            lines.push(bytes);
+            assert!(lines.partial.len() <= LONGEST_LINE + 3);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The values of flags that several commands take.
+
+use std::collections::BTreeMap;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use lastrites_client::Selector;
+use lastrites_model::api::{Problem, Reason};
+use lastrites_model::printable;
+use lastrites_model::runbook::IfUnreachable;
+
+pub(crate) type Pair = (String, String);
+
+pub(crate) fn pair(text: &str) -> Result<Pair, &'static str> {
+    let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected K=V")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+/// Refuses a key that is given two different values, since either may be the one that was meant.
+pub(crate) fn by_key<V: PartialEq>(
+    what: &str,
+    pairs: impl IntoIterator<Item = (String, V)>,
+) -> Result<BTreeMap<String, V>, Problem> {
+    let mut map = BTreeMap::new();
+    for (key, value) in pairs {
+        if map.get(&key).is_some_and(|other| *other != value) {
+            return Err(Problem::invalid(format!("{what} {} is given twice, and differently", printable(&key))));
+        }
+        map.insert(key, value);
+    }
+    Ok(map)
+}
+
+/// One selector that asks for all that a repeated `--selector` does. None if there was none.
+pub(crate) fn all_of(selectors: &[Selector]) -> Result<Option<Selector>, Problem> {
+    let all = selectors.iter().map(Selector::to_string).reduce(|all, more| format!("{all},{more}"));
+    all.map(|all| all.parse()).transpose().map_err(|why| Problem::invalid(format!("--selector: {why}")))
+}
+
+pub(crate) fn reason() -> impl TypedValueParser<Value = Reason> {
+    PossibleValuesParser::new(Reason::ALL.iter().map(|reason| reason.as_str())).try_map(|name| name.parse::<Reason>())
+}
+
+pub(crate) fn if_unreachable() -> impl TypedValueParser<Value = IfUnreachable> {
+    PossibleValuesParser::new(["fail", "skip"])
+        .map(|name| if name == "skip" { IfUnreachable::Skip } else { IfUnreachable::Fail })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_may_be_empty_or_hold_equals_signs_but_a_key_may_not() {
+        assert_eq!(pair("dsn=a=b"), Ok(("dsn".into(), "a=b".into())));
+        assert_eq!(pair("flag="), Ok(("flag".into(), String::new())));
+        assert!(pair("=x").is_err() && pair("x").is_err());
+    }
+
+    #[test]
+    fn a_key_may_repeat_only_with_the_same_value() {
+        assert!(by_key("var", [("a".into(), 1), ("a".into(), 1)]).is_ok());
+        assert!(by_key("var", [("a".into(), 1), ("a".into(), 2)]).is_err());
+    }
+}
