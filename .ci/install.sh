@@ -1,0 +1,36 @@
+# shellcheck shell=bash
+# Functions that install programs, for .ci/run and tests/system/run to source.
+
+# Outside the checkout, so that a fresh clone finds what an earlier one installed.
+cache=${LASTRITES_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/lastrites}
+
+# from_debian PACKAGE...: installs those that are missing, and upgrades none of the others.
+from_debian() {
+    local package missing=()
+    for package; do
+        if [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
+            missing+=("$package")
+        fi
+    done
+    if ((${#missing[@]})); then
+        apt-get update --quiet=2
+        DEBIAN_FRONTEND=noninteractive apt-get install --quiet=2 --yes --no-install-recommends "${missing[@]}"
+    fi
+}
+
+# from_conda_forge PACKAGE VERSION: installs it in a folder of its own, and puts that first on PATH.
+from_conda_forge() {
+    local prefix=$cache/conda-forge/$1-$2
+    # The mark is written last, so an install that was cut short is made again.
+    if [[ ! -e $prefix/installed ]]; then
+        if ! command -v micromamba >/dev/null; then
+            echo "error: $1 comes from conda-forge: install micromamba first" >&2
+            return 1
+        fi
+        rm -rf "$prefix"
+        micromamba create --quiet --yes --root-prefix "$cache/micromamba" --prefix "$prefix" \
+            --override-channels --channel conda-forge "$1=$2"
+        touch "$prefix/installed"
+    fi
+    PATH=$prefix/bin:$PATH
+}
