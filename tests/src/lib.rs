@@ -1,1 +1,33 @@
+//! What the tests of the built binaries stand on.
+//!
+//! A test has one [`Site`]: a temporary folder and a loopback address of its own. It starts commands
+//! there through a [`Host`], and gets most of the way with a [`Fleet`]. When the last of these is
+//! dropped, every process of the site is ended, and if the test has failed, all logs are printed.
 
+mod agent;
+mod binaries;
+mod cli;
+mod controller;
+mod fleet;
+mod host;
+mod process;
+mod procfs;
+mod relay;
+mod site;
+mod steps;
+mod store;
+mod wait;
+
+pub use agent::Agent;
+pub use binaries::{agent_binary, cli_binary};
+pub use cli::{Cli, text};
+pub use controller::Controller;
+pub use fleet::Fleet;
+pub use host::Host;
+pub use process::{Finished, Process};
+pub use procfs::is_alive;
+pub use relay::Relay;
+pub use site::Site;
+pub use steps::{Gate, Step, runbook, step};
+pub use store::Store;
+pub use wait::{eventually, until};
