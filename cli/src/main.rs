@@ -32,7 +32,9 @@ fn main() -> ExitCode {
             (screen, exit)
         }
     };
-    ExitCode::from(screen.conclude(exit))
+    let code = screen.conclude(exit);
+    signals::pass_on_interrupt(code);
+    ExitCode::from(code)
 }
 
 /// Prints help, the version, or what is wrong with the arguments.

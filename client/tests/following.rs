@@ -154,3 +154,16 @@ async fn a_wrong_ca_and_a_server_of_another_kind_are_named() {
         assert!(problem.code == Code::ControllerUnreachable && problem.message.contains(cause), "{problem}");
     }
 }
+
+#[tokio::test]
+async fn a_server_can_carry_out_an_order_in_a_task_of_its_own() {
+    let answers = vec![refusal(404, "unknown-node", 3), accepted(run("succeeded", Some(0)))];
+    let (client, _requests) = serve(answers, true).await;
+    let task = tokio::spawn(async move {
+        let targets = client.resolve_all(&["gone".parse().unwrap()], None).await.unwrap();
+        let mut batch = Batch::new(&client, Order::Teardown(TeardownRequest::default()), vec![NODE.parse().unwrap()]);
+        let stopped_by = batch.carry_out(false, &mut |_, _| {}).await.err();
+        (targets[0].found.is_ok(), batch.finish(stopped_by, &mut |_, _| {})[0].exit_code())
+    });
+    assert_eq!(task.await.unwrap(), (false, 0));
+}

@@ -108,10 +108,13 @@ pub(super) async fn carry_out(
     Manner { missing_ok, detach }: Manner,
 ) -> Result<Vec<NodeResult>, Problem> {
     let excused = |problem: &Problem| missing_ok && problem.code == Code::UnknownNode;
-    for problem in targets.iter().filter_map(|target| target.found.as_ref().err()) {
-        match excused(problem) {
-            true => screen.warn(format_args!("{}, which --missing-ok allows", printable(&problem.message))),
-            false => screen.error(problem),
+    for Target { word, found } in &targets {
+        match found {
+            Ok(_) => {}
+            Err(problem) if excused(problem) => {
+                screen.warn(format_args!("{} is an unknown node, which --missing-ok allows", printable(word)));
+            }
+            Err(problem) => screen.error(problem),
         }
     }
     let nodes: Vec<_> = targets.iter().filter_map(|target| Some(&target.found.as_ref().ok()?.node)).collect();
@@ -144,7 +147,7 @@ fn sum_up(screen: &Screen, results: &[NodeResult], verb: &str) {
         return screen.note(paint(line + ".").green().bold());
     }
     let names = failed.iter().map(|result| format!("{} (exit {})", printable(&result.name), result.exit_code));
-    screen.note(format_args!("{} {}", paint(line + ". Not so:").red().bold(), words::some_of(names)));
+    screen.note(format_args!("{} {}", paint(line + ". Failed:").red().bold(), words::some_of(names)));
 }
 
 pub(super) fn exit_code(results: &[NodeResult]) -> u8 {

@@ -66,7 +66,9 @@ impl Board {
 
     pub(super) fn draw(&self) {
         let (height, width) = Term::stderr().size();
-        let mut lines = self.rows(MOST_ROWS.min(usize::from(height) / 3));
+        // The echo of Ctrl-C moves the cursor down, so the top line is left behind. Let it be blank.
+        let mut lines = vec![" ".to_owned()];
+        lines.extend(self.rows(MOST_ROWS.min(usize::from(height) / 3)));
         lines.extend((self.total > 1).then(|| self.tally()));
         let fit = |line: &String| truncate_str(line, usize::from(width).saturating_sub(1), "…").into_owned();
         self.progress.set_message(lines.iter().map(fit).collect::<Vec<_>>().join("\n"));
