@@ -14,8 +14,6 @@ mod ledger;
 mod news;
 mod request;
 mod run;
-#[cfg(test)]
-mod tests;
 mod view;
 
 use lastrites_protocol::message::Report;

@@ -138,6 +138,8 @@ fn ask_of(ledger: &mut Ledger, index: usize, ask: Ask, facts: &Facts) -> Result<
     let turn = ledger.runs.iter().map(|run| run.pass.turn).max().unwrap_or(0) + 1;
     let Ledger { link, boot, runs, .. } = ledger;
     let (run, Ask { plan, mut options, .. }) = (&mut runs[index], ask);
+    run.requests.extend(options.request_id.take());
+    run.requests.drain(..run.requests.len().saturating_sub(REMEMBERED_REQUESTS));
 
     if run.state == State::Succeeded {
         if link.is_none() {
@@ -182,7 +184,7 @@ fn begin_pass(run: &mut Run, turn: u64, facts: &Facts) {
 /// What a caller says outright holds also for a run that it joins: it may be the first caller
 /// again, after Ctrl-C, with less patience.
 fn apply(run: &mut Run, options: RunOptions) -> Result<(), Refusal> {
-    let RunOptions { request_id, reason, wait_ms, if_unreachable, resume, skip } = options;
+    let RunOptions { request_id: _, reason, wait_ms, if_unreachable, resume, skip } = options;
     for step in skip {
         if run.plan.outline.step(&step).is_none() && run.latest(&step).is_none() {
             return Err(Refusal::NoSuchStep { step, plan: run.plan.clone() });
@@ -206,7 +208,5 @@ fn apply(run: &mut Run, options: RunOptions) -> Result<(), Refusal> {
     if !run.pass.begun {
         run.reason = reason.unwrap_or(run.reason);
     }
-    run.requests.extend(request_id);
-    run.requests.drain(..run.requests.len().saturating_sub(REMEMBERED_REQUESTS));
     Ok(())
 }

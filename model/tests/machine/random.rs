@@ -1,0 +1,237 @@
+//! Seeded histories of requests, crashes, repeats, delays and lost records.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use lastrites_model::api::{NodeState, RunOptions};
+use lastrites_model::machine::{Event, Ledger, News, Standing};
+use lastrites_model::runbook::{IfUnreachable, OnFailure, Outline, Side, Step};
+use lastrites_protocol::Outcome;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use proptest::{collection, option};
+
+use crate::world::{NODES, World};
+
+/// A name always has the same side, as it would in a runbook that is only being corrected.
+const STEPS: [(&str, Side); 4] =
+    [("a", Side::Controller), ("b", Side::Node), ("c", Side::Node), ("d", Side::Controller)];
+
+#[derive(Debug, Clone)]
+enum Op {
+    Teardown(RunOptions, bool),
+    Task(&'static str, RunOptions),
+    Rehearse,
+    RepeatRequest,
+    Cancel(usize),
+    Revive,
+    SetRunbook(Vec<Step>),
+    Contest(bool),
+    Connect,
+    Cut,
+    Disconnect,
+    Straggle,
+    Down(bool),
+    Up(bool),
+    Settle,
+    EndSteps(Outcome),
+    /// The node says that it has done the controller's step.
+    Lie,
+    KillAgentAndStep,
+    Reboot(bool),
+    RollBackJournal(usize),
+    CrashController,
+    Wait(u64),
+    Backup,
+    Restore,
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let odd = || prop::bool::weighted(0.25);
+    let traits = collection::vec((prop::bool::weighted(0.75), odd(), odd(), odd()), STEPS.len());
+    (traits, odd()).prop_map(|(traits, disconnects)| {
+        let kept = STEPS.iter().zip(traits).filter(|((name, _), (kept, ..))| *kept || *name == "c");
+        kept.map(|((name, on), (_, retries, repeatable, tolerated))| Step {
+            name: name.parse().unwrap(),
+            on: *on,
+            timeout_ms: 600_000,
+            retries: retries.into(),
+            repeatable,
+            on_failure: if tolerated { OnFailure::Continue } else { OnFailure::Stop },
+            expect_disconnect: disconnects && *name == "c",
+        })
+        .collect()
+    })
+}
+
+fn options() -> impl Strategy<Value = RunOptions> {
+    let skip = option::weighted(0.1, select(&STEPS[..]));
+    let if_unreachable = option::weighted(0.3, Just(IfUnreachable::Skip));
+    (prop::bool::weighted(0.2), skip, if_unreachable, option::of(select(&[0, 20_000][..]))).prop_map(
+        |(resume, skip, if_unreachable, wait_ms)| {
+            let skip = skip.into_iter().map(|(name, _)| name.parse().unwrap()).collect();
+            RunOptions { resume, skip, if_unreachable, wait_ms, ..RunOptions::default() }
+        },
+    )
+}
+
+fn op() -> impl Strategy<Value = Op> {
+    let failure = select(vec![Outcome::Exited(1), Outcome::TimedOut]);
+    prop_oneof![
+        14 => (options(), prop::bool::weighted(0.08)).prop_map(|(options, restart)| Op::Teardown(options, restart)),
+        2 => (select(&["x", "y"][..]), options()).prop_map(|(key, options)| Op::Task(key, options)),
+        1 => Just(Op::Rehearse),
+        2 => Just(Op::RepeatRequest),
+        2 => (0..4usize).prop_map(Op::Cancel),
+        2 => Just(Op::Revive),
+        2 => steps().prop_map(Op::SetRunbook),
+        2 => prop::bool::weighted(0.3).prop_map(Op::Contest),
+        12 => Just(Op::Connect),
+        2 => Just(Op::Cut),
+        4 => Just(Op::Disconnect),
+        2 => Just(Op::Straggle),
+        8 => prop::bool::weighted(0.2).prop_map(Op::Down),
+        8 => prop::bool::weighted(0.2).prop_map(Op::Up),
+        20 => Just(Op::Settle),
+        12 => Just(Op::EndSteps(Outcome::SUCCESS)),
+        4 => failure.prop_map(Op::EndSteps),
+        1 => Just(Op::Lie),
+        2 => Just(Op::KillAgentAndStep),
+        2 => any::<bool>().prop_map(Op::Reboot),
+        2 => (0..3usize).prop_map(Op::RollBackJournal),
+        2 => Just(Op::CrashController),
+        8 => select(&[1, 4, 30, 130, 130, 1000, 90_000][..]).prop_map(Op::Wait),
+    ]
+}
+
+fn play(world: &mut World, backup: &mut [Ledger], n: usize, op: Op) {
+    match op {
+        Op::Teardown(options, restart) => {
+            drop(world.teardown(n, RunOptions { resume: options.resume && !restart, ..options }, restart))
+        }
+        Op::Task(key, options) => drop(world.task(n, key, options)),
+        Op::Rehearse => {
+            let ask = world.ask(RunOptions::default());
+            let _ = world.apply(n, Event::Rehearse(ask));
+        }
+        Op::RepeatRequest => world.repeat_request(n),
+        Op::Cancel(index) => {
+            if let Some(id) = world.nodes[n].ledger.runs.get(index).map(|run| run.id().clone()) {
+                let _ = world.apply(n, Event::Cancel(id));
+            }
+        }
+        Op::Revive => world.revive(n),
+        Op::SetRunbook(steps) => world.set_runbook(Outline { steps, ..world.plan.outline.clone() }),
+        Op::Contest(contested) => {
+            let (node, claimant) = (&mut world.nodes[n], "node-00000000000000ff".parse().unwrap());
+            if !matches!(node.standing, Standing::Claimant { .. }) {
+                node.standing = if contested { Standing::Contested { claimant } } else { Standing::Sole };
+            }
+        }
+        Op::Connect => world.connect(n),
+        Op::Cut => world.cut(n),
+        Op::Disconnect => world.disconnect(n),
+        Op::Straggle => world.straggle(n),
+        Op::Down(again) => drop(world.deliver_down(n, again)),
+        Op::Up(again) => drop(world.deliver_up(n, again)),
+        Op::Settle => world.settle(),
+        Op::EndSteps(outcome) => drop(world.end_steps(n, &outcome)),
+        Op::Lie => {
+            let lies =
+                world.nodes[n].on_controller.iter().map(|id| News::Finished(id.clone(), Outcome::SUCCESS)).collect();
+            world.say(n, lies);
+        }
+        Op::KillAgentAndStep => world.crash_host(n, |_| {}),
+        Op::Reboot(lose_last) => world.crash_host(n, |host| host.reboot(lose_last)),
+        Op::RollBackJournal(records) => world.crash_host(n, |host| host.roll_back(records)),
+        Op::CrashController => world.crash_controller(),
+        Op::Wait(seconds) => world.wait(Duration::from_secs(seconds)),
+        Op::Backup => backup[n] = world.nodes[n].ledger.clone(),
+        Op::Restore => world.restore(n, backup[n].clone()),
+    }
+}
+
+/// Promise 6: whatever has happened, every run comes to an end, and an operator who follows the
+/// errors gets every node torn down, be it alive or dead.
+fn find_the_way_out(world: &mut World, dead: bool) {
+    for n in 0..NODES {
+        if dead { world.disconnect(n) } else { world.connect(n) }
+    }
+    world.run_out();
+    for n in 0..NODES {
+        assert!(world.nodes[n].ledger.runs.iter().all(|run| !run.is_active()), "promise 6: a run waits for ever");
+        world.nodes[n].standing = Standing::Sole;
+    }
+    let options = RunOptions { resume: true, if_unreachable: Some(IfUnreachable::Skip), ..RunOptions::default() };
+    // A teardown may be blocked by one that comes after it.
+    for n in (0..NODES).cycle().take(NODES * NODES) {
+        world.teardown(n, options.clone(), false).unwrap();
+        world.run_out();
+    }
+    for n in 0..NODES {
+        assert_eq!(
+            world.nodes[n].ledger.state(),
+            NodeState::TornDown,
+            "promise 6: stuck at {:?}",
+            world.teardown_view(n)
+        );
+    }
+}
+
+/// Plays histories, and returns all that they reached. `LASTRITES_TEST_CASES` asks for more.
+fn check(cases: u32, steps: impl Strategy<Value = Vec<Step>>, op: impl Strategy<Value = Op>) -> BTreeSet<String> {
+    let cases = std::env::var("LASTRITES_TEST_CASES").map_or(cases, |cases| cases.parse().unwrap());
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        max_shrink_iters: 5000,
+        ..Config::default()
+    };
+    let node = prop_oneof![8 => Just(0), 2 => Just(1), 1 => Just(2)];
+    let history =
+        (steps, option::of(1..3u32), collection::vec((node, op), 0..120), any::<bool>(), prop::bool::weighted(0.1));
+    let seen = RefCell::new(BTreeSet::new());
+    let result = TestRunner::new(config).run(&history, |(steps, max_parallel, ops, dead, claimant)| {
+        let mut world = World::new(Outline { steps, max_parallel, if_unreachable: IfUnreachable::Fail });
+        if claimant {
+            world.nodes[1].standing = Standing::Claimant { incumbent: world.nodes[0].id.clone() };
+        }
+        let mut backup = vec![Ledger::default(); NODES];
+        ops.into_iter().for_each(|(n, op)| play(&mut world, &mut backup, n, op));
+        seen.borrow_mut().append(&mut world.judge.seen);
+        find_the_way_out(&mut world, dead);
+        Ok(())
+    });
+    if let Err(error) = result {
+        panic!("{error:?}");
+    }
+    seen.into_inner()
+}
+
+#[test]
+fn no_history_breaks_a_promise() {
+    let seen = check(1000, steps(), op());
+    let repeats = ["when asked", "as a retry", "as repeatable", "on resume"].map(|why| format!("repeat {why}"));
+    let passed = ["Succeeded", "Assumed", "Skipped", "Tolerated"].map(|state| format!("past {state}"));
+    let stops =
+        ["StepFailed", "Cancelled", "Blocked", "NodeUnreachable", "OutcomeUnknown", "Stale", "Conflict", "Interrupted"];
+    for wanted in repeats.into_iter().chain(passed).chain(stops.map(String::from)) {
+        assert!(seen.contains(&wanted), "no history reached: {wanted}");
+    }
+}
+
+#[test]
+fn a_restored_store_repeats_no_step_that_the_journal_has_as_done() {
+    // A new round that the node never heard of is lost with the store, and so is all that follows.
+    let no_new_rounds = op().prop_filter_map("", |op| match op {
+        Op::Revive | Op::SetRunbook(_) | Op::Reboot(true) | Op::RollBackJournal(_) => None,
+        Op::Teardown(options, _) => Some(Op::Teardown(options, false)),
+        op => Some(op),
+    });
+    let on_node = steps().prop_map(|steps| steps.into_iter().filter(|step| step.on == Side::Node).collect());
+    let seen = check(300, on_node, prop_oneof![30 => no_new_rounds, 1 => Just(Op::Backup), 1 => Just(Op::Restore)]);
+    assert!(seen.contains("Interrupted"));
+}

@@ -1,0 +1,222 @@
+//! Chosen histories, each with the exact result that it must have.
+
+use std::time::Duration;
+
+use lastrites_model::api::{Code, NodeState, RunOptions, RunState, StepState};
+use lastrites_model::machine::{Event, Ledger, Refusal, Stop};
+use lastrites_model::runbook::IfUnreachable;
+use lastrites_protocol::Outcome;
+
+use crate::world::{World, outline};
+
+const TWO_STEPS: &str = "[[step]]\nname = 'stop'\nrun = ''\n[[step]]\nname = 'leave'\nrun = ''\n";
+const CUTS_THE_LINK: &str = "[[step]]\nname = 'leave'\nrun = ''\nexpect_disconnect = true\n";
+
+/// A world in which node 0 is in the first step of its teardown.
+fn begun(runbook: &str) -> World {
+    let mut world = World::new(outline(runbook));
+    ask(&mut world, 0, RunOptions::default());
+    world
+}
+
+fn ask(world: &mut World, n: usize, options: RunOptions) {
+    world.teardown(n, options, false).unwrap();
+    world.settle();
+}
+
+fn end(world: &mut World, n: usize, outcome: &Outcome) {
+    assert!(world.end_steps(n, outcome), "no step was running");
+    world.settle();
+}
+
+fn wait(world: &mut World, seconds: u64) {
+    world.wait(Duration::from_secs(seconds));
+    world.settle();
+}
+
+fn code(world: &World, n: usize) -> Option<Code> {
+    world.teardown_view(n).error.map(|error| error.code)
+}
+
+fn resume() -> RunOptions {
+    RunOptions { resume: true, ..RunOptions::default() }
+}
+
+#[test]
+fn a_host_that_died_unnoticed_is_unreachable_and_not_unknown() {
+    let mut world = World::new(outline(TWO_STEPS));
+    world.cut(0);
+    ask(&mut world, 0, RunOptions::default());
+    wait(&mut world, 119);
+    assert_eq!(world.teardown_view(0).state, RunState::Waiting);
+    wait(&mut world, 1);
+    assert_eq!(code(&world, 0), Some(Code::NodeUnreachable));
+    assert_eq!(world.nodes[0].ledger.state(), NodeState::InService);
+}
+
+#[test]
+fn an_order_that_never_arrived_is_given_again_only_in_the_same_boot() {
+    for (reboot, runs, stop) in [(false, 1, None), (true, 0, Some(Code::OutcomeUnknown))] {
+        let mut world = World::new(outline(TWO_STEPS));
+        world.teardown(0, RunOptions::default(), false).unwrap();
+        assert!(world.deliver_down(0, false) && world.deliver_down(0, false) && world.deliver_up(0, false));
+        world.crash_host(0, |host| {
+            if reboot {
+                host.reboot(false)
+            }
+        });
+        world.connect(0);
+        world.settle();
+        assert_eq!((world.judge.runs_of("stop"), code(&world, 0)), (runs, stop));
+    }
+}
+
+#[test]
+fn resume_does_not_repeat_a_step_whose_result_turns_up() {
+    let mut world = begun(TWO_STEPS);
+    world.disconnect(0);
+    wait(&mut world, 120);
+    assert_eq!(code(&world, 0), Some(Code::OutcomeUnknown));
+    end(&mut world, 0, &Outcome::SUCCESS);
+    ask(&mut world, 0, resume());
+    world.connect(0);
+    world.run_out();
+    assert_eq!((world.teardown_view(0).exit_code, world.judge.runs_of("stop")), (Some(0), 1));
+}
+
+#[test]
+fn one_resume_allows_one_repeat() {
+    let mut world = begun(TWO_STEPS);
+    for runs in 1..=2 {
+        world.crash_host(0, |_| {});
+        world.connect(0);
+        world.settle();
+        assert_eq!((code(&world, 0), world.judge.runs_of("stop")), (Some(Code::OutcomeUnknown), runs));
+        ask(&mut world, 0, resume());
+    }
+}
+
+#[test]
+fn renaming_a_step_whose_outcome_is_unknown_does_not_repeat_it() {
+    let mut world = begun(TWO_STEPS);
+    end(&mut world, 0, &Outcome::Lost);
+    world.set_runbook(outline(&TWO_STEPS.replace("stop", "halt")));
+    ask(&mut world, 0, RunOptions::default());
+    assert_eq!((code(&world, 0), world.judge.runs_of("halt")), (Some(Code::OutcomeUnknown), 0));
+}
+
+#[test]
+fn a_repeatable_step_that_keeps_crashing_its_host_is_given_up_on() {
+    let mut world = begun("[[step]]\nname = 'stop'\nrun = ''\nrepeatable = true\n");
+    while world.end_steps(0, &Outcome::Lost) {
+        world.settle();
+    }
+    assert_eq!((code(&world, 0), world.judge.runs_of("stop")), (Some(Code::OutcomeUnknown), 4));
+}
+
+#[test]
+fn a_restart_of_the_agent_is_not_the_disconnect_that_a_step_expects() {
+    let mut world = begun(CUTS_THE_LINK);
+    world.disconnect(0);
+    wait(&mut world, 2);
+    world.connect(0);
+    wait(&mut world, 60);
+    assert_eq!(world.teardown_view(0).state, RunState::Running);
+}
+
+#[test]
+fn a_restart_of_the_controller_is_not_the_disconnect_that_a_step_expects() {
+    let mut world = begun(CUTS_THE_LINK);
+    world.crash_controller();
+    wait(&mut world, 40);
+    assert_eq!(world.teardown_view(0).state, RunState::Running);
+}
+
+#[test]
+fn an_assumed_success_gives_way_to_the_truth() {
+    let mut world = begun(CUTS_THE_LINK);
+    world.disconnect(0);
+    wait(&mut world, 3);
+    assert_eq!(world.teardown_view(0).steps[0].state, StepState::Assumed);
+    assert_eq!(world.nodes[0].ledger.state(), NodeState::TornDown);
+    end(&mut world, 0, &Outcome::Exited(1));
+    world.connect(0);
+    world.settle();
+    assert_eq!((code(&world, 0), world.nodes[0].ledger.state()), (Some(Code::StepFailed), NodeState::TearingDown));
+}
+
+#[test]
+fn time_without_a_controller_is_not_held_against_the_node() {
+    let mut world = World::new(outline(TWO_STEPS));
+    let options =
+        RunOptions { wait_ms: Some(10_000), if_unreachable: Some(IfUnreachable::Skip), ..RunOptions::default() };
+    world.teardown(0, options, false).unwrap();
+    world.now = world.now + Duration::from_secs(600);
+    world.crash_controller();
+    wait(&mut world, 35);
+    world.connect(0);
+    world.run_out();
+    assert_eq!(world.judge.runs_of("leave"), 1);
+}
+
+#[test]
+fn a_success_is_trusted_for_a_day_while_the_node_lives_and_for_ever_once_it_is_gone() {
+    let mut world = begun(TWO_STEPS);
+    world.run_out();
+    wait(&mut world, 24 * 3600);
+    assert_eq!(world.teardown(0, RunOptions::default(), false).unwrap().exit_code, Some(0));
+    wait(&mut world, 1);
+    assert!(matches!(world.teardown(0, RunOptions::default(), false), Err(Refusal::Distrusted(Stop::Aged, _))));
+    world.disconnect(0);
+    assert_eq!(world.teardown(0, RunOptions::default(), false).unwrap().exit_code, Some(0));
+}
+
+#[test]
+fn a_resume_vouches_for_one_boot_only() {
+    let mut world = begun(TWO_STEPS);
+    world.run_out();
+    for _ in 0..2 {
+        world.crash_host(0, |host| host.reboot(false));
+        world.connect(0);
+        assert!(matches!(world.teardown(0, RunOptions::default(), false), Err(Refusal::Distrusted(Stop::Rebooted, _))));
+        assert_eq!(world.teardown(0, resume(), false).unwrap().exit_code, Some(0));
+        assert_eq!(world.teardown(0, RunOptions::default(), false).unwrap().exit_code, Some(0));
+    }
+}
+
+#[test]
+fn one_broken_teardown_stops_the_rest_even_where_a_place_is_free() {
+    let mut world = begun(&format!("max_parallel = 2\n{TWO_STEPS}"));
+    end(&mut world, 0, &Outcome::Exited(1));
+    ask(&mut world, 1, RunOptions::default());
+    let (broken, error) = (world.teardown_view(0).id, world.teardown_view(1).error.unwrap());
+    assert!(error.code == Code::Blocked && error.message.contains(broken.as_str()), "{error}");
+
+    world.apply(0, Event::Cancel(broken)).unwrap();
+    ask(&mut world, 1, RunOptions::default());
+    assert_eq!(world.teardown_view(1).state, RunState::Running);
+}
+
+#[test]
+fn a_dead_node_that_was_never_touched_keeps_no_place() {
+    let mut world = World::new(outline(&format!("max_parallel = 1\n{TWO_STEPS}")));
+    world.disconnect(0);
+    ask(&mut world, 0, RunOptions::default());
+    ask(&mut world, 1, RunOptions::default());
+    world.run_out();
+    assert_eq!((code(&world, 0), world.teardown_view(1).exit_code), (Some(Code::NodeUnreachable), Some(0)));
+}
+
+#[test]
+fn a_restored_store_does_not_trust_steps_from_before_a_revival() {
+    let mut world = begun(TWO_STEPS);
+    world.run_out();
+    let torn_down = world.nodes[0].ledger.clone();
+    world.revive(0);
+    world.settle();
+    for backup in [Ledger::default(), torn_down] {
+        world.restore(0, backup);
+        world.connect(0);
+        assert_eq!(world.nodes[0].ledger.state(), NodeState::InService);
+    }
+}

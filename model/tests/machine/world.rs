@@ -1,0 +1,422 @@
+//! A fleet with no I/O: the store as the controller uses it, links that delay and drop, and a clock.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use lastrites_model::api::{self, Key, RunOptions};
+use lastrites_model::machine::*;
+use lastrites_model::runbook::{Format, Outline, Source};
+use lastrites_model::{NodeId, RunId, Time};
+use lastrites_protocol::message::Order;
+use lastrites_protocol::{AttemptId, Outcome, StepContext};
+
+use crate::host::Host;
+use crate::judge::Judge;
+
+pub(crate) const NODES: usize = 3;
+
+pub(crate) struct World {
+    pub(crate) now: Time,
+    pub(crate) plan: Plan,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) judge: Judge,
+    controller: ControllerId,
+    /// Makes ids, so that a history is the same each time.
+    serial: u64,
+}
+
+pub(crate) struct Node {
+    pub(crate) id: NodeId,
+    pub(crate) standing: Standing,
+    /// With every run that the node ever had.
+    pub(crate) ledger: Ledger,
+    pub(crate) host: Host,
+    /// Steps that the controller is running for it.
+    pub(crate) on_controller: Vec<AttemptId>,
+    pub(crate) due: Option<Time>,
+    wire: Option<Wire>,
+    /// News that was under way when a link was cut, and may yet be read.
+    stragglers: Vec<(LinkId, News)>,
+    last_request: Option<Event>,
+}
+
+struct Wire {
+    id: LinkId,
+    down: VecDeque<Down>,
+    up: VecDeque<News>,
+}
+
+#[derive(Clone, PartialEq)]
+enum Down {
+    Start(Box<Order>),
+    Ping,
+    Cancel(AttemptId),
+    Recorded(AttemptId),
+    Round(u32),
+}
+
+pub(crate) fn outline(toml: &str) -> Outline {
+    Source::load(Format::Toml, toml.as_bytes(), &mut |_| unreachable!()).unwrap().1.outline
+}
+
+impl World {
+    pub(crate) fn new(outline: Outline) -> Self {
+        let node = |index| Node {
+            id: format!("node-{index:016x}").parse().unwrap(),
+            standing: Standing::Sole,
+            ledger: Ledger::default(),
+            host: Host::default(),
+            on_controller: Vec::new(),
+            due: None,
+            wire: None,
+            stragglers: Vec::new(),
+            last_request: None,
+        };
+        let mut world = Self {
+            now: Time::from_millis(1_800_000_000_000),
+            plan: Plan { runbook: "web".parse().unwrap(), version: 1, outline },
+            nodes: (0..NODES).map(node).collect(),
+            judge: Judge::default(),
+            controller: "controller-0".parse().unwrap(),
+            serial: 0,
+        };
+        (0..NODES).for_each(|n| world.connect(n));
+        world
+    }
+
+    fn fresh(&mut self, prefix: &str) -> String {
+        self.serial += 1;
+        format!("{prefix}-{:016x}", self.serial)
+    }
+
+    pub(crate) fn set_runbook(&mut self, outline: Outline) {
+        self.plan = Plan { version: self.plan.version + 1, outline, runbook: self.plan.runbook.clone() };
+    }
+
+    // The store.
+
+    /// Hands the function only the runs that the controller would load.
+    pub(crate) fn apply(&mut self, n: usize, event: Event) -> Result<Option<api::Run>, Refusal> {
+        let stored = &self.nodes[n].ledger;
+        let wanted = |run: &Run| {
+            run.is_open()
+                || stored.teardown().is_some_and(|teardown| teardown.id() == run.id())
+                || event.run() == Some(run.id())
+                || event.key().is_some_and(|key| run.key() == Some(key))
+        };
+        let (loaded, shelved): (Vec<_>, Vec<_>) = stored.runs.iter().cloned().partition(wanted);
+        let mut ledger = stored.clone();
+        ledger.runs = loaded;
+
+        let places = event.limited_runbook(&ledger).map(|_| self.places(n)).unwrap_or_default();
+        let fresh_id = self.fresh("run").parse().unwrap();
+        let facts = Facts { now: self.now, standing: self.nodes[n].standing.clone(), places, fresh_id };
+        let Transition { mut ledger, actions, run } = transition(ledger, event.clone(), &facts)?;
+        ledger.runs.extend(shelved);
+        let before = std::mem::replace(&mut self.nodes[n].ledger, ledger);
+
+        let mut judge = std::mem::take(&mut self.judge);
+        judge.transition(self, n, &before, &event, run.as_ref(), &actions);
+        self.judge = judge;
+        self.nodes[n].due = None;
+        actions.into_iter().for_each(|action| self.act(n, action));
+        if self.nodes[n].ledger.round() != before.round() {
+            self.send(n, Down::Round(self.nodes[n].ledger.round()));
+        }
+        Ok(run.map(|id| self.view(n, &id)))
+    }
+
+    fn places(&self, asking: usize) -> Places {
+        let others = self.nodes.iter().enumerate().filter(|(n, _)| *n != asking).map(|(_, node)| node);
+        let holders: Vec<_> = others.flat_map(|node| node.ledger.runs.iter().map(move |run| (node, run))).collect();
+        let holders = || holders.iter().filter(|(_, run)| run.has_place());
+        let broken = holders().find(|(_, run)| !run.is_active());
+        Places {
+            held: holders().count().try_into().unwrap(),
+            broken: broken.map(|(node, run)| Holder {
+                run: run.id().clone(),
+                node_id: node.id.clone(),
+                node_name: "n".into(),
+            }),
+        }
+    }
+
+    fn act(&mut self, n: usize, action: Action) {
+        let node = &mut self.nodes[n];
+        match action {
+            Action::Start(id) => {
+                let (run, attempt) = node.ledger.attempt(&id).unwrap();
+                let (node_id, text) = (node.id.clone(), String::new);
+                let context = StepContext {
+                    node_id,
+                    node_name: text(),
+                    instance_id: text(),
+                    reason: text(),
+                    successor: None,
+                    vars: [].into(),
+                };
+                match attempt.order(run, Vec::new(), context) {
+                    Some(order) => self.send(n, Down::Start(Box::new(order))),
+                    None => {
+                        self.judge.began(&id, &self.nodes[n].host, self.now);
+                        self.nodes[n].on_controller.push(id);
+                    }
+                }
+            }
+            Action::Probe => self.send(n, Down::Ping),
+            Action::Cancel(id) if node.ledger.attempt(&id).unwrap().1.is_on_node() => self.send(n, Down::Cancel(id)),
+            Action::Cancel(_) => {}
+            Action::WakeAt(time) => node.due = Some(time),
+        }
+    }
+
+    pub(crate) fn view(&self, n: usize, id: &RunId) -> api::Run {
+        view(&self.nodes[n], &self.nodes[n].ledger, id)
+    }
+
+    pub(crate) fn teardown_view(&self, n: usize) -> api::Run {
+        self.view(n, self.nodes[n].ledger.teardown().unwrap().id())
+    }
+
+    // Callers.
+
+    pub(crate) fn ask(&mut self, mut options: RunOptions) -> Ask {
+        options.request_id = Some(self.fresh("request").parse().unwrap());
+        Ask { plan: self.plan.clone(), options, by: "test".into() }
+    }
+
+    pub(crate) fn teardown(&mut self, n: usize, options: RunOptions, restart: bool) -> Result<api::Run, Refusal> {
+        let ask = self.ask(options);
+        self.request(n, Event::Teardown { ask, restart })
+    }
+
+    pub(crate) fn task(&mut self, n: usize, key: &str, options: RunOptions) -> Result<api::Run, Refusal> {
+        let (ask, key) = (self.ask(options), key.parse::<Key>().unwrap());
+        self.request(n, Event::Task { ask, key, vars: [].into() })
+    }
+
+    fn request(&mut self, n: usize, event: Event) -> Result<api::Run, Refusal> {
+        let run = self.apply(n, event.clone())?.unwrap();
+        self.nodes[n].last_request = Some(event);
+        Ok(run)
+    }
+
+    /// As a caller does whose answer was lost.
+    pub(crate) fn repeat_request(&mut self, n: usize) {
+        if let Some(event) = self.nodes[n].last_request.clone() {
+            let _ = self.apply(n, event);
+        }
+    }
+
+    pub(crate) fn revive(&mut self, n: usize) {
+        if self.apply(n, Event::Revive).is_ok() {
+            self.nodes[n].last_request = None;
+        }
+    }
+
+    // Links.
+
+    fn send(&mut self, n: usize, message: Down) {
+        let node = &mut self.nodes[n];
+        let current = node.ledger.link.as_ref().map(|link| &link.id);
+        if let Some(wire) = node.wire.as_mut().filter(|wire| Some(&wire.id) == current && !wire.down.contains(&message))
+        {
+            wire.down.push_back(message);
+        }
+    }
+
+    pub(crate) fn connect(&mut self, n: usize) {
+        self.cut(n);
+        let link: LinkId = self.fresh("link").parse().unwrap();
+        let (report, news) = self.nodes[n].host.report(self.now);
+        self.nodes[n].wire = Some(Wire { id: link.clone(), down: VecDeque::new(), up: news.into() });
+        let event = Event::Linked { link, controller: self.controller.clone(), report, plan: self.plan.clone() };
+        self.apply(n, event).unwrap();
+        self.send(n, Down::Round(self.nodes[n].ledger.round()));
+    }
+
+    /// Silently: the controller does not know until [`Self::notice`].
+    pub(crate) fn cut(&mut self, n: usize) {
+        let node = &mut self.nodes[n];
+        if let Some(Wire { id, up, .. }) = node.wire.take() {
+            node.stragglers.extend(up.into_iter().map(|news| (id.clone(), news)));
+            node.stragglers.push((id, News::LinkLost));
+        }
+    }
+
+    pub(crate) fn notice(&mut self, n: usize) {
+        if let (None, Some(link)) = (&self.nodes[n].wire, self.nodes[n].ledger.link.clone()) {
+            self.apply(n, Event::FromNode(link.id, News::LinkLost)).unwrap();
+        }
+    }
+
+    pub(crate) fn disconnect(&mut self, n: usize) {
+        self.cut(n);
+        self.notice(n);
+    }
+
+    pub(crate) fn straggle(&mut self, n: usize) {
+        if !self.nodes[n].stragglers.is_empty() {
+            let (link, news) = self.nodes[n].stragglers.remove(0);
+            let _ = self.apply(n, Event::FromNode(link, news));
+        }
+    }
+
+    /// One frame reaches the agent. With `again`, it will reach it once more.
+    pub(crate) fn deliver_down(&mut self, n: usize, again: bool) -> bool {
+        let Some(wire) = &mut self.nodes[n].wire else { return false };
+        let Some(message) = wire.down.pop_front() else { return false };
+        wire.down.extend(again.then(|| message.clone()));
+        let host = &mut self.nodes[n].host;
+        let news = match message {
+            Down::Ping => vec![News::Answered],
+            Down::Start(order) => {
+                let id = order.attempt.clone();
+                let (starts, news) = host.admit(*order, self.now);
+                if starts {
+                    self.judge.began(&id, host, self.now);
+                }
+                news
+            }
+            Down::Cancel(id) if host.running().contains(&id) => return self.end_on_node(n, &id, Outcome::Cancelled),
+            Down::Cancel(id) => host.answer(&id),
+            Down::Recorded(id) => {
+                host.bury(&id);
+                Vec::new()
+            }
+            Down::Round(round) => {
+                host.note_round(round);
+                Vec::new()
+            }
+        };
+        self.say(n, news);
+        true
+    }
+
+    /// One frame reaches the controller. With `again`, it will reach it once more.
+    pub(crate) fn deliver_up(&mut self, n: usize, again: bool) -> bool {
+        let Some(wire) = &mut self.nodes[n].wire else { return false };
+        let Some(news) = wire.up.pop_front() else { return false };
+        wire.up.extend(again.then(|| news.clone()));
+        let event = Event::FromNode(wire.id.clone(), news.clone());
+        if let (Ok(_), News::Finished(id, _)) = (self.apply(n, event), news) {
+            self.send(n, Down::Recorded(id));
+        }
+        true
+    }
+
+    pub(crate) fn say(&mut self, n: usize, news: Vec<News>) {
+        self.nodes[n].wire.iter_mut().for_each(|wire| wire.up.extend(news.clone()));
+    }
+
+    // Steps, crashes and time.
+
+    fn end_on_node(&mut self, n: usize, id: &AttemptId, outcome: Outcome) -> bool {
+        self.nodes[n].host.end(id, outcome.clone());
+        self.judge.ended(id, &outcome);
+        self.say(n, vec![News::Finished(id.clone(), outcome)]);
+        true
+    }
+
+    /// Ends whatever is running for the node. False if nothing was.
+    pub(crate) fn end_steps(&mut self, n: usize, outcome: &Outcome) -> bool {
+        let (on_node, on_controller) = (self.nodes[n].host.running(), std::mem::take(&mut self.nodes[n].on_controller));
+        for id in &on_node {
+            self.end_on_node(n, id, outcome.clone());
+        }
+        for id in &on_controller {
+            self.judge.ended(id, outcome);
+            self.apply(n, Event::Executed(self.controller.clone(), id.clone(), outcome.clone())).unwrap();
+        }
+        !on_node.is_empty() || !on_controller.is_empty()
+    }
+
+    /// Kills the agent together with its steps, and then does `damage` to the host.
+    pub(crate) fn crash_host(&mut self, n: usize, damage: impl FnOnce(&mut Host)) {
+        self.cut(n);
+        for id in self.nodes[n].host.running() {
+            self.end_on_node(n, &id, Outcome::Lost);
+        }
+        damage(&mut self.nodes[n].host);
+    }
+
+    pub(crate) fn crash_controller(&mut self) {
+        let next = self.fresh("controller").parse().unwrap();
+        let dead = std::mem::replace(&mut self.controller, next);
+        for n in 0..NODES {
+            // What the controller had already written to its socket still arrives, or does not.
+            if self.serial.is_multiple_of(2) {
+                while self.deliver_down(n, false) {}
+            }
+            self.nodes[n].wire = None;
+            self.nodes[n].stragglers.clear();
+            self.nodes[n].ledger = reread(&self.nodes[n].ledger);
+            for id in std::mem::take(&mut self.nodes[n].on_controller) {
+                self.judge.ended(&id, &Outcome::Lost);
+            }
+            self.apply(n, Event::ControllerGone(dead.clone())).unwrap();
+        }
+    }
+
+    /// Puts back a copy of the node's ledger, as a restore of the store would.
+    pub(crate) fn restore(&mut self, n: usize, ledger: Ledger) {
+        self.crash_controller();
+        self.nodes[n].ledger = ledger;
+        self.nodes[n].last_request = None;
+        self.judge.store_was_restored();
+        let dead = self.nodes[n].ledger.link.as_ref().map_or(self.controller.clone(), |link| link.controller.clone());
+        self.apply(n, Event::ControllerGone(dead)).unwrap();
+    }
+
+    /// The driver's loop, once over. True if it changed anything.
+    pub(crate) fn tick(&mut self) -> bool {
+        let mut changed = false;
+        for n in 0..NODES {
+            let before = self.nodes[n].ledger.clone();
+            if self.nodes[n].due.is_some_and(|due| due <= self.now) || before.runs.iter().any(Run::wants_place) {
+                self.apply(n, Event::Tick(self.controller.clone())).unwrap();
+                assert!(self.nodes[n].due.is_none_or(|due| due > self.now), "the driver would spin");
+            }
+            changed |= self.nodes[n].ledger != before;
+        }
+        changed
+    }
+
+    /// Everything that happens with no time passing and no step ending.
+    pub(crate) fn settle(&mut self) {
+        while self.tick()
+            | (0..NODES).fold(false, |any, n| any | self.deliver_down(n, false) | self.deliver_up(n, false))
+        {}
+    }
+
+    pub(crate) fn wait(&mut self, duration: Duration) {
+        self.now = self.now + duration;
+        self.tick();
+    }
+
+    /// Lets every step succeed and every timer run out.
+    pub(crate) fn run_out(&mut self) {
+        for _ in 0..1000 {
+            self.settle();
+            if (0..NODES).fold(false, |any, n| any | self.end_steps(n, &Outcome::SUCCESS)) {
+                continue;
+            }
+            let Some(due) = self.nodes.iter().filter_map(|node| node.due).min() else { return };
+            self.wait(due.since(self.now));
+        }
+        panic!("the fleet never comes to rest");
+    }
+}
+
+pub(crate) fn view(node: &Node, ledger: &Ledger, id: &RunId) -> api::Run {
+    ledger.run(id).unwrap().view(Subject { id: &node.id, name: "n" }, ledger.link.is_some())
+}
+
+/// What a controller finds after a restart: only what the stored form holds.
+fn reread(ledger: &Ledger) -> Ledger {
+    let mut found: Ledger = serde_json::from_str(&serde_json::to_string(ledger).unwrap()).unwrap();
+    found.runs = serde_json::from_str(&serde_json::to_string(&ledger.runs).unwrap()).unwrap();
+    found.link = ledger.link.clone();
+    assert_eq!(found, *ledger);
+    found
+}
