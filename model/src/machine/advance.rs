@@ -116,8 +116,8 @@ impl Head<'_> {
             return Break(State::Active(Waiting::Step));
         }
         // What is left is on a node that is away.
-        let awaited = self.run.in_flight().find(|attempt| !self.run.passed_over.contains_key(&attempt.id.step));
-        let Some(attempt) = awaited.cloned() else { return Continue(()) };
+        let awaited = |attempt: &&Attempt| attempt.in_flight() && !self.run.passed_over.contains_key(&attempt.id.step);
+        let Some(attempt) = self.run.latest_attempts().find(awaited).cloned() else { return Continue(()) };
         if self.run.pass.cancelled {
             return Break(State::Stopped(Stop::Cancelled));
         }
@@ -141,7 +141,7 @@ impl Head<'_> {
                 return Break(State::Stopped(Stop::Unknown { step: attempt.id.step, absent: false }));
             }
             if self.run.plan.outline.step(&attempt.id.step).is_none() {
-                self.run.passed_over.insert(attempt.id.step, PassedOver::Asked);
+                self.run.passed_over.insert(attempt.id.step, PassedOver::Dropped);
             }
         }
         Continue(())
@@ -276,6 +276,8 @@ impl Head<'_> {
             ended_at: None,
             vouched: None,
         });
+        // An order that never arrived gives up its id, and leave to repeat that one is not for this.
+        self.run.pass.may_repeat.retain(|allowed| *allowed != id);
         self.run.pass.begun = true;
         self.run.pass.resume = false;
         *self.started = Some(id);

@@ -17,7 +17,7 @@ const OVERDUE: Duration = Duration::from_secs(120);
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attempt {
     pub(super) id: AttemptId,
-    /// The pass of its run that answers for its result.
+    /// The pass of its run in which its end became known.
     pub(super) pass: u32,
     pub(super) site: Site,
     pub(super) phase: Phase,

@@ -31,35 +31,30 @@ pub(super) fn linked(
     facts: &Facts,
 ) {
     let Report { boot, journal, round, entries, .. } = report;
-    for run in &mut ledger.runs {
-        let mut changed = false;
-        run.attempts.retain_mut(|attempt| {
-            if !attempt.is_on_node() || !attempt.is_unresolved() {
-                return true;
-            }
+    let attempts = ledger.runs.iter().flat_map(|run| &run.attempts);
+    for attempt in
+        attempts.filter(|attempt| attempt.is_on_node() && attempt.is_unresolved()).cloned().collect::<Vec<_>>()
+    {
+        let entry = entries.iter().find(|entry| entry.attempt == attempt.id);
+        // Only in the very boot and journal that the order named does a missing record prove that
+        // the order never arrived. Then it is as if it had not been given.
+        let same_history = attempt.boot.as_ref() == Some(&boot) && attempt.site == Site::Node(journal.clone());
+        if entry.is_none() && attempt.phase == Phase::Ordered && same_history {
+            withdraw(ledger, &attempt.id, facts.now);
+            continue;
+        }
+        update(ledger, &attempt.id, facts.now, |attempt| {
             attempt.assume_at = None;
-            let before = attempt.phase.clone();
-            match entries.iter().find(|entry| entry.attempt == attempt.id) {
-                Some(Entry { outcome: Some(outcome), .. }) => finish(attempt, outcome.clone(), Some(&boot), facts.now),
-                Some(Entry { outcome: None, .. }) if before == Phase::Ordered => attempt.phase = Phase::Journalled,
-                Some(Entry { outcome: None, .. }) => {}
-                // Only in the very boot and journal that the order named does a missing record
-                // prove that the order never arrived. Then it is as if it had not been given.
-                None if before == Phase::Ordered
-                    && attempt.boot.as_ref() == Some(&boot)
-                    && attempt.site == Site::Node(journal.clone()) =>
-                {
-                    changed = true;
-                    return false;
+            match entry.map(|entry| &entry.outcome) {
+                Some(Some(outcome)) => finish(attempt, outcome.clone(), Some(&boot), facts.now),
+                // Its result follows, even if it had been given up on.
+                Some(None) if attempt.phase == Phase::Ordered || attempt.is_lost() => {
+                    attempt.enter(Phase::Journalled, facts.now);
                 }
+                Some(None) => {}
                 None => finish(attempt, Outcome::Lost, Some(&boot), facts.now),
             }
-            changed |= !attempt.in_flight() && attempt.phase != before;
-            true
         });
-        if changed {
-            review(run, facts.now);
-        }
     }
     catch_up(ledger, round, facts.now);
     adopt(ledger, entries, plan, facts);
@@ -191,14 +186,30 @@ fn finish(attempt: &mut Attempt, outcome: Outcome, boot: Option<&BootId>, now: T
     attempt.enter(if took_host_down { Phase::Assumed } else { Phase::Ended(outcome) }, now);
 }
 
+fn find<'a>(ledger: &'a mut Ledger, id: &AttemptId) -> Option<(usize, &'a mut Run)> {
+    ledger.runs.iter_mut().find_map(|run| Some((run.attempts.iter().position(|attempt| attempt.id == *id)?, run)))
+}
+
+fn withdraw(ledger: &mut Ledger, id: &AttemptId, now: Time) {
+    let Some((index, run)) = find(ledger, id) else { return };
+    run.attempts.remove(index);
+    review(run, now);
+}
+
 fn update(ledger: &mut Ledger, id: &AttemptId, now: Time, change: impl FnOnce(&mut Attempt)) {
-    let found = ledger.runs.iter_mut().find_map(|run| Some((run.attempts.iter().position(|a| a.id == *id)?, run)));
-    let Some((index, run)) = found else { return };
-    let before = run.attempts[index].phase.clone();
-    change(&mut run.attempts[index]);
-    if !run.attempts[index].in_flight() && run.attempts[index].phase != before {
-        review(run, now);
+    let Some((index, run)) = find(ledger, id) else { return };
+    let attempt = &mut run.attempts[index];
+    let before = attempt.phase.clone();
+    change(attempt);
+    if attempt.in_flight() || attempt.phase == before {
+        return;
     }
+    // Whoever asked last has not seen this end, so a failure must stop their pass, and not be taken
+    // for the one that they asked to go on from. A cancel they knew of.
+    if !attempt.cancelled {
+        attempt.pass = run.pass.number;
+    }
+    review(run, now);
 }
 
 /// Corrects what a run that is over says of itself, after late news. It may lose its success here

@@ -173,11 +173,11 @@ fn begin_pass(run: &mut Run, turn: u64, facts: &Facts) {
     let number = run.pass.number + 1;
     let if_unreachable = run.plan.outline.if_unreachable;
     run.pass = Pass { number, turn, wait_ms: millis(DEFAULT_WAIT), if_unreachable, ..Pass::default() };
-    run.passed_over.retain(|_, why| *why != PassedOver::Unreachable);
-    // The caller has not seen how these end, so a failure must stop this pass, not be retried by it.
-    for attempt in run.attempts.iter_mut().filter(|attempt| attempt.in_flight() && !attempt.cancelled) {
-        attempt.pass = number;
-    }
+    run.passed_over.retain(|step, why| match why {
+        PassedOver::Asked | PassedOver::Tolerated => true,
+        PassedOver::Unreachable => false,
+        PassedOver::Dropped => run.plan.outline.step(step).is_none(),
+    });
     run.set_state(State::Active(Waiting::Turn), facts.now);
 }
 

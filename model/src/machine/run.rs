@@ -139,6 +139,8 @@ pub(super) enum PassedOver {
     Asked,
     Unreachable,
     Tolerated,
+    /// Its outcome is unknown, but a caller went on with a runbook that no longer has it.
+    Dropped,
 }
 
 impl Run {
@@ -276,8 +278,7 @@ impl Run {
             }
             aged |= now.since(at) > TRUSTED_FOR;
         }
-        // A pass that has kept going may take as long as its steps do.
-        (aged && !(self.is_active() && self.pass.begun)).then_some(Stop::Aged)
+        aged.then_some(Stop::Aged)
     }
 
     pub(super) fn vouch(&mut self, boot: Option<&BootId>, now: Time) {

@@ -109,6 +109,7 @@ impl Run {
             (Some(Phase::Ended(Outcome::SUCCESS)), _) => (StepState::Succeeded, None),
             (Some(Phase::Assumed), _) => said(StepState::Assumed, "cut the link as expected, and is assumed done"),
             (_, Some(PassedOver::Asked)) => said(StepState::Skipped, "was skipped on request"),
+            (_, Some(PassedOver::Dropped)) => said(StepState::Skipped, "has an unknown outcome, and left the runbook"),
             (_, Some(PassedOver::Unreachable)) => said(StepState::Skipped, "was skipped: the node was out of reach"),
             (_, Some(PassedOver::Tolerated)) if !self.is_rehearsal() => {
                 (StepState::Tolerated, failure.map(|failure| format!("{failure}, and may fail")))

@@ -113,7 +113,11 @@ impl Judge {
     /// Promises 2 and 3.
     fn leave_to_repeat(&self, last: &Execution, next: &Ordered) -> &'static str {
         let mut asks = self.asks.iter().filter(|asked| asked.scope == next.scope);
-        match (last.told.filter(|told| *told <= next.clock), &last.outcome) {
+        // An order that was lost on its way may, for all that the controller knows, have begun.
+        let between = |order: &Ordered| (last.order.clock + 1..next.clock).contains(&order.clock);
+        let lost_order =
+            |order: &Ordered| order.scope == next.scope && order.step.name == next.step.name && between(order);
+        match (last.told.filter(|told| *told <= next.clock && !self.orders.values().any(lost_order)), &last.outcome) {
             (Some(_), Some(Outcome::SUCCESS)) => panic!("promise 2: {} is known to be done, and runs again", last.id),
             (Some(_), _)
                 if asks.any(|asked| asked.new_pass && asked.clock > last.order.clock) && !self.unseen(last) =>
@@ -247,7 +251,7 @@ impl Judge {
         assert!(!(new_pass && was.is_some_and(Run::is_active)), "promise 4: a second caller did not join");
         assert!(!new_pass || run.plan().version == ask.plan.version, "promise 4: {id} goes on with an old runbook");
         let shown = view(&world.nodes[n], ledger, id);
-        if !new_pass && shown.state == RunState::Succeeded && ledger.link.is_some() {
+        if !new_pass && was.is_some_and(|was| was.state() == RunState::Succeeded) && ledger.link.is_some() {
             let mut details = shown.steps.iter().filter_map(|step| step.detail.as_ref());
             assert!(
                 !details.any(|detail| detail.contains("out of reach")),
@@ -262,7 +266,7 @@ impl Judge {
             new_pass,
         });
         if !new_pass && shown.state == RunState::Succeeded && run.kind() == RunKind::Teardown && !self.restored {
-            self.nothing_is_stale(world, n, run, true);
+            self.nothing_is_stale(world, n, run);
         }
     }
 
@@ -290,7 +294,7 @@ impl Judge {
         };
         let node_steps_remain = rest.iter().any(|shown| shown.on == Side::Node && !behind(shown.state));
         assert!(present || !node_steps_remain, "promise 6: {id} starts while node steps wait for an absent node");
-        self.nothing_is_stale(world, n, run, first);
+        self.nothing_is_stale(world, n, run);
 
         match node.standing {
             Standing::Claimant { .. } => panic!("promise 7: {id} starts on a node in conflict"),
@@ -324,7 +328,7 @@ impl Judge {
             self.is_behind(n, run, shown.steps.iter().find(|shown| shown.name == step.name).unwrap());
         }
         if fresh {
-            self.nothing_is_stale(world, n, run, false);
+            self.nothing_is_stale(world, n, run);
         }
     }
 
@@ -360,7 +364,7 @@ impl Judge {
     }
 
     /// Promise 5.
-    fn nothing_is_stale(&self, world: &World, n: usize, run: &Run, age_counts: bool) {
+    fn nothing_is_stale(&self, world: &World, n: usize, run: &Run) {
         if world.nodes[n].ledger.link.is_none() || run.is_rehearsal() {
             return;
         }
@@ -374,7 +378,7 @@ impl Judge {
             let rebooted = done.order.step.on == Side::Node && Some(&done.boot) != self.boots[n].as_ref();
             assert!(!rebooted || resumed_at.is_some(), "promise 5: {} is trusted across a reboot", done.id);
             let over_by = done.began_at + Duration::from_millis(done.order.step.timeout_ms);
-            let old = age_counts && world.now.since(over_by) > DAY;
+            let old = world.now.since(over_by) > DAY;
             assert!(!old || resumed_at.is_some(), "promise 5: {} is trusted after a day", done.id);
         }
     }

@@ -226,10 +226,10 @@ fn no_history_breaks_a_promise() {
 #[test]
 fn a_restored_store_repeats_no_step_that_the_journal_has_as_done() {
     // A new round that the node never heard of is lost with the store, and so is all that follows.
-    let no_new_rounds = op().prop_filter_map("", |op| match op {
-        Op::Revive | Op::SetRunbook(_) | Op::Reboot(true) | Op::RollBackJournal(_) => None,
-        Op::Teardown(options, _) => Some(Op::Teardown(options, false)),
-        op => Some(op),
+    let no_new_rounds = op().prop_map(|op| match op {
+        Op::Revive | Op::SetRunbook(_) | Op::Reboot(true) | Op::RollBackJournal(_) => Op::Settle,
+        Op::Teardown(options, _) => Op::Teardown(options, false),
+        op => op,
     });
     let on_node = steps().prop_map(|steps| steps.into_iter().filter(|step| step.on == Side::Node).collect());
     let seen = check(300, on_node, prop_oneof![30 => no_new_rounds, 1 => Just(Op::Backup), 1 => Just(Op::Restore)]);
