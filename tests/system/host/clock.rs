@@ -1,0 +1,84 @@
+//! The node's clock decides nothing, and the controller's decides when progress is old.
+
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use lastrites_tests::{Agent, step};
+
+use crate::lab::Lab;
+
+const YEAR: f64 = 365.0 * 24.0 * 60.0 * 60.0;
+
+fn joins_and_keeps_timeouts(years_off: i32) {
+    let lab = Lab::new(&[step("date", "date +%s"), step("hang", "gate never").with("timeout = '2s'")]);
+    lab.node.shift_clock(&format!("{years_off:+}y"));
+    let agent = lab.join();
+
+    let asked = Instant::now();
+    let teardown = lab.fleet.cli.run(&format!("teardown {}", agent.id)).exits(1).says("timed out");
+    let took = asked.elapsed();
+    assert!(Duration::from_secs(2) <= took && took < Duration::from_secs(30), "a timeout of 2 s took {took:?}");
+
+    let there: f64 = teardown.stdout.trim().parse().expect("the step printed its time");
+    let here = SystemTime::now().duration_since(UNIX_EPOCH).expect("it is after 1970").as_secs_f64();
+    assert_eq!(((there - here) / YEAR).round(), f64::from(years_off));
+
+    // Nor does the first step look years old.
+    lab.fleet.cli.ok(&format!("teardown {} --skip hang", agent.id));
+    assert_eq!(agent.ran(), ["date", "hang"]);
+}
+
+#[test]
+fn a_node_whose_clock_is_years_ahead_joins_and_its_timeouts_hold() {
+    joins_and_keeps_timeouts(20);
+}
+
+#[test]
+fn a_node_whose_clock_is_years_behind_joins_and_its_timeouts_hold() {
+    joins_and_keeps_timeouts(-20);
+}
+
+/// Starts the controller again, this many hours after the test began.
+#[track_caller]
+fn pass_time(lab: &mut Lab, agent: &mut Agent, hours: u32) {
+    lab.fleet.lose(agent);
+    lab.fleet.controller.stop();
+    lab.hub.shift_clock(&format!("+{hours}h"));
+    lab.fleet.controller.start();
+    lab.fleet.connect(agent);
+}
+
+#[test]
+fn a_success_is_trusted_for_24_hours_and_then_restart_runs_it_from_the_top() {
+    let mut lab = Lab::new(&[step("stop", ""), step("save", "")]);
+    let mut agent = lab.join();
+    let line = format!("teardown {}", agent.id);
+    lab.fleet.cli.ok(&line);
+
+    pass_time(&mut lab, &mut agent, 23);
+    lab.fleet.cli.ok(&line);
+
+    pass_time(&mut lab, &mut agent, 25);
+    lab.fleet.cli.run(&line).exits(5).says("over 24 hours old").says("--resume").says("--restart");
+    assert_eq!(agent.ran(), ["stop", "save"]);
+
+    lab.fleet.cli.ok(&format!("{line} --restart"));
+    lab.fleet.cli.ok(&line);
+    assert_eq!(agent.ran(), ["stop", "save", "stop", "save"]);
+}
+
+#[test]
+fn progress_over_24_hours_old_is_kept_only_on_resume() {
+    let mut lab = Lab::new(&[step("stop", ""), step("save", "test -e \"$SITE/mended\"")]);
+    let mut agent = lab.join();
+    let line = format!("teardown {}", agent.id);
+    lab.fleet.cli.run(&line).exits(1);
+    lab.fleet.site.write("mended", "");
+
+    pass_time(&mut lab, &mut agent, 25);
+    lab.fleet.cli.run(&line).exits(5).says("over 24 hours old");
+    assert_eq!(agent.ran(), ["stop", "save"]);
+
+    lab.fleet.cli.ok(&format!("{line} --resume"));
+    lab.fleet.cli.ok(&line);
+    assert_eq!(agent.ran(), ["stop", "save", "save"]);
+}

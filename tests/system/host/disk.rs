@@ -1,0 +1,154 @@
+//! A state folder whose disk is full or read-only, which is often why its host is being replaced.
+
+use lastrites_tests::{Agent, step};
+
+use crate::lab::Lab;
+
+#[derive(Debug, Clone, Copy)]
+enum Fault {
+    /// Files and folders can be made, but nothing can be written to them.
+    NoBlocks,
+    NoInodes,
+    ReadOnly,
+}
+
+impl Fault {
+    #[track_caller]
+    fn strike(self, lab: &Lab) {
+        lab.node.sh(match self {
+            Self::NoBlocks => "cat /dev/zero >disk/filler || true",
+            Self::NoInodes => "n=0; while touch disk/$n; do n=$((n + 1)); done",
+            // A remount would be refused while a step has a file open.
+            Self::ReadOnly => "mount --bind --read-only disk disk",
+        });
+        lab.node.sh("! (echo probe >disk/lastrites/probe)");
+    }
+}
+
+/// More output than the last block of a file has room for.
+const LINES: usize = 5000;
+
+/// A lab with a small disk on its node, and an agent for that disk which has not started yet.
+fn lab() -> (Lab, Agent) {
+    let lab = Lab::new(&[step("stop", &format!("echo stopping; gate stop; seq {LINES}")), step("save", "echo saved")]);
+    lab.node.sh("mkdir disk; mount --types tmpfs --options size=1m,nr_inodes=100 tmpfs disk; mkdir disk/lastrites");
+    let mut agent = lab.agent();
+    agent.state_dir = lab.fleet.site.path("disk/lastrites");
+    (lab, agent)
+}
+
+fn with_each_fault(test: impl Fn(&Lab, &mut Agent, Fault)) {
+    for fault in [Fault::NoBlocks, Fault::NoInodes, Fault::ReadOnly] {
+        println!("with {fault:?}");
+        let (lab, mut agent) = lab();
+        test(&lab, &mut agent, fault);
+    }
+}
+
+/// Runs a teardown, with `in_mid_step` done while its first step waits.
+#[track_caller]
+fn tear_down(lab: &Lab, agent: &mut Agent, in_mid_step: impl FnOnce(&mut Agent)) {
+    let id = agent.id.clone();
+    let line = format!("teardown {id}");
+    let mut teardown = lab.fleet.cli.spawn(&line);
+    teardown.wait_for("stopping");
+    in_mid_step(agent);
+    lab.fleet.site.gate("stop").open();
+
+    let numbers: String = (1..=LINES).map(|number| format!("{number}\n")).collect();
+    assert!(teardown.wait().exits(0).stdout == format!("stopping\n{numbers}saved\n"), "output was lost or doubled");
+
+    lab.fleet.lose(agent);
+    lab.fleet.connect(agent);
+    assert_eq!(agent.id, id, "it came back as another node");
+    lab.fleet.cli.ok(&line);
+    assert_eq!(agent.ran(), ["stop", "save"]);
+}
+
+#[test]
+fn a_node_joins_and_is_torn_down_though_its_disk_failed_before_the_agents_first_start() {
+    with_each_fault(|lab, agent, fault| {
+        fault.strike(lab);
+        lab.fleet.connect(agent);
+        tear_down(lab, agent, |_| {});
+    });
+}
+
+#[test]
+fn an_agent_that_restarts_on_a_failed_disk_is_the_same_node_and_is_torn_down() {
+    with_each_fault(|lab, agent, fault| {
+        lab.fleet.connect(agent);
+        let id = agent.id.clone();
+        fault.strike(lab);
+        lab.reboot(agent);
+        assert_eq!(agent.id, id);
+        tear_down(lab, agent, |_| {});
+    });
+}
+
+#[test]
+fn a_node_is_torn_down_though_its_disk_failed_under_the_running_agent() {
+    with_each_fault(|lab, agent, fault| {
+        lab.fleet.connect(agent);
+        fault.strike(lab);
+        tear_down(lab, agent, |_| {});
+    });
+}
+
+#[test]
+fn a_disk_that_fails_in_mid_step_loses_neither_output_nor_result() {
+    with_each_fault(|lab, agent, fault| {
+        lab.fleet.connect(agent);
+        tear_down(lab, agent, |_| fault.strike(lab));
+    });
+}
+
+#[test]
+fn a_result_that_a_failed_disk_could_not_take_outlives_the_agent() {
+    with_each_fault(|lab, agent, fault| {
+        lab.fleet.connect(agent);
+        tear_down(lab, agent, |agent| {
+            fault.strike(lab);
+            lab.fleet.lose(agent);
+            lab.fleet.site.gate("stop").finish_step();
+            agent.connect();
+        });
+    });
+}
+
+#[test]
+fn a_step_whose_only_record_went_with_a_reboot_is_unknown_and_does_not_run_again() {
+    with_each_fault(|lab, agent, fault| {
+        lab.fleet.connect(agent);
+        fault.strike(lab);
+        let line = format!("teardown {}", agent.id);
+        let mut teardown = lab.fleet.cli.spawn(&line);
+        teardown.wait_for("stopping");
+
+        lab.fleet.lose(agent);
+        lab.fleet.site.gate("stop").kill_step();
+        lab.node.reboot();
+        lab.fleet.connect(agent);
+
+        teardown.wait().exits(5).says("the outcome of step stop");
+        lab.fleet.cli.run(&line).exits(5);
+        assert_eq!(agent.ran(), ["stop"]);
+    });
+}
+
+#[test]
+fn with_nowhere_to_record_a_step_it_does_not_start_and_the_teardown_says_why() {
+    let (lab, mut agent) = lab();
+    lab.fleet.connect(&mut agent);
+    lab.fleet.site.gate("stop").open();
+    Fault::ReadOnly.strike(&lab);
+    lab.node.sh("mount --bind --read-only /run/lastrites /run/lastrites");
+    let line = format!("teardown {}", agent.id);
+
+    lab.fleet.cli.run(&line).exits(1).says("cannot write the journal");
+    assert!(agent.ran().is_empty());
+
+    lab.node.sh("umount /run/lastrites");
+    lab.fleet.cli.ok(&line);
+    assert_eq!(agent.ran(), ["stop", "save"]);
+}

@@ -1,0 +1,8 @@
+//! The product on machines as they really are: hardened, full, rebooted, or wrong about the time.
+
+mod clock;
+mod cloud_init;
+mod disk;
+mod openssh;
+mod reboot;
+mod scripts;

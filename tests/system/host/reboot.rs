@@ -1,0 +1,85 @@
+//! After a reboot a node's services may be back, so what was done before it is not trusted.
+
+use lastrites_tests::{Agent, step};
+
+use crate::lab::Lab;
+
+/// A node that has rebooted since a teardown which ended with this exit code, and that command.
+fn rebooted_after(exit: i32) -> (Lab, Agent, String) {
+    let lab = Lab::new(&[step("stop", ""), step("save", "test ! -e \"$SITE/broken\"")]);
+    let mut agent = lab.join();
+    let line = format!("teardown {}", agent.id);
+    if exit != 0 {
+        lab.node.sh("touch broken");
+    }
+    lab.fleet.cli.run(&line).exits(exit);
+    lab.node.sh("rm -f broken");
+    lab.reboot(&mut agent);
+
+    // Asking twice must not be taken for an answer.
+    for _ in 0..2 {
+        lab.fleet.cli.run(&line).exits(5).says("has rebooted").says("--resume").says("--restart");
+    }
+    assert_eq!(agent.ran(), ["stop", "save"]);
+    (lab, agent, line)
+}
+
+#[test]
+fn resume_keeps_a_success_from_before_a_reboot_until_the_next_one() {
+    let (lab, mut agent, line) = rebooted_after(0);
+    lab.fleet.cli.ok(&format!("{line} --resume"));
+    lab.fleet.cli.ok(&line);
+
+    lab.reboot(&mut agent);
+    lab.fleet.cli.run(&line).exits(5).says("has rebooted");
+    assert_eq!(agent.ran(), ["stop", "save"]);
+}
+
+#[test]
+fn resume_after_a_reboot_goes_on_from_the_step_that_failed() {
+    let (lab, agent, line) = rebooted_after(1);
+    lab.fleet.cli.ok(&format!("{line} --resume"));
+    assert_eq!(agent.ran(), ["stop", "save", "save"]);
+}
+
+#[test]
+fn restart_after_a_reboot_runs_every_step_again() {
+    for exit in [0, 1] {
+        let (lab, agent, line) = rebooted_after(exit);
+        lab.fleet.cli.ok(&format!("{line} --restart"));
+        lab.fleet.cli.ok(&line);
+        assert_eq!(agent.ran(), ["stop", "save", "stop", "save"]);
+    }
+}
+
+#[test]
+fn a_reboot_before_any_step_needs_no_answer() {
+    let lab = Lab::new(&[step("stop", "")]);
+    let mut agent = lab.join();
+    lab.reboot(&mut agent);
+    assert!(agent.ran().is_empty());
+
+    lab.fleet.cli.ok(&format!("teardown {}", agent.id));
+    assert_eq!(agent.ran(), ["stop"]);
+}
+
+#[test]
+fn a_reboot_in_mid_step_stops_the_teardown_even_if_the_step_is_repeatable() {
+    let lab = Lab::new(&[step("stop", ""), step("save", "gate save").with("repeatable = true")]);
+    let mut agent = lab.join();
+    let line = format!("teardown {}", agent.id);
+    let mut teardown = lab.fleet.cli.spawn(&line);
+    let gate = lab.fleet.site.gate("save");
+    gate.wait();
+
+    lab.fleet.lose(&mut agent);
+    gate.kill_step();
+    gate.open();
+    lab.node.reboot();
+    lab.fleet.connect(&mut agent);
+
+    teardown.wait().exits(5).says("has rebooted");
+    assert_eq!(agent.ran(), ["stop", "save"]);
+    lab.fleet.cli.ok(&format!("{line} --resume"));
+    assert_eq!(agent.ran(), ["stop", "save", "save"]);
+}

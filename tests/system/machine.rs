@@ -1,0 +1,152 @@
+//! A stand-in for a machine: a network namespace and a mount namespace.
+//!
+//! Neither has a name. They go with the processes in them, which end when the machine is dropped.
+//! `/run` and `/dev/shm` are the machine's own, and so is every change to `/etc` and `/var/lib`.
+
+use std::env::consts::ARCH;
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use lastrites_tests::{Host, Process, Site};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+/// The last line holds the namespaces open, and ends with the test's process at the latest.
+const BOOT: &str = r#"
+mount --no-mtab --types tmpfs --options mode=755 tmpfs /run
+mount --types tmpfs tmpfs /dev/shm
+for folder in /etc /var/lib; do
+    layer=/run/layers$folder
+    mkdir -p "$layer/upper" "$layer/work"
+    mount --types overlay --options "lowerdir=$folder,upperdir=$layer/upper,workdir=$layer/work" overlay "$folder"
+done
+ip link set lo up
+ip address add "$1" dev lo
+echo booted
+exec cat
+"#;
+
+pub(crate) struct Machine {
+    /// Starts commands on this machine.
+    pub(crate) host: Host,
+    pub(crate) address: Ipv4Addr,
+    name: &'static str,
+    holder: Process,
+}
+
+impl Machine {
+    /// It has no route but to the machines that it is wired to.
+    pub(crate) fn new(site: &Site, name: &'static str, number: u8) -> Self {
+        // From the range that is reserved for documentation.
+        let address = Ipv4Addr::new(192, 0, 2, number);
+        let mut unshare = site.host().command("unshare");
+        unshare.args(["--net", "--mount", "--propagation=private", "sh", "-ec", BOOT, name, &address.to_string()]);
+        let mut holder = Process::spawn(site, unshare.stdin(Stdio::piped()));
+        // Until then, entering the holder's namespaces could mean entering the real machine's.
+        holder.wait_for("booted");
+
+        let host = site
+            .host()
+            // For `shift_clock`: setting a real clock does not move the monotonic one.
+            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+            .under(["nsenter", "--net", "--mount", &format!("--target={}", holder.pid())])
+            .under(["env", "--unset=RUNTIME_DIRECTORY", &format!("--chdir={}", site.folder().display())]);
+        Self { host, address, name, holder }
+    }
+
+    /// What `nsenter --target` and `ip link … netns` know this machine by.
+    pub(crate) fn pid(&self) -> String {
+        self.holder.pid().to_string()
+    }
+
+    /// Runs a script, which must succeed, and returns its stdout.
+    #[track_caller]
+    pub(crate) fn sh(&self, script: &str) -> String {
+        self.host.spawn("sh", ["-ec", script]).wait().exits(0).stdout
+    }
+
+    /// Joins the two with a veth pair. Each end is named for the machine that it leads to.
+    #[track_caller]
+    pub(crate) fn wire_to(&self, other: &Self) {
+        self.sh(&format!("ip link add {} type veth peer name {} netns {}", other.name, self.name, other.pid()));
+        for (near, far) in [(self, other), (other, self)] {
+            near.sh(&format!("ip address add {} peer {} dev {}", near.address, far.address, far.name));
+            near.sh(&format!("ip link set {} up", far.name));
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn is_wired_to(&self, other: &Self) -> bool {
+        self.sh("ip -brief link show type veth").contains(&format!("{}@", other.name))
+    }
+
+    /// Drops what arrives from `other`. Unlike a drop on the way out, this gives the sender no error.
+    #[track_caller]
+    pub(crate) fn stop_hearing(&self, other: &Self) {
+        let chain = format!("chain input {{ type filter hook input priority 0; iifname {} drop; }}", other.name);
+        self.sh(&format!("nft 'table inet deaf {{ {chain}; }}'"));
+    }
+
+    #[track_caller]
+    pub(crate) fn hear_again(&self) {
+        self.sh("nft flush ruleset");
+    }
+
+    /// One line for each TCP, UDP or raw socket that waits for strangers.
+    #[track_caller]
+    pub(crate) fn listeners(&self) -> String {
+        self.sh("ss --no-header --numeric --listening --tcp --udp --raw")
+    }
+
+    /// The near and the far end of each open TCP connection.
+    #[track_caller]
+    pub(crate) fn connections(&self) -> Vec<(String, String)> {
+        let ends = |line: &str| {
+            let mut columns = line.split_whitespace().skip(2).map(str::to_owned);
+            columns.next().zip(columns.next()).expect("ss prints two queues and two ends")
+        };
+        self.sh("ss --no-header --numeric --tcp state established").lines().map(ends).collect()
+    }
+
+    /// Moves the wall clock of each process that starts from now on, by an offset such as `-10y`.
+    ///
+    /// The library is preloaded through `/etc`, since a step inherits no variable of the agent's.
+    #[track_caller]
+    pub(crate) fn shift_clock(&self, offset: &str) {
+        let library = format!("/usr/lib/{ARCH}-linux-gnu/faketime/libfaketimeMT.so.1");
+        assert!(Path::new(&library).exists(), "{library} is missing");
+        self.sh(&format!("echo {offset} >/etc/faketimerc; echo {library} >/etc/ld.so.preload"));
+    }
+
+    /// What a reboot shows to an agent: another boot id, and nothing in `/run`. Stop the agent first.
+    #[track_caller]
+    pub(crate) fn reboot(&self) {
+        self.sh("rm -r /run/lastrites
+            boot_id=$(mktemp /run/boot_id.XXXXXX)
+            cat /proc/sys/kernel/random/uuid >$boot_id
+            mount --bind $boot_id /proc/sys/kernel/random/boot_id");
+    }
+}
+
+impl Drop for Machine {
+    /// The site cannot tell that an orphan is its own if it holds only pipes, as a provisioner does.
+    fn drop(&mut self) {
+        // The holder goes last: once a namespace is gone, another test's may get its number.
+        let holder = self.holder.pid();
+        let Some(namespace) = network_namespace(holder) else { return };
+        // More than once, for what was forked meanwhile.
+        for _ in 0..3 {
+            let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+            let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw));
+            for pid in pids.filter(|pid| *pid != holder && network_namespace(*pid).as_ref() == Some(&namespace)) {
+                let _ = kill(pid, Signal::SIGKILL);
+            }
+        }
+    }
+}
+
+fn network_namespace(pid: Pid) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/ns/net")).ok()
+}

@@ -1,0 +1,53 @@
+//! A step that takes its own node's network down.
+
+use lastrites_tests::{Step, step};
+
+use crate::lab::Lab;
+
+fn lab(leave: Step) -> Lab {
+    Lab::new(&[step("stop", ""), leave, step("forget", "").on_controller()])
+}
+
+fn leave() -> Step {
+    step("leave", "ip link set hub down")
+}
+
+#[test]
+fn a_step_that_is_expected_to_cut_the_link_is_assumed_done_and_the_run_goes_on() {
+    let lab = lab(leave().with("expect_disconnect = true"));
+    let agent = lab.join();
+    let line = format!("teardown {}", agent.id);
+
+    lab.fleet.cli.ok(&line).says("assumed");
+    assert_eq!(lab.fleet.cli.list("run")[0]["steps"][1]["state"], "assumed");
+    assert_eq!(agent.ran(), ["stop", "leave", "forget"]);
+
+    lab.node.sh("ip link set hub up");
+    lab.fleet.cli.wait_for_node(&agent.id, "connected", true);
+    lab.fleet.cli.ok(&line);
+    assert_eq!(agent.ran(), ["stop", "leave", "forget"]);
+}
+
+#[test]
+fn a_step_that_cuts_the_link_unexpectedly_is_not_assumed_done() {
+    let lab = lab(leave());
+    let agent = lab.join();
+
+    lab.fleet.cli.run(&format!("teardown {} --wait 1s", agent.id)).exits(5).says("the outcome of step leave");
+    assert_eq!(agent.ran(), ["stop", "leave"]);
+}
+
+#[test]
+fn a_link_that_is_lost_before_the_step_starts_does_not_count_as_its_disconnect() {
+    let lab = Lab::new(&[step("stop", "echo stopping; gate stop"), leave().with("expect_disconnect = true")]);
+    let agent = lab.join();
+    let mut teardown = lab.fleet.cli.spawn(&format!("teardown {} --wait 1s", agent.id));
+    teardown.wait_for("stopping");
+
+    // The first step's result gets through, and the second's order does not.
+    lab.node.stop_hearing(&lab.hub);
+    lab.fleet.site.gate("stop").finish_step();
+
+    teardown.wait().exits(5).says("the outcome of step leave");
+    assert_eq!(agent.ran(), ["stop"]);
+}

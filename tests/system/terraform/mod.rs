@@ -1,0 +1,109 @@
+//! Real Terraform destroys a host, with the recipes that the documentation prints.
+
+mod stack;
+
+use lastrites_tests::{Process, is_alive, step, until};
+
+use self::stack::Stack;
+use crate::lab::Lab;
+
+const TEARDOWN_SCRIPT: &str = include_str!("../../../examples/teardown.sh");
+const EVERYTHING: [&str; 3] = ["terraform_data.host", "terraform_data.network", "terraform_data.teardown"];
+
+/// A service on the host. Once it is told to stop, it lingers until the gate `drain` is open.
+fn start_app(lab: &Lab) -> Process {
+    let script = "trap 'gate drain; exit 0' TERM; echo $$ >/run/app.pid; echo serving; while sleep 0.05; do :; done";
+    let mut app = lab.node.host.spawn("sh", ["-c", &lab.fleet.site.script(script)]);
+    app.wait_for("serving");
+    app
+}
+
+/// Destroys the stack, and checks that the script stopped the app while the network was still there.
+#[track_caller]
+fn destroy(stack: &Stack, app: &mut Process) {
+    let mut destroy = stack.terraform("destroy -auto-approve");
+    destroy.wait_for(&format!("stopping process {} on web-1", app.pid()));
+    let drain = stack.lab.fleet.site.gate("drain");
+    drain.wait();
+    assert!(stack.has_network() && stack.has_host(), "the destroy did not wait for the script");
+    drain.open();
+    app.wait().exits(0);
+
+    let output = destroy.wait().exits(0).stdout;
+    let places = [
+        &format!("terraform_data.teardown (local-exec): process {} has stopped", app.pid()),
+        "terraform_data.network: Destroying...",
+        "terraform_data.host: Destroying...",
+    ]
+    .map(|line| output.find(line).unwrap_or_else(|| panic!("Terraform does not say {line:?}")));
+    assert!(places.is_sorted(), "the order is not script, network, host");
+
+    assert!(!stack.has_network());
+    until("the host has gone", || !stack.has_host());
+    assert!(stack.resources().is_empty());
+    assert_eq!(stack.lab.fleet.cli.node(&stack.node_id)["state"], "torn-down");
+}
+
+#[test]
+fn a_destroy_stops_the_app_on_a_host_with_no_open_port_before_its_network_goes() {
+    let lab = Lab::unwired(&[]);
+    lab.fleet.set_file("web", "teardown.sh", TEARDOWN_SCRIPT);
+    let stack = Stack::apply(lab, "The recipe");
+    let mut app = start_app(&stack.lab);
+
+    assert_eq!(stack.lab.node.listeners(), "");
+    assert_eq!(stack.lab.node.connections().len(), 1, "the agent is not in the host's namespace");
+    assert_eq!(stack.lab.hub.listeners().lines().count(), 1);
+
+    destroy(&stack, &mut app);
+}
+
+#[test]
+fn a_failing_script_stops_the_destroy_and_the_next_succeeds_with_a_corrected_one() {
+    let lab = Lab::unwired(&[]);
+    lab.fleet.set_file("web", "teardown.sh", "echo 'the app is busy' >&2; exit 9");
+    let stack = Stack::apply(lab, "The recipe");
+    let mut app = start_app(&stack.lab);
+
+    let failed = stack.terraform("destroy -auto-approve").wait().exits(1);
+    failed.says("(local-exec): the app is busy").says("lastrites runbook set");
+    assert_eq!(stack.resources(), EVERYTHING);
+    assert!(stack.has_network() && stack.has_host() && is_alive(app.pid()));
+
+    stack.lab.fleet.set_file("web", "teardown.sh", TEARDOWN_SCRIPT);
+    destroy(&stack, &mut app);
+}
+
+#[test]
+fn an_absent_controller_stops_the_destroy_and_a_teardown_by_hand_lets_the_next_go_on() {
+    let mut stack = Stack::apply(Lab::unwired(&[step("stop", "")]), "The recipe");
+    stack.lab.fleet.controller.stop();
+
+    stack.terraform("destroy -auto-approve").wait().exits(1).says("cannot reach the controller");
+    assert_eq!(stack.resources(), EVERYTHING);
+    assert!(stack.has_network() && stack.has_host());
+
+    stack.lab.fleet.controller.start();
+    stack.lab.fleet.cli.ok(&format!("teardown {}", stack.node_id));
+    stack.terraform("destroy -auto-approve").wait().exits(0);
+    assert_eq!(stack.lab.fleet.site.ran(&stack.node_id), ["stop"]);
+}
+
+#[test]
+fn a_replacement_tears_down_the_old_host_alone_and_each_teardown_has_its_callers_reason() {
+    let lab = Lab::unwired(&[step("stop", "echo \"the reason is $LASTRITES_REASON\"")]);
+    let mut stack = Stack::apply(lab, "Passing a reason");
+    let plain = stack.shell.clone();
+
+    stack.shell = plain.env("TEARDOWN_REASON", "replace");
+    stack.terraform("apply -auto-approve -replace=terraform_data.host").wait().exits(0).says("the reason is replace");
+    let successor = stack.wait_for_host();
+    assert_eq!(stack.lab.fleet.cli.node(&successor)["state"], "in-service");
+    assert!(stack.lab.fleet.site.ran(&successor).is_empty());
+
+    stack.shell = plain;
+    stack.terraform("destroy -auto-approve").wait().exits(0).says("the reason is unknown");
+    for node in [&stack.node_id, &successor] {
+        assert_eq!(stack.lab.fleet.site.ran(node), ["stop"]);
+    }
+}
