@@ -8,6 +8,7 @@
 //! | `result` | supervisor | How it ended. |
 //! | `recorded` | agent | The controller has the result. This is now a tombstone. |
 
+use std::os::unix::fs::DirBuilderExt;
 use std::{fmt, fs, io};
 
 use lastrites_protocol::{AttemptId, BootId, Outcome};
@@ -91,8 +92,18 @@ impl Attempt {
     /// rolled back in place, which would leave its stamp as it was.
     pub(super) fn write_intent(&self, intent: &Intent) -> io::Result<()> {
         self.0.on_both(|side| {
-            Folder::make_side(side)?;
+            side.parent().map_or(Ok(()), Folder::make_side)?;
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(side)?;
             sealed::write(side, INTENT, intent)
+        })
+    }
+
+    /// The supervisor does this before its script starts. If the agent did, being killed while it
+    /// waited for the disk would leave an intent with no supervisor, and so an unknown outcome.
+    pub(crate) fn sync_intent(&self) -> io::Result<()> {
+        self.0.on_both(|side| {
+            sealed::sync(side, INTENT)?;
+            side.parent().map_or(Ok(()), |journal| fs::File::open(journal)?.sync_all())
         })
     }
 
@@ -110,7 +121,7 @@ impl Attempt {
 
     pub(crate) fn write_result(&self, outcome: Outcome) -> io::Result<()> {
         let outcome = bounded(outcome);
-        self.0.on_either(|side| sealed::write(side, RESULT, &outcome))
+        self.0.on_either(|side| sealed::write(side, RESULT, &outcome).and_then(|()| sealed::sync(side, RESULT)))
     }
 
     /// Of an attempt that is over.

@@ -55,7 +55,7 @@ enum Stage {
 }
 
 pub(crate) enum Admission {
-    /// The intent is on disk. This is said at most once of any attempt.
+    /// The intent is written, for the supervisor to sync. This is said at most once of any attempt.
     Start(Attempt),
     Answer(Answer),
 }

@@ -13,11 +13,15 @@ use serde::de::DeserializeOwned;
 use crate::hash::hash;
 use crate::state::Folder;
 
+/// Other processes see it at once. It outlasts a crash of the host only after [`sync`].
 pub(super) fn write(folder: &Path, name: &str, value: &impl Serialize) -> io::Result<()> {
     let json = serde_json::to_string(value)?;
     let mut file = Folder::create_file(&folder.join(name))?;
-    file.write_all(format!("{} {json}\n", checksum(folder, &json)).as_bytes())?;
-    file.sync_all()?;
+    file.write_all(format!("{} {json}\n", checksum(folder, &json)).as_bytes())
+}
+
+pub(super) fn sync(folder: &Path, name: &str) -> io::Result<()> {
+    File::open(folder.join(name))?.sync_all()?;
     File::open(folder)?.sync_all()
 }
 

@@ -77,6 +77,7 @@ impl Supervisor {
 
     /// The error says why the script was not started.
     fn run(&self, order: Order) -> Result<Ended, String> {
+        self.attempt.sync_intent().map_err(|error| format!("cannot sync the journal: {error}"))?;
         let body = StepBody::from_bytes(&order.body)
             .map_err(|error| format!("this agent cannot read the step ({error}): upgrade it"))?;
         let job = Job::prepare(&body, order.rehearse, order.context.environment(&order.attempt))?;
