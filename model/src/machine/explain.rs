@@ -138,10 +138,10 @@ impl Refusal {
             }
             Self::StillGoing(run) => Problem::invalid(format!("the teardown of {node} is still going"))
                 .hint(format!("Wait for it, or run `lastrites run cancel {run}` first.")),
-            Self::KeyTaken { key, runbook } => {
-                Problem::invalid(format!("on {node}, the key {key} belongs to a run of runbook {runbook}"))
-                    .hint("Use another key.")
-            }
+            Self::KeyTaken { key, runbook } => Problem::invalid(format!(
+                "on {node}, the key {key} belongs to a run of runbook {runbook}, with its own vars"
+            ))
+            .hint("For another runbook or other vars, use another key."),
             Self::AlreadySucceeded(run) => Problem::invalid(format!("{run} on {node} has already succeeded")),
             Self::NoSuchRun(run) => Problem::new(Code::NotFound, format!("{node} has no run {run}")),
             Self::LinkReplaced => Problem::new(Code::Internal, format!("another link of {node} has replaced this one")),

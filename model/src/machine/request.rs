@@ -39,17 +39,13 @@ pub(super) fn task(ledger: &mut Ledger, ask: Ask, key: Key, vars: Vars, facts: &
         let index = create(ledger, Kind::Task { key, vars }, &ask, facts);
         return ask_of(ledger, index, ask, facts);
     };
-    let run = &mut ledger.runs[index];
-    if run.plan.runbook != ask.plan.runbook {
+    let run = &ledger.runs[index];
+    // Work done for other vars is not the work that this caller means.
+    if run.plan.runbook != ask.plan.runbook || (!vars.is_empty() && run.vars() != Some(&vars)) {
         return Err(Refusal::KeyTaken { key, runbook: run.plan.runbook.clone() });
     }
     if has_answered(run, &ask.options) {
         return Ok(run.id.clone());
-    }
-    if let (Kind::Task { vars: kept, .. }, State::Stopped(_)) = (&mut run.kind, &run.state)
-        && !vars.is_empty()
-    {
-        *kept = vars;
     }
     ask_of(ledger, index, ask, facts)
 }

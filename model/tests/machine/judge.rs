@@ -372,6 +372,12 @@ impl Judge {
         let names = run.plan().outline.steps.iter().map(|step| &step.name);
         let done = names.filter_map(|name| self.last(&scope, name));
         for done in done.filter(|done| done.told.is_some() && done.outcome == Some(Outcome::SUCCESS)) {
+            let again = |order: &Ordered| {
+                order.scope == scope && order.step.name == done.id.step && order.clock > done.order.clock
+            };
+            if self.orders.values().any(again) {
+                continue;
+            }
             let resumes =
                 self.asks.iter().filter(|a| a.scope == scope && a.ask.options.resume && a.clock > done.order.clock);
             let resumed_at = resumes.map(|asked| asked.at).next_back();

@@ -42,6 +42,8 @@ enum Op {
     KillAgentAndStep,
     Reboot(bool),
     RollBackJournal(usize),
+    /// The step starts, and the host loses all trace of it before the controller has heard.
+    StartAndLose(bool),
     CrashController,
     Wait(u64),
     Backup,
@@ -101,6 +103,7 @@ fn op() -> impl Strategy<Value = Op> {
         2 => Just(Op::KillAgentAndStep),
         2 => any::<bool>().prop_map(Op::Reboot),
         2 => (0..3usize).prop_map(Op::RollBackJournal),
+        2 => any::<bool>().prop_map(Op::StartAndLose),
         2 => Just(Op::CrashController),
         8 => select(&[1, 4, 30, 130, 130, 1000, 90_000][..]).prop_map(Op::Wait),
     ]
@@ -146,6 +149,12 @@ fn play(world: &mut World, backup: &mut [Ledger], n: usize, op: Op) {
         Op::KillAgentAndStep => world.crash_host(n, |_| {}),
         Op::Reboot(lose_last) => world.crash_host(n, |host| host.reboot(lose_last)),
         Op::RollBackJournal(records) => world.crash_host(n, |host| host.roll_back(records)),
+        Op::StartAndLose(reboot) => {
+            while world.nodes[n].host.running().is_empty()
+                && (world.deliver_down(n, false) || world.deliver_up(n, false))
+            {}
+            world.crash_host(n, |host| if reboot { host.reboot(true) } else { host.roll_back(1) });
+        }
         Op::CrashController => world.crash_controller(),
         Op::Wait(seconds) => world.wait(Duration::from_secs(seconds)),
         Op::Backup => backup[n] = world.nodes[n].ledger.clone(),
@@ -227,7 +236,7 @@ fn no_history_breaks_a_promise() {
 fn a_restored_store_repeats_no_step_that_the_journal_has_as_done() {
     // A new round that the node never heard of is lost with the store, and so is all that follows.
     let no_new_rounds = op().prop_map(|op| match op {
-        Op::Revive | Op::SetRunbook(_) | Op::Reboot(true) | Op::RollBackJournal(_) => Op::Settle,
+        Op::Revive | Op::SetRunbook(_) | Op::Reboot(true) | Op::RollBackJournal(_) | Op::StartAndLose(_) => Op::Settle,
         Op::Teardown(options, _) => Op::Teardown(options, false),
         op => op,
     });
