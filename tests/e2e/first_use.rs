@@ -1,11 +1,65 @@
 //! What a new user tries first.
 
-use lastrites_tests::{Fleet, step};
+use std::fs;
+
+use lastrites_tests::{Cli, Site, cli_binary, eventually, text};
+use nix::sys::signal::Signal;
+
+use crate::records::column;
 
 #[test]
-fn a_teardown_runs_its_steps_in_order() {
-    let fleet = Fleet::new(&[step("stop", "echo stopping"), step("forget", "true").on_controller()]);
-    let agent = fleet.join("web-1");
-    fleet.cli.ok("teardown web-1").says("stopping");
-    assert_eq!(agent.ran(), ["stop", "forget"]);
+fn the_first_lines_of_the_guide_tear_a_node_down() {
+    let site = Site::new();
+    site.write("teardown.sh", "echo \"goodbye from $LASTRITES_NODE_NAME\"\n");
+    // But for the address, and the last line, which clears up.
+    let lines = r#"
+        lastrites serve --data-dir ./data --listen "$ADDRESS" &
+        serve=$!
+        export LASTRITES_CONFIG=./data/admin.toml
+        until lastrites node list; do sleep 0.2; done
+        lastrites runbook set web teardown.sh
+        export LASTRITES_TOKEN=$(lastrites token create --runbook web)
+        lastrites-agent run --state-dir ./node --name web-1 --instance-id i-0abc &
+        lastrites node wait i-0abc --timeout 30s
+        lastrites teardown i-0abc
+        kill $serve $!
+    "#;
+    let path = format!("{}:{}", cli_binary().parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let host = site.host().env("PATH", path).env("ADDRESS", site.address().to_string());
+    host.spawn("sh", ["-ec", lines]).wait().exits(0).says("goodbye from web-1").says("torn down");
+}
+
+#[test]
+fn the_demo_tears_a_node_down_and_leaves_nothing_behind() {
+    let site = Site::new();
+    Cli::new(&site.host()).ok("demo").says("torn down").says("Servers still running: web-2, web-3.");
+    assert_eq!(fs::read_dir(site.path("tmp")).unwrap().count(), 0);
+}
+
+#[test]
+fn the_demo_pays_no_heed_to_a_configured_controller_or_proxy() {
+    let site = Site::new();
+    let nobody = site.address();
+    let cli = Cli::new(&site.host())
+        .env("LASTRITES_URL", format!("https://{nobody}"))
+        .env("LASTRITES_TOKEN", "another fleet's")
+        .env("HTTPS_PROXY", format!("http://{nobody}"));
+    let teardown = &cli.json("demo")["teardown"][0];
+    assert_eq!((&teardown["exit_code"], &teardown["run"]["state"]), (&0.into(), &"succeeded".into()));
+}
+
+#[test]
+fn a_kept_demo_takes_commands_until_it_is_interrupted() {
+    let site = Site::new();
+    let mut demo = Cli::new(&site.host()).spawn("demo --keep --json");
+    let document: serde_json::Value = eventually("the demo is up", || serde_json::from_str(&demo.stdout()).ok());
+    let cli = Cli::new(&site.host()).env("LASTRITES_CONFIG", text(&document["admin_config"]));
+
+    cli.ok("rehearse web-2");
+    cli.ok("teardown --selector role=web --yes");
+    assert_eq!(column(&cli.json("node list"), "state"), ["torn-down"; 3]);
+
+    demo.signal(Signal::SIGINT);
+    demo.wait().exits(0);
+    assert_eq!(fs::read_dir(site.path("tmp")).unwrap().count(), 0);
 }

@@ -1,3 +1,32 @@
 //! The whole product, through its two binaries. These tests need only Rust and a POSIX shell.
+#![expect(clippy::unwrap_used, reason = "a helper that fails is a test that fails")]
 
+// What the tests below share, beside the crate's library.
+mod https;
+mod records;
+mod stand_in;
+
+mod api;
+mod bad_input;
+mod commands;
+mod conflicts;
+mod crashes;
+mod environment;
 mod first_use;
+mod folders;
+mod gateway;
+mod identity;
+mod limits;
+mod lost_results;
+mod naming;
+mod network;
+mod output;
+mod promises;
+mod queueing;
+mod rehearsals;
+mod restores;
+mod scripts;
+mod step_settings;
+mod tasks;
+mod terminal;
+mod tokens;

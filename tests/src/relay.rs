@@ -19,10 +19,25 @@ struct State {
     accepted: usize,
     /// Those with a lower number pass nothing on, not even their end.
     frozen_below: usize,
+    /// What goes this way passes all the same.
+    spared: Option<Way>,
     /// Those with a lower number are closed.
     cut_below: usize,
     /// Reads that wait in frozen connections.
     held: usize,
+}
+
+impl State {
+    fn holds(&self, number: usize, way: Way) -> bool {
+        number < self.frozen_below && self.spared != Some(way)
+    }
+}
+
+/// As the side that dialled sees it.
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Out,
+    Back,
 }
 
 impl Relay {
@@ -51,12 +66,22 @@ impl Relay {
 
     /// A silent partition: nothing passes, on old connections or new ones, and nothing is closed.
     pub fn freeze(&self) {
-        self.state.send_modify(|state| state.frozen_below = usize::MAX);
+        self.state.send_modify(|state| (state.frozen_below, state.spared) = (usize::MAX, None));
+    }
+
+    /// The target hears all, and nothing that it says gets back.
+    pub fn freeze_answers(&self) {
+        self.state.send_modify(|state| (state.frozen_below, state.spared) = (usize::MAX, Some(Way::Out)));
+    }
+
+    /// The target hears nothing, and all that it says gets back.
+    pub fn freeze_all_but_answers(&self) {
+        self.state.send_modify(|state| (state.frozen_below, state.spared) = (usize::MAX, Some(Way::Back)));
     }
 
     /// As when a NAT forgets its table: the connections so far fall silent, and new ones work.
     pub fn forget(&self) {
-        self.state.send_modify(|state| state.frozen_below = state.accepted);
+        self.state.send_modify(|state| (state.frozen_below, state.spared) = (state.accepted, None));
     }
 
     /// What was held back arrives.
@@ -90,27 +115,30 @@ async fn carry(mut near: TcpStream, target: SocketAddr, number: usize, state: wa
     near.set_nodelay(true).and(far.set_nodelay(true)).ok()?;
     let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
     let mut changes = state.subscribe();
+    // What `wait_for` returns holds a lock, which a pump needs in order to be dropped.
+    let cut = async { drop(changes.wait_for(|state| number < state.cut_below).await) };
     tokio::select! {
         // A thaw that follows a cut must let nothing through.
         biased;
-        _ = changes.wait_for(|state| number < state.cut_below) => None,
-        ended = pump(from_near, to_far, number, &state) => ended,
-        ended = pump(from_far, to_near, number, &state) => ended,
+        () = cut => None,
+        ended = pump(from_near, to_far, Way::Out, number, &state) => ended,
+        ended = pump(from_far, to_near, Way::Back, number, &state) => ended,
     }
 }
 
 async fn pump(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
+    way: Way,
     number: usize,
     state: &watch::Sender<State>,
 ) -> Option<()> {
     let (mut buffer, mut changes) = (vec![0; 64 << 10], state.subscribe());
     loop {
         let length = from.read(&mut buffer).await.unwrap_or(0);
-        if number < state.borrow().frozen_below {
+        if state.borrow().holds(number, way) {
             let _held = Held::new(state);
-            changes.wait_for(|state| number >= state.frozen_below).await.ok()?;
+            changes.wait_for(|state| !state.holds(number, way)).await.ok()?;
         }
         if length == 0 {
             return None;

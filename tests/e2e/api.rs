@@ -1,0 +1,75 @@
+//! The HTTPS side of the port, without the command line.
+
+use lastrites_tests::{Fleet, step};
+use serde_json::json;
+
+use crate::https::Https;
+use crate::records::changes_nothing;
+
+#[test]
+fn health_and_metrics_need_no_key_and_name_no_node() {
+    let fleet = Fleet::new(&[step("stop", "true")]);
+    let (_kept, gone) = (fleet.join("kept"), fleet.join("secret-name"));
+    fleet.cli.ok("teardown secret-name");
+    let https = Https::new(&fleet.controller).with_key(None);
+
+    assert_eq!(https.get("/healthz").status, 200);
+    let metrics = https.get("/metrics").body;
+    let has = |name: &str, label: &str, value: &str| {
+        metrics.lines().any(|line| line.starts_with(name) && line.contains(label) && line.ends_with(value))
+    };
+    assert!(has("lastrites_nodes", "in-service", " 1") && has("lastrites_nodes", "torn-down", " 1"), "{metrics}");
+    assert!(has("lastrites_runs_ended_total", "succeeded", " 1") && has("lastrites_links_opened", "", " 2"));
+    assert!(metrics.ends_with("# EOF\n") && !metrics.contains("secret-name") && !metrics.contains(&gone.id));
+}
+
+#[test]
+fn every_route_of_the_openapi_document_refuses_a_missing_or_wrong_key() {
+    let fleet = Fleet::new(&[step("stop", "true")]);
+    let agent = fleet.join("web-1");
+    let document = Https::new(&fleet.controller).with_key(None).get("/v1/openapi.json").json();
+    let paths = document["paths"].as_object().unwrap();
+    assert!(document["openapi"].is_string() && paths.contains_key("/v1/nodes/{id}/teardown"));
+
+    changes_nothing(&fleet.cli, || {
+        for key in [None, Some(""), Some("lrk1_wrong"), agent.token.as_deref()] {
+            let https = Https::new(&fleet.controller).with_key(key);
+            for (path, methods) in paths.iter().filter(|(path, _)| path.starts_with("/v1/")) {
+                let path = path.replace("{id}", &agent.id).replace("{name}", "web");
+                for method in methods.as_object().unwrap().keys().filter(|_| path != "/v1/openapi.json") {
+                    https.call(method, &path, "").is_refused(401, "API key");
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn a_request_that_is_not_understood_whole_changes_nothing() {
+    let fleet = Fleet::new(&[step("stop", "true")]);
+    let agent = fleet.join("web-1");
+    let (https, teardown) = (Https::new(&fleet.controller), format!("/v1/nodes/{}/teardown", agent.id));
+    changes_nothing(&fleet.cli, || {
+        https.call("POST", &teardown, json!({ "dryrun": true })).is_refused(400, "dryrun");
+        https.call("POST", &teardown, "{\"dry_run\": tr").is_refused(400, "JSON");
+        https.get(&teardown).is_refused(404, "no such route");
+        https.call("POST", "/v1/nodes/web-1/teardown", "").is_refused(400, "node id");
+        https.get("/v1/resolve?node=").is_refused(400, "empty");
+        https.get("/v1/nodes?selector=").is_refused(400, "selector");
+        let broken = json!({ "format": "toml", "text": "[[step]]\nname = 'a'\nrnu = 'true'\n" });
+        https.call("PUT", "/v1/runbooks/web", broken).is_refused(400, "line 3");
+    });
+}
+
+#[test]
+fn a_request_that_is_sent_again_does_not_try_a_failed_step_again() {
+    let fleet = Fleet::new(&[step("stop", "false")]);
+    let agent = fleet.join("web-1");
+    let https = Https::new(&fleet.controller);
+    let request = json!({ "options": { "request_id": "once" } });
+    let ask = || https.call("POST", &format!("/v1/nodes/{}/teardown", agent.id), &request).json()["run"].clone();
+
+    fleet.cli.ok(&format!("run logs {} --follow", ask()["id"]));
+    assert_eq!(ask()["exit_code"], 1);
+    assert_eq!(agent.ran(), ["stop"]);
+}

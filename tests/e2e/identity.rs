@@ -1,0 +1,135 @@
+//! One key is one life of one host: restarts, clones, forgetting and reviving.
+
+use lastrites_tests::{Agent, Fleet, step};
+
+use crate::records::column;
+
+fn fleet() -> Fleet {
+    Fleet::new(&[step("stop", "true")])
+}
+
+/// A host that starts from a copy of the state folder, with no token but the one in there.
+fn clone_of(fleet: &Fleet, original: &Agent) -> Agent {
+    let mut clone = fleet.agent(&original.name);
+    clone.token = None;
+    fleet.site.copy(&original.state_dir, &clone.state_dir);
+    clone
+}
+
+#[test]
+fn an_agent_that_starts_again_is_the_same_node_with_the_name_that_it_joined_under() {
+    let fleet = fleet();
+    let mut agent = fleet.join_with("web-1", "--runbook web --uses 1");
+    let id = agent.id.clone();
+    for token in [agent.token.clone(), None] {
+        fleet.lose(&mut agent);
+        (agent.token, agent.name) = (token, "renamed".to_owned());
+        fleet.connect(&mut agent);
+        assert_eq!(agent.id, id);
+    }
+    assert_eq!(column(&fleet.cli.json("node list"), "name"), ["web-1"]);
+    assert_eq!(fleet.cli.list("token")[0]["used"], 1);
+}
+
+#[test]
+fn a_new_token_gives_a_node_neither_labels_nor_a_runbook() {
+    let fleet = fleet();
+    fleet.set("db", "", &[step("dump", "true")]);
+    let mut agent = fleet.join("web-1");
+    fleet.lose(&mut agent);
+    agent.token = Some(fleet.cli.token("--runbook db --label role=db"));
+    fleet.connect(&mut agent);
+    let node = fleet.cli.node("web-1");
+    assert!(node["runbook"] == "web" && node["labels"]["role"].is_null(), "{node}");
+}
+
+#[test]
+fn each_copy_of_a_baked_image_is_a_node_of_its_own_with_no_past() {
+    let fleet = fleet();
+    let mut baked = fleet.join("web");
+    fleet.cli.ok("node set web --var secret=the-originals");
+    fleet.cli.ok("teardown web");
+    baked.stop();
+    let mut copies = [clone_of(&fleet, &baked), clone_of(&fleet, &baked)];
+    copies.iter_mut().for_each(|copy| fleet.connect(copy));
+    assert_eq!(fleet.cli.list("node").len(), 3);
+
+    for copy in &copies {
+        assert_eq!(fleet.cli.node(&copy.id)["state"], "in-service");
+        copy.command("vars").wait().never_says("the-originals");
+        fleet.cli.ok(&format!("teardown {}", copy.instance_id.as_ref().unwrap()));
+        assert_eq!(copy.ran(), ["stop"]);
+    }
+    assert_eq!(baked.ran(), ["stop"]);
+}
+
+#[test]
+fn a_clone_with_the_same_instance_id_joins_anew_as_a_claimant_and_gets_no_orders() {
+    let fleet = fleet();
+    let mut original = fleet.join("web-1");
+    original.stop();
+    let mut clone = clone_of(&fleet, &original);
+    clone.instance_id.clone_from(&original.instance_id);
+    fleet.connect(&mut original);
+    fleet.connect(&mut clone);
+    assert_ne!(clone.id, original.id);
+    assert_eq!(fleet.cli.node(&clone.id)["conflicts_with"], original.id);
+
+    fleet.cli.ok(&format!("teardown {}", original.instance_id.as_ref().unwrap()));
+    original.stop().says("starting").never_says("lost the link");
+    clone.stop().never_says("starting");
+}
+
+#[test]
+fn a_clone_that_takes_over_in_the_middle_of_a_step_neither_repeats_it_nor_vouches_for_it() {
+    let fleet = Fleet::new(&[step("stop", "gate hold")]);
+    let mut original = fleet.join("web-1");
+    original.stop();
+    let mut clone = clone_of(&fleet, &original);
+    clone.instance_id.clone_from(&original.instance_id);
+    original.start();
+    let mut caller = fleet.cli.spawn("teardown web-1");
+    fleet.site.gate("hold").wait();
+    fleet.lose(&mut original);
+    clone.start();
+    caller.wait().exits(5);
+    assert_eq!(original.ran(), ["stop"]);
+}
+
+#[test]
+fn a_forgotten_node_is_shut_out_until_it_is_given_a_new_token() {
+    let fleet = fleet();
+    let mut agent = fleet.join("web-1");
+    let first_id = agent.id.clone();
+    agent.stop();
+    fleet.site.copy(&agent.state_dir, "snapshot");
+    fleet.connect(&mut agent);
+    fleet.cli.ok("node forget web-1").says("forgotten");
+    agent.wait().exits(4).says("forgotten");
+    agent.command("status").wait().exits(4).says("forgotten");
+    fleet.cli.run(&format!("teardown {first_id}")).exits(3).says("forgotten");
+
+    // It is the controller that remembers, and the token is still good.
+    fleet.site.copy("snapshot", &agent.state_dir);
+    agent.spawn().wait().exits(4).says("forgotten");
+    assert!(fleet.cli.list("node").is_empty());
+
+    agent.token = Some(fleet.cli.token("--runbook web"));
+    fleet.connect(&mut agent);
+    assert_ne!(agent.id, first_id);
+}
+
+#[test]
+fn a_revived_node_is_torn_down_from_the_top_also_after_restarts() {
+    let mut fleet = fleet();
+    let mut agent = fleet.join("web-1");
+    fleet.cli.ok("teardown web-1");
+    fleet.lose(&mut agent);
+    fleet.cli.ok(&format!("node revive {}", agent.id)).says("in service");
+    fleet.controller.restart();
+    // Its journal still has the old success, and it has not heard of the revival.
+    fleet.connect(&mut agent);
+    assert_eq!(fleet.cli.node("web-1")["state"], "in-service");
+    fleet.cli.ok("teardown web-1");
+    assert_eq!(agent.ran(), ["stop", "stop"]);
+}

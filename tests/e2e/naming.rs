@@ -1,0 +1,139 @@
+//! Which node a word or a selector means. When in doubt, none.
+
+use lastrites_tests::{Fleet, step};
+
+use crate::records::{changes_nothing, column};
+
+fn fleet() -> Fleet {
+    Fleet::new(&[step("stop", "echo \"successor=${LASTRITES_SUCCESSOR-none}\"")])
+}
+
+#[test]
+fn a_new_host_may_join_under_a_dead_hosts_name_which_then_fits_neither() {
+    let fleet = fleet();
+    let mut dead = fleet.join("web-1");
+    fleet.lose(&mut dead);
+    let new = fleet.join("web-1");
+    assert_eq!(column(&fleet.cli.json("node list"), "state"), ["in-service"; 2]);
+    changes_nothing(&fleet.cli, || {
+        for command in ["teardown web-1 --yes --missing-ok", "node forget web-1", "run start web-1 --runbook web"] {
+            fleet.cli.run(command).exits(2).says(&dead.id).says(&new.id);
+        }
+    });
+}
+
+#[test]
+fn a_teardown_by_id_leaves_the_successor_alone_and_tells_its_steps_of_it() {
+    let fleet = fleet();
+    let (old, new) = (fleet.join("web-1"), fleet.join("web-1"));
+    fleet.cli.ok(&format!("teardown {}", old.instance_id.as_ref().unwrap())).says(&format!("successor={}", new.id));
+    assert!(new.ran().is_empty());
+    assert_eq!(fleet.cli.node(&new.id)["state"], "in-service");
+    fleet.cli.ok(&format!("teardown {}", new.id)).says("successor=none");
+}
+
+#[test]
+fn a_name_that_has_come_round_again_takes_a_confirmation() {
+    let fleet = fleet();
+    let old = fleet.join("web-1");
+    fleet.cli.ok("teardown web-1");
+    fleet.cli.run("teardown web-1").exits(3).says(&old.id);
+
+    let new = fleet.join("web-1");
+    changes_nothing(&fleet.cli, || drop(fleet.cli.run("teardown web-1").exits(2).says("--yes").says(&new.id)));
+    fleet.cli.ok("teardown web-1 --yes");
+    assert_eq!((old.ran().len(), new.ran().len()), (1, 1));
+}
+
+#[test]
+fn a_caller_that_waits_for_a_node_does_not_turn_on_its_successor() {
+    let mut fleet = fleet();
+    let mut old = fleet.join("web-1");
+    fleet.lose(&mut old);
+    let mut caller = fleet.cli.spawn("teardown web-1");
+    caller.wait_for("waiting for the node");
+    let new = fleet.join("web-1");
+    fleet.controller.restart();
+    fleet.cli.ok(&format!("node forget {}", old.id));
+    caller.wait().exits(1).says("forgotten");
+    assert_eq!(fleet.cli.node(&new.id)["state"], "in-service");
+}
+
+#[test]
+fn a_node_cannot_take_anothers_teardown_by_naming_itself_after_its_ids() {
+    let fleet = fleet();
+    let real = fleet.join("web-1");
+    let instance_id = real.instance_id.as_ref().unwrap();
+    let impostors = [fleet.join(&real.id), fleet.join(instance_id)];
+    fleet.cli.run(&format!("teardown {instance_id}")).exits(2).says(&real.id).says(&impostors[1].id);
+    fleet.cli.ok(&format!("teardown {}", real.id));
+    assert_eq!(real.ran(), ["stop"]);
+
+    // A retry by the instance id must not fall to the only node in service that it fits now.
+    assert!(!fleet.cli.run(&format!("teardown {instance_id}")).stdout.contains("successor"));
+    assert!(impostors.iter().all(|impostor| impostor.ran().is_empty()));
+}
+
+#[test]
+fn a_node_that_is_named_twice_is_torn_down_once() {
+    let fleet = fleet();
+    let agent = fleet.join("web-1");
+    fleet.cli.ok(&format!("teardown web-1 {} web-1 --restart", agent.id));
+    assert_eq!(agent.ran(), ["stop"]);
+}
+
+#[test]
+fn only_the_whole_of_a_name_fits() {
+    let fleet = fleet();
+    let agent = fleet.join("web-10");
+    for word in ["web-1", "web-%", "web-1_", "web-*", "WEB-10", &agent.id[..12]] {
+        fleet.cli.run_words(["teardown", word]).exits(3);
+    }
+}
+
+#[test]
+fn a_selector_shows_what_it_matched_and_needs_a_yes() {
+    let fleet = fleet();
+    let join = |name, labels: &str| fleet.join_with(name, &format!("--runbook web {labels}"));
+    let chosen = join("chosen", "--label role=web --label zone=a");
+    let others = [join("b", "--label role=web --label zone=ab"), join("c", "--label zone=a"), join("d", "")];
+    let selector = "--selector role=web --selector zone=a";
+    assert_eq!(column(&fleet.cli.json(&format!("node list {selector}")), "name"), ["chosen"]);
+
+    changes_nothing(&fleet.cli, || {
+        fleet.cli.run(&format!("teardown {selector}")).exits(2).says(&chosen.id).says("--yes");
+        for nothing in ["role=db", "role=%", "role=WEB", "web=role"] {
+            fleet.cli.run(&format!("teardown --yes --selector {nothing}")).exits(3).says("no node matches");
+        }
+    });
+    fleet.cli.ok(&format!("teardown {selector} --yes"));
+    assert_eq!(chosen.ran(), ["stop"]);
+    assert!(others.iter().all(|other| other.ran().is_empty()));
+}
+
+#[test]
+fn a_selector_is_resolved_once() {
+    let mut fleet = Fleet::new(&[step("stop", "gate hold")]);
+    let _first = fleet.join_with("first", "--runbook web --label role=web");
+    let mut caller = fleet.cli.spawn("teardown --selector role=web --yes");
+    fleet.site.gate("hold").wait();
+    let late = fleet.join_with("late", "--runbook web --label role=web");
+    fleet.controller.restart();
+    fleet.site.gate("hold").open();
+    caller.wait().exits(0);
+    assert_eq!(fleet.cli.node(&late.id)["state"], "in-service");
+}
+
+#[test]
+fn what_an_unset_variable_leaves_is_an_error_and_never_all_nodes() {
+    let fleet = fleet();
+    let _agent = fleet.join_with("web-1", "--runbook web --label role=web");
+    changes_nothing(&fleet.cli, || {
+        for rest in
+            ["", "''", "web-1 ''", "--selector ''", "--selector role=", "--selector =web", "--selector role=web,"]
+        {
+            fleet.cli.run(&format!("teardown --yes --missing-ok {rest}")).exits(2);
+        }
+        fleet.cli.run("node forget ''").exits(2);
+    });
+}

@@ -1,0 +1,42 @@
+//! Reads what the controller has on record.
+
+use lastrites_tests::{Cli, text, until};
+use serde_json::Value;
+
+/// The id of the node's teardown.
+#[track_caller]
+pub(crate) fn teardown_id(cli: &Cli, node: &str) -> String {
+    text(&cli.node(node)["teardown"])
+}
+
+/// The node's teardown, as `run show` gives it.
+#[track_caller]
+pub(crate) fn teardown(cli: &Cli, node: &str) -> Value {
+    cli.json(&format!("run show {}", teardown_id(cli, node)))
+}
+
+/// The state of each step of the node's teardown.
+#[track_caller]
+pub(crate) fn step_states(cli: &Cli, node: &str) -> Vec<String> {
+    column(&teardown(cli, node)["steps"], "state")
+}
+
+#[track_caller]
+pub(crate) fn wait_for_steps(cli: &Cli, node: &str, states: &[&str]) {
+    until(&format!("the steps of {node} are {states:?}"), || step_states(cli, node) == states);
+}
+
+/// One field of each item of an array.
+#[track_caller]
+pub(crate) fn column(items: &Value, field: &str) -> Vec<String> {
+    items.as_array().unwrap().iter().map(|item| text(&item[field])).collect()
+}
+
+/// Fails if `act` changes any runbook, token, node or run.
+#[track_caller]
+pub(crate) fn changes_nothing(cli: &Cli, act: impl FnOnce()) {
+    let everything = || ["runbook", "token", "node", "run"].map(|what| cli.list(what));
+    let before = everything();
+    act();
+    assert_eq!(everything(), before);
+}

@@ -1,0 +1,174 @@
+//! One side goes back to an earlier copy of its records, and the other must not let a step repeat.
+
+use lastrites_tests::{Fleet, step};
+
+use crate::records::{step_states, teardown_id, wait_for_steps};
+
+/// Stops the controller for the copy, and starts it again.
+fn back_up(fleet: &mut Fleet) {
+    fleet.controller.kill();
+    fleet.controller.store().back_up(&fleet.site.path("backup"));
+    fleet.controller.start();
+}
+
+fn restore(fleet: &mut Fleet) {
+    fleet.controller.kill();
+    fleet.controller.store().restore(&fleet.site.path("backup"));
+    fleet.controller.start();
+}
+
+#[test]
+fn a_state_folder_from_before_a_step_does_not_prove_that_it_never_ran() {
+    let (fleet, relay) = Fleet::behind_relay(&[step("first", "gate first"), step("stop", "gate stop")]);
+    let mut agent = fleet.join("web-1");
+    let mut caller = fleet.cli.spawn("teardown web-1");
+    fleet.site.gate("first").wait();
+    relay.freeze_answers();
+    fleet.site.gate("first").finish_step();
+    wait_for_steps(&fleet.cli, &agent.id, &["succeeded", "running"]);
+    fleet.site.copy(&agent.state_dir, "snapshot");
+
+    // The order arrives, and the controller never hears that it did.
+    relay.freeze_all_but_answers();
+    fleet.site.gate("stop").finish_step();
+    agent.kill();
+    relay.cut();
+    relay.thaw();
+    fleet.site.copy("snapshot", &agent.state_dir);
+    agent.start();
+
+    caller.wait().exits(5).says("step stop");
+    assert_eq!(agent.ran(), ["first", "stop"]);
+    assert_eq!(fleet.cli.list("node").len(), 1);
+}
+
+#[test]
+fn a_state_folder_from_before_a_finished_teardown_repeats_nothing() {
+    let fleet = Fleet::new(&[step("stop", "true")]);
+    let mut agent = fleet.join("web-1");
+    agent.stop();
+    fleet.site.copy(&agent.state_dir, "snapshot");
+    agent.start();
+    fleet.cli.ok("teardown web-1");
+
+    fleet.lose(&mut agent);
+    fleet.site.copy("snapshot", &agent.state_dir);
+    fleet.connect(&mut agent);
+    fleet.cli.ok(&format!("teardown {}", agent.id));
+    assert_eq!(agent.ran(), ["stop"]);
+}
+
+#[test]
+fn a_database_from_before_a_teardown_repeats_no_node_step() {
+    let mut fleet = Fleet::new(&[step("stop", "true"), step("unmount", "[ -e $SITE/mended ]")]);
+    let agent = fleet.join("web-1");
+    back_up(&mut fleet);
+    fleet.cli.run("teardown web-1").exits(1);
+
+    restore(&mut fleet);
+    fleet.cli.ok("node wait web-1");
+    fleet.site.write("mended", "");
+    fleet.cli.ok("teardown web-1");
+    assert_eq!(agent.ran(), ["stop", "unmount", "unmount"]);
+}
+
+#[test]
+fn a_teardown_asked_of_a_restored_database_before_the_node_is_back_repeats_nothing() {
+    let mut fleet = Fleet::new(&[step("stop", "true"), step("unmount", "true")]);
+    let mut agent = fleet.join("web-1");
+    back_up(&mut fleet);
+    fleet.cli.ok("teardown web-1");
+    agent.kill();
+
+    restore(&mut fleet);
+    let mut caller = fleet.cli.spawn("teardown web-1");
+    caller.wait_for("waiting for the node");
+    agent.start();
+    caller.wait().exits(0);
+    assert_eq!(agent.ran(), ["stop", "unmount"]);
+}
+
+#[test]
+fn a_database_from_the_middle_of_a_teardown_catches_up_with_the_node() {
+    let mut fleet = Fleet::new(&[step("stop", "gate hold"), step("unmount", "true"), step("leave", "true")]);
+    let agent = fleet.join("web-1");
+    fleet.cli.ok("teardown web-1 --detach");
+    fleet.site.gate("hold").wait();
+    back_up(&mut fleet);
+    fleet.site.gate("hold").open();
+    fleet.cli.ok(&format!("teardown {}", agent.id));
+
+    restore(&mut fleet);
+    fleet.cli.ok(&format!("teardown {}", agent.id));
+    assert_eq!(agent.ran(), ["stop", "unmount", "leave"]);
+}
+
+#[test]
+fn a_step_that_a_restored_database_never_ordered_is_waited_for_and_its_output_kept() {
+    let mut fleet = Fleet::new(&[step("stop", "echo stopping; gate hold; echo stopped")]);
+    let agent = fleet.join("web-1");
+    back_up(&mut fleet);
+    fleet.cli.ok("teardown web-1 --detach");
+    fleet.site.gate("hold").wait();
+
+    restore(&mut fleet);
+    fleet.cli.ok("node wait web-1");
+    let mut caller = fleet.cli.spawn("teardown web-1");
+    caller.wait_for("step stop started");
+    fleet.site.gate("hold").open();
+    caller.wait().exits(0).says("stopped");
+    assert_eq!(fleet.cli.ok(&format!("run logs {}", teardown_id(&fleet.cli, &agent.id))).stdout, "stopping\nstopped\n");
+    assert_eq!(agent.ran(), ["stop"]);
+}
+
+#[test]
+fn a_node_that_the_controller_has_lost_joins_again_with_its_stored_token_and_its_progress() {
+    let mut fleet = Fleet::new(&[step("stop", "true")]);
+    let mut agent = fleet.agent("web-1");
+    back_up(&mut fleet);
+    fleet.connect(&mut agent);
+    fleet.cli.ok("teardown web-1");
+    let first_id = agent.id.clone();
+    agent.kill();
+
+    restore(&mut fleet);
+    assert!(fleet.cli.list("node").is_empty());
+    agent.token = None;
+    fleet.connect(&mut agent);
+    fleet.cli.ok(&format!("teardown {}", agent.id));
+    assert_eq!(step_states(&fleet.cli, &agent.id), ["succeeded"]);
+    assert_eq!((fleet.site.ran(&first_id).len(), agent.ran().len()), (1, 0));
+}
+
+#[test]
+fn a_database_from_before_a_revival_does_not_pass_the_old_success_off_as_new() {
+    let mut fleet = Fleet::new(&[step("stop", "true")]);
+    let agent = fleet.join("web-1");
+    fleet.cli.ok("teardown web-1");
+    back_up(&mut fleet);
+    fleet.cli.ok(&format!("node revive {}", agent.id));
+    // A var that has arrived shows that the news before it has too.
+    fleet.cli.ok("node set web-1 --var revived=yes");
+    agent.command("vars --wait revived").wait().exits(0);
+
+    restore(&mut fleet);
+    fleet.cli.wait_for_node(&agent.id, "connected", true);
+    fleet.cli.ok(&format!("teardown {}", agent.id));
+    assert_eq!(agent.ran(), ["stop", "stop"]);
+}
+
+#[test]
+fn a_copy_of_the_whole_data_folder_serves_the_same_fleet() {
+    let mut fleet = Fleet::new(&[step("stop", "true")]);
+    let agent = fleet.join("web-1");
+    fleet.controller.stop();
+    fleet.site.copy(&fleet.controller.data_dir, "copy");
+    fleet.controller.start();
+    fleet.cli.ok("teardown web-1");
+
+    fleet.controller.kill();
+    fleet.site.copy("copy", &fleet.controller.data_dir);
+    fleet.controller.start();
+    fleet.cli.ok(&format!("teardown {}", agent.id));
+    assert_eq!(agent.ran(), ["stop"]);
+}

@@ -1,0 +1,106 @@
+//! Scripts and files as people really write and save them.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
+use lastrites_tests::{Agent, Finished, Fleet, is_alive, step, until};
+use nix::unistd::Pid;
+
+/// One node, on which any file can be tried.
+struct Bench {
+    fleet: Fleet,
+    agent: Agent,
+}
+
+impl Bench {
+    fn new() -> Self {
+        let fleet = Fleet::new(&[step("stop", "true")]);
+        Self { agent: fleet.join("web-1"), fleet }
+    }
+
+    #[track_caller]
+    fn tear_down(&self, file: &str, content: impl AsRef<[u8]>) -> Finished {
+        self.fleet.set_file("web", file, content);
+        self.fleet.cli.run(&format!("teardown {} --restart", self.agent.id))
+    }
+}
+
+#[test]
+fn a_step_ends_when_its_script_does_though_a_child_keeps_its_output_open() {
+    let script = "sleep 300 & echo $! >$SITE/$LASTRITES_STEP; echo done";
+    let fleet = Fleet::new(&[step("node", script), step("controller", script).on_controller()]);
+    let agent = fleet.join("web-1");
+    assert_eq!(fleet.cli.ok("teardown web-1").stdout, "done\ndone\n");
+    let children = ["node", "controller"].map(|step| Pid::from_raw(fleet.site.read(step).trim().parse().unwrap()));
+    assert!(children.into_iter().all(is_alive), "what a step leaves running on purpose is left alone");
+
+    drop((fleet, agent));
+    until("the site has cleared up", || !children.into_iter().any(is_alive));
+}
+
+#[test]
+fn a_file_saved_on_windows_runs_as_the_clean_one() {
+    let bench = Bench::new();
+    let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let script = windows("#!/bin/sh\nif true; then\n  echo größe\nfi\n");
+    let utf16: Vec<_> = script.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    bench.fleet.site.write("steps/stop.sh", &script);
+    for (file, content) in [
+        ("web.sh", script.into_bytes()),
+        ("utf16.sh", utf16),
+        ("inline.toml", windows("[[step]]\nname = 'a'\nrun = '''\n#!/bin/sh\necho größe\n'''\n").into_bytes()),
+        ("steps/file.toml", windows("[[step]]\nname = 'a'\nfile = 'stop.sh'\n").into_bytes()),
+    ] {
+        assert_eq!(bench.tear_down(file, content).exits(0).stdout, "größe\n", "{file}");
+    }
+}
+
+#[test]
+fn a_script_with_no_interpreter_line_stops_at_its_first_failure() {
+    let bench = Bench::new();
+    assert_eq!(bench.tear_down("web.sh", "echo one\nfalse\necho two\n").exits(1).stdout, "one\n");
+}
+
+#[test]
+fn an_interpreter_line_is_honoured_with_its_argument() {
+    let bench = Bench::new();
+    assert_eq!(bench.tear_down("web.sh", "#!/bin/sh\nfalse\necho on\n").exits(0).stdout, "on\n");
+    bench.tear_down("web.sh", "#!/bin/sh -eu\necho $UNSET\n").exits(1).says("UNSET");
+    assert_eq!(
+        bench.tear_down("web.sh", "#!/usr/bin/env cat\nno shell\n").exits(0).stdout,
+        "#!/usr/bin/env cat\nno shell\n"
+    );
+
+    let own = bench.fleet.site.write("interpreter", "#!/bin/sh\necho \"$1: $(tail -n 1 \"$2\")\"\n");
+    fs::set_permissions(&own, Permissions::from_mode(0o755)).unwrap();
+    assert_eq!(
+        bench.tear_down("web.sh", format!("#!{} -a -b\nbody\n", own.display())).exits(0).stdout,
+        "-a -b: body\n"
+    );
+}
+
+#[test]
+fn a_missing_interpreter_is_named_by_a_teardown_and_by_a_rehearsal() {
+    let bench = Bench::new();
+    for line in ["#!/opt/no-such-python", "#!/usr/bin/env no-such-python"] {
+        bench.fleet.set_file("web", "web.py", line);
+        bench.fleet.cli.run("rehearse web-1").exits(1).says("no-such-python");
+        bench.fleet.cli.run("teardown web-1").exits(1).says("no-such-python").says("could not start");
+    }
+}
+
+#[test]
+fn an_empty_script_succeeds_and_one_that_is_killed_fails() {
+    let bench = Bench::new();
+    bench.tear_down("web.sh", "").exits(0);
+    bench.tear_down("web.sh", "kill -9 $$").exits(1).says("signal 9");
+}
+
+#[test]
+fn a_steps_file_is_read_when_the_runbook_is_set() {
+    let bench = Bench::new();
+    bench.fleet.site.write("stop.sh", "echo as it was");
+    bench.fleet.set_file("web", "web.toml", "[[step]]\nname = 'stop'\nfile = 'stop.sh'\n");
+    bench.fleet.site.write("stop.sh", "echo edited");
+    assert_eq!(bench.fleet.cli.ok("teardown web-1").stdout, "as it was\n");
+}

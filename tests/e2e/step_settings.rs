@@ -1,0 +1,139 @@
+//! `retries`, `timeout` and `expect_disconnect`, and cancelling a step.
+
+use lastrites_tests::{Fleet, Site, is_alive, step, until};
+use nix::unistd::Pid;
+
+use crate::records::{step_states, teardown, teardown_id, wait_for_steps};
+
+/// Leaves a child that heeds TERM and one that does not, and notes all three process ids.
+const FAMILY: &str = r#"
+    pids=$SITE/$LASTRITES_NODE_NAME.pids
+    (trap 'echo polite >>$SITE/heard; exit' TERM; sleep 300 & wait) & polite=$!
+    trap '' TERM
+    sleep 300 & stubborn=$!
+    trap - TERM
+    echo $$ $polite $stubborn >$pids
+    echo ready
+    wait
+"#;
+
+fn family(site: &Site, node: &str) -> Vec<Pid> {
+    let pids = site.read(format!("{node}.pids"));
+    let pids: Vec<_> = pids.split_whitespace().map(|pid| Pid::from_raw(pid.parse().unwrap())).collect();
+    assert_eq!(pids.len(), 3);
+    pids
+}
+
+#[test]
+fn a_step_is_tried_once_more_for_each_retry() {
+    let second_time = "[ -e $SITE/tried ] || { touch $SITE/tried; exit 1; }";
+    let fleet =
+        Fleet::new(&[step("flaky", second_time).with("retries = 5"), step("broken", "false").with("retries = 1")]);
+    let agent = fleet.join("web-1");
+    fleet.cli.run("teardown web-1").exits(1).says("attempt 2");
+    assert_eq!(agent.ran(), ["flaky", "flaky", "broken", "broken"]);
+    assert_eq!(teardown(&fleet.cli, &agent.id)["steps"][1]["attempts"], 2);
+}
+
+/// One test, since each case waits out the grace between TERM and KILL.
+#[test]
+fn a_timeout_and_a_cancel_end_the_whole_process_group_on_either_side() {
+    let fleet = Fleet::new(&[]);
+    let cases = [
+        ("node-timeout", "timeout = '3s'"),
+        ("node-cancel", ""),
+        ("controller-timeout", "on = 'controller'\ntimeout = '3s'"),
+        ("controller-cancel", "on = 'controller'"),
+    ];
+    let mut going = cases.map(|(name, settings)| {
+        fleet.set(name, "", &[step("hang", FAMILY).with(settings), step("last", "true")]);
+        let agent = fleet.join_with(name, &format!("--runbook {name}"));
+        let mut caller = fleet.cli.spawn(&format!("teardown {name}"));
+        caller.wait_for("ready");
+        let cancel = format!("run cancel {}", teardown_id(&fleet.cli, name));
+        let cancel = name.ends_with("cancel").then(|| fleet.cli.spawn(&cancel));
+        (agent, caller, cancel)
+    });
+
+    for (agent, caller, cancel) in &mut going {
+        caller.wait().exits(1).says(if cancel.is_some() { "was cancelled" } else { "timed out after 3s" });
+        assert!(!family(&fleet.site, &agent.name).into_iter().any(is_alive), "{}", agent.name);
+        cancel.iter_mut().for_each(|cancel| drop(cancel.wait().exits(0).says("cancelled")));
+        assert_eq!(agent.ran(), ["hang"]);
+    }
+    assert_eq!(fleet.site.read("heard"), "polite\n".repeat(4), "TERM comes before KILL");
+}
+
+#[test]
+fn a_script_that_exits_0_when_told_to_stop_has_not_succeeded() {
+    let fleet = Fleet::new(&[step("stop", "trap 'exit 0' TERM; gate hold")]);
+    let agent = fleet.join("web-1");
+    let mut caller = fleet.cli.spawn("teardown web-1");
+    fleet.site.gate("hold").wait();
+    fleet.cli.ok(&format!("run cancel {}", teardown_id(&fleet.cli, &agent.id)));
+    caller.wait().exits(1);
+
+    fleet.site.gate("hold").open();
+    fleet.cli.ok("teardown web-1");
+    assert_eq!(agent.ran(), ["stop", "stop"]);
+}
+
+#[test]
+fn a_timeout_holds_with_no_agent_to_see_to_it() {
+    let fleet = Fleet::new(&[step("hang", "gate hold").with("timeout = '2s'")]);
+    let mut agent = fleet.join("web-1");
+    let mut caller = fleet.cli.spawn("teardown web-1");
+    let script = fleet.site.gate("hold").script();
+    agent.kill();
+    until("the script is ended", || !is_alive(script));
+    agent.start();
+    caller.wait().exits(1).says("timed out");
+}
+
+#[test]
+fn a_cancel_reaches_a_node_that_was_away_when_it_was_given() {
+    let fleet = Fleet::new(&[step("hang", "gate hold")]);
+    let mut agent = fleet.join("web-1");
+    let id = fleet.cli.ok("teardown web-1 --detach").stdout;
+    let script = fleet.site.gate("hold").script();
+    fleet.lose(&mut agent);
+    fleet.cli.ok(&format!("run cancel {id}"));
+    agent.start();
+    wait_for_steps(&fleet.cli, &agent.id, &["cancelled"]);
+    assert!(!is_alive(script));
+}
+
+#[test]
+fn a_link_lost_in_a_step_that_expects_it_is_recorded_as_assumed() {
+    let leave = step("leave", "gate hold").with("expect_disconnect = true");
+    let fleet = Fleet::new(&[leave, step("forget", "true").on_controller()]);
+    let mut agent = fleet.join("web-1");
+    let mut caller = fleet.cli.spawn("teardown web-1");
+    fleet.site.gate("hold").wait();
+    agent.kill();
+    caller.wait().exits(0).says("assumed");
+    assert_eq!(step_states(&fleet.cli, &agent.id), ["assumed", "succeeded"]);
+}
+
+#[test]
+fn a_link_lost_before_such_a_step_began_counts_for_nothing() {
+    let (fleet, relay) =
+        Fleet::behind_relay(&[step("first", "gate hold"), step("leave", "true").with("expect_disconnect = true")]);
+    let mut agent = fleet.join("web-1");
+    let mut caller = fleet.cli.spawn("teardown web-1 --wait 0");
+    fleet.site.gate("hold").wait();
+    relay.freeze_answers();
+    fleet.site.gate("hold").open();
+    wait_for_steps(&fleet.cli, &agent.id, &["succeeded", "running"]);
+    agent.kill();
+    relay.cut();
+    caller.wait().exits(5);
+    assert_eq!(agent.ran(), ["first"]);
+}
+
+#[test]
+fn a_step_that_expects_a_disconnect_and_fails_with_its_link_up_has_failed() {
+    let fleet = Fleet::new(&[step("leave", "exit 4").with("expect_disconnect = true")]);
+    let _agent = fleet.join("web-1");
+    fleet.cli.run("teardown web-1").exits(1).says("status 4");
+}
