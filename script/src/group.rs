@@ -15,9 +15,12 @@ use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
+use crate::watchdog::Watchdog;
+
 pub(crate) struct Group {
     leader: Child,
     leader_ended: PipeReader,
+    watchdog: Option<Watchdog>,
 }
 
 impl Group {
@@ -34,8 +37,9 @@ impl Group {
             }
             drop(held_until_exit);
         })?;
-        let group = Self { leader: spawn()?, leader_ended };
+        let mut group = Self { leader: spawn()?, leader_ended, watchdog: None };
         let _ = tell_pid.send(group.id());
+        group.watchdog = Watchdog::start(group.id()).ok();
         Ok(group)
     }
 
@@ -69,6 +73,8 @@ impl Group {
 
     /// How the leader ended. One that is stuck in the kernel is reaped whenever it does end.
     pub(crate) fn reap(mut self) -> Outcome {
+        // First, while the group's id is still ours.
+        self.watchdog = None;
         match self.leader.try_wait() {
             Ok(Some(status)) => (status.code().map(Outcome::Exited))
                 .or(status.signal().map(Outcome::Signalled))

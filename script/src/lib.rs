@@ -10,6 +10,7 @@ mod job;
 mod kept;
 mod spawn;
 mod watch;
+mod watchdog;
 
 pub use job::Job;
 pub use watch::Ended;

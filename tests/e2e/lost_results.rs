@@ -88,6 +88,18 @@ fn a_node_that_vanishes_in_a_step_gives_exit_5_and_brings_the_result_when_it_ret
 }
 
 #[test]
+fn what_a_script_has_started_dies_with_its_controller_too() {
+    let mut fleet = Fleet::new(&[step("forget", "sleep 300 &\necho \"child $!\"\nwait").on_controller()]);
+    let _agent = fleet.join("web-1");
+    let mut caller = fleet.cli.spawn("teardown web-1");
+    caller.wait_for("child ");
+    fleet.controller.restart();
+    let said = caller.wait().exits(5).stdout;
+    let child = nix::unistd::Pid::from_raw(said.trim().trim_start_matches("child ").parse().unwrap());
+    until("the script's child has died", || !is_alive(child));
+}
+
+#[test]
 fn a_script_whose_controller_died_under_it_has_an_unknown_outcome() {
     let mut fleet = Fleet::new(&[step("stop", "true"), step("forget", "gate hold").on_controller()]);
     let agent = fleet.join("web-1");
