@@ -76,7 +76,7 @@ impl Daemon {
     async fn serve(&mut self, mut link: Link, on_connect: &mut impl FnMut(&Status)) -> Failure {
         let address = link.address().clone();
         info!("connected to {address} as {}", link.node_id());
-        self.state.amend(|identity| identity.node_id = Some(link.node_id().clone()));
+        self.state.welcome(link.node_id().clone());
         self.cause = None;
         let connected = status(&self.state, &self.name, Some(address.clone()), None);
         self.state.store_status(&connected);

@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use super::backoff::Backoff;
 use super::{Credentials, Failure, Link, Proxy, greeting, ssh, tcp};
 
-/// For SSH and the greeting together. A controller that probes a possible clone takes 10 s.
+/// For SSH and the greeting together. A controller that probes a possible clone takes 5 s.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Dialler {

@@ -19,7 +19,7 @@ pub(crate) struct Instance {
     pub(crate) cloud: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Identity {
     /// An ed25519 seed.
     key: Secret<[u8; 32]>,
@@ -28,9 +28,12 @@ pub(crate) struct Identity {
     pub(crate) node_id: Option<NodeId>,
     pub(crate) forgotten: bool,
     trust: Trust,
+    /// The node that this folder was, until its successor has joined. A start with the wrong
+    /// instance id or token must not cost a host its place.
+    previous: Option<Box<Identity>>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 struct Trust {
     token: Token,
     /// At first the token's, and later what the controller announces.
@@ -44,6 +47,13 @@ impl From<Token> for Trust {
     }
 }
 
+impl Trust {
+    /// Whether the token is from the controller that this trusts.
+    fn knows(&self, token: &Token) -> bool {
+        token.host_keys.iter().any(|key| self.host_keys.contains(key) || self.token.host_keys.contains(key))
+    }
+}
+
 impl Identity {
     /// The identity to start with, given what is stored and what the agent was told.
     pub(super) fn for_start(stored: Option<Self>, instance: &Instance, token: Option<Token>) -> Result<Self, Error> {
@@ -54,19 +64,29 @@ impl Identity {
                 node_id: None,
                 forgotten: false,
                 trust: token.ok_or(Error::NoToken)?.into(),
+                previous: None,
             });
         };
+        let token = token.unwrap_or_else(|| identity.trust.token.clone());
+        // Another controller must not take this journal's steps for those of its own runbooks.
+        let fits = |it: &Self| it.instance.id == instance.id && it.trust.knows(&token);
+        if !fits(&identity) {
+            match identity.previous.take() {
+                Some(previous) if fits(&previous) => identity = *previous,
+                previous => {
+                    info!("the state folder was made on another instance, or for another controller: joining anew");
+                    let joined = identity.node_id.is_some().then(|| Box::new(identity.clone()));
+                    identity.renew();
+                    identity.previous = joined.or(previous);
+                }
+            }
+        }
         // A unit file gives the same token at every start, long after its addresses are stale.
-        if let Some(token) = token.filter(|token| *token != identity.trust.token) {
+        if token != identity.trust.token {
             identity.trust = token.into();
             if identity.forgotten {
                 identity.renew();
             }
-        }
-        if identity.instance.id != instance.id {
-            let (was, is) = (&identity.instance.id, &instance.id);
-            info!("the state folder was made on instance {was}, and this is {is}: joining anew");
-            identity.renew();
         }
         if identity.node_id.is_none() {
             identity.instance = instance.clone();
@@ -78,6 +98,15 @@ impl Identity {
         self.key = Secret::new(random_bytes());
         self.node_id = None;
         self.forgotten = false;
+    }
+
+    pub(super) fn welcome(&mut self, node_id: NodeId) {
+        (self.node_id, self.previous) = (Some(node_id), None);
+    }
+
+    /// Whether a key's folder is still needed.
+    pub(super) fn owns(&self, folder_name: &str) -> bool {
+        self.folder_name() == folder_name || self.previous.as_ref().is_some_and(|previous| previous.owns(folder_name))
     }
 
     /// Takes on the addresses and host keys that the controller at `working` announces.

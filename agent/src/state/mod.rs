@@ -20,8 +20,8 @@ mod status;
 
 use std::fs::File;
 
-use lastrites_protocol::Token;
 use lastrites_protocol::message::Assignment;
+use lastrites_protocol::{NodeId, Token};
 use tracing::warn;
 
 pub use self::assignment::read_vars;
@@ -67,6 +67,15 @@ impl State {
         }
     }
 
+    /// A controller has accepted the key.
+    pub(crate) fn welcome(&mut self, node_id: NodeId) {
+        self.identity.welcome(node_id);
+        match self.identity.write(&self.root) {
+            Ok(()) => self.tidy_keys(),
+            Err(error) => warn!("{error}"),
+        }
+    }
+
     /// Becomes a new node, with a new key and nothing filed under it.
     pub(crate) fn renew(&mut self) -> Result<(), Error> {
         self.identity.renew();
@@ -91,12 +100,12 @@ impl State {
         }
     }
 
-    /// Leaves only the present key's folder.
+    /// Leaves only the folders of keys that are still held.
     fn tidy_keys(&self) {
         let (keys, ours) = (self.root.join(KEYS), self.identity.folder_name());
         for name in keys.list().unwrap_or_default() {
             let old = keys.join(&name);
-            if is_hash(&name) && name != ours && journal::void(&old.join(JOURNAL)).is_ok() {
+            if is_hash(&name) && !self.identity.owns(&name) && journal::void(&old.join(JOURNAL)).is_ok() {
                 old.remove();
             }
         }

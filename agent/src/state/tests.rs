@@ -106,12 +106,27 @@ fn a_clone_keeps_only_its_trust() {
     old_journal.make().unwrap();
     drop(state);
 
-    let clone = host.start("i-2", None).unwrap();
+    let mut clone = host.start("i-2", None).unwrap();
     assert_ne!(key(&clone), original);
     assert!(clone.identity().node_id.is_none() && !clone.identity().forgotten);
+    clone.welcome(NodeId::random());
     assert!(old_journal.sides().all(|side| !side.exists()));
     assert!(matches!(read_vars(&host.location), Err(Error::NoVars)));
     assert_eq!(trusted(&clone), learned());
+}
+
+#[test]
+fn a_start_that_is_a_mistake_costs_the_node_nothing_unless_it_joins() {
+    let (host, ours) = (Host::new(), token());
+    let foreign = Token { host_keys: vec![PublicKey([9; 32])], ..token() };
+    let original = key(&host.joined(&ours));
+    for (instance, token) in [("i-2", &ours), ("i-1", &foreign)] {
+        let mistaken = key(&host.start(instance, Some(token)).unwrap());
+        assert_ne!(mistaken, original);
+        assert_eq!(key(&host.start(instance, None).unwrap()), mistaken);
+        assert_eq!(key(&host.start("i-1", Some(&ours)).unwrap()), original);
+        assert!(read_vars(&host.location).is_ok());
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
 use nix::libc::O_NONBLOCK;
@@ -32,6 +32,11 @@ impl Fifo {
             mkfifo(&side.join(self.name()), Mode::S_IRUSR | Mode::S_IWUSR)?;
             self.open(side, OpenOptions::new().read(true).write(true))
         })
+    }
+
+    /// A copy of the folder may have made a plain file of it.
+    pub(super) fn exists(self, attempt: &Attempt) -> bool {
+        attempt.folder().sides().any(|side| side.join(self.name()).metadata().is_ok_and(|it| it.file_type().is_fifo()))
     }
 
     pub(super) fn listen(self, attempt: &Attempt) -> io::Result<File> {

@@ -1,6 +1,7 @@
 //! Tells the controller all about one attempt, from its start to its end, as it happens.
 
 use std::io;
+use std::time::Duration;
 
 use lastrites_protocol::AttemptId;
 use lastrites_protocol::message::{Output, ToController};
@@ -14,9 +15,10 @@ use crate::link::Outbox;
 
 /// Small enough that a `Pong` never waits long behind one.
 const CHUNK: usize = 64 << 10;
+const LISTEN_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) async fn follow(id: AttemptId, attempt: Attempt, outbox: Outbox) {
-    let news = News::listen(&attempt);
+    let news = News::listen(&attempt).await;
     let (mut told_of_start, mut offset) = (false, 0);
     loop {
         // Before the folder is read, so that whatever happens from here on is news.
@@ -52,8 +54,16 @@ fn read_output(id: &AttemptId, attempt: &Attempt, offset: u64) -> Vec<u8> {
 struct News(Option<pipe::Receiver>);
 
 impl News {
-    fn listen(attempt: &Attempt) -> Self {
-        Self(Fifo::News.listen(attempt).and_then(pipe::Receiver::from_file).ok())
+    /// Only a FIFO that is not there means that nobody runs. Want of descriptors does not.
+    async fn listen(attempt: &Attempt) -> Self {
+        while Fifo::News.exists(attempt) {
+            match Fifo::News.listen(attempt).and_then(pipe::Receiver::from_file) {
+                Ok(fifo) => return Self(Some(fifo)),
+                Err(error) => warn!("cannot follow a step yet: {error}"),
+            }
+            tokio::time::sleep(LISTEN_PAUSE).await;
+        }
+        Self(None)
     }
 
     /// Empties the FIFO, and says whether the supervisor still holds it.
