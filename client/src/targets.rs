@@ -45,7 +45,6 @@ pub enum Purpose {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Selection {
     pub nodes: Vec<Node>,
-    pub left_in_conflict: Vec<Node>,
     pub left_torn_down: Vec<Node>,
 }
 
@@ -145,10 +144,12 @@ impl Selection {
         let mut selection = Self::default();
         for node in nodes {
             match (node.state, purpose) {
-                (NodeState::Conflict, _) => selection.left_in_conflict.push(node),
                 (NodeState::TornDown, Purpose::Rehearsal) => selection.left_torn_down.push(node),
                 (NodeState::TornDown, Purpose::Restart) if !node.connected => selection.left_torn_down.push(node),
-                (NodeState::InService | NodeState::TearingDown | NodeState::TornDown, _) => selection.nodes.push(node),
+                // One in conflict is taken and then refused: leaving it out would pass it off as done.
+                (NodeState::InService | NodeState::TearingDown | NodeState::TornDown | NodeState::Conflict, _) => {
+                    selection.nodes.push(node)
+                }
             }
         }
         selection
@@ -216,12 +217,11 @@ mod tests {
         ];
         let taken = |purpose| {
             let selection = Selection::new(fleet.to_vec(), &"role=web".parse().unwrap(), purpose);
-            assert_eq!(selection.left_in_conflict, fleet[3..4]);
-            selection.nodes
+            selection.nodes.into_iter().map(|node| node.name).collect::<Vec<_>>()
         };
-        assert_eq!(taken(Purpose::Teardown), fleet[..3]);
-        assert_eq!(taken(Purpose::Restart), fleet[..2]);
-        assert_eq!(taken(Purpose::Rehearsal), fleet[..1]);
+        assert_eq!(taken(Purpose::Teardown), ["n1", "n2", "n3", "n4"]);
+        assert_eq!(taken(Purpose::Restart), ["n1", "n2", "n4"]);
+        assert_eq!(taken(Purpose::Rehearsal), ["n1", "n4"]);
     }
 
     #[test]

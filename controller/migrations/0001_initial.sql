@@ -96,6 +96,7 @@ CREATE TABLE ledgers (
     link            TEXT,
     link_controller TEXT,
     link_changed_at BIGINT NOT NULL,
+    redial_by       BIGINT,
     due_at          BIGINT,
     -- A second link with the node's key raises the first; the link's owner raises the second.
     challenges      BIGINT NOT NULL,

@@ -60,7 +60,7 @@ impl Nodes {
             let message = format!("no node matches {}", printable(&selector.to_string()));
             if !missing_ok {
                 let list = format!("lastrites node list --selector {}", shell_word(&selector.to_string()));
-                let left_out = !(selection.left_in_conflict.is_empty() && selection.left_torn_down.is_empty());
+                let left_out = !selection.left_torn_down.is_empty();
                 return Err(match left_out {
                     true => {
                         Problem::new(Code::UnknownNode, message + ", but those left out").hint(format!("See `{list}`."))
@@ -76,7 +76,7 @@ impl Nodes {
     }
 }
 
-fn show(screen: &Screen, selector: &Selector, Selection { nodes, left_in_conflict, left_torn_down }: &Selection) {
+fn show(screen: &Screen, selector: &Selector, Selection { nodes, left_torn_down }: &Selection) {
     if !nodes.is_empty() {
         let mut text = format!("{} matches {}:", printable(&selector.to_string()), words::count(nodes.len(), "node"));
         for node in nodes.iter().take(words::NAMED_AT_MOST) {
@@ -87,11 +87,10 @@ fn show(screen: &Screen, selector: &Selector, Selection { nodes, left_in_conflic
         text.extend(rest.iter().map(|(condition, count)| format!("\n  and {count} more  {condition}")));
         screen.note(text);
     }
-    for (left, why) in [(left_in_conflict, "in conflict, on which nothing runs"), (left_torn_down, "torn down")] {
-        if !left.is_empty() {
-            let (count, names) = (words::count(left.len(), "node"), words::some_of(left.iter().map(words::node)));
-            screen.warn(format_args!("leaving out {count} {why}: {names}"));
-        }
+    if !left_torn_down.is_empty() {
+        let (count, names) =
+            (words::count(left_torn_down.len(), "node"), words::some_of(left_torn_down.iter().map(words::node)));
+        screen.warn(format_args!("leaving out {count} torn down: {names}"));
     }
 }
 

@@ -14,7 +14,7 @@ use super::extract::{Body, Path, Query};
 use super::{Routes, Shared};
 use crate::error::{Error, Result};
 use crate::fleet::engine;
-use crate::fleet::membership::{member, refuse_if_succeeded, require_runbook};
+use crate::fleet::membership::{member, refuse_if_replaced, require_runbook};
 use crate::store::{Actor, Conn, Tx, runbooks, runs};
 
 pub(super) fn routes() -> Routes {
@@ -43,7 +43,7 @@ async fn tear_down(
     let mut tx = context.store.begin(actor).await?;
     let node = member(&mut tx, &id).await?;
     if restart {
-        refuse_if_succeeded(&mut tx, &node).await?;
+        refuse_if_replaced(&mut tx, &node).await?;
     }
     let ask = ask(&mut tx, &node.runbook, options).await?;
     let accepted = accept(&mut tx, &id, Event::Teardown { ask, restart }).await?;
@@ -65,10 +65,11 @@ async fn start_task(
     let TaskRequest { runbook, key, vars, options } = request;
     check_vars(&vars).map_err(Problem::invalid)?;
     let mut tx = context.store.begin(actor).await?;
-    member(&mut tx, &id).await?;
+    let node = member(&mut tx, &id).await?;
     // A task that exists can be asked about even after its runbook is deleted.
     if runs::with_key(&mut tx, &id, &key).await?.is_none_or(|run| run.plan().runbook != runbook) {
         require_runbook(&mut tx, &runbook).await?;
+        refuse_if_replaced(&mut tx, &node).await?;
     }
     let ask = ask(&mut tx, &runbook, options).await?;
     let accepted = accept(&mut tx, &id, Event::Task { ask, key, vars }).await?;

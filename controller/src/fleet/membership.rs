@@ -65,7 +65,7 @@ pub(crate) async fn revive(tx: &mut Tx<'_>, id: &NodeId) -> Result<Node> {
     if let Some(incumbent) = node.conflicts_with.clone() {
         return Err(lastrites_model::machine::Stop::Claimant { incumbent }.explain(subject(&node), None).into());
     }
-    refuse_if_succeeded(tx, &node).await?;
+    refuse_if_replaced(tx, &node).await?;
     engine::apply(tx, id, Event::Revive).await?;
     tx.log(format!("{} was revived", subject(&node)));
     member(tx, id).await
@@ -73,7 +73,7 @@ pub(crate) async fn revive(tx: &mut Tx<'_>, id: &NodeId) -> Result<Node> {
 
 /// A torn-down node gives up its instance id. Once another has taken it, bringing the first back
 /// would leave two in service with one id, and its controller steps could act on the wrong host.
-pub(crate) async fn refuse_if_succeeded(conn: &mut Conn, node: &Node) -> Result<()> {
+pub(crate) async fn refuse_if_replaced(conn: &mut Conn, node: &Node) -> Result<()> {
     if node.state != NodeState::TornDown {
         return Ok(());
     }

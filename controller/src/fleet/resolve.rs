@@ -50,7 +50,9 @@ fn choose(word: &str, fits: &[Known]) -> std::result::Result<Resolved, Problem> 
             return Err(Problem::new(Code::UnknownNode, message).hint(hint));
         }
     };
-    let same_host = |other: &Node| node.instance_id == word && other.instance_id == word && other.cloud == node.cloud;
+    let same_host = |other: &Node| {
+        node.instance_id == word && other.instance_id == word && other.cloud == node.cloud && other.name != word
+    };
     let gone = fits.iter().filter(|fit| {
         fit.node.state == NodeState::TornDown || (fit.forgotten && fit.node.state != NodeState::Conflict)
     });

@@ -1,6 +1,6 @@
 //! Each node's ledger: its link, its timer, and the version that transitions swap.
 
-use lastrites_model::machine::{ControllerId, Ledger, Link, LinkId, Standing, Subject};
+use lastrites_model::machine::{ControllerId, Ledger, Link, LinkId, REDIAL, Standing, Subject};
 use lastrites_model::{NodeId, RunId, Time};
 use sqlx::query;
 
@@ -65,6 +65,7 @@ pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<Stored> {
         ledger.link =
             Some(Link { id, controller: row.parsed("link_controller")?, since: row.time("link_changed_at")? });
     }
+    ledger.redial_by = row.optional("redial_by", Columns::time)?;
     let teardown: Option<RunId> = row.optional("teardown", Columns::parsed)?;
     ledger.runs = runs::open(conn, node, teardown.as_ref()).await?;
     let standing = match (row.optional("conflicts_with", Columns::parsed)?, row.optional("claimant", Columns::parsed)?)
@@ -90,7 +91,8 @@ pub(crate) async fn swap(tx: &mut Tx<'_>, old: &Stored, new: &Ledger, due_at: Op
     let link = new.link.as_ref();
     let swapped = query(
         "UPDATE ledgers SET version = version + 1, state = $3, teardown = $4, link = $5, link_controller = $6,
-            link_changed_at = COALESCE($7, link_changed_at), due_at = $8, changed_by = $9, record = $10
+            link_changed_at = COALESCE($7, link_changed_at), due_at = $8, changed_by = $9, record = $10,
+            redial_by = $11
          WHERE node = $1 AND version = $2",
     )
     .bind(old.node.as_str())
@@ -103,6 +105,7 @@ pub(crate) async fn swap(tx: &mut Tx<'_>, old: &Stored, new: &Ledger, due_at: Op
     .bind(due_at.map(Time::as_millis))
     .bind(tx.actor())
     .bind(json(new))
+    .bind(new.redial_by.map(Time::as_millis))
     .execute(&mut **tx)
     .await?;
     if swapped.rows_affected() == 1 { Ok(()) } else { Err(Error::Raced) }
@@ -140,11 +143,13 @@ pub(crate) async fn answer(tx: &mut Tx<'_>, node: &NodeId, link: &LinkId, challe
 /// Drops a dead controller's links in one go. Right only for nodes that have no open run.
 pub(crate) async fn unlink_all(tx: &mut Tx<'_>, controller: &ControllerId) -> Result<()> {
     query(
-        "UPDATE ledgers SET version = version + 1, link = NULL, link_controller = NULL, link_changed_at = $2
+        "UPDATE ledgers SET version = version + 1, link = NULL, link_controller = NULL, link_changed_at = $2,
+            redial_by = $3
          WHERE link_controller = $1",
     )
     .bind(controller.as_str())
     .bind(tx.now().as_millis())
+    .bind((tx.now() + REDIAL).as_millis())
     .execute(&mut **tx)
     .await?;
     Ok(())

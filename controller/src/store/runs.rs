@@ -114,13 +114,13 @@ pub(crate) async fn view(conn: &mut Conn, id: &RunId) -> Result<Option<api::Run>
     maybe(query(select_views!("r.id = $1")).bind(id.as_str()).fetch_optional(conn).await?, read_view)
 }
 
-/// Newest first, without rehearsals.
+/// Newest first, without rehearsals that are over.
 pub(crate) async fn list(conn: &mut Conn, node: Option<&NodeId>, after: Option<&str>) -> Result<Page<api::Run>> {
     macro_rules! select_page {
         ($only:literal) => {
             select_views!(
                 $only,
-                "r.kind <> 'rehearsal' AND (r.created_at, r.id) < ($1, $2) ",
+                "(r.kind <> 'rehearsal' OR r.is_open = 1) AND (r.created_at, r.id) < ($1, $2) ",
                 "ORDER BY r.created_at DESC, r.id DESC LIMIT $3"
             )
         };

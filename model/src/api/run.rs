@@ -186,7 +186,7 @@ pub struct RunStep {
     pub ended_at: Option<Time>,
 }
 
-/// Runs come newest first. Rehearsals are left out.
+/// Runs come newest first. Rehearsals that are over are left out.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]

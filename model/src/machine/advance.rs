@@ -9,6 +9,7 @@ use lastrites_protocol::{AttemptId, BootId, JournalId};
 use super::attempt::{Phase, Site};
 use super::run::{Kind, PassedOver, State, Waiting};
 use super::{Attempt, ControllerId, Facts, Ledger, Run, Standing, Stop};
+use crate::Time;
 use crate::runbook::{IfUnreachable, OnFailure, Side, Step};
 
 /// The least that a node with a link, or with a step under way, is given to answer.
@@ -33,26 +34,39 @@ type Gate<T = ()> = ControlFlow<State, T>;
 pub(super) fn queue(ledger: &mut Ledger, cue: &Cue, facts: &Facts) -> Option<AttemptId> {
     let connected = ledger.link.is_some();
     let mut order: Vec<usize> = (0..ledger.runs.len()).filter(|index| ledger.runs[*index].is_active()).collect();
-    order.sort_by_key(|index| ledger.runs[*index].pass.turn);
+    // One that was let past keeps the lead once it has begun.
+    order.sort_by_key(|index| (!ledger.runs[*index].pass.begun, ledger.runs[*index].pass.turn));
 
     let (mut started, mut at_head) = (None, true);
     for index in order {
         // A run that gave up on a step may have left it running.
         let busy = |run: &Run| run.in_flight().any(|attempt| connected || !attempt.is_on_node());
         let others_busy = ledger.runs.iter().enumerate().any(|(other, run)| other != index && busy(run));
-        let Ledger { boot, journal, runs, .. } = ledger;
+        let Ledger { boot, journal, runs, redial_by, .. } = ledger;
         let run = &mut runs[index];
         if !at_head {
-            if run.pass.cancelled {
-                run.set_state(State::Stopped(Stop::Cancelled), facts.now);
-            }
+            // It may have been let past an earlier run, which has since got going.
+            let state = if run.pass.cancelled { State::Stopped(Stop::Cancelled) } else { State::Active(Waiting::Turn) };
+            (run.pass.deadline, run.pass.reached) = (None, false);
+            run.set_state(state, facts.now);
             continue;
         }
         let (boot, journal) = (boot.as_ref(), journal.as_ref());
-        let mut head = Head { run, cue, facts, connected, others_busy, boot, journal, started: &mut started };
+        let mut head = Head {
+            run,
+            cue,
+            facts,
+            connected,
+            others_busy,
+            boot,
+            journal,
+            redial_by: *redial_by,
+            started: &mut started,
+        };
         let state = head.decide();
         run.set_state(state, facts.now);
-        at_head = !run.is_active();
+        // Waiting for a node that is away, with nothing begun, is no reason to hold up the others.
+        at_head = !run.is_active() || (run.state == State::Active(Waiting::Node) && !connected && !run.pass.begun);
     }
     started
 }
@@ -65,6 +79,7 @@ struct Head<'a> {
     others_busy: bool,
     boot: Option<&'a BootId>,
     journal: Option<&'a JournalId>,
+    redial_by: Option<Time>,
     started: &'a mut Option<AttemptId>,
 }
 
@@ -76,6 +91,11 @@ impl Head<'_> {
             if !self.run.pass.begun {
                 self.run.passed_over.retain(|_, why| *why != PassedOver::Unreachable);
             }
+        }
+        for attempt in
+            self.run.attempts.iter_mut().filter(|attempt| self.connected && attempt.is_only_assumed(self.boot))
+        {
+            attempt.enter(Phase::Started, self.facts.now);
         }
         loop {
             if let Break(state) = self.gates() {
@@ -220,7 +240,7 @@ impl Head<'_> {
     /// With a claimant about, even the controller's steps need the incumbent to show that it is
     /// still the host which they would act on.
     fn needs_node(&self) -> bool {
-        self.run.remaining().any(|step| step.on == Side::Node) || (self.claimant().is_some() && !self.run.pass.begun)
+        self.run.remaining().any(|step| step.on == Side::Node) || self.claimant().is_some()
     }
 
     fn claimant(&self) -> Option<Stop> {
@@ -241,7 +261,10 @@ impl Head<'_> {
 
     fn wait_out(&mut self, at_least: Duration) -> Gate {
         let wait = Duration::from_millis(self.run.pass.wait_ms).max(at_least);
-        let deadline = *self.run.pass.deadline.get_or_insert(self.facts.now + wait);
+        // No caller's haste may skip the steps of a node that has had no time to dial again.
+        let redial_by = self.redial_by.filter(|_| self.run.pass.if_unreachable == IfUnreachable::Skip);
+        let deadline = self.facts.now + wait;
+        let deadline = *self.run.pass.deadline.get_or_insert(redial_by.map_or(deadline, |by| by.max(deadline)));
         if self.facts.now < deadline { Break(State::Active(Waiting::Node)) } else { Continue(()) }
     }
 

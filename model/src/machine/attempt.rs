@@ -122,6 +122,12 @@ impl Attempt {
         self.expect_disconnect && !self.cancelled && matches!(self.phase, Phase::Started | Phase::Assumed)
     }
 
+    /// On a node that is connected in `boot`, this means that it still runs or that its result is
+    /// on its way.
+    pub(super) fn is_only_assumed(&self, boot: Option<&BootId>) -> bool {
+        self.phase == Phase::Assumed && self.boot.as_ref() == boot
+    }
+
     pub(super) fn enter(&mut self, phase: Phase, now: Time) {
         // A result that comes late is not thereby fresh: the attempt was over by its timeout.
         let latest = self.ordered_at + self.timeout();

@@ -21,7 +21,7 @@ impl Stop {
             Self::Blocked(_) => Code::Blocked,
             Self::Unreachable => Code::NodeUnreachable,
             Self::Unknown { .. } => Code::OutcomeUnknown,
-            Self::Rebooted | Self::Aged => Code::Stale,
+            Self::Rebooted | Self::Aged | Self::OtherRunbook { .. } => Code::Stale,
             Self::Contested { .. } | Self::Claimant { .. } => Code::Conflict,
             Self::Interrupted => Code::Interrupted,
         }
@@ -98,6 +98,12 @@ impl Stop {
             Self::Aged => {
                 (format!("the steps done for {node} are over 24 hours old, so its services may be back"), keep_or_redo)
             }
+            Self::OtherRunbook { was } => (
+                format!(
+                    "the steps done for {node} were those of runbook {was}, and its new one has steps of the same names"
+                ),
+                keep_or_redo,
+            ),
             Self::Contested { claimant } => (
                 format!("{node} is away, and {claimant} claims its instance id: the host may have been re-imaged"),
                 format!(
@@ -138,6 +144,10 @@ impl Refusal {
             }
             Self::StillGoing(run) => Problem::invalid(format!("the teardown of {node} is still going"))
                 .hint(format!("Wait for it, or run `lastrites run cancel {run}` first.")),
+            Self::StepRunning(step, run) => {
+                Problem::invalid(format!("step {step} for {node} is running, and cannot be skipped"))
+                    .hint(format!("Wait for it, or run `lastrites run cancel {run}` first."))
+            }
             Self::KeyTaken { key, runbook } => Problem::invalid(format!(
                 "on {node}, the key {key} belongs to a run of runbook {runbook}, with its own vars"
             ))

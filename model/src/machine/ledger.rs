@@ -29,11 +29,14 @@ impl LinkId {
     }
 }
 
-/// The JSON form leaves the runs out, since they are stored one by one.
+/// The JSON form leaves out what the store keeps in columns and rows of their own.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ledger {
     #[serde(skip)]
     pub link: Option<Link>,
+    /// Set if its link went with a controller. Until then, having none says nothing of the node.
+    #[serde(skip)]
+    pub redial_by: Option<Time>,
     /// As of the last link.
     pub(super) boot: Option<BootId>,
     pub(super) journal: Option<JournalId>,

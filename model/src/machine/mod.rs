@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use attempt::Attempt;
 pub use ledger::{ControllerId, Ledger, Link, LinkId};
+pub use news::REDIAL;
 pub use run::{Plan, Run, Stop};
 pub use view::Subject;
 
@@ -148,6 +149,7 @@ pub enum Refusal {
         plan: Plan,
     },
     StillGoing(RunId),
+    StepRunning(StepName, RunId),
     KeyTaken {
         key: Key,
         runbook: RunbookName,

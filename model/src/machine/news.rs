@@ -17,7 +17,7 @@ use crate::runbook::OnFailure;
 const RETURN_GRACE: Duration = Duration::from_secs(3);
 /// The least that a node is given to dial again after its controller died. It is above the
 /// agent's longest backoff.
-const REDIAL: Duration = DEAD_AFTER;
+pub const REDIAL: Duration = DEAD_AFTER;
 /// Bounds on what a node's word can add to its ledger.
 const ROUND_LIMIT: u32 = 1 << 30;
 const ADOPTION_LIMIT: usize = 1000;
@@ -58,6 +58,7 @@ pub(super) fn linked(
     }
     catch_up(ledger, round, facts.now);
     adopt(ledger, entries, plan, facts);
+    ledger.redial_by = None;
     ledger.link = Some(Link { id, controller, since: facts.now });
     (ledger.boot, ledger.journal) = (Some(boot), Some(journal));
 }
@@ -149,6 +150,9 @@ pub(super) fn controller_gone(ledger: &mut Ledger, controller: &ControllerId, no
     // While no controller answered, the node could not have come back however well it was.
     let patience = |run: &Run| now + REDIAL.max(Duration::from_millis(run.pass.wait_ms));
     if ledger.link.as_ref().is_none_or(|link| link.controller == *controller) {
+        if ledger.link.is_some() {
+            ledger.redial_by = Some(now + REDIAL);
+        }
         lose_link(ledger, patience);
         for run in ledger.runs.iter_mut().filter(|run| run.is_active()) {
             run.pass.deadline = Some(patience(run));

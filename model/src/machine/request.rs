@@ -7,10 +7,10 @@ use lastrites_protocol::{Outcome, RunId, Vars};
 use super::advance::{self, Cue};
 use super::attempt::Phase;
 use super::run::{Kind, Pass, PassedOver, State, Waiting};
-use super::{Ask, Facts, Ledger, Refusal, Run, Standing, Stop};
-use crate::api::{Key, RunOptions};
+use super::{Ask, Attempt, Facts, Ledger, Refusal, Run, Standing, Stop};
+use crate::api::{Key, Reason, RunOptions};
 use crate::millis;
-use crate::runbook::{IfUnreachable, OnFailure};
+use crate::runbook::{IfUnreachable, OnFailure, Step};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(120);
 /// How many request ids a run remembers. A caller repeats a request within minutes, or never.
@@ -68,7 +68,7 @@ pub(super) fn rehearse(ledger: &mut Ledger, mut ask: Ask, facts: &Facts) -> Resu
 fn obstacle(ledger: &Ledger, ask: &Ask, facts: &Facts) -> Option<Stop> {
     let mut copy = Ledger { runs: ledger.teardown().into_iter().cloned().collect(), ..ledger.clone() };
     let plain = Ask { options: RunOptions::default(), ..ask.clone() };
-    if let Err(Refusal::Distrusted(stop, _)) = teardown(&mut copy, plain, false, facts) {
+    if let Err(Refusal::Distrusted(stop, _) | Refusal::Stop(stop)) = teardown(&mut copy, plain, false, facts) {
         return Some(stop);
     }
     advance::queue(&mut copy, &Cue::Other, facts);
@@ -132,24 +132,28 @@ fn ask_of(ledger: &mut Ledger, index: usize, ask: Ask, facts: &Facts) -> Result<
         return Err(Refusal::Stop(Stop::Claimant { incumbent: incumbent.clone() }));
     }
     let turn = ledger.runs.iter().map(|run| run.pass.turn).max().unwrap_or(0) + 1;
-    let Ledger { link, boot, runs, .. } = ledger;
+    let Ledger { link, boot, runs, redial_by, .. } = ledger;
     let (run, Ask { plan, mut options, .. }) = (&mut runs[index], ask);
     run.requests.extend(options.request_id.take());
     run.requests.drain(..run.requests.len().saturating_sub(REMEMBERED_REQUESTS));
 
+    let expected = redial_by.is_some_and(|by| facts.now < by);
     if run.state == State::Succeeded {
-        if link.is_none() {
-            return Ok(run.id.clone());
-        }
         let skipped = run.passed_over.values().any(|why| *why == PassedOver::Unreachable);
-        // A finished task is history, but a finished teardown is a claim about the node today.
-        if let Some(stop) = run.distrust(boot.as_ref(), facts.now).filter(|_| skipped || run.key().is_none()) {
+        if link.is_none() {
+            // The host under this instance id may by now be the claimant, which nothing has torn down.
+            if let (Standing::Contested { claimant }, None) = (&facts.standing, run.key()) {
+                return Err(Refusal::Stop(Stop::Contested { claimant: claimant.clone() }));
+            }
+        } else if let Some(stop) = run.distrust(boot.as_ref(), facts.now).filter(|_| skipped || run.key().is_none()) {
+            // A finished task is history, but a finished teardown is a claim about the node today.
             if !options.resume {
                 return Err(Refusal::Distrusted(stop, Box::new(run.clone())));
             }
             run.vouch(boot.as_ref(), facts.now);
         }
-        if !skipped {
+        let still_running = link.is_some() && run.attempts.iter().any(|attempt| attempt.is_only_assumed(boot.as_ref()));
+        if !(still_running || (skipped && (link.is_some() || expected))) {
             return Ok(run.id.clone());
         }
         // If the node is not really back, the earlier success stands.
@@ -157,9 +161,19 @@ fn ask_of(ledger: &mut Ledger, index: usize, ask: Ask, facts: &Facts) -> Result<
         options.wait_ms.get_or_insert(0);
     }
     if !run.is_active() {
+        let namesake = |step: &Step| run.latest(&step.name).is_some_and(Attempt::is_done);
+        if run.plan.runbook != plan.runbook && !options.resume && plan.outline.steps.iter().any(namesake) {
+            let stop = Stop::OtherRunbook { was: run.plan.runbook.clone() };
+            return Err(Refusal::Distrusted(stop, Box::new(run.clone())));
+        }
         run.has_place &= run.plan.runbook == plan.runbook && plan.outline.max_parallel.is_some();
         run.plan = plan;
         begin_pass(run, turn, facts);
+    }
+    let running =
+        |attempt: &&Attempt| options.skip.contains(&attempt.id.step) && (link.is_some() || !attempt.is_on_node());
+    if let Some(attempt) = run.in_flight().find(running) {
+        return Err(Refusal::StepRunning(attempt.id.step.clone(), run.id.clone()));
     }
     apply(run, options)?;
     Ok(run.id.clone())
@@ -169,8 +183,15 @@ fn begin_pass(run: &mut Run, turn: u64, facts: &Facts) {
     let number = run.pass.number + 1;
     let if_unreachable = run.plan.outline.if_unreachable;
     run.pass = Pass { number, turn, wait_ms: millis(DEFAULT_WAIT), if_unreachable, ..Pass::default() };
+    // What a caller said of a request that came to nothing is not the next caller's wish.
+    let untouched = run.attempts.is_empty() && run.state != State::Succeeded;
+    let abandoned = untouched || run.state == State::Stopped(Stop::Cancelled);
+    if untouched {
+        run.reason = Reason::Unknown;
+    }
     run.passed_over.retain(|step, why| match why {
-        PassedOver::Asked | PassedOver::Tolerated => true,
+        PassedOver::Asked => !abandoned,
+        PassedOver::Tolerated => true,
         PassedOver::Unreachable => false,
         PassedOver::Dropped => run.plan.outline.step(step).is_none(),
     });

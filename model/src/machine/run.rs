@@ -120,6 +120,10 @@ pub enum Stop {
     },
     Rebooted,
     Aged,
+    /// Steps of these names were done, but they were another runbook's.
+    OtherRunbook {
+        was: RunbookName,
+    },
     Contested {
         claimant: NodeId,
     },

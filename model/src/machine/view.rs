@@ -73,7 +73,7 @@ impl Run {
     fn waiting_for(&self, connected: bool) -> Option<String> {
         let State::Active(waiting) = self.state else { return None };
         match (waiting, self.pass.deadline) {
-            (Waiting::Turn, _) => Some("an earlier run on this node".to_owned()),
+            (Waiting::Turn, _) => Some("an earlier run on this node, which `lastrites run list` shows".to_owned()),
             (Waiting::Place, _) => Some(format!("a place under the max_parallel of runbook {}", self.plan.runbook)),
             (Waiting::Node, Some(deadline)) if !connected => Some(format!("the node to connect, until {deadline}")),
             (Waiting::Retry(at), _) => Some(format!("the next try, at {at}")),

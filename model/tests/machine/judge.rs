@@ -275,7 +275,6 @@ impl Judge {
         let (run, _) = ledger.attempt(id).unwrap();
         let (scope, step) = (self.scope(n, run), run.plan().outline.step(&id.step).unwrap().clone());
         let pass_start = self.pass_start(&scope);
-        let first = !self.orders.values().any(|order| order.scope == scope && order.clock >= pass_start);
         let order = Ordered { node: n, scope, step: step.clone(), clock: self.clock, at: world.now };
         self.orders.insert(id.clone(), order);
         if self.restored {
@@ -298,7 +297,7 @@ impl Judge {
 
         match node.standing {
             Standing::Claimant { .. } => panic!("promise 7: {id} starts on a node in conflict"),
-            Standing::Contested { .. } => assert!(present || !first, "promise 7: {id} starts for an absent incumbent"),
+            Standing::Contested { .. } => assert!(present, "promise 7: {id} starts for an absent incumbent"),
             Standing::Sole => {}
         }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use lastrites_model::api::{Code, NodeState, RunOptions, RunState, StepState};
-use lastrites_model::machine::{Event, Ledger, Refusal, Stop};
+use lastrites_model::api::{Code, NodeState, Reason, RunOptions, RunState, StepState};
+use lastrites_model::machine::{Event, Ledger, Refusal, Standing, Stop};
 use lastrites_model::runbook::IfUnreachable;
 use lastrites_protocol::Outcome;
 
@@ -219,4 +219,94 @@ fn a_restored_store_does_not_trust_steps_from_before_a_revival() {
         world.connect(0);
         assert_eq!(world.nodes[0].ledger.state(), NodeState::InService);
     }
+}
+
+fn skip(step: &str) -> RunOptions {
+    RunOptions { skip: vec![step.parse().unwrap()], ..RunOptions::default() }
+}
+
+fn without_the_node() -> RunOptions {
+    RunOptions { wait_ms: Some(0), if_unreachable: Some(IfUnreachable::Skip), ..RunOptions::default() }
+}
+
+fn contest(world: &mut World) {
+    world.nodes[0].standing = Standing::Contested { claimant: world.nodes[1].id.clone() };
+}
+
+#[test]
+fn an_absent_incumbent_s_old_success_does_not_stand_for_its_claimant() {
+    let mut world = begun(TWO_STEPS);
+    world.run_out();
+    contest(&mut world);
+    assert_eq!(world.teardown(0, RunOptions::default(), false).unwrap().exit_code, Some(0));
+    world.disconnect(0);
+    assert!(matches!(world.teardown(0, RunOptions::default(), false), Err(Refusal::Stop(Stop::Contested { .. }))));
+}
+
+#[test]
+fn a_claimant_that_appears_in_mid_run_stops_the_controller_s_steps() {
+    let mut world = begun(&TWO_STEPS.replace("run = ''", "run = ''\non = 'controller'"));
+    world.disconnect(0);
+    contest(&mut world);
+    world.run_out();
+    assert_eq!((code(&world, 0), world.judge.runs_of("leave")), (Some(Code::Conflict), 0));
+}
+
+#[test]
+fn a_skip_does_not_outlive_a_request_that_came_to_nothing() {
+    let mut world = World::new(outline(TWO_STEPS));
+    world.disconnect(0);
+    ask(&mut world, 0, RunOptions { wait_ms: Some(0), reason: Some(Reason::Taint), ..skip("stop") });
+    world.connect(0);
+    ask(&mut world, 0, RunOptions::default());
+    assert_eq!((world.judge.runs_of("stop"), world.teardown_view(0).reason), (1, Reason::Unknown));
+}
+
+#[test]
+fn a_step_that_is_running_cannot_be_skipped() {
+    let mut world = begun(TWO_STEPS);
+    assert!(matches!(world.teardown(0, skip("stop"), false), Err(Refusal::StepRunning(..))));
+}
+
+#[test]
+fn another_runbook_s_step_of_the_same_name_counts_only_on_resume() {
+    let mut world = begun(TWO_STEPS);
+    end(&mut world, 0, &Outcome::SUCCESS);
+    end(&mut world, 0, &Outcome::Exited(1));
+    world.plan.runbook = "other".parse().unwrap();
+    let refusal = world.teardown(0, RunOptions::default(), false);
+    assert!(matches!(refusal, Err(Refusal::Distrusted(Stop::OtherRunbook { .. }, _))));
+    ask(&mut world, 0, resume());
+    assert_eq!((world.judge.runs_of("stop"), world.judge.runs_of("leave")), (1, 2));
+}
+
+#[test]
+fn a_node_is_not_skipped_before_it_could_have_dialled_a_restarted_controller() {
+    let mut world = World::new(outline(TWO_STEPS));
+    world.crash_controller();
+    ask(&mut world, 0, without_the_node());
+    wait(&mut world, 44);
+    assert_eq!(world.teardown_view(0).state, RunState::Waiting);
+    wait(&mut world, 1);
+    assert_eq!(world.teardown_view(0).exit_code, Some(0));
+}
+
+#[test]
+fn an_assumed_step_is_waited_for_if_its_node_is_back_and_still_runs_it() {
+    let mut world = begun(CUTS_THE_LINK);
+    world.disconnect(0);
+    wait(&mut world, 3);
+    world.connect(0);
+    ask(&mut world, 0, RunOptions::default());
+    assert_eq!(world.teardown_view(0).state, RunState::Running);
+    end(&mut world, 0, &Outcome::Exited(1));
+    assert_eq!((code(&world, 0), world.judge.runs_of("leave")), (Some(Code::StepFailed), 1));
+}
+
+#[test]
+fn a_task_that_waits_for_a_dead_node_does_not_hold_up_its_teardown() {
+    let mut world = World::new(outline(TWO_STEPS));
+    world.disconnect(0);
+    world.task(0, "patient", RunOptions { wait_ms: Some(3_600_000), ..RunOptions::default() }).unwrap();
+    assert_eq!(world.teardown(0, without_the_node(), false).unwrap().exit_code, Some(0));
 }

@@ -384,9 +384,14 @@ impl World {
 
     /// Everything that happens with no time passing and no step ending.
     pub(crate) fn settle(&mut self) {
-        while self.tick()
-            | (0..NODES).fold(false, |any, n| any | self.deliver_down(n, false) | self.deliver_up(n, false))
-        {}
+        for _ in 0..1000 {
+            if !(self.tick()
+                | (0..NODES).fold(false, |any, n| any | self.deliver_down(n, false) | self.deliver_up(n, false)))
+            {
+                return;
+            }
+        }
+        panic!("the links never fall quiet");
     }
 
     pub(crate) fn wait(&mut self, duration: Duration) {
@@ -416,7 +421,7 @@ pub(crate) fn view(node: &Node, ledger: &Ledger, id: &RunId) -> api::Run {
 fn reread(ledger: &Ledger) -> Ledger {
     let mut found: Ledger = serde_json::from_str(&serde_json::to_string(ledger).unwrap()).unwrap();
     found.runs = serde_json::from_str(&serde_json::to_string(&ledger.runs).unwrap()).unwrap();
-    found.link = ledger.link.clone();
+    (found.link, found.redial_by) = (ledger.link.clone(), ledger.redial_by);
     assert_eq!(found, *ledger);
     found
 }
