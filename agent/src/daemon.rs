@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::path::Path;
 
-use lastrites_protocol::message::{Introduce, RefusalCause, ToAgent};
+use lastrites_protocol::message::{Introduce, RefusalCause, ToAgent, ToController};
 use lastrites_protocol::{Address, BootId, Token};
 use tracing::{info, warn};
 
@@ -31,25 +31,33 @@ pub async fn run(options: Options, mut on_connect: impl FnMut(&Status)) -> Resul
     let mut dialler = Dialler::new(options.proxy.clone());
     let mut daemon = Daemon::start(options)?;
     loop {
-        let failure = match dialler.dial(&daemon.state.identity().credentials(&daemon.name)).await {
-            Ok(link) => daemon.serve(link, &mut on_connect).await,
+        let failure = match daemon.dial(&mut dialler).await {
+            Ok(link) => match daemon.serve(link, None, &mut on_connect).await {
+                Ok(_) => Failure::Broken("the controller said farewell unasked".to_owned()),
+                Err(failure) => failure,
+            },
             Err(failure) => failure,
         };
         daemon.weigh(failure)?;
     }
 }
 
-struct Daemon {
+/// Marks a link as the node's last before it powers off.
+pub(crate) struct LastLink<'a> {
+    pub(crate) first_on_path: Option<&'a Path>,
+}
+
+pub(crate) struct Daemon {
     name: String,
     boot: BootId,
-    state: State,
-    journal: Journal,
+    pub(crate) state: State,
+    pub(crate) journal: Journal,
     /// Why there is no link.
     cause: Option<String>,
 }
 
 impl Daemon {
-    fn start(options: Options) -> Result<Self, Error> {
+    pub(crate) fn start(options: Options) -> Result<Self, Error> {
         let root = Path::new("/");
         let instance_id = options.instance_id.or_else(|| host::instance_id(root));
         let introduce = Introduce {
@@ -72,8 +80,18 @@ impl Daemon {
         Ok(Self { name, boot, state, journal, cause: None })
     }
 
-    /// The link is closed by the time this returns, so the next report is the last word on it.
-    async fn serve(&mut self, mut link: Link, on_connect: &mut impl FnMut(&Status)) -> Failure {
+    pub(crate) async fn dial(&self, dialler: &mut Dialler) -> Result<Link, Failure> {
+        dialler.dial(&self.state.identity().credentials(&self.name)).await
+    }
+
+    /// Ends well only with the controller's farewell. The link is closed by the time this returns,
+    /// so the next report is the last word on it.
+    pub(crate) async fn serve(
+        &mut self,
+        mut link: Link,
+        last: Option<LastLink<'_>>,
+        on_connect: &mut impl FnMut(&Status),
+    ) -> Result<String, Failure> {
         let address = link.address().clone();
         info!("connected to {address} as {}", link.node_id());
         self.state.welcome(link.node_id().clone());
@@ -82,7 +100,11 @@ impl Daemon {
         self.state.store_status(&connected);
         on_connect(&connected);
 
-        let mut steps = Steps::begin(&mut self.journal, link.outbox());
+        let mut steps =
+            Steps::begin(&mut self.journal, link.outbox(), last.as_ref().and_then(|last| last.first_on_path));
+        if last.is_some() {
+            link.outbox().send_first(&ToController::ShuttingDown(()));
+        }
         loop {
             match link.next().await {
                 Ok(ToAgent::Start(order)) => steps.start(order),
@@ -94,17 +116,16 @@ impl Daemon {
                     self.state.amend(|identity| identity.learn(&assignment, &address));
                     self.state.store_assignment(assignment);
                 }
-                Ok(_) => return Failure::Broken(format!("{address} sent a message out of turn")),
-                Err(Failure::Broken(why)) => {
-                    return Failure::Broken(format!("lost the link to {address}: {why}"));
-                }
-                Err(failure) => return failure,
+                Ok(ToAgent::Farewell(verdict)) => return Ok(verdict),
+                Ok(_) => return Err(Failure::Broken(format!("{address} sent a message out of turn"))),
+                Err(Failure::Broken(why)) => return Err(Failure::Broken(format!("lost the link to {address}: {why}"))),
+                Err(failure) => return Err(failure),
             }
         }
     }
 
     /// Decides what a failure means. An error ends the agent.
-    fn weigh(&mut self, failure: Failure) -> Result<(), Error> {
+    pub(crate) fn weigh(&mut self, failure: Failure) -> Result<(), Error> {
         let needs_a_person = match &failure {
             Failure::Refused(refusal) => match refusal.cause {
                 RefusalCause::Forgotten => {

@@ -39,6 +39,10 @@ pub enum Error {
     NoVars,
     #[error("timed out waiting for the var {0:?}: set it with `lastrites node set NODE --var {0}=VALUE`")]
     VarTimeout(String),
+    #[error("`systemctl {arguments}` failed: {why}")]
+    Systemctl { arguments: String, why: String },
+    #[error("cannot {verb} the agent: {why}")]
+    Unfit { verb: &'static str, why: &'static str },
 }
 
 impl Error {
@@ -59,6 +63,8 @@ impl Error {
             | Self::NewerFormat { .. }
             | Self::Damaged { .. }
             | Self::Io { .. }
+            | Self::Systemctl { .. }
+            | Self::Unfit { .. }
             | Self::CannotJoin(_) => 2,
             Self::Forgotten | Self::NoVars => 4,
         }

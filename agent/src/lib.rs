@@ -7,17 +7,23 @@
 //! | `journal` | Records each attempt, and alone decides whether one may start. |
 //! | `steps` | Starts attempts under supervisors that outlive the agent, and follows them. |
 //! | `daemon` | The loop that joins these. |
+//! | `shutdown` | What takes that loop's place while the host powers off. |
+//! | `install` | Puts the binary, its units and its token on a host. |
 
 mod daemon;
 mod error;
 mod hash;
 mod host;
+pub mod install;
 mod journal;
 pub mod link;
+mod shutdown;
 mod state;
 mod steps;
+mod systemd;
 
 pub use daemon::{Options, run};
 pub use error::Error;
+pub use shutdown::{SHIM, shim, shut_down};
 pub use state::{Location, Status, read_vars};
 pub use steps::{SUPERVISE, supervise};

@@ -1,18 +1,23 @@
-//! The `lastrites-agent` command: arguments, signals and printing.
+//! The `lastrites-agent` command: signals and printing.
+
+mod arguments;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{env, fmt, thread};
 
-use clap::{Args, Parser, Subcommand};
+use clap::Parser;
+use lastrites_agent::install::{self, Installed, Request, STATE_DIR};
 use lastrites_agent::link::Proxy;
-use lastrites_agent::{Error, Location, Options, SUPERVISE, Status, read_vars, supervise};
+use lastrites_agent::{Error, Location, Options, SHIM, Status, read_vars, shim, shut_down, supervise};
 use lastrites_protocol::{Token, Vars};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
+
+use crate::arguments::{Arguments, Command, Joining, shutdown_limit};
 
 const BAD_USAGE: u8 = 2;
 const NOT_CONNECTED: u8 = 4;
@@ -20,54 +25,10 @@ const NOT_CONNECTED: u8 = 4;
 const TOKEN_FILE_LIMIT: u64 = 64 << 10;
 const VARS_POLL: Duration = Duration::from_millis(100);
 
-/// Keeps a link to a lastrites controller, and runs this host's teardown when it is told to.
-#[derive(Parser)]
-#[command(name = "lastrites-agent", version)]
-struct Arguments {
-    /// Where the agent keeps its key, token and journal
-    #[arg(long, global = true, value_name = "DIR", default_value = "/var/lib/lastrites")]
-    state_dir: PathBuf,
-    /// Print one JSON document on stdout
-    #[arg(long, global = true)]
-    json: bool,
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Join the controller and stay connected. The first start needs a token, from LASTRITES_TOKEN
-    /// or --token-file
-    Run(Run),
-    /// Show whether the agent is connected, and if not, why. Exits 0 only if it is
-    Status,
-    /// Print this node's vars as JSON
-    Vars {
-        /// Wait until this var is set
-        #[arg(long, value_name = "KEY")]
-        wait: Option<String>,
-        /// How long to wait for it
-        #[arg(long, default_value = "10m", requires = "wait", value_parser = humantime::parse_duration)]
-        timeout: Duration,
-    },
-    #[command(name = SUPERVISE, hide = true)]
-    Supervise,
-}
-
-#[derive(Args)]
-struct Run {
-    /// The name to join under [default: the host name]
-    #[arg(long)]
-    name: Option<String>,
-    /// The cloud's id for this host [default: cloud-init's, or else the machine id]
-    #[arg(long, value_name = "ID")]
-    instance_id: Option<String>,
-    /// Read the token from this file, in place of LASTRITES_TOKEN
-    #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
-}
-
 fn main() -> ExitCode {
+    if env::args_os().next().is_some_and(|name| Path::new(&name).ends_with(SHIM)) {
+        return fail(&format!("cannot run {SHIM}: {}", shim()), BAD_USAGE, false);
+    }
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) if error.use_stderr() && env::args_os().any(|word| word == "--json") => {
@@ -80,7 +41,28 @@ fn main() -> ExitCode {
     // True until the one JSON document has been printed.
     let mut json = arguments.json;
     let result = match arguments.command {
-        Command::Run(run) => run_agent(run, location, &mut json).map(|()| 0),
+        Command::Run(joining) => run_agent(joining, location, &mut json).map(|()| 0),
+        Command::Install(_) | Command::Uninstall if location.state_dir != Path::new(STATE_DIR) => {
+            return fail(
+                &format!("the service always keeps its state in {STATE_DIR}: drop --state-dir"),
+                BAD_USAGE,
+                json,
+            );
+        }
+        Command::Install(joining) => install_agent(joining, json).map(|()| 0),
+        Command::Uninstall => install::uninstall().map(|packaged| {
+            match (json, packaged) {
+                (true, _) => print_json(&serde_json::json!({ "packaged": packaged })),
+                (false, true) => {
+                    print(&"The agent is stopped and its identity is gone. Remove its package for the rest.")
+                }
+                (false, false) => print(&"The agent is uninstalled."),
+            }
+            0
+        }),
+        Command::Shutdown { joining, timeout } => options(joining, location)
+            .and_then(|options| until_stopped(shut_down(options, shutdown_limit(&timeout))))
+            .map(|()| 0),
         Command::Status => Status::read(&location).map(|status| {
             if json {
                 print_json(&status)
@@ -98,28 +80,43 @@ fn main() -> ExitCode {
     result.map_or_else(|error| fail(&error.to_string(), error.exit_code(), json), ExitCode::from)
 }
 
-fn run_agent(run: Run, location: Location, json: &mut bool) -> Result<(), Error> {
-    // A log that cannot be written, on a full disk for one, must not stop the agent.
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
-    let options = Options {
-        location,
-        name: run.name,
-        instance_id: run.instance_id,
-        token: token(run.token_file.as_deref())?,
-        proxy: Proxy::from_env(),
-    };
+fn run_agent(joining: Joining, location: Location, json: &mut bool) -> Result<(), Error> {
+    let options = options(joining, location)?;
     let on_connect = |status: &Status| {
         if std::mem::take(json) {
             print_json(status);
         }
     };
+    until_stopped(async { lastrites_agent::run(options, on_connect).await.map(|never| match never {}) })
+}
+
+fn install_agent(Joining { name, instance_id, token_file }: Joining, json: bool) -> Result<(), Error> {
+    let installed = install::install(Request { token: token(token_file.as_deref())?, name, instance_id })?;
+    let Installed { binary, changed, .. } = &installed;
+    let what = if *changed { "is installed and started" } else { "was installed already" };
+    if json {
+        print_json(&installed);
+    } else {
+        print(&format_args!("The agent {what}. `{} status` says whether it has joined.", binary.display()));
+    }
+    Ok(())
+}
+
+fn options(Joining { name, instance_id, token_file }: Joining, location: Location) -> Result<Options, Error> {
+    Ok(Options { location, name, instance_id, token: token(token_file.as_deref())?, proxy: Proxy::from_env() })
+}
+
+/// Does the work, with a log, until it ends or SIGTERM or SIGINT comes.
+fn until_stopped(work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+    // A log that cannot be written, on a full disk for one, must not stop the agent.
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
     let runtime =
         (tokio::runtime::Builder::new_current_thread().enable_all().build()).map_err(Error::io("start the runtime"))?;
     let result = runtime.block_on(async {
         let listen = |kind| signal(kind).map_err(Error::io("listen for signals"));
         let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
         tokio::select! {
-            Err(error) = lastrites_agent::run(options, on_connect) => Err(error),
+            result = work => result,
             _ = terminate.recv() => Ok(()),
             _ = interrupt.recv() => Ok(()),
         }

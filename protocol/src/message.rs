@@ -21,8 +21,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::frame::{Frame, Message, frame};
 use crate::{
-    Address, AttemptId, BootId, DecodeError, JournalId, NodeId, Outcome, PublicKey, Secret, StepContext, TokenId, Vars,
-    codec,
+    Address, AttemptId, BootId, DecodeError, JournalId, NodeId, Outcome, PublicKey, Secret, StepContext, StepName,
+    TokenId, Vars, codec,
 };
 
 macro_rules! messages {
@@ -66,6 +66,8 @@ messages! {
         7 => Output(Output),
         /// Comes after the last of the attempt's output.
         8 => Finished(Finished),
+        /// The host is powering off, and asks for its own teardown. Answered by `Farewell`.
+        9 => ShuttingDown(()),
     }
 }
 
@@ -87,6 +89,8 @@ messages! {
         9 => Cancel(AttemptId),
         /// The attempt's output and result are in the store. Only its tombstone need stay.
         10 => Recorded(AttemptId),
+        /// Nothing more will be ordered for this shutdown. Says how it went, for the agent's log.
+        11 => Farewell(String),
     }
 }
 
@@ -193,6 +197,8 @@ pub struct Report {
 pub struct Entry {
     pub attempt: AttemptId,
     pub round: Option<u32>,
+    /// As its script saw it.
+    pub reason: String,
     /// The boot in which it was ordered.
     pub boot: BootId,
     /// Seconds since it was ordered, by the boot's own clock. Zero for an earlier boot.
@@ -223,6 +229,19 @@ pub struct Assignment {
     pub steps: Vec<AssignedStep>,
     /// The runbook's defaults, overlaid with the node's own.
     pub vars: Vars,
+    /// Set if the node is to tear itself down when it powers off.
+    pub on_shutdown: Option<OnItsOwn>,
+}
+
+/// What a node needs besides, to run its steps with no controller.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OnItsOwn {
+    pub node_name: String,
+    pub successor: Option<NodeId>,
+    /// Steps that this round's teardown has done or passed over. The journal may not know them all.
+    pub behind: Vec<StepName>,
+    /// Steps whose outcome is unknown.
+    pub unknown: Vec<StepName>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -231,6 +250,10 @@ pub struct AssignedStep {
     #[serde(with = "serde_bytes")]
     pub body: Vec<u8>,
     pub timeout_ms: u64,
+    pub retries: u32,
+    pub repeatable: bool,
+    /// The run goes on if it fails.
+    pub may_fail: bool,
 }
 
 /// An order to start one attempt.

@@ -46,6 +46,7 @@ fn frames_from_the_agent_keep_their_bytes() {
     let entry = Entry {
         attempt: attempt(),
         round: Some(2),
+        reason: "shutdown".into(),
         boot: "earlier".parse().unwrap(),
         age_secs: 70_000,
         outcome: Some(Outcome::SUCCESS),
@@ -53,6 +54,7 @@ fn frames_from_the_agent_keep_their_bytes() {
     let messages = [
         ToController::Hello(hello()),
         ToController::Unsupported(999),
+        ToController::ShuttingDown(()),
         ToController::Introduce(Introduce { name: "web".into(), instance_id: "i-1".into(), cloud: Some("aws".into()) }),
         ToController::Join(Join { token: token().id, secret: token().secret }),
         ToController::Report(Report {
@@ -93,10 +95,23 @@ fn frames_from_the_controller_keep_their_bytes() {
             round: 3,
             runbook: "web".into(),
             runbook_version: 4,
-            steps: vec![AssignedStep { body: vec![1, 255], timeout_ms: 600_000 }],
+            steps: vec![AssignedStep {
+                body: vec![1, 255],
+                timeout_ms: 600_000,
+                retries: 2,
+                repeatable: true,
+                may_fail: false,
+            }],
             vars: vars.clone(),
+            on_shutdown: Some(OnItsOwn {
+                node_name: "web".into(),
+                successor: None,
+                behind: vec![attempt().step],
+                unknown: Vec::new(),
+            }),
         }),
         ToAgent::Ping(5),
+        ToAgent::Farewell("done".into()),
         ToAgent::Start(Order {
             attempt: attempt(),
             boot: "boot".parse().unwrap(),

@@ -62,14 +62,18 @@ fn login_environment(user: Option<User>) -> Environment {
         Some(user) => (user.name, user.dir, user.shell),
         None => (Uid::effective().to_string(), "/".into(), "/bin/sh".into()),
     };
-    let system = fs::read_to_string("/etc/environment").unwrap_or_default();
     Environment::from([
-        ("PATH".into(), path_in(&system).unwrap_or(USUAL_PATH).into()),
+        ("PATH".into(), login_path().into()),
         ("HOME".into(), home.into()),
         ("USER".into(), name.clone().into()),
         ("LOGNAME".into(), name.into()),
         ("SHELL".into(), shell.into()),
     ])
+}
+
+/// The `PATH` that a script has unless it is given another.
+pub fn login_path() -> String {
+    path_in(&fs::read_to_string("/etc/environment").unwrap_or_default()).unwrap_or(USUAL_PATH).to_owned()
 }
 
 /// Nothing expands variables in `/etc/environment`, so a `PATH=$PATH:…` there is passed over: taken

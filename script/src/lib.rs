@@ -12,5 +12,6 @@ mod spawn;
 mod watch;
 mod watchdog;
 
+pub use account::login_path;
 pub use job::Job;
 pub use watch::Ended;

@@ -95,7 +95,7 @@ fn a_runbook_that_asks_for_what_cannot_be_done_is_refused() {
         is_refused(&fleet, "web.toml", "[[step]]\nname = 'a'\nuses = 'no.such-built-in'\n", &["built-in"]);
         let early = format!("[[step]]\nname = 'vpn'\nrun = 'true'\nexpect_disconnect = true\n{plain}");
         is_refused(&fleet, "web.toml", early, &["only the last node step"]);
-        is_refused(&fleet, "web.toml", format!("on_shutdown = 'all'\n{plain}"), &["on_shutdown"]);
+        is_refused(&fleet, "web.toml", format!("on_shutdown = 'always'\n{plain}"), &["on_shutdown"]);
     });
 }
 

@@ -77,7 +77,14 @@ impl StandIn {
     /// Adds a tombstone of a teardown's step to its journal.
     pub(crate) fn claim_success(&mut self, attempt: AttemptId, age: Duration) {
         let (boot, outcome) = (self.report.boot.clone(), Some(Outcome::SUCCESS));
-        self.report.entries.push(Entry { attempt, round: Some(0), boot, age_secs: age.as_secs(), outcome });
+        self.report.entries.push(Entry {
+            attempt,
+            round: Some(0),
+            reason: "destroy".into(),
+            boot,
+            age_secs: age.as_secs(),
+            outcome,
+        });
     }
 
     pub(crate) fn log_in(&self) -> Ssh {

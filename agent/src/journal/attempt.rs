@@ -59,6 +59,7 @@ impl fmt::Display for Key {
 pub(super) struct Intent {
     pub(super) attempt: AttemptId,
     pub(super) round: Option<u32>,
+    pub(super) reason: String,
     pub(super) rehearsal: bool,
     pub(super) boot: BootId,
     pub(super) uptime_secs: u64,

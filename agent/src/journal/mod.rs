@@ -30,7 +30,8 @@ use crate::state::Folder;
 const ROUND: &str = "round";
 const TOMBSTONES_KEPT: usize = 1000;
 /// This many of the largest entries still fit a frame.
-const REPORT_LIMIT: usize = 2500;
+const REPORT_LIMIT: usize = 2300;
+const REASON_CHARS: usize = 16;
 
 pub(crate) struct Journal {
     folder: Folder,
@@ -101,6 +102,7 @@ impl Journal {
         let intent = Intent {
             attempt: order.attempt.clone(),
             round: order.round,
+            reason: order.context.reason.chars().take(REASON_CHARS).collect(),
             rehearsal: order.rehearse,
             boot: self.boot.clone(),
             uptime_secs: uptime.as_secs(),
@@ -174,12 +176,18 @@ impl Journal {
         let entries = listed.into_iter().map(|(_, stage, intent)| Entry {
             attempt: intent.attempt.clone(),
             round: intent.round,
+            reason: intent.reason.clone(),
             boot: intent.boot.clone(),
             age_secs: if intent.boot == self.boot { uptime.as_secs().saturating_sub(intent.uptime_secs) } else { 0 },
             outcome: stage.tombstone().cloned(),
         });
         let (boot, journal) = (self.boot.clone(), self.id.clone());
         Report { boot, journal, round: self.round, entries: entries.collect(), host }
+    }
+
+    /// Whether a report lists every record.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.records.len() <= REPORT_LIMIT && self.records.values().all(|record| record.intent.is_some())
     }
 
     /// The records that are not damaged.

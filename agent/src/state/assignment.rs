@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use lastrites_protocol::Vars;
-use lastrites_protocol::message::Assignment;
+use lastrites_protocol::message::{AssignedStep, Assignment, OnItsOwn};
 use serde::{Deserialize, Serialize};
 
 use super::{Folder, Identity, Location};
@@ -12,33 +12,50 @@ use crate::Error;
 const FILE: &str = "assignment.json";
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+pub(crate) struct Stored {
     runbook: String,
     runbook_version: u32,
-    vars: Vars,
-    steps: Vec<StoredStep>,
+    pub(crate) vars: Vars,
+    pub(crate) steps: Vec<StoredStep>,
+    pub(crate) on_shutdown: Option<OnItsOwn>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredStep {
+pub(crate) struct StoredStep {
     /// The bytes as they came, in base64.
     body: String,
-    timeout_ms: u64,
+    pub(crate) timeout_ms: u64,
+    pub(crate) retries: u32,
+    pub(crate) repeatable: bool,
+    pub(crate) may_fail: bool,
+}
+
+impl From<AssignedStep> for StoredStep {
+    fn from(AssignedStep { body, timeout_ms, retries, repeatable, may_fail }: AssignedStep) -> Self {
+        Self { body: STANDARD.encode(body), timeout_ms, retries, repeatable, may_fail }
+    }
+}
+
+impl StoredStep {
+    pub(crate) fn body(&self) -> Option<Vec<u8>> {
+        STANDARD.decode(&self.body).ok()
+    }
 }
 
 pub(super) fn write(key_folder: &Folder, assignment: Assignment) -> Result<(), Error> {
-    let Assignment { runbook, runbook_version, vars, steps, .. } = assignment;
-    let steps = steps
-        .into_iter()
-        .map(|step| StoredStep { body: STANDARD.encode(step.body), timeout_ms: step.timeout_ms })
-        .collect();
-    key_folder.write(FILE, &Stored { runbook, runbook_version, vars, steps })
+    let Assignment { runbook, runbook_version, vars, steps, on_shutdown, .. } = assignment;
+    let steps = steps.into_iter().map(StoredStep::from).collect();
+    key_folder.write(FILE, &Stored { runbook, runbook_version, vars, steps, on_shutdown })
+}
+
+/// It needs no running agent, and takes no lock.
+pub(crate) fn read(location: &Location) -> Result<Stored, Error> {
+    let root = location.find()?;
+    let identity = Identity::read(&root)?.ok_or(Error::NoVars)?;
+    identity.folder(&root).read(FILE)?.ok_or(Error::NoVars)
 }
 
 /// The node's vars. It needs no running agent.
 pub fn read_vars(location: &Location) -> Result<Vars, Error> {
-    let root = location.find()?;
-    let identity = Identity::read(&root)?.ok_or(Error::NoVars)?;
-    let stored: Stored = identity.folder(&root).read(FILE)?.ok_or(Error::NoVars)?;
-    Ok(stored.vars)
+    read(location).map(|stored| stored.vars)
 }

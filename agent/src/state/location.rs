@@ -76,7 +76,7 @@ impl Location {
         }
     }
 
-    pub(super) fn is_claimed(&self) -> Result<bool, Error> {
+    pub(crate) fn is_claimed(&self) -> Result<bool, Error> {
         match File::open(&self.state_dir).map_err(self.cannot("open"))?.try_lock_shared() {
             Ok(()) => Ok(false),
             Err(TryLockError::WouldBlock) => Ok(true),

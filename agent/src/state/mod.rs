@@ -12,7 +12,7 @@
 //! Since the journal is filed under its key, the one atomic write that changes the key also
 //! empties the journal. No crash can leave a key beside another's records.
 
-mod assignment;
+pub(crate) mod assignment;
 mod folder;
 mod identity;
 mod location;

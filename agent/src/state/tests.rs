@@ -55,6 +55,7 @@ fn assignment(var: &str) -> Assignment {
         runbook_version: 1,
         steps: Vec::new(),
         vars: Vars::from([("var".into(), var.into())]),
+        on_shutdown: None,
     }
 }
 

@@ -3,8 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-use lastrites_protocol::AttemptId;
 use lastrites_protocol::message::{Output, ToController};
+use lastrites_protocol::{AttemptId, Outcome};
 use tokio::net::unix::pipe;
 use tracing::warn;
 
@@ -40,6 +40,15 @@ pub(super) async fn follow(id: AttemptId, attempt: Attempt, outbox: Outbox) {
         }
         news.wait().await;
     }
+}
+
+/// For when there is no controller to tell.
+pub(crate) async fn await_end(attempt: &Attempt) -> Outcome {
+    let news = News::listen(attempt).await;
+    while news.take() {
+        news.wait().await;
+    }
+    attempt.outcome()
 }
 
 /// Output that cannot be read must not keep the result from the controller.

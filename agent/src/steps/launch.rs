@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::process::Stdio;
 
 use lastrites_protocol::message::Order;
@@ -18,7 +19,7 @@ use crate::journal::Attempt;
 
 /// An error means that nothing was started.
 #[expect(unsafe_code, reason = "the supervisor is detached between fork and exec")]
-pub(super) fn launch(attempt: &Attempt, order: Order) -> io::Result<()> {
+pub(super) fn launch(attempt: &Attempt, order: Order, first_on_path: Option<&Path>) -> io::Result<()> {
     let news = Fifo::News.create(attempt)?;
     let cancel = Fifo::Cancel.create(attempt)?;
     let hold_back = order.expect_disconnect && !order.rehearse;
@@ -26,6 +27,7 @@ pub(super) fn launch(attempt: &Attempt, order: Order) -> io::Result<()> {
     let folder = attempt.folder().clone();
     let handover = Handover {
         order,
+        first_on_path: first_on_path.map(|folder| folder.display().to_string()),
         main: folder.main.into(),
         spare: folder.spare.map(Into::into),
         news: news.as_raw_fd(),

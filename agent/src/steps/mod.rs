@@ -10,6 +10,7 @@ mod launch;
 mod supervisor;
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use lastrites_protocol::message::{Finished, Order, ToController};
 use lastrites_protocol::{AttemptId, Outcome};
@@ -17,27 +18,29 @@ use tokio::task::{AbortHandle, JoinSet};
 use tracing::{info, warn};
 
 use self::fifo::Fifo;
+pub(crate) use self::follow::await_end;
 pub use self::supervisor::{SUPERVISE, supervise};
 use crate::host;
-use crate::journal::{Admission, Answer, Journal};
+use crate::journal::{Admission, Answer, Attempt, Journal};
 use crate::link::Outbox;
 
 /// Dropping it stops the following, and leaves the steps running.
 pub(crate) struct Steps<'a> {
     journal: &'a mut Journal,
     outbox: Outbox,
+    first_on_path: Option<&'a Path>,
     tasks: JoinSet<()>,
     followed: HashMap<AttemptId, AbortHandle>,
 }
 
 impl<'a> Steps<'a> {
     /// Sends the report, and then all that is known of each open attempt.
-    pub(crate) fn begin(journal: &'a mut Journal, outbox: Outbox) -> Self {
+    pub(crate) fn begin(journal: &'a mut Journal, outbox: Outbox, first_on_path: Option<&'a Path>) -> Self {
         let report = journal.report(host::uptime(), host::details());
         let open = report.entries.iter().filter(|entry| entry.outcome.is_none());
         let open: Vec<_> = open.map(|entry| entry.attempt.clone()).collect();
         outbox.send_first(&ToController::Report(report));
-        let mut steps = Self { journal, outbox, tasks: JoinSet::new(), followed: HashMap::new() };
+        let mut steps = Self { journal, outbox, first_on_path, tasks: JoinSet::new(), followed: HashMap::new() };
         for id in open {
             steps.tell(steps.journal.answer(&id), id);
         }
@@ -50,16 +53,7 @@ impl<'a> Steps<'a> {
 
     pub(crate) fn start(&mut self, order: Order) {
         let id = order.attempt.clone();
-        let answer = match self.journal.admit(&order, host::uptime()) {
-            Admission::Answer(answer) => answer,
-            Admission::Start(attempt) => {
-                info!("starting {id}");
-                if let Err(error) = launch::launch(&attempt, order) {
-                    self.journal.abandon(&id, format!("cannot start its supervisor: {error}"));
-                }
-                self.journal.answer(&id)
-            }
-        };
+        let answer = start(self.journal, order, self.first_on_path);
         self.tell(answer, id);
     }
 
@@ -72,7 +66,7 @@ impl<'a> Steps<'a> {
     pub(crate) fn cancel(&mut self, id: AttemptId) {
         let answer = self.journal.answer(&id);
         if let Answer::Follow(attempt) = &answer {
-            Fifo::Cancel.poke(attempt);
+            cancel(attempt);
         }
         self.tell(answer, id);
     }
@@ -100,6 +94,30 @@ impl<'a> Steps<'a> {
             }
         }
     }
+}
+
+/// Starts the attempt if the journal admits it. Its script finds programs in `first_on_path` first.
+pub(crate) fn start(journal: &mut Journal, order: Order, first_on_path: Option<&Path>) -> Answer {
+    let id = order.attempt.clone();
+    match journal.admit(&order, host::uptime()) {
+        Admission::Answer(answer) => answer,
+        Admission::Start(attempt) => {
+            info!("starting {id}");
+            if let Err(error) = launch::launch(&attempt, order, first_on_path) {
+                journal.abandon(&id, format!("cannot start its supervisor: {error}"));
+            }
+            journal.answer(&id)
+        }
+    }
+}
+
+pub(crate) fn cancel(attempt: &Attempt) {
+    Fifo::Cancel.poke(attempt);
+}
+
+/// Whether it is running, and has said that it may cut the link.
+pub(crate) fn expects_disconnect(attempt: &Attempt) -> bool {
+    Fifo::Proceed.is_held(attempt)
 }
 
 fn finished(attempt: AttemptId, outcome: Outcome) -> ToController {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use lastrites_protocol::message::Order;
 use lastrites_protocol::{Outcome, StepBody};
-use lastrites_script::{Ended, Job};
+use lastrites_script::{Ended, Job, login_path};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,7 @@ const HOLD_BACK_MS: u16 = 5000;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Handover {
     pub(super) order: Order,
+    pub(super) first_on_path: Option<String>,
     /// The sides of the attempt's folder.
     pub(super) main: OsString,
     pub(super) spare: Option<OsString>,
@@ -40,6 +41,7 @@ pub(super) struct Handover {
 
 struct Supervisor {
     attempt: Attempt,
+    first_on_path: Option<String>,
     // Closed before `news`, so an agent that has seen the end never finds the attempt running.
     cancel: File,
     proceed: Option<File>,
@@ -65,9 +67,11 @@ pub fn supervise() -> Result<(), Error> {
 
 impl Supervisor {
     fn take_over() -> io::Result<(Self, Order)> {
-        let Handover { order, main, spare, news, cancel, proceed } = serde_json::from_reader(io::stdin().lock())?;
+        let Handover { order, first_on_path, main, spare, news, cancel, proceed } =
+            serde_json::from_reader(io::stdin().lock())?;
         let supervisor = Self {
             attempt: Folder { main: main.into(), spare: spare.map(Into::into) }.into(),
+            first_on_path,
             cancel: inherit(cancel)?,
             proceed: proceed.map(inherit).transpose()?,
             news: inherit(news)?,
@@ -80,7 +84,9 @@ impl Supervisor {
         self.attempt.sync_intent().map_err(|error| format!("cannot sync the journal: {error}"))?;
         let body = StepBody::from_bytes(&order.body)
             .map_err(|error| format!("this agent cannot read the step ({error}): upgrade it"))?;
-        let job = Job::prepare(&body, order.rehearse, order.context.environment(&order.attempt))?;
+        let mut environment = order.context.environment(&order.attempt);
+        environment.extend(self.first_on_path.iter().map(|first| ("PATH".into(), format!("{first}:{}", login_path()))));
+        let job = Job::prepare(&body, order.rehearse, environment)?;
         self.hold_back();
         let mut output = self.attempt.begin_output();
         poke(&self.news);

@@ -163,6 +163,7 @@ async fn status_and_vars_follow_the_agent_until_it_is_stopped() {
         runbook_version: 1,
         steps: Vec::new(),
         vars: Vars::from([("mount".into(), "/data".into())]),
+        on_shutdown: None,
     }));
     assert_eq!(tokio::join!(stage.ask(&["vars", "--wait", "mount"]), assign).0, (0, json!({ "mount": "/data" })));
     assert_eq!(stage.ask(&["vars", "--wait", "other", "--timeout", "0s"]).await.0, 1);

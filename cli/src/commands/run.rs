@@ -212,6 +212,7 @@ fn state(state: RunState) -> Cell {
     let style = match state {
         RunState::Succeeded => Style::new().green(),
         RunState::Queued | RunState::Waiting | RunState::Running => Style::new().cyan(),
+        RunState::Interrupted => Style::new().yellow(),
         RunState::Failed | RunState::Cancelled | RunState::Unreachable | RunState::Unknown => Style::new().red(),
     };
     Cell::styled(state, style)

@@ -3,6 +3,7 @@
 
 use lastrites_model::api::{Key, RunKind};
 use lastrites_model::machine::{self, Action, Event, Facts, Ledger, Places, Run, Transition};
+use lastrites_model::runbook::OnShutdown;
 use lastrites_model::{NodeId, RunId, api};
 
 use super::orders::{self, Launch};
@@ -116,7 +117,11 @@ fn wake_watchers(tx: &mut Tx<'_>, old: &Stored, new: &Ledger) {
             tx.wake(Topic::Arrival);
         }
     }
-    if new.round() != old.ledger.round() {
+    let progress = |ledger: &Ledger| {
+        let on_its_own = ledger.teardown().filter(|run| run.plan().outline.on_shutdown != OnShutdown::Off);
+        on_its_own.map(Run::standing_of_steps).unwrap_or_default()
+    };
+    if new.round() != old.ledger.round() || progress(new) != progress(&old.ledger) {
         tx.wake(Topic::Assignment(node.clone()));
     }
 }

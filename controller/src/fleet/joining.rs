@@ -10,6 +10,7 @@ use wildmatch::WildMatch;
 use crate::error::Result;
 use crate::store::nodes::{self, Known, Newcomer};
 use crate::store::{Conn, Tx, ledgers, tokens};
+use crate::wake::Topic;
 
 pub(crate) type Verdict = std::result::Result<NodeId, Refusal>;
 
@@ -49,6 +50,10 @@ pub(crate) async fn join(
     let incumbent = nodes::holder(tx, &introduce.instance_id, introduce.cloud.as_deref()).await?.map(|node| node.id);
     nodes::insert(tx, &Newcomer { id: &id, key, introduce, token: &token, conflicts_with: incumbent.as_ref() }).await?;
     ledgers::insert(tx, &id).await?;
+    // One that shuts down on its own must know that it has a successor.
+    for namesake in nodes::connected_as(tx, &introduce.name).await? {
+        tx.wake(Topic::Assignment(namesake));
+    }
     tokens::count_use(tx, &token.id).await?;
     let conflict = incumbent.map(|incumbent| format!(", in conflict with {incumbent}")).unwrap_or_default();
     tx.log(format!("{} joined with {}{conflict}", Subject { id: &id, name: &introduce.name }, token.id));

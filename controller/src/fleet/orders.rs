@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use lastrites_model::machine::{Ledger, Plan};
-use lastrites_model::runbook::Side;
+use lastrites_model::api::RunState;
+use lastrites_model::machine::{Ledger, Plan, Run};
+use lastrites_model::runbook::{OnFailure, OnShutdown, Side, Step};
 use lastrites_model::{NodeId, RunId, Vars, overlay_vars};
-use lastrites_protocol::message::{AssignedStep, Assignment, Order};
+use lastrites_protocol::message::{AssignedStep, Assignment, OnItsOwn, Order};
 use lastrites_protocol::{AttemptId, StepContext};
 
 use crate::controller::Context;
@@ -50,18 +51,33 @@ pub(super) async fn launch(conn: &mut Conn, node: &NodeId, ledger: &Ledger, id: 
 pub(crate) async fn assignment(conn: &mut Conn, context: &Context, id: &NodeId) -> Result<Assignment> {
     let node = nodes::get(conn, id).await?.ok_or_else(|| Error::Corrupt(format!("{id} has vanished")))?.node;
     let plan = runbooks::plan(conn, &node.runbook).await?;
+    let ledger = ledgers::load(conn, id).await?.ledger;
     let mut steps = Vec::new();
     for step in plan.outline.steps.iter().filter(|step| step.on == Side::Node) {
-        steps.push(AssignedStep { body: runbooks::body(conn, &plan, &step.name).await?, timeout_ms: step.timeout_ms });
+        let Step { timeout_ms, retries, repeatable, .. } = *step;
+        let (body, may_fail) = (runbooks::body(conn, &plan, &step.name).await?, step.on_failure == OnFailure::Continue);
+        steps.push(AssignedStep { body, timeout_ms, retries, repeatable, may_fail });
+    }
+    let mut on_shutdown = None;
+    if plan.outline.on_shutdown != OnShutdown::Off && node.conflicts_with.is_none() {
+        let (mut behind, unknown) = ledger.teardown().map(Run::standing_of_steps).unwrap_or_default();
+        // A finished teardown does not take up steps that the runbook has gained since.
+        if let Some(done) = ledger.teardown().filter(|run| run.state() == RunState::Succeeded) {
+            let gained = plan.outline.steps.iter().filter(|step| done.plan().outline.step(&step.name).is_none());
+            behind.extend(gained.map(|step| step.name.clone()));
+        }
+        let successor = nodes::successor(conn, &node).await?;
+        on_shutdown = Some(OnItsOwn { node_name: node.name.clone(), successor, behind, unknown });
     }
     Ok(Assignment {
         addresses: context.addresses.clone(),
         host_keys: context.host_keys.clone(),
-        round: ledgers::load(conn, id).await?.ledger.round(),
+        round: ledger.round(),
         runbook: plan.runbook.to_string(),
         runbook_version: plan.version,
         steps,
         vars: vars(conn, &plan, &node.vars).await?,
+        on_shutdown,
     })
 }
 

@@ -6,8 +6,10 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use lastrites_model::machine::{Action, Event, LinkId, News};
-use lastrites_model::{NodeId, printable};
+use futures_util::future::OptionFuture;
+use lastrites_model::api::RunOptions;
+use lastrites_model::machine::{Action, Ask, Event, LinkId, News};
+use lastrites_model::{NodeId, RunId, printable};
 use lastrites_protocol::message::{Finished, Output, Report, ToAgent, ToController};
 use lastrites_protocol::{AttemptId, Outcome};
 
@@ -17,9 +19,10 @@ use super::wire::Wire;
 use crate::controller::Context;
 use crate::error::{Error, Result};
 use crate::fleet::engine::{self, Applied};
+use crate::fleet::membership;
 use crate::fleet::orders::{self, Launch};
 use crate::store::ledgers::{self, Stored};
-use crate::store::{Actor, Tx, nodes, output, runbooks};
+use crate::store::{Actor, Tx, nodes, output, runbooks, runs};
 use crate::wake::{Subscription, Topic};
 
 const REASON_CHARS: usize = 1000;
@@ -33,11 +36,13 @@ struct Link<'a> {
     ping: Option<(u64, u64)>,
     pings: u64,
     cancels_sent: BTreeSet<AttemptId>,
+    /// The run that the node is waiting for before it powers off.
+    last_run: Option<(RunId, Subscription)>,
 }
 
 pub(super) async fn serve(context: &Context, arrival: Arrival, mut wire: Wire, peer: SocketAddr) {
     let (node, id) = (arrival.node.clone(), LinkId::random());
-    let mut link = Link { context, node, id, ping: None, pings: 0, cancels_sent: BTreeSet::new() };
+    let mut link = Link { context, node, id, ping: None, pings: 0, cancels_sent: BTreeSet::new(), last_run: None };
     let Err(end) = link.run(arrival, &mut wire, peer).await;
     drop(wire);
     match end {
@@ -70,6 +75,9 @@ impl<'a> Link<'a> {
             tokio::select! {
                 message = wire.receive() => Box::pin(self.hear(message?, wire)).await?,
                 _ = errands.next() => Box::pin(self.run_errands(wire)).await?,
+                Some(_) = OptionFuture::from(self.last_run.as_mut().map(|(_, changes)| changes.next())) => {
+                    Box::pin(self.see_off(wire)).await?;
+                }
                 _ = assignment.next() => assignment = Box::pin(self.assign(wire)).await?,
             }
         }
@@ -174,6 +182,7 @@ impl<'a> Link<'a> {
                 launch(wire, self.commit(tx, stored, News::Finished(attempt.clone(), outcome)).await?).await?;
                 wire.send(&ToAgent::Recorded(attempt)).await
             }
+            ToController::ShuttingDown(()) => self.begin_shutdown(wire).await,
             ToController::Unsupported(kind) => {
                 tracing::warn!(node = %self.node, "the agent does not know frames of kind {kind}");
                 Ok(())
@@ -182,6 +191,33 @@ impl<'a> Link<'a> {
                 Err(End::Misbehaved("greeted twice"))
             }
         }
+    }
+
+    async fn begin_shutdown(&mut self, wire: &mut Wire) -> Result<(), End> {
+        let (mut tx, stored) = self.begin(None).await?;
+        let node = membership::member(&mut tx, &self.node).await?;
+        let plan = runbooks::plan(&mut tx, &node.runbook).await?;
+        let ask = Ask { plan, options: RunOptions::default(), by: tx.actor() };
+        let applied = match self.commit(tx, stored, News::ShuttingDown(Box::new(ask))).await {
+            Err(Error::Refused(problem)) => return wire.send(&ToAgent::Farewell(problem.message)).await,
+            other => other?,
+        };
+        let Some(run) = applied.run.as_ref().map(|run| run.id.clone()) else {
+            return wire.send(&ToAgent::Farewell("the runbook's on_shutdown is off".to_owned())).await;
+        };
+        self.last_run = Some((run.clone(), self.context.store.subscribe([Topic::Run(run)])));
+        launch(wire, applied).await?;
+        self.see_off(wire).await
+    }
+
+    /// Lets the node power off, once its last run is over.
+    async fn see_off(&mut self, wire: &mut Wire) -> Result<(), End> {
+        let Some((id, _)) = &self.last_run else { return Ok(()) };
+        let run = runs::view(&mut *self.context.store.read().await?, id).await?;
+        let Some(run) = run.filter(|run| run.exit_code.is_some()) else { return Ok(()) };
+        self.last_run = None;
+        let verdict = run.error.map_or_else(|| format!("the teardown {} has succeeded", run.id), |error| error.message);
+        wire.send(&ToAgent::Farewell(verdict)).await
     }
 
     async fn keep(&self, output: &Output) -> Result<(), End> {

@@ -67,6 +67,11 @@ pub(crate) async fn successor(conn: &mut Conn, node: &Node) -> Result<Option<Nod
     maybe(row, |row| row.parsed("id"))
 }
 
+pub(crate) async fn connected_as(conn: &mut Conn, name: &str) -> Result<Vec<NodeId>> {
+    let sql = "SELECT n.id FROM nodes n JOIN ledgers l ON l.node = n.id WHERE n.name = $1 AND l.link IS NOT NULL";
+    each(query(sql).bind(name).fetch_all(conn).await?, |row| row.parsed("id"))
+}
+
 pub(crate) async fn list(conn: &mut Conn, selector: &Labels, after: Option<&str>) -> Result<Page<Node>> {
     let (time, id) = position(after, -1)?;
     let mut sql = select_nodes!("n.forgotten = 0 AND (n.joined_at, n.id) > ($1, $2)").to_owned();

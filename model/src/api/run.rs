@@ -58,6 +58,8 @@ named! {
         Failed = "failed",
         Cancelled = "cancelled",
         Unreachable = "unreachable",
+        /// Part done, with nobody asking for the rest.
+        Interrupted = "interrupted",
         /// A person must choose how to go on.
         Unknown = "unknown",
     }

@@ -155,7 +155,10 @@ impl Head<'_> {
 
     /// This covers steps that the runbook no longer has: renaming a step must not repeat it.
     fn refuse_to_guess(&mut self) -> Gate {
-        let lost = |attempt: &&Attempt| attempt.is_lost() && !self.run.passed_over.contains_key(&attempt.id.step);
+        let lost = |attempt: &&Attempt| {
+            let due = attempt.is_on_node() || !self.run.pass.node_steps_only;
+            due && attempt.is_lost() && !self.run.passed_over.contains_key(&attempt.id.step)
+        };
         for attempt in self.run.latest_attempts().filter(lost).cloned().collect::<Vec<_>>() {
             if !self.may_repeat(&attempt) {
                 return Break(State::Stopped(Stop::Unknown { step: attempt.id.step, absent: false }));
@@ -187,7 +190,8 @@ impl Head<'_> {
     /// The step to run now, with this pass's failures taken into account.
     fn next_step(&mut self) -> Gate<Step> {
         loop {
-            let Some(step) = self.run.remaining().next().cloned() else { return Break(self.conclusion()) };
+            let due = |step: &&Step| step.on == Side::Node || !self.run.pass.node_steps_only;
+            let Some(step) = self.run.remaining().find(due).cloned() else { return Break(self.conclusion()) };
             let failed_now = |attempt: &&Attempt| attempt.pass == self.run.pass.number && attempt.failure().is_some();
             let Some(last) = self.run.latest(&step.name).filter(failed_now) else { return Continue(step) };
             let failures = self.run.attempts_of(&step.name).filter(failed_now).count();
@@ -205,6 +209,9 @@ impl Head<'_> {
     }
 
     fn conclusion(&self) -> State {
+        if self.run.remaining().next().is_some() {
+            return State::Stopped(Stop::ShutDown);
+        }
         let Kind::Rehearsal { obstacle } = &self.run.kind else { return State::Succeeded };
         let failed = self.run.latest_attempts().find_map(|attempt| {
             Some(Stop::Failed { step: attempt.id.step.clone(), outcome: attempt.failure()?.clone() })
@@ -215,7 +222,7 @@ impl Head<'_> {
     /// The limit, if this run has yet to get a place under it.
     fn place_limit(&self) -> Option<u32> {
         let unplaced = matches!(self.run.kind, Kind::Teardown { .. }) && !self.run.has_place;
-        self.run.plan.outline.max_parallel.filter(|_| unplaced)
+        self.run.plan.outline.max_parallel.filter(|_| unplaced && !self.run.pass.shutting_down)
     }
 
     fn heed_broken_place(&self) -> Gate {

@@ -23,7 +23,7 @@ impl Stop {
             Self::Unknown { .. } => Code::OutcomeUnknown,
             Self::Rebooted | Self::Aged | Self::OtherRunbook { .. } => Code::Stale,
             Self::Contested { .. } | Self::Claimant { .. } => Code::Conflict,
-            Self::Interrupted => Code::Interrupted,
+            Self::Interrupted | Self::ShutDown => Code::Interrupted,
         }
     }
 
@@ -120,7 +120,13 @@ impl Stop {
             ),
             Self::Interrupted => (
                 format!("results have come from {node} that no caller was waiting for"),
-                format!("`{again}` goes on from there."),
+                format!(
+                    "`{again}` goes on from there. To return the node to service, run `lastrites node revive {id}`."
+                ),
+            ),
+            Self::ShutDown => (
+                format!("{node} ran its own steps as it powered off, and the controller's remain"),
+                format!("`{again}` runs those. If the host was only stopped, run `lastrites node revive {id}`."),
             ),
             Self::Superseded => (
                 format!("{node} has been revived since this teardown began, which the store did not know"),

@@ -68,6 +68,8 @@ pub enum Event {
 pub enum News {
     /// To a probe.
     Answered,
+    /// The node is powering off, and asks for its own teardown.
+    ShuttingDown(Box<Ask>),
     Started(AttemptId),
     Finished(AttemptId, Outcome),
     LinkLost,
@@ -177,7 +179,13 @@ pub fn transition(mut ledger: Ledger, event: Event, facts: &Facts) -> Result<Tra
             if ledger.link.as_ref().is_none_or(|current| current.id != link) {
                 return Err(Refusal::LinkReplaced);
             }
-            news::from_node(&mut ledger, news, facts.now);
+            match news {
+                News::Answered => {}
+                News::ShuttingDown(ask) => run = request::shutdown(&mut ledger, *ask, facts)?,
+                News::Started(id) => news::started(&mut ledger, &id, facts.now),
+                News::Finished(id, outcome) => news::finished(&mut ledger, &id, outcome, facts.now),
+                News::LinkLost => news::link_lost(&mut ledger, facts.now),
+            }
             if ledger.link.is_some() {
                 cue = Cue::NodeSpoke;
             }

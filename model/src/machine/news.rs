@@ -8,7 +8,7 @@ use lastrites_protocol::{AttemptId, BootId, Outcome};
 
 use super::attempt::{Phase, Site};
 use super::run::{Kind, PassedOver, State};
-use super::{Attempt, ControllerId, Facts, Ledger, Link, LinkId, News, Plan, Run, Stop};
+use super::{Attempt, ControllerId, Facts, Ledger, Link, LinkId, Plan, Run, Stop};
 use crate::Time;
 use crate::runbook::OnFailure;
 
@@ -98,6 +98,9 @@ fn adopt(ledger: &mut Ledger, entries: Vec<Entry>, plan: Plan, facts: &Facts) {
     for entry in strays.drain(strays.len().saturating_sub(room)..) {
         let ordered_at = facts.now.minus(Duration::from_secs(entry.age_secs));
         let step = run.plan.outline.step(&entry.attempt.step);
+        if !run.is_active() {
+            run.reason = entry.reason.parse().unwrap_or(run.reason);
+        }
         let mut attempt = Attempt {
             pass: run.pass.number,
             site: Site::Adopted,
@@ -120,22 +123,25 @@ fn adopt(ledger: &mut Ledger, entries: Vec<Entry>, plan: Plan, facts: &Facts) {
     review(run, facts.now);
 }
 
-pub(super) fn from_node(ledger: &mut Ledger, news: News, now: Time) {
+pub(super) fn started(ledger: &mut Ledger, id: &AttemptId, now: Time) {
+    update(ledger, id, now, |attempt| {
+        if attempt.is_on_node() && attempt.in_flight() {
+            attempt.phase = Phase::Started;
+        }
+    });
+}
+
+pub(super) fn finished(ledger: &mut Ledger, id: &AttemptId, outcome: Outcome, now: Time) {
     let boot = ledger.boot.clone();
-    match news {
-        News::Answered => {}
-        News::Started(id) => update(ledger, &id, now, |attempt| {
-            if attempt.is_on_node() && attempt.in_flight() {
-                attempt.phase = Phase::Started;
-            }
-        }),
-        News::Finished(id, outcome) => update(ledger, &id, now, |attempt| {
-            if attempt.is_on_node() && attempt.is_unresolved() {
-                finish(attempt, outcome, boot.as_ref(), now);
-            }
-        }),
-        News::LinkLost => lose_link(ledger, |_| now + RETURN_GRACE),
-    }
+    update(ledger, id, now, |attempt| {
+        if attempt.is_on_node() && attempt.is_unresolved() {
+            finish(attempt, outcome, boot.as_ref(), now);
+        }
+    });
+}
+
+pub(super) fn link_lost(ledger: &mut Ledger, now: Time) {
+    lose_link(ledger, |_| now + RETURN_GRACE);
 }
 
 pub(super) fn executed(ledger: &mut Ledger, controller: &ControllerId, id: &AttemptId, outcome: Outcome, now: Time) {

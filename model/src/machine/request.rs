@@ -10,7 +10,7 @@ use super::run::{Kind, Pass, PassedOver, State, Waiting};
 use super::{Ask, Attempt, Facts, Ledger, Refusal, Run, Standing, Stop};
 use crate::api::{Key, Reason, RunOptions};
 use crate::millis;
-use crate::runbook::{IfUnreachable, OnFailure, Step};
+use crate::runbook::{IfUnreachable, OnFailure, OnShutdown, Step};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(120);
 /// How many request ids a run remembers. A caller repeats a request within minutes, or never.
@@ -32,6 +32,25 @@ pub(super) fn teardown(ledger: &mut Ledger, ask: Ask, restart: bool, facts: &Fac
     };
     ledger.runs[index].has_place |= has_place;
     ask_of(ledger, index, ask, facts)
+}
+
+/// None if the runbook says that nothing is to be done.
+pub(super) fn shutdown(ledger: &mut Ledger, mut ask: Ask, facts: &Facts) -> Result<Option<RunId>, Refusal> {
+    let mode = ask.plan.outline.on_shutdown;
+    if mode == OnShutdown::Off {
+        return Ok(None);
+    }
+    let (going, pass) = ledger.teardown().map_or((false, 0), |run| (run.is_active(), run.pass.number));
+    // A node that has to dial again in mid-shutdown asks again, and must not retry a failure by that.
+    ask.options.request_id = ledger.boot.as_ref().and_then(|boot| format!("shutdown-{boot}").parse().ok());
+    ask.options.reason = (!going).then_some(Reason::Shutdown);
+    let only_before = ledger.teardown().is_some_and(|run| run.pass.node_steps_only);
+    let id = teardown(ledger, ask, false, facts)?;
+    if let Some(run) = ledger.teardown_mut().filter(|run| run.is_active()) {
+        run.pass.shutting_down = true;
+        run.pass.node_steps_only = if run.pass.number == pass { only_before } else { mode == OnShutdown::NodeSteps };
+    }
+    Ok(Some(id))
 }
 
 pub(super) fn task(ledger: &mut Ledger, ask: Ask, key: Key, vars: Vars, facts: &Facts) -> Result<RunId, Refusal> {
@@ -221,6 +240,7 @@ fn apply(run: &mut Run, options: RunOptions) -> Result<(), Refusal> {
         run.pass.wait_ms = wait_ms;
         run.pass.deadline = None;
     }
+    run.pass.node_steps_only = false;
     run.pass.if_unreachable = if_unreachable.unwrap_or(run.pass.if_unreachable);
     if !run.pass.begun {
         run.reason = reason.unwrap_or(run.reason);

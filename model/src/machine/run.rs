@@ -79,6 +79,10 @@ pub(super) struct Pass {
     /// When to stop waiting for the node.
     pub(super) deadline: Option<Time>,
     pub(super) cancelled: bool,
+    /// The host is powering off whatever happens, so there is no sense in waiting for a place.
+    pub(super) shutting_down: bool,
+    /// Leave the controller's steps for a later pass.
+    pub(super) node_steps_only: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -132,6 +136,8 @@ pub enum Stop {
     },
     /// News came that no caller was waiting for.
     Interrupted,
+    /// The node did its own steps as it powered off, and the controller's remain.
+    ShutDown,
     /// The node has been in a later round than the store knew of.
     Superseded,
     Forgotten,
@@ -258,6 +264,20 @@ impl Run {
     /// Each step's last attempt, also for steps that the runbook no longer has.
     pub(super) fn latest_attempts(&self) -> impl Iterator<Item = &Attempt> {
         self.attempts.iter().filter(|attempt| self.latest(&attempt.id.step).is_some_and(|last| last.id == attempt.id))
+    }
+
+    /// The node steps that are behind it, and those whose outcome is unknown: what a node must know
+    /// to go on by itself.
+    pub fn standing_of_steps(&self) -> (Vec<StepName>, Vec<StepName>) {
+        let settled = self.passed_over.iter().filter(|(_, why)| **why != PassedOver::Unreachable);
+        let names = |wanted: fn(&Attempt) -> bool| {
+            let found = self.latest_attempts().filter(move |attempt| attempt.is_on_node() && wanted(attempt));
+            found.map(|attempt| attempt.id.step.clone())
+        };
+        (
+            settled.map(|(name, _)| name.clone()).chain(names(Attempt::is_done)).collect(),
+            names(Attempt::is_lost).collect(),
+        )
     }
 
     pub(super) fn remaining(&self) -> impl Iterator<Item = &Step> {

@@ -37,6 +37,7 @@ impl Run {
                 Code::StepFailed | Code::Blocked => RunState::Failed,
                 Code::Cancelled => RunState::Cancelled,
                 Code::NodeUnreachable => RunState::Unreachable,
+                Code::Interrupted => RunState::Interrupted,
                 _ => RunState::Unknown,
             },
         }

@@ -42,6 +42,7 @@ pub struct Outline {
     /// Teardowns of this runbook at once, over all callers.
     pub max_parallel: Option<u32>,
     pub if_unreachable: IfUnreachable,
+    pub on_shutdown: OnShutdown,
     pub steps: Vec<Step>,
 }
 
@@ -83,6 +84,17 @@ pub enum OnFailure {
     #[default]
     Stop,
     Continue,
+}
+
+/// What a node does by itself when it powers off.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnShutdown {
+    #[default]
+    Off,
+    /// The controller's steps are left for a later teardown.
+    NodeSteps,
+    All,
 }
 
 impl Outline {

@@ -6,7 +6,7 @@ use lastrites_protocol::{StepBody, StepName, Vars, Work};
 use toml::de::{DeTable, DeValue};
 
 use super::fields::{Fields, Span, shown};
-use super::{IfUnreachable, Mistake, OnFailure, Outline, Runbook, STEP_LIMIT, Side, Step};
+use super::{IfUnreachable, Mistake, OnFailure, OnShutdown, Outline, Runbook, STEP_LIMIT, Side, Step};
 use crate::pairs::check_var;
 use crate::{check_vars, millis, parse_duration};
 
@@ -72,10 +72,8 @@ fn runbook(table: &DeTable<'_>, read_file: ReadFile<'_>, mistakes: &mut Vec<Mist
     let mut top = Fields::new(table, TOP_KEYS, (STEP_KEYS, "in a [[step]]"), mistakes);
     let max_parallel = top.number("max_parallel", 1..=1_000_000);
     let if_unreachable = top.choice("if_unreachable", &[("fail", IfUnreachable::Fail), ("skip", IfUnreachable::Skip)]);
-    top.parsed("on_shutdown", "\"off\"", |mode| match mode {
-        "off" => Ok(()),
-        _ => Err("this release cannot tear down on shutdown: `on_shutdown` must be \"off\"".to_owned()),
-    });
+    let modes = [("off", OnShutdown::Off), ("node-steps", OnShutdown::NodeSteps), ("all", OnShutdown::All)];
+    let on_shutdown = top.choice("on_shutdown", &modes).unwrap_or_default();
     let vars = vars(&mut top);
 
     let tables: Option<Vec<_>> = top.typed("step", "a list of tables: begin each step with [[step]]", |steps| {
@@ -110,7 +108,7 @@ fn runbook(table: &DeTable<'_>, read_file: ReadFile<'_>, mistakes: &mut Vec<Mist
         bodies.extend(work.map(|work| StepBody { name: step.name.clone(), work }));
         steps.push(step);
     }
-    let outline = Outline { max_parallel, if_unreachable: if_unreachable.unwrap_or_default(), steps };
+    let outline = Outline { max_parallel, if_unreachable: if_unreachable.unwrap_or_default(), on_shutdown, steps };
     Runbook { outline, vars, bodies }
 }
 

@@ -23,7 +23,7 @@ fn every_key_is_read() {
         r#"
         max_parallel = 2
         if_unreachable = "skip"
-        on_shutdown = "off"
+        on_shutdown = "node-steps"
         [vars]
         mount = "/data"
         port = 8080
@@ -64,7 +64,12 @@ fn every_key_is_read() {
         on_failure: OnFailure::Stop,
         expect_disconnect: false,
     };
-    let outline = Outline { max_parallel: Some(2), if_unreachable: IfUnreachable::Skip, steps: vec![stop, forget] };
+    let outline = Outline {
+        max_parallel: Some(2),
+        if_unreachable: IfUnreachable::Skip,
+        on_shutdown: OnShutdown::NodeSteps,
+        steps: vec![stop, forget],
+    };
     assert_eq!(runbook.outline, outline);
     assert_eq!(runbook.vars, [("mount".into(), "/data".into()), ("port".into(), "8080".into())].into());
     let Work::Script { script, check, user } = &runbook.bodies[0].work;
@@ -117,8 +122,8 @@ fn a_syntax_error_does_not_hide_an_unknown_key() {
 
 #[test]
 fn what_this_release_cannot_do_is_refused() {
-    let found = mistakes("on_shutdown = 'all'\n[[step]]\nname = 'drain'\nuses = 'kubernetes.drain'\n");
-    assert!(found[0].contains("on_shutdown") && found[1].contains("no built-in steps"), "{found:?}");
+    let found = mistakes("[[step]]\nname = 'drain'\nuses = 'kubernetes.drain'\n");
+    assert!(found[0].contains("no built-in steps"), "{found:?}");
 }
 
 #[test]

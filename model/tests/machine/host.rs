@@ -46,6 +46,7 @@ impl Host {
         let entries = self.records.iter().map(|record| Entry {
             attempt: record.order.attempt.clone(),
             round: record.order.round,
+            reason: record.order.context.reason.clone(),
             boot: record.order.boot.clone(),
             age_secs: now.since(record.at).as_secs(),
             outcome: record.outcome.clone().filter(|_| record.buried),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use lastrites_model::api::{self, Key, RunKind, RunState, StepState};
 use lastrites_model::machine::{Action, Ask, Event, Ledger, News, Run, Standing};
-use lastrites_model::runbook::{IfUnreachable, OnFailure, Side, Step};
+use lastrites_model::runbook::{IfUnreachable, OnFailure, OnShutdown, Side, Step};
 use lastrites_model::{RunId, StepName, Time};
 use lastrites_protocol::{AttemptId, BootId, Outcome};
 
@@ -173,6 +173,9 @@ impl Judge {
         {
             self.asked(world, n, before, ask, id);
         }
+        if let (Event::FromNode(_, News::ShuttingDown(ask)), Some(id)) = (event, answer) {
+            self.asked(world, n, before, ask, id);
+        }
         for action in actions {
             match action {
                 Action::Start(id) => self.ordered(world, n, id),
@@ -216,7 +219,7 @@ impl Judge {
                 );
                 match news {
                     News::LinkLost => return,
-                    News::Answered => {}
+                    News::Answered | News::ShuttingDown(_) => {}
                     News::Started(id) => {
                         self.executions.iter_mut().filter(|e| e.id == *id).for_each(|e| e.known_started = true)
                     }
@@ -286,7 +289,13 @@ impl Judge {
         let planned: Vec<_> =
             shown.steps.iter().filter(|shown| run.plan().outline.step(&shown.name).is_some()).collect();
         let (earlier, rest) = planned.split_at(planned.iter().position(|shown| shown.name == id.step).unwrap());
-        earlier.iter().for_each(|shown| self.is_behind(n, run, shown));
+        let in_pass = |asked: &&Asked| asked.scope == self.scope(n, run) && asked.clock >= pass_start;
+        let modes: Vec<_> = self.asks.iter().filter(in_pass).map(|asked| asked.ask.plan.outline.on_shutdown).collect();
+        let node_only = modes.iter().all(|mode| *mode != OnShutdown::Off) && modes[0] == OnShutdown::NodeSteps;
+        assert!(!node_only || step.on == Side::Node, "{id} runs on the controller, for a shutdown that is not to");
+        // What a shutdown has left out, a caller who joins it takes up later.
+        let left_out = |shown: &api::RunStep| shown.on == Side::Controller && modes.contains(&OnShutdown::NodeSteps);
+        earlier.iter().filter(|shown| !left_out(shown)).for_each(|shown| self.is_behind(n, run, shown));
 
         let behind = |state| {
             matches!(state, StepState::Succeeded | StepState::Assumed | StepState::Skipped | StepState::Tolerated)
@@ -308,7 +317,8 @@ impl Judge {
             self.executions.iter().find(|e| e.order.node == n && e.outcome.is_none() && in_sight(e) && !overdue(e));
         assert!(rival.is_none(), "promise 8: {id} starts beside {}", rival.unwrap().id);
 
-        if let (RunKind::Teardown, Some(limit)) = (run.kind(), run.plan().outline.max_parallel) {
+        let shutting_down = modes.iter().any(|mode| *mode != OnShutdown::Off);
+        if let (RunKind::Teardown, Some(limit), false) = (run.kind(), run.plan().outline.max_parallel, shutting_down) {
             let really = |other: &usize| self.executions.iter().any(|e| e.order.scope == self.teardown_scope(*other));
             let out: Vec<_> = self.out.iter().filter(|other| **other != n && really(other)).collect();
             assert!(out.len() < limit as usize, "promise 8: {id} starts while {out:?} are out");

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use lastrites_model::api::{NodeState, RunOptions};
 use lastrites_model::machine::{Event, Ledger, News, Standing};
-use lastrites_model::runbook::{IfUnreachable, OnFailure, Outline, Side, Step};
+use lastrites_model::runbook::{IfUnreachable, OnFailure, OnShutdown, Outline, Side, Step};
 use lastrites_protocol::Outcome;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -24,6 +24,7 @@ enum Op {
     Teardown(RunOptions, bool),
     Task(&'static str, RunOptions),
     Rehearse,
+    ShutDown(OnShutdown),
     RepeatRequest,
     Cancel(usize),
     Revive,
@@ -85,6 +86,7 @@ fn op() -> impl Strategy<Value = Op> {
         14 => (options(), prop::bool::weighted(0.08)).prop_map(|(options, restart)| Op::Teardown(options, restart)),
         2 => (select(&["x", "y"][..]), options()).prop_map(|(key, options)| Op::Task(key, options)),
         1 => Just(Op::Rehearse),
+        2 => select(&[OnShutdown::NodeSteps, OnShutdown::All][..]).prop_map(Op::ShutDown),
         2 => Just(Op::RepeatRequest),
         2 => (0..4usize).prop_map(Op::Cancel),
         2 => Just(Op::Revive),
@@ -119,6 +121,7 @@ fn play(world: &mut World, backup: &mut [Ledger], n: usize, op: Op) {
             let ask = world.ask(RunOptions::default());
             let _ = world.apply(n, Event::Rehearse(ask));
         }
+        Op::ShutDown(mode) => world.shut_down(n, mode),
         Op::RepeatRequest => world.repeat_request(n),
         Op::Cancel(index) => {
             if let Some(id) = world.nodes[n].ledger.runs.get(index).map(|run| run.id().clone()) {
@@ -204,7 +207,7 @@ fn check(cases: u32, steps: impl Strategy<Value = Vec<Step>>, op: impl Strategy<
         (steps, option::of(1..3u32), collection::vec((node, op), 0..120), any::<bool>(), prop::bool::weighted(0.1));
     let seen = RefCell::new(BTreeSet::new());
     let result = TestRunner::new(config).run(&history, |(steps, max_parallel, ops, dead, claimant)| {
-        let mut world = World::new(Outline { steps, max_parallel, if_unreachable: IfUnreachable::Fail });
+        let mut world = World::new(Outline { steps, max_parallel, ..Outline::default() });
         if claimant {
             world.nodes[1].standing = Standing::Claimant { incumbent: world.nodes[0].id.clone() };
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use lastrites_model::api::{self, Key, RunOptions};
 use lastrites_model::machine::*;
-use lastrites_model::runbook::{Format, Outline, Source};
+use lastrites_model::runbook::{Format, OnShutdown, Outline, Source};
 use lastrites_model::{NodeId, RunId, Time};
 use lastrites_protocol::message::Order;
 use lastrites_protocol::{AttemptId, Outcome, StepContext};
@@ -199,6 +199,17 @@ impl World {
         let run = self.apply(n, event.clone())?.unwrap();
         self.nodes[n].last_request = Some(event);
         Ok(run)
+    }
+
+    pub(crate) fn shut_down(&mut self, n: usize, mode: OnShutdown) {
+        let mut ask = self.ask(RunOptions::default());
+        ask.plan.outline.on_shutdown = mode;
+        // It is the same request for as long as the boot lasts.
+        ask.options.request_id =
+            Some(format!("{n}-{}-{}", self.nodes[n].host.boot(), self.nodes[n].ledger.round()).parse().unwrap());
+        if let Some(link) = self.nodes[n].wire.as_ref().map(|wire| wire.id.clone()) {
+            let _ = self.apply(n, Event::FromNode(link, News::ShuttingDown(Box::new(ask))));
+        }
     }
 
     /// As a caller does whose answer was lost.
