@@ -26,6 +26,7 @@ mod queueing;
 mod rehearsals;
 mod restores;
 mod scripts;
+mod shutdown;
 mod step_settings;
 mod tasks;
 mod terminal;

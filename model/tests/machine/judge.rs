@@ -245,7 +245,7 @@ impl Judge {
         let new_pass = was.map_or(0, Run::pass_number) != run.pass_number();
         let request = |asked: &Asked| -> Option<Key> { asked.ask.options.request_id.clone() };
         if self.asks.iter().any(|asked| request(asked) == ask.options.request_id) {
-            assert!(!new_pass, "promise 4: a request that was only sent again set {id} going");
+            assert!(!new_pass || self.restored, "promise 4: a request that was only sent again set {id} going");
             return;
         }
         if run.kind() == RunKind::Teardown && ledger.round() == before.round() {

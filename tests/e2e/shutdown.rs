@@ -1,0 +1,182 @@
+//! `on_shutdown`, with a stand-in for `systemctl`. The VM tests have the real one.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use lastrites_tests::{Agent, Fleet, Host, Process, Site, Step, agent_binary, step, text};
+
+const ALL: &str = "on_shutdown = 'all'";
+
+fn fleet(settings: &str, steps: &[Step]) -> (Fleet, Agent) {
+    let fleet = Fleet::new(&[]);
+    fleet.set("web", settings, steps);
+    let agent = fleet.join("web-1");
+    await_assignment(&fleet, &agent, "joined");
+    (fleet, agent)
+}
+
+fn three_steps() -> [Step; 3] {
+    let say = r#"echo "$LASTRITES_STEP for $LASTRITES_REASON""#;
+    [step("drain", say).on_controller(), step("stop", say), step("leave", say)]
+}
+
+/// Returns once the agent has stored all that the controller knows now.
+fn await_assignment(fleet: &Fleet, agent: &Agent, mark: &str) {
+    fleet.cli.ok(&format!("node set {} --var {mark}=1", agent.id));
+    agent.command(&format!("vars --wait {mark}")).wait().exits(0);
+}
+
+/// A host whose only `systemctl` is this script.
+fn with_systemctl(site: &Site, script: &str) -> Host {
+    let file = site.write("bin/systemctl.new", format!("#!/bin/sh\n{script}\n"));
+    fs::set_permissions(&file, Permissions::from_mode(0o755)).unwrap();
+    // Copied by another process, since a file that this one has had open for writing may be busy.
+    site.copy("bin/systemctl.new", "bin/systemctl");
+    site.host().env("PATH", site.path("bin"))
+}
+
+/// What the unit does as it stops, while systemd heads for `target`.
+fn stop_unit(agent: &mut Agent, target: &str, flags: &[&str]) -> Process {
+    let script =
+        format!("case $1 in list-jobs) echo '1 {target} start waiting';; kill) kill {};; esac", agent.process().pid());
+    let state = format!("--state-dir={}", agent.state_dir.display());
+    let instance = format!("--instance-id={}", agent.instance_id.as_ref().unwrap());
+    with_systemctl(&agent.host.site, &script).spawn(agent_binary(), ["shutdown", &state, &instance].iter().chain(flags))
+}
+
+fn power_off(agent: &mut Agent) -> Process {
+    stop_unit(agent, "poweroff.target", &[])
+}
+
+#[test]
+fn a_poweroff_runs_the_whole_teardown_with_the_reason_shutdown() {
+    let (fleet, mut agent) = fleet(ALL, &three_steps());
+    power_off(&mut agent).wait().exits(0).says("has succeeded");
+    assert_eq!(agent.ran(), ["drain", "stop", "leave"]);
+    let node = fleet.cli.node(&agent.id);
+    assert_eq!(node["state"], "torn-down");
+    fleet
+        .cli
+        .ok(&format!("run logs {}", text(&node["teardown"])))
+        .says("drain for shutdown")
+        .says("leave for shutdown");
+}
+
+#[test]
+fn a_reboot_and_a_runbook_that_says_off_leave_the_node_and_its_agent_alone() {
+    for (settings, target) in [(ALL, "reboot.target"), (ALL, "multi-user.target"), ("", "poweroff.target")] {
+        let (fleet, mut agent) = fleet(settings, &three_steps());
+        stop_unit(&mut agent, target, &[]).wait().exits(0);
+        assert!(agent.process().is_running() && fleet.cli.list("run").is_empty());
+    }
+}
+
+#[test]
+fn node_steps_leaves_the_controller_s_steps_to_a_later_teardown_that_needs_no_node() {
+    let (fleet, mut agent) = fleet("on_shutdown = 'node-steps'", &three_steps());
+    power_off(&mut agent).wait().exits(0).says("the controller's remain");
+    assert_eq!(agent.ran(), ["stop", "leave"]);
+    assert_eq!(fleet.cli.node(&agent.id)["state"], "tearing-down");
+    fleet.cli.ok(&format!("teardown {}", agent.id));
+    assert_eq!(agent.ran(), ["stop", "leave", "drain"]);
+}
+
+#[test]
+fn with_the_controller_away_the_node_runs_what_is_left_of_its_steps_and_reports_later() {
+    let steps = [
+        step("done", "true"),
+        step("skipped", "true"),
+        step("failed", r#"test "$LASTRITES_REASON" = shutdown"#),
+        step("last", "echo alone"),
+    ];
+    let (mut fleet, mut agent) = fleet(ALL, &steps);
+    fleet.cli.run("teardown web-1 --skip skipped").exits(1);
+    await_assignment(&fleet, &agent, "failed");
+    fleet.controller.kill();
+    power_off(&mut agent).wait().exits(0).says("out of reach").says("the node's steps are done");
+    assert_eq!(agent.ran(), ["done", "failed", "failed", "last"]);
+
+    fleet.controller.start();
+    agent.wait();
+    fleet.connect(&mut agent);
+    let run = text(&fleet.cli.json("teardown web-1")[0]["run"]["id"]);
+    assert_eq!(agent.ran(), ["done", "failed", "failed", "last"]);
+    fleet.cli.ok(&format!("run logs {run}")).says("alone");
+}
+
+#[test]
+fn a_controller_that_dies_in_mid_shutdown_costs_no_step_and_repeats_none() {
+    let (mut fleet, mut agent) = fleet(ALL, &[step("stop", "gate hold"), step("leave", "true")]);
+    let mut unit = power_off(&mut agent);
+    fleet.site.gate("hold").wait();
+    fleet.controller.kill();
+    unit.wait_for("out of reach");
+    fleet.site.gate("hold").open();
+    unit.wait().exits(0);
+    assert_eq!(agent.ran(), ["stop", "leave"]);
+}
+
+#[test]
+fn a_poweroff_joins_a_teardown_that_is_going() {
+    let (fleet, mut agent) = fleet(ALL, &[step("stop", "gate hold"), step("leave", r#"echo "for $LASTRITES_REASON""#)]);
+    let mut caller = fleet.cli.spawn("teardown web-1 --reason destroy");
+    fleet.site.gate("hold").wait();
+    let mut unit = power_off(&mut agent);
+    unit.wait_for("connected to");
+    fleet.site.gate("hold").open();
+    caller.wait().exits(0).says("for destroy");
+    unit.wait().exits(0);
+    assert_eq!(agent.ran(), ["stop", "leave"]);
+}
+
+#[test]
+fn a_poweroff_does_not_wait_for_the_step_that_caused_it() {
+    let (fleet, mut agent) = fleet(ALL, &[step("off", "gate hold").with("expect_disconnect = true")]);
+    let mut caller = fleet.cli.spawn("teardown web-1");
+    fleet.site.gate("hold").wait();
+    power_off(&mut agent).wait().exits(0).says("powering the host off");
+    caller.wait().exits(0).says("assumed");
+}
+
+#[test]
+fn a_poweroff_is_not_held_up_by_max_parallel() {
+    let (fleet, mut agent) =
+        fleet(&format!("max_parallel = 1\n{ALL}"), &[step("stop", r#"test "$LASTRITES_NODE_NAME" = web-1"#)]);
+    let _broken = fleet.join("web-2");
+    fleet.cli.run("teardown web-2").exits(1);
+    power_off(&mut agent).wait().exits(0).says("has succeeded");
+}
+
+#[test]
+fn a_node_in_conflict_runs_nothing_as_it_powers_off() {
+    let (fleet, incumbent) = fleet(ALL, &three_steps());
+    let mut claimant = fleet.agent("web-2");
+    claimant.instance_id.clone_from(&incumbent.instance_id);
+    fleet.connect(&mut claimant);
+    await_assignment(&fleet, &claimant, "joined");
+    power_off(&mut claimant).wait().exits(0);
+    assert!(claimant.ran().is_empty() && incumbent.ran().is_empty());
+}
+
+#[test]
+fn a_teardown_that_takes_too_long_is_cancelled_so_that_its_outcome_is_known() {
+    let (fleet, mut agent) = fleet(ALL, &[step("stop", "gate hold"), step("leave", "true")]);
+    stop_unit(&mut agent, "halt.target", &["--timeout=8s"]).wait().exits(0).says("cancelling it");
+    agent.wait();
+    fleet.connect(&mut agent);
+    let run = text(&fleet.cli.node(&agent.id)["teardown"]);
+    fleet.cli.ok(&format!("run logs {run} --follow"));
+    assert_eq!(fleet.cli.json(&format!("run show {run}"))["steps"][0]["state"], "cancelled");
+    assert_eq!(agent.ran(), ["stop"]);
+}
+
+#[test]
+fn under_the_name_systemctl_the_agent_has_the_real_one_ignore_the_order_of_jobs() {
+    let site = Site::new();
+    let host = with_systemctl(&site, r#"echo "$*""#);
+    fs::create_dir(site.path("shim")).unwrap();
+    symlink(agent_binary(), site.path("shim/systemctl")).unwrap();
+    let host = host.env("PATH", std::env::join_paths([site.path("shim"), site.path("bin")]).unwrap());
+    let said = host.spawn(site.path("shim/systemctl"), ["stop", "app"]).wait().exits(0).stdout;
+    assert_eq!(said, "--job-mode=ignore-dependencies stop app\n");
+}
