@@ -60,7 +60,7 @@ pub struct Controller {
 impl Controller {
     /// Does all that can fail. Connections wait until [`Self::serve`] is called.
     pub async fn start(settings: Settings) -> Result<Self, StartError> {
-        check_addresses(&settings)?;
+        check_addresses(settings.listen, &settings.advertise)?;
         let config = settings.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
         let data_dir = DataDir::open(&settings.data_dir).await?;
         let cannot_listen = |error| StartError(format!("cannot listen on {}: {error}", settings.listen));
@@ -124,14 +124,14 @@ impl Controller {
     }
 }
 
-fn check_addresses(settings: &Settings) -> Result<(), StartError> {
+fn check_addresses(listen: SocketAddr, advertise: &[Address]) -> Result<(), StartError> {
     let is_wildcard =
         |address: &&Address| address.host().parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_unspecified());
-    let why = if settings.listen.ip().is_unspecified() && settings.advertise.is_empty() {
-        format!("--listen {} is a wildcard, so add --advertise with an address that nodes can reach", settings.listen)
-    } else if let Some(address) = settings.advertise.iter().find(is_wildcard) {
+    let why = if listen.ip().is_unspecified() && advertise.is_empty() {
+        format!("--listen {listen} is a wildcard, so add --advertise with an address that nodes can reach")
+    } else if let Some(address) = advertise.iter().find(is_wildcard) {
         format!("--advertise {address} is a wildcard, which no node can dial")
-    } else if settings.advertise.len() > ADVERTISE_LIMIT {
+    } else if advertise.len() > ADVERTISE_LIMIT {
         format!("--advertise may be given at most {ADVERTISE_LIMIT} times")
     } else {
         return Ok(());
@@ -145,5 +145,22 @@ fn allow_many_links() {
         getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
     if let Err(error) = raised {
         tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wildcard_may_be_listened_on_only_with_an_address_to_advertise() {
+        let check = |listen: &str, advertise: &[&str]| {
+            let advertise: Vec<Address> = advertise.iter().map(|address| address.parse().unwrap()).collect();
+            check_addresses(listen.parse().unwrap(), &advertise).map_err(|error| error.to_string())
+        };
+        assert_eq!(check("127.0.0.1:1", &[]), Ok(()));
+        assert_eq!(check("[::]:1", &["lr.example:1"]), Ok(()));
+        assert!(check("0.0.0.0:1", &[]).unwrap_err().contains("add --advertise"));
+        assert!(check("0.0.0.0:1", &["0.0.0.0:1"]).unwrap_err().contains("no node can dial"));
     }
 }

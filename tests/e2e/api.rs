@@ -73,3 +73,16 @@ fn a_request_that_is_sent_again_does_not_try_a_failed_step_again() {
     assert_eq!(ask()["exit_code"], 1);
     assert_eq!(agent.ran(), ["stop"]);
 }
+
+#[test]
+fn a_list_that_is_longer_than_a_page_comes_whole() {
+    let fleet = Fleet::new(&[step("stop", "true")]);
+    let api = Https::new(&fleet.controller);
+    for _ in 0..501 {
+        assert_eq!(api.call("POST", "/v1/tokens", r#"{"runbook": "web", "ttl_ms": null}"#).status, 200);
+    }
+    assert!(api.get("/v1/tokens").json()["next"].is_string());
+    let ids: std::collections::BTreeSet<_> =
+        fleet.cli.list("token").iter().map(|token| token["id"].to_string()).collect();
+    assert_eq!(ids.len(), 501);
+}

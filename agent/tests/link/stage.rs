@@ -75,7 +75,9 @@ impl Stage {
     pub(crate) async fn accept(&self) -> Option<Peer> {
         let (socket, _) = soon(self.listener.accept()).await.unwrap();
         socket.set_nodelay(true).unwrap();
-        let config = server::Config { keys: vec![PrivateKey::from(host_key())], ..Default::default() };
+        // Real links exchange new keys hourly. This one does so several times in any large output.
+        let limits = russh::Limits { rekey_read_limit: 1 << 20, ..Default::default() };
+        let config = server::Config { keys: vec![PrivateKey::from(host_key())], limits, ..Default::default() };
         let (opened, mut channels) = mpsc::channel(1);
         server::run_stream(Arc::new(config), socket, Door { key: None, opened }).await.ok()?;
         let (key, channel) = soon(channels.recv()).await?;
