@@ -191,8 +191,9 @@ fn lose_link(ledger: &mut Ledger, assume_at: impl Fn(&Run) -> Time) {
 
 /// Ends a node's attempt on the node's word, given in `boot`.
 fn finish(attempt: &mut Attempt, outcome: Outcome, boot: Option<&BootId>, now: Time) {
-    // A step that takes its host down cannot record its own result.
-    let took_host_down = outcome == Outcome::Lost && attempt.may_be_assumed() && attempt.boot.as_ref() != boot;
+    // A step that takes its host down is killed by that, with or without time to record it.
+    let cut_short = matches!(outcome, Outcome::Lost | Outcome::Signalled(_));
+    let took_host_down = cut_short && attempt.may_be_assumed() && attempt.boot.as_ref() != boot;
     attempt.enter(if took_host_down { Phase::Assumed } else { Phase::Ended(outcome) }, now);
 }
 

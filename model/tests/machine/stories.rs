@@ -146,6 +146,18 @@ fn an_assumed_success_gives_way_to_the_truth() {
 }
 
 #[test]
+fn a_step_that_is_killed_by_the_poweroff_that_it_asked_for_stays_assumed() {
+    let mut world = begun(CUTS_THE_LINK);
+    world.disconnect(0);
+    wait(&mut world, 3);
+    end(&mut world, 0, &Outcome::Signalled(15));
+    world.crash_host(0, |host| host.reboot(false));
+    world.connect(0);
+    world.settle();
+    assert_eq!(world.teardown_view(0).steps[0].state, StepState::Assumed);
+}
+
+#[test]
 fn time_without_a_controller_is_not_held_against_the_node() {
     let mut world = World::new(outline(TWO_STEPS));
     let options =
