@@ -10,6 +10,8 @@ mod serve;
 mod teardown;
 mod token;
 
+use std::path::{Path, PathBuf};
+
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use lastrites_client::{Client, Config, Contact};
@@ -67,6 +69,8 @@ pub(crate) enum Command {
     Run(run::Command),
     /// Print a script that completes commands and flags in a shell
     Completions { shell: Shell },
+    /// Write the man pages into a folder
+    Manual { dir: PathBuf },
 }
 
 impl Command {
@@ -95,6 +99,7 @@ impl Command {
             Self::Rehearse(rehearse) => rehearse.execute(screen).await,
             Self::Run(command) => command.execute(screen).await,
             Self::Completions { shell } => completions(screen, shell),
+            Self::Manual { dir } => manual(screen, &dir),
         }
     }
 }
@@ -114,6 +119,15 @@ fn completions(screen: &Screen, shell: Shell) -> Exit {
     clap_complete::generate(shell, &mut Cli::command(), "lastrites", &mut script);
     let script = String::from_utf8_lossy(&script);
     screen.result(&json!({ "shell": shell.to_string(), "script": script }), || script.to_string());
+    Ok(0)
+}
+
+fn manual(screen: &Screen, dir: &Path) -> Exit {
+    let name = dir.to_string_lossy();
+    std::fs::create_dir_all(dir)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), dir))
+        .map_err(|error| Problem::invalid(format!("cannot write the man pages into {name}: {error}")))?;
+    screen.document(&json!({ "dir": name }));
     Ok(0)
 }
 

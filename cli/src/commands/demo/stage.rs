@@ -1,5 +1,6 @@
 //! What the demo sets up and takes away again: a temporary folder, a controller, and sample hosts.
 
+use std::env::consts::ARCH;
 use std::fs::{self, File};
 use std::io;
 use std::net::Ipv4Addr;
@@ -150,12 +151,15 @@ fn isolated(program: impl AsRef<Path>, folder: &Path) -> Command {
 }
 
 fn find_agent() -> Result<PathBuf, Problem> {
-    let beside = std::env::current_exe().ok().map(|own| own.with_file_name(AGENT));
+    let own = std::env::current_exe().ok();
+    // The second is where the controller's package has it.
+    let near = [AGENT.to_owned(), format!("../lib/lastrites/{AGENT}-{ARCH}")];
+    let near = near.iter().filter_map(|name| Some(own.as_ref()?.parent()?.join(name)));
     let path = std::env::var_os("PATH").unwrap_or_default();
     let on_path = std::env::split_paths(&path).filter_map(|folder| std::path::absolute(folder.join(AGENT)).ok());
     let runnable =
         |file: &PathBuf| file.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
-    beside.into_iter().chain(on_path).find(runnable).ok_or_else(|| {
+    near.chain(on_path).find(runnable).ok_or_else(|| {
         Problem::invalid(format!("the demo needs {AGENT}, which is neither beside this program nor on PATH"))
             .hint("`cargo build --release` builds both.")
     })
