@@ -18,7 +18,8 @@ from_debian() {
     fi
 }
 
-# from_conda_forge PACKAGE VERSION: installs it in a folder of its own, and puts that first on PATH.
+# from_conda_forge PACKAGE VERSION [COMPANION...]: installs them in a folder of their own, and puts
+# that first on PATH.
 from_conda_forge() {
     local prefix=$cache/conda-forge/$1-$2
     # The mark is written last, so an install that was cut short is made again.
@@ -29,7 +30,7 @@ from_conda_forge() {
         fi
         rm -rf "$prefix"
         micromamba create --quiet --yes --root-prefix "$cache/micromamba" --prefix "$prefix" \
-            --override-channels --channel conda-forge "$1=$2"
+            --override-channels --channel conda-forge "$1=$2" "${@:3}"
         touch "$prefix/installed"
     fi
     PATH=$prefix/bin:$PATH

@@ -1,0 +1,66 @@
+# shellcheck shell=bash disable=SC2154 # packaging/build sets the variables.
+# Puts the programs in $work/bin: built here, or taken from --binaries.
+
+AGENT_SIZE_LIMIT=4000000
+
+# Set when a test starts this. Some build scripts run again whenever one of them changes.
+unset "${!CARGO_PKG_@}" "${!CARGO_MANIFEST_@}"
+
+is_given() {
+    [[ $binaries && -f $binaries/$1 ]]
+}
+
+# static_agent ARCH
+static_agent() {
+    local name=lastrites-agent-$1 triple=$1-unknown-linux-gnu built
+    if is_given "$name"; then
+        built=$binaries/$name
+    elif [[ $1 == x86_64 ]]; then
+        cargo_static "$triple" "$target"
+        built=$target/$triple/release/lastrites-agent
+    else
+        (use_aarch64_toolchain; cargo_static "$triple" "$target/cross")
+        built=$target/cross/$triple/release/lastrites-agent
+    fi
+    install --mode 755 "$built" "$work/bin/$name"
+    check_agent "$1" "$built"
+}
+
+# cargo_static TRIPLE TARGET_DIR. Only with --target does the flag spare the procedural macros.
+cargo_static() {
+    RUSTFLAGS='-C target-feature=+crt-static' \
+        cargo build --locked --release --package lastrites-agent --target "$1" --target-dir "$2"
+}
+
+use_aarch64_toolchain() {
+    # Before glibc 2.34, a static program needed the host's libnss_* of its very own version to look
+    # up a name or a user.
+    from_conda_forge rust 1.94.0 rust-std-aarch64-unknown-linux-gnu gcc_impl_linux-aarch64 'sysroot_linux-aarch64=2.34'
+    export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-conda-linux-gnu-gcc
+    export CC_aarch64_unknown_linux_gnu=aarch64-conda-linux-gnu-gcc
+    export AR_aarch64_unknown_linux_gnu=aarch64-conda-linux-gnu-ar
+}
+
+# check_agent ARCH FILE
+check_agent() {
+    local -A machines=([x86_64]=X86-64 [aarch64]=AArch64)
+    local elf size
+    elf=$(readelf --file-header --program-headers --dynamic "$2") || fail "$2 is no program"
+    grep --quiet "Machine:.*${machines[$1]}" <<<"$elf" || fail "$2 is not for $1"
+    [[ $elf != *INTERP* && $elf != *NEEDED* ]] || fail "$2 is not static"
+    size=$(stat --dereference --format %s "$2")
+    [[ $1 != x86_64 ]] || ((size <= AGENT_SIZE_LIMIT)) || fail "$2 has $size bytes, and may have $AGENT_SIZE_LIMIT"
+}
+
+native_programs() {
+    local name folder
+    if ! is_given lastrites || ! is_given agent-manual; then
+        # The whole workspace, so that nothing is built anew after a plain `cargo build --release`.
+        cargo build --locked --release --target-dir "$target"
+    fi
+    for name in lastrites agent-manual; do
+        folder=$target/release
+        if is_given "$name"; then folder=$binaries; fi
+        install --strip --mode 755 "$folder/$name" "$work/bin"
+    done
+}
