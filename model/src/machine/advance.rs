@@ -92,11 +92,6 @@ impl Head<'_> {
                 self.run.passed_over.retain(|_, why| *why != PassedOver::Unreachable);
             }
         }
-        for attempt in
-            self.run.attempts.iter_mut().filter(|attempt| self.connected && attempt.is_only_assumed(self.boot))
-        {
-            attempt.enter(Phase::Started, self.facts.now);
-        }
         loop {
             if let Break(state) = self.gates() {
                 return state;

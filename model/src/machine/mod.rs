@@ -197,6 +197,7 @@ pub fn transition(mut ledger: Ledger, event: Event, facts: &Facts) -> Result<Tra
         Event::ControllerGone(controller) => news::controller_gone(&mut ledger, &controller, facts.now),
         Event::Tick(controller) => cue = Cue::Ready(controller),
     }
+    news::drop_assumptions(&mut ledger, facts.now);
     news::time_passed(&mut ledger, facts.now);
     let mut actions: Vec<_> = advance::queue(&mut ledger, &cue, facts).into_iter().map(Action::Start).collect();
     actions.extend(ledger.errands());

@@ -171,6 +171,16 @@ pub(super) fn controller_gone(ledger: &mut Ledger, controller: &ControllerId, no
     }
 }
 
+/// A run that is going assumes nothing of a step while its node is there to tell.
+pub(super) fn drop_assumptions(ledger: &mut Ledger, now: Time) {
+    let going = ledger.runs.iter_mut().filter(|run| run.is_active() && ledger.link.is_some());
+    for attempt in
+        going.flat_map(|run| &mut run.attempts).filter(|attempt| attempt.is_only_assumed(ledger.boot.as_ref()))
+    {
+        attempt.enter(Phase::Started, now);
+    }
+}
+
 pub(super) fn time_passed(ledger: &mut Ledger, now: Time) {
     let overdue = |attempt: &&Attempt| attempt.due(ledger.link.as_ref()).is_some_and(|due| due <= now);
     let ids: Vec<_> = ledger.runs.iter().flat_map(Run::in_flight).filter(overdue).map(|a| a.id.clone()).collect();

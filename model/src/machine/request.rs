@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lastrites_protocol::{Outcome, RunId, Vars};
+use lastrites_protocol::{BootId, Outcome, RunId, Vars};
 
 use super::advance::{self, Cue};
 use super::attempt::Phase;
@@ -15,6 +15,13 @@ use crate::runbook::{IfUnreachable, OnFailure, OnShutdown, Step};
 const DEFAULT_WAIT: Duration = Duration::from_secs(120);
 /// How many request ids a run remembers. A caller repeats a request within minutes, or never.
 const REMEMBERED_REQUESTS: usize = 64;
+
+enum Presence {
+    Connected(Option<BootId>),
+    /// Its link went with a controller, and it has had no time to dial again.
+    Expected,
+    Away,
+}
 
 pub(super) fn teardown(ledger: &mut Ledger, ask: Ask, restart: bool, facts: &Facts) -> Result<RunId, Refusal> {
     if let Some(run) = ledger.runs.iter().find(|run| has_answered(run, &ask.options)) {
@@ -42,7 +49,8 @@ pub(super) fn shutdown(ledger: &mut Ledger, mut ask: Ask, facts: &Facts) -> Resu
     }
     let (going, pass) = ledger.teardown().map_or((false, 0), |run| (run.is_active(), run.pass.number));
     // A node that has to dial again in mid-shutdown asks again, and must not retry a failure by that.
-    ask.options.request_id = ledger.boot.as_ref().and_then(|boot| format!("shutdown-{boot}").parse().ok());
+    ask.options.request_id =
+        ledger.boot.as_ref().and_then(|boot| format!("shutdown-{boot}-{}", ledger.round).parse().ok());
     ask.options.reason = (!going).then_some(Reason::Shutdown);
     let only_before = ledger.teardown().is_some_and(|run| run.pass.node_steps_only);
     let id = teardown(ledger, ask, false, facts)?;
@@ -151,33 +159,17 @@ fn ask_of(ledger: &mut Ledger, index: usize, ask: Ask, facts: &Facts) -> Result<
         return Err(Refusal::Stop(Stop::Claimant { incumbent: incumbent.clone() }));
     }
     let turn = ledger.runs.iter().map(|run| run.pass.turn).max().unwrap_or(0) + 1;
-    let Ledger { link, boot, runs, redial_by, .. } = ledger;
-    let (run, Ask { plan, mut options, .. }) = (&mut runs[index], ask);
+    let presence = match (&ledger.link, ledger.redial_by) {
+        (Some(_), _) => Presence::Connected(ledger.boot.clone()),
+        (None, Some(by)) if facts.now < by => Presence::Expected,
+        (None, _) => Presence::Away,
+    };
+    let (run, Ask { plan, mut options, .. }) = (&mut ledger.runs[index], ask);
     run.requests.extend(options.request_id.take());
     run.requests.drain(..run.requests.len().saturating_sub(REMEMBERED_REQUESTS));
 
-    let expected = redial_by.is_some_and(|by| facts.now < by);
-    if run.state == State::Succeeded {
-        let skipped = run.passed_over.values().any(|why| *why == PassedOver::Unreachable);
-        if link.is_none() {
-            // The host under this instance id may by now be the claimant, which nothing has torn down.
-            if let (Standing::Contested { claimant }, None) = (&facts.standing, run.key()) {
-                return Err(Refusal::Stop(Stop::Contested { claimant: claimant.clone() }));
-            }
-        } else if let Some(stop) = run.distrust(boot.as_ref(), facts.now).filter(|_| skipped || run.key().is_none()) {
-            // A finished task is history, but a finished teardown is a claim about the node today.
-            if !options.resume {
-                return Err(Refusal::Distrusted(stop, Box::new(run.clone())));
-            }
-            run.vouch(boot.as_ref(), facts.now);
-        }
-        let still_running = link.is_some() && run.attempts.iter().any(|attempt| attempt.is_only_assumed(boot.as_ref()));
-        if !(still_running || (skipped && (link.is_some() || expected))) {
-            return Ok(run.id.clone());
-        }
-        // If the node is not really back, the earlier success stands.
-        options.if_unreachable.get_or_insert(IfUnreachable::Skip);
-        options.wait_ms.get_or_insert(0);
+    if run.state == State::Succeeded && success_stands(run, &presence, &mut options, facts)? {
+        return Ok(run.id.clone());
     }
     if !run.is_active() {
         let namesake = |step: &Step| run.latest(&step.name).is_some_and(Attempt::is_done);
@@ -189,13 +181,49 @@ fn ask_of(ledger: &mut Ledger, index: usize, ask: Ask, facts: &Facts) -> Result<
         run.plan = plan;
         begin_pass(run, turn, facts);
     }
-    let running =
-        |attempt: &&Attempt| options.skip.contains(&attempt.id.step) && (link.is_some() || !attempt.is_on_node());
+    let connected = matches!(presence, Presence::Connected(_));
+    let running = |attempt: &&Attempt| options.skip.contains(&attempt.id.step) && (connected || !attempt.is_on_node());
     if let Some(attempt) = run.in_flight().find(running) {
         return Err(Refusal::StepRunning(attempt.id.step.clone(), run.id.clone()));
     }
     apply(run, options)?;
     Ok(run.id.clone())
+}
+
+/// False if something is left to do, for which `options` are then made fit.
+fn success_stands(
+    run: &mut Run,
+    presence: &Presence,
+    options: &mut RunOptions,
+    facts: &Facts,
+) -> Result<bool, Refusal> {
+    let skipped = run.passed_over.values().any(|why| *why == PassedOver::Unreachable);
+    // A finished task is history, but a finished teardown is a claim about the node today.
+    let is_teardown = run.key().is_none();
+    let mut still_running = false;
+    match (presence, &facts.standing) {
+        (Presence::Connected(boot), _) => {
+            if let Some(stop) = run.distrust(boot.as_ref(), facts.now).filter(|_| is_teardown || skipped) {
+                if !options.resume {
+                    return Err(Refusal::Distrusted(stop, Box::new(run.clone())));
+                }
+                run.vouch(boot.as_ref(), facts.now);
+            }
+            still_running = run.attempts.iter().any(|attempt| attempt.is_only_assumed(boot.as_ref()));
+        }
+        // The host under this instance id may by now be the claimant, which nothing has torn down.
+        (_, Standing::Contested { claimant }) if is_teardown => {
+            return Err(Refusal::Stop(Stop::Contested { claimant: claimant.clone() }));
+        }
+        (Presence::Expected, _) => {}
+        (Presence::Away, _) => return Ok(true),
+    }
+    if skipped {
+        // If the node is not really back, the earlier success stands after all.
+        options.if_unreachable.get_or_insert(IfUnreachable::Skip);
+        options.wait_ms.get_or_insert(0);
+    }
+    Ok(!skipped && !still_running)
 }
 
 fn begin_pass(run: &mut Run, turn: u64, facts: &Facts) {

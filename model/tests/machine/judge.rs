@@ -28,6 +28,7 @@ pub(crate) struct Judge {
     /// When each node last spoke, and when its link last went.
     spoke: [u64; NODES],
     unlinked: [u64; NODES],
+    powering_off: [u64; NODES],
     /// Goes up with each revival or restart.
     lives: [u32; NODES],
     /// Nodes whose teardown has touched them and is not finished, cancelled or revived.
@@ -128,7 +129,11 @@ impl Judge {
                 let since = self.pass_start(&next.scope);
                 let failed =
                     |e: &&Execution| e.told.is_some_and(|told| told > since) && e.outcome != Some(Outcome::SUCCESS);
-                let failures = self.executions_of(&next.scope, &last.id.step).filter(failed).count();
+                let failures = self
+                    .executions_of(&next.scope, &last.id.step)
+                    .filter(failed)
+                    .filter(|e| !self.cancels.contains(&e.id))
+                    .count();
                 assert!(
                     failures <= next.step.retries as usize,
                     "promise 2: {} failed, and runs again unasked",
@@ -219,7 +224,8 @@ impl Judge {
                 );
                 match news {
                     News::LinkLost => return,
-                    News::Answered | News::ShuttingDown(_) => {}
+                    News::Answered => {}
+                    News::ShuttingDown(_) => self.powering_off[n] = self.clock,
                     News::Started(id) => {
                         self.executions.iter_mut().filter(|e| e.id == *id).for_each(|e| e.known_started = true)
                     }
@@ -317,7 +323,7 @@ impl Judge {
             self.executions.iter().find(|e| e.order.node == n && e.outcome.is_none() && in_sight(e) && !overdue(e));
         assert!(rival.is_none(), "promise 8: {id} starts beside {}", rival.unwrap().id);
 
-        let shutting_down = modes.iter().any(|mode| *mode != OnShutdown::Off);
+        let shutting_down = self.powering_off[n] >= pass_start;
         if let (RunKind::Teardown, Some(limit), false) = (run.kind(), run.plan().outline.max_parallel, shutting_down) {
             let really = |other: &usize| self.executions.iter().any(|e| e.order.scope == self.teardown_scope(*other));
             let out: Vec<_> = self.out.iter().filter(|other| **other != n && really(other)).collect();
