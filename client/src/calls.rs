@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use lastrites_model::api::{
-    Accepted, CreatedToken, Forgotten, Node, NodeChange, NodeQuery, Page, Problem, ResolveQuery, Resolved, Run,
-    RunQuery, Runbook, RunbookSummary, Token, TokenRequest,
+    Accepted, ControllerInfo, CreatedToken, Forgotten, Node, NodeChange, NodeQuery, Page, Problem, ResolveQuery,
+    Resolved, Run, RunQuery, Runbook, RunbookSummary, Token, TokenRequest,
 };
 use lastrites_model::runbook::{RunbookName, Source};
 use lastrites_model::{NodeId, RunId, TokenId, millis};
@@ -14,6 +14,10 @@ use serde::de::DeserializeOwned;
 use crate::{Client, NodeWord, Order, Selector};
 
 impl Client {
+    pub async fn controller(&self) -> Result<ControllerInfo, Problem> {
+        self.call(self.request(Method::GET, "controller")).await
+    }
+
     pub async fn runbooks(&self) -> Result<Vec<RunbookSummary>, Problem> {
         self.call(self.request(Method::GET, "runbooks")).await
     }

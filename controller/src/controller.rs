@@ -9,6 +9,7 @@ use lastrites_protocol::{Address, PublicKey};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 
+use crate::agents::Agents;
 use crate::config::Config;
 use crate::data_dir::DataDir;
 use crate::error::Error;
@@ -28,6 +29,8 @@ pub struct Settings {
     /// Where agents are told to dial. If empty, the address that is listened on.
     pub advertise: Vec<Address>,
     pub config: Option<PathBuf>,
+    /// The agents to hand to new hosts. If none, those that were installed with this program.
+    pub agent_dir: Option<PathBuf>,
 }
 
 /// The store, and facts about this controller that never change.
@@ -39,6 +42,8 @@ pub(crate) struct Context {
     pub(crate) addresses: Vec<Address>,
     /// Its own, then those that it announces.
     pub(crate) host_keys: Vec<PublicKey>,
+    pub(crate) ca_pem: String,
+    pub(crate) agents: Agents,
 }
 
 impl Context {
@@ -62,6 +67,7 @@ impl Controller {
     pub async fn start(settings: Settings) -> Result<Self, StartError> {
         check_addresses(settings.listen, &settings.advertise)?;
         let config = settings.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+        let agents = Agents::new(settings.agent_dir.as_deref())?;
         let data_dir = DataDir::open(&settings.data_dir).await?;
         let cannot_listen = |error| StartError(format!("cannot listen on {}: {error}", settings.listen));
         let socket = TcpListener::bind(settings.listen).await.map_err(cannot_listen)?;
@@ -90,8 +96,9 @@ impl Controller {
 
         let hosts = addresses.iter().map(Address::host).chain(["localhost", "127.0.0.1", "::1"]);
         let hosts = hosts.chain((!local_addr.ip().is_unspecified()).then(|| own.host()));
+        let (id, ca_pem) = (ControllerId::random(), authority.pem().to_owned());
         let tls = tls::server_config(authority, hosts.map(str::to_owned).collect())?;
-        let context = Arc::new(Context { id: ControllerId::random(), store, metrics, config, addresses, host_keys });
+        let context = Arc::new(Context { id, store, metrics, config, addresses, host_keys, ca_pem, agents });
         // The lock on the data folder proves that every earlier controller is dead.
         fleet::recovery::succeed_all(&context.store, &context.id).await?;
         allow_many_links();

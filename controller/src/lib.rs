@@ -5,6 +5,7 @@
 //! the [`store`] through [`fleet`], and hears of the others' changes by a [`wake`]-up that carries
 //! nothing but a topic, so any of them could be in another process.
 
+mod agents;
 mod api;
 mod config;
 mod controller;

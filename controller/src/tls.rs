@@ -59,8 +59,9 @@ impl Authority {
         params.distinguished_name.push(DnType::CommonName, "lastrites controller");
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let now = date_time_ymd(1970, 1, 1) + now.duration_since(UNIX_EPOCH)?;
-        (params.not_before, params.not_after) = (now - RENEW_AFTER, now + LIFETIME);
+        // A new host must be able to download its agent before it has set its clock.
+        params.not_before = date_time_ymd(1970, 1, 1);
+        params.not_after = params.not_before + now.duration_since(UNIX_EPOCH)? + LIFETIME;
         let key = KeyPair::generate()?;
         let certificate = params.signed_by(&key, &self.issuer)?;
         let key = ring::sign::any_supported_type(&PrivateKeyDer::Pkcs8(key.serialize_der().into()))?;
@@ -145,6 +146,7 @@ mod tests {
         let renewing = Renewing::new(authority, vec!["a.example".into()], now).unwrap();
         let first = renewing.at(now);
         assert!(is_valid(&first, now) && !is_valid(&first, later));
+        assert!(is_valid(&first, UNIX_EPOCH), "a host whose clock was never set must accept it");
         assert!(is_valid(&renewing.at(later), later));
     }
 }

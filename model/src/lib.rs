@@ -6,6 +6,7 @@ mod pairs;
 pub mod runbook;
 mod text;
 mod time;
+pub mod user_data;
 
 pub use lastrites_protocol::{Address, InvalidName, NodeId, RunId, Secret, StepName, TokenId, Vars};
 pub use pairs::{Labels, check_labels, check_pairs, check_vars, overlay_vars};

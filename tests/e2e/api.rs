@@ -6,6 +6,9 @@ use serde_json::json;
 use crate::https::Https;
 use crate::records::changes_nothing;
 
+/// The only routes under `/v1` that need no key.
+const OPEN: [&str; 2] = ["/v1/openapi.json", "/v1/agents/{arch}"];
+
 #[test]
 fn health_and_metrics_need_no_key_and_name_no_node() {
     let fleet = Fleet::new(&[step("stop", "true")]);
@@ -36,7 +39,7 @@ fn every_route_of_the_openapi_document_refuses_a_missing_or_wrong_key() {
             let https = Https::new(&fleet.controller).with_key(key);
             for (path, methods) in paths.iter().filter(|(path, _)| path.starts_with("/v1/")) {
                 let path = path.replace("{id}", &agent.id).replace("{name}", "web");
-                for method in methods.as_object().unwrap().keys().filter(|_| path != "/v1/openapi.json") {
+                for method in methods.as_object().unwrap().keys().filter(|_| !OPEN.contains(&path.as_str())) {
                     https.call(method, &path, "").is_refused(401, "API key");
                 }
             }

@@ -1,5 +1,6 @@
 //! The commands, and which runtime each needs. Each has its arguments beside its code.
 
+mod cloud_init;
 mod demo;
 mod fleet;
 mod node;
@@ -57,6 +58,8 @@ pub(crate) enum Command {
     /// Create and revoke the tokens that new hosts join with
     #[command(subcommand)]
     Token(token::Command),
+    /// Create a token, and print user-data that makes a new host a node
+    CloudInit(cloud_init::CloudInit),
     /// Inspect and change the nodes that have joined
     #[command(subcommand)]
     Node(node::Command),
@@ -94,6 +97,7 @@ impl Command {
             Self::Serve(serve) => serve.execute(screen).await,
             Self::Runbook(command) => command.execute(screen).await,
             Self::Token(command) => command.execute(screen).await,
+            Self::CloudInit(command) => command.execute(screen).await,
             Self::Node(command) => command.execute(screen).await,
             Self::Teardown(teardown) => teardown.execute(screen).await,
             Self::Rehearse(rehearse) => rehearse.execute(screen).await,

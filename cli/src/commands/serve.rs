@@ -27,17 +27,20 @@ pub(crate) struct Serve {
     /// The controller's own configuration
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// The folder of agents to hand to new hosts [default: those installed with this program]
+    #[arg(long, value_name = "DIR")]
+    agent_dir: Option<PathBuf>,
 }
 
 impl Serve {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
-        let Self { data_dir, listen, advertise, config } = self;
+        let Self { data_dir, listen, advertise, config, agent_dir } = self;
         let advertise = advertise.iter().map(|text| address(text, listen.port())).collect::<Result<_, _>>()?;
         let stop = signals::stop()?;
         // Its report of a closed stderr would go to stderr, and panic.
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
 
-        let controller = start(Settings { data_dir, listen, advertise, config }).await?;
+        let controller = start(Settings { data_dir, listen, advertise, config, agent_dir }).await?;
         let (listen, admin) = (controller.local_addr(), controller.admin_file().to_string_lossy());
         screen.document(&json!({ "listen": listen, "advertise": controller.advertised(), "admin_config": admin }));
         screen.note(format_args!("Listening on {listen}. To use it: export LASTRITES_CONFIG={}", shell_word(&admin)));

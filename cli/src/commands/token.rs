@@ -60,9 +60,7 @@ impl Command {
             Self::Create(grant) => {
                 let created = client.create_token(&grant.request()?).await?;
                 screen.result(&created, || created.token.expose().clone());
-                let Token { id, runbook, expires_at, .. } = &created.details;
-                let expiry = expires_at.map_or("never expires".to_owned(), |at| format!("expires at {at}"));
-                screen.note(format_args!("Created {id} for runbook {runbook}. It {expiry}."));
+                announce(screen, &created.details);
             }
             Self::List => {
                 let mut tokens = client.tokens().await?;
@@ -87,12 +85,17 @@ impl Command {
 }
 
 impl Grant {
-    fn request(self) -> Result<TokenRequest, Problem> {
+    pub(super) fn request(self) -> Result<TokenRequest, Problem> {
         let Self { runbook, labels, ttl: Lifetime(ttl), uses, name_pattern } = self;
         let labels = values::by_key("label", labels)?;
         check_labels(&labels).map_err(Problem::invalid)?;
         Ok(TokenRequest { runbook, labels, ttl_ms: ttl.map(millis), uses: uses.map(NonZeroU32::get), name_pattern })
     }
+}
+
+pub(super) fn announce(screen: &Screen, Token { id, runbook, expires_at, .. }: &Token) {
+    let expiry = expires_at.map_or("never expires".to_owned(), |at| format!("expires at {at}"));
+    screen.note(format_args!("Created {id} for runbook {runbook}. It {expiry}."));
 }
 
 fn lifetime(text: &str) -> Result<Lifetime, String> {

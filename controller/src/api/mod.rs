@@ -2,6 +2,7 @@
 
 mod extract;
 mod gate;
+mod install;
 mod nodes;
 mod openapi;
 mod runbooks;
@@ -28,16 +29,20 @@ type Routes = OpenApiRouter<Arc<Context>>;
 
 /// Every route in here needs a key, with no doing of its own.
 fn keyed_routes() -> Routes {
-    [runbooks::routes(), tokens::routes(), nodes::routes(), runs::routes(), watch::routes()]
+    [runbooks::routes(), tokens::routes(), nodes::routes(), runs::routes(), watch::routes(), install::keyed_routes()]
         .into_iter()
         .fold(Routes::new(), Routes::merge)
+}
+
+fn open_routes() -> Routes {
+    service::routes().merge(install::open_routes())
 }
 
 pub(crate) fn router(context: &Arc<Context>) -> Router {
     let no_route = || async { Error::from(Problem::new(Code::NotFound, "this controller has no such route")) };
     Router::from(keyed_routes())
         .route_layer(middleware::from_fn_with_state(context.clone(), gate::admit))
-        .merge(Router::from(service::routes()))
+        .merge(Router::from(open_routes()))
         .fallback(no_route)
         .method_not_allowed_fallback(no_route)
         .layer(DefaultBodyLimit::max(BODY_LIMIT))

@@ -26,7 +26,7 @@ pub(super) fn document() -> Value {
         operation["responses"]["default"] = error.clone();
     }
     document["components"]["securitySchemes"] = json!({ "api_key": { "type": "http", "scheme": "bearer" } });
-    for (path, item) in super::service::routes().into_openapi().paths.paths {
+    for (path, item) in super::open_routes().into_openapi().paths.paths {
         document["paths"][path] = json!(item);
     }
     document

@@ -3,6 +3,7 @@
 //! Requests refuse unknown fields, so that an older controller never passes over a setting such as
 //! `dry_run`. Responses allow them.
 
+mod controller;
 mod node;
 mod problem;
 mod run;
@@ -12,6 +13,7 @@ mod token;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use controller::*;
 pub use node::*;
 pub use problem::*;
 pub use run::*;

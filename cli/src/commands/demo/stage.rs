@@ -53,7 +53,8 @@ impl Stage {
             tempfile::Builder::new().prefix("lastrites-demo-").permissions(PermissionsExt::from_mode(0o700)).tempdir();
         let folder = folder.map_err(cannot("make a temporary folder"))?;
         let (data_dir, listen) = (folder.path().join("controller"), (Ipv4Addr::LOCALHOST, 0).into());
-        let controller = serve::start(Settings { data_dir, listen, advertise: Vec::new(), config: None }).await?;
+        let controller =
+            serve::start(Settings { data_dir, listen, advertise: Vec::new(), config: None, agent_dir: None }).await?;
         let admin_file = controller.admin_file().to_owned();
         let client = Client::new(Config::local(&admin_file)?)?;
         let (stop_controller, stopped) = oneshot::channel();

@@ -1,0 +1,28 @@
+//! What a controller says about itself.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::Address;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct ControllerInfo {
+    pub release: String,
+    /// Where it tells nodes to dial it, as HOST:PORT.
+    #[schema(value_type = Vec<String>)]
+    pub addresses: Vec<Address>,
+    /// The CA of its HTTPS certificate.
+    pub ca_pem: String,
+    /// What `/v1/agents/{arch}` serves: at most one for each architecture.
+    pub agents: Vec<AgentOffer>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct AgentOffer {
+    /// `x86_64` or `aarch64`. Later releases may add more.
+    pub arch: String,
+    /// One that is not runs only on hosts with the C library that it was built against.
+    #[serde(rename = "static")]
+    pub is_static: bool,
+    pub bytes: u64,
+}

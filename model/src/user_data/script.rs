@@ -1,0 +1,102 @@
+//! Fills in the shell script that installs the agent.
+
+use std::net::IpAddr;
+
+use lastrites_protocol::{PublicKey, Token};
+
+use super::{NoProxy, ProxyUrl};
+use crate::api::{ControllerInfo, Problem};
+use crate::{Address, Secret};
+
+/// A script is shorter than this, which leaves three quarters of AWS's user-data to its owner.
+pub const SCRIPT_LIMIT: usize = 4096;
+
+const USER_DATA: &str = include_str!("../../../packaging/cloud-init/user-data.sh");
+const JOIN: &str = include_str!("../../../packaging/cloud-init/join.sh");
+const HEAD: &str = "#!/bin/sh\n# Installs the lastrites agent. Holds a token: keep it secret.\n";
+
+/// All of a script but its token, so that what is wrong is known before a token is made.
+#[derive(Debug)]
+pub struct Script {
+    addresses: String,
+    ca: String,
+    proxy: Secret<String>,
+}
+
+impl Script {
+    pub fn new(
+        controller: &ControllerInfo,
+        proxy: Option<&ProxyUrl>,
+        no_proxy: Option<&NoProxy>,
+    ) -> Result<Self, Problem> {
+        let list = |addresses: Vec<&Address>, between| {
+            addresses.into_iter().map(Address::to_string).collect::<Vec<_>>().join(between)
+        };
+        let (loopback, reachable): (Vec<_>, Vec<_>) = controller.addresses.iter().partition(|it| is_loopback(it));
+        if reachable.is_empty() {
+            let only = list(loopback, ", ");
+            return Err(Problem::invalid(format!(
+                "the controller advertises only {only}, which no other host can reach"
+            ))
+            .hint("Start it with an address that hosts can dial: --listen 0.0.0.0:7422 --advertise HOST"));
+        }
+        let proxy = proxy.map(|url| format!("https_proxy={}\n", url.0.expose()));
+        let no_proxy = no_proxy.map(|list| format!("no_proxy={}\n", list.0));
+        let script = Self {
+            addresses: list(reachable, "\n"),
+            ca: certificate(&controller.ca_pem).ok_or_else(|| Problem::invalid("the controller's CA is not in PEM"))?,
+            proxy: Secret::new(proxy.into_iter().chain(no_proxy).collect()),
+        };
+        script.render(&stand_in_token(&controller.addresses))?;
+        Ok(script)
+    }
+
+    pub fn render(&self, token: &Secret<String>) -> Result<Secret<String>, Problem> {
+        let token = token.expose().parse::<Token>().map_err(|error| Problem::invalid(error.to_string()))?.encode();
+        let join = code(JOIN).collect::<Vec<_>>().join("\n");
+        let filled = code(USER_DATA).map(|line| match line {
+            "@TOKEN@" => token.expose(),
+            "@CA@" => &self.ca,
+            "@ADDRESSES@" => &self.addresses,
+            "@PROXY@" => self.proxy.expose(),
+            "@JOIN@" => &join,
+            line => line,
+        });
+        let text = filled.flat_map(str::lines).fold(HEAD.to_owned(), |text, line| text + line + "\n");
+        if text.len() >= SCRIPT_LIMIT {
+            let why = format!("the script would take {} bytes, and must stay under {SCRIPT_LIMIT}", text.len());
+            return Err(Problem::invalid(why)
+                .hint("Give the controller fewer or shorter --advertise addresses, or shorten the proxy settings."));
+        }
+        Ok(Secret::new(text))
+    }
+}
+
+fn code(template: &str) -> impl Iterator<Item = &str> {
+    template.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
+fn is_loopback(address: &Address) -> bool {
+    let host = address.host().trim_end_matches('.').to_ascii_lowercase();
+    match host.parse::<IpAddr>() {
+        Ok(ip) => ip.to_canonical().is_loopback(),
+        Err(_) => host == "localhost" || host.ends_with(".localhost"),
+    }
+}
+
+/// It goes into a script that root runs, so no line of it may be able to end a here-document.
+fn certificate(pem: &str) -> Option<String> {
+    let (begin, end) = ("-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----");
+    let body: String = pem.split_once(begin)?.1.split_once(end)?.0.split_whitespace().collect();
+    let is_base64 = body.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte));
+    let lines: Vec<_> = body.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
+    (is_base64 && !body.is_empty() && body.len().is_multiple_of(4))
+        .then(|| format!("{begin}\n{}\n{end}", lines.join("\n")))
+}
+
+/// As long as a real one, unless the controller is announcing further host keys.
+fn stand_in_token(addresses: &[Address]) -> Secret<String> {
+    let id = "token-0000000000000000".parse().expect("this is the form of a token's id");
+    Token { addresses: addresses.to_vec(), host_keys: vec![PublicKey([0; 32])], id, secret: Secret::new([0; 32]) }
+        .encode()
+}
