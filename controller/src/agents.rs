@@ -91,3 +91,54 @@ fn inspect(path: &Path) -> Option<Agent> {
     let offer = AgentOffer { arch: arch.name.to_owned(), is_static, bytes: file.metadata().ok()?.len() };
     Some(Agent { offer, file })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    /// An ELF header, one segment and one section, which is all that is looked at.
+    fn program(machine: u16, segment: u32) -> Vec<u8> {
+        let mut bytes = vec![0; 64 + 56 + 64];
+        let mut put = |at: usize, field: &[u8]| bytes[at..at + field.len()].copy_from_slice(field);
+        put(0, b"\x7fELF\x02\x01\x01");
+        for (at, field) in [(16, abi::ET_DYN), (18, machine), (32, 64), (40, 120), (54, 56), (56, 1), (58, 64), (60, 1)]
+        {
+            put(at, &field.to_le_bytes());
+        }
+        put(64, &segment.to_le_bytes());
+        bytes
+    }
+
+    fn offers(agents: &Agents) -> Vec<String> {
+        agents.find().into_iter().map(|Agent { offer, .. }| format!("{} {}", offer.arch, offer.is_static)).collect()
+    }
+
+    #[test]
+    fn a_static_agent_is_preferred_wherever_it_was_installed_and_whatever_it_is_called() {
+        let root = tempfile::tempdir().unwrap();
+        let (bin, lib) = (root.path().join("bin"), root.path().join("lib/lastrites"));
+        [&bin, &lib].into_iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
+        let agents = Agents::beside(&bin);
+        assert!(offers(&agents).is_empty());
+
+        fs::write(bin.join("lastrites-agent-x86_64"), program(abi::EM_X86_64, abi::PT_INTERP)).unwrap();
+        assert_eq!(offers(&agents), ["x86_64 false"]);
+        fs::write(lib.join("lastrites-agent-x86_64"), program(abi::EM_X86_64, abi::PT_LOAD)).unwrap();
+        fs::write(bin.join("lastrites-agent"), program(abi::EM_AARCH64, abi::PT_LOAD)).unwrap();
+        assert_eq!(offers(&agents), ["aarch64 true", "x86_64 true"]);
+        assert!(agents.find()[0].is_for("arm64") && !agents.find()[0].is_for("amd64"));
+    }
+
+    #[test]
+    fn a_file_that_is_half_copied_or_no_program_for_a_known_machine_is_not_offered() {
+        let folder = tempfile::tempdir().unwrap();
+        let agents = Agents::new(Some(folder.path())).unwrap();
+        let whole = program(abi::EM_X86_64, abi::PT_LOAD);
+        for bytes in [&whole[..150], b"", b"#!/bin/sh\n", &program(abi::EM_RISCV, abi::PT_LOAD)] {
+            fs::write(folder.path().join("lastrites-agent-x86_64"), bytes).unwrap();
+            assert!(offers(&agents).is_empty());
+        }
+    }
+}

@@ -9,11 +9,11 @@ use crate::api::{ControllerInfo, Problem};
 use crate::{Address, Secret};
 
 /// A script is shorter than this, which leaves three quarters of AWS's user-data to its owner.
-pub const SCRIPT_LIMIT: usize = 4096;
+const SCRIPT_LIMIT: usize = 4096;
 
 const USER_DATA: &str = include_str!("../../../packaging/cloud-init/user-data.sh");
 const JOIN: &str = include_str!("../../../packaging/cloud-init/join.sh");
-const HEAD: &str = "#!/bin/sh\n# Installs the lastrites agent. Holds a token: keep it secret.\n";
+pub(super) const SIGNATURE: &str = "# Installs the lastrites agent. Holds a token: keep it secret.";
 
 /// All of a script but its token, so that what is wrong is known before a token is made.
 #[derive(Debug)]
@@ -62,7 +62,8 @@ impl Script {
             "@JOIN@" => &join,
             line => line,
         });
-        let text = filled.flat_map(str::lines).fold(HEAD.to_owned(), |text, line| text + line + "\n");
+        let text =
+            filled.flat_map(str::lines).fold(format!("#!/bin/sh\n{SIGNATURE}\n"), |text, line| text + line + "\n");
         if text.len() >= SCRIPT_LIMIT {
             let why = format!("the script would take {} bytes, and must stay under {SCRIPT_LIMIT}", text.len());
             return Err(Problem::invalid(why)
@@ -99,4 +100,59 @@ fn stand_in_token(addresses: &[Address]) -> Secret<String> {
     let id = "token-0000000000000000".parse().expect("this is the form of a token's id");
     Token { addresses: addresses.to_vec(), host_keys: vec![PublicKey([0; 32])], id, secret: Secret::new([0; 32]) }
         .encode()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Its CA is as long as a real one.
+    fn controller(addresses: &[&str]) -> ControllerInfo {
+        ControllerInfo {
+            release: "1.2.3".to_owned(),
+            addresses: addresses.iter().map(|address| address.parse().unwrap()).collect(),
+            ca_pem: format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", "A".repeat(592)),
+            agents: Vec::new(),
+        }
+    }
+
+    fn rendered(controller: &ControllerInfo, proxy: Option<&str>) -> Result<String, Problem> {
+        let script = Script::new(controller, proxy.map(|url| url.parse().unwrap()).as_ref(), None)?;
+        Ok(script.render(&stand_in_token(&controller.addresses))?.expose().clone())
+    }
+
+    #[test]
+    fn a_script_has_room_for_three_addresses_and_a_proxy_and_pins_no_release() {
+        let addresses = ["lastrites.internal.eu-central-1.example.com:7422", "[2001:db8::1]:7422", "192.0.2.1:443"];
+        let script = rendered(&controller(&addresses), Some("http://me:$ecret@proxy.example.com:3128")).unwrap();
+        assert!(script.contains(&format!("\n{}\nEND\n", addresses.join("\n"))));
+        assert!(script.contains("\nhttps_proxy=http://me:$ecret@proxy.example.com:3128\nEND\n"));
+        assert!(!script.contains("1.2.3") && !script.lines().any(|line| line.starts_with('@')));
+    }
+
+    #[test]
+    fn the_script_that_is_carried_cannot_end_its_own_here_document() {
+        assert!(code(JOIN).all(|line| line != "END"));
+    }
+
+    #[test]
+    fn loopback_is_never_dialled_and_is_refused_if_there_is_nothing_else() {
+        let loopback = ["127.8.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1", "LocalHost.:1", "a.localhost:1"];
+        assert!(rendered(&controller(&loopback), None).unwrap_err().message.contains("advertises only"));
+        assert!(!rendered(&controller(&["127.8.0.1:1", "a.example:1"]), None).unwrap().contains("127.8.0.1"));
+    }
+
+    #[test]
+    fn too_many_addresses_are_refused_before_there_is_a_token() {
+        let problem = Script::new(&controller(&["lastrites.internal.example.com:7422"; 16]), None, None).unwrap_err();
+        assert!(problem.message.contains("under 4096"), "{problem}");
+    }
+
+    #[test]
+    fn a_ca_or_token_that_is_not_one_never_reaches_the_script() {
+        let mut controller = controller(&["a.example:1"]);
+        assert!(Script::new(&controller, None, None).unwrap().render(&Secret::new("END\nreboot".into())).is_err());
+        controller.ca_pem = controller.ca_pem.replacen("AAAA", "\nEND\nreboot;\n", 1);
+        assert!(rendered(&controller, None).is_err());
+    }
 }

@@ -1,0 +1,112 @@
+//! What becomes of each kind of user-data.
+
+use std::io::Write;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use super::*;
+
+const OURS: &str = "#!/bin/sh\ntrue\n";
+const CONFIG: &str = "#cloud-config\nruncmd:\n- echo größe\n";
+
+fn merged(own: impl AsRef<[u8]>) -> String {
+    OwnUserData::parse(own.as_ref()).unwrap().merged_with(&Secret::new(OURS.to_owned())).expose().clone()
+}
+
+/// The type and the decoded content of each of the user's parts.
+fn theirs(own: impl AsRef<[u8]>) -> Vec<(String, String)> {
+    let mut parts = Part::parse(&merged(own)).leaves().unwrap();
+    assert_eq!(parts.pop().unwrap().body, OURS);
+    let content = |part: &Part| match part.header("Content-Transfer-Encoding") {
+        Some("base64") => String::from_utf8(STANDARD.decode(part.body.replace('\n', "")).unwrap()).unwrap(),
+        _ => part.body.clone(),
+    };
+    parts.iter().map(|part| (part.media_type(), content(part))).collect()
+}
+
+fn refusal(own: impl AsRef<[u8]>) -> String {
+    OwnUserData::parse(own.as_ref()).err().unwrap()
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn each_kind_of_file_keeps_its_type_and_every_byte() {
+    for (beginning, media_type) in TYPES {
+        for rest in ["\nplain\n\n", "\nno last line break", "\ngröße ✓\n", "\na meant\r\nreturn\n"] {
+            let own = format!("{beginning}{rest}");
+            assert_eq!(theirs(&own), [(media_type.to_owned(), own.clone())]);
+            assert!(merged(&own).is_ascii());
+        }
+    }
+}
+
+#[test]
+fn a_file_saved_on_windows_or_gzipped_merges_as_the_clean_one() {
+    let windows = format!("\u{feff}{}", CONFIG.replace('\n', "\r\n"));
+    let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for own in [windows.as_bytes(), &utf16, &gzip(CONFIG.as_bytes()), &gzip(&utf16)] {
+        assert_eq!(merged(own), merged(CONFIG));
+    }
+}
+
+#[test]
+fn nested_multiparts_keep_their_parts_their_order_and_their_headers() {
+    let own = format!(
+        "From nobody\ncontent-type: Multipart/Mixed;\n\tBoundary=\"a;b\"\nMIME-Version: 1.0\n\npreamble\n\
+         --a;b\nContent-Type: text/cloud-config\nMerge-Type: list(append)\nContent-Transfer-Encoding: 7bit\n\n{CONFIG}\n\
+         --a;b \nContent-Type: multipart/mixed; boundary=in\n\n\
+         --in\nContent-Type: text/x-shellscript\nContent-Transfer-Encoding: base64\n\nIyEvYmluL3No\n\
+         --in\n\n#!/bin/sh\n--inside\n--in--\n--a;b--\nepilogue\n"
+    );
+    let expected = [("text/cloud-config", CONFIG), (SCRIPT, "#!/bin/sh"), ("text/plain", "#!/bin/sh\n--inside")];
+    assert_eq!(theirs(&own), expected.map(|(kind, content)| (kind.to_owned(), content.to_owned())));
+    assert!(merged(&own).contains("\nMerge-Type: list(append)\n") && !merged(&own).contains("7bit"));
+    assert_eq!(merged(own.replace('\n', "\r\n")), merged(&own));
+}
+
+#[test]
+fn a_file_that_holds_our_boundary_is_not_cut_at_it() {
+    let own = "#!/bin/sh\ncat <<END\n--=_lastrites_0\n--=_lastrites_1--\nEND\n";
+    assert_eq!(theirs(own), [(SCRIPT.to_owned(), own.to_owned())]);
+}
+
+#[test]
+fn our_script_sorts_before_the_names_that_users_and_cloud_init_give() {
+    assert!(["runcmd", "part-001", "00-app.sh", "-first", ".hidden", "_a"].iter().all(|name| OUR_NAME < *name));
+}
+
+#[test]
+fn what_cloud_init_would_not_run_is_refused() {
+    let packed = gzip(CONFIG.as_bytes());
+    for (own, why) in [
+        (&b" \n"[..], "empty"),
+        (b"runcmd:\n- true\n", "must begin with"),
+        (b"# cloud-config\n", "must begin with"),
+        (b"\x7fELF\0", "not text"),
+        (&packed[..packed.len() - 4], "damaged"),
+        (&gzip(&vec![b'#'; OWN_LIMIT + 1]), "limit"),
+        (b"Content-Type: multipart/mixed\n\n--a\n", "no boundary"),
+        (b"Content-Type: multipart/mixed; boundary=a\n\n--b\n\n#!/bin/sh\n", "no part"),
+        (format!("#!/bin/sh\n{SIGNATURE}\n").as_bytes(), "already"),
+    ] {
+        assert!(refusal(own).contains(why), "{why}: {}", refusal(own));
+    }
+    let deep: String = (0..99).map(|n| format!("Content-Type: multipart/mixed; boundary={n}\n\n--{n}\n")).collect();
+    assert!(refusal(deep).contains("nested"));
+}
+
+#[test]
+fn user_data_that_would_run_too_early_or_keep_ours_from_running_is_pointed_out() {
+    let warnings = |own: &str| OwnUserData::parse(own.as_bytes()).unwrap().warnings().concat();
+    assert!(warnings("Content-Type: text/x-shellscript-per-boot\n\n#!/bin/sh\n").contains("before the agent"));
+    assert!(warnings("#cloud-config\ncloud_final_modules: [phone_home]\n").contains("will not install"));
+    assert_eq!(warnings("#cloud-config\ncloud_final_modules: [scripts_user]\n"), "");
+}

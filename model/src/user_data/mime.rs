@@ -1,0 +1,135 @@
+//! As much of MIME as user-data needs: taking a document apart, and writing one multipart.
+//!
+//! A mail library would decode and rewrite headers and bodies. Here a part stays as it was written,
+//! unless cloud-init would misread it.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+const DEPTH_LIMIT: usize = 16;
+const ENCODING: &str = "Content-Transfer-Encoding";
+const BASE64_LINE: usize = 76;
+
+#[derive(Clone)]
+pub(super) struct Part {
+    /// Each on one line.
+    headers: Vec<String>,
+    pub(super) body: String,
+}
+
+impl Part {
+    pub(super) fn new(media_type: &str, body: &str) -> Self {
+        Self { headers: vec![format!("Content-Type: {media_type}; charset=\"utf-8\"")], body: body.to_owned() }
+    }
+
+    pub(super) fn named(mut self, name: &str) -> Self {
+        self.headers.push(format!("Content-Disposition: attachment; filename=\"{name}\""));
+        self
+    }
+
+    /// As in cloud-init's parser, the first line that is no header begins the body.
+    pub(super) fn parse(text: &str) -> Self {
+        let (mut headers, mut body) = (Vec::<String>::new(), text);
+        for raw in text.split_inclusive('\n') {
+            // Python would take "base64 " for an encoding that it does not know.
+            let line = raw.trim_end();
+            let is_header = line.split_once(':').is_some_and(|(name, _)| name.bytes().all(|b| b.is_ascii_graphic()));
+            match headers.last_mut() {
+                Some(folded) if line.starts_with([' ', '\t']) => folded.push_str(line),
+                _ if is_header => headers.push(line.to_owned()),
+                _ => {
+                    body = if line.is_empty() { &body[raw.len()..] } else { body };
+                    break;
+                }
+            }
+            body = &body[raw.len()..];
+        }
+        Self { headers, body: body.to_owned() }
+    }
+
+    pub(super) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find_map(|header| value(header, ':', name))
+    }
+
+    pub(super) fn media_type(&self) -> String {
+        self.header("Content-Type").and_then(|it| it.split(';').next()).unwrap_or("text/plain").trim().to_lowercase()
+    }
+
+    /// The parts that hold content, in order. cloud-init reads nothing from their containers.
+    pub(super) fn leaves(self) -> Result<Vec<Self>, String> {
+        self.leaves_within(DEPTH_LIMIT)
+    }
+
+    fn leaves_within(self, depth: usize) -> Result<Vec<Self>, String> {
+        if !self.media_type().starts_with("multipart/") {
+            return Ok(vec![self]);
+        }
+        let depth = depth.checked_sub(1).ok_or(format!("its multiparts are nested over {DEPTH_LIMIT} deep"))?;
+        let delimiter = format!("--{}", self.boundary().ok_or("a multipart in it names no boundary")?);
+        let mut texts = Vec::<String>::new();
+        for line in self.body.split_inclusive('\n') {
+            let mark = line.trim_end().strip_prefix(&delimiter).filter(|rest| ["", "--"].contains(rest));
+            match (mark, texts.last_mut()) {
+                (None, Some(text)) => text.push_str(line),
+                // The line break before a delimiter belongs to the delimiter.
+                (Some(_), Some(text)) => text.truncate(without_line_break(text).len()),
+                (_, None) => {}
+            }
+            match mark {
+                Some("--") => break,
+                Some(_) => texts.push(String::new()),
+                None => {}
+            }
+        }
+        if texts.is_empty() {
+            return Err(format!("a multipart in it has no part: no line is {delimiter:?}"));
+        }
+        let nested = texts.iter().filter(|text| !text.is_empty()).map(|text| Self::parse(text).leaves_within(depth));
+        Ok(nested.collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    fn boundary(&self) -> Option<&str> {
+        let mut quoted = false;
+        let mut parameters = self.header("Content-Type")?.split(|c| {
+            quoted ^= c == '"';
+            c == ';' && !quoted
+        });
+        let boundary = parameters.find_map(|parameter| value(parameter, '=', "boundary"))?;
+        Some(boundary.trim_matches('"').trim_end()).filter(|boundary| !boundary.is_empty())
+    }
+
+    /// Some releases of cloud-init garble all but ASCII in a part that has no transfer encoding.
+    fn written(&self) -> String {
+        let is_raw =
+            self.header(ENCODING).is_none_or(|it| ["7bit", "8bit", "binary"].contains(&it.to_lowercase().as_str()));
+        let is_safe = self.body.bytes().all(|byte| byte.is_ascii_graphic() || b" \t\n".contains(&byte));
+        let Self { mut headers, mut body } = self.clone();
+        if is_raw && !is_safe && !self.media_type().starts_with("message/") {
+            headers.retain(|header| value(header, ':', ENCODING).is_none());
+            headers.push(format!("{ENCODING}: base64"));
+            body = body.as_bytes().chunks(BASE64_LINE / 4 * 3).map(|line| STANDARD.encode(line) + "\n").collect();
+        }
+        headers.into_iter().map(|header| header + "\n").chain(["\n".to_owned(), body]).collect()
+    }
+}
+
+pub(super) fn multipart<'a>(parts: impl Iterator<Item = &'a Part>) -> String {
+    let parts: Vec<_> = parts.map(Part::written).collect();
+    let mut boundary = "=_lastrites_0".to_owned();
+    for next in 1.. {
+        if !parts.iter().any(|part| part.contains(&boundary)) {
+            break;
+        }
+        boundary = format!("=_lastrites_{next}");
+    }
+    let parts: String = parts.iter().map(|part| format!("--{boundary}\n{part}\n")).collect();
+    format!("Content-Type: multipart/mixed; boundary=\"{boundary}\"\nMIME-Version: 1.0\n\n{parts}--{boundary}--\n")
+}
+
+fn value<'a>(pair: &'a str, between: char, name: &str) -> Option<&'a str> {
+    pair.split_once(between).filter(|(key, _)| key.trim().eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
+}
+
+fn without_line_break(text: &str) -> &str {
+    text.strip_suffix("\r\n").or_else(|| text.strip_suffix('\n')).unwrap_or(text)
+}
