@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsString};
-use std::fs;
+use std::{fs, io};
 
 use nix::unistd::{Gid, Uid, User, getgrouplist};
+
+use crate::nss;
 
 const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -45,16 +47,20 @@ impl Account {
     }
 }
 
-fn look_up(wanted: &str) -> nix::Result<Option<User>> {
-    match (User::from_name(wanted)?, wanted.parse()) {
-        (None, Ok(uid)) => User::from_uid(Uid::from_raw(uid)),
-        (user, _) => Ok(user),
-    }
+fn look_up(wanted: &str) -> io::Result<Option<User>> {
+    let user = match (User::from_name(wanted)?, wanted.parse()) {
+        (None, Ok(uid)) => User::from_uid(Uid::from_raw(uid))?,
+        (user, _) => user,
+    };
+    if user.is_some() { Ok(user) } else { nss::user(wanted) }
 }
 
-fn ids(user: &User) -> nix::Result<Ids> {
-    let name = CString::new(user.name.as_str()).map_err(|_| nix::Error::EINVAL)?;
-    Ok(Ids { uid: user.uid, gid: user.gid, groups: getgrouplist(&name, user.gid)? })
+fn ids(user: &User) -> io::Result<Ids> {
+    let groups = match nss::groups(&user.name)? {
+        Some(groups) => groups,
+        None => getgrouplist(&CString::new(user.name.as_str())?, user.gid)?,
+    };
+    Ok(Ids { uid: user.uid, gid: user.gid, groups })
 }
 
 fn login_environment(user: Option<User>) -> Environment {

@@ -8,10 +8,12 @@ mod group;
 mod interpreter;
 mod job;
 mod kept;
+mod nss;
 mod spawn;
 mod watch;
 mod watchdog;
 
 pub use account::login_path;
 pub use job::Job;
+pub use nss::confine_look_ups;
 pub use watch::Ended;
