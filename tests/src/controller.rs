@@ -11,6 +11,7 @@ pub struct Controller {
     pub data_dir: PathBuf,
     pub listen: SocketAddr,
     pub advertise: Vec<String>,
+    pub agent_dir: Option<PathBuf>,
     /// The text of its `--config` file.
     pub config: String,
     process: Option<Process>,
@@ -21,7 +22,15 @@ impl Controller {
     pub fn new(host: &Host) -> Self {
         let listen = host.site.address();
         let data_dir = host.site.path(format!("data-{}", listen.ip()));
-        Self { host: host.clone(), data_dir, listen, advertise: Vec::new(), config: String::new(), process: None }
+        Self {
+            host: host.clone(),
+            data_dir,
+            listen,
+            advertise: Vec::new(),
+            agent_dir: None,
+            config: String::new(),
+            process: None,
+        }
     }
 
     /// Starts one that may be refused, and does not keep it.
@@ -29,6 +38,7 @@ impl Controller {
         let mut arguments = vec!["serve".to_owned(), format!("--listen={}", self.listen)];
         arguments.extend(self.store().arguments());
         arguments.extend(self.advertise.iter().map(|address| format!("--advertise={address}")));
+        arguments.extend(self.agent_dir.iter().map(|folder| format!("--agent-dir={}", folder.display())));
         if !self.config.is_empty() {
             let file = self.host.site.write(format!("config-{}.toml", self.listen.ip()), &self.config);
             arguments.push(format!("--config={}", file.display()));

@@ -7,3 +7,5 @@ mod machine;
 mod host;
 mod network;
 mod terraform;
+mod vm;
+mod vm_slow;

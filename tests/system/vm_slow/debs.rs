@@ -1,0 +1,105 @@
+//! The debs, installed, upgraded and removed in a guest.
+
+use crate::vm::cloud::{Cloud, built, step};
+use crate::vm::guest::Guest;
+
+/// `tests/system/run` builds both versions.
+const AGENT: [&str; 2] = ["lastrites-agent_1_amd64.deb", "lastrites-agent_2_amd64.deb"];
+const CONTROLLER: [&str; 2] = ["lastrites_1_amd64.deb", "lastrites_2_amd64.deb"];
+const NO_USER_DATA: &str = "#cloud-config\n{}\n";
+const ADMIN: &str = "export LASTRITES_CONFIG=/var/lib/lastrites-controller/admin.toml";
+
+fn install(guest: &mut Guest, deb: &str) {
+    guest.sh(&format!("dpkg --install /mnt/{deb}"));
+}
+
+fn main_pid(guest: &mut Guest, unit: &str) -> String {
+    guest.sh(&format!("systemctl show --value --property MainPID {unit}"))
+}
+
+#[test]
+fn a_baked_image_joins_with_a_token_from_its_first_boot_and_an_upgrade_in_mid_step_loses_nothing() {
+    let cloud = Cloud::new();
+    let steps = [step("long", "echo before; gate long; echo after"), step("next", "")];
+    cloud.set("web", &["on_shutdown = 'all'", &steps.join("\n")]);
+    let mut oven = cloud.guest("i-oven", NO_USER_DATA, &AGENT.map(built));
+    oven.boot();
+    oven.mount_seed();
+    install(&mut oven, AGENT[0]);
+    oven.power_off();
+
+    let (cli, token) = (&cloud.fleet.cli, cloud.fleet.cli.token("--runbook web"));
+    let file = format!("{{path: /etc/lastrites/token, permissions: '0600', content: {token}}}");
+    let mut guest = cloud.guest("i-baked", &format!("#cloud-config\nwrite_files: [{file}]\n"), &AGENT.map(built));
+    guest.copy_disk_of(&oven);
+    guest.boot();
+    let id = cloud.await_node(&mut guest);
+    guest.mount_seed();
+
+    let mut teardown = cli.spawn("teardown i-baked --reason destroy");
+    guest.await_gate("long");
+    let before = main_pid(&mut guest, "lastrites-agent");
+    install(&mut guest, AGENT[1]);
+    assert_ne!(main_pid(&mut guest, "lastrites-agent"), before);
+    guest.open_gate("long");
+    assert_eq!(teardown.wait().exits(0).stdout, "before\nafter\n");
+    assert_eq!(guest.began(), ["long destroy", "next destroy"]);
+
+    cli.ok("node revive i-baked");
+    guest.sh("dpkg --remove lastrites-agent");
+    cli.wait_for_node(&id, "connected", false);
+    install(&mut guest, AGENT[1]);
+    assert_eq!(cloud.await_node(&mut guest), id);
+    cloud.await_assignment(&mut guest, "reinstalled");
+    guest.power_off();
+    assert_eq!(guest.began()[2..], ["long shutdown", "next shutdown"]);
+}
+
+#[test]
+fn the_packaged_controller_serves_unprivileged_and_the_agents_package_takes_over_from_user_data() {
+    let cloud = Cloud::new();
+    let mut guest = cloud.guest("i-both", NO_USER_DATA, &[CONTROLLER[0], CONTROLLER[1], AGENT[0]].map(built));
+    guest.boot();
+    guest.mount_seed();
+    install(&mut guest, CONTROLLER[0]);
+    assert_eq!(main_pid(&mut guest, "lastrites"), "0");
+    guest.sh("lastrites demo");
+
+    // The address is the one that QEMU gives the guest itself.
+    guest.sh(
+        r#"echo 'LASTRITES_SERVE_FLAGS="--listen 0.0.0.0:7422 --advertise 10.0.2.15"' >>/etc/lastrites/controller.env
+        systemctl enable --now lastrites"#,
+    );
+    guest.until(&format!("{ADMIN}; lastrites node list"));
+    let controller = main_pid(&mut guest, "lastrites");
+    assert_eq!(guest.sh(&format!("stat --format %U /proc/{controller}")), "lastrites");
+    let status = guest.sh(&format!("cat /proc/{controller}/status"));
+    for line in ["CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"] {
+        assert!(status.contains(line), "{status}");
+    }
+
+    guest.sh(&format!(
+        "{ADMIN}; echo 'echo once >>/root/ran' >/root/web.sh
+        lastrites runbook set web /root/web.sh
+        lastrites cloud-init --runbook web >/root/user-data
+        sh /root/user-data
+        lastrites node wait i-both --timeout 2m"
+    ));
+    let node = "lastrites-agent status --json | grep -o '\"node_id\":\"[^\"]*\"'";
+    guest.until(node);
+    let id = guest.sh(node);
+
+    install(&mut guest, CONTROLLER[1]);
+    assert_ne!(main_pid(&mut guest, "lastrites"), controller);
+    install(&mut guest, AGENT[0]);
+    assert_eq!(guest.sh("find /etc/systemd/system /usr/local -name '*lastrites*' ! -type l"), "");
+
+    guest.reboot();
+    guest.until("lastrites-agent status");
+    assert_eq!(guest.sh(node), id);
+    guest.sh(&format!("{ADMIN}; lastrites teardown i-both"));
+    assert_eq!(guest.sh("cat /root/ran"), "once");
+
+    guest.sh("dpkg --purge lastrites-agent lastrites");
+    assert_eq!(guest.sh("find /etc /usr /var/lib -name '*lastrites*' -prune"), "/var/lib/lastrites-controller");
+}
