@@ -6,6 +6,7 @@ mod machine;
 
 mod host;
 mod network;
+mod packages;
 mod terraform;
 mod vm;
 mod vm_slow;
