@@ -39,6 +39,14 @@ impl Https {
         self.call("GET", path, "")
     }
 
+    /// For a body that is not text.
+    pub(crate) fn download(&self, path: &str) -> Vec<u8> {
+        self.runtime.block_on(async {
+            let response = self.client.get(format!("{}{path}", self.url)).send().await.unwrap();
+            response.error_for_status().unwrap().bytes().await.unwrap().into()
+        })
+    }
+
     pub(crate) fn call(&self, method: &str, path: &str, body: impl ToString) -> Answer {
         let method: Method = method.to_uppercase().parse().unwrap();
         let request = self.client.request(method, format!("{}{path}", self.url)).body(body.to_string());

@@ -8,6 +8,7 @@ mod stand_in;
 
 mod api;
 mod bad_input;
+mod cloud_init;
 mod commands;
 mod conflicts;
 mod crashes;
