@@ -48,8 +48,6 @@ pub(crate) enum Command {
     /// What lastrites-shutdown.service runs when it stops
     #[command(hide = true)]
     Shutdown {
-        #[command(flatten)]
-        joining: Joining,
         // Parsed late: a mistake in it must not cost the teardown.
         #[arg(long, env = "LASTRITES_AGENT_SHUTDOWN_TIMEOUT", default_value = "5m")]
         timeout: String,

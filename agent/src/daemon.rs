@@ -5,6 +5,7 @@ use std::path::Path;
 
 use lastrites_protocol::message::{Introduce, RefusalCause, ToAgent, ToController};
 use lastrites_protocol::{Address, BootId, Token};
+use tokio::time::{Instant, timeout_at};
 use tracing::{info, warn};
 
 use crate::journal::Journal;
@@ -43,7 +44,10 @@ pub async fn run(options: Options, mut on_connect: impl FnMut(&Status)) -> Resul
 }
 
 /// Marks a link as the node's last before it powers off.
+#[derive(Clone, Copy)]
 pub(crate) struct LastLink<'a> {
+    /// When what runs is cancelled, and nothing more is started.
+    pub(crate) deadline: Instant,
     pub(crate) first_on_path: Option<&'a Path>,
 }
 
@@ -105,8 +109,20 @@ impl Daemon {
         if last.is_some() {
             link.outbox().send_first(&ToController::ShuttingDown(()));
         }
+        let mut time_is_up = false;
         loop {
-            match link.next().await {
+            let message = match last.filter(|_| !time_is_up) {
+                Some(last) => timeout_at(last.deadline, link.next()).await.ok(),
+                None => Some(link.next().await),
+            };
+            let Some(message) = message else {
+                warn!("the time for the teardown is up: cancelling it");
+                time_is_up = true;
+                steps.cancel_all();
+                continue;
+            };
+            match message {
+                Ok(ToAgent::Start(order)) if time_is_up => steps.decline(order.attempt, "the host is powering off"),
                 Ok(ToAgent::Start(order)) => steps.start(order),
                 Ok(ToAgent::Proceed(attempt)) => steps.proceed(&attempt),
                 Ok(ToAgent::Cancel(attempt)) => steps.cancel(attempt),

@@ -61,9 +61,9 @@ fn main() -> ExitCode {
             }
             0
         }),
-        Command::Shutdown { joining, timeout } => options(joining, location)
-            .and_then(|options| until_stopped(shut_down(options, shutdown_limit(&timeout))))
-            .map(|()| 0),
+        Command::Shutdown { timeout } => {
+            until_stopped(shut_down(location, Proxy::from_env(), shutdown_limit(&timeout))).map(|()| 0)
+        }
         Command::Status => Status::read(&location).map(|status| {
             if json {
                 print_json(&status)
@@ -81,8 +81,13 @@ fn main() -> ExitCode {
     result.map_or_else(|error| fail(&error.to_string(), error.exit_code(), json), ExitCode::from)
 }
 
-fn run_agent(joining: Joining, location: Location, json: &mut bool) -> Result<(), Error> {
-    let options = options(joining, location)?;
+fn run_agent(
+    Joining { name, instance_id, token_file }: Joining,
+    location: Location,
+    json: &mut bool,
+) -> Result<(), Error> {
+    let options =
+        Options { location, name, instance_id, token: token(token_file.as_deref())?, proxy: Proxy::from_env() };
     let on_connect = |status: &Status| {
         if std::mem::take(json) {
             print_json(status);
@@ -101,10 +106,6 @@ fn install_agent(Joining { name, instance_id, token_file }: Joining, json: bool)
         print(&format_args!("The agent {what}. `{} status` says whether it has joined.", binary.display()));
     }
     Ok(())
-}
-
-fn options(Joining { name, instance_id, token_file }: Joining, location: Location) -> Result<Options, Error> {
-    Ok(Options { location, name, instance_id, token: token(token_file.as_deref())?, proxy: Proxy::from_env() })
 }
 
 /// Does the work, with a log, until it ends or SIGTERM or SIGINT comes.

@@ -40,8 +40,7 @@ fn stop_unit(agent: &mut Agent, target: &str, flags: &[&str]) -> Process {
     let script =
         format!("case $1 in list-jobs) echo '1 {target} start waiting';; kill) kill {};; esac", agent.process().pid());
     let state = format!("--state-dir={}", agent.state_dir.display());
-    let instance = format!("--instance-id={}", agent.instance_id.as_ref().unwrap());
-    with_systemctl(&agent.host.site, &script).spawn(agent_binary(), ["shutdown", &state, &instance].iter().chain(flags))
+    with_systemctl(&agent.host.site, &script).spawn(agent_binary(), ["shutdown", &state].iter().chain(flags))
 }
 
 fn power_off(agent: &mut Agent) -> Process {
@@ -159,24 +158,43 @@ fn a_node_in_conflict_runs_nothing_as_it_powers_off() {
 }
 
 #[test]
-fn a_teardown_that_takes_too_long_is_cancelled_so_that_its_outcome_is_known() {
-    let (fleet, mut agent) = fleet(ALL, &[step("stop", "gate hold"), step("leave", "true")]);
+fn a_step_that_is_cancelled_at_the_limit_is_not_taken_for_the_disconnect_that_it_expected() {
+    let (fleet, mut agent) = fleet(ALL, &[step("leave", "gate hold").with("expect_disconnect = true")]);
     stop_unit(&mut agent, "halt.target", &["--timeout=8s"]).wait().exits(0).says("cancelling it");
-    agent.wait();
-    fleet.connect(&mut agent);
-    let run = text(&fleet.cli.node(&agent.id)["teardown"]);
-    fleet.cli.ok(&format!("run logs {run} --follow"));
-    assert_eq!(fleet.cli.json(&format!("run show {run}"))["steps"][0]["state"], "cancelled");
+    let run = fleet.cli.json(&format!("run show {}", text(&fleet.cli.node(&agent.id)["teardown"])));
+    assert_eq!((&run["steps"][0]["state"], &run["exit_code"]), (&"cancelled".into(), &1.into()));
+}
+
+#[test]
+fn a_task_does_not_keep_the_teardown_waiting() {
+    let (fleet, mut agent) = fleet(ALL, &[step("stop", "true")]);
+    fleet.set("slow", "", &[step("slow", "gate hold").with("expect_disconnect = true")]);
+    fleet.cli.ok("run start web-1 --runbook slow --detach");
+    fleet.site.gate("hold").wait();
+    power_off(&mut agent).wait().exits(0).says("has succeeded");
+    assert_eq!(agent.ran(), ["slow", "stop"]);
+}
+
+#[test]
+fn a_step_that_fails_after_the_poweroff_began_is_not_run_again_by_the_node_alone() {
+    let (mut fleet, mut agent) = fleet(ALL, &[step("stop", "gate hold; false")]);
+    fleet.cli.ok("teardown web-1 --detach");
+    fleet.site.gate("hold").wait();
+    fleet.controller.kill();
+    let mut unit = power_off(&mut agent);
+    unit.wait_for("out of reach");
+    fleet.site.gate("hold").open();
+    unit.wait().exits(0).says("step stop exited with status 1");
     assert_eq!(agent.ran(), ["stop"]);
 }
 
 #[test]
-fn under_the_name_systemctl_the_agent_has_the_real_one_ignore_the_order_of_jobs() {
+fn under_the_name_systemctl_a_stop_ignores_the_order_of_jobs_and_still_spreads() {
     let site = Site::new();
-    let host = with_systemctl(&site, r#"echo "$*""#);
+    let host = with_systemctl(&site, r#"case "$*" in show*app) echo part.service;; show*) ;; *) echo "$*";; esac"#);
     fs::create_dir(site.path("shim")).unwrap();
     symlink(agent_binary(), site.path("shim/systemctl")).unwrap();
     let host = host.env("PATH", std::env::join_paths([site.path("shim"), site.path("bin")]).unwrap());
     let said = host.spawn(site.path("shim/systemctl"), ["stop", "app"]).wait().exits(0).stdout;
-    assert_eq!(said, "--job-mode=ignore-dependencies stop app\n");
+    assert_eq!(said, "--job-mode=ignore-dependencies stop -- part.service\n--job-mode=ignore-dependencies stop app\n");
 }

@@ -23,6 +23,10 @@ use crate::{Error, host};
 /// The units are written for this one.
 pub const STATE_DIR: &str = "/var/lib/lastrites";
 const SPARE_DIR: &str = "/run/lastrites";
+const UNDER_WAY: &str = "/run/lastrites/installing";
+/// What user-data leaves while the controller is away. It would install the agent again.
+const PENDING_UNIT: &str = "lastrites-install.service";
+const PENDING_DIR: &str = "/var/lib/lastrites-install";
 const TOKEN_FILE: &str = "/etc/lastrites/token";
 const SETTINGS_FILE: &str = "/etc/lastrites/agent.env";
 const UNIT_DIR: &str = "/etc/systemd/system";
@@ -66,8 +70,11 @@ pub fn install(request: Request) -> Result<Installed, Error> {
     let (name, instance_id) = (request.name.unwrap_or_else(host::name), instance_id.ok_or(Error::NoInstanceId)?);
     Introduce { name, instance_id, cloud: None }.check().map_err(Error::Introduction)?;
 
+    // An install that was cut short may have changed files and restarted nothing.
+    let unfinished = !put(UNDER_WAY.as_ref(), b"", 0o600)?;
     let packaged = is_packaged();
     let (binary, mut changed) = if packaged { (PACKAGED_BINARY, false) } else { place_binary()? };
+    changed |= unfinished;
     for (name, text) in UNIT_FILES.into_iter().filter(|_| !packaged) {
         changed |= put(&Path::new(UNIT_DIR).join(name), text.replace(PACKAGED_BINARY, binary).as_bytes(), 0o644)?;
     }
@@ -80,6 +87,7 @@ pub fn install(request: Request) -> Result<Installed, Error> {
     // This has systemd read the units anew, too.
     systemctl(&["enable", AGENT_UNIT])?;
     systemctl(&[if changed { "restart" } else { "start" }, AGENT_UNIT])?;
+    remove(UNDER_WAY.as_ref(), |file| fs::remove_file(file))?;
     Ok(Installed { binary: binary.into(), packaged, changed })
 }
 
@@ -87,18 +95,21 @@ pub fn install(request: Request) -> Result<Installed, Error> {
 pub fn uninstall() -> Result<bool, Error> {
     check_host("uninstall")?;
     let packaged = is_packaged();
-    if packaged || Path::new(UNIT_DIR).join(AGENT_UNIT).exists() {
-        systemctl(&["disable", "--now", AGENT_UNIT])?;
-        systemctl(&["stop", SHUTDOWN_UNIT])?;
+    for unit in [PENDING_UNIT, AGENT_UNIT, SHUTDOWN_UNIT] {
+        if Path::new(UNIT_DIR).join(unit).exists() || (packaged && unit != PENDING_UNIT) {
+            systemctl(&["stop", unit])?;
+            systemctl(&["disable", unit])?;
+        }
     }
-    let units = UNIT_FILES.map(|(name, _)| Path::new(UNIT_DIR).join(name));
-    for file in units.into_iter().chain([TOKEN_FILE, SETTINGS_FILE].into_iter().chain(BINARIES).map(PathBuf::from)) {
+    let units =
+        UNIT_FILES.into_iter().map(|(name, _)| name).chain([PENDING_UNIT]).map(|name| Path::new(UNIT_DIR).join(name));
+    for file in units.chain([TOKEN_FILE, SETTINGS_FILE].into_iter().chain(BINARIES).map(PathBuf::from)) {
         remove(&file, |file| fs::remove_file(file))?;
         // Only a folder that nothing else uses goes.
         let own = file.parent().filter(|folder| folder.extension().is_some() || folder.ends_with("lastrites"));
         let _ = own.map(fs::remove_dir);
     }
-    for folder in [STATE_DIR, SPARE_DIR] {
+    for folder in [STATE_DIR, SPARE_DIR, PENDING_DIR] {
         remove(folder.as_ref(), |folder| fs::remove_dir_all(folder))?;
     }
     systemctl(&["daemon-reload"])?;

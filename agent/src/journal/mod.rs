@@ -120,6 +120,10 @@ impl Journal {
         }
     }
 
+    pub(crate) fn has(&self, attempt: &AttemptId) -> bool {
+        self.records.contains_key(&Key::of(attempt))
+    }
+
     /// A missing record proves nothing, so it is `Lost`.
     pub(crate) fn answer(&self, attempt: &AttemptId) -> Answer {
         let key = Key::of(attempt);

@@ -4,16 +4,16 @@
 use std::path::Path;
 use std::time::Duration;
 
-use lastrites_protocol::message::{HostDetails, Order, Report};
+use lastrites_protocol::message::{Order, Report};
 use lastrites_protocol::{AttemptId, RunId, StepBody, StepContext};
 use tracing::info;
 
 use super::next::{Next, Past, Step, next};
-use super::{await_all, open_attempts};
+use super::{await_all, report};
 use crate::daemon::Daemon;
 use crate::journal::{Answer, Journal};
 use crate::state::assignment::{Stored, StoredStep};
-use crate::{host, steps};
+use crate::steps;
 
 const TRUSTED_FOR_SECS: u64 = 24 * 60 * 60;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -37,11 +37,11 @@ pub(super) async fn run(daemon: &mut Daemon, stored: Stored, earlier: &[AttemptI
     };
     let (journal, run) = (&mut daemon.journal, RunId::random());
     loop {
-        await_all(&open_attempts(journal)).await;
+        await_all(journal).await;
         if !journal.is_whole() {
             return "the journal is damaged, so it cannot tell what is done, and nothing more is run".to_owned();
         }
-        let report = journal.report(host::uptime(), HostDetails::default());
+        let report = report(journal);
         let index = match next(&steps, &told, &history(journal, &report, earlier)) {
             Next::Stop(why) => return why,
             Next::Run(index, failures) => {

@@ -7,19 +7,17 @@ mod alone;
 mod next;
 mod shim;
 
-use std::path::Path;
 use std::time::Duration;
 
-use lastrites_protocol::AttemptId;
-use lastrites_protocol::message::HostDetails;
-use tokio::time::{sleep, timeout};
+use lastrites_protocol::message::{HostDetails, RefusalCause, Report};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
 pub use self::shim::{SHIM, shim};
 use crate::daemon::{Daemon, LastLink};
 use crate::journal::{Answer, Attempt, Journal};
-use crate::link::{Dialler, Link};
-use crate::state::assignment;
+use crate::link::{Dialler, Failure, Proxy};
+use crate::state::{self, assignment};
 use crate::{Error, Location, Options, host, steps, systemd};
 
 /// For the running agent to let go of the state folder.
@@ -32,34 +30,40 @@ const CANCELLING: Duration = Duration::from_secs(15);
 
 /// Does nothing unless the host is powering off and its runbook says so. Takes little more than
 /// `limit`.
-pub async fn shut_down(options: Options, limit: Duration) -> Result<(), Error> {
-    let location = options.location.clone();
-    let wanted = match assignment::read(&location) {
-        Err(Error::NoVars | Error::NoStateFolder(_)) => false,
-        stored => stored?.on_shutdown.is_some(),
+pub async fn shut_down(location: Location, proxy: Option<Proxy>, limit: Duration) -> Result<(), Error> {
+    let told = match assignment::read(&location) {
+        Err(Error::NoVars | Error::NoStateFolder(_)) => None,
+        stored => stored?.on_shutdown,
     };
-    if !wanted || !systemd::is_powering_off()? {
+    let Some(told) = told else { return Ok(()) };
+    if !systemd::is_powering_off()? {
         return Ok(());
     }
     take_over(&location).await?;
-    let mut dialler = Dialler::new(options.proxy.clone());
+    // As the node that the agent was, whatever the host would call itself now. A new node would
+    // have an empty journal, and run every step again.
+    let instance_id = Some(state::instance_id(&location)?);
+    let options =
+        Options { location: location.clone(), name: Some(told.node_name), instance_id, token: None, proxy: None };
     let mut daemon = Daemon::start(options)?;
-    if open_attempts(&daemon.journal).iter().any(steps::expects_disconnect) {
+
+    let (teardown, others) = open_attempts(&daemon.journal);
+    if teardown.iter().any(steps::expects_disconnect) {
         info!("a teardown's last step is powering the host off");
         return Ok(());
     }
+    // They would die with the host, after keeping the teardown waiting.
+    others.iter().for_each(steps::cancel);
     let shims = shim::install(&location).inspect_err(|error| warn!("steps cannot stop units: {error}")).ok();
-
-    match timeout(limit, tear_down(&mut daemon, &mut dialler, &location, shims.as_deref())).await {
-        Ok(verdict) => info!("{}", verdict?),
-        Err(_) => {
-            warn!("the teardown is not over after {}: cancelling it", humantime::format_duration(limit));
-            // A step that is cancelled has an outcome. One that dies with the host has none.
-            let running = open_attempts(&daemon.journal);
-            running.iter().for_each(steps::cancel);
-            let _ = timeout(CANCELLING, await_all(&running)).await;
-        }
+    let last = LastLink { first_on_path: shims.as_deref(), deadline: Instant::now() + limit };
+    if let Some(verdict) = tear_down(&mut daemon, Dialler::new(proxy), &location, last).await? {
+        info!("{verdict}");
+        return Ok(());
     }
+    warn!("the teardown is not over after {}: cancelling it", humantime::format_duration(limit));
+    // A step that is cancelled has an outcome. One that dies with the host has none.
+    open_attempts(&daemon.journal).0.iter().for_each(steps::cancel);
+    let _ = timeout(CANCELLING, await_all(&daemon.journal)).await;
     Ok(())
 }
 
@@ -76,49 +80,66 @@ async fn take_over(location: &Location) -> Result<(), Error> {
     timeout(HANDOVER, released).await.map_err(|_| Error::InUse(location.state_dir.clone()))
 }
 
-/// Returns how it went, in words.
+/// Returns how it went, in words, or `None` if the time ran out with no word from the controller.
 async fn tear_down(
     daemon: &mut Daemon,
-    dialler: &mut Dialler,
+    mut dialler: Dialler,
     location: &Location,
-    shims: Option<&Path>,
-) -> Result<String, Error> {
-    let earlier = attempt_ids(&daemon.journal);
-    while let Ok(link) = timeout(REACH, reach(daemon, dialler)).await {
-        match daemon.serve(link?, Some(LastLink { first_on_path: shims }), &mut |_| {}).await {
-            Ok(verdict) => return Ok(verdict),
-            Err(failure) => daemon.weigh(failure)?,
+    last: LastLink<'_>,
+) -> Result<Option<String>, Error> {
+    // A failure that no controller has heard of is this shutdown's own, and no cause to try again.
+    let Report { boot, entries, .. } = report(&daemon.journal);
+    let known = entries.into_iter().filter(|entry| entry.outcome.is_some() || entry.boot != boot);
+    let earlier: Vec<_> = known.map(|entry| entry.attempt).collect();
+
+    let mut patience = Instant::now() + REACH;
+    while let Ok(dialled) = timeout_at(patience.min(last.deadline), daemon.dial(&mut dialler)).await {
+        let failure = match dialled {
+            // The link outlasts the deadline: if it went first, a step that expects a disconnect
+            // would be taken for done.
+            Ok(link) => match timeout_at(last.deadline + CANCELLING, daemon.serve(link, Some(last), &mut |_| {})).await
+            {
+                Ok(Ok(verdict)) => return Ok(Some(verdict)),
+                Ok(Err(failure)) => {
+                    patience = Instant::now() + REACH;
+                    failure
+                }
+                Err(_) => return Ok(None),
+            },
+            Err(failure) => failure,
+        };
+        if matches!(&failure, Failure::Refused(refusal) if refusal.cause == RefusalCause::Clone) {
+            return Ok(Some(format!("{failure}, so nothing is run")));
         }
+        daemon.weigh(failure)?;
+    }
+    if Instant::now() >= last.deadline {
+        return Ok(None);
     }
     // From here on it never dials again, so no order can cross a step that it starts itself.
     info!("the controller is out of reach: running the node's steps alone");
-    Ok(alone::run(daemon, assignment::read(location)?, &earlier, shims).await)
+    let alone = alone::run(daemon, assignment::read(location)?, &earlier, last.first_on_path);
+    Ok(timeout_at(last.deadline, alone).await.ok())
 }
 
-async fn reach(daemon: &mut Daemon, dialler: &mut Dialler) -> Result<Link, Error> {
-    loop {
-        match daemon.dial(dialler).await {
-            Ok(link) => return Ok(link),
-            Err(failure) => daemon.weigh(failure)?,
+fn report(journal: &Journal) -> Report {
+    journal.report(host::uptime(), HostDetails::default())
+}
+
+/// Those that may still be running: this round's teardown's, and all others.
+fn open_attempts(journal: &Journal) -> (Vec<Attempt>, Vec<Attempt>) {
+    let (Report { round, entries, .. }, mut open) = (report(journal), (Vec::new(), Vec::new()));
+    for entry in entries {
+        if let Answer::Follow(attempt) = journal.answer(&entry.attempt) {
+            if entry.round == Some(round) { &mut open.0 } else { &mut open.1 }.push(attempt);
         }
     }
+    open
 }
 
-fn attempt_ids(journal: &Journal) -> Vec<AttemptId> {
-    journal.report(host::uptime(), HostDetails::default()).entries.into_iter().map(|entry| entry.attempt).collect()
-}
-
-/// Those that may still be running.
-fn open_attempts(journal: &Journal) -> Vec<Attempt> {
-    let open = |id: AttemptId| match journal.answer(&id) {
-        Answer::Follow(attempt) => Some(attempt),
-        Answer::Finished(_) => None,
-    };
-    attempt_ids(journal).into_iter().filter_map(open).collect()
-}
-
-async fn await_all(attempts: &[Attempt]) {
-    for attempt in attempts {
+async fn await_all(journal: &Journal) {
+    let (teardown, others) = open_attempts(journal);
+    for attempt in teardown.iter().chain(&others) {
         steps::await_end(attempt).await;
     }
 }

@@ -114,5 +114,10 @@ impl State {
     }
 }
 
+/// The one that the stored identity was made under.
+pub(crate) fn instance_id(location: &Location) -> Result<String, Error> {
+    Ok(Identity::read(&location.find()?)?.ok_or(Error::NoToken)?.instance.id)
+}
+
 #[cfg(test)]
 mod tests;

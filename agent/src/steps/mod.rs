@@ -71,6 +71,19 @@ impl<'a> Steps<'a> {
         self.tell(answer, id);
     }
 
+    pub(crate) fn cancel_all(&mut self) {
+        self.followed.keys().cloned().collect::<Vec<_>>().into_iter().for_each(|id| self.cancel(id));
+    }
+
+    /// For an order that is not to be started. One that has been is answered as ever.
+    pub(crate) fn decline(&mut self, id: AttemptId, why: &str) {
+        let answer = match self.journal.has(&id) {
+            true => self.journal.answer(&id),
+            false => Answer::Finished(Outcome::NotStarted(why.to_owned())),
+        };
+        self.tell(answer, id);
+    }
+
     pub(crate) fn recorded(&mut self, id: &AttemptId) {
         if matches!(self.journal.answer(id), Answer::Follow(it) if Fifo::Cancel.is_held(&it)) {
             return warn!("the controller has recorded {id}, which still runs: keeping it open");
