@@ -49,7 +49,9 @@ fn a_host_with_a_read_only_usr_and_only_a_proxy_joins_from_opt() {
 fn uninstall_leaves_nothing(guest: &mut Guest, program: &str) {
     guest.sh(&format!("{program} uninstall"));
 
-    assert_eq!(guest.sh("find /etc /opt /run /tmp /usr/local /var -name '*lastrites*'"), "");
+    // cloud-init's copy of the user-data is its own.
+    let find = "find /etc /opt /run /tmp /usr/local /var -path /var/lib/cloud -prune -o -name '*lastrites*' -print";
+    assert_eq!(guest.sh(find), "");
     assert_eq!(guest.sh("systemctl list-units --no-legend 'lastrites*'"), "");
     assert!(!guest.holds("pgrep lastrites"));
 }
