@@ -28,19 +28,21 @@ fn only_a_poweroff_tears_down_and_it_does_so_while_everything_is_still_up() {
     assert_eq!(cloud.await_node(&mut guest), id);
     assert!(guest.began().is_empty() && cloud.fleet.cli.list("run").is_empty());
 
-    guest.sh("systemctl start started");
+    guest.sh("systemctl start started; systemd-run --unit part --property PartOf=app.service sleep infinity");
     cloud.fleet.cli.run("teardown i-off --reason destroy").exits(1);
     guest.begin("poweroff");
     guest.await_gate("look");
     // By then, whatever does not wait for the teardown has had its turn to stop.
     guest.until("test $(systemctl list-jobs --no-legend | grep -c running) = 1");
-    for unit in ["app", "started", "data.mount", "systemd-networkd", "systemd-resolved", "dbus"] {
+    for unit in ["app", "started", "part", "data.mount", "systemd-networkd", "systemd-resolved", "dbus"] {
         guest.sh(&format!("systemctl is-active {unit}"));
     }
     guest.sh("curl --silent --show-error --fail --insecure https://controller.test:7422/healthz");
     guest.open_gate("look");
     guest.await_gate("last");
     assert!(!app::is_running(&mut guest) && !app::is_mounted(&mut guest));
+    assert!(!guest.holds("systemctl is-active part"), "a stop must spread as it does at any other time");
+    guest.sh("systemctl is-active started");
     guest.open_gate("last");
     guest.await_power_off();
 
@@ -79,7 +81,7 @@ fn a_node_that_powers_off_alone_reports_later_and_once_revived_is_held_to_its_ti
     cloud.await_assignment(&mut guest, "revived");
     guest.sh("touch /run/hang; echo LASTRITES_AGENT_SHUTDOWN_TIMEOUT=30s >>/etc/lastrites/agent.env");
     guest.power_off();
-    assert!(guest.console().contains("the teardown is not over after 30s"));
+    assert!(guest.console().contains("step last attempt 1 was cancelled"));
     assert_eq!(guest.began()[2..], ["stop shutdown", "last shutdown"]);
     assert_eq!(cli.node(&id)["state"], "tearing-down");
 }
