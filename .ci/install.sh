@@ -6,16 +6,19 @@ cache=${LASTRITES_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/lastrites}
 
 # from_debian PACKAGE...: installs those that are missing, and upgrades none of the others.
 from_debian() {
-    local package missing=()
-    for package; do
-        if [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
-            missing+=("$package")
-        fi
-    done
-    if ((${#missing[@]})); then
-        apt-get update --quiet=2
+    local package missing round
+    # Installing one may remove another that came from a backport, which the second round puts back.
+    for round in 1 2; do
+        missing=()
+        for package; do
+            if [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
+                missing+=("$package")
+            fi
+        done
+        ((${#missing[@]})) || return 0
+        ((round > 1)) || apt-get update --quiet=2
         DEBIAN_FRONTEND=noninteractive apt-get install --quiet=2 --yes --no-install-recommends "${missing[@]}"
-    fi
+    done
 }
 
 # from_conda_forge PACKAGE VERSION [COMPANION...]: installs them in a folder of their own, and puts
