@@ -1,4 +1,4 @@
-//! A host that real Terraform has created, with a recipe from `docs/terraform.md` beside it.
+//! A host that real Terraform has created, with a recipe from `docs/local-exec.md` beside it.
 
 use std::env;
 
@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 
 use crate::lab::Lab;
 
-const PAGE: &str = include_str!("../../../docs/terraform.md");
+const PAGE: &str = include_str!("../../../docs/local-exec.md");
 const STAND_INS: &str = include_str!("stand_ins.tf");
 
 pub(super) struct Stack {
@@ -76,7 +76,7 @@ fn recipe(heading: &str) -> String {
         let section = PAGE.split("\n## ").find(|section| section.lines().next() == Some(heading))?;
         Some(section.split_once("```hcl\n")?.1.split_once("```")?.0)
     };
-    (block().unwrap_or_else(|| panic!("docs/terraform.md has no recipe under {heading:?}")))
+    (block().unwrap_or_else(|| panic!("docs/local-exec.md has no recipe under {heading:?}")))
         .replace("aws_instance.web", "terraform_data.host")
         .replace("aws_eip_association.web", "terraform_data.network")
 }

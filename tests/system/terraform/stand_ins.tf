@@ -1,4 +1,4 @@
-# A host and its network, for the recipes of docs/terraform.md to guard. Terraform runs on the
+# A host and its network, for the recipes of docs/local-exec.md to guard. Terraform runs on the
 # controller's machine.
 
 variable "node" {
