@@ -1,4 +1,4 @@
-//! Finds the two binaries, and builds them first: Cargo builds a package's binaries only for that
+//! Finds the binaries, and builds them first: Cargo builds a package's binaries only for that
 //! package's own tests.
 
 use std::env;
@@ -21,6 +21,10 @@ pub fn cli_binary() -> PathBuf {
 
 pub fn agent_binary() -> PathBuf {
     binary("lastrites-agent")
+}
+
+pub fn provider_binary() -> PathBuf {
+    binary("terraform-provider-lastrites")
 }
 
 fn binary(name: &str) -> PathBuf {

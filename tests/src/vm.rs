@@ -1,0 +1,156 @@
+//! A `terraform_data` that stands for a host: creating it boots a real agent.
+//!
+//! Destroying it leaves the agent running, so that a teardown that comes late is still seen.
+
+use std::fmt;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::{Cli, Fleet, Site, Workspace, agent_binary, eventually, text};
+
+/// One line for each boot: the resource's id, the agent's process id, the instance id and the name.
+const BOOTED: &str = "booted";
+
+/// The agent reads its cloud from `/run`, so it gets one of its own.
+const BOOT: &str = r#"
+id=$1 instance_id=$2 name=$3 cloud=$4
+: "${LASTRITES_TOKEN:=$(env -i LASTRITES_CONFIG="$admin" PATH="$PATH" lastrites token create --runbook web)}"
+export LASTRITES_TOKEN
+mkdir -p agents
+unshare --mount --propagation=private sh -ec '
+    mount --no-mtab --types tmpfs tmpfs /run
+    mkdir /run/cloud-init
+    echo "$0" >/run/cloud-init/cloud-id
+    exec "$@"
+' "$cloud" "$agent" run --state-dir "$PWD/agents/$id" --instance-id "$instance_id" --name "$name" \
+    </dev/null >"agents/$id.log" 2>&1 &
+echo "$id $! $instance_id $name" >>booted
+"#;
+
+pub(crate) fn install(workspace: &Workspace, fleet: &Fleet) {
+    let (admin, agent) = (fleet.controller.admin_file(), agent_binary());
+    workspace.write("boot.sh", format!("admin={admin:?} agent={agent:?}{BOOT}"));
+}
+
+/// Prints as a block of HCL.
+#[derive(Clone)]
+pub struct Vm {
+    label: String,
+    name: String,
+    instance_id: &'static str,
+    cloud: String,
+    token: String,
+    body: String,
+}
+
+/// `terraform_data.LABEL`. It joins the runbook `web` under the name LABEL, with its `id` as the instance id.
+pub fn vm(label: &str) -> Vm {
+    let (label, name, cloud) = (label.to_owned(), label.to_owned(), "none".to_owned());
+    Vm { label, name, instance_id: "id", cloud, token: r#""""#.to_owned(), body: String::new() }
+}
+
+impl Vm {
+    /// It may hold a template, as in `web-${count.index}`.
+    #[must_use]
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.to_owned(), ..self }
+    }
+
+    /// Kept in the attribute `input`, and reported in place of `id`.
+    #[must_use]
+    pub fn instance_id(self, instance_id: &str) -> Self {
+        Self { instance_id: "input", ..self }.with(&format!("input = \"{instance_id}\""))
+    }
+
+    #[must_use]
+    pub fn cloud(self, cloud: &str) -> Self {
+        Self { cloud: cloud.to_owned(), ..self }
+    }
+
+    /// An expression, such as `lastrites_token.web.token`.
+    #[must_use]
+    pub fn token(self, expression: &str) -> Self {
+        Self { token: expression.to_owned(), ..self }
+    }
+
+    /// Adds HCL, such as `count = 2`. A provisioner here runs after the boot.
+    #[must_use]
+    pub fn with(mut self, item: &str) -> Self {
+        self.body += &format!("  {item}\n");
+        self
+    }
+}
+
+impl fmt::Display for Vm {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { label, name, instance_id, cloud, token, body } = self;
+        write!(
+            formatter,
+            r#"resource "terraform_data" "{label}" {{
+  provisioner "local-exec" {{
+    command     = "sh -e boot.sh ${{self.id}} ${{self.{instance_id}}} {name} {cloud}"
+    environment = {{ LASTRITES_TOKEN = {token} }}
+  }}
+{body}}}
+"#
+        )
+    }
+}
+
+/// One life of a [`Vm`], whose agent has joined.
+#[derive(Clone)]
+pub struct Booted {
+    /// Of its `terraform_data`.
+    pub resource_id: String,
+    pub instance_id: String,
+    pub name: String,
+    /// Its node's id.
+    pub id: String,
+    agent: Pid,
+    site: Site,
+}
+
+impl Booted {
+    /// The steps that have begun for its node, in order, each as often as it began.
+    pub fn ran(&self) -> Vec<String> {
+        self.site.ran(&self.id)
+    }
+
+    /// `kill -9` of the agent. Returns once the controller has noticed.
+    #[track_caller]
+    pub fn lose(&self, cli: &Cli) {
+        kill(self.agent, Signal::SIGKILL).expect("the agent is running");
+        cli.wait_for_node(&self.id, "connected", false);
+    }
+}
+
+impl Workspace {
+    /// Every host that has booted here, oldest first. Returns once each has been connected.
+    #[track_caller]
+    pub fn hosts(&self) -> Vec<Booted> {
+        self.read(BOOTED).lines().map(|line| self.joined(line)).collect()
+    }
+
+    /// The newest host with this name. Returns once it has been connected.
+    #[track_caller]
+    pub fn host(&self, name: &str) -> Booted {
+        let booted = self.read(BOOTED);
+        let line = booted.lines().rfind(|line| line.ends_with(&format!(" {name}")));
+        self.joined(line.unwrap_or_else(|| panic!("no host named {name} has booted")))
+    }
+
+    #[track_caller]
+    fn joined(&self, line: &str) -> Booted {
+        let words: Vec<_> = line.split(' ').map(str::to_owned).collect();
+        let [resource_id, pid, instance_id, name] = words.try_into().expect("a boot leaves four words");
+        let state_dir = format!("--state-dir={}/agents/{resource_id}", self.folder.display());
+        let id = eventually(&format!("the host {name} has joined"), || {
+            self.read(&format!("agents/{resource_id}.log")).contains("connected to").then_some(())?;
+            let status = self.site.host().spawn(agent_binary(), ["status", "--json", &state_dir]).wait().json();
+            status["node_id"].is_string().then(|| text(&status["node_id"]))
+        });
+        let agent = Pid::from_raw(pid.parse().expect("a process id is a number"));
+        Booted { resource_id, instance_id, name, id, agent, site: self.site.clone() }
+    }
+}
