@@ -1,4 +1,4 @@
-//! Finds a site's processes that the test has no handle on: supervisors, scripts and what they left.
+//! What `/proc` says of processes that the test has no handle on: supervisors, scripts and what they left.
 
 use std::fs;
 use std::path::Path;
@@ -35,15 +35,40 @@ pub(crate) fn sweep(folder: &Path) {
 }
 
 fn strays(folder: &Path) -> Vec<Pid> {
+    // Our own children have handles. Until its exec, another test's child has all our descriptors.
+    let others: Vec<_> = processes().filter(|(pid, parent)| *pid != Pid::this() && *parent != Pid::this()).collect();
+    with_descendants(others.iter().map(|(pid, _)| *pid).filter(|pid| holds(*pid, folder)).collect(), &others)
+}
+
+/// Whether there was just now an instant at which these and all their descendants were waiting for something.
+pub fn are_at_rest(roots: &[Pid]) -> bool {
+    let look = || {
+        let family = with_descendants(roots.to_vec(), &processes().collect::<Vec<_>>());
+        let threads =
+            family.into_iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten());
+        threads.map(|thread| naps(&thread.ok()?.path())).collect::<Option<Vec<_>>>()
+    };
+    // One look is not made in an instant, but a thread that woke between two has counted another nap.
+    look().is_some_and(|first| look() == Some(first))
+}
+
+/// How often a thread has gone to sleep, or None unless it is asleep now.
+fn naps(thread: &Path) -> Option<String> {
+    let status = fs::read_to_string(thread.join("status")).ok()?;
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+    field("State:").filter(|state| state.starts_with('S'))?;
+    field("voluntary_ctxt_switches:").map(str::to_owned)
+}
+
+/// Each with its parent.
+fn processes() -> impl Iterator<Item = (Pid, Pid)> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw));
-    // Our own children have handles. Until its exec, another test's child has all our descriptors.
-    let others: Vec<_> = pids
-        .filter_map(|pid| Some((pid, parent(pid)?)))
-        .filter(|(pid, parent)| *pid != Pid::this() && *parent != Pid::this())
-        .collect();
-    let mut found: Vec<_> = others.iter().map(|(pid, _)| *pid).filter(|pid| holds(*pid, folder)).collect();
-    while let Some((child, _)) = others.iter().find(|(pid, parent)| found.contains(parent) && !found.contains(pid)) {
+    pids.filter_map(|pid| Some((pid, parent(pid)?)))
+}
+
+fn with_descendants(mut found: Vec<Pid>, among: &[(Pid, Pid)]) -> Vec<Pid> {
+    while let Some((child, _)) = among.iter().find(|(pid, parent)| found.contains(parent) && !found.contains(pid)) {
         found.push(*child);
     }
     found

@@ -21,7 +21,7 @@ fn start_app(lab: &Lab) -> Process {
 /// Destroys the stack, and checks that the script stopped the app while the network was still there.
 #[track_caller]
 fn destroy(stack: &Stack, app: &mut Process) {
-    let mut destroy = stack.terraform("destroy -auto-approve");
+    let mut destroy = stack.workspace.spawn("destroy -auto-approve");
     destroy.wait_for(&format!("stopping process {} on web-1", app.pid()));
     let drain = stack.lab.fleet.site.gate("drain");
     drain.wait();
@@ -40,7 +40,7 @@ fn destroy(stack: &Stack, app: &mut Process) {
 
     assert!(!stack.has_network());
     until("the host has gone", || !stack.has_host());
-    assert!(stack.resources().is_empty());
+    assert!(stack.workspace.resources().is_empty());
     assert_eq!(stack.lab.fleet.cli.node(&stack.node_id)["state"], "torn-down");
 }
 
@@ -65,9 +65,9 @@ fn a_failing_script_stops_the_destroy_and_the_next_succeeds_with_a_corrected_one
     let stack = Stack::apply(lab, "The recipe");
     let mut app = start_app(&stack.lab);
 
-    let failed = stack.terraform("destroy -auto-approve").wait().exits(1);
+    let failed = stack.workspace.run("destroy -auto-approve").exits(1);
     failed.says("(local-exec): the app is busy").says("lastrites runbook set");
-    assert_eq!(stack.resources(), EVERYTHING);
+    assert_eq!(stack.workspace.resources(), EVERYTHING);
     assert!(stack.has_network() && stack.has_host() && is_alive(app.pid()));
 
     stack.lab.fleet.set_file("web", "teardown.sh", TEARDOWN_SCRIPT);
@@ -79,30 +79,28 @@ fn an_absent_controller_stops_the_destroy_and_a_teardown_by_hand_lets_the_next_g
     let mut stack = Stack::apply(Lab::unwired(&[step("stop", "")]), "The recipe");
     stack.lab.fleet.controller.stop();
 
-    stack.terraform("destroy -auto-approve").wait().exits(1).says("cannot reach the controller");
-    assert_eq!(stack.resources(), EVERYTHING);
+    stack.workspace.run("destroy -auto-approve").exits(1).says("cannot reach the controller");
+    assert_eq!(stack.workspace.resources(), EVERYTHING);
     assert!(stack.has_network() && stack.has_host());
 
     stack.lab.fleet.controller.start();
     stack.lab.fleet.cli.ok(&format!("teardown {}", stack.node_id));
-    stack.terraform("destroy -auto-approve").wait().exits(0);
+    stack.workspace.ok("destroy -auto-approve");
     assert_eq!(stack.lab.fleet.site.ran(&stack.node_id), ["stop"]);
 }
 
 #[test]
 fn a_replacement_tears_down_the_old_host_alone_and_each_teardown_has_its_callers_reason() {
     let lab = Lab::unwired(&[step("stop", "echo \"the reason is $LASTRITES_REASON\"")]);
-    let mut stack = Stack::apply(lab, "Passing a reason");
-    let plain = stack.shell.clone();
+    let stack = Stack::apply(lab, "Passing a reason");
 
-    stack.shell = plain.env("TEARDOWN_REASON", "replace");
-    stack.terraform("apply -auto-approve -replace=terraform_data.host").wait().exits(0).says("the reason is replace");
+    let replacing = stack.workspace.env("TEARDOWN_REASON", "replace");
+    replacing.ok("apply -auto-approve -replace=terraform_data.host").says("the reason is replace");
     let successor = stack.wait_for_host();
     assert_eq!(stack.lab.fleet.cli.node(&successor)["state"], "in-service");
     assert!(stack.lab.fleet.site.ran(&successor).is_empty());
 
-    stack.shell = plain;
-    stack.terraform("destroy -auto-approve").wait().exits(0).says("the reason is unknown");
+    stack.workspace.ok("destroy -auto-approve").says("the reason is unknown");
     for node in [&stack.node_id, &successor] {
         assert_eq!(stack.lab.fleet.site.ran(node), ["stop"]);
     }

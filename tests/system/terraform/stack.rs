@@ -1,8 +1,6 @@
 //! A host that real Terraform has created, with a recipe from `docs/local-exec.md` beside it.
 
-use std::env;
-
-use lastrites_tests::{Host, Process, cli_binary, is_alive, text};
+use lastrites_tests::{Program, Workspace, is_alive, text};
 use nix::unistd::Pid;
 
 use crate::lab::Lab;
@@ -12,8 +10,7 @@ const STAND_INS: &str = include_str!("stand_ins.tf");
 
 pub(super) struct Stack {
     pub(super) lab: Lab,
-    /// Where Terraform runs.
-    pub(super) shell: Host,
+    pub(super) workspace: Workspace,
     /// Of the first host.
     pub(super) node_id: String,
 }
@@ -22,23 +19,14 @@ impl Stack {
     /// Applies the recipe under this heading, and waits for the host to join the runbook `web`.
     #[track_caller]
     pub(super) fn apply(lab: Lab, heading: &str) -> Self {
-        let site = &lab.fleet.site;
-        site.write("stand_ins.tf", STAND_INS);
-        site.write("recipe.tf", recipe(heading));
-        let path = env::var("PATH").expect("there is a PATH");
-        let shell = (lab.fleet.cli.host)
-            .env("PATH", format!("{}:{path}", cli_binary().with_file_name("").display()))
-            .env("CHECKPOINT_DISABLE", "1")
-            .env("TF_CLI_CONFIG_FILE", site.write("terraformrc", ""))
+        let workspace = Workspace::new(&lab.fleet, Program::Terraform)
             .env("TF_VAR_node", lab.node.pid())
             .env("TF_VAR_node_address", lab.node.address.to_string())
             .env("TF_VAR_hub_address", lab.hub.address.to_string())
             .env("TF_VAR_token", lab.fleet.cli.token("--runbook web"));
-        let mut stack = Self { lab, shell, node_id: String::new() };
-
-        stack.terraform("version").wait().exits(0).says("Terraform v1.15.");
-        stack.terraform("init").wait().exits(0);
-        stack.terraform("apply -auto-approve").wait().exits(0);
+        workspace.write("stand_ins.tf", STAND_INS);
+        workspace.apply(recipe(heading));
+        let mut stack = Self { lab, workspace, node_id: String::new() };
         stack.node_id = stack.wait_for_host();
         stack
     }
@@ -46,17 +34,8 @@ impl Stack {
     /// The id of the node that Terraform's present host joins as.
     #[track_caller]
     pub(super) fn wait_for_host(&self) -> String {
-        let instance_id = self.terraform("output -raw instance_id").wait().exits(0).stdout;
+        let instance_id = self.workspace.ok("output -raw instance_id").stdout;
         text(&self.lab.fleet.cli.json(&format!("node wait {instance_id} --timeout 1m"))["id"])
-    }
-
-    pub(super) fn terraform(&self, line: &str) -> Process {
-        self.shell.env("TF_CLI_ARGS", "-no-color").spawn("terraform", line.split_whitespace())
-    }
-
-    #[track_caller]
-    pub(super) fn resources(&self) -> Vec<String> {
-        self.terraform("state list").wait().exits(0).stdout.lines().map(str::to_owned).collect()
     }
 
     #[track_caller]
@@ -66,7 +45,7 @@ impl Stack {
 
     #[track_caller]
     pub(super) fn has_host(&self) -> bool {
-        is_alive(Pid::from_raw(self.lab.fleet.site.read("agent.pid").trim().parse().expect("the host has booted")))
+        is_alive(Pid::from_raw(self.workspace.read("agent.pid").trim().parse().expect("the host has booted")))
     }
 }
 
