@@ -1,0 +1,140 @@
+//! `lastrites_hook`: destroying it runs a runbook on its node, which stays in service.
+
+use lastrites_client::{Client, Order};
+use lastrites_model::api::{Code, Node, NodeState, Run, RunState, TaskRequest};
+use lastrites_model::{printable, random_id};
+use lastrites_terraform::records;
+
+use crate::binding::{self, subject};
+use crate::plugin::{Attribute, Call, Diagnostic, Object, Plan, Resource, Schema, Type, Value};
+use crate::provider::FLEET;
+use crate::{deletion, order};
+
+pub(crate) struct Hook;
+
+impl Resource for Hook {
+    const NAME: &str = records::HOOK;
+    const SCHEMA: Schema = Schema {
+        version: 0,
+        description: "Destroying it runs a runbook on the node, which stays in service.",
+        attributes: &[
+            binding::NODE,
+            Attribute::required("before", Type::String, "The `id` of the resource that must wait for the runbook.")
+                .replaces(),
+            binding::HOST_RESOURCE_ID,
+            binding::CLOUD,
+            Attribute::required("runbook", Type::String, "The runbook to run."),
+            Attribute::optional("vars", Type::Map, "Vars for this run alone, over the node's and the runbook's."),
+            binding::WAIT_FOR_AGENT,
+            binding::WAIT,
+            Attribute::computed("id", Type::String, "The hook's own id, which is the key of its run."),
+            FLEET,
+            binding::NODE_ID,
+            binding::NODE_NAME,
+            binding::INSTANCE_ID,
+        ],
+    };
+
+    fn validate(config: &Object) -> Vec<Diagnostic> {
+        binding::validate(config)
+    }
+
+    fn plan_update(call: &mut Call, plan: &mut Plan<'_>) -> Result<(), Diagnostic> {
+        binding::plan(call, plan);
+        if plan.changes("runbook") || plan.changes("vars") {
+            plan.planned.set("id", Value::Unknown);
+        }
+        Ok(())
+    }
+
+    fn plan_destroy(call: &mut Call, state: &Object) -> Result<(), Diagnostic> {
+        let caution = "A hook cannot see whether the resource in its `before` goes too. If that is to stay, use \
+                       `lastrites terraform apply`, which then runs nothing.";
+        deletion::foretell(call, state, &work(state), caution);
+        Ok(())
+    }
+
+    async fn create(call: &mut Call, mut planned: Object) -> Result<Object, Diagnostic> {
+        require_runbook(call.provider().client()?, &planned).await?;
+        binding::bind(call, &mut planned).await?;
+        planned.set("id", random_id("hook"));
+        Ok(planned)
+    }
+
+    async fn read(call: &mut Call, mut state: Object) -> Result<Option<Object>, Diagnostic> {
+        let Some(node) = binding::refresh(call, &mut state).await? else { return Ok(Some(state)) };
+        let run = its_run(call.provider().client()?, &node, &state).await?;
+        if let Some(run) = run.filter(|run| run.state == RunState::Succeeded) {
+            let detail = format!(
+                "That was {}, in an apply that did not finish. Destroying the hook will repeat no step. If it is to \
+                 stay, `terraform apply -replace` on it makes it ready to run again.",
+                run.id
+            );
+            call.warn(Diagnostic::new(
+                format!("The hook has already run {} {}", work(&state), subject(&state)),
+                detail,
+            ));
+        }
+        Ok(Some(state))
+    }
+
+    async fn update(call: &mut Call, prior: &Object, mut planned: Object) -> Result<Object, Diagnostic> {
+        let provider = call.provider();
+        let (client, node) = binding::find(&provider, prior).await?;
+        if planned.get("runbook") != prior.get("runbook") {
+            require_runbook(client, &planned).await?;
+        }
+        let other_work = planned.get("runbook") != prior.get("runbook") || planned.map("vars") != prior.map("vars");
+        planned.set("id", prior.get("id").clone());
+        let Some(node) = node else {
+            call.warn(binding::forgotten(prior));
+            return Ok(planned);
+        };
+        binding::rebind(client, prior, &planned, &node).await?;
+        // A key stands for one runbook with one set of vars, so the old one would be refused for ever.
+        if other_work && let Some(run) = its_run(client, &node, prior).await? {
+            planned.set("id", random_id("hook"));
+            let detail = format!("What {} did was for another runbook or other vars, and no longer counts.", run.id);
+            call.warn(Diagnostic::new(format!("The hook on {} will begin from the top", subject(prior)), detail));
+        }
+        Ok(planned)
+    }
+
+    async fn delete(call: &mut Call, state: &Object) -> Result<(), Diagnostic> {
+        let Some(options) = deletion::decide(call, state, &work(state))? else { return Ok(()) };
+        let provider = call.provider();
+        let (client, Some(node)) = binding::find(&provider, state).await? else { return Ok(()) };
+        let torn_down = node.state == NodeState::TornDown;
+        if torn_down && !node.connected {
+            return Ok(());
+        }
+        let (runbook, key) = (state.require("runbook", str::parse)?, state.require("id", str::parse)?);
+        let order = Order::Task(TaskRequest { runbook, key, vars: state.map("vars"), options });
+        match order::carry_out(call, client, &node, order).await {
+            Ok(()) => Ok(()),
+            // Its link had died, and the controller had yet to notice.
+            Err(failure) if torn_down && failure.code() == Code::NodeUnreachable => Ok(()),
+            Err(failure) => {
+                let summary = format!("The hook's {} {} did not succeed", work(state), subject(state));
+                // The node's id would skip its teardown too.
+                Err(failure.explain(summary, state.text("id").unwrap_or_default()))
+            }
+        }
+    }
+}
+
+/// The node's name follows.
+fn work(state: &Object) -> String {
+    format!("runbook {} on", printable(state.text("runbook").unwrap_or_default()))
+}
+
+async fn require_runbook(client: &Client, planned: &Object) -> Result<(), Diagnostic> {
+    let found = client.runbook(&planned.require("runbook", str::parse)?).await;
+    found.map(drop).map_err(|problem| Diagnostic::from(problem).at("runbook"))
+}
+
+/// The run that an earlier attempt to destroy the hook has begun.
+async fn its_run(client: &Client, node: &Node, state: &Object) -> Result<Option<Run>, Diagnostic> {
+    let key = Some(state.require("id", str::parse)?);
+    Ok(client.runs(Some(&node.id), usize::MAX).await?.into_iter().find(|run| run.key == key))
+}
