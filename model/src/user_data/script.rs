@@ -29,21 +29,32 @@ impl Script {
         proxy: Option<&ProxyUrl>,
         no_proxy: Option<&NoProxy>,
     ) -> Result<Self, Problem> {
-        let list = |addresses: Vec<&Address>, between| {
-            addresses.into_iter().map(Address::to_string).collect::<Vec<_>>().join(between)
-        };
-        let (loopback, reachable): (Vec<_>, Vec<_>) = controller.addresses.iter().partition(|it| is_loopback(it));
-        if reachable.is_empty() {
-            let only = list(loopback, ", ");
-            return Err(Problem::invalid(format!(
-                "the controller advertises only {only}, which no other host can reach"
-            ))
-            .hint("Start it with an address that hosts can dial: --listen 0.0.0.0:7422 --advertise HOST"));
+        Self::check_reachable(controller)?;
+        Self::even_for_loopback(controller, proxy, no_proxy)
+    }
+
+    /// Fails if the controller advertises nothing but loopback.
+    pub fn check_reachable(controller: &ControllerInfo) -> Result<(), Problem> {
+        if !controller.addresses.iter().all(is_loopback) {
+            return Ok(());
         }
+        let only = controller.addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(", ");
+        Err(Problem::invalid(format!("the controller advertises only {only}, which no other host can reach"))
+            .hint("Start it with an address that hosts can dial: --listen 0.0.0.0:7422 --advertise HOST"))
+    }
+
+    /// For a caller that may want only the token: the script dials loopback if there is nothing else.
+    pub fn even_for_loopback(
+        controller: &ControllerInfo,
+        proxy: Option<&ProxyUrl>,
+        no_proxy: Option<&NoProxy>,
+    ) -> Result<Self, Problem> {
+        let (loopback, reachable): (Vec<_>, Vec<_>) = controller.addresses.iter().partition(|it| is_loopback(it));
+        let dialled = if reachable.is_empty() { loopback } else { reachable };
         let proxy = proxy.map(|url| format!("https_proxy={}\n", url.0.expose()));
         let no_proxy = no_proxy.map(|list| format!("no_proxy={}\n", list.0));
         let script = Self {
-            addresses: list(reachable, "\n"),
+            addresses: dialled.into_iter().map(Address::to_string).collect::<Vec<_>>().join("\n"),
             ca: certificate(&controller.ca_pem).ok_or_else(|| Problem::invalid("the controller's CA is not in PEM"))?,
             proxy: Secret::new(proxy.into_iter().chain(no_proxy).collect()),
         };
@@ -109,6 +120,7 @@ mod tests {
     /// Its CA is as long as a real one.
     fn controller(addresses: &[&str]) -> ControllerInfo {
         ControllerInfo {
+            fleet: crate::api::FleetId::random(),
             release: "1.2.3".to_owned(),
             addresses: addresses.iter().map(|address| address.parse().unwrap()).collect(),
             ca_pem: format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", "A".repeat(592)),

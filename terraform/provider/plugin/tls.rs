@@ -1,0 +1,34 @@
+//! The certificate that Terraform is told of in the handshake, and then insists on.
+//!
+//! Terraform's own is not checked: its key is P-521, which ring cannot verify. What keeps other users
+//! out is the mode of the socket's folder.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use rustls::ServerConfig;
+use rustls::crypto::ring;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use tokio_rustls::TlsAcceptor;
+
+pub(super) struct Tls {
+    pub(super) acceptor: TlsAcceptor,
+    /// As the handshake carries it.
+    pub(super) certificate: String,
+}
+
+impl Tls {
+    pub(super) fn new() -> Result<Self, Box<dyn Error>> {
+        let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+        let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]
+        let mut config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(vec![made.cert.der().clone()], key.into())?;
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(Self { acceptor: Arc::new(config).into(), certificate: STANDARD_NO_PAD.encode(made.cert.der()) })
+    }
+}

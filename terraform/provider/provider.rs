@@ -1,0 +1,176 @@
+//! The `provider` block, and the controller that it names. Configuring dials nothing.
+
+use std::time::{Duration, Instant};
+
+use lastrites_client::{Client, Config, Explicit, NodeWord};
+use lastrites_model::api::{ControllerInfo, Problem};
+use lastrites_model::runbook::IfUnreachable;
+use lastrites_model::{Secret, parse_duration, printable};
+use tokio::sync::Mutex;
+
+use crate::plugin::{Attribute, Diagnostic, Object, Schema, Type, Value};
+
+/// Every resource has it, and [`Provider::client_of`] checks it.
+pub(crate) const FLEET: Attribute = Attribute::computed(
+    "fleet",
+    Type::String,
+    "The id of the controller's database. A controller with another one is refused.",
+);
+
+pub(crate) const SCHEMA: Schema = Schema {
+    version: 0,
+    description: "Runs a host's teardown before Terraform destroys the host.",
+    attributes: &[
+        Attribute::optional(
+            "url",
+            Type::String,
+            "The controller's HTTPS address. By default `LASTRITES_URL`, or that in the file of `LASTRITES_CONFIG`.",
+        ),
+        Attribute::optional(
+            "api_key",
+            Type::String,
+            "By default `LASTRITES_API_KEY`, or that in the file of `LASTRITES_CONFIG`.",
+        )
+        .sensitive(),
+        Attribute::optional(
+            "ca_pem",
+            Type::String,
+            "The controller's CA certificate. By default that in the file of `LASTRITES_CA_FILE` or `LASTRITES_CONFIG`.",
+        ),
+        Attribute::optional(
+            "if_unreachable",
+            Type::String,
+            "`fail`, or `skip` to pass over the steps of a node that does not connect. It wins over the runbook.",
+        ),
+        Attribute::optional(
+            "wait",
+            Type::String,
+            "How long a teardown or a hook waits for its node to connect, such as `30s`. It wins over their own `wait`.",
+        ),
+        Attribute::optional(
+            "skip_nodes",
+            Type::Set,
+            "Node ids or instance ids whose guards and hooks go with nothing run, or a hook's `id`. It needs no controller.",
+        ),
+        Attribute::optional(
+            "require_gate",
+            Type::Bool,
+            "Refuse to destroy a guard or a hook unless `lastrites terraform` has vouched for it.",
+        ),
+    ],
+};
+
+#[derive(Debug, Default)]
+pub(crate) struct Settings {
+    pub(crate) if_unreachable: Option<IfUnreachable>,
+    pub(crate) wait: Option<Duration>,
+    pub(crate) require_gate: bool,
+    skip_nodes: Vec<String>,
+}
+
+pub(crate) struct Provider {
+    /// What is unknown counts as left out.
+    pub(crate) settings: Settings,
+    known: bool,
+    client: Result<Client, Diagnostic>,
+    /// The last answer of the controller about itself, and when it came.
+    answer: Mutex<Option<(Instant, Result<ControllerInfo, Problem>)>>,
+}
+
+impl Settings {
+    fn read(config: &Object) -> Result<Self, Vec<Diagnostic>> {
+        let if_unreachable = config.parse("if_unreachable", |text| match text {
+            "fail" => Ok(IfUnreachable::Fail),
+            "skip" => Ok(IfUnreachable::Skip),
+            _ => Err(format!("{text:?} is neither \"fail\" nor \"skip\"")),
+        });
+        let skip_nodes = config.list("skip_nodes");
+        let ids = skip_nodes.iter().try_for_each(|id| id.parse::<NodeWord>().map(drop));
+        let ids = ids.map_err(|why| Diagnostic::new("Invalid id in `skip_nodes`", why).at("skip_nodes"));
+        let require_gate = *config.get("require_gate") == Value::Bool(true);
+        match (if_unreachable, config.parse("wait", parse_duration), ids) {
+            (Ok(if_unreachable), Ok(wait), Ok(())) => Ok(Self { if_unreachable, wait, require_gate, skip_nodes }),
+            (a, b, c) => Err([a.err(), b.err(), c.err()].into_iter().flatten().collect()),
+        }
+    }
+
+    /// Whether `skip_nodes` names the node of a guard's or a hook's state, or that resource alone.
+    pub(crate) fn skips(&self, state: &Object) -> bool {
+        self.skip_nodes
+            .iter()
+            .any(|id| ["node_id", "instance_id", "id"].into_iter().any(|name| state.text(name) == Some(id)))
+    }
+}
+
+impl Provider {
+    pub(crate) fn validate(config: &Object) -> Vec<Diagnostic> {
+        Settings::read(config).err().unwrap_or_default()
+    }
+
+    /// A missing or broken address is no error yet, since `skip_nodes` must work without one.
+    pub(crate) fn configure(config: &Object) -> Result<Self, Vec<Diagnostic>> {
+        let unknown = SCHEMA.names().find(|name| !config.get(name).is_known());
+        let client = match unknown {
+            Some(name) => Err(Diagnostic::new(
+                format!("The lastrites provider's `{name}` is not known yet"),
+                "It comes from a resource that has yet to be applied. Apply that one first, with `-target`.",
+            )),
+            None => client(config).map_err(|problem| {
+                Diagnostic::from(problem).and("The provider block can give `url`, `api_key` and `ca_pem` too.")
+            }),
+        };
+        Ok(Self { settings: Settings::read(config)?, known: unknown.is_none(), client, answer: Mutex::new(None) })
+    }
+
+    /// False in a plan where a setting comes from a resource that has yet to be applied.
+    pub(crate) fn is_known(&self) -> bool {
+        self.known
+    }
+
+    /// Fails if the configuration is unknown, missing or broken. For what exists, use [`Self::client_of`].
+    pub(crate) fn client(&self) -> Result<&Client, Diagnostic> {
+        self.client.as_ref().map_err(Clone::clone)
+    }
+
+    /// The client, if its controller is the one that this state was made on.
+    pub(crate) async fn client_of(&self, state: &Object) -> Result<&Client, Diagnostic> {
+        let (client, fleet) = (self.client()?, self.fleet().await?);
+        match state.text("fleet") {
+            Some(own) if own == fleet => Ok(client),
+            own => Err(Diagnostic::new(
+                "This resource was made on another controller",
+                format!(
+                    "It belongs to fleet {}, but the controller at {} serves fleet {fleet}. Point the provider at \
+                     the right controller, or restore that one's database. If that is lost for good, \
+                     `terraform state rm` lets go of the resource.",
+                    printable(own.unwrap_or("(none)")),
+                    client.url(),
+                ),
+            )),
+        }
+    }
+
+    /// What a new resource keeps in [`FLEET`].
+    pub(crate) async fn fleet(&self) -> Result<String, Diagnostic> {
+        Ok(self.controller().await?.fleet.to_string())
+    }
+
+    /// A success is kept. A failure is shared only with those who waited for it, so that they do not
+    /// time out one after the other.
+    pub(crate) async fn controller(&self) -> Result<ControllerInfo, Diagnostic> {
+        let (client, asked_at) = (self.client()?, Instant::now());
+        let mut last = self.answer.lock().await;
+        if let Some((_, answer)) = last.as_ref().filter(|(at, answer)| answer.is_ok() || *at > asked_at) {
+            return Ok(answer.clone()?);
+        }
+        let answer = client.controller().await;
+        *last = Some((Instant::now(), answer.clone()));
+        Ok(answer?)
+    }
+}
+
+fn client(config: &Object) -> Result<Client, Problem> {
+    let given = |name| config.text(name).map(str::to_owned);
+    let api_key = given("api_key").map(Secret::new);
+    Client::new(Config::load_under(Explicit { url: given("url"), api_key, ca_pem: given("ca_pem") })?)
+}
