@@ -35,7 +35,7 @@ pub(crate) const SCHEMA: Schema = Schema {
         Attribute::optional(
             "ca_pem",
             Type::String,
-            "The controller's CA certificate. By default that in the file of `LASTRITES_CA_FILE` or `LASTRITES_CONFIG`.",
+            "The controller's CA. By default that in the file of `LASTRITES_CA_FILE` or `LASTRITES_CONFIG`.",
         ),
         Attribute::optional(
             "if_unreachable",
@@ -45,12 +45,12 @@ pub(crate) const SCHEMA: Schema = Schema {
         Attribute::optional(
             "wait",
             Type::String,
-            "How long a teardown or a hook waits for its node to connect, such as `30s`. It wins over their own `wait`.",
+            "How long a guard or a hook waits for its node to connect, such as `30s`. It wins over their own.",
         ),
         Attribute::optional(
             "skip_nodes",
             Type::Set,
-            "Node ids or instance ids whose guards and hooks go with nothing run, or a hook's `id`. It needs no controller.",
+            "Ids of nodes, instances or hooks. Their guards and hooks go with nothing run, and need no controller.",
         ),
         Attribute::optional(
             "require_gate",
@@ -140,10 +140,10 @@ impl Provider {
             own => Err(Diagnostic::new(
                 "This resource was made on another controller",
                 format!(
-                    "It belongs to fleet {}, but the controller at {} serves fleet {fleet}. Point the provider at \
+                    "It belongs to {}, but the controller at {} serves {fleet}. Point the provider at \
                      the right controller, or restore that one's database. If that is lost for good, \
                      `terraform state rm` lets go of the resource.",
-                    printable(own.unwrap_or("(none)")),
+                    printable(own.unwrap_or("no fleet")),
                     client.url(),
                 ),
             )),

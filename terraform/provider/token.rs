@@ -26,14 +26,18 @@ impl Resource for Token {
             Attribute::optional(
                 "ttl",
                 Type::String,
-                "How long after its creation hosts can join with it, such as `24h`. By default `never`: it does not expire.",
+                "How long after its creation it expires, such as `24h`. By default `never`.",
             ),
             Attribute::optional("uses", Type::Number, "How many hosts can join with it. By default any number."),
-            Attribute::optional("name_pattern", Type::String, "The names that it admits, with `*` and `?` as wildcards."),
+            Attribute::optional(
+                "name_pattern",
+                Type::String,
+                "The names that it admits, with `*` and `?` as wildcards.",
+            ),
             Attribute::optional(
                 "proxy",
                 Type::String,
-                "The HTTP proxy through which `cloud_init` has hosts reach the controller. A change replaces the token.",
+                "The HTTP proxy through which hosts reach the controller. A change replaces the token.",
             )
             .sensitive()
             .replaces(),

@@ -155,6 +155,13 @@ mod tests {
     }
 
     #[test]
+    fn loopback_is_dialled_for_a_caller_that_insists_and_has_nothing_else() {
+        let controller = controller(&["127.0.0.1:1"]);
+        let script = Script::even_for_loopback(&controller, None, None).unwrap();
+        assert!(script.render(&stand_in_token(&controller.addresses)).unwrap().expose().contains("\n127.0.0.1:1\n"));
+    }
+
+    #[test]
     fn too_many_addresses_are_refused_before_there_is_a_token() {
         let problem = Script::new(&controller(&["lastrites.internal.example.com:7422"; 16]), None, None).unwrap_err();
         assert!(problem.message.contains("under 4096"), "{problem}");

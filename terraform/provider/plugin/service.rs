@@ -209,3 +209,6 @@ fn config(schema: &Schema, value: Option<&DynamicValue>) -> Result<Object, Diagn
 fn errors(found: Result<Vec<Diagnostic>, Diagnostic>) -> Vec<messages::Diagnostic> {
     found.unwrap_or_else(|error| vec![error]).into_iter().map(|error| error.message(ERROR)).collect()
 }
+
+#[cfg(test)]
+mod tests;
