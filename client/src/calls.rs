@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use lastrites_model::api::{
-    Accepted, ControllerInfo, CreatedToken, Forgotten, Node, NodeChange, NodeQuery, Page, Problem, ResolveQuery,
-    Resolved, Run, RunQuery, Runbook, RunbookSummary, Token, TokenRequest,
+    Accepted, BindRequest, ControllerInfo, CreatedToken, Forgotten, Heir, Node, NodeChange, NodeQuery, Page, Problem,
+    ResolveQuery, Resolved, Run, RunQuery, Runbook, RunbookSummary, Token, TokenRequest,
 };
 use lastrites_model::runbook::{RunbookName, Source};
 use lastrites_model::{NodeId, RunId, TokenId, millis};
@@ -42,6 +42,14 @@ impl Client {
         self.pages(usize::MAX, |after| self.request(Method::GET, "tokens").query(&[("after", after)])).await
     }
 
+    pub async fn token(&self, id: &TokenId) -> Result<Token, Problem> {
+        self.call(self.request(Method::GET, &format!("tokens/{id}"))).await
+    }
+
+    pub async fn change_token(&self, id: &TokenId, request: &TokenRequest) -> Result<Token, Problem> {
+        self.call(self.request(Method::PUT, &format!("tokens/{id}")).json(request)).await
+    }
+
     pub async fn revoke_token(&self, id: &TokenId) -> Result<Token, Problem> {
         self.call(self.request(Method::DELETE, &format!("tokens/{id}"))).await
     }
@@ -58,6 +66,16 @@ impl Client {
     pub(crate) async fn resolve_waiting(&self, word: &NodeWord, wait: Option<Duration>) -> Result<Resolved, Problem> {
         let query = ResolveQuery { node: word.to_string(), wait_ms: wait.map(millis) };
         self.call(self.request(Method::GET, "resolve").query(&query)).await
+    }
+
+    pub(crate) async fn bind_waiting(&self, request: &BindRequest, wait: Duration) -> Result<Node, Problem> {
+        let request = BindRequest { wait_ms: Some(millis(wait)), ..request.clone() };
+        self.call(self.request(Method::POST, "bind").json(&request)).await
+    }
+
+    /// The node, or the claimant that was promoted in its place. None if it was forgotten with none.
+    pub async fn heir(&self, id: &NodeId) -> Result<Option<Node>, Problem> {
+        Ok(self.call::<Heir>(self.request(Method::GET, &format!("nodes/{id}/heir"))).await?.node)
     }
 
     pub async fn change_node(&self, id: &NodeId, change: &NodeChange) -> Result<Node, Problem> {

@@ -29,6 +29,14 @@ pub struct Config {
     pub(crate) use_proxy: bool,
 }
 
+/// Settings that win over the environment and any file, such as those of a provider block.
+#[derive(Debug, Clone, Default)]
+pub struct Explicit {
+    pub url: Option<String>,
+    pub api_key: Option<Secret<String>>,
+    pub ca_pem: Option<String>,
+}
+
 /// What one source says, unchecked, so that a setting which is overridden cannot fail.
 #[derive(Default)]
 struct Settings {
@@ -56,15 +64,36 @@ impl Config {
 
     /// Reads `LASTRITES_CONFIG` or the user's own file, and lays the environment over it.
     pub fn load() -> Result<Self, Problem> {
-        Self::load_with(&|name| std::env::var_os(name))
+        Self::load_under(Explicit::default())
+    }
+
+    /// As [`Self::load`], with `explicit` laid over it all.
+    pub fn load_under(explicit: Explicit) -> Result<Self, Problem> {
+        let given = |name: &str, value| Given { value, by: format!("`{name}`") };
+        let explicit = Settings {
+            url: explicit.url.map(|url| given("url", url)),
+            api_key: explicit.api_key.map(|key| given("api_key", key.expose().clone())),
+            ca: explicit.ca_pem.map(|pem| Given { value: Ca::Pem(pem), by: "`ca_pem`".to_owned() }),
+        };
+        if explicit.url.is_some() && explicit.api_key.is_some() && explicit.ca.is_some() {
+            return explicit.check();
+        }
+        explicit.over(Settings::from_environment(&|name| std::env::var_os(name))?).check()
     }
 
     /// Reads a controller's own `admin.toml` on its own host: no variable counts, nor any proxy.
     pub fn local(file: &Path) -> Result<Self, Problem> {
         Ok(Self { use_proxy: false, ..Settings::from_file(file)?.check()? })
     }
+}
 
-    fn load_with(env: Environment<'_>) -> Result<Self, Problem> {
+impl Settings {
+    fn over(self, below: Self) -> Self {
+        Self { url: self.url.or(below.url), api_key: self.api_key.or(below.api_key), ca: self.ca.or(below.ca) }
+    }
+
+    /// The variables, over the file that they name or the user's own.
+    fn from_environment(env: Environment<'_>) -> Result<Self, Problem> {
         let set = |name: &str| env(name).filter(|value| !value.is_empty());
         // An empty variable is most often a script's mistake. Falling back on the user's own file
         // would aim that script at a controller that it never named.
@@ -75,16 +104,14 @@ impl Config {
             Some(folder.join("lastrites/config.toml")).filter(|file| !blanked && file.exists())
         };
         let file = match set(CONFIG).map(PathBuf::from).or_else(own_file) {
-            Some(file) => Settings::from_file(&file)?,
-            None => Settings::default(),
+            Some(file) => Self::from_file(&file)?,
+            None => Self::default(),
         };
         let text = |name: &str| set(name).map(|value| Given { value: value.to_string_lossy().into(), by: name.into() });
         let ca = set(CA_FILE).map(|path| Given { value: Ca::File(path.into()), by: CA_FILE.into() });
-        Settings { url: text(URL).or(file.url), api_key: text(API_KEY).or(file.api_key), ca: ca.or(file.ca) }.check()
+        Ok(Self { url: text(URL), api_key: text(API_KEY), ca }.over(file))
     }
-}
 
-impl Settings {
     /// No error quotes a value or a line, since any of them may be the key.
     fn from_file(path: &Path) -> Result<Self, Problem> {
         let file = path.display();

@@ -15,7 +15,7 @@ mod wait;
 mod watch;
 
 pub use batch::{Batch, Event, Order};
-pub use config::Config;
+pub use config::{Config, Explicit};
 pub use outcome::Outcome;
 pub use targets::{NodeWord, Purpose, Selection, Selector, Target};
 pub use transport::{Client, Contact};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lastrites_model::api::{Code, Cursor, Node, Problem, Run, WatchEvent};
+use lastrites_model::api::{BindRequest, Code, Cursor, Node, Problem, Run, WatchEvent};
 use lastrites_model::{RunId, format_duration};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -19,6 +19,18 @@ const LEAST_INTERVAL: Duration = Duration::from_millis(100);
 impl Client {
     /// Rides out a restart of the controller, but fails at once if it never answered.
     pub async fn wait_for_node(&self, word: &NodeWord, limit: Duration) -> Result<Node, Problem> {
+        self.await_arrival(limit, |wait| async move { Ok(self.resolve_waiting(word, Some(wait)).await?.node) }).await
+    }
+
+    /// Waits in the same way for the node that a guard or a hook means, and ties it to its host.
+    pub async fn bind(&self, request: &BindRequest, limit: Duration) -> Result<Node, Problem> {
+        self.await_arrival(limit, |wait| self.bind_waiting(request, wait)).await
+    }
+
+    async fn await_arrival<F>(&self, limit: Duration, ask: impl Fn(Duration) -> F) -> Result<Node, Problem>
+    where
+        F: Future<Output = Result<Node, Problem>>,
+    {
         let (began, patience) = (Instant::now(), Patience::new(self, Some(limit)));
         let left = || limit.saturating_sub(began.elapsed());
         loop {
@@ -27,11 +39,11 @@ impl Client {
             let wait = if first { Duration::ZERO } else { left().min(LONGEST_CALL) };
             let asked = Instant::now();
             let silent = || diagnosis::unreachable(format!("the controller at {} does not answer", self.url()));
-            let answer = timeout(left().saturating_add(GRACE), self.resolve_waiting(word, Some(wait))).await;
+            let answer = timeout(left().saturating_add(GRACE), ask(wait)).await;
             let mut problem = match answer.unwrap_or_else(|_| Err(silent())) {
-                Ok(resolved) => {
+                Ok(node) => {
                     patience.heard();
-                    return Ok(resolved.node);
+                    return Ok(node);
                 }
                 Err(problem) => problem,
             };

@@ -1,6 +1,11 @@
 -- Plain SQL that SQLite and PostgreSQL both accept. Times are milliseconds since the Unix epoch,
 -- flags are 0 or 1, and columns marked JSON hold the serde form of a type in the model.
 
+-- One row.
+CREATE TABLE fleet (
+    id TEXT PRIMARY KEY
+);
+
 CREATE TABLE controllers (
     id         TEXT PRIMARY KEY,
     started_at BIGINT NOT NULL
@@ -67,6 +72,7 @@ CREATE TABLE nodes (
     conflicts_with TEXT REFERENCES nodes (id),
     forgotten      BIGINT NOT NULL,
     promoted       TEXT REFERENCES nodes (id), -- the claimant that took its place
+    host_resource  TEXT, -- the id of the Terraform resource that is its host
     changed_by     TEXT NOT NULL,
     agent_release  TEXT NOT NULL,
     host           TEXT NOT NULL, -- JSON

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use lastrites_model::api::FleetId;
 use lastrites_model::machine::ControllerId;
 use lastrites_protocol::{Address, PublicKey};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -16,7 +17,7 @@ use crate::error::Error;
 use crate::gateway::{self, Gateway};
 use crate::listener::Listener;
 use crate::metrics::Metrics;
-use crate::store::{Actor, Store, keys};
+use crate::store::{self, Actor, Store, keys};
 use crate::{StartError, api, driver, fleet, tls};
 
 /// More would not fit the tokens that go into user-data.
@@ -36,6 +37,7 @@ pub struct Settings {
 /// The store, and facts about this controller that never change.
 pub(crate) struct Context {
     pub(crate) id: ControllerId,
+    pub(crate) fleet: FleetId,
     pub(crate) store: Store,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) config: Config,
@@ -92,13 +94,14 @@ impl Controller {
             let reached_at = if local_addr.ip().is_unspecified() { &addresses[0] } else { &own };
             data_dir.write_admin_file(&format!("https://{reached_at}"), &key, authority.pem())?;
         }
+        let fleet = store::fleet::id(&mut tx).await?;
         tx.commit().await?;
 
         let hosts = addresses.iter().map(Address::host).chain(["localhost", "127.0.0.1", "::1"]);
         let hosts = hosts.chain((!local_addr.ip().is_unspecified()).then(|| own.host()));
         let (id, ca_pem) = (ControllerId::random(), authority.pem().to_owned());
         let tls = tls::server_config(authority, hosts.map(str::to_owned).collect())?;
-        let context = Arc::new(Context { id, store, metrics, config, addresses, host_keys, ca_pem, agents });
+        let context = Arc::new(Context { id, fleet, store, metrics, config, addresses, host_keys, ca_pem, agents });
         // The lock on the data folder proves that every earlier controller is dead.
         fleet::recovery::succeed_all(&context.store, &context.id).await?;
         allow_many_links();

@@ -19,10 +19,11 @@ fn home(files: &[(&str, &str)]) -> TempDir {
 
 /// `~` in a value stands for the home folder.
 fn load(home: &TempDir, variables: &[(&str, &str)]) -> Result<Config, Problem> {
-    Config::load_with(&|wanted| {
+    Settings::from_environment(&|wanted| {
         let (_, value) = variables.iter().chain(&[("HOME", "~")]).find(|(name, _)| *name == wanted)?;
         Some(value.replace('~', home.path().to_str().unwrap()).into())
-    })
+    })?
+    .check()
 }
 
 fn file(host: &str) -> String {

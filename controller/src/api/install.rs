@@ -32,10 +32,11 @@ pub(super) fn open_routes() -> Routes {
     Routes::new().routes(routes!(download_agent))
 }
 
-/// The controller's addresses, CA and release, and the agents that it offers.
+/// The controller's fleet, addresses, CA and release, and the agents that it offers.
 #[utoipa::path(get, path = "/v1/controller", tag = "install", responses((status = OK, body = ControllerInfo)))]
 async fn describe_controller(State(context): Shared) -> Result<Json<ControllerInfo>> {
     Ok(Json(ControllerInfo {
+        fleet: context.fleet.clone(),
         release: env!("CARGO_PKG_VERSION").to_owned(),
         addresses: context.addresses.clone(),
         ca_pem: context.ca_pem.clone(),

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use lastrites_model::api::{Code, Forgotten, Node, NodeChange, NodeQuery, Page, Problem, ResolveQuery, Resolved};
-use lastrites_model::machine::Stop;
+use lastrites_model::api::{
+    BindRequest, Code, Forgotten, Heir, Node, NodeChange, NodeQuery, Page, Problem, ResolveQuery, Resolved,
+};
 use lastrites_model::{Labels, NodeId, check_labels};
 use tokio::time::{Instant, timeout_at};
 use utoipa_axum::routes;
@@ -13,9 +14,9 @@ use utoipa_axum::routes;
 use super::extract::{Body, Path, Query};
 use super::{Routes, Shared};
 use crate::error::{Error, Result};
-use crate::fleet::membership::{self, subject};
-use crate::fleet::resolve::resolve;
-use crate::store::{Actor, nodes};
+use crate::fleet::resolve::{present, resolve};
+use crate::fleet::{binding, membership};
+use crate::store::{Actor, Store, nodes};
 use crate::wake::Topic;
 
 /// Below the idle timeout of common load balancers.
@@ -27,6 +28,8 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(resolve_node))
         .routes(routes!(show_node, change_node, forget_node))
         .routes(routes!(revive_node))
+        .routes(routes!(bind_node))
+        .routes(routes!(show_heir))
 }
 
 /// Nodes, oldest first.
@@ -53,27 +56,50 @@ fn selector(text: &str) -> std::result::Result<Labels, String> {
 async fn resolve_node(State(context): Shared, Query(query): Query<ResolveQuery>) -> Result<Json<Resolved>> {
     let store = &context.store;
     let Some(wait_ms) = query.wait_ms else { return Ok(Json(resolve(&mut *store.read().await?, &query.node).await?)) };
+    let look = || async {
+        let Resolved { node, predecessors } = resolve(&mut *store.read().await?, &query.node).await?;
+        Ok(Resolved { node: present(node)?, predecessors })
+    };
+    arrival(store, wait_ms, look).await.map(Json)
+}
+
+/// Finds the connected node of a host that Terraform has made, and records which resource that is.
+/// A node that is torn down is refused.
+#[utoipa::path(post, path = "/v1/bind", tag = "nodes", request_body = BindRequest, responses((status = OK, body = Node)))]
+async fn bind_node(
+    State(context): Shared,
+    Extension(actor): Extension<Actor>,
+    Body(request): Body<BindRequest>,
+) -> Result<Json<Node>> {
+    let store = &context.store;
+    let look = || async { binding::find(&mut *store.read().await?, &request).await };
+    arrival(store, request.wait_ms.unwrap_or(0), look).await?;
+    let mut tx = store.begin(actor).await?;
+    let node = binding::bind(&mut tx, &request).await?;
+    tx.commit().await?;
+    Ok(Json(node))
+}
+
+/// Looks again whenever a node arrives, until the answer no longer depends on one.
+async fn arrival<T, F: Future<Output = Result<T>>>(store: &Store, wait_ms: u64, look: impl Fn() -> F) -> Result<T> {
     let deadline = Instant::now() + Duration::from_millis(wait_ms).min(WAIT_LIMIT);
     let mut arrivals = store.subscribe([Topic::Arrival]);
     loop {
-        let found = resolve(&mut *store.read().await?, &query.node).await.and_then(present);
+        let found = look().await;
         let may_change = |code| matches!(code, Code::UnknownNode | Code::NodeUnreachable | Code::Conflict);
         let worth_waiting = matches!(&found, Err(Error::Refused(problem)) if may_change(problem.code));
         if !worth_waiting || Instant::now() >= deadline || timeout_at(deadline, arrivals.next()).await.is_err() {
-            return found.map(Json);
+            return found;
         }
     }
 }
 
-fn present(resolved: Resolved) -> Result<Resolved> {
-    let node = &resolved.node;
-    let problem = match node.conflicts_with.clone() {
-        Some(incumbent) => Stop::Claimant { incumbent }.explain(subject(node), None),
-        None if node.connected => return Ok(resolved),
-        None => Problem::new(Code::NodeUnreachable, format!("{} is not connected", subject(node)))
-            .hint("Run `lastrites-agent status` on the host."),
-    };
-    Err(problem.into())
+/// What has become of a node, also of one that was forgotten. An id that the controller has never
+/// known is `unknown-node`.
+#[utoipa::path(get, path = "/v1/nodes/{id}/heir", tag = "nodes", params(("id" = String, Path)),
+    responses((status = OK, body = Heir)))]
+async fn show_heir(State(context): Shared, Path(id): Path<NodeId>) -> Result<Json<Heir>> {
+    Ok(Json(Heir { node: binding::heir(&mut *context.store.read().await?, &id).await? }))
 }
 
 /// One node, by its id.

@@ -17,7 +17,7 @@ use crate::fleet::membership::require_runbook;
 use crate::store::{Actor, Tx, tokens};
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(list_tokens, create_token)).routes(routes!(revoke_token))
+    Routes::new().routes(routes!(list_tokens, create_token)).routes(routes!(show_token, change_token, revoke_token))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -59,6 +59,37 @@ async fn create_token(
     Ok(Json(CreatedToken { token: token.encode(), details }))
 }
 
+/// One token, without its secret.
+#[utoipa::path(get, path = "/v1/tokens/{id}", tag = "tokens", params(("id" = String, Path)),
+    responses((status = OK, body = Token)))]
+async fn show_token(State(context): Shared, Path(id): Path<TokenId>) -> Result<Json<Token>> {
+    let store = &context.store;
+    Ok(Json(tokens::get(&mut *store.read().await?, &id, store.now()).await?.ok_or_else(|| no_token(&id))?))
+}
+
+/// Changes what a token grants, and its limits. Its time to live still counts from its creation.
+/// Nodes that have joined keep what they were given, and a revoked token stays revoked.
+#[utoipa::path(put, path = "/v1/tokens/{id}", tag = "tokens", params(("id" = String, Path)),
+    request_body = TokenRequest, responses((status = OK, body = Token)))]
+async fn change_token(
+    State(context): Shared,
+    Extension(actor): Extension<Actor>,
+    Path(id): Path<TokenId>,
+    Body(request): Body<TokenRequest>,
+) -> Result<Json<Token>> {
+    check(&request).map_err(Problem::invalid)?;
+    let mut tx = context.store.begin(actor).await?;
+    let token = existing(&mut tx, &id).await?;
+    if token.runbook != request.runbook {
+        require_runbook(&mut tx, &request.runbook).await?;
+    }
+    tokens::update(&mut tx, &token, &request).await?;
+    let token = existing(&mut tx, &id).await?;
+    tx.log(format!("{id} was changed"));
+    tx.commit().await?;
+    Ok(Json(token))
+}
+
 /// Stops a token from admitting more nodes. Those that have joined carry on.
 #[utoipa::path(delete, path = "/v1/tokens/{id}", tag = "tokens", params(("id" = String, Path)),
     responses((status = OK, body = Token)))]
@@ -89,7 +120,9 @@ fn check(request: &TokenRequest) -> std::result::Result<(), String> {
 
 async fn existing(tx: &mut Tx<'_>, id: &TokenId) -> Result<Token> {
     let now = tx.now();
-    let missing =
-        || Problem::new(Code::NotFound, format!("there is no token {id}")).hint("`lastrites token list` shows them.");
-    Ok(tokens::get(tx, id, now).await?.ok_or_else(missing)?)
+    Ok(tokens::get(tx, id, now).await?.ok_or_else(|| no_token(id))?)
+}
+
+fn no_token(id: &TokenId) -> Problem {
+    Problem::new(Code::NotFound, format!("there is no token {id}")).hint("`lastrites token list` shows them.")
 }

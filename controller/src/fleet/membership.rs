@@ -102,6 +102,7 @@ pub(crate) async fn forget(tx: &mut Tx<'_>, id: &NodeId) -> Result<Forgotten> {
     if let Some(mut claimant) = claimants.pop() {
         if holder.is_none() {
             claimant.vars = overlay_vars(node.vars, &claimant.vars);
+            claimant.host_resource_id = node.host_resource_id;
             check_pairs(&claimant.labels, &claimant.vars).map_err(Problem::invalid)?;
             promoted = Some(claimant.id.clone());
             tx.log(format!("{} was promoted", subject(&claimant)));

@@ -2,6 +2,7 @@
 //! word that could mean two is never guessed at.
 
 use lastrites_model::api::{Code, Node, NodeState, Problem, Resolved};
+use lastrites_model::machine::Stop;
 use lastrites_model::{NodeId, printable};
 
 use super::membership::{member, subject};
@@ -61,7 +62,17 @@ fn choose(word: &str, fits: &[Known]) -> std::result::Result<Resolved, Problem> 
     Ok(Resolved { predecessors: predecessors.collect(), node })
 }
 
-fn listed(nodes: &[&Node]) -> String {
+/// The node, if a step could run on it now.
+pub(crate) fn present(node: Node) -> std::result::Result<Node, Problem> {
+    match node.conflicts_with.clone() {
+        Some(incumbent) => Err(Stop::Claimant { incumbent }.explain(subject(&node), None)),
+        None if node.connected => Ok(node),
+        None => Err(Problem::new(Code::NodeUnreachable, format!("{} is not connected", subject(&node)))
+            .hint("Run `lastrites-agent status` on the host.")),
+    }
+}
+
+pub(super) fn listed(nodes: &[&Node]) -> String {
     let one = |node: &&Node| format!("{} with instance id {}", subject(node), printable(&node.instance_id));
     nodes.iter().take(20).map(one).collect::<Vec<_>>().join(", ")
 }

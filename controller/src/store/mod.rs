@@ -3,6 +3,7 @@
 
 mod columns;
 pub(crate) mod controllers;
+pub(crate) mod fleet;
 pub(crate) mod keys;
 pub(crate) mod ledgers;
 pub(crate) mod nodes;

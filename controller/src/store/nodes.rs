@@ -59,6 +59,12 @@ pub(crate) async fn claimants(conn: &mut Conn, incumbent: &NodeId) -> Result<Vec
     each(found.bind(incumbent.as_str()).fetch_all(conn).await?, read)
 }
 
+/// The claimant that took the place of a forgotten node.
+pub(crate) async fn promoted(conn: &mut Conn, id: &NodeId) -> Result<Option<NodeId>> {
+    let found = query("SELECT promoted FROM nodes WHERE id = $1 AND promoted IS NOT NULL").bind(id.as_str());
+    maybe(found.fetch_optional(conn).await?, |row| row.parsed("promoted"))
+}
+
 /// The newest node that joined later under the same name.
 pub(crate) async fn successor(conn: &mut Conn, node: &Node) -> Result<Option<NodeId>> {
     let sql =
@@ -142,14 +148,19 @@ pub(crate) async fn insert(tx: &mut Tx<'_>, new: &Newcomer<'_>) -> Result<()> {
     index_labels(tx, new.id, &new.token.labels).await
 }
 
-/// Stores what an operator can change: the runbook, labels, vars, and whom it conflicts with.
+/// Stores what an operator can change: the runbook, labels, vars, its host's resource, and whom it
+/// conflicts with.
 pub(crate) async fn update(tx: &mut Tx<'_>, node: &Node) -> Result<()> {
-    query("UPDATE nodes SET runbook = $2, labels = $3, vars = $4, conflicts_with = $5, changed_by = $6 WHERE id = $1")
+    query(
+        "UPDATE nodes SET runbook = $2, labels = $3, vars = $4, conflicts_with = $5, host_resource = $6, changed_by = $7
+         WHERE id = $1",
+    )
         .bind(node.id.as_str())
         .bind(node.runbook.as_str())
         .bind(json(&node.labels))
         .bind(json(&node.vars))
         .bind(node.conflicts_with.as_ref().map(NodeId::to_string))
+        .bind(node.host_resource_id.clone())
         .bind(tx.actor())
         .execute(&mut **tx)
         .await?;
@@ -201,6 +212,7 @@ fn read(row: &Columns<'_>) -> Result<Node> {
         runbook: row.parsed("runbook")?,
         teardown: row.optional("teardown", Columns::parsed)?,
         conflicts_with,
+        host_resource_id: row.optional("host_resource", Columns::text)?,
         hostname,
         addresses,
         macs,

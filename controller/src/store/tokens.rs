@@ -15,7 +15,6 @@ pub(crate) async fn insert(
     secret: &Secret<[u8; 32]>,
     request: &TokenRequest,
 ) -> Result<()> {
-    let expires_at = request.ttl_ms.map(|ttl| tx.now() + std::time::Duration::from_millis(ttl));
     query(
         "INSERT INTO tokens (id, hash, runbook, labels, name_pattern, uses, used, expires_at, created_at, created_by)
          VALUES ($1, $2, $3, $4, $5, $6, 0, $7, $8, $9)",
@@ -26,12 +25,29 @@ pub(crate) async fn insert(
     .bind(json(&request.labels))
     .bind(request.name_pattern.clone())
     .bind(request.uses.map(i64::from))
-    .bind(expires_at.map(Time::as_millis))
+    .bind(expiry(tx.now(), request))
     .bind(tx.now().as_millis())
     .bind(tx.actor())
     .execute(&mut **tx)
     .await?;
     Ok(())
+}
+
+pub(crate) async fn update(tx: &mut Tx<'_>, token: &Token, request: &TokenRequest) -> Result<()> {
+    query("UPDATE tokens SET runbook = $2, labels = $3, name_pattern = $4, uses = $5, expires_at = $6 WHERE id = $1")
+        .bind(token.id.as_str())
+        .bind(request.runbook.as_str())
+        .bind(json(&request.labels))
+        .bind(request.name_pattern.clone())
+        .bind(request.uses.map(i64::from))
+        .bind(expiry(token.created_at, request))
+        .execute(&mut **tx)
+        .await?;
+    Ok(())
+}
+
+fn expiry(created_at: Time, request: &TokenRequest) -> Option<i64> {
+    request.ttl_ms.map(|ttl| (created_at + std::time::Duration::from_millis(ttl)).as_millis())
 }
 
 pub(crate) async fn get(conn: &mut Conn, id: &TokenId, now: Time) -> Result<Option<Token>> {

@@ -1,12 +1,30 @@
 //! What a controller says about itself.
 
+use lastrites_protocol::{checked_string, random_id};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::Address;
 
+checked_string!(
+    /// Names one database, whichever controllers serve it and wherever they move.
+    FleetId,
+    "fleet id",
+    "expected fleet- and letters or digits",
+    |text| text.strip_prefix("fleet-").is_some_and(|rest| rest.bytes().all(|b| b.is_ascii_alphanumeric()))
+);
+
+impl FleetId {
+    pub fn random() -> Self {
+        Self(random_id("fleet"))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct ControllerInfo {
+    /// The same for every controller of one database, and for a restored copy of it.
+    #[schema(value_type = String)]
+    pub fleet: FleetId,
     pub release: String,
     /// Where it tells nodes to dial it, as HOST:PORT.
     #[schema(value_type = Vec<String>)]

@@ -44,6 +44,8 @@ pub struct Node {
     /// For a node in conflict, the one that had the instance id first.
     #[schema(value_type = Option<String>)]
     pub conflicts_with: Option<NodeId>,
+    /// The `id` of the Terraform resource that is its host, if a guard or a hook has said.
+    pub host_resource_id: Option<String>,
     pub hostname: String,
     pub addresses: Vec<String>,
     pub macs: Vec<String>,
@@ -85,6 +87,48 @@ pub struct Resolved {
     /// by this word may be a retry that is about to hit their successor.
     #[schema(value_type = Vec<String>)]
     pub predecessors: Vec<NodeId>,
+}
+
+/// Asks for the node of a host that Terraform has just made.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BindRequest {
+    /// A node id, an instance id or a name.
+    pub node: String,
+    /// Pass over nodes that are not on this cloud.
+    pub cloud: Option<String>,
+    /// Pass over nodes that have another, and give this one to the node that is found.
+    pub host_resource_id: Option<String>,
+    /// Wait this long, at most 30 s, for the node to have joined and be connected.
+    pub wait_ms: Option<u64>,
+}
+
+impl BindRequest {
+    /// Azure's ids are paths of some hundred bytes.
+    const FIELD_LIMIT: usize = 2048;
+
+    pub fn check(&self) -> Result<(), String> {
+        let fields = [
+            ("node", Some(&self.node)),
+            ("cloud", self.cloud.as_ref()),
+            ("host_resource_id", self.host_resource_id.as_ref()),
+        ];
+        let unfit = |text: &String| text.trim().is_empty() || text.len() > Self::FIELD_LIMIT || text.contains('\0');
+        match fields.into_iter().find(|(_, text)| text.is_some_and(unfit)) {
+            Some((name, _)) => Err(format!("`{name}` must be 1 to {} bytes of text", Self::FIELD_LIMIT)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// What has become of a node.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Heir {
+    /// The node itself, or the claimant that was promoted in its place. Null if it was forgotten
+    /// with none.
+    #[serde(deserialize_with = "Option::deserialize")]
+    #[schema(required)]
+    pub node: Option<Node>,
 }
 
 /// What is left out stays as it is.

@@ -50,6 +50,8 @@ pub enum Code {
     Conflict,
     /// The run is part done, and nobody is asking for the rest.
     Interrupted,
+    /// Under the gate. No controller sends it.
+    TerraformFailed,
     #[serde(other)]
     Other,
 }
@@ -62,6 +64,7 @@ impl Code {
             Self::UnknownNode | Self::NodeUnreachable => 3,
             Self::ControllerUnreachable | Self::Unauthorized | Self::Internal => 4,
             Self::OutcomeUnknown | Self::Stale | Self::Conflict | Self::Interrupted | Self::Other => 5,
+            Self::TerraformFailed => 6,
         }
     }
 }
