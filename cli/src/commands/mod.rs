@@ -9,6 +9,7 @@ mod run;
 mod runbook;
 mod serve;
 mod teardown;
+mod terraform;
 mod token;
 
 use std::path::{Path, PathBuf};
@@ -31,9 +32,10 @@ The controller is named by LASTRITES_CONFIG (a file such as its admin.toml), or 
 LASTRITES_URL, LASTRITES_API_KEY and LASTRITES_CA_FILE. To try it all: lastrites demo
 
 Exit codes:
-  0  done, or done before          3  the node is unreachable or unknown
-  1  a step failed, or cancelled   4  the controller is unreachable, or refused the key
-  2  bad usage or input            5  the outcome is unknown, and a person must choose";
+  0  done, or done before                 4  the controller is unreachable, or refused the key
+  1  a step failed, or cancelled          5  the outcome is unknown, and a person must choose
+  2  bad usage or input                   6  Terraform failed, under `lastrites terraform`
+  3  the node is unreachable or unknown";
 
 /// Runs a host's teardown before the host is destroyed
 #[derive(Parser)]
@@ -70,6 +72,9 @@ pub(crate) enum Command {
     /// Start a runbook on a node that stays in service, and inspect any run
     #[command(subcommand)]
     Run(run::Command),
+    /// Run Terraform so that every host is torn down before it goes, and install the provider
+    #[command(subcommand)]
+    Terraform(terraform::Command),
     /// Print a script that completes commands and flags in a shell
     Completions { shell: Shell },
     /// Write the man pages into a folder
@@ -102,6 +107,7 @@ impl Command {
             Self::Teardown(teardown) => teardown.execute(screen).await,
             Self::Rehearse(rehearse) => rehearse.execute(screen).await,
             Self::Run(command) => command.execute(screen).await,
+            Self::Terraform(command) => command.execute(screen).await,
             Self::Completions { shell } => completions(screen, shell),
             Self::Manual { dir } => manual(screen, &dir),
         }

@@ -1,0 +1,206 @@
+//! `lastrites terraform apply` and `destroy`: plan, show, ask, tear down, apply.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+use lastrites_client::{Client, Order};
+use lastrites_model::api::{Code, Node, Problem, Reason, RunOptions, TaskRequest, TeardownRequest};
+use lastrites_model::runbook::IfUnreachable;
+use lastrites_model::{millis, parse_duration, printable};
+use lastrites_terraform::gate::{Arguments, Gate};
+use lastrites_terraform::plan::{Plan, PlanFile};
+use lastrites_terraform::verdict::{By, Judgement, Row, judge};
+use lastrites_terraform::verdicts::Verdicts;
+
+use super::report::{self, Report};
+use super::{Exit, Reading, look, unusable};
+use crate::screen::Screen;
+use crate::{live, values, words};
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    #[command(flatten)]
+    reading: Reading,
+    /// Tear down a host with no guard although create_before_destroy has yet to make its replacement
+    #[arg(long)]
+    before_replacement: bool,
+    /// How long to wait for a node that is not connected [default: 2m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    wait: Option<Duration>,
+    /// After that wait: fail, or skip its steps and run the controller's [default: the runbook's]
+    #[arg(long, value_name = "ACTION", value_parser = values::if_unreachable())]
+    if_unreachable: Option<IfUnreachable>,
+    /// Show what would be torn down, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+    /// Passed on to Terraform, such as -var-file=prod.tfvars
+    #[arg(last = true, value_name = "TERRAFORM ARGS")]
+    terraform: Vec<String>,
+}
+
+pub(super) enum Source {
+    Plan,
+    DestroyPlan,
+    File(PathBuf),
+}
+
+impl Flags {
+    pub(super) async fn execute(mut self, screen: &Screen, source: Source) -> Exit {
+        let arguments = Arguments::share_out(std::mem::take(&mut self.terraform), matches!(source, Source::File(_)))?;
+        self.yes |= arguments.approved;
+        let (mut gate, has_changes) = self.open(screen, arguments, source).await?;
+        let json = gate.show().await?;
+        let plan = Plan::parse(&json).map_err(|why| Problem::invalid(format!("cannot use the plan: {why}")))?;
+        let rules = self.reading.rules(self.before_replacement);
+        let (client, fleet) = gate.unless_interrupted(look(screen, &plan, &rules)).await??;
+        let judgement = judge(&plan, &fleet, &rules);
+        report::show(screen, &judgement);
+
+        let mut report = Report::of(&judgement);
+        let mut begun = false;
+        let outcome = async {
+            if let Some(exit_code) = judgement.refusals.iter().map(|refusal| refusal.exit_code).max() {
+                let refused = Problem::invalid("the gate refuses this plan, so nothing was torn down or applied");
+                return Err(Problem { exit_code, ..refused });
+            }
+            if self.dry_run {
+                return Ok(false);
+            }
+            if !self.yes && (has_changes || !judgement.rows.is_empty()) {
+                ask(screen, &mut gate).await?;
+                // The question may have stood for hours.
+                let (_, now) = gate.unless_interrupted(look(screen, &plan, &rules)).await??;
+                if !judge(&plan, &now, &rules).decides_as(&judgement) {
+                    return Err(Problem::invalid("the nodes have changed since the table was shown")
+                        .hint("Nothing was torn down or applied. Run the command again."));
+                }
+            }
+            let own: Vec<_> = judgement.rows.iter().filter(|row| row.by == By::Gate).collect();
+            if let Some(client) = client.as_ref().filter(|_| !own.is_empty()) {
+                gate.refuse_if_stale().await?;
+                begun = true;
+                self.run_first(screen, client, &own).await?;
+            }
+            begun = true;
+            let (if_unreachable, wait_ms) = (self.if_unreachable, self.wait.map(millis));
+            gate.apply(&Verdicts { if_unreachable, wait_ms, verdicts: judgement.verdicts.clone() }).await.map(|()| true)
+        };
+        match outcome.await {
+            Ok(applied) => report.applied = applied,
+            Err(problem) => {
+                screen.error(&problem);
+                if let Some(client) = client.as_ref().filter(|_| begun) {
+                    let survivors = list_survivors(screen, &mut gate, client, &judgement).await;
+                    report.survivors = survivors.into_iter().map(|node| node.id).collect();
+                }
+                (report.exit_code, report.error) = (problem.exit_code.max(1), Some(problem));
+            }
+        }
+        screen.document(&report);
+        Ok(report.exit_code)
+    }
+
+    /// A gate that has its plan, and whether that may change anything.
+    async fn open(&self, screen: &Screen, arguments: Arguments, source: Source) -> Result<(Gate, bool), Problem> {
+        let open = |arguments| Gate::open(self.reading.binary.clone(), arguments, screen.is_json());
+        let Source::File(file) = source else {
+            let mut gate = open(arguments)?;
+            let has_changes = gate.plan(matches!(source, Source::DestroyPlan)).await?;
+            return Ok((gate, has_changes));
+        };
+        let file = arguments.locate(file);
+        let saved = match PlanFile::read(&file).map_err(unusable(&file))? {
+            PlanFile::Saved(saved) => saved,
+            PlanFile::Json(json) => return Err(only_json(&file, &json)),
+        };
+        let (mut gate, is_encrypted) = (open(arguments)?, saved.is_encrypted());
+        gate.take(saved)?;
+        if !is_encrypted {
+            gate.refuse_if_stale().await?;
+        }
+        Ok((gate, true))
+    }
+
+    /// Hooks, then teardowns. One order has one reason, and none begins after one has failed.
+    async fn run_first(&self, screen: &Screen, client: &Client, rows: &[&Row<'_>]) -> Result<(), Problem> {
+        let options = |reason| RunOptions {
+            reason,
+            wait_ms: self.wait.map(millis),
+            if_unreachable: self.if_unreachable,
+            ..RunOptions::default()
+        };
+        let hooks = rows.iter().filter_map(|row| {
+            let (key, hook) = row.hook.clone()?;
+            let vars = hook.vars.unwrap_or_default();
+            Some((
+                Order::Task(TaskRequest { runbook: hook.runbook, key, vars, options: options(row.reason) }),
+                vec![row.node?],
+            ))
+        });
+        let teardowns = rows.iter().filter(|row| row.hook.is_none());
+        let teardowns: BTreeMap<_, _> =
+            teardowns.filter_map(|row| Some((&row.node?.id, (row.node?, row.reason)))).collect();
+        let teardowns = Reason::ALL.iter().map(|&wanted| {
+            let nodes = teardowns.values().filter(|(_, reason)| *reason == Some(wanted)).map(|(node, _)| *node);
+            let request = TeardownRequest { options: options(Some(wanted)), ..TeardownRequest::default() };
+            (Order::Teardown(request), nodes.collect::<Vec<_>>())
+        });
+        for (order, nodes) in hooks.chain(teardowns).filter(|(_, nodes)| !nodes.is_empty()) {
+            let outcomes = live::carry_out(client, screen, order, &nodes, false).await?;
+            let failures = nodes.iter().zip(&outcomes).filter(|(_, outcome)| outcome.exit_code() != 0);
+            if let Some((_, worst)) = failures.clone().max_by_key(|(_, outcome)| outcome.exit_code()) {
+                let names = words::some_of(failures.map(|(node, _)| words::node(node)));
+                let code = worst.error.as_ref().map_or(Code::Other, |error| error.code);
+                let problem =
+                    Problem::new(code, format!("nothing was applied, since the run on {names} did not succeed"));
+                let hint = "Deal with that, and run this command again: steps that are done do not run twice.";
+                return Err(Problem { exit_code: worst.exit_code(), ..problem.hint(hint) });
+            }
+        }
+        Ok(())
+    }
+}
+
+fn only_json(file: &Path, json: &str) -> Problem {
+    match Plan::parse(json) {
+        Ok(_) => unusable(file)("it is a plan's JSON, which Terraform cannot apply".to_owned())
+            .hint("Give the file that `plan -out` saved. `lastrites terraform check` reads the JSON."),
+        Err(why) => unusable(file)(why),
+    }
+}
+
+async fn ask(screen: &Screen, gate: &mut Gate) -> Result<(), Problem> {
+    let screen = screen.clone();
+    let answer = tokio::task::spawn_blocking(move || screen.confirm("Apply this plan, with these teardowns?"));
+    match gate.unless_interrupted(answer).await?.unwrap_or(Some(false)) {
+        Some(true) => Ok(()),
+        Some(false) => Err(Problem::invalid("not confirmed, so nothing was torn down or applied")),
+        None => Err(Problem::invalid("there is no terminal to confirm the plan").hint("Add --yes to go ahead.")),
+    }
+}
+
+async fn list_survivors(screen: &Screen, gate: &mut Gate, client: &Client, judgement: &Judgement<'_>) -> Vec<Node> {
+    let survivors = gate.survivors(client, &judgement.rows).await.unwrap_or_else(|problem| {
+        screen.warn(format_args!("cannot tell which hosts outlive their teardown: {}", problem.message));
+        screen.note("`lastrites node list` points them out, and `lastrites node revive` returns one to service.");
+        Vec::new()
+    });
+    if !survivors.is_empty() {
+        screen.warn("these hosts still exist, and are wholly or partly torn down. Run the command again to finish.");
+        screen.note("To keep one instead, start its services, and return it to service:");
+        for node in &survivors {
+            screen.note(format_args!(
+                "  lastrites node revive {}  # {}, {}",
+                node.id,
+                printable(&node.name),
+                node.state
+            ));
+        }
+    }
+    survivors
+}

@@ -1,0 +1,164 @@
+//! The gate's dealings with the world: Terraform, its files, and the controller.
+
+mod arguments;
+mod program;
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs::{OpenOptions, Permissions};
+use std::io::Write;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::PathBuf;
+
+use lastrites_client::Client;
+use lastrites_model::NodeId;
+use lastrites_model::api::{Code, Node, NodeState, Problem};
+use tempfile::TempDir;
+
+pub use self::arguments::Arguments;
+use self::program::Program;
+use crate::plan::{PlanFile, SavedPlan};
+use crate::state::{self, Revision};
+use crate::verdict::{By, Fleet, Row};
+use crate::verdicts::{VARIABLE, Verdicts};
+
+const PLAN: &str = "plan";
+const VERDICTS: &str = "verdicts.json";
+
+/// One plan, from its making to its apply. Dropping it removes the plan's file.
+pub struct Gate {
+    program: Program,
+    arguments: Arguments,
+    folder: TempDir,
+    made_from: Option<Revision>,
+}
+
+impl Gate {
+    /// With `json`, what Terraform prints goes to stderr. Signals no longer end the process: each
+    /// call here heeds them, and a caller that waits for anything else uses [`Self::unless_interrupted`].
+    pub fn open(binary: PathBuf, arguments: Arguments, json: bool) -> Result<Self, Problem> {
+        let program = Program::new(binary, arguments.chdir.clone(), json)?;
+        let folder =
+            tempfile::Builder::new().prefix("lastrites-gate-").permissions(Permissions::from_mode(0o700)).tempdir();
+        let folder = folder.map_err(|error| Problem::invalid(format!("cannot make a temporary folder: {error}")))?;
+        Ok(Self { program, arguments, folder, made_from: None })
+    }
+
+    pub async fn unless_interrupted<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Problem> {
+        tokio::select! {
+            biased;
+            problem = self.program.interruption() => Err(problem),
+            done = work => Ok(done),
+        }
+    }
+
+    /// Returns whether the plan changes anything.
+    pub async fn plan(&mut self, destroy: bool) -> Result<bool, Problem> {
+        // Terraform keeps the mode of a file that is there.
+        let (plan, verdicts) = (self.write(PLAN, b"")?, self.write(VERDICTS, &Verdicts::default().to_json())?);
+        let mut out = std::ffi::OsString::from("-out=");
+        out.push(&plan);
+        let own = ["plan".as_ref(), "-detailed-exitcode".as_ref(), out.as_os_str()];
+        let theirs = destroy.then_some("-destroy").into_iter().chain(self.arguments.plan.iter().map(String::as_str));
+        let arguments: Vec<_> = own.into_iter().chain(theirs.map(OsStr::new)).collect();
+        let changes = self.program.run(&arguments, (VARIABLE, &verdicts), &[0, 2]).await? == 2;
+        self.made_from = Some(match PlanFile::read(&plan) {
+            Ok(PlanFile::Saved(SavedPlan { made_from: Some(revision), .. })) => revision,
+            // Encrypted, and only a moment old.
+            Ok(PlanFile::Saved(_)) => self.revision().await?,
+            Ok(_) | Err(_) => {
+                let message = format!("{} did not save a plan that can be read", self.program.name());
+                return Err(Problem::new(Code::TerraformFailed, message));
+            }
+        });
+        Ok(changes)
+    }
+
+    /// Takes a copy, so that what is applied is what was judged.
+    pub fn take(&mut self, plan: SavedPlan) -> Result<(), Problem> {
+        self.made_from = plan.made_from;
+        self.write(PLAN, &plan.bytes).map(drop)
+    }
+
+    /// The plan's JSON.
+    pub async fn show(&mut self) -> Result<String, Problem> {
+        let plan = self.path(PLAN);
+        self.program.read(&["show".as_ref(), "-json".as_ref(), plan.as_os_str()]).await
+    }
+
+    /// `show` accepts a stale plan, and `apply` would refuse it only after the gate's teardowns.
+    pub async fn refuse_if_stale(&mut self) -> Result<(), Problem> {
+        let Some(made_from) = self.made_from.clone() else {
+            return Err(Problem::invalid("the plan is encrypted, so the gate cannot tell whether it is stale")
+                .hint("Leave out the plan file, and the gate makes the plan itself."));
+        };
+        match made_from.outdated_by(&self.revision().await?) {
+            Some(why) => {
+                Err(Problem::invalid(format!("the plan is stale: {why}")).hint("Nothing was torn down. Plan again."))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub async fn apply(&mut self, verdicts: &Verdicts) -> Result<(), Problem> {
+        let (plan, verdicts) = (self.path(PLAN), self.write(VERDICTS, &verdicts.to_json())?);
+        let theirs = self.arguments.apply.iter().map(OsStr::new);
+        let arguments: Vec<_> = [OsStr::new("apply")].into_iter().chain(theirs).chain([plan.as_os_str()]).collect();
+        self.program.run(&arguments, (VARIABLE, &verdicts), &[0]).await.map(drop)
+    }
+
+    /// The nodes of these rows that are out of service, while their hosts are still in the state.
+    pub async fn survivors(&mut self, client: &Client, rows: &[Row<'_>]) -> Result<Vec<Node>, Problem> {
+        // The signal that stopped the gate may not have been heeded here yet, and is not meant for this.
+        let _ = self.unless_interrupted(tokio::task::yield_now()).await;
+        // If the state cannot be read, any of them may be.
+        let left = self.pull().await.ok().and_then(|state| state::ids(&state).ok());
+        let is_left =
+            |row: &&Row<'_>| left.as_ref().zip(row.host.as_ref()).is_none_or(|(left, host)| left.contains(host));
+        let doomed = rows.iter().filter(|row| row.hook.is_none() && matches!(row.by, By::Gate | By::Guard));
+        let ids: HashSet<_> = doomed.filter(is_left).filter_map(|row| Some(&row.node?.id)).collect();
+        let mut nodes = self.unless_interrupted(client.nodes(None)).await??;
+        nodes.retain(|node| {
+            ids.contains(&node.id) && matches!(node.state, NodeState::TornDown | NodeState::TearingDown)
+        });
+        Ok(nodes)
+    }
+
+    async fn pull(&mut self) -> Result<String, Problem> {
+        self.program.read(&["state".as_ref(), "pull".as_ref()]).await
+    }
+
+    async fn revision(&mut self) -> Result<Revision, Problem> {
+        Revision::parse(&self.pull().await?)
+            .map_err(|why| Problem::new(Code::TerraformFailed, format!("cannot use what `state pull` printed: {why}")))
+    }
+
+    /// Absolute, since Terraform may change its folder.
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) -> Result<PathBuf, Problem> {
+        let path = self.path(name);
+        let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
+        match file.and_then(|mut file| file.write_all(bytes)) {
+            Ok(()) => Ok(path),
+            Err(error) => Err(Problem::invalid(format!("cannot write {}: {error}", path.display()))),
+        }
+    }
+}
+
+/// Asks the controller for its nodes, and for what has become of those `named` that it does not list.
+pub async fn survey(client: &Client, named: &[NodeId]) -> Result<Fleet, Problem> {
+    let mut fleet =
+        Fleet { id: Some(client.controller().await?.fleet), nodes: client.nodes(None).await?, ..Fleet::default() };
+    let listed: HashSet<_> = fleet.nodes.iter().map(|node| &node.id).collect();
+    for id in named.iter().filter(|id| !listed.contains(id)) {
+        match client.heir(id).await {
+            Ok(heir) => drop(fleet.heirs.insert(id.clone(), heir.map(|heir| heir.id))),
+            Err(problem) if problem.code == Code::UnknownNode => {}
+            Err(problem) => return Err(problem),
+        }
+    }
+    Ok(fleet)
+}

@@ -1,0 +1,150 @@
+//! Which types of resource are hosts, and whether a host is a given node. Attachments and
+//! associations carry an instance's id too, so nothing counts as a host by its attributes alone.
+
+use std::collections::HashMap;
+use std::str::FromStr;
+
+use lastrites_model::api::Node;
+
+use crate::object::Object;
+
+/// Type, the attribute that holds the instance id, and cloud-init's name for the cloud.
+const KNOWN: &[(&str, &str, &str)] = &[
+    ("aws_instance", "id", "aws"),
+    ("aws_spot_instance_request", "spot_instance_id", "aws"),
+    ("azurerm_linux_virtual_machine", "virtual_machine_id", "azure"),
+    // It has no such attribute, but a host that cannot be told is better than one that is missed.
+    ("azurerm_virtual_machine", "virtual_machine_id", "azure"),
+    ("digitalocean_droplet", "id", "digitalocean"),
+    ("google_compute_instance", "instance_id", "gce"),
+    ("google_compute_instance_from_machine_image", "instance_id", "gce"),
+    ("google_compute_instance_from_template", "instance_id", "gce"),
+    ("hcloud_server", "id", "hetzner"),
+    ("openstack_compute_instance_v2", "id", "openstack"),
+];
+
+/// cloud-init gives these names to ways of finding user-data, which many clouds share.
+const NO_CLOUD_IN_PARTICULAR: &[&str] = &["configdrive", "ec2", "nocloud", "ovf"];
+
+/// `TYPE=ATTRIBUTE`, or `TYPE=ATTRIBUTE@CLOUD`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HostType {
+    name: String,
+    attribute: String,
+    cloud: Option<String>,
+}
+
+pub(crate) struct HostTypes(HashMap<String, HostType>);
+
+/// An object of a host type.
+pub(crate) struct Host<'a> {
+    pub(crate) host_type: &'a HostType,
+    /// None if the attribute is null, as it may be after a create that failed.
+    pub(crate) instance_id: Option<String>,
+    /// The object does not even have the attribute.
+    pub(crate) lacks_attribute: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fit {
+    Yes,
+    /// The instance id is the same, but the cloud may not be.
+    Perhaps,
+    No,
+}
+
+impl FromStr for HostType {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_name =
+            |name: &str| !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b));
+        let (name, rest) = text.split_once('=').unwrap_or_default();
+        let (attribute, cloud) =
+            rest.split_once('@').map_or((rest, None), |(attribute, cloud)| (attribute, Some(cloud)));
+        if !is_name(name) || !is_name(attribute) || !cloud.is_none_or(is_name) {
+            return Err("expected TYPE=ATTRIBUTE or TYPE=ATTRIBUTE@CLOUD, such as linode_instance=id@akamai".to_owned());
+        }
+        Ok(Self { name: name.to_owned(), attribute: attribute.to_owned(), cloud: cloud.map(str::to_owned) })
+    }
+}
+
+impl HostType {
+    pub(crate) fn attribute(&self) -> &str {
+        &self.attribute
+    }
+}
+
+impl HostTypes {
+    /// One of `more` takes the place of a known type of its name, whose cloud it keeps.
+    pub(crate) fn with(more: &[HostType]) -> Self {
+        let known = KNOWN.iter().map(|&(name, attribute, cloud)| {
+            (name.to_owned(), HostType { name: name.into(), attribute: attribute.into(), cloud: Some(cloud.into()) })
+        });
+        let mut types: HashMap<_, _> = known.collect();
+        for given in more {
+            let cloud = given.cloud.clone().or_else(|| types.get(&given.name)?.cloud.clone());
+            types.insert(given.name.clone(), HostType { cloud, ..given.clone() });
+        }
+        Self(types)
+    }
+
+    pub(crate) fn has(&self, object: &Object<'_>) -> bool {
+        self.0.contains_key(&object.resource_type)
+    }
+
+    pub(crate) fn host(&self, object: &Object<'_>) -> Option<Host<'_>> {
+        let host_type = self.0.get(&object.resource_type)?;
+        let attributes = object.attributes();
+        let instance_id = attributes.text(&host_type.attribute);
+        Some(Host { host_type, instance_id, lacks_attribute: !attributes.has(&host_type.attribute) })
+    }
+}
+
+impl Host<'_> {
+    /// Each [`spelling`] that its agent may report.
+    pub(crate) fn spellings(&self) -> Vec<String> {
+        let Some(id) = self.instance_id.as_deref().map(spelling) else { return Vec::new() };
+        let is_azure = self.host_type.cloud.as_deref().and_then(cloud_itself) == Some("azure");
+        let swapped = byte_swapped(&id).filter(|swapped| is_azure && *swapped != id);
+        swapped.into_iter().chain([id]).collect()
+    }
+
+    /// For a node whose instance id is one of its spellings. Clouds count their machines alike, so a
+    /// number says nothing unless the cloud is the same too.
+    pub(crate) fn fit(&self, node: &Node) -> Fit {
+        let is_number = node.instance_id.bytes().all(|b| b.is_ascii_digit());
+        let (ours, theirs) = (self.host_type.cloud.as_deref(), node.cloud.as_deref());
+        match (ours.and_then(cloud_itself), theirs.and_then(cloud_itself)) {
+            _ if ours == theirs => Fit::Yes,
+            (Some(ours), Some(theirs)) if ours == theirs => Fit::Yes,
+            (Some(_), Some(_)) if is_number => Fit::No,
+            (Some(_), Some(_)) => Fit::Perhaps,
+            _ if is_number => Fit::Perhaps,
+            _ => Fit::Yes,
+        }
+    }
+}
+
+/// An instance id in the form in which it is compared: a UUID has no case.
+pub(crate) fn spelling(instance_id: &str) -> String {
+    if uuid_fields(instance_id).is_some() { instance_id.to_ascii_lowercase() } else { instance_id.to_owned() }
+}
+
+fn cloud_itself(name: &str) -> Option<&str> {
+    let name = name.strip_suffix("-china").or(name.strip_suffix("-gov")).unwrap_or(name);
+    Some(name).filter(|name| !NO_CLOUD_IN_PARTICULAR.contains(name))
+}
+
+fn uuid_fields(text: &str) -> Option<Vec<&str>> {
+    let fields: Vec<_> = text.split('-').collect();
+    let is_hex = text.bytes().all(|b| b == b'-' || b.is_ascii_hexdigit());
+    (is_hex && fields.iter().map(|field| field.len()).eq([8, 4, 4, 4, 12])).then_some(fields)
+}
+
+/// The firmware of Azure's first generation gives a UUID's first three fields in the other order.
+fn byte_swapped(uuid: &str) -> Option<String> {
+    let swap = |field: &str| (0..field.len()).step_by(2).rev().map(|at| &field[at..at + 2]).collect::<String>();
+    let fields = uuid_fields(uuid)?;
+    Some(format!("{}-{}-{}-{}-{}", swap(fields[0]), swap(fields[1]), swap(fields[2]), fields[3], fields[4]))
+}

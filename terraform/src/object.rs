@@ -1,0 +1,119 @@
+//! One object that Terraform manages. Its attributes may be secrets, so they stay unread JSON until
+//! one is asked for by name.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+pub(crate) struct Object<'a> {
+    pub(crate) address: String,
+    /// An earlier object at the same address, which a replacement has pushed aside.
+    pub(crate) deposed: Option<String>,
+    pub(crate) resource_type: String,
+    /// Resources, each without its keys.
+    pub(crate) depends_on: Vec<String>,
+    pub(crate) values: Option<&'a RawValue>,
+}
+
+/// An object's top-level attributes.
+#[derive(Default, Deserialize)]
+pub(crate) struct Attributes<'a>(#[serde(borrow)] HashMap<Name<'a>, &'a RawValue>);
+
+#[derive(PartialEq, Eq, Hash, Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'a> Object<'a> {
+    /// Its address, as people read it and as `--match` takes it.
+    pub(crate) fn label(&self) -> String {
+        match &self.deposed {
+            Some(key) => format!("{} (deposed {key})", self.address),
+            None => self.address.clone(),
+        }
+    }
+
+    /// Its address without the keys of `count` and `for_each`, as dependencies name it.
+    pub(crate) fn resource(&self) -> String {
+        let (mut plain, mut depth, mut quoted, mut escaped) = (String::new(), 0, false, false);
+        for c in self.address.chars() {
+            match c {
+                _ if escaped => escaped = false,
+                '\\' if quoted => escaped = true,
+                '"' => quoted = !quoted,
+                _ if quoted => {}
+                '[' => depth += 1,
+                ']' => depth -= 1,
+                _ if depth == 0 => plain.push(c),
+                _ => {}
+            }
+        }
+        plain
+    }
+
+    pub(crate) fn attributes(&self) -> Attributes<'a> {
+        Attributes::of(self.values)
+    }
+
+    pub(crate) fn id(&self) -> Option<String> {
+        self.attributes().text("id")
+    }
+
+    pub(crate) fn read<T: Deserialize<'a>>(&self) -> Option<T> {
+        serde_json::from_str(self.values?.get()).ok()
+    }
+}
+
+impl<'a> Attributes<'a> {
+    pub(crate) fn of(values: Option<&'a RawValue>) -> Self {
+        values.and_then(|values| serde_json::from_str(values.get()).ok()).unwrap_or_default()
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.0.contains_key(&Name(name.to_owned().into()))
+    }
+
+    /// A string that is not empty, or a number.
+    pub(crate) fn text(&self, name: &str) -> Option<String> {
+        scalar(self.0.get(&Name(name.to_owned().into()))?)
+    }
+
+    pub(crate) fn texts(&self) -> impl Iterator<Item = String> {
+        self.0.values().copied().filter_map(scalar)
+    }
+}
+
+/// A number is taken as it was written: GCP's ids are too long for a float.
+fn scalar(value: &RawValue) -> Option<String> {
+    let json = value.get();
+    match json.as_bytes().first()? {
+        b'"' => serde_json::from_str(json).ok().filter(|text: &String| !text.is_empty()),
+        b'0'..=b'9' => Some(json.to_owned()),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn object<'a>(address: &str, values: &'a str) -> Object<'a> {
+        let values = Some(serde_json::from_str(values).unwrap());
+        Object { address: address.into(), deposed: None, resource_type: String::new(), depends_on: Vec::new(), values }
+    }
+
+    #[test]
+    fn a_key_may_hold_brackets_dots_and_quotes() {
+        let address = r#"module.a["x].\"[y"].module.b[0].aws_instance.web["\\"]"#;
+        assert_eq!(object(address, "{}").resource(), "module.a.module.b.aws_instance.web");
+    }
+
+    #[test]
+    fn a_long_number_keeps_its_digits() {
+        let values =
+            object("a.b", r#"{"id": 18446744073709551617, "n\u0061me": "x", "empty": "", "none": null}"#).attributes();
+        assert_eq!(values.text("id").unwrap(), "18446744073709551617");
+        assert_eq!(values.text("name").unwrap(), "x");
+        assert_eq!((values.text("empty"), values.text("none"), values.has("none")), (None, None, true));
+    }
+}

@@ -1,0 +1,95 @@
+//! What is worth a warning in a plan that may be applied.
+
+use std::collections::BTreeMap;
+
+use lastrites_model::api::NodeState;
+
+use super::pairing::{Pairing, grouped, is_live, subject};
+use super::teardowns::{Doomed, DoomedNodes};
+use crate::plan::Manner;
+
+pub(super) fn add(pairing: &Pairing<'_, '_>, doomed: &DoomedNodes<'_, '_>, warnings: &mut Vec<String>) {
+    let doomed: Vec<_> =
+        doomed.values().filter(|doomed| is_live(doomed.node) && doomed.end.manner != Manner::Vanished).collect();
+    whole_runbooks(pairing, &doomed, warnings);
+    loose_attachments(pairing, &doomed, warnings);
+    hosts_that_may_go(pairing, warnings);
+}
+
+/// Only a guard that is itself made before it is destroyed waits for the new host.
+fn waits_for_replacement(pairing: &Pairing<'_, '_>, doomed: &Doomed<'_, '_>) -> bool {
+    let end = doomed.guard.and_then(|guard| pairing.entries[guard].end);
+    pairing.entries[doomed.host].object.deposed.is_some()
+        || end.is_some_and(|end| end.manner == Manner::CreatedThenDeleted)
+}
+
+fn whole_runbooks(pairing: &Pairing<'_, '_>, doomed: &[&Doomed<'_, '_>], warnings: &mut Vec<String>) {
+    let serving = pairing.fleet.nodes.iter().filter(|node| is_live(node) && node.state != NodeState::Conflict);
+    let serving = grouped(serving.map(|node| (&node.runbook, ())));
+    let early = doomed.iter().filter(|doomed| !waits_for_replacement(pairing, doomed));
+    for (runbook, early) in BTreeMap::from_iter(grouped(early.map(|doomed| (&doomed.node.runbook, doomed)))) {
+        let replaced = early.iter().any(|doomed| doomed.end.manner != Manner::Deleted);
+        if replaced && serving.get(runbook).is_some_and(|all| all.len() == early.len()) {
+            warnings.push(format!(
+                "every node of runbook {runbook} ({}) is torn down before any replacement is up. To keep one in \
+                 service, replace them in turn, or set create_before_destroy on both host and guard",
+                early.len()
+            ));
+        }
+    }
+}
+
+/// An attachment or an address depends on its host, and holds the host's id in some attribute.
+fn loose_attachments(pairing: &Pairing<'_, '_>, doomed: &[&Doomed<'_, '_>], warnings: &mut Vec<String>) {
+    let ids = |doomed: &Doomed<'_, '_>| {
+        let id = pairing.entries[doomed.host].object.id().filter(|id| *id != doomed.node.instance_id);
+        id.into_iter().chain([doomed.node.instance_id.clone()])
+    };
+    let guarded = doomed.iter().filter_map(|doomed| Some((doomed, doomed.guard?)));
+    let by_id = grouped(guarded.flat_map(|(doomed, guard)| ids(doomed).map(move |id| (id, (doomed, guard)))));
+    if by_id.is_empty() {
+        return;
+    }
+    for (at, entry) in pairing.entries.iter().enumerate().filter(|(at, _)| pairing.goes(*at) && !pairing.is_host(*at)) {
+        let object = &entry.object;
+        if object.depends_on.is_empty() || object.resource_type.starts_with("lastrites_") {
+            continue;
+        }
+        let attributes = object.attributes();
+        let mut named = attributes.texts().filter_map(|text| by_id.get(&text)).flatten();
+        let loose = named.find(|(doomed, guard)| pairing.depends(at, doomed.host) && !pairing.depends(*guard, at));
+        if let Some((doomed, guard)) = loose {
+            warnings.push(format!(
+                "{} may be destroyed while {} is torn down, since {} does not depend on it. If the teardown needs \
+                 it, add it to the guard's depends_on, and apply that first",
+                object.label(),
+                subject(doomed.node),
+                pairing.entries[*guard].object.label()
+            ));
+        }
+    }
+}
+
+/// A guard that stays is no reason to refuse, but its host may be among what goes.
+fn hosts_that_may_go(pairing: &Pairing<'_, '_>, warnings: &mut Vec<String>) {
+    let mut adrift =
+        pairing.ties.iter().filter(|tie| tie.is_guard && tie.hosts.len() != 1 && !pairing.goes(tie.at)).peekable();
+    if adrift.peek().is_none() {
+        return;
+    }
+    let going = pairing.entries.iter().filter(|entry| entry.end.is_some());
+    let going: BTreeMap<_, _> = going.map(|entry| (entry.object.resource(), &entry.object)).collect();
+    for (tie, node) in adrift.filter_map(|tie| Some((tie, tie.node.filter(|node| is_live(node))?))) {
+        let guard = &pairing.entries[tie.at].object;
+        if let Some(object) = guard.depends_on.iter().find_map(|resource| going.get(resource)) {
+            warnings.push(format!(
+                "{} stays while {} goes, and the gate cannot tell which resource is the host of {}. If that one is, \
+                 it goes with no teardown: pass --host-type {}=ATTRIBUTE",
+                guard.label(),
+                object.label(),
+                subject(node),
+                object.resource_type
+            ));
+        }
+    }
+}

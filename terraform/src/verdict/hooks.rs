@@ -1,0 +1,80 @@
+//! Decides on each hook: it is to run if what it comes before goes, or its host does.
+
+use lastrites_model::api::Problem;
+use lastrites_model::shell_word;
+
+use super::pairing::{Pairing, Tie, is_live};
+use super::teardowns::DoomedNodes;
+use super::{By, Judgement, Row};
+use crate::object::Attributes;
+use crate::plan::{Entry, Manner};
+use crate::records::Hook;
+use crate::verdicts::Verdict;
+
+pub(super) fn decide<'f>(pairing: &Pairing<'_, 'f>, doomed: &DoomedNodes<'_, 'f>, judgement: &mut Judgement<'f>) {
+    for tie in pairing.ties.iter().filter(|tie| !tie.is_guard) {
+        let object = &pairing.entries[tie.at].object;
+        match object.read() {
+            Some(hook) => decide_on(pairing, tie, hook, doomed, judgement),
+            None => judgement
+                .refusals
+                .push(Problem::invalid(format!("{} has a state that the gate cannot read", object.label()))),
+        }
+    }
+}
+
+fn decide_on<'f>(
+    pairing: &Pairing<'_, 'f>,
+    tie: &Tie<'f>,
+    hook: Hook,
+    doomed: &DoomedNodes<'_, 'f>,
+    judgement: &mut Judgement<'f>,
+) {
+    let (Entry { object, end: own_end }, id) = (&pairing.entries[tie.at], &tie.record.id);
+    let Some(node) = tie.node.filter(|node| is_live(node) || node.connected) else {
+        // No node is there to run it.
+        return judgement.verdicts.extend(own_end.map(|_| (id.to_string(), Verdict::Spare)));
+    };
+    let (label, subjects) = (object.label(), pairing.with_id(&hook.before));
+    let subject_end = subjects.iter().find_map(|at| pairing.entries[*at].end);
+    let cause = subject_end.or(doomed.get(&node.id).map(|doomed| doomed.end));
+
+    let (by, reason) = match (own_end, cause) {
+        (Some(_), Some(cause)) => (By::Hook, Some(cause.reason)),
+        (Some(_), None) if !subjects.is_empty() => (By::Spared, None),
+        // `before` is no resource's id, so a change of it is all that there is to go by.
+        (Some(end), None) if end.manner != Manner::Deleted && !still_before(end.after, &hook) => {
+            (By::Hook, Some(end.reason))
+        }
+        (Some(_), None) => {
+            let message = format!("{label} goes, and no resource in the state has its `before` as its id");
+            let hint = format!(
+                "The gate cannot tell whether it should run. To run it, use `lastrites run start {} --runbook {}`. \
+                 Then, or to let it go without, use `terraform state rm {}`.",
+                node.id,
+                hook.runbook,
+                shell_word(&object.address)
+            );
+            judgement.refusals.push(Problem::invalid(message).hint(hint));
+            (By::Unknown, None)
+        }
+        (None, _) => match subject_end.filter(|end| end.manner != Manner::Vanished) {
+            Some(end) => {
+                let warning = format!(
+                    "{label} is not destroyed, so the gate runs it. A hook runs once: replace it to arm it again"
+                );
+                judgement.warnings.push(warning);
+                (By::Gate, Some(end.reason))
+            }
+            None => return,
+        },
+    };
+    if matches!(by, By::Hook | By::Spared) {
+        judgement.verdicts.insert(id.to_string(), reason.map_or(Verdict::Spare, Verdict::Run));
+    }
+    judgement.rows.push(Row { hook: Some((id.clone(), hook)), ..Row::new(label, Some(node), reason, by) });
+}
+
+fn still_before(after: Option<&serde_json::value::RawValue>, hook: &Hook) -> bool {
+    Attributes::of(after).text("before").as_ref() == Some(&hook.before)
+}

@@ -1,0 +1,289 @@
+//! Works out which object is which node's host, and which node each guard and hook is on.
+
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+
+use lastrites_model::api::{Node, NodeState, Problem};
+use lastrites_model::machine::Subject;
+use lastrites_model::{NodeId, shell_word};
+
+use super::{By, Fleet, Judgement, Row, Rules};
+use crate::hosts::{Fit, Host, HostTypes, spelling};
+use crate::plan::{Entry, Plan};
+use crate::records::{self, GUARD, HOOK};
+
+/// Objects are named by their place among the plan's entries.
+pub(super) struct Pairing<'p, 'f> {
+    pub(super) entries: &'p [Entry<'p>],
+    pub(super) fleet: &'f Fleet,
+    pub(super) ties: Vec<Tie<'f>>,
+    hosts: HashMap<usize, Host<'p>>,
+    hosts_by_spelling: HashMap<String, Vec<usize>>,
+    nodes_by_spelling: HashMap<String, Vec<&'f Node>>,
+    /// What `--match` says of an object, and the other way round.
+    said: HashMap<usize, Option<&'f Node>>,
+    said_of: HashMap<&'f NodeId, Vec<usize>>,
+    by_id: OnceCell<HashMap<String, Vec<usize>>>,
+    dependencies: OnceCell<HashMap<String, HashSet<&'p str>>>,
+}
+
+/// A guard or a hook.
+pub(super) struct Tie<'f> {
+    pub(super) at: usize,
+    pub(super) record: records::Guard,
+    pub(super) is_guard: bool,
+    /// None if it was forgotten with none promoted.
+    pub(super) node: Option<&'f Node>,
+    /// The objects that may be its host. Only one alone is an answer.
+    pub(super) hosts: Vec<usize>,
+}
+
+/// Which node a host is.
+pub(super) enum Identity<'f> {
+    Is(&'f Node),
+    NoAgent,
+    /// Why the gate cannot tell.
+    Unknown(Problem),
+}
+
+pub(super) fn subject(node: &Node) -> Subject<'_> {
+    Subject { id: &node.id, name: &node.name }
+}
+
+pub(super) fn is_live(node: &Node) -> bool {
+    node.state != NodeState::TornDown
+}
+
+impl<'p, 'f> Pairing<'p, 'f> {
+    pub(super) fn new(
+        plan: &'p Plan<'p>,
+        fleet: &'f Fleet,
+        types: &'p HostTypes,
+        rules: &Rules,
+        judgement: &mut Judgement<'f>,
+    ) -> Self {
+        let entries = plan.entries.as_slice();
+        let hosts = entries.iter().enumerate().filter_map(|(at, entry)| Some((at, types.host(&entry.object)?)));
+        let hosts: Vec<_> = hosts.collect();
+        let mut pairing = Self {
+            entries,
+            fleet,
+            ties: Vec::new(),
+            hosts_by_spelling: grouped(
+                hosts.iter().flat_map(|(at, host)| host.spellings().into_iter().map(|id| (id, *at))),
+            ),
+            hosts: hosts.into_iter().collect(),
+            nodes_by_spelling: grouped(fleet.nodes.iter().map(|node| (spelling(&node.instance_id), node))),
+            said: HashMap::new(),
+            said_of: HashMap::new(),
+            by_id: OnceCell::new(),
+            dependencies: OnceCell::new(),
+        };
+        if fleet.id.is_some() {
+            let nodes: HashMap<_, _> = fleet.nodes.iter().map(|node| (&node.id, node)).collect();
+            pairing.heed(rules, &nodes, judgement);
+            pairing.ties = (0..entries.len()).filter_map(|at| pairing.tie(at, &nodes, judgement)).collect();
+        }
+        pairing
+    }
+
+    fn heed(&mut self, rules: &Rules, nodes: &HashMap<&NodeId, &'f Node>, judgement: &mut Judgement<'f>) {
+        if rules.matches.is_empty() {
+            return;
+        }
+        let places: HashMap<_, _> = self.entries.iter().enumerate().map(|(at, it)| (it.object.label(), at)).collect();
+        for super::Match { address, node } in &rules.matches {
+            let Some(&at) = places.get(address) else {
+                judgement.warnings.push(format!("--match names {address}, which is not in the state"));
+                continue;
+            };
+            let node = match node.as_ref().map(|id| nodes.get(id).copied().ok_or(id)).transpose() {
+                Ok(node) => node,
+                Err(id) => {
+                    judgement.refusals.push(Problem::invalid(format!("--match names {id}, which is no node")));
+                    continue;
+                }
+            };
+            if self.said.insert(at, node).is_some_and(|before| before != node) {
+                judgement.refusals.push(Problem::invalid(format!("--match gives {address} twice, and differently")));
+            }
+        }
+        self.said_of = grouped(self.said.iter().filter_map(|(at, node)| Some((&node.as_ref()?.id, *at))));
+    }
+
+    fn tie(&self, at: usize, nodes: &HashMap<&NodeId, &'f Node>, judgement: &mut Judgement<'f>) -> Option<Tie<'f>> {
+        let Entry { object, end } = &self.entries[at];
+        let is_guard = object.resource_type == GUARD;
+        if !is_guard && object.resource_type != HOOK {
+            return None;
+        }
+        let mut refuse = |matters: bool, why: String, hint: &str| {
+            if matters {
+                judgement.rows.push(Row::new(object.label(), None, None, By::Unknown));
+                judgement.refusals.push(Problem::invalid(format!("{} {why}", object.label())).hint(hint));
+            }
+            None
+        };
+        let Some(record) = object.read::<records::Guard>() else {
+            let hint = "Use the same release of lastrites and of its provider.";
+            return refuse(end.is_some(), "has a state that the gate cannot read".to_owned(), hint);
+        };
+        let heir = self.fleet.heirs.get(&record.node_id);
+        let node = nodes.get(heir.and_then(Option::as_ref).unwrap_or(&record.node_id)).copied();
+        if Some(&record.fleet) != self.fleet.id.as_ref() || (node.is_none() && heir != Some(&None)) {
+            let namesakes = self.hosts_by_spelling.get(&spelling(&record.instance_id)).map(Vec::as_slice);
+            let named = record.host_resource_id.as_deref().map(|id| self.with_id(id));
+            let host_goes = named.or(namesakes).unwrap_or_default().iter().any(|host| self.goes(*host));
+            let why = match Some(&record.fleet) == self.fleet.id.as_ref() {
+                true => format!("is on {}, which the controller does not know", record.node_id),
+                false => format!("was made on another controller ({})", record.fleet),
+            };
+            let hint = "Point LASTRITES_CONFIG at the controller that has the node. If that is lost for good, put the \
+                        node in the provider's `skip_nodes`, and use Terraform without the gate.";
+            return refuse(end.is_some() || host_goes, why, hint);
+        }
+        let hosts = node.map(|node| self.hosts_of(at, &record, node)).unwrap_or_default();
+        Some(Tie { at, record, is_guard, node, hosts })
+    }
+
+    fn hosts_of(&self, tie: usize, record: &records::Guard, node: &Node) -> Vec<usize> {
+        if let Some(said) = self.said_of.get(&node.id) {
+            return said.clone();
+        }
+        let on_its_cloud = |at: &usize| self.hosts.get(at).is_none_or(|host| host.fit(node) != Fit::No);
+        let mut found: Vec<_> = match &record.host_resource_id {
+            Some(id) => self.with_id(id).to_vec(),
+            None => self.hosts_with_id_of(node).filter(on_its_cloud).collect(),
+        };
+        found.retain(|at| !self.said.contains_key(at));
+        // Where several have the id, each of these narrows them down, if it leaves any.
+        let tests: [&dyn Fn(&usize) -> bool; 2] = [&|at| self.hosts.contains_key(at), &|at| self.depends(tie, *at)];
+        for test in tests {
+            if found.len() > 1 && found.iter().any(test) {
+                found.retain(test);
+            }
+        }
+        // A type that is not known as a host's counts only if the guard took the id from it.
+        found.retain(|at| self.hosts.contains_key(at) || self.depends(tie, *at) || self.has_vanished(*at));
+        found
+    }
+
+    fn has_vanished(&self, at: usize) -> bool {
+        self.entries[at].end.is_some_and(|end| end.manner == crate::plan::Manner::Vanished)
+    }
+
+    fn hosts_with_id_of(&self, node: &Node) -> impl Iterator<Item = usize> {
+        self.hosts_by_spelling.get(&spelling(&node.instance_id)).into_iter().flatten().copied()
+    }
+
+    /// Whether an object is a host by its type, or by what the caller has said.
+    pub(super) fn is_host(&self, at: usize) -> bool {
+        self.hosts.contains_key(&at) || self.said.contains_key(&at)
+    }
+
+    /// `tied` are the nodes of the guards and hooks whose host this object is.
+    pub(super) fn identify(&self, at: usize, tied: &[&'f Node]) -> Identity<'f> {
+        let label = self.entries[at].object.label();
+        let (host, said) = (self.hosts.get(&at), self.said.get(&at));
+        if said == Some(&None) {
+            return Identity::NoAgent;
+        }
+        let (mut sure, mut unsure) = (tied.to_vec(), Vec::new());
+        sure.extend(said.copied().flatten());
+        for node in
+            host.iter().flat_map(|host| host.spellings()).filter_map(|id| self.nodes_by_spelling.get(&id)).flatten()
+        {
+            let has_twin = || self.hosts_with_id_of(node).any(|other| self.stays_and_may_be(other, node));
+            match host.map(|host| host.fit(node)) {
+                // A claimant is torn down by nobody, and its incumbent's teardown will say so.
+                _ if node.state == NodeState::Conflict || self.said_of.contains_key(&node.id) => {}
+                Some(Fit::Yes) if !has_twin() => sure.push(node),
+                Some(Fit::Yes | Fit::Perhaps) => unsure.push(*node),
+                Some(Fit::No) | None => {}
+            }
+        }
+        sure.sort_by_key(|node| (is_live(node), node.joined_at, &node.id));
+        sure.dedup_by_key(|node| &node.id);
+        unsure.retain(|node| is_live(node));
+
+        let cannot_tell = |why: String, node: &str| {
+            let flag = |what: &str| format!("--match {}", shell_word(&format!("{label}={what}")));
+            let hint = format!("If it is, pass `{}`. If no node is this host, pass `{}`.", flag(node), flag("none"));
+            Identity::Unknown(Problem::invalid(format!("cannot tell which node {label} is: {why}")).hint(hint))
+        };
+        match (sure.as_slice(), unsure.first(), host) {
+            ([.., one, other], ..) if is_live(one) => {
+                let (one, other) = (subject(one), subject(other));
+                let hint = "Forget the one that is not the host with `lastrites node forget`, or correct --match.";
+                Identity::Unknown(Problem::invalid(format!("{label} seems to be both {one} and {other}")).hint(hint))
+            }
+            ([.., node], unsure, _) if is_live(node) || unsure.is_none() => Identity::Is(node),
+            (_, Some(node), Some(host)) => {
+                let doubt = match (host.fit(node), &node.cloud) {
+                    (Fit::Yes, _) => "so has a host that stays".to_owned(),
+                    (_, Some(cloud)) => format!("is on the cloud {}, which the host may not be", shell_word(cloud)),
+                    (_, None) => "names no cloud, and another cloud may use the same id".to_owned(),
+                };
+                cannot_tell(
+                    format!("it may be {}, which has its instance id, but {doubt}", subject(node)),
+                    node.id.as_str(),
+                )
+            }
+            (_, _, Some(host)) if host.lacks_attribute => {
+                let (attribute, object) = (host.host_type.attribute(), &self.entries[at].object);
+                let why = format!(
+                    "it has no attribute `{attribute}` (--host-type {}=ATTRIBUTE names the one with the instance id), \
+                     and may be any node",
+                    object.resource_type
+                );
+                cannot_tell(why, "NODE_ID")
+            }
+            _ => Identity::NoAgent,
+        }
+    }
+
+    fn stays_and_may_be(&self, at: usize, node: &Node) -> bool {
+        !self.goes(at) && !self.said.contains_key(&at) && self.hosts[&at].fit(node) != Fit::No
+    }
+
+    pub(super) fn goes(&self, at: usize) -> bool {
+        self.entries[at].end.is_some()
+    }
+
+    /// Leaves out the provider's own resources.
+    pub(super) fn with_id(&self, id: &str) -> &[usize] {
+        let index = self.by_id.get_or_init(|| {
+            let others =
+                self.entries.iter().enumerate().filter(|(_, it)| !it.object.resource_type.starts_with("lastrites_"));
+            grouped(others.filter_map(|(at, entry)| Some((entry.object.id()?, at))))
+        });
+        index.get(id).map(Vec::as_slice).unwrap_or_default()
+    }
+
+    /// Whether Terraform destroys the first object before the second.
+    pub(super) fn depends(&self, first: usize, second: usize) -> bool {
+        let (direct, wanted) = (&self.entries[first].object.depends_on, self.entries[second].object.resource());
+        if direct.contains(&wanted) {
+            return true;
+        }
+        let graph = self.dependencies.get_or_init(|| {
+            let mut graph = HashMap::<_, HashSet<_>>::new();
+            for Entry { object, .. } in self.entries.iter().filter(|entry| !entry.object.depends_on.is_empty()) {
+                graph.entry(object.resource()).or_default().extend(object.depends_on.iter().map(String::as_str));
+            }
+            graph
+        });
+        let mut open: Vec<_> = direct.iter().map(String::as_str).collect();
+        let mut seen: HashSet<_> = open.iter().copied().collect();
+        while let Some(resource) = open.pop() {
+            open.extend(graph.get(resource).into_iter().flatten().filter(|next| seen.insert(next)));
+        }
+        seen.contains(wanted.as_str())
+    }
+}
+
+pub(super) fn grouped<K: std::hash::Hash + Eq, V>(pairs: impl Iterator<Item = (K, V)>) -> HashMap<K, Vec<V>> {
+    let mut groups = HashMap::<_, Vec<_>>::new();
+    pairs.for_each(|(key, value)| groups.entry(key).or_default().push(value));
+    groups
+}

@@ -1,0 +1,93 @@
+//! How long the gate takes to read and judge a plan that replaces everything:
+//! `cargo bench --workspace --bench plans`.
+//!
+//! A quarter of the resources are hosts, each with a guard, an attachment and a DNS record.
+
+use std::time::{Duration, Instant};
+
+use lastrites_terraform::plan::Plan;
+use lastrites_terraform::verdict::{By, Fleet, Rules, judge};
+use lastrites_tests::step;
+use serde_json::{Map, Value, json};
+
+const FLEET: &str = "fleet-1";
+const RUNS: usize = 5;
+
+fn main() {
+    let controller = lastrites_tests::Fleet::new(&[step("stop", "")]);
+    println!("resources  megabytes  read and judged, with nodes and guards  `terraform check`, with neither");
+    for resources in [10_000, 100_000] {
+        let hosts = resources / 4;
+        let (json, nodes) = (plan(hosts, "lastrites_guard"), (0..hosts).map(node).collect());
+        let nodes = serde_json::from_value(nodes).expect("they are nodes");
+        let fleet = Fleet { id: FLEET.parse().ok(), nodes, ..Fleet::default() };
+        let judged = median(|| {
+            let judgement = judge(&Plan::parse(&json).expect("it is a plan"), &fleet, &Rules::default());
+            assert_eq!(judgement.rows.iter().filter(|row| row.by == By::Guard).count(), hosts);
+        });
+        controller.site.write("plan.json", plan(hosts, "terraform_data"));
+        let checked = median(|| drop(controller.cli.ok("terraform check plan.json").says("no agent")));
+        println!("{resources:>9}  {:>9}  {judged:>38.0?}  {checked:>31.0?}", json.len() / 1_000_000);
+    }
+}
+
+fn median(run: impl Fn()) -> Duration {
+    let mut times = [(); RUNS].map(|()| {
+        let began = Instant::now();
+        run();
+        began.elapsed()
+    });
+    times.sort();
+    times[RUNS / 2]
+}
+
+fn node(number: usize) -> Value {
+    json!({
+        "id": format!("node-{number:016x}"), "name": format!("web-{number}"), "instance_id": format!("i-{number:017x}"),
+        "cloud": "aws", "state": "in-service", "connected": true, "labels": {}, "vars": {}, "runbook": "web",
+        "hostname": "h", "addresses": [], "macs": [], "agent_release": "1", "token": "token-0000000000000001",
+        "joined_at": "2030-01-01T00:00:00Z", "link_changed_at": "2030-01-01T00:00:00Z",
+    })
+}
+
+fn plan(hosts: usize, guard_type: &str) -> String {
+    let (mut prior, mut changes) = (Vec::new(), Vec::new());
+    for number in 0..hosts {
+        let instance = format!("i-{number:017x}");
+        let guard = json!({
+            "id": format!("guard-{number}"), "fleet": FLEET, "node_id": node(number)["id"], "instance_id": instance,
+        });
+        let objects: [(&str, Value, &[&str]); 4] = [
+            ("aws_instance", padded(json!({ "id": instance }), 40), &[]),
+            (
+                "aws_volume_attachment",
+                padded(json!({ "id": format!("vai-{number}"), "instance_id": instance }), 5),
+                &["aws_instance.web"],
+            ),
+            ("aws_route53_record", padded(json!({ "id": format!("record-{number}") }), 15), &["aws_instance.web"]),
+            (guard_type, guard, &["aws_instance.web", "aws_volume_attachment.web"]),
+        ];
+        for (resource_type, values, depends_on) in objects {
+            let address = format!("{resource_type}.web[{number}]");
+            let change = json!({ "actions": ["delete", "create"], "before": values, "after": values });
+            changes.push(
+                json!({ "address": address, "mode": "managed", "type": resource_type, "change": change }).to_string(),
+            );
+            let resource = json!({
+                "address": address, "mode": "managed", "type": resource_type, "values": values, "depends_on": depends_on,
+            });
+            prior.push(resource.to_string());
+        }
+    }
+    let (values, changes) = (format!(r#"{{"root_module":{{"resources":[{}]}}}}"#, prior.join(",")), changes.join(","));
+    format!(
+        r#"{{"format_version":"1.2","planned_values":{values},"resource_changes":[{changes}],"prior_state":{{"values":{values}}}}}"#
+    )
+}
+
+fn padded(mut values: Value, attributes: usize) -> Value {
+    let more: Map<_, _> =
+        (0..attributes).map(|number| (format!("some_attribute_{number}"), json!("some value"))).collect();
+    values.as_object_mut().expect("it is an object").extend(more);
+    values
+}
