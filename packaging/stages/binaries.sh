@@ -54,13 +54,13 @@ check_agent() {
 
 native_programs() {
     local name folder
-    if ! is_given lastrites || ! is_given agent-manual; then
-        # The whole workspace, so that nothing is built anew after a plain `cargo build --release`.
-        cargo build --locked --release --target-dir "$target"
-    fi
-    for name in lastrites agent-manual; do
-        folder=$target/release
-        if is_given "$name"; then folder=$binaries; fi
+    for name in lastrites terraform-provider-lastrites agent-manual; do
+        folder=$binaries
+        if ! is_given "$name"; then
+            # The whole workspace, so that nothing is built anew after a plain `cargo build --release`.
+            cargo build --locked --release --target-dir "$target"
+            folder=$target/release
+        fi
         install --strip --mode 755 "$folder/$name" "$work/bin"
     done
 }

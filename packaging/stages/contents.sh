@@ -10,7 +10,7 @@ documents() {
     "$generator" completions zsh >"$share/completions/_$1"
     "$generator" completions fish >"$share/completions/$1.fish"
     install --mode 644 LICENSE-APACHE LICENSE-MIT "$share"
-    # Either package holds an agent.
+    # Either package holds an agent. The provider's crates are among those of lastrites, which uses its library.
     third_party_licences "$1" lastrites-agent >"$share/LICENSE-THIRD-PARTY"
 }
 
@@ -37,7 +37,7 @@ installed_tree() {
     mkdir -p "$root"/{etc/lastrites,usr/lib,usr/share/man/man1}
     if [[ $1 == lastrites ]]; then
         put 755 "$work/bin/lastrites" "$root/usr/bin/lastrites"
-        install -D --target-directory "$root/usr/lib/lastrites" "$work"/bin/lastrites-agent-*
+        install -D --target-directory "$root/usr/lib/lastrites" "$work"/bin/{lastrites-agent-*,terraform-provider-lastrites}
         put 644 packaging/lastrites/controller.env "$root/etc/lastrites/controller.env"
     else
         put 755 "$work/bin/lastrites-agent-$2" "$root/usr/bin/lastrites-agent"
@@ -56,7 +56,7 @@ unpacked_tree() {
     mkdir -p "$3"
     cp --recursive "$work/share/lastrites-agent/." "$3"
     if [[ $1 == lastrites ]]; then
-        cp --recursive "$work/share/lastrites/." "$work"/bin/lastrites* "$3"
+        cp --recursive "$work/share/lastrites/." "$work"/bin/{lastrites*,terraform-provider-lastrites} "$3"
         unit_files lastrites "$3/systemd"
         put 644 packaging/lastrites/controller.env "$3/systemd/controller.env"
         [[ ! -e $3/lastrites-agent-$2 ]] || ln "$3/lastrites-agent-$2" "$3/lastrites-agent"

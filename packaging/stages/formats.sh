@@ -28,7 +28,7 @@ make_deb() {
 
     mkdir "$root/DEBIAN"
     if [[ $1 == lastrites ]]; then
-        depends="$(deb_libraries "$root/usr/bin/lastrites"), passwd"
+        depends="$(deb_libraries "$root"/usr/{bin/lastrites,lib/lastrites/terraform-provider-lastrites}), passwd"
         echo /etc/lastrites/controller.env >"$root/DEBIAN/conffiles"
     fi
     for script in postinst prerm postrm; do
@@ -69,11 +69,11 @@ $1 ($package_version) unstable; urgency=medium
 END
 }
 
-# deb_libraries PROGRAM: prints the packages that it needs.
+# deb_libraries PROGRAM...: prints the packages that they need.
 deb_libraries() (
     # dpkg-shlibdeps runs only in what looks like a source package.
     put 644 /dev/null "$work/debian/control"
-    cd "$work" && dpkg-shlibdeps -O "$1" | sed 's/^shlibs:Depends=//'
+    cd "$work" && dpkg-shlibdeps -O "$@" | sed 's/^shlibs:Depends=//'
 )
 
 make_rpm() {

@@ -25,6 +25,7 @@ const CONTROLLER_FILES: &str = "
 -rwxr-xr-x /usr/bin/lastrites
 -rwxr-xr-x /usr/lib/lastrites/lastrites-agent-aarch64
 -rwxr-xr-x /usr/lib/lastrites/lastrites-agent-x86_64
+-rwxr-xr-x /usr/lib/lastrites/terraform-provider-lastrites
 -rw-r--r-- /usr/lib/systemd/system/lastrites.service
 -rw-r--r-- /usr/share/bash-completion/completions/lastrites
 -rw-r--r-- /usr/share/fish/vendor_completions.d/lastrites.fish
@@ -141,7 +142,8 @@ fn man_pages_and_completions_have_the_public_commands_only_and_licences_are_ther
     }
     assert!(site.read("man/lastrites-teardown.1").contains(r"\-\-if\-unreachable"));
     assert!(site.read("completions/lastrites.fish").contains("if-unreachable"));
-    assert!(["russh v", "Redistribution and use"].iter().all(|text| site.read("LICENSE-THIRD-PARTY").contains(text)));
+    let notices = site.read("LICENSE-THIRD-PARTY");
+    assert!(["russh v", "tonic v", "Redistribution and use"].iter().all(|text| notices.contains(text)));
 }
 
 #[test]
@@ -149,7 +151,8 @@ fn another_version_makes_an_upgrade_and_its_pre_release_comes_before_it() {
     let site = Site::new();
     let given = site.path("given");
     fs::create_dir(&given).unwrap();
-    let programs = ["lastrites", "agent-manual"].map(|name| built_programs().join(name));
+    let programs =
+        ["lastrites", "terraform-provider-lastrites", "agent-manual"].map(|name| built_programs().join(name));
     for file in programs.into_iter().chain([dist().join("lastrites-agent-x86_64")]) {
         std::os::unix::fs::symlink(&file, given.join(file.file_name().unwrap())).unwrap();
     }

@@ -1,14 +1,19 @@
-//! However the programs reach a machine, they run `lastrites demo` there, away from the checkout.
+//! However the programs reach a machine, they run `lastrites demo` and install the provider there, away
+//! from the checkout.
 
-use lastrites_tests::Site;
+use lastrites_tests::{Site, text};
 
 use super::dist::{bash, built_programs, finish, slow, workspace};
 
 #[track_caller]
-fn assert_runs_the_demo(site: &Site, program: &str) {
+fn assert_works(site: &Site, program: &str) {
     // So that no agent is found but the one that came with it.
     let host = site.host().env("PATH", "/usr/bin:/bin");
     host.spawn(site.path(program), ["demo"]).wait().exits(0).says("torn down");
+
+    let installed = host.spawn(site.path(program), ["terraform", "install", "--json"]).wait().exits(0).json();
+    // Started by anything but Terraform, it says what it is.
+    host.spawn(text(&installed["path"]), [""; 0]).wait().says("lastrites terraform install");
 }
 
 #[test]
@@ -17,14 +22,14 @@ fn the_tarball_runs_the_demo_and_has_both_agents_beside_the_controller() {
     let script = r#"tar --extract --strip-components 1 --file "$DIST/lastrites-$VERSION-x86_64-linux.tar.gz"
         for agent in lastrites-agent-{x86_64,aarch64}; do cmp "$agent" "$DIST/$agent"; done"#;
     bash(&site, script).exits(0);
-    assert_runs_the_demo(&site, "lastrites");
+    assert_works(&site, "lastrites");
 }
 
 #[test]
 fn the_controllers_package_runs_the_demo_without_the_agents_package() {
     let site = Site::new();
     bash(&site, r#"dpkg-deb --extract "$DIST/lastrites_${VERSION}_amd64.deb" root"#).exits(0);
-    assert_runs_the_demo(&site, "root/usr/bin/lastrites");
+    assert_works(&site, "root/usr/bin/lastrites");
 }
 
 /// This installs the last commit, not the working tree. It is a debug build, so that it can use the
@@ -34,9 +39,9 @@ fn cargo_install_from_git_gives_programs_that_run_the_demo() {
     let site = Site::new();
     let mut cargo = slow(env!("CARGO"));
     cargo.args(["install", "--debug", "--locked", "--git", &format!("file://{}", workspace().display())]);
-    cargo.args(["lastrites", "lastrites-agent", "--root"]).arg(site.path("installed"));
+    cargo.args(["lastrites", "lastrites-agent", "lastrites-terraform", "--root"]).arg(site.path("installed"));
     // Only the build folder is shared, or the programs that other tests are running would be replaced.
     cargo.env("CARGO_BUILD_BUILD_DIR", built_programs().parent().unwrap());
     finish(cargo.arg("--target-dir").arg(site.path("target")).current_dir(site.folder())).unwrap();
-    assert_runs_the_demo(&site, "installed/bin/lastrites");
+    assert_works(&site, "installed/bin/lastrites");
 }
