@@ -2,21 +2,24 @@
 #
 # NOT RUN ON A LIVE CLOUD. Its attribute names were checked against the provider's documentation.
 #
-#     lastrites runbook set web ../teardown.sh
-#     (umask 077; lastrites cloud-init --runbook web >user-data)
+#     lastrites terraform install
 #     terraform init && terraform apply
-#     lastrites node wait "$(terraform output -raw node)"
+#     lastrites rehearse "$(terraform output -raw node)"
 #     terraform destroy
 
 terraform {
   required_version = ">= 1.4"
   required_providers {
-    aws = { source = "hashicorp/aws" }
+    aws       = { source = "hashicorp/aws" }
+    lastrites = { source = "terraform.local/lastrites/lastrites" }
   }
 }
 
 # The region and the credentials come from the environment.
 provider "aws" {}
+
+# The controller and the key come from LASTRITES_CONFIG, as for the command line.
+provider "lastrites" {}
 
 variable "ami" {
   description = "An x86_64 image with cloud-init, systemd, and curl or wget"
@@ -28,18 +31,28 @@ variable "subnet_id" {
   type        = string
 }
 
+variable "vpc_id" {
+  description = "The VPC of that subnet"
+  type        = string
+}
+
 variable "controller_cidr" {
   description = "Where the controller is, such as 10.0.0.10/32"
   type        = string
 }
 
-data "aws_subnet" "web" {
-  id = var.subnet_id
+resource "lastrites_runbook" "web" {
+  name   = "web"
+  script = file("${path.module}/../teardown.sh")
+}
+
+resource "lastrites_token" "web" {
+  runbook = lastrites_runbook.web.name
 }
 
 resource "aws_security_group" "web" {
   name_prefix = "web-"
-  vpc_id      = data.aws_subnet.web.vpc_id
+  vpc_id      = var.vpc_id
 }
 
 resource "aws_vpc_security_group_egress_rule" "controller" {
@@ -55,25 +68,15 @@ resource "aws_instance" "web" {
   instance_type          = "t3.micro"
   subnet_id              = var.subnet_id
   vpc_security_group_ids = [aws_security_group.web.id]
-  user_data              = sensitive(file("${path.module}/user-data"))
-
-  lifecycle {
-    # New user-data has a new token. That is no reason to stop and start a host that has joined.
-    ignore_changes = [user_data]
-  }
+  user_data              = lastrites_token.web.cloud_init
 }
 
-resource "terraform_data" "teardown" {
-  triggers_replace = aws_instance.web.id
+resource "lastrites_guard" "web" {
+  node = aws_instance.web.id
   # The agent's link needs this rule until the teardown is over.
   depends_on = [aws_vpc_security_group_egress_rule.controller]
-
-  provisioner "local-exec" {
-    when    = destroy
-    command = "lastrites teardown ${self.triggers_replace}"
-  }
 }
 
 output "node" {
-  value = aws_instance.web.id
+  value = lastrites_guard.web.node_id
 }

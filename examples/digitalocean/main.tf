@@ -2,33 +2,40 @@
 #
 # NOT RUN ON A LIVE CLOUD. Its attribute names were checked against the provider's documentation.
 #
-#     lastrites runbook set web ../teardown.sh
-#     (umask 077; lastrites cloud-init --runbook web >user-data)
+#     lastrites terraform install
 #     terraform init && terraform apply
-#     lastrites node wait "$(terraform output -raw node)"
+#     lastrites rehearse "$(terraform output -raw node)"
 #     terraform destroy
 
 terraform {
   required_version = ">= 1.4"
   required_providers {
     digitalocean = { source = "digitalocean/digitalocean" }
+    lastrites    = { source = "terraform.local/lastrites/lastrites" }
   }
 }
 
 # The credentials come from DIGITALOCEAN_TOKEN.
 provider "digitalocean" {}
 
+# The controller and the key come from LASTRITES_CONFIG, as for the command line.
+provider "lastrites" {}
+
+resource "lastrites_runbook" "web" {
+  name   = "web"
+  script = file("${path.module}/../teardown.sh")
+}
+
+resource "lastrites_token" "web" {
+  runbook = lastrites_runbook.web.name
+}
+
 resource "digitalocean_droplet" "web" {
   name      = "web-1"
   image     = "debian-12-x64"
   region    = "ams3"
   size      = "s-1vcpu-1gb"
-  user_data = sensitive(file("${path.module}/user-data"))
-
-  lifecycle {
-    # New user-data has a new token. That is no reason to replace a host that has joined.
-    ignore_changes = [user_data]
-  }
+  user_data = lastrites_token.web.cloud_init
 }
 
 resource "digitalocean_volume" "data" {
@@ -43,17 +50,14 @@ resource "digitalocean_volume_attachment" "data" {
   volume_id  = digitalocean_volume.data.id
 }
 
-resource "terraform_data" "teardown" {
-  triggers_replace = digitalocean_droplet.web.id
+resource "lastrites_guard" "web" {
+  node = digitalocean_droplet.web.id
+  # Its id is a number, which a host on another cloud may have too.
+  cloud = "digitalocean"
   # The volume stays attached until the teardown is over.
   depends_on = [digitalocean_volume_attachment.data]
-
-  provisioner "local-exec" {
-    when    = destroy
-    command = "lastrites teardown ${self.triggers_replace}"
-  }
 }
 
 output "node" {
-  value = digitalocean_droplet.web.id
+  value = lastrites_guard.web.node_id
 }

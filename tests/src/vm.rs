@@ -107,7 +107,7 @@ pub struct Booted {
     pub name: String,
     /// Its node's id.
     pub id: String,
-    agent: Pid,
+    pub agent: Pid,
     site: Site,
 }
 

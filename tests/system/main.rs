@@ -4,9 +4,13 @@
 mod lab;
 mod machine;
 
+mod examples;
+mod gate;
 mod host;
+mod matrix;
 mod network;
 mod packages;
+mod provider;
 mod terraform;
 mod vm;
 mod vm_slow;

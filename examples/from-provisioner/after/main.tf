@@ -1,0 +1,71 @@
+# Takes the place of ../before/main.tf, on the same state. The host keeps running, and nothing is torn
+# down. Change nothing else in that apply: a host that it replaced would have no teardown at all.
+#
+# NOT RUN ON A LIVE CLOUD. Its attribute names were checked against the provider's documentation.
+#
+#     lastrites terraform install
+#     terraform init && terraform apply
+
+terraform {
+  required_version = ">= 1.7"
+  required_providers {
+    aws       = { source = "hashicorp/aws" }
+    lastrites = { source = "terraform.local/lastrites/lastrites" }
+  }
+}
+
+# The region and the credentials come from the environment.
+provider "aws" {}
+
+# The controller and the key come from LASTRITES_CONFIG, as for the command line.
+provider "lastrites" {}
+
+variable "ami" {
+  description = "An x86_64 image with cloud-init, systemd, and curl or wget"
+  type        = string
+}
+
+variable "subnet_id" {
+  description = "A subnet with a route to the controller"
+  type        = string
+}
+
+import {
+  to = lastrites_runbook.web
+  id = "web"
+}
+
+resource "lastrites_runbook" "web" {
+  name   = "web"
+  script = file("${path.module}/../../teardown.sh")
+}
+
+resource "lastrites_token" "web" {
+  runbook = lastrites_runbook.web.name
+}
+
+resource "aws_instance" "web" {
+  ami           = var.ami
+  instance_type = "t3.micro"
+  subnet_id     = var.subnet_id
+  user_data     = lastrites_token.web.cloud_init
+
+  lifecycle {
+    # The running host keeps the user-data that it booted with. Its replacement gets this.
+    ignore_changes = [user_data]
+  }
+}
+
+resource "lastrites_guard" "web" {
+  node = aws_instance.web.id
+}
+
+# Forgets it without running its provisioner. `count = 0` would run it, and so would a copy of the
+# provisioner in this block with `destroy = true`.
+removed {
+  from = terraform_data.teardown
+
+  lifecycle {
+    destroy = false
+  }
+}

@@ -1,0 +1,62 @@
+# A host that is torn down only once its replacement has joined. The order is new host, new guard,
+# teardown, old host. If the new host never joins, the apply fails and the old one stays in service.
+#
+# NOT RUN ON A LIVE CLOUD. Its attribute names were checked against the provider's documentation.
+#
+#     lastrites terraform install
+#     terraform init && terraform apply
+#     terraform apply -replace=aws_instance.web
+
+terraform {
+  required_version = ">= 1.4"
+  required_providers {
+    aws       = { source = "hashicorp/aws" }
+    lastrites = { source = "terraform.local/lastrites/lastrites" }
+  }
+}
+
+# The region and the credentials come from the environment.
+provider "aws" {}
+
+# The controller and the key come from LASTRITES_CONFIG, as for the command line.
+provider "lastrites" {}
+
+variable "ami" {
+  description = "An x86_64 image with cloud-init, systemd, and curl or wget"
+  type        = string
+}
+
+variable "subnet_id" {
+  description = "A subnet with a route to the controller"
+  type        = string
+}
+
+resource "lastrites_runbook" "web" {
+  name   = "web"
+  script = file("${path.module}/../teardown.sh")
+}
+
+resource "lastrites_token" "web" {
+  runbook = lastrites_runbook.web.name
+}
+
+resource "aws_instance" "web" {
+  ami           = var.ami
+  instance_type = "t3.micro"
+  subnet_id     = var.subnet_id
+  user_data     = lastrites_token.web.cloud_init
+
+  lifecycle {
+    create_before_destroy = true
+  }
+}
+
+# Creating it waits for the agent, not for your service: user-data may still be running.
+resource "lastrites_guard" "web" {
+  node = aws_instance.web.id
+
+  lifecycle {
+    # With this on the host alone, the teardown would come before the replacement exists.
+    create_before_destroy = true
+  }
+}

@@ -1,0 +1,89 @@
+# A volume that is unmounted before it is detached, whether or not its host goes too. While it is
+# busy, the apply fails and it stays attached. Formatting and mounting it are left to you.
+#
+# NOT RUN ON A LIVE CLOUD. Its attribute names were checked against the provider's documentation.
+#
+#     lastrites terraform install
+#     terraform init && terraform apply
+#     terraform apply -replace=aws_volume_attachment.data   # unmount, detach; the host stays in service
+#     terraform destroy                                     # teardown, unmount, detach, host
+
+terraform {
+  required_version = ">= 1.4"
+  required_providers {
+    aws       = { source = "hashicorp/aws" }
+    lastrites = { source = "terraform.local/lastrites/lastrites" }
+  }
+}
+
+# The region and the credentials come from the environment.
+provider "aws" {}
+
+# The controller and the key come from LASTRITES_CONFIG, as for the command line.
+provider "lastrites" {}
+
+variable "ami" {
+  description = "An x86_64 image with cloud-init, systemd, and curl or wget"
+  type        = string
+}
+
+variable "subnet_id" {
+  description = "A subnet with a route to the controller"
+  type        = string
+}
+
+variable "availability_zone" {
+  description = "The zone of that subnet"
+  type        = string
+}
+
+variable "mount" {
+  description = "Where the host mounts the volume"
+  type        = string
+  default     = "/data"
+}
+
+resource "lastrites_runbook" "web" {
+  name   = "web"
+  script = file("${path.module}/../teardown.sh")
+}
+
+resource "lastrites_token" "web" {
+  runbook = lastrites_runbook.web.name
+}
+
+resource "lastrites_runbook" "unmount" {
+  name   = "unmount"
+  script = file("${path.module}/unmount.sh")
+}
+
+resource "aws_instance" "web" {
+  ami           = var.ami
+  instance_type = "t3.micro"
+  subnet_id     = var.subnet_id
+  user_data     = lastrites_token.web.cloud_init
+}
+
+resource "aws_ebs_volume" "data" {
+  availability_zone = var.availability_zone
+  size              = 10
+}
+
+resource "aws_volume_attachment" "data" {
+  device_name = "/dev/sdf"
+  instance_id = aws_instance.web.id
+  volume_id   = aws_ebs_volume.data.id
+}
+
+resource "lastrites_hook" "data" {
+  node    = aws_instance.web.id
+  before  = aws_volume_attachment.data.id
+  runbook = lastrites_runbook.unmount.name
+  vars    = { mount = var.mount }
+}
+
+resource "lastrites_guard" "web" {
+  node = aws_instance.web.id
+  # So that the teardown stops what uses the volume before the hook unmounts it.
+  depends_on = [lastrites_hook.data]
+}
