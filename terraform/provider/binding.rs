@@ -144,7 +144,7 @@ pub(crate) fn record(state: &mut Object, node: &Node) {
 /// forgotten it, on the controller that the state was made on.
 pub(crate) async fn find<'a>(provider: &'a Provider, state: &Object) -> Result<(&'a Client, Option<Node>), Diagnostic> {
     let id = state.require("node_id", str::parse::<NodeId>)?;
-    let way_out = format!("To go on without this node, set `skip_nodes = [\"{id}\"]` in the provider block.");
+    let way_out = format!("To go on without this node, {}", skip_advice(id.as_str()));
     let client = provider.client_of(state).await.map_err(|error| error.and(&way_out))?;
     match client.heir(&id).await {
         Ok(node) => Ok((client, node)),
@@ -189,4 +189,9 @@ pub(crate) fn forgotten(state: &Object) -> Diagnostic {
 pub(crate) fn subject(state: &Object) -> String {
     let text = |name| printable(state.text(name).unwrap_or_default());
     format!("{} ({})", text("node_name"), text("node_id"))
+}
+
+/// The end of a sentence. The setting is indented, so that Terraform does not fold it.
+pub(crate) fn skip_advice(id: &str) -> String {
+    format!("add to the provider block:\n  skip_nodes = [\"{id}\"]")
 }

@@ -82,7 +82,8 @@ impl Resource for Guard {
         if node.state == NodeState::TornDown {
             let detail = format!(
                 "Destroying its guard will repeat no step. If the host is to stay, start its services and run \
-                 `lastrites node revive {}`.",
+                 `lastrites node revive {}`. If it has joined again as a new node, `terraform apply -replace` on the \
+                 guard binds to that one.",
                 node.id
             );
             call.warn(Diagnostic::new(format!("{} is already torn down", subject(&state)), detail));

@@ -66,8 +66,8 @@ impl Resource for Hook {
         let run = its_run(call.provider().client()?, &node, &state).await?;
         if let Some(run) = run.filter(|run| run.state == RunState::Succeeded) {
             let detail = format!(
-                "That was {}, in an apply that did not finish. Destroying the hook will repeat no step. If it is to \
-                 stay, `terraform apply -replace` on it makes it ready to run again.",
+                "That was {}. Destroying the hook will repeat no step. If it is to stay, `terraform apply -replace` \
+                 on it makes it ready to run again.",
                 run.id
             );
             call.warn(Diagnostic::new(
@@ -104,23 +104,24 @@ impl Resource for Hook {
         let Some(options) = deletion::decide(call, state, &work(state))? else { return Ok(()) };
         let provider = call.provider();
         let (client, Some(node)) = binding::find(&provider, state).await? else { return Ok(()) };
-        let torn_down = node.state == NodeState::TornDown;
-        if torn_down && !node.connected {
+        if is_torn_down(&node) && !node.connected {
             return Ok(());
         }
         let (runbook, key) = (state.require("runbook", str::parse)?, state.require("id", str::parse)?);
         let order = Order::Task(TaskRequest { runbook, key, vars: state.map("vars"), options });
-        match order::carry_out(call, client, &node, order).await {
-            Ok(()) => Ok(()),
-            // Its link had died, and the controller had yet to notice.
-            Err(failure) if torn_down && failure.code() == Code::NodeUnreachable => Ok(()),
-            Err(failure) => {
-                let summary = format!("The hook's {} {} did not succeed", work(state), subject(state));
-                // The node's id would skip its teardown too.
-                Err(failure.explain(summary, state.text("id").unwrap_or_default()))
-            }
+        let Err(failure) = order::carry_out(call, client, &node, order).await else { return Ok(()) };
+        // Its link may have been dead already, or cut by a teardown that was ahead in its queue.
+        if failure.code() == Code::NodeUnreachable && client.heir(&node.id).await?.as_ref().is_some_and(is_torn_down) {
+            return Ok(());
         }
+        let summary = format!("The hook's {} {} did not succeed", work(state), subject(state));
+        // The node's id would skip its teardown too.
+        Err(failure.explain(summary, state.text("id").unwrap_or_default()))
     }
+}
+
+fn is_torn_down(node: &Node) -> bool {
+    node.state == NodeState::TornDown
 }
 
 /// The node's name follows.

@@ -5,6 +5,7 @@ use lastrites_client::{Batch, Client, Event, Order, Outcome};
 use lastrites_model::api::{Code, Node, Output, Problem, Run, StepState};
 use lastrites_model::{StepName, printable};
 
+use crate::binding::skip_advice;
 use crate::plugin::{Call, Diagnostic};
 
 const TAIL_LINES: usize = 20;
@@ -79,9 +80,7 @@ impl Failure {
              run alone. `wait` there shortens the waiting."
                 .to_owned()
         });
-        let give_up = format!(
-            "Then apply again. To go on with nothing more run, set `skip_nodes = [\"{skip}\"]` in the provider block."
-        );
+        let give_up = format!("Then apply again. Or, to go on with nothing more run, {}", skip_advice(skip));
         let paragraphs = [output, problem.hint, mend, dead, Some(give_up)];
         paragraphs.into_iter().flatten().fold(Diagnostic::new(summary, problem.message), Diagnostic::and)
     }
