@@ -1,0 +1,182 @@
+//! A hook runs its runbook before one resource goes, and no state of its run holds an apply for ever.
+
+use lastrites_tests::{Fleet, Program, Step, Workspace, step, text, until};
+
+use super::{APPLY, BOTH, DESTROY, Stack, changes_in_place, fails, guarded, passes, plans_nothing, set_provider};
+
+const UNMOUNT: &str = r#"echo "$LASTRITES_VAR_MOUNT is busy"; [ "$LASTRITES_VAR_MOUNT" = /data ]"#;
+
+/// The guarded host with volumes, whose going is written down like a step. That takes their block.
+fn with_volumes(count: u8, mount: &str) -> String {
+    let volumes = format!(
+        r#"
+        resource "terraform_data" "volume" {{
+          count = {count}
+          input = lastrites_guard.web.node_id
+          provisioner "local-exec" {{
+            when    = destroy
+            command = "echo ${{self.input}} detached >>../began"
+          }}
+        }}
+        resource "lastrites_hook" "volume" {{
+          count   = {count}
+          node    = terraform_data.web.id
+          before  = terraform_data.volume[count.index].id
+          runbook = "unmount"
+          vars    = {{ mount = "{mount}" }}
+        }}
+        "#
+    );
+    guarded("") + &volumes
+}
+
+fn with_volume(mount: &str) -> String {
+    with_volumes(1, mount)
+}
+
+fn without_volume() -> String {
+    with_volumes(0, "")
+}
+
+fn hooked(program: Program, steps: &[Step], mount: &str) -> Stack {
+    let fleet = Fleet::new(&[step("stop", "true")]);
+    fleet.set("unmount", "", steps);
+    let workspace = Workspace::with_provider(&fleet, program);
+    workspace.apply(with_volume(mount));
+    Stack { host: workspace.host("web"), fleet, workspace }
+}
+
+fn plain() -> Stack {
+    hooked(Program::Terraform, &[step("unmount", UNMOUNT)], "/data")
+}
+
+fn hook_id(stack: &Stack) -> String {
+    text(&stack.workspace.attributes("lastrites_hook.volume")["id"])
+}
+
+#[test]
+fn a_hook_runs_before_each_of_its_volumes_goes_and_the_node_stays_in_service() {
+    for program in BOTH {
+        let stack = hooked(program, &[step("unmount", UNMOUNT)], "/data");
+        plans_nothing(&stack.workspace);
+        passes(&stack.workspace, "apply -auto-approve -replace=terraform_data.volume[0]")
+            .says("This plan runs runbook unmount on web");
+        stack.workspace.apply(without_volume());
+        assert_eq!(stack.host.ran(), ["unmount", "detached", "unmount", "detached"]);
+        assert_eq!(stack.fleet.cli.node(&stack.host.id)["state"], "in-service");
+    }
+}
+
+#[test]
+fn a_hook_is_not_made_for_a_runbook_that_does_not_exist() {
+    let stack = Stack::new();
+    stack.workspace.configure(with_volume("/data"));
+    fails(&stack.workspace, APPLY).says("there is no runbook unmount");
+    assert!(!stack.workspace.resources().contains(&"lastrites_hook.volume[0]".to_owned()));
+}
+
+#[test]
+fn a_hook_whose_vars_are_mended_after_a_failed_run_runs_with_the_new_ones() {
+    let stack = hooked(Program::Terraform, &[step("unmount", UNMOUNT)], "/first");
+    let id = hook_id(&stack);
+    changes_in_place(&stack.workspace, with_volume("/dtaa"));
+    assert_eq!(hook_id(&stack), id);
+    stack.workspace.configure(without_volume());
+    fails(&stack.workspace, APPLY).says("| /dtaa is busy");
+
+    changes_in_place(&stack.workspace, with_volume("/data")).says("will begin from the top");
+    stack.workspace.apply(without_volume());
+    assert_eq!(stack.host.ran(), ["unmount", "unmount", "detached"]);
+}
+
+#[test]
+fn a_hook_whose_runbook_was_deleted_fails_until_it_is_set_again() {
+    let stack = plain();
+    stack.fleet.cli.ok("runbook delete unmount");
+    stack.workspace.configure(without_volume());
+    fails(&stack.workspace, APPLY).says("lastrites runbook set unmount FILE");
+    assert!(stack.host.ran().is_empty());
+
+    stack.fleet.set("unmount", "", &[step("again", "true")]);
+    passes(&stack.workspace, APPLY);
+    assert_eq!(stack.host.ran(), ["again", "detached"]);
+}
+
+#[test]
+fn skipping_a_stuck_hook_does_not_skip_the_teardown() {
+    let stack = hooked(Program::Terraform, &[step("unmount", UNMOUNT)], "/busy");
+    let skip = format!("skip_nodes = [\"{}\"]", hook_id(&stack));
+    fails(&stack.workspace, DESTROY).says(&skip);
+    set_provider(&stack.workspace, &skip);
+    passes(&stack.workspace, DESTROY).says("Skipped runbook unmount on web");
+    assert_eq!(stack.host.ran(), ["unmount", "detached", "stop"]);
+}
+
+#[test]
+fn a_hook_with_an_unknown_outcome_goes_on_after_the_command_that_its_error_names() {
+    let stack = hooked(Program::Terraform, &[step("unmount", "gate unmount")], "/data");
+    let gate = stack.fleet.site.gate("unmount");
+    let resume = format!("run start {} --runbook unmount --key {} --resume", stack.host.id, hook_id(&stack));
+    stack.workspace.configure(without_volume());
+    let mut apply = stack.workspace.spawn(APPLY);
+    gate.kill_step();
+    apply.wait().exits(1).unfolded().says(&resume);
+
+    gate.open();
+    stack.fleet.cli.ok(&resume);
+    passes(&stack.workspace, APPLY).says("The hook has already run");
+    assert_eq!(stack.host.ran(), ["unmount", "unmount", "detached"]);
+}
+
+#[test]
+fn a_hook_that_has_run_and_stays_is_made_ready_again_by_replacing_it() {
+    let stack = plain();
+    let key = hook_id(&stack);
+    stack.fleet.cli.ok(&format!("run start {} --runbook unmount --key {key} --var mount=/data", stack.host.id));
+    passes(&stack.workspace, "apply -auto-approve -replace=lastrites_hook.volume[0]").says("The hook has already run");
+    assert_eq!(stack.host.ran(), ["unmount"]);
+    stack.workspace.apply(without_volume());
+    assert_eq!(stack.host.ran(), ["unmount", "unmount", "detached"]);
+}
+
+#[test]
+fn a_hook_on_a_torn_down_node_runs_if_the_node_is_still_there_and_otherwise_passes() {
+    for (gone, ran) in [(false, &["stop", "unmount", "detached"][..]), (true, &["stop", "detached"])] {
+        let stack = plain();
+        stack.fleet.cli.ok(&format!("teardown {}", stack.host.id));
+        if gone {
+            stack.host.lose(&stack.fleet.cli);
+        }
+        passes(&stack.workspace, DESTROY);
+        assert_eq!(stack.host.ran(), ran);
+    }
+}
+
+#[test]
+fn a_hook_on_a_dead_node_in_service_fails_until_the_node_is_forgotten() {
+    let stack = plain();
+    stack.host.lose(&stack.fleet.cli);
+    set_provider(&stack.workspace, r#"wait = "0s""#);
+    fails(&stack.workspace, DESTROY).says("is unreachable").says(r#"if_unreachable = "skip""#);
+    assert!(stack.host.ran().is_empty());
+
+    stack.fleet.cli.ok(&format!("node forget {}", stack.host.id));
+    passes(&stack.workspace, DESTROY);
+    assert_eq!(stack.host.ran(), ["detached"]);
+}
+
+#[test]
+fn a_hook_that_was_queued_behind_the_teardown_passes_if_the_node_has_gone_by_then() {
+    let stack = plain();
+    let (cli, gate) = (&stack.fleet.cli, stack.fleet.site.gate("last"));
+    stack.fleet.set("web", "", &[step("last", "gate last").on_controller()]);
+    cli.ok(&format!("teardown {} --detach", stack.host.id));
+    gate.wait();
+    stack.host.lose(cli);
+    set_provider(&stack.workspace, r#"wait = "0s""#);
+    let mut destroy = stack.workspace.spawn(DESTROY);
+    until("the hook's run is queued", || cli.list("run").len() == 2);
+    gate.open();
+    destroy.wait().exits(0);
+    assert_eq!(stack.host.ran(), ["last", "detached"]);
+}
