@@ -18,7 +18,8 @@ impl Resource for Guard {
     const NAME: &str = records::GUARD;
     const SCHEMA: Schema = Schema {
         version: 0,
-        description: "Destroying it tears the node down. What it depends on is destroyed only after that has succeeded.",
+        description: "Destroying it tears the node down. What it depends on is destroyed only after that has \
+                      succeeded.",
         attributes: &[
             binding::NODE,
             binding::HOST_RESOURCE_ID,

@@ -68,20 +68,21 @@ impl Failure {
     pub(crate) fn explain(self, summary: String, skip: &str) -> Diagnostic {
         let Self { problem, run, tail } = self;
         let output = run.as_ref().and_then(|run| tail.of_stopped_step(run));
-        let mend = run.as_ref().filter(|_| problem.code == Code::StepFailed).map(|run| {
-            format!(
-                "An edit to the runbook's resource may wait behind this destroy. `lastrites runbook set {} FILE` \
-                 does not, and the next apply goes on from the failed step.",
-                run.runbook
-            )
-        });
-        let dead = (problem.code == Code::NodeUnreachable).then(|| {
-            "If the host is dead, set `if_unreachable = \"skip\"` in the provider block: the controller's steps then \
-             run alone. `wait` there shortens the waiting."
-                .to_owned()
-        });
-        let give_up = format!("Then apply again. Or, to go on with nothing more run, {}", skip_advice(skip));
-        let paragraphs = [output, problem.hint, mend, dead, Some(give_up)];
+        let remedy = match problem.code {
+            // The controller's own hint names flags, which an apply cannot pass.
+            Code::NodeUnreachable => Some(
+                "If the host is up, run `lastrites-agent status` on it. If it is dead, set `if_unreachable = \"skip\"` \
+                 in the provider block, which runs the controller's steps alone. `wait` there shortens the waiting."
+                    .to_owned(),
+            ),
+            _ => problem.hint,
+        };
+        let next = format!(
+            "The next apply asks again. Edits to resources may wait behind this destroy, but the provider's settings \
+             do not. To give up, and go on with nothing more run, {}",
+            skip_advice(skip)
+        );
+        let paragraphs = [output, remedy, Some(next)];
         paragraphs.into_iter().flatten().fold(Diagnostic::new(summary, problem.message), Diagnostic::and)
     }
 }

@@ -33,7 +33,7 @@ fn a_failing_teardown_fails_the_destroy_shows_its_last_lines_and_keeps_host_and_
             .says(r"| line 100. | the disk is \u{1b}[31mbusy")
             .never_says("line 50.")
             .never_says("all is well")
-            .says("lastrites runbook set web FILE")
+            .says("lastrites runbook set")
             .says(&format!("skip_nodes = [\"{id}\"]"));
         assert_eq!(stack.workspace.resources(), GUARDED);
         assert_eq!(stack.host.ran(), ["first", "unmount"]);
