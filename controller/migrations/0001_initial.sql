@@ -72,6 +72,7 @@ CREATE TABLE nodes (
     conflicts_with TEXT REFERENCES nodes (id),
     forgotten      BIGINT NOT NULL,
     promoted       TEXT REFERENCES nodes (id), -- the claimant that took its place
+    bound_as       TEXT, -- the word by which a guard or a hook last named it
     host_resource  TEXT, -- the id of the Terraform resource that is its host
     changed_by     TEXT NOT NULL,
     agent_release  TEXT NOT NULL,

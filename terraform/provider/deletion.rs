@@ -56,12 +56,13 @@ fn options(gate: RunOptions, settings: &Settings, state: &Object) -> Result<RunO
     })
 }
 
-/// Warns in a plan of what [`decide`] will do. Under the gate its table says so, and knows better.
+/// Warns in a plan of what [`decide`] will do. Under the gate its table says so, and knows better,
+/// but for `skip_nodes`.
 pub(crate) fn foretell(call: &mut Call, state: &Object, work: &str, caution: &str) {
-    if std::env::var_os(verdicts::VARIABLE).is_some_and(|path| !path.is_empty()) {
+    let (provider, node) = (call.provider(), subject(state));
+    if std::env::var_os(verdicts::VARIABLE).is_some_and(|path| !path.is_empty()) && !provider.settings.skips(state) {
         return;
     }
-    let (provider, node) = (call.provider(), subject(state));
     call.warn(if provider.settings.skips(state) {
         Diagnostic::new(format!("This plan skips {work} {node}"), "The provider's `skip_nodes` names it.")
     } else if provider.settings.require_gate {

@@ -1,7 +1,9 @@
 //! `lastrites_guard`: destroying it tears its node down.
 
+use std::time::Duration;
+
 use lastrites_client::{Client, NodeWord, Order};
-use lastrites_model::api::{Node, NodeChange, NodeState, TeardownRequest};
+use lastrites_model::api::{BindRequest, Node, NodeChange, NodeState, TeardownRequest};
 use lastrites_model::{Vars, random_id};
 use lastrites_terraform::records;
 
@@ -125,6 +127,11 @@ impl Resource for Guard {
             let detail = format!("Its state is {}, so a guard on it would run nothing.", node.state);
             return Err(Diagnostic::new(format!("{} is not in service", subject(&state)), detail)
                 .and(format!("See `lastrites node show {}`.", node.id)));
+        }
+        if node.state == NodeState::InService {
+            // So that no other guard takes it for a namesake that has just joined.
+            let request = BindRequest { node: node.id.to_string(), ..BindRequest::default() };
+            provider.client()?.bind(&request, Duration::ZERO).await?;
         }
         state.set("id", random_id("guard"));
         state.set("node", id);

@@ -8,7 +8,7 @@ use lastrites_model::runbook::IfUnreachable;
 use lastrites_model::{Secret, parse_duration, printable};
 use tokio::sync::Mutex;
 
-use crate::plugin::{Attribute, Diagnostic, Object, Schema, Type, Value};
+use crate::plugin::{Attribute, Call, Diagnostic, Object, Schema, Type, Value};
 
 /// Every resource has it, and [`Provider::client_of`] checks it.
 pub(crate) const FLEET: Attribute = Attribute::computed(
@@ -147,6 +147,24 @@ impl Provider {
                     client.url(),
                 ),
             )),
+        }
+    }
+
+    /// For a runbook or a token. While `skip_nodes` is set, one whose controller is lost or another
+    /// gives None and a warning, so that it does not keep the guards from going.
+    pub(crate) async fn client_unless_lost(
+        &self,
+        call: &mut Call,
+        state: &Object,
+    ) -> Result<Option<&Client>, Diagnostic> {
+        match self.client_of(state).await {
+            Err(error) if !self.settings.skip_nodes.is_empty() => {
+                call.warn(
+                    error.and("Since `skip_nodes` is set, Terraform goes on, and changes nothing on the controller."),
+                );
+                Ok(None)
+            }
+            client => client.map(Some),
         }
     }
 

@@ -75,7 +75,8 @@ impl Resource for Runbook {
 
     async fn read(call: &mut Call, mut state: Object) -> Result<Option<Object>, Diagnostic> {
         let provider = call.provider();
-        let (client, name) = (provider.client_of(&state).await?, name(&state)?);
+        let Some(client) = provider.client_unless_lost(call, &state).await? else { return Ok(Some(state)) };
+        let name = name(&state)?;
         let Some(api::Runbook { summary, source: found, .. }) = find(client, &name).await? else { return Ok(None) };
         if known_source(&state).ok().as_ref() != Some(&found) {
             let nodes = client.nodes(None).await?;
@@ -111,7 +112,8 @@ impl Resource for Runbook {
 
     async fn delete(call: &mut Call, state: &Object) -> Result<(), Diagnostic> {
         let provider = call.provider();
-        let (client, name) = (provider.client_of(state).await?, name(state)?);
+        let Some(client) = provider.client_unless_lost(call, state).await? else { return Ok(()) };
+        let name = name(state)?;
         let created = CREATED.lock().await;
         if created.contains(name.as_str()) {
             return Ok(());

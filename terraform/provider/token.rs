@@ -97,7 +97,8 @@ impl Resource for Token {
 
     async fn read(call: &mut Call, mut state: Object) -> Result<Option<Object>, Diagnostic> {
         let (provider, id) = (call.provider(), id(&state)?);
-        let answer = provider.client_of(&state).await?.token(&id).await;
+        let Some(client) = provider.client_unless_lost(call, &state).await? else { return Ok(Some(state)) };
+        let answer = client.token(&id).await;
         if let Some(token) = inspect(call, &id, answer)? {
             let ttl = state.parse("ttl", lifetime)?.flatten();
             if ttl.map(|ttl| token.created_at + ttl) != token.expires_at {
@@ -126,7 +127,9 @@ impl Resource for Token {
     }
 
     async fn delete(call: &mut Call, state: &Object) -> Result<(), Diagnostic> {
-        match call.provider().client_of(state).await?.revoke_token(&id(state)?).await {
+        let provider = call.provider();
+        let Some(client) = provider.client_unless_lost(call, state).await? else { return Ok(()) };
+        match client.revoke_token(&id(state)?).await {
             Err(problem) if problem.code != Code::NotFound => Err(problem.into()),
             _ => Ok(()),
         }

@@ -12,6 +12,7 @@ use crate::store::{Conn, Tx};
 /// The node that the request means. It is marked with the request's resource.
 pub(crate) async fn bind(tx: &mut Tx<'_>, request: &BindRequest) -> Result<Node> {
     let mut node = find(tx, request).await?;
+    nodes::mark_bound(tx, &node.id, &request.node).await?;
     if request.host_resource_id.is_some() && node.host_resource_id != request.host_resource_id {
         node.host_resource_id.clone_from(&request.host_resource_id);
         nodes::update(tx, &node).await?;
@@ -24,7 +25,7 @@ pub(crate) async fn find(conn: &mut Conn, request: &BindRequest) -> Result<Node>
     request.check().map_err(Problem::invalid)?;
     let node = match request.node.parse::<NodeId>() {
         Ok(id) => member(conn, &id).await?,
-        Err(_) => choose(request, nodes::called(conn, &request.node).await?)?,
+        Err(_) => choose(request, &nodes::called(conn, &request.node).await?)?,
     };
     if matches!(node.state, NodeState::TornDown | NodeState::TearingDown) {
         let how_far = if node.state == NodeState::TornDown { "has been torn down" } else { "is being torn down" };
@@ -39,23 +40,12 @@ pub(crate) async fn find(conn: &mut Conn, request: &BindRequest) -> Result<Node>
 }
 
 /// `fits` are the nodes with the word as their name or instance id, oldest first.
-fn choose(request: &BindRequest, fits: Vec<Known>) -> std::result::Result<Node, Problem> {
+fn choose(request: &BindRequest, fits: &[Known]) -> std::result::Result<Node, Problem> {
     let word = &request.node;
-    let on_its_cloud = |node: &Node| request.cloud.is_none() || node.cloud == request.cloud;
-    let (fits, elsewhere): (Vec<_>, Vec<_>) =
-        fits.into_iter().filter(|fit| !fit.forgotten).map(|fit| fit.node).partition(on_its_cloud);
-    // A name comes round again, so its earlier bearers are not the host that is being waited for.
-    let may_be_meant = |node: &&Node| {
-        let bound_elsewhere = node.host_resource_id.is_some() && node.host_resource_id != request.host_resource_id;
-        let going = matches!(node.state, NodeState::TornDown | NodeState::TearingDown);
-        match (node.instance_id == *word, &request.host_resource_id) {
-            (true, None) => true,
-            (true, Some(_)) => !bound_elsewhere,
-            (false, _) => !bound_elsewhere && !going,
-        }
-    };
-    let among = |state| fits.iter().filter(may_be_meant).filter(|node| node.state == state).collect::<Vec<_>>();
-    let passed_over = fits.iter().filter(|node| !may_be_meant(node)).chain(&elsewhere).collect::<Vec<_>>();
+    let (fits, passed_over): (Vec<_>, Vec<_>) =
+        fits.iter().filter(|fit| !fit.forgotten).partition(|fit| may_be_meant(request, fit));
+    let passed_over: Vec<_> = passed_over.iter().map(|fit| &fit.node).collect();
+    let among = |state| fits.iter().map(|fit| &fit.node).filter(|node| node.state == state).collect::<Vec<_>>();
     let refused = [NodeState::Conflict, NodeState::TearingDown, NodeState::TornDown];
     match (among(NodeState::InService).as_slice(), refused.into_iter().find_map(|state| among(state).pop())) {
         ([node], _) => Ok((*node).clone()),
@@ -66,8 +56,8 @@ fn choose(request: &BindRequest, fits: Vec<Known>) -> std::result::Result<Node, 
         }
         ([], None) => {
             let message = format!(
-                "no new node has joined as {}. These are torn down, on another cloud, or bound to another \
-                 host_resource_id: {}",
+                "no new node has joined as {}. These are torn down, on another cloud, or guarded as another \
+                 host: {}",
                 printable(word),
                 listed(&passed_over)
             );
@@ -79,6 +69,19 @@ fn choose(request: &BindRequest, fits: Vec<Known>) -> std::result::Result<Node, 
             Err(Problem::new(Code::Ambiguous, message).hint(hint))
         }
     }
+}
+
+/// A name comes round again, so its earlier bearers are not the host that is being waited for.
+fn may_be_meant(request: &BindRequest, Known { node, bound_as, .. }: &Known) -> bool {
+    let is_its_resource = |id: &String| node.host_resource_id.as_ref().unwrap_or(&node.instance_id) == id;
+    let free = match (&request.host_resource_id, node.instance_id == request.node) {
+        (None, true) => true,
+        (Some(id), true) => node.host_resource_id.is_none() || is_its_resource(id),
+        (Some(id), false) => bound_as.is_none() || is_its_resource(id),
+        (None, false) => node.host_resource_id.is_none() && bound_as.as_ref().is_none_or(|word| *word == request.node),
+    };
+    let going = matches!(node.state, NodeState::TornDown | NodeState::TearingDown);
+    free && (!going || node.instance_id == request.node) && (request.cloud.is_none() || node.cloud == request.cloud)
 }
 
 /// The node, or the claimant that was promoted in its place. None if it was forgotten with none.

@@ -16,7 +16,7 @@ pub(crate) type Verdict = std::result::Result<NodeId, Refusal>;
 
 /// None for a key that has not joined.
 pub(crate) async fn recognise(conn: &mut Conn, key: &PublicKey, introduce: &Introduce) -> Result<Option<Verdict>> {
-    let Some(Known { node, forgotten }) = nodes::with_key(conn, key).await? else { return Ok(None) };
+    let Some(Known { node, forgotten, .. }) = nodes::with_key(conn, key).await? else { return Ok(None) };
     Ok(Some(if node.instance_id != introduce.instance_id {
         let message = format!("this key belongs to {}, which has another instance id", node.id);
         Err(Refusal { cause: RefusalCause::Clone, message })

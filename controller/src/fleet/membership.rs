@@ -20,8 +20,8 @@ pub(crate) fn subject(node: &Node) -> Subject<'_> {
 /// The node, unless it is unknown or forgotten.
 pub(crate) async fn member(conn: &mut Conn, id: &NodeId) -> Result<Node> {
     let why = match nodes::get(conn, id).await? {
-        Some(Known { node, forgotten: false }) => return Ok(node),
-        Some(Known { node, forgotten: true }) => format!("{} has been forgotten", subject(&node)),
+        Some(Known { node, forgotten: false, .. }) => return Ok(node),
+        Some(Known { node, forgotten: true, .. }) => format!("{} has been forgotten", subject(&node)),
         None => format!("no node has the id {id}"),
     };
     Err(Problem::new(Code::UnknownNode, why).hint("`lastrites node list` shows the nodes.").into())

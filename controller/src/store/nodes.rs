@@ -29,6 +29,8 @@ macro_rules! select_nodes {
 pub(crate) struct Known {
     pub(crate) node: Node,
     pub(crate) forgotten: bool,
+    /// The word by which a guard or a hook last named it.
+    pub(crate) bound_as: Option<String>,
 }
 
 pub(crate) async fn get(conn: &mut Conn, id: &NodeId) -> Result<Option<Known>> {
@@ -168,6 +170,11 @@ pub(crate) async fn update(tx: &mut Tx<'_>, node: &Node) -> Result<()> {
     index_labels(tx, &node.id, &node.labels).await
 }
 
+pub(crate) async fn mark_bound(tx: &mut Tx<'_>, id: &NodeId, word: &str) -> Result<()> {
+    query("UPDATE nodes SET bound_as = $2 WHERE id = $1").bind(id.as_str()).bind(word).execute(&mut **tx).await?;
+    Ok(())
+}
+
 pub(crate) async fn describe(tx: &mut Tx<'_>, id: &NodeId, release: &str, host: &HostDetails) -> Result<()> {
     let sql = "UPDATE nodes SET agent_release = $2, host = $3 WHERE id = $1 AND (agent_release <> $2 OR host <> $3)";
     query(sql).bind(id.as_str()).bind(release).bind(json(host)).execute(&mut **tx).await?;
@@ -181,6 +188,8 @@ pub(crate) async fn forget(tx: &mut Tx<'_>, id: &NodeId, promoted: Option<&NodeI
         .bind(tx.actor())
         .execute(&mut **tx)
         .await?;
+    let inherit = query("UPDATE nodes SET bound_as = (SELECT bound_as FROM nodes WHERE id = $1) WHERE id = $2");
+    inherit.bind(id.as_str()).bind(promoted.map(NodeId::to_string)).execute(&mut **tx).await?;
     Ok(())
 }
 
@@ -194,7 +203,11 @@ async fn index_labels(tx: &mut Tx<'_>, id: &NodeId, labels: &Labels) -> Result<(
 }
 
 fn known(row: &Columns<'_>) -> Result<Known> {
-    Ok(Known { node: read(row)?, forgotten: row.flag("forgotten")? })
+    Ok(Known {
+        node: read(row)?,
+        forgotten: row.flag("forgotten")?,
+        bound_as: row.optional("bound_as", Columns::text)?,
+    })
 }
 
 fn read(row: &Columns<'_>) -> Result<Node> {

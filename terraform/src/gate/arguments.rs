@@ -36,10 +36,15 @@ pub struct Arguments {
     pub(super) chdir: Option<PathBuf>,
     pub(super) plan: Vec<String>,
     pub(super) apply: Vec<String>,
+    /// `-var` and `-var-file`. Older releases refuse them beside a saved plan, so they are given again
+    /// only where they must be.
+    pub(super) variables: Vec<String>,
+    /// `-lock` and `-lock-timeout`.
+    pub(super) locking: Vec<String>,
 }
 
 impl Arguments {
-    /// With `has_plan` no `plan` is run, so all that is not the gate's own goes to `apply`.
+    /// With `has_plan` no `plan` is run, so only what `apply` takes is allowed.
     pub fn share_out(given: Vec<String>, has_plan: bool) -> Result<Self, Problem> {
         let (mut shared, mut given) = (Self::default(), given.into_iter());
         while let Some(argument) = given.next() {
@@ -59,13 +64,22 @@ impl Arguments {
                 ("chdir", _) => return Err(Problem::invalid("-chdir needs a folder: -chdir=DIR")),
                 _ => {
                     let value = (takes_value && value.is_none()).then(|| given.next()).flatten();
-                    let whole: Vec<_> = [argument].into_iter().chain(value).collect();
-                    if !has_plan {
-                        shared.plan.extend_from_slice(&whole);
+                    let whole: Vec<_> = [argument.clone()].into_iter().chain(value).collect();
+                    let is_variable = ["var", "var-file"].contains(&name);
+                    // Terraform would refuse it only after the gate's teardowns.
+                    if has_plan && for_both.is_none() && !is_variable {
+                        return Err(Problem::invalid(format!(
+                            "-{} is no flag for applying a saved plan",
+                            printable(name)
+                        )));
                     }
-                    if has_plan || for_both.is_some() {
-                        shared.apply.extend(whole);
-                    }
+                    let lists = [
+                        (!has_plan, &mut shared.plan),
+                        (for_both.is_some(), &mut shared.apply),
+                        (is_variable, &mut shared.variables),
+                        (["lock", "lock-timeout"].contains(&name), &mut shared.locking),
+                    ];
+                    lists.into_iter().filter(|(takes, _)| *takes).for_each(|(_, list)| list.extend_from_slice(&whole));
                 }
             }
         }
@@ -91,13 +105,14 @@ mod tests {
         let shared =
             share_out("-var -out=x --parallelism 3 -auto-approve -target=a.b -no-color -chdir=w", false).unwrap();
         assert_eq!(shared.plan.join(" "), "-var -out=x --parallelism 3 -target=a.b -no-color");
+        assert_eq!(shared.variables.join(" "), "-var -out=x");
         assert_eq!(shared.apply.join(" "), "--parallelism 3 -no-color");
         assert_eq!((shared.approved, shared.locate("plan".into())), (true, "w/plan".into()));
     }
 
     #[test]
     fn what_would_undo_the_gate_s_checks_is_refused() {
-        for line in ["-out=x", "--state x", "-detailed-exitcode", "other.tfplan", "-chdir"] {
+        for line in ["-out=x", "--state x", "-detailed-exitcode", "other.tfplan", "-chdir", "-paralelism=2", "-help"] {
             assert_eq!(share_out(line, true).unwrap_err().exit_code, 2, "{line}");
         }
         assert!(!share_out("-auto-approve=false", false).unwrap().approved);

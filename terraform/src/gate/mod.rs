@@ -31,6 +31,8 @@ pub struct Gate {
     arguments: Arguments,
     folder: TempDir,
     made_from: Option<Revision>,
+    /// By OpenTofu, whose every command may then need the variables to find the key.
+    is_encrypted: bool,
 }
 
 impl Gate {
@@ -41,7 +43,7 @@ impl Gate {
         let folder =
             tempfile::Builder::new().prefix("lastrites-gate-").permissions(Permissions::from_mode(0o700)).tempdir();
         let folder = folder.map_err(|error| Problem::invalid(format!("cannot make a temporary folder: {error}")))?;
-        Ok(Self { program, arguments, folder, made_from: None })
+        Ok(Self { program, arguments, folder, made_from: None, is_encrypted: false })
     }
 
     pub async fn unless_interrupted<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Problem> {
@@ -65,7 +67,10 @@ impl Gate {
         self.made_from = Some(match PlanFile::read(&plan) {
             Ok(PlanFile::Saved(SavedPlan { made_from: Some(revision), .. })) => revision,
             // Encrypted, and only a moment old.
-            Ok(PlanFile::Saved(_)) => self.revision().await?,
+            Ok(PlanFile::Saved(_)) => {
+                self.is_encrypted = true;
+                self.revision().await?
+            }
             Ok(_) | Err(_) => {
                 let message = format!("{} did not save a plan that can be read", self.program.name());
                 return Err(Problem::new(Code::TerraformFailed, message));
@@ -76,14 +81,14 @@ impl Gate {
 
     /// Takes a copy, so that what is applied is what was judged.
     pub fn take(&mut self, plan: SavedPlan) -> Result<(), Problem> {
-        self.made_from = plan.made_from;
+        (self.is_encrypted, self.made_from) = (plan.is_encrypted(), plan.made_from);
         self.write(PLAN, &plan.bytes).map(drop)
     }
 
     /// The plan's JSON.
     pub async fn show(&mut self) -> Result<String, Problem> {
         let plan = self.path(PLAN);
-        self.program.read(&["show".as_ref(), "-json".as_ref(), plan.as_os_str()]).await
+        self.read(&["show", "-json"], Some(plan.as_os_str())).await
     }
 
     /// `show` accepts a stale plan, and `apply` would refuse it only after the gate's teardowns.
@@ -100,9 +105,24 @@ impl Gate {
         }
     }
 
-    pub async fn apply(&mut self, verdicts: &Verdicts) -> Result<(), Problem> {
+    /// Another apply that is under way is about to make the plan stale, and has not moved the serial
+    /// yet. No command only tries the lock, but this one takes it and then finds nothing to change.
+    pub async fn refuse_if_locked(&mut self) -> Result<(), Problem> {
+        let locking = self.arguments.locking.clone();
+        let command: Vec<_> =
+            ["untaint", "-allow-missing"].into_iter().chain(locking.iter().map(String::as_str)).collect();
+        self.read(&command, Some("lastrites_lock_probe.none".as_ref())).await.map(drop).map_err(|problem| match problem
+            .code
+        {
+            Code::TerraformFailed => Problem::new(problem.code, "cannot lock the state, so nothing was torn down"),
+            _ => problem,
+        })
+    }
+
+    pub async fn apply(&mut self, verdicts: &Verdicts, needs_variables: bool) -> Result<(), Problem> {
         let (plan, verdicts) = (self.path(PLAN), self.write(VERDICTS, &verdicts.to_json())?);
-        let theirs = self.arguments.apply.iter().map(OsStr::new);
+        let variables = self.arguments.variables.iter().filter(|_| needs_variables || self.is_encrypted);
+        let theirs = self.arguments.apply.iter().chain(variables).map(OsStr::new);
         let arguments: Vec<_> = [OsStr::new("apply")].into_iter().chain(theirs).chain([plan.as_os_str()]).collect();
         self.program.run(&arguments, (VARIABLE, &verdicts), &[0]).await.map(drop)
     }
@@ -125,7 +145,13 @@ impl Gate {
     }
 
     async fn pull(&mut self) -> Result<String, Problem> {
-        self.program.read(&["state".as_ref(), "pull".as_ref()]).await
+        self.read(&["state", "pull"], None).await
+    }
+
+    async fn read(&mut self, command: &[&str], last: Option<&OsStr>) -> Result<String, Problem> {
+        let variables = self.arguments.variables.iter().filter(|_| self.is_encrypted).map(OsStr::new);
+        let arguments: Vec<_> = command.iter().map(OsStr::new).chain(variables).chain(last).collect();
+        self.program.read(&arguments).await
     }
 
     async fn revision(&mut self) -> Result<Revision, Problem> {

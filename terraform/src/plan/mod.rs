@@ -15,6 +15,8 @@ use crate::object::Object;
 
 pub struct Plan<'a> {
     pub(crate) entries: Vec<Entry<'a>>,
+    /// Their values are not saved in the plan, so its apply must be given them again.
+    pub has_ephemeral_variables: bool,
 }
 
 pub(crate) struct Entry<'a> {
@@ -52,6 +54,8 @@ struct Document<'a> {
     resource_drift: Option<Vec<ResourceChange<'a>>>,
     #[serde(borrow)]
     prior_state: Option<PriorState<'a>>,
+    variables: Option<HashMap<String, IgnoredAny>>,
+    configuration: Option<Configuration>,
     // The rest only tell what kind of file this is.
     planned_values: Option<IgnoredAny>,
     values: Option<IgnoredAny>,
@@ -81,6 +85,16 @@ struct Change<'a> {
 }
 
 #[derive(Deserialize)]
+struct Configuration {
+    root_module: Option<RootModule>,
+}
+
+#[derive(Deserialize)]
+struct RootModule {
+    variables: Option<HashMap<String, IgnoredAny>>,
+}
+
+#[derive(Deserialize)]
 struct PriorState<'a> {
     #[serde(borrow)]
     values: Option<crate::state::shown::Values<'a>>,
@@ -101,8 +115,10 @@ impl<'a> Plan<'a> {
             |changes: Option<Vec<ResourceChange<'a>>>| changes.into_iter().flatten().filter(|it| it.mode == "managed");
         let mut created = HashSet::new();
         for change in managed(document.resource_changes) {
+            if change.change.actions.iter().any(|action| action == "create") {
+                created.insert(change.address.clone());
+            }
             if change.change.actions == ["create"] {
-                created.insert(change.address);
                 continue;
             }
             let (end, object) = (change.end(), change.into_object());
@@ -114,6 +130,11 @@ impl<'a> Plan<'a> {
                 }
             }
         }
+        // What pushed it aside has failed, and is being made again: it may be the one that still serves.
+        for entry in entries.iter_mut().filter(|it| it.object.deposed.is_some() && created.contains(&it.object.address))
+        {
+            entry.end.iter_mut().for_each(|end| end.manner = Manner::CreatedThenDeleted);
+        }
         for drift in managed(document.resource_drift).filter(|drift| drift.change.actions == ["delete"]) {
             let reason = if created.contains(&drift.address) { Reason::Replace } else { Reason::Destroy };
             let object = drift.into_object();
@@ -121,7 +142,11 @@ impl<'a> Plan<'a> {
                 entries.push(Entry { object, end: Some(End { reason, manner: Manner::Vanished, after: None }) });
             }
         }
-        Ok(Self { entries })
+        let declared = document.configuration.and_then(|it| it.root_module?.variables).unwrap_or_default();
+        Ok(Self {
+            entries,
+            has_ephemeral_variables: declared.len() > document.variables.map_or(0, |saved| saved.len()),
+        })
     }
 }
 

@@ -19,7 +19,7 @@ pub(super) fn add(pairing: &Pairing<'_, '_>, doomed: &DoomedNodes<'_, '_>, warni
 /// Only a guard that is itself made before it is destroyed waits for the new host.
 fn waits_for_replacement(pairing: &Pairing<'_, '_>, doomed: &Doomed<'_, '_>) -> bool {
     let end = doomed.guard.and_then(|guard| pairing.entries[guard].end);
-    pairing.entries[doomed.host].object.deposed.is_some()
+    (pairing.entries[doomed.host].object.deposed.is_some() && doomed.end.manner == Manner::Deleted)
         || end.is_some_and(|end| end.manner == Manner::CreatedThenDeleted)
 }
 
@@ -70,7 +70,7 @@ fn loose_attachments(pairing: &Pairing<'_, '_>, doomed: &[&Doomed<'_, '_>], warn
     }
 }
 
-/// A guard that stays is no reason to refuse, but its host may be among what goes.
+/// A guard that stays is no reason to refuse where nothing points to its host, but that may be among what goes.
 fn hosts_that_may_go(pairing: &Pairing<'_, '_>, warnings: &mut Vec<String>) {
     let mut adrift =
         pairing.ties.iter().filter(|tie| tie.is_guard && tie.hosts.len() != 1 && !pairing.goes(tie.at)).peekable();

@@ -35,7 +35,17 @@ fn decide_on<'f>(
         // No node is there to run it.
         return judgement.verdicts.extend(own_end.map(|_| (id.to_string(), Verdict::Spare)));
     };
-    let (label, subjects) = (object.label(), pairing.with_id(&hook.before));
+    let (label, subjects) = (object.label(), subjects(pairing, tie, &hook));
+    if subjects.iter().any(|at| pairing.goes(*at)) && !subjects.iter().all(|at| pairing.goes(*at)) {
+        let labels: Vec<_> = subjects.iter().take(5).map(|at| pairing.entries[*at].object.label()).collect();
+        let message =
+            format!("cannot tell which of {} is the `before` of {label}, and only some go", labels.join(", "));
+        let hint = "Make the hook depend on that one alone, and apply that first. Or use Terraform without the gate.";
+        judgement.refusals.push(Problem::invalid(message).hint(hint));
+        return judgement
+            .rows
+            .push(Row { hook: Some((id.clone(), hook)), ..Row::new(label, Some(node), None, By::Unknown) });
+    }
     let subject_end = subjects.iter().find_map(|at| pairing.entries[*at].end);
     let cause = subject_end.or(doomed.get(&node.id).map(|doomed| doomed.end));
 
@@ -73,6 +83,17 @@ fn decide_on<'f>(
         judgement.verdicts.insert(id.to_string(), reason.map_or(Verdict::Spare, Verdict::Run));
     }
     judgement.rows.push(Row { hook: Some((id.clone(), hook)), ..Row::new(label, Some(node), reason, by) });
+}
+
+/// What `before` may name. Ids collide across types, and an attachment may have its volume's.
+fn subjects(pairing: &Pairing<'_, '_>, tie: &Tie<'_>, hook: &Hook) -> Vec<usize> {
+    let mut found = pairing.with_id(&hook.before).to_vec();
+    // An id that the hook has as a constant leaves no dependency to go by.
+    if found.iter().any(|at| pairing.depends(tie.at, *at)) {
+        found.retain(|at| pairing.depends(tie.at, *at));
+    }
+    let is_last = |at: &&usize| !found.iter().any(|other| other != *at && pairing.depends(*other, **at));
+    found.iter().filter(is_last).copied().collect()
 }
 
 fn still_before(after: Option<&serde_json::value::RawValue>, hook: &Hook) -> bool {

@@ -8,7 +8,7 @@ mod teardowns;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::str::FromStr;
 
 use lastrites_model::NodeId;
@@ -93,17 +93,51 @@ pub fn judge<'f>(plan: &Plan<'_>, fleet: &'f Fleet, rules: &Rules) -> Judgement<
     judgement
 }
 
-/// The nodes that a plan's guards and hooks name, or None if no node could matter to the plan.
-pub fn nodes_named(plan: &Plan<'_>, rules: &Rules) -> Option<Vec<NodeId>> {
-    let types = HostTypes::with(&rules.host_types);
-    let ours = plan.entries.iter().filter(|entry| [GUARD, HOOK].contains(&entry.object.resource_type.as_str()));
-    let named: Vec<_> = ours.filter_map(|entry| Some(entry.object.read::<records::Guard>()?.node_id)).collect();
-    let any_may_matter = !named.is_empty() || !rules.matches.is_empty();
-    let mut going = plan.entries.iter().filter(|entry| entry.end.is_some());
-    going.any(|entry| any_may_matter || types.has(&entry.object)).then_some(named)
+/// What a plan needs to know of the fleet.
+pub enum Need {
+    /// Nothing goes.
+    Nothing,
+    /// No host is known to go, but a node may remember a guard that is no longer there.
+    Strays,
+    /// Also what has become of these, which its guards and hooks name.
+    Nodes(Vec<NodeId>),
 }
 
-impl Judgement<'_> {
+pub fn need(plan: &Plan<'_>, rules: &Rules) -> Need {
+    let types = HostTypes::with(&rules.host_types);
+    let going = || plan.entries.iter().filter(|entry| entry.end.is_some());
+    let ours = || plan.entries.iter().filter(|entry| [GUARD, HOOK].contains(&entry.object.resource_type.as_str()));
+    if going().next().is_none() {
+        Need::Nothing
+    } else if ours().next().is_none() && rules.matches.is_empty() && !going().any(|entry| types.has(&entry.object)) {
+        Need::Strays
+    } else {
+        Need::Nodes(ours().filter_map(|entry| Some(entry.object.read::<records::Guard>()?.node_id)).collect())
+    }
+}
+
+impl<'f> Judgement<'f> {
+    /// What the gate runs before the apply. A hook on a node that it tears down cannot wait for that.
+    pub fn first(&self) -> Vec<&Row<'f>> {
+        let id = |row: &Row<'f>| row.node.map(|node| &node.id);
+        let ending: HashSet<_> =
+            self.rows.iter().filter(|row| row.by == By::Gate && row.hook.is_none()).map(id).collect();
+        self.rows.iter().filter(|row| row.by == By::Gate || (row.by == By::Hook && ending.contains(&id(row)))).collect()
+    }
+
+    /// Of the nodes as they are after the apply: those that a guard was to tear down and did not, and
+    /// those that were to be spared and were not.
+    pub fn strayed<'n>(&self, nodes: &'n [Node]) -> (Vec<&'n Node>, Vec<&'n Node>) {
+        let now: HashMap<_, _> = nodes.iter().map(|node| (&node.id, node)).collect();
+        let pairs = |by| {
+            let rows = self.rows.iter().filter(move |row| row.by == by && row.hook.is_none());
+            rows.filter_map(|row| Some((row.node?.state, *now.get(&row.node?.id)?)))
+        };
+        let missed = pairs(By::Guard).filter(|(_, node)| node.state != NodeState::TornDown);
+        let wronged = pairs(By::Spared).filter(|(was, node)| *was != node.state && node.state == NodeState::TornDown);
+        (missed.map(|(_, node)| node).collect(), wronged.map(|(_, node)| node).collect())
+    }
+
     /// Whether both would have the same nodes torn down by the same hands.
     pub fn decides_as(&self, other: &Self) -> bool {
         let decision = |row: &Row<'_>| (row.address.clone(), row.node.map(|node| node.id.clone()), row.by);

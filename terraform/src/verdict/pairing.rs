@@ -23,6 +23,7 @@ pub(super) struct Pairing<'p, 'f> {
     /// What `--match` says of an object, and the other way round.
     said: HashMap<usize, Option<&'f Node>>,
     said_of: HashMap<&'f NodeId, Vec<usize>>,
+    strays: HashMap<usize, Vec<&'f Node>>,
     by_id: OnceCell<HashMap<String, Vec<usize>>>,
     dependencies: OnceCell<HashMap<String, HashSet<&'p str>>>,
 }
@@ -76,6 +77,7 @@ impl<'p, 'f> Pairing<'p, 'f> {
             nodes_by_spelling: grouped(fleet.nodes.iter().map(|node| (spelling(&node.instance_id), node))),
             said: HashMap::new(),
             said_of: HashMap::new(),
+            strays: HashMap::new(),
             by_id: OnceCell::new(),
             dependencies: OnceCell::new(),
         };
@@ -83,6 +85,7 @@ impl<'p, 'f> Pairing<'p, 'f> {
             let nodes: HashMap<_, _> = fleet.nodes.iter().map(|node| (&node.id, node)).collect();
             pairing.heed(rules, &nodes, judgement);
             pairing.ties = (0..entries.len()).filter_map(|at| pairing.tie(at, &nodes, judgement)).collect();
+            pairing.strays = pairing.find_strays();
         }
         pairing
     }
@@ -150,35 +153,49 @@ impl<'p, 'f> Pairing<'p, 'f> {
         if let Some(said) = self.said_of.get(&node.id) {
             return said.clone();
         }
-        let on_its_cloud = |at: &usize| self.hosts.get(at).is_none_or(|host| host.fit(node) != Fit::No);
         let mut found: Vec<_> = match &record.host_resource_id {
             Some(id) => self.with_id(id).to_vec(),
-            None => self.hosts_with_id_of(node).filter(on_its_cloud).collect(),
+            None => self.hosts_with_id_of(node).collect(),
         };
-        found.retain(|at| !self.said.contains_key(at));
-        // Where several have the id, each of these narrows them down, if it leaves any.
-        let tests: [&dyn Fn(&usize) -> bool; 2] = [&|at| self.hosts.contains_key(at), &|at| self.depends(tie, *at)];
+        // Ids collide across types, so one that is not the node's own counts only where the guard took it from.
+        let fit = |at: &usize| self.hosts.get(at).map(|host| host.fit(node));
+        let is_own = |at: &usize| self.hosts_with_id_of(node).any(|host| host == *at);
+        let is_source = |at: &usize| self.depends(tie, *at);
+        found.retain(|at| {
+            !self.said.contains_key(at) && if is_own(at) { fit(at) != Some(Fit::No) } else { is_source(at) }
+        });
+        // Where several are left, each of these narrows them down, if it leaves any.
+        let tests: [&dyn Fn(&usize) -> bool; 2] = [&|at| self.depends(tie, *at), &|at| self.hosts.contains_key(at)];
         for test in tests {
             if found.len() > 1 && found.iter().any(test) {
                 found.retain(test);
             }
         }
-        // A type that is not known as a host's counts only if the guard took the id from it.
-        found.retain(|at| self.hosts.contains_key(at) || self.depends(tie, *at) || self.has_vanished(*at));
         found
     }
 
-    fn has_vanished(&self, at: usize) -> bool {
-        self.entries[at].end.is_some_and(|end| end.manner == crate::plan::Manner::Vanished)
+    /// Nodes that a guard once bound to an object's id, and that nothing in this state ties to a host.
+    fn find_strays(&self) -> HashMap<usize, Vec<&'f Node>> {
+        let tied: HashSet<_> = self.ties.iter().filter_map(|tie| Some(&tie.node?.id)).collect();
+        let loose = |node: &&Node| is_live(node) && !tied.contains(&node.id) && !self.said_of.contains_key(&node.id);
+        let strays = self.fleet.nodes.iter().filter(loose).filter(|node| self.hosts_with_id_of(node).next().is_none());
+        grouped(strays.filter_map(|node| Some((self.with_id(node.host_resource_id.as_ref()?), node))).flat_map(
+            |(found, node)| {
+                // An attachment may have its host's id, and then depends on it.
+                let hosts =
+                    found.iter().filter(|at| !found.iter().any(|other| other != *at && self.depends(**at, *other)));
+                hosts.map(move |at| (*at, node)).collect::<Vec<_>>()
+            },
+        ))
     }
 
     fn hosts_with_id_of(&self, node: &Node) -> impl Iterator<Item = usize> {
         self.hosts_by_spelling.get(&spelling(&node.instance_id)).into_iter().flatten().copied()
     }
 
-    /// Whether an object is a host by its type, or by what the caller has said.
+    /// Whether an object is a host by its type, or by what the caller or a guard has said.
     pub(super) fn is_host(&self, at: usize) -> bool {
-        self.hosts.contains_key(&at) || self.said.contains_key(&at)
+        self.hosts.contains_key(&at) || self.said.contains_key(&at) || self.strays.contains_key(&at)
     }
 
     /// `tied` are the nodes of the guards and hooks whose host this object is.
@@ -211,6 +228,16 @@ impl<'p, 'f> Pairing<'p, 'f> {
             let hint = format!("If it is, pass `{}`. If no node is this host, pass `{}`.", flag(node), flag("none"));
             Identity::Unknown(Problem::invalid(format!("cannot tell which node {label} is: {why}")).hint(hint))
         };
+        if let Some(node) = self
+            .strays
+            .get(&at)
+            .and_then(|strays| strays.first())
+            .filter(|_| !sure.last().is_some_and(|node| is_live(node)))
+        {
+            let why =
+                format!("it may be {}, which a guard once bound to its id, but ids are used again", subject(node));
+            return cannot_tell(why, node.id.as_str());
+        }
         match (sure.as_slice(), unsure.first(), host) {
             ([.., one, other], ..) if is_live(one) => {
                 let (one, other) = (subject(one), subject(other));
@@ -244,6 +271,11 @@ impl<'p, 'f> Pairing<'p, 'f> {
 
     fn stays_and_may_be(&self, at: usize, node: &Node) -> bool {
         !self.goes(at) && !self.said.contains_key(&at) && self.hosts[&at].fit(node) != Fit::No
+    }
+
+    /// Whether the caller has said which node an object is, or that it is none.
+    pub(super) fn is_said(&self, at: usize) -> bool {
+        self.said.contains_key(&at)
     }
 
     pub(super) fn goes(&self, at: usize) -> bool {

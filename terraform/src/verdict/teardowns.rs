@@ -68,6 +68,15 @@ pub(super) fn decide<'p, 'f>(
             decide_on_guard(pairing, tie, &doomed, judgement);
         }
     }
+    for tie in pairing.ties.iter().filter(|tie| tie.is_guard && tie.hosts.len() != 1 && !pairing.goes(tie.at)) {
+        let Some(node) = tie.node.filter(|node| is_live(node) && !doomed.contains_key(&node.id)) else { continue };
+        let sources = pairing.with_id(&node.instance_id).iter().filter(|at| pairing.depends(tie.at, **at));
+        if sources.chain(&tie.hosts).any(|at| pairing.goes(*at) && !pairing.is_said(*at) && !refused.contains(at)) {
+            let label = pairing.entries[tie.at].object.label();
+            judgement.refusals.push(whose_host(pairing, tie, &format!("{label} stays while its host may go"), node));
+            judgement.rows.push(Row::new(label, Some(node), None, By::Unknown));
+        }
+    }
     doomed
 }
 
@@ -89,7 +98,7 @@ fn decide_on_guard<'f>(
         // As after an apply that took the host and left the guard. Its Delete finds nothing to do.
         Some((node, None)) if !is_live(node) => Verdict::Run(Reason::Unknown),
         Some((node, None)) => {
-            judgement.refusals.push(whose_host(pairing, tie, &label, node));
+            judgement.refusals.push(whose_host(pairing, tie, &format!("{label} goes"), node));
             return judgement.rows.push(Row::new(label, Some(node), None, By::Unknown));
         }
     };
@@ -122,14 +131,13 @@ fn not_up_yet(host: &str, node: &Node) -> Problem {
         .hint("Pass --before-replacement to accept that, or first give the host a lastrites_guard.")
 }
 
-fn whose_host(pairing: &Pairing<'_, '_>, tie: &Tie<'_>, guard: &str, node: &Node) -> Problem {
+fn whose_host(pairing: &Pairing<'_, '_>, tie: &Tie<'_>, what: &str, node: &Node) -> Problem {
     let labels: Vec<_> = tie.hosts.iter().take(5).map(|at| pairing.entries[*at].object.label()).collect();
     let why = match labels.is_empty() {
         true => "no host in the state has its id".to_owned(),
         false => format!("it may be any of {}", labels.join(", ")),
     };
-    let message =
-        format!("{guard} goes, and the gate cannot tell which resource is the host of {}: {why}", subject(node));
+    let message = format!("{what}, and the gate cannot tell which resource is the host of {}: {why}", subject(node));
     // An attachment may have that id too, so it is only offered.
     let likely = pairing.with_id(&node.instance_id).iter().map(|at| &pairing.entries[*at].object);
     let hint = match likely.min_by_key(|object| object.depends_on.len()).filter(|_| labels.is_empty()) {

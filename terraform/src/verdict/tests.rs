@@ -277,3 +277,54 @@ fn replacing_all_of_a_runbook_at_once_is_warned_of() {
     assert_eq!(warnings(aws(), &["delete"]), "");
     assert_eq!(warnings(aws().live(2, "i-2", None), REPLACE), "");
 }
+
+#[test]
+fn a_guard_that_stays_while_the_source_of_its_node_s_id_goes_is_refused() {
+    let case =
+        || aws().host("vultr_instance.web", "i-1", REPLACE).guard(1, json!({}), &["vultr_instance.web"], &["no-op"]);
+    case().judge().refuses("--host-type vultr_instance=id");
+    case().flag("--host-type vultr_instance=id").judge().accepts(&["vultr_instance.web n1 Gate"]);
+}
+
+#[test]
+fn another_type_s_equal_id_is_neither_a_guard_s_host_nor_a_hook_s_before() {
+    let case = || aws().host("linode_instance.web", "42", &["no-op"]).host("hcloud_server.other", "42", &["delete"]);
+    for more in [json!({ "host_resource_id": "42" }), json!({ "before": "42", "runbook": "unmount" })] {
+        case().guard(1, more, &["linode_instance.web"], &["no-op"]).judge().accepts(&["hcloud_server.other - NoAgent"]);
+    }
+    case().guard(1, json!({ "before": "42", "runbook": "unmount" }), &[], &["no-op"]).judge().refuses("only some go");
+}
+
+#[test]
+fn an_attachment_that_has_its_volume_s_id_is_a_hook_s_before() {
+    let case = aws().host("hcloud_volume.data", "42", &["no-op"]);
+    let case = case.object("hcloud_volume_attachment.data", json!({ "id": "42" }), &["hcloud_volume.data"], REPLACE);
+    let hook = json!({ "before": "42", "runbook": "unmount" });
+    case.guard(1, hook, &["hcloud_volume.data", "hcloud_volume_attachment.data"], REPLACE)
+        .judge()
+        .accepts(&["lastrites_hook.h n1 Hook"]);
+}
+
+#[test]
+fn a_node_remembers_its_host_after_its_guard_has_gone() {
+    let case = || {
+        let mut case = aws().host("vsphere_virtual_machine.web", "vm-7", &["delete"]);
+        case.fleet.nodes[0].host_resource_id = Some("vm-7".to_owned());
+        case
+    };
+    case().judge().refuses("which a guard once bound to its id");
+    let confirmed = case().flag(&format!("--match vsphere_virtual_machine.web={}", id(1)));
+    confirmed.judge().accepts(&["vsphere_virtual_machine.web n1 Gate"]);
+    case().flag("--match vsphere_virtual_machine.web=none").judge().accepts(&["vsphere_virtual_machine.web - NoAgent"]);
+}
+
+#[test]
+fn a_deposed_host_whose_replacement_has_failed_waits_for_the_next() {
+    let case = |actions| {
+        let mut case = aws().host("aws_instance.web", "i-1", &["delete"]);
+        (case.prior[0]["deposed_key"], case.changes[0]["deposed"]) = (json!("0a1b"), json!("0a1b"));
+        case.host("aws_instance.web", "i-2", actions).judge()
+    };
+    case(&["no-op"]).accepts(&["aws_instance.web (deposed 0a1b) n1 Gate"]);
+    case(&["create", "delete"]).refuses("--before-replacement");
+}

@@ -1,6 +1,7 @@
 //! The gate applies the very plan that it has judged, and only while Terraform would.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use lastrites_tests::{Fleet, Program, Session, Workspace, step, vm};
 
@@ -103,4 +104,78 @@ fn chdir_reaches_each_of_terraforms_commands() {
         above.gate(&format!("destroy --yes -- -chdir={name}")).exits(0);
         scene.assert_destroyed_after(&["stop"]);
     }
+}
+
+#[test]
+fn a_state_that_another_apply_has_locked_tears_nothing_down() {
+    for program in PROGRAMS {
+        let scene = with_saved_destroy(program);
+        scene.workspace.configure(format!(
+            "{}resource \"terraform_data\" \"slow\" {{\nprovisioner \"local-exec\" {{ command = \"sh slow.sh\" }}\n}}\n",
+            vm("web")
+        ));
+        scene.workspace.write("slow.sh", scene.fleet.site.script("gate slow"));
+        let mut other = scene.workspace.spawn("apply -auto-approve");
+        let slow = scene.fleet.site.gate("slow");
+        slow.wait();
+
+        scene.workspace.gate("apply saved.plan --yes").exits(6).says("cannot lock the state");
+        scene.assert_no_run();
+        slow.open();
+        other.wait().exits(0);
+    }
+}
+
+#[test]
+fn an_ephemeral_variable_reaches_the_apply_too() {
+    for program in PROGRAMS {
+        let scene = Scene::on(program, Fleet::new(&[step("stop", "")]), &vm("web").to_string());
+        scene.workspace.write("variables.tf", "variable \"password\" { ephemeral = true }\n");
+        scene.workspace.gate("destroy --yes -- -var password=x").exits(0);
+        scene.assert_destroyed_after(&["stop"]);
+    }
+}
+
+#[test]
+fn an_encrypted_state_is_judged_with_a_key_from_the_arguments_but_its_saved_plan_is_not_trusted() {
+    let encryption = r#"
+        variable "passphrase" {}
+        terraform {
+          encryption {
+            key_provider "pbkdf2" "key" {
+              passphrase = var.passphrase
+              iterations = 200000
+            }
+            method "aes_gcm" "method" { keys = key_provider.pbkdf2.key }
+            state { method = method.aes_gcm.method }
+            plan { method = method.aes_gcm.method }
+          }
+        }
+    "#;
+    let key = "-var passphrase=only-for-this-test";
+    let fleet = Fleet::new(&[step("stop", "")]);
+    let workspace = Workspace::new(&fleet, Program::OpenTofu);
+    workspace.configure(format!("{}{encryption}", vm("web")));
+    workspace.gate(&format!("apply --yes -- {key}")).exits(0);
+    let web = fleet.cli.json("node wait web --timeout 1m");
+
+    workspace.ok(&format!("plan -destroy -out=saved.plan {key}"));
+    for flag in ["--yes", "--dry-run"] {
+        workspace.gate(&format!("apply saved.plan {flag} -- {key}")).exits(2).says("the plan is encrypted");
+    }
+    assert!(fleet.cli.list("run").is_empty());
+    workspace.gate(&format!("destroy --yes -- {key}")).exits(0);
+    assert_eq!(fleet.site.ran(web["id"].as_str().unwrap()), ["stop"]);
+}
+
+#[test]
+fn a_spared_node_whose_verdict_never_reached_its_guard_is_reported() {
+    let scene = Scene::plain(By::Guard);
+    scene.workspace.configure(vm("web").to_string());
+    let terraform = Program::Terraform.path();
+    let wrapper = format!("#!/bin/sh\nunset LASTRITES_VERDICTS\nexec {} \"$@\"\n", terraform.display());
+    fs::set_permissions(scene.workspace.write("wrapper", wrapper), fs::Permissions::from_mode(0o700)).unwrap();
+
+    let applied = scene.workspace.cli.run("terraform apply --yes --binary ./wrapper --host-type terraform_data=id");
+    applied.exits(5).says("was to be spared and has been torn down").says("require_gate");
 }

@@ -132,3 +132,16 @@ fn skip_nodes_leads_on_from_a_lost_controller() {
     set_provider(&stack.workspace, &format!("skip_nodes = [\"{}\"]", stack.host.instance_id));
     passes(&unconfigured(&stack.workspace), APPLY).says("3 destroyed").says("Skipped the teardown of web");
 }
+
+#[test]
+fn with_skip_nodes_a_lost_controller_s_runbook_and_token_do_not_stand_in_the_way() {
+    let more = "resource \"lastrites_runbook\" \"db\" {\nname = \"db\"\nscript = \"true\"\n}\n\
+                resource \"lastrites_token\" \"db\" { runbook = lastrites_runbook.db.name }\n";
+    let mut stack = Stack::on(Program::OpenTofu, &[step("stop", "true")], &(guarded("") + more));
+    stack.fleet.controller.kill();
+    stack.workspace.configure("");
+    fails(&stack.workspace, APPLY);
+
+    set_provider(&stack.workspace, &format!("skip_nodes = [\"{}\"]", stack.host.id));
+    passes(&stack.workspace, APPLY).says("5 destroyed").says("changes nothing on the controller");
+}

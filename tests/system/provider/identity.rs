@@ -136,3 +136,13 @@ fn the_guard_of_a_forgotten_node_stays_can_be_edited_and_goes_quietly() {
     assert!(stranger.ran().is_empty());
     assert_eq!(stack.fleet.cli.node(&stranger.id)["vars"], json!({}));
 }
+
+#[test]
+fn a_guard_by_name_does_not_take_a_namesake_that_is_guarded_by_its_instance_id() {
+    let first = Stack::new();
+    let second = Workspace::with_provider(&first.fleet, Program::Terraform);
+    for more in ["host_resource_id = \"vm-2\"", ""] {
+        second.configure(guard(&format!("node = \"web\"\nwait_for_agent = \"0s\"\n{more}")));
+        fails(&second, APPLY).says("guarded as another host").says(&first.host.id);
+    }
+}

@@ -68,8 +68,12 @@ impl Flags {
                 let refused = Problem::invalid("the gate refuses this plan, so nothing was torn down or applied");
                 return Err(Problem { exit_code, ..refused });
             }
+            let own = judgement.first();
             if self.dry_run {
-                return Ok(false);
+                if !own.is_empty() {
+                    gate.refuse_if_stale().await?;
+                }
+                return Ok(());
             }
             if !self.yes && (has_changes || !judgement.rows.is_empty()) {
                 ask(screen, &mut gate).await?;
@@ -80,26 +84,29 @@ impl Flags {
                         .hint("Nothing was torn down or applied. Run the command again."));
                 }
             }
-            let own: Vec<_> = judgement.rows.iter().filter(|row| row.by == By::Gate).collect();
             if let Some(client) = client.as_ref().filter(|_| !own.is_empty()) {
+                gate.refuse_if_locked().await?;
                 gate.refuse_if_stale().await?;
                 begun = true;
                 self.run_first(screen, client, &own).await?;
             }
             begun = true;
             let (if_unreachable, wait_ms) = (self.if_unreachable, self.wait.map(millis));
-            gate.apply(&Verdicts { if_unreachable, wait_ms, verdicts: judgement.verdicts.clone() }).await.map(|()| true)
-        };
-        match outcome.await {
-            Ok(applied) => report.applied = applied,
-            Err(problem) => {
-                screen.error(&problem);
-                if let Some(client) = client.as_ref().filter(|_| begun) {
-                    let survivors = list_survivors(screen, &mut gate, client, &judgement).await;
-                    report.survivors = survivors.into_iter().map(|node| node.id).collect();
-                }
-                (report.exit_code, report.error) = (problem.exit_code.max(1), Some(problem));
+            let verdicts = Verdicts { if_unreachable, wait_ms, verdicts: judgement.verdicts.clone() };
+            gate.apply(&verdicts, plan.has_ephemeral_variables).await?;
+            report.applied = true;
+            match &client {
+                Some(client) => gate.unless_interrupted(compare(screen, client, &judgement, &mut report)).await?,
+                None => Ok(()),
             }
+        };
+        if let Err(problem) = outcome.await {
+            screen.error(&problem);
+            if let Some(client) = client.as_ref().filter(|_| begun && !report.applied) {
+                let survivors = list_survivors(screen, &mut gate, client, &judgement).await;
+                report.survivors = survivors.into_iter().map(|node| node.id).collect();
+            }
+            (report.exit_code, report.error) = (problem.exit_code.max(1), Some(problem));
         }
         screen.document(&report);
         Ok(report.exit_code)
@@ -182,6 +189,43 @@ async fn ask(screen: &Screen, gate: &mut Gate) -> Result<(), Problem> {
         Some(false) => Err(Problem::invalid("not confirmed, so nothing was torn down or applied")),
         None => Err(Problem::invalid("there is no terminal to confirm the plan").hint("Add --yes to go ahead.")),
     }
+}
+
+/// The guards did not ask the gate if the verdicts never reached them, or `skip_nodes` named them.
+async fn compare(
+    screen: &Screen,
+    client: &Client,
+    judgement: &Judgement<'_>,
+    report: &mut Report<'_>,
+) -> Result<(), Problem> {
+    if !judgement.rows.iter().any(|row| matches!(row.by, By::Guard | By::Spared)) {
+        return Ok(());
+    }
+    // The apply may have destroyed the controller too.
+    let nodes = client.nodes(None).await.unwrap_or_else(|problem| {
+        screen.warn(format_args!("cannot compare the nodes with the table: {}", problem.message));
+        Vec::new()
+    });
+    let (missed, wronged) = judgement.strayed(&nodes);
+    if !missed.is_empty() {
+        let names = words::some_of(missed.into_iter().map(words::node));
+        let warning = format!("the guard of {names} went with no teardown, as the provider's `skip_nodes` allows");
+        screen.warn(&warning);
+        report.warnings.push(warning);
+    }
+    if wronged.is_empty() {
+        return Ok(());
+    }
+    report.survivors = wronged.iter().map(|node| node.id.clone()).collect();
+    let names = words::some_of(wronged.into_iter().map(words::node));
+    Err(Problem::new(
+        Code::OutcomeUnknown,
+        format!("the plan was applied, but {names} was to be spared and has been torn down"),
+    )
+    .hint(
+        "Start its services, and run `lastrites node revive`. If --binary is a wrapper, it must pass on \
+         LASTRITES_VERDICTS and the file that it names. `require_gate` on the provider prevents this.",
+    ))
 }
 
 async fn list_survivors(screen: &Screen, gate: &mut Gate, client: &Client, judgement: &Judgement<'_>) -> Vec<Node> {

@@ -13,7 +13,7 @@ use lastrites_model::api::Problem;
 use lastrites_terraform::HostType;
 use lastrites_terraform::gate::survey;
 use lastrites_terraform::plan::Plan;
-use lastrites_terraform::verdict::{Fleet, Match, Rules, nodes_named};
+use lastrites_terraform::verdict::{Fleet, Match, Need, Rules, need};
 
 use super::{Exit, client};
 use crate::screen::Screen;
@@ -75,8 +75,15 @@ impl Reading {
 
 /// A plan that can touch no node needs no controller.
 async fn look(screen: &Screen, plan: &Plan<'_>, rules: &Rules) -> Result<(Option<Client>, Fleet), Problem> {
-    let Some(named) = nodes_named(plan, rules) else { return Ok((None, Fleet::default())) };
-    let client = client(screen)?;
+    let (client, named) = match (need(plan, rules), client(screen)) {
+        (Need::Nothing, _) => return Ok((None, Fleet::default())),
+        (Need::Strays, Err(problem)) => {
+            screen.warn(format_args!("{}, so only the types of the resources show that no host goes", problem.message));
+            return Ok((None, Fleet::default()));
+        }
+        (Need::Strays, Ok(client)) => (client, Vec::new()),
+        (Need::Nodes(named), client) => (client?, named),
+    };
     let fleet = survey(&client, &named).await?;
     Ok((Some(client), fleet))
 }

@@ -14,7 +14,7 @@ use crate::words;
 #[derive(Serialize)]
 pub(super) struct Report<'a> {
     pub(super) rows: Vec<Line<'a>>,
-    pub(super) warnings: &'a [String],
+    pub(super) warnings: Vec<String>,
     pub(super) refusals: &'a [Problem],
     pub(super) survivors: Vec<NodeId>,
     pub(super) applied: bool,
@@ -37,7 +37,15 @@ pub(super) struct Line<'a> {
 impl<'a> Report<'a> {
     pub(super) fn of(Judgement { rows, warnings, refusals, .. }: &'a Judgement<'_>) -> Self {
         let rows = rows.iter().map(Line::of).collect();
-        Self { rows, warnings, refusals, survivors: Vec::new(), applied: false, exit_code: 0, error: None }
+        Self {
+            rows,
+            warnings: warnings.clone(),
+            refusals,
+            survivors: Vec::new(),
+            applied: false,
+            exit_code: 0,
+            error: None,
+        }
     }
 }
 
