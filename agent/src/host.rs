@@ -22,10 +22,11 @@ const PLACEHOLDER_CLOUDS: [&str; 2] = ["none", "unknown"];
 const DETAILS_LIMIT: usize = 64;
 
 pub(crate) fn instance_id(root: &Path) -> Option<String> {
-    [INSTANCE_ID_FILES, MACHINE_ID_FILES]
-        .into_iter()
-        .filter_map(|files| files.into_iter().find_map(|file| first_line(&root.join(file))))
-        .find(|id| !PLACEHOLDER_IDS.contains(&id.as_str()))
+    id_among(root, INSTANCE_ID_FILES).or_else(|| id_among(root, MACHINE_ID_FILES))
+}
+
+fn id_among(root: &Path, files: [&str; 2]) -> Option<String> {
+    files.into_iter().find_map(|file| first_line(&root.join(file))).filter(|id| !PLACEHOLDER_IDS.contains(&id.as_str()))
 }
 
 pub(crate) fn cloud(root: &Path) -> Option<String> {
@@ -64,6 +65,7 @@ pub(crate) fn details() -> HostDetails {
     let in_hex = |mac: &[u8; 6]| mac.map(|byte| format!("{byte:02x}")).join(":");
     HostDetails {
         hostname: name(),
+        machine_id: id_among(Path::new("/"), MACHINE_ID_FILES),
         addresses: addresses.iter().take(DETAILS_LIMIT).map(IpAddr::to_string).collect(),
         macs: macs.iter().take(DETAILS_LIMIT).map(in_hex).collect(),
     }

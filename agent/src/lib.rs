@@ -6,10 +6,12 @@
 //! | `state` | The state folder: identity, trust, the assignment and the status. |
 //! | `journal` | Records each attempt, and alone decides whether one may start. |
 //! | `steps` | Starts attempts under supervisors that outlive the agent, and follows them. |
+//! | `built_ins` | The built-in steps that run on a node. |
 //! | `daemon` | The loop that joins these. |
 //! | `shutdown` | What takes that loop's place while the host powers off. |
 //! | `install` | Puts the binary, its units and its token on a host. |
 
+mod built_ins;
 mod daemon;
 mod error;
 mod hash;

@@ -53,7 +53,7 @@ mod tests {
     use super::*;
 
     fn mistakes(text: &str) -> Mistakes {
-        Source::load(Format::Toml, text.as_bytes(), &mut |_| Err("no files".into())).unwrap_err()
+        Source::load(Format::Toml, text.as_bytes(), None, &mut |_| Err("no files".into())).unwrap_err()
     }
 
     #[test]
@@ -77,7 +77,12 @@ mod tests {
     fn a_file_that_is_cut_off_anywhere_still_renders() {
         let whole = "[[step]]\nname = \"größe\"\nrun = '''\n\ttrue\n'''\nretries = [";
         for end in (0..whole.len()).filter(|end| whole.is_char_boundary(*end)) {
-            if let Err(mistakes) = Source::load(Format::Toml, &whole.as_bytes()[..end], &mut |_| Ok(Vec::new())) {
+            if let Err(mistakes) = Source::load(
+                Format::Toml,
+                &whole.as_bytes()[..end],
+                Some(&lastrites_controller::signatures()),
+                &mut |_| Ok(Vec::new()),
+            ) {
                 assert!(quoted("web.toml", &mistakes, false).contains("web.toml"));
             }
         }

@@ -145,3 +145,11 @@ CREATE TABLE output (
     PRIMARY KEY (run, seq)
 );
 CREATE INDEX output_by_attempt ON output (run, attempt_run, step, attempt, end_offset);
+
+-- What a built-in has learnt in one try of a step, for its later tries.
+CREATE TABLE step_notes (
+    run  TEXT NOT NULL REFERENCES runs (id),
+    step TEXT NOT NULL,
+    note TEXT NOT NULL,
+    PRIMARY KEY (run, step)
+);

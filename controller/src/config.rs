@@ -1,5 +1,6 @@
 //! The controller's `--config` file.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use lastrites_model::decode_text;
@@ -7,16 +8,25 @@ use lastrites_protocol::PublicKey;
 use serde::{Deserialize, Deserializer};
 
 use crate::StartError;
+use crate::built_ins::Connections;
 
 const SIZE_LIMIT: u64 = 1 << 20;
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields, default)]
+#[derive(Debug, Default)]
 pub(crate) struct Config {
     /// Whether a runbook may run scripts on the controller, with its user's rights.
     pub(crate) allow_scripts: bool,
     /// Host keys that agents are to trust besides this controller's own, ahead of a change of key.
     pub(crate) next_host_keys: Vec<HostKey>,
+    pub(crate) connections: Connections,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct File {
+    allow_scripts: bool,
+    next_host_keys: Vec<HostKey>,
+    connections: BTreeMap<String, toml::Table>,
 }
 
 #[derive(Debug)]
@@ -40,6 +50,14 @@ impl Config {
             return Err(StartError::cannot("use", path)("it is past the limit of 1 MiB"));
         }
         let text = decode_text(&bytes).map_err(StartError::cannot("use", path))?;
-        toml::from_str(&text).map_err(StartError::cannot("use", path))
+        let File { allow_scripts, next_host_keys, connections } = toml::from_str(&text).map_err(|error| {
+            // Its own form would quote the line, where someone may have put a credential.
+            let line = error.span().map(|at| 1 + text.bytes().take(at.start).filter(|byte| *byte == b'\n').count());
+            let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
+            StartError::cannot("use", path)(format!("{place}{}", error.message()))
+        })?;
+        let whole = std::path::absolute(path).map_err(StartError::cannot("use", path))?;
+        let connections = Connections::new(connections, whole.parent().unwrap_or(&whole));
+        Ok(Self { allow_scripts, next_host_keys, connections: connections.map_err(StartError::cannot("use", path))? })
     }
 }

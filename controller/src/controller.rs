@@ -68,6 +68,7 @@ impl Controller {
     /// Does all that can fail. Connections wait until [`Self::serve`] is called.
     pub async fn start(settings: Settings) -> Result<Self, StartError> {
         check_addresses(settings.listen, &settings.advertise)?;
+        tls::choose_provider();
         let config = settings.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
         let agents = Agents::new(settings.agent_dir.as_deref())?;
         let data_dir = DataDir::open(&settings.data_dir).await?;

@@ -7,6 +7,7 @@
 
 mod agents;
 mod api;
+mod built_ins;
 mod config;
 mod controller;
 mod data_dir;
@@ -20,5 +21,6 @@ mod store;
 mod tls;
 mod wake;
 
+pub use built_ins::signatures;
 pub use controller::{Controller, Settings};
 pub use error::StartError;

@@ -106,6 +106,12 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 
+/// For the clients of built-in steps, which take the process's own.
+pub(crate) fn choose_provider() {
+    // This fails only if the process has chosen one already.
+    let _ = CryptoProvider::clone(&provider()).install_default();
+}
+
 /// `names` are the host names and IP addresses that clients may use.
 pub(crate) fn server_config(authority: Authority, names: Vec<String>) -> Result<ServerConfig, StartError> {
     let build = || -> Result<_, Box<dyn std::error::Error>> {

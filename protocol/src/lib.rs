@@ -11,6 +11,7 @@ pub mod link;
 pub mod message;
 mod secret;
 mod step;
+pub mod template;
 mod token;
 
 pub use codec::DecodeError;

@@ -212,6 +212,7 @@ pub struct Entry {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostDetails {
     pub hostname: String,
+    pub machine_id: Option<String>,
     pub addresses: Vec<String>,
     pub macs: Vec<String>,
 }

@@ -25,7 +25,16 @@ pub struct StepBody {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Work {
-    Script { script: String, check: Option<String>, user: Option<String> },
+    Script {
+        script: String,
+        check: Option<String>,
+        user: Option<String>,
+    },
+    /// `with` is a JSON object, whose [fields](crate::template) are not filled yet.
+    BuiltIn {
+        uses: String,
+        with: String,
+    },
 }
 
 impl StepBody {
@@ -85,6 +94,8 @@ pub enum Outcome {
     NotStarted(String),
     /// May have begun, and nobody saw it end.
     Lost,
+    /// A built-in did not succeed, for the reason given.
+    Failed(String),
 }
 
 impl Outcome {
@@ -99,6 +110,7 @@ impl fmt::Display for Outcome {
             Self::TimedOut => f.write_str("timed out"),
             Self::Cancelled => f.write_str("was cancelled"),
             Self::NotStarted(why) => write!(f, "could not start: {why}"),
+            Self::Failed(why) => write!(f, "failed: {why}"),
             Self::Lost => f.write_str("may have begun, and its result is lost"),
         }
     }

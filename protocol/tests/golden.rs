@@ -62,7 +62,12 @@ fn frames_from_the_agent_keep_their_bytes() {
             journal: "journal".parse().unwrap(),
             round: 3,
             entries: vec![entry],
-            host: HostDetails { hostname: "web".into(), addresses: vec!["::2".into()], macs: vec!["02:00".into()] },
+            host: HostDetails {
+                hostname: "web".into(),
+                machine_id: Some("m".into()),
+                addresses: vec!["::2".into()],
+                macs: vec!["02:00".into()],
+            },
         }),
         ToController::Pong(5),
         ToController::Started(attempt()),
@@ -75,6 +80,7 @@ fn frames_from_the_agent_keep_their_bytes() {
         Outcome::Cancelled,
         Outcome::NotStarted("why".into()),
         Outcome::Lost,
+        Outcome::Failed("why".into()),
     ];
     let finishes = outcomes.map(|outcome| ToController::Finished(Finished { attempt: attempt(), outcome }));
     insta::assert_snapshot!("to_controller", listing(messages.into_iter().chain(finishes)));
@@ -145,6 +151,12 @@ fn a_step_body_keeps_its_bytes() {
     let body = StepBody { name: "stop".parse().unwrap(), work };
     assert_eq!(StepBody::from_bytes(&body.to_bytes()).unwrap(), body);
     insta::assert_snapshot!("step_body", hex(&body.to_bytes()));
+}
+
+#[test]
+fn a_built_in_s_body_keeps_its_bytes() {
+    let work = Work::BuiltIn { uses: "unmount".into(), with: r#"{"path":"/data"}"#.into() };
+    insta::assert_snapshot!("built_in_body", hex(&StepBody { name: "free".parse().unwrap(), work }.to_bytes()));
 }
 
 #[test]

@@ -27,7 +27,7 @@ impl Job {
     /// With `rehearse`, the script's user and interpreter are checked all the same, but the job
     /// runs the step's `check`, or nothing if it has none.
     pub fn prepare(body: &StepBody, rehearse: bool, env: Vec<(String, String)>) -> Result<Self, String> {
-        let Work::Script { script, check, user } = &body.work;
+        let Work::Script { script, check, user } = &body.work else { return Err("it is no script".to_owned()) };
         let mut account = Account::find(user.as_deref())?;
         for (name, value) in env {
             check_variable(&name, &value)?;

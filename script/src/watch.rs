@@ -32,7 +32,8 @@ pub struct Ended {
 }
 
 impl Ended {
-    pub(crate) fn without_output(outcome: Outcome) -> Self {
+    /// With nothing left to drain.
+    pub fn without_output(outcome: Outcome) -> Self {
         Self { outcome, pipe: None }
     }
 

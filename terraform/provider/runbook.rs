@@ -174,7 +174,7 @@ fn source(object: &Object) -> Result<Option<Source>, Diagnostic> {
         let text = if file.is_known() { file.text() } else { Some("true") };
         text.map(Vec::from).ok_or_else(|| "`files` has no entry with this path as its key".to_owned())
     };
-    let (source, _) = Source::load(format, text.as_bytes(), &mut read_file)
+    let (source, _) = Source::load(format, text.as_bytes(), None, &mut read_file)
         .map_err(|mistakes| Diagnostic::new("Invalid runbook", mistakes.to_string()).at(attribute))?;
     Ok(all_known.then_some(source))
 }

@@ -5,6 +5,7 @@
 mod https;
 mod records;
 mod stand_in;
+mod web_service;
 
 mod api;
 mod bad_input;
@@ -16,6 +17,7 @@ mod environment;
 mod first_use;
 mod folders;
 mod gateway;
+mod http_step;
 mod identity;
 mod limits;
 mod lost_results;

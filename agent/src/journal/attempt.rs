@@ -81,6 +81,11 @@ impl Attempt {
         Self(journal.join(&key.to_string()))
     }
 
+    /// The folder on tmpfs that holds its journal, which outlasts the attempt but not the boot.
+    pub(crate) fn boot_folder(&self) -> Option<&std::path::Path> {
+        self.0.spare.as_deref()?.ancestors().nth(2)
+    }
+
     pub(crate) fn folder(&self) -> &Folder {
         &self.0
     }
@@ -151,7 +156,7 @@ impl Attempt {
 }
 
 pub(super) fn bounded(mut outcome: Outcome) -> Outcome {
-    if let Outcome::NotStarted(why) = &mut outcome {
+    if let Outcome::NotStarted(why) | Outcome::Failed(why) = &mut outcome {
         why.truncate(why.floor_char_boundary(REASON_LIMIT));
     }
     outcome

@@ -4,10 +4,12 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use lastrites_model::api::{Problem, Runbook, RunbookSummary};
 use lastrites_model::runbook::{RunbookName, Side, Source};
+use lastrites_protocol::Work;
 use utoipa_axum::routes;
 
 use super::extract::{Body, Path};
 use super::{Routes, Shared};
+use crate::built_ins::signatures;
 use crate::error::Result;
 use crate::fleet::membership::no_runbook;
 use crate::store::{Actor, Conn, runbooks};
@@ -38,13 +40,18 @@ async fn set_runbook(
     Path(name): Path<RunbookName>,
     Body(source): Body<Source>,
 ) -> Result<Json<RunbookSummary>> {
-    let (source, runbook) = source.reload().map_err(|mistakes| Problem::invalid(mistakes.to_string()))?;
-    if let Some(step) = runbook.outline.steps.iter().find(|step| step.on == Side::Controller)
-        && !context.config.allow_scripts
-    {
-        let problem =
-            Problem::invalid(format!("step {} is a script on the controller, which it does not allow", step.name));
-        return Err(problem.hint("Put `allow_scripts = true` in the file given to `lastrites serve --config`.").into());
+    let (source, runbook) = source.reload(&signatures()).map_err(|mistakes| Problem::invalid(mistakes.to_string()))?;
+    for (step, body) in runbook.outline.steps.iter().zip(&runbook.bodies) {
+        let is_script = matches!(body.work, Work::Script { .. });
+        if is_script && step.on == Side::Controller && !context.config.allow_scripts {
+            let message = format!("step {} is a script on the controller, which it does not allow", step.name);
+            let hint = "Put `allow_scripts = true` in the file given to `lastrites serve --config`.";
+            return Err(Problem::invalid(message).hint(hint).into());
+        }
+        context.config.connections.serve(body).map_err(|why| {
+            Problem::invalid(format!("step {}: {why}", step.name))
+                .hint("Connections are `[connections.NAME]` in the file given to `lastrites serve --config`.")
+        })?;
     }
     let mut tx = context.store.begin(actor).await?;
     if runbooks::get(&mut tx, &name).await?.is_none_or(|current| current.source != source) {

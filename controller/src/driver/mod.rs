@@ -1,6 +1,8 @@
 //! The loop that drives runs where no node or caller does: timers, and the controller's own steps.
 
+mod built_in;
 mod script;
+mod step;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -61,7 +63,7 @@ async fn run_steps(context: Arc<Context>, node: NodeId, first: ControllerStep) {
     let mut next = Some(first);
     while let Some(step) = next {
         let attempt = step.attempt.clone();
-        let event = Event::Executed(context.id.clone(), attempt, script::run(&context, &node, step).await);
+        let event = Event::Executed(context.id.clone(), attempt, step::run(&context, &node, step).await);
         // The result exists nowhere else.
         next = loop {
             match apply(&context, &node, event.clone()).await {
@@ -76,7 +78,7 @@ async fn run_steps(context: Arc<Context>, node: NodeId, first: ControllerStep) {
 async fn apply(context: &Context, node: &NodeId, event: Event) -> Result<Option<ControllerStep>> {
     let mut tx = context.store.begin(Actor::Controller).await?;
     let step = match engine::apply(&mut tx, node, event).await?.launch {
-        Some(Launch::Controller(step)) => Some(step),
+        Some(Launch::Controller(step)) => Some(*step),
         Some(Launch::Node(order)) => return Err(Error::Corrupt(format!("{} was ordered off its link", order.attempt))),
         None => None,
     };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lastrites_model::api::RunState;
+use lastrites_model::api::{Node, RunState};
 use lastrites_model::machine::{Ledger, Plan, Run};
 use lastrites_model::runbook::{OnFailure, OnShutdown, Side, Step};
 use lastrites_model::{NodeId, RunId, Vars, overlay_vars};
@@ -15,7 +15,7 @@ use crate::store::{Conn, ledgers, nodes, runbooks};
 
 pub(crate) enum Launch {
     Node(Order),
-    Controller(ControllerStep),
+    Controller(Box<ControllerStep>),
 }
 
 pub(crate) struct ControllerStep {
@@ -24,6 +24,7 @@ pub(crate) struct ControllerStep {
     pub(crate) body: Vec<u8>,
     pub(crate) rehearse: bool,
     pub(crate) timeout: Duration,
+    pub(crate) node: Node,
     pub(crate) context: StepContext,
 }
 
@@ -34,9 +35,9 @@ pub(super) async fn launch(conn: &mut Conn, node: &NodeId, ledger: &Ledger, id: 
     let vars = vars(conn, run.plan(), &node.vars).await?;
     let context = StepContext {
         successor: nodes::successor(conn, &node).await?,
-        node_id: node.id,
-        node_name: node.name,
-        instance_id: node.instance_id,
+        node_id: node.id.clone(),
+        node_name: node.name.clone(),
+        instance_id: node.instance_id.clone(),
         reason: run.reason().to_string(),
         vars: run.vars().into_iter().fold(vars, overlay_vars),
     };
@@ -45,7 +46,8 @@ pub(super) async fn launch(conn: &mut Conn, node: &NodeId, ledger: &Ledger, id: 
         return attempt.order(run, body, context).map(Launch::Node).ok_or_else(missing);
     }
     let (rehearse, timeout) = (run.is_rehearsal(), attempt.timeout());
-    Ok(Launch::Controller(ControllerStep { run: run.id().clone(), attempt: id, body, rehearse, timeout, context }))
+    let step = ControllerStep { run: run.id().clone(), attempt: id, body, rehearse, timeout, node, context };
+    Ok(Launch::Controller(Box::new(step)))
 }
 
 pub(crate) async fn assignment(conn: &mut Conn, context: &Context, id: &NodeId) -> Result<Assignment> {

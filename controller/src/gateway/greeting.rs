@@ -103,7 +103,12 @@ async fn challenge(context: &Context, node: &NodeId) -> Result<Option<LinkId>, E
 
 fn trimmed(host: &HostDetails) -> HostDetails {
     let list = |items: &[String]| items.iter().take(DETAIL_COUNT).map(|item| trim(item)).collect();
-    HostDetails { hostname: trim(&host.hostname), addresses: list(&host.addresses), macs: list(&host.macs) }
+    HostDetails {
+        hostname: trim(&host.hostname),
+        machine_id: host.machine_id.as_deref().map(trim),
+        addresses: list(&host.addresses),
+        macs: list(&host.macs),
+    }
 }
 
 fn trim(text: &str) -> String {

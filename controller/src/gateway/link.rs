@@ -257,7 +257,7 @@ async fn launch(wire: &mut Wire, applied: Applied) -> Result<(), End> {
 
 /// A node's own words go into messages and the store.
 fn trim(outcome: &mut Outcome) {
-    if let Outcome::NotStarted(why) = outcome {
+    if let Outcome::NotStarted(why) | Outcome::Failed(why) = outcome {
         *why = printable(why).chars().take(REASON_CHARS).collect();
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod fleet;
 pub(crate) mod keys;
 pub(crate) mod ledgers;
 pub(crate) mod nodes;
+pub(crate) mod notes;
 mod open;
 pub(crate) mod output;
 mod paging;

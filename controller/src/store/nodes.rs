@@ -75,6 +75,20 @@ pub(crate) async fn successor(conn: &mut Conn, node: &Node) -> Result<Option<Nod
     maybe(row, |row| row.parsed("id"))
 }
 
+/// Those that joined later, under the node's name or this other one.
+pub(crate) async fn newer_namesakes(conn: &mut Conn, node: &Node, other_name: &str) -> Result<Vec<Node>> {
+    let found =
+        query(select_nodes!("n.name IN ($1, $2) AND n.joined_at > $3 AND n.forgotten = 0 ORDER BY n.joined_at"));
+    let found = found.bind(node.name.as_str()).bind(other_name).bind(node.joined_at.as_millis());
+    each(found.fetch_all(conn).await?, read)
+}
+
+pub(crate) async fn newer_in_service(conn: &mut Conn, node: &Node) -> Result<Vec<Node>> {
+    let found =
+        query(select_nodes!("n.joined_at > $1 AND n.forgotten = 0 AND l.state = 'in-service' ORDER BY n.joined_at"));
+    each(found.bind(node.joined_at.as_millis()).fetch_all(conn).await?, read)
+}
+
 pub(crate) async fn connected_as(conn: &mut Conn, name: &str) -> Result<Vec<NodeId>> {
     let sql = "SELECT n.id FROM nodes n JOIN ledgers l ON l.node = n.id WHERE n.name = $1 AND l.link IS NOT NULL";
     each(query(sql).bind(name).fetch_all(conn).await?, |row| row.parsed("id"))
@@ -212,7 +226,7 @@ fn known(row: &Columns<'_>) -> Result<Known> {
 
 fn read(row: &Columns<'_>) -> Result<Node> {
     let conflicts_with = row.optional("conflicts_with", Columns::parsed)?;
-    let HostDetails { hostname, addresses, macs } = row.json("host")?;
+    let HostDetails { hostname, machine_id, addresses, macs } = row.json("host")?;
     Ok(Node {
         id: row.parsed("id")?,
         name: row.text("name")?,
@@ -227,6 +241,7 @@ fn read(row: &Columns<'_>) -> Result<Node> {
         conflicts_with,
         host_resource_id: row.optional("host_resource", Columns::text)?,
         hostname,
+        machine_id,
         addresses,
         macs,
         agent_release: row.text("agent_release")?,

@@ -21,7 +21,7 @@ named! {
 }
 
 /// One life of one host. What it said of itself is untrusted text: `name`, `instance_id`, `cloud`,
-/// `hostname`, `addresses`, `macs` and `agent_release`.
+/// `hostname`, `machine_id`, `addresses`, `macs` and `agent_release`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Node {
     #[schema(value_type = String)]
@@ -47,6 +47,7 @@ pub struct Node {
     /// The `id` of the Terraform resource that is its host, if a guard or a hook has said.
     pub host_resource_id: Option<String>,
     pub hostname: String,
+    pub machine_id: Option<String>,
     pub addresses: Vec<String>,
     pub macs: Vec<String>,
     pub agent_release: String,

@@ -38,6 +38,11 @@ impl<'a, 'i, 'm> Fields<'a, 'i, 'm> {
         fields
     }
 
+    /// A table inside this one.
+    pub(super) fn within<'b, 'j>(&mut self, table: &'b DeTable<'j>, keys: &[&str]) -> Fields<'b, 'j, '_> {
+        Fields::new(table, keys, (&["timeout", "retries", "on_failure"], "in the [[step]] itself"), self.mistakes)
+    }
+
     pub(super) fn note(&mut self, span: Span, message: impl Into<String>) {
         self.mistakes.push(Mistake { message: message.into(), span: Some(span) });
     }
@@ -97,7 +102,7 @@ impl<'a, 'i, 'm> Fields<'a, 'i, 'm> {
     }
 }
 
-fn nearest<'k>(name: &str, keys: &[&'k str]) -> &'k str {
+pub(super) fn nearest<'k>(name: &str, keys: &[&'k str]) -> &'k str {
     let name = shown(name).to_lowercase();
     // Words that other tools use for the same thing are nearer than any spelling.
     let name = match name.as_str() {

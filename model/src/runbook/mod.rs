@@ -1,5 +1,6 @@
 //! Runbooks: from the files that a user wrote to a checked list of steps.
 
+mod built_in;
 mod fields;
 mod parse;
 mod source;
@@ -10,6 +11,7 @@ use lastrites_protocol::{StepBody, StepName, Vars, checked_string};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use built_in::{Setting, Shape, Signature, With};
 pub use source::{Format, Mistake, Mistakes, Source};
 
 /// The most bytes in a runbook, with the files that it names.

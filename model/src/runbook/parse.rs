@@ -5,6 +5,7 @@ use std::time::Duration;
 use lastrites_protocol::{StepBody, StepName, Vars, Work};
 use toml::de::{DeTable, DeValue};
 
+use super::built_in::{self, Signature, Use};
 use super::fields::{Fields, Span, shown};
 use super::{IfUnreachable, Mistake, OnFailure, OnShutdown, Outline, Runbook, STEP_LIMIT, Side, Step};
 use crate::pairs::check_var;
@@ -49,10 +50,14 @@ pub(super) fn script(text: &str) -> Runbook {
     Runbook { outline: Outline { steps: vec![step], ..Outline::default() }, vars: Vars::new(), bodies: vec![body] }
 }
 
-pub(super) fn toml(text: &str, read_file: ReadFile<'_>) -> Result<Runbook, Vec<Mistake>> {
+pub(super) fn toml(
+    text: &str,
+    built_ins: Option<&[Signature]>,
+    read_file: ReadFile<'_>,
+) -> Result<Runbook, Vec<Mistake>> {
     let (table, errors) = DeTable::parse_recoverable(text);
     let mut mistakes = Vec::new();
-    let runbook = runbook(table.get_ref(), read_file, &mut mistakes);
+    let runbook = runbook(table.get_ref(), built_ins, read_file, &mut mistakes);
     if !errors.is_empty() {
         // What the parser made of a broken line is a guess, and so is anything said to be missing.
         mistakes.retain(|mistake| mistake.message.starts_with("unknown key"));
@@ -68,7 +73,12 @@ pub(super) fn toml(text: &str, read_file: ReadFile<'_>) -> Result<Runbook, Vec<M
     if mistakes.is_empty() { Ok(runbook) } else { Err(mistakes) }
 }
 
-fn runbook(table: &DeTable<'_>, read_file: ReadFile<'_>, mistakes: &mut Vec<Mistake>) -> Runbook {
+fn runbook(
+    table: &DeTable<'_>,
+    built_ins: Option<&[Signature]>,
+    read_file: ReadFile<'_>,
+    mistakes: &mut Vec<Mistake>,
+) -> Runbook {
     let mut top = Fields::new(table, TOP_KEYS, (STEP_KEYS, "in a [[step]]"), mistakes);
     let max_parallel = top.number("max_parallel", 1..=1_000_000);
     let if_unreachable = top.choice("if_unreachable", &[("fail", IfUnreachable::Fail), ("skip", IfUnreachable::Skip)]);
@@ -93,8 +103,9 @@ fn runbook(table: &DeTable<'_>, read_file: ReadFile<'_>, mistakes: &mut Vec<Mist
     let mut disconnects = None;
     for (span, table) in tables {
         let mut fields = Fields::new(table, STEP_KEYS, (TOP_KEYS, "at the top of the file"), mistakes);
-        let step = step(&mut fields, &span, &steps);
-        let work = work(&mut fields, &span, read_file);
+        let used = built_in::read(&mut fields, built_ins);
+        let step = step(&mut fields, &span, &steps, used.as_ref());
+        let work = used.map_or_else(|| script_work(&mut fields, &span, read_file), |used| used.work);
         let Some(step) = step else { continue };
         if step.on == Side::Node {
             if let Some(earlier) = disconnects.take() {
@@ -136,7 +147,7 @@ fn vars(top: &mut Fields<'_, '_, '_>) -> Vars {
     vars
 }
 
-fn step(fields: &mut Fields<'_, '_, '_>, span: &Span, earlier: &[Step]) -> Option<Step> {
+fn step(fields: &mut Fields<'_, '_, '_>, span: &Span, earlier: &[Step], used: Option<&Use>) -> Option<Step> {
     if fields.key("name").is_none() {
         fields.note(span.clone(), "this step needs a `name`");
     }
@@ -147,16 +158,28 @@ fn step(fields: &mut Fields<'_, '_, '_>, span: &Span, earlier: &[Step]) -> Optio
         }
         Ok(name)
     });
-    let on = fields.choice("on", &[("node", Side::Node), ("controller", Side::Controller)]).unwrap_or_default();
+    let on = fields.choice("on", &[("node", Side::Node), ("controller", Side::Controller)]);
+    let expect_disconnect = fields.flag("expect_disconnect");
+    let on = match used.map(|used| used.on) {
+        None => on.unwrap_or_default(),
+        // Of a built-in that is not known, assume what gives rise to no further mistake.
+        Some(None) => on.unwrap_or(if expect_disconnect { Side::Node } else { Side::Controller }),
+        Some(Some(its_own)) => {
+            if let Some(key) = fields.key("on").filter(|_| on.is_some_and(|on| on != its_own)) {
+                fields.note(key, "this built-in does not run there: leave `on` out");
+            }
+            its_own
+        }
+    };
     let timeout =
         fields.parsed("timeout", "a duration in quotes, such as \"90s\"", |text| match parse_duration(text)? {
             timeout if (Duration::from_millis(1)..=TIMEOUT_LIMIT).contains(&timeout) => Ok(timeout),
             _ => Err("`timeout` must be above zero, and at most 30 days".to_owned()),
         });
     let retries = fields.number("retries", 0..=RETRY_LIMIT).unwrap_or(0);
-    let repeatable = fields.flag("repeatable");
+    let repeatable =
+        fields.flag("repeatable") || (fields.key("repeatable").is_none() && used.is_some_and(|used| used.repeatable));
     let on_failure = fields.choice("on_failure", &[("stop", OnFailure::Stop), ("continue", OnFailure::Continue)]);
-    let expect_disconnect = fields.flag("expect_disconnect");
     if let Some(key) = fields.key("expect_disconnect").filter(|_| expect_disconnect && on == Side::Controller) {
         fields.note(key, "only a step on the node can expect a disconnect");
     }
@@ -171,7 +194,7 @@ fn step(fields: &mut Fields<'_, '_, '_>, span: &Span, earlier: &[Step]) -> Optio
     })
 }
 
-fn work(fields: &mut Fields<'_, '_, '_>, span: &Span, read_file: ReadFile<'_>) -> Option<Work> {
+fn script_work(fields: &mut Fields<'_, '_, '_>, span: &Span, read_file: ReadFile<'_>) -> Option<Work> {
     let text = |text: &str| match text.contains('\0') {
         true => Err("this holds a NUL byte".to_owned()),
         false => Ok(text.to_owned()),
@@ -187,12 +210,10 @@ fn work(fields: &mut Fields<'_, '_, '_>, span: &Span, read_file: ReadFile<'_>) -
         "" => Err("`user` is empty".to_owned()),
         user => text(user),
     });
-    match (fields.key("run"), fields.key("file"), fields.key("uses").or(fields.key("with"))) {
-        (_, _, Some(key)) => {
-            fields.note(key, "this release has no built-in steps: write the step with `run` or `file`")
-        }
+    match (fields.key("run"), fields.key("file"), fields.key("with")) {
+        (_, _, Some(key)) => fields.note(key, "`with` is for a built-in, which `uses` names"),
         (Some(_), Some(key), None) => fields.note(key, "a step takes `run` or `file`, not both"),
-        (None, None, None) => fields.note(span.clone(), "this step needs `run` or `file`"),
+        (None, None, None) => fields.note(span.clone(), "this step needs `run`, `file` or `uses`"),
         (Some(_), None, None) | (None, Some(_), None) => {}
     }
     Some(Work::Script { script: run.or(file)?, check, user })

@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Runbook, SIZE_LIMIT, parse};
+use super::{Runbook, SIZE_LIMIT, Signature, parse};
 use crate::decode_text;
 
 /// Past this many, a file is hardly a runbook, and more would only bury the first.
@@ -55,10 +55,12 @@ pub struct Mistakes {
 
 impl Source {
     /// Reads a runbook from a file's bytes. `read_file` fetches each file that a step names; it
-    /// need not return more than [`SIZE_LIMIT`] and one bytes.
+    /// need not return more than [`SIZE_LIMIT`] and one bytes. With no `built_ins`, a step that
+    /// `uses` one is left for the controller to check, and has no body.
     pub fn load(
         format: Format,
         bytes: &[u8],
+        built_ins: Option<&[Signature]>,
         read_file: &mut dyn FnMut(&str) -> Result<Vec<u8>, String>,
     ) -> Result<(Self, Runbook), Mistakes> {
         let whole = |message| Mistakes { text: String::new(), list: vec![Mistake { message, span: None }] };
@@ -76,7 +78,7 @@ impl Source {
         let mut files = BTreeMap::new();
         let parsed = match format {
             Format::Script => Ok(parse::script(&text)),
-            Format::Toml => parse::toml(&text, &mut |path| {
+            Format::Toml => parse::toml(&text, built_ins, &mut |path| {
                 let text = decode(&read_file(path)?)?;
                 files.insert(path.to_owned(), text.clone());
                 Ok(text)
@@ -93,8 +95,8 @@ impl Source {
     }
 
     /// Checks a source that came from elsewhere, and returns it cleaned as [`Self::load`] would.
-    pub fn reload(&self) -> Result<(Self, Runbook), Mistakes> {
-        Self::load(self.format, self.text.as_bytes(), &mut |path| {
+    pub fn reload(&self, built_ins: &[Signature]) -> Result<(Self, Runbook), Mistakes> {
+        Self::load(self.format, self.text.as_bytes(), Some(built_ins), &mut |path| {
             self.files.get(path).map(|text| text.clone().into_bytes()).ok_or_else(|| "it was not sent along".to_owned())
         })
     }

@@ -10,7 +10,7 @@ fn load(text: &str) -> Result<Runbook, Mistakes> {
         "half.sh" => Ok(vec![b'#'; SIZE_LIMIT / 2]),
         _ => Err("no such file".to_owned()),
     };
-    Source::load(Format::Toml, text.as_bytes(), &mut read).map(|(_, runbook)| runbook)
+    Source::load(Format::Toml, text.as_bytes(), None, &mut read).map(|(_, runbook)| runbook)
 }
 
 fn mistakes(text: &str) -> Vec<String> {
@@ -72,7 +72,7 @@ fn every_key_is_read() {
     };
     assert_eq!(runbook.outline, outline);
     assert_eq!(runbook.vars, [("mount".into(), "/data".into()), ("port".into(), "8080".into())].into());
-    let Work::Script { script, check, user } = &runbook.bodies[0].work;
+    let Work::Script { script, check, user } = &runbook.bodies[0].work else { panic!("it is no script") };
     assert_eq!((script.as_str(), user.as_deref()), ("#!/bin/bash\nstop\n", Some("app")));
     assert!(check.as_ref().unwrap().starts_with("#!/bin/bash\n"));
 }
@@ -105,7 +105,7 @@ command = "true"
             "line 10, column 11: `retries` must be a whole number from 0 to 100",
             "line 11, column 11: \"10M\" is no duration: minutes are a small m; write it like 30s, 15m or 1h30m",
             "line 12, column 1: unknown key `max_parallel`: it belongs at the top of the file",
-            "line 13, column 1: this step needs `run` or `file`",
+            "line 13, column 1: this step needs `run`, `file` or `uses`",
             "line 14, column 8: two steps are named `a`, and progress is kept by name",
             "line 15, column 1: unknown key `command`: did you mean `run`?",
         ]
@@ -120,10 +120,55 @@ fn a_syntax_error_does_not_hide_an_unknown_key() {
     assert_eq!(found[1], "line 4, column 1: unknown key `retrys`: did you mean `retries`?");
 }
 
+const DRAIN: Signature = Signature {
+    name: "some.drain",
+    on: Side::Controller,
+    settings: &[
+        Setting::required("connection", Shape::Text),
+        Setting::optional("name", Shape::Template),
+        Setting::optional("force", Shape::Flag),
+    ],
+    check: Signature::REPEATABLE,
+};
+
+fn with_built_ins(text: &str) -> Result<Runbook, Mistakes> {
+    Source::load(Format::Toml, text.as_bytes(), Some(&[DRAIN]), &mut |_| unreachable!()).map(|(_, runbook)| runbook)
+}
+
 #[test]
-fn what_this_release_cannot_do_is_refused() {
-    let found = mistakes("[[step]]\nname = 'drain'\nuses = 'kubernetes.drain'\n");
-    assert!(found[0].contains("no built-in steps"), "{found:?}");
+fn a_built_in_says_where_it_runs_and_keeps_its_fields_unfilled() {
+    let step = "[[step]]\nname = 'a'\nuses = 'some.drain'\nwith = { connection = 'prod', name = '{{ vars.x }}' }\n";
+    let Runbook { outline, bodies, .. } = with_built_ins(step).unwrap();
+    assert_eq!((outline.steps[0].on, outline.steps[0].repeatable), (Side::Controller, true));
+    let with = r#"{"connection":"prod","name":"{{ vars.x }}"}"#.to_owned();
+    assert_eq!(bodies[0].work, Work::BuiltIn { uses: "some.drain".to_owned(), with });
+    assert!(!with_built_ins(&format!("{step}repeatable = false")).unwrap().outline.steps[0].repeatable);
+    assert!(mistakes_in(step).is_none(), "a reader that knows no built-ins must leave them to the controller");
+}
+
+fn mistakes_in(text: &str) -> Option<Mistakes> {
+    Source::load(Format::Toml, text.as_bytes(), None, &mut |_| unreachable!()).err()
+}
+
+#[test]
+fn all_mistakes_in_the_use_of_built_ins_come_at_once_with_their_places() {
+    let text = "[[step]]\nname = 'a'\nuses = 'some.drian'\n\
+                [[step]]\nname = 'b'\nuses = 'some.drain'\non = 'node'\nrun = 'true'\n\
+                with = { forse = true, name = '{{ host }}', timeout = '1m' }\n\
+                [[step]]\nname = 'c'\nrun = 'true'\nwith = {}\n";
+    let found = with_built_ins(text).unwrap_err().to_string();
+    let expected = [
+        "line 3, column 8: there is no built-in `some.drian`: did you mean `some.drain`?",
+        "line 7, column 1: this built-in does not run there",
+        "line 8, column 1: `run` is for a script",
+        "line 9, column 1: `some.drain` needs `connection`",
+        "line 9, column 10: unknown key `forse`: did you mean `force`?",
+        "line 9, column 31: `name`: \"host\" is no field",
+        "line 9, column 45: unknown key `timeout`: it belongs in the [[step]] itself",
+        "line 13, column 1: `with` is for a built-in",
+    ];
+    assert_eq!(found.lines().count(), expected.len(), "{found}");
+    assert!(found.lines().zip(expected).all(|(line, start)| line.starts_with(start)), "{found}");
 }
 
 #[test]
@@ -138,7 +183,7 @@ fn the_limits_hold_exactly() {
     assert_eq!(load(&steps(STEP_LIMIT)).unwrap().bodies.len(), STEP_LIMIT);
     assert!(mistakes(&steps(STEP_LIMIT + 1))[0].ends_with("201 steps are past the limit of 200"));
 
-    let script = |size| Source::load(Format::Script, &vec![b'#'; size], &mut |_| unreachable!());
+    let script = |size| Source::load(Format::Script, &vec![b'#'; size], None, &mut |_| unreachable!());
     assert!(script(SIZE_LIMIT).is_ok());
     assert!(script(SIZE_LIMIT + 1).unwrap_err().to_string().contains("past the limit of 1 MiB"));
 

@@ -56,7 +56,7 @@ enum Down {
 }
 
 pub(crate) fn outline(toml: &str) -> Outline {
-    Source::load(Format::Toml, toml.as_bytes(), &mut |_| unreachable!()).unwrap().1.outline
+    Source::load(Format::Toml, toml.as_bytes(), None, &mut |_| unreachable!()).unwrap().1.outline
 }
 
 impl World {

@@ -1,0 +1,198 @@
+//! HTTP to an outside system: one base URL, no redirects, and nothing taken from the environment.
+
+use std::error::Error;
+use std::fmt::Display;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::header::HeaderValue;
+use reqwest::{Certificate, Client, Identity, RequestBuilder, StatusCode, Url};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::task::{Failure, Task};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const BODY_LIMIT: usize = 16 << 20;
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// Its path may be a secret, as a webhook's is, so messages give only [`Self::origin`].
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(in crate::built_ins) struct BaseUrl(Url);
+
+/// The files that a connection names for TLS.
+#[derive(Default)]
+pub(in crate::built_ins) struct Tls<'a> {
+    /// In place of the system's authorities.
+    pub(in crate::built_ins) ca_file: Option<&'a PathBuf>,
+    pub(in crate::built_ins) cert_file: Option<&'a PathBuf>,
+    pub(in crate::built_ins) key_file: Option<&'a PathBuf>,
+}
+
+pub(in crate::built_ins) struct Answer {
+    pub(in crate::built_ins) status: StatusCode,
+    pub(in crate::built_ins) body: Vec<u8>,
+}
+
+/// A request that got no whole answer.
+pub(in crate::built_ins) struct Unanswered {
+    pub(in crate::built_ins) may_have_arrived: bool,
+    failure: Failure,
+}
+
+impl TryFrom<String> for BaseUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, &'static str> {
+        // The parser would take `https:///api` for the host `api`.
+        let has_host = text.split_once("://").is_some_and(|(_, rest)| !rest.starts_with(['/', '\\']));
+        match Url::parse(&text) {
+            _ if text.trim().is_empty() => Err("the address is empty"),
+            Ok(url) if has_host && ["http", "https"].contains(&url.scheme()) => {
+                let plain = url.username().is_empty()
+                    && url.password().is_none()
+                    && url.query().is_none()
+                    && url.fragment().is_none();
+                if plain { Ok(Self(url)) } else { Err("the address may hold no user, password, query or fragment") }
+            }
+            _ => Err("expected an address such as https://example.com/api"),
+        }
+    }
+}
+
+impl BaseUrl {
+    pub(in crate::built_ins) fn origin(&self) -> String {
+        self.0.origin().ascii_serialization()
+    }
+
+    /// `rest` is a path below the base, escaped, and may have a query.
+    pub(in crate::built_ins) fn join(&self, rest: &str) -> Result<Url, String> {
+        let path = rest.split(['?', '#']).next().unwrap_or_default();
+        // Parsers and servers resolve these, also when they are percent-encoded.
+        let is_dots = |segment: &str| [".", ".."].contains(&segment.to_ascii_lowercase().replace("%2e", ".").as_str());
+        if path.split('/').any(is_dots)
+            || rest.contains(|c: char| c == '\\' || c == '#' || c.is_control())
+            || rest.trim() != rest
+        {
+            return Err(
+                "the path would hold `.` or `..` as a part, a backslash, a `#` or a control character".to_owned()
+            );
+        }
+        let url = match path {
+            "" => format!("{}{rest}", self.0),
+            _ => format!("{}/{}", self.0.as_str().trim_end_matches('/'), rest.trim_start_matches('/')),
+        };
+        Url::parse(&url).map_err(|error| format!("the path is not valid: {error}"))
+    }
+
+    pub(in crate::built_ins) async fn client(&self, task: &Task, tls: Tls<'_>) -> Result<Client, Failure> {
+        let mut builder = Client::builder()
+            .user_agent(concat!("lastrites/", env!("CARGO_PKG_VERSION")))
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            .connect_timeout(CONNECT_TIMEOUT);
+        if let Some(file) = tls.ca_file {
+            let roots =
+                Certificate::from_pem_bundle(task.read(file).await?.as_bytes()).ok().filter(|roots| !roots.is_empty());
+            builder =
+                builder.tls_certs_only(roots.ok_or_else(|| format!("{} holds no certificate in PEM", file.display()))?);
+        } else if self.0.scheme() == "http" {
+            builder = builder.tls_certs_only([]);
+        }
+        match (tls.cert_file, tls.key_file) {
+            (Some(certificate), Some(key)) => {
+                let pem = format!("{}\n{}", task.read(certificate).await?, task.read(key).await?);
+                let unfit =
+                    |_| format!("{} and {} are no certificate and key in PEM", certificate.display(), key.display());
+                builder = builder.identity(Identity::from_pem(pem.as_bytes()).map_err(unfit)?);
+            }
+            (None, None) => {}
+            _ => return Err("the connection needs both `cert_file` and `key_file`, or neither".to_owned().into()),
+        }
+        Ok(builder.build().map_err(|error| format!("cannot set up TLS: {}", last_cause(&error)))?)
+    }
+
+    pub(in crate::built_ins) async fn send(&self, request: RequestBuilder) -> Result<Answer, Unanswered> {
+        let unanswered = |error: reqwest::Error| {
+            let error = error.without_url();
+            let verb = if error.is_connect() { "cannot reach" } else { "got no answer from" };
+            let why = format!("{verb} {}: {}", self.origin(), last_cause(&error));
+            // Waiting mends no certificate.
+            let lasts = error.is_builder() || causes(&error).any(|cause| cause.is::<rustls::Error>());
+            let failure = if lasts { Failure::Lasting(why) } else { Failure::Passing(why) };
+            Unanswered { may_have_arrived: !error.is_connect() && !error.is_builder(), failure }
+        };
+        let mut response = request.send().await.map_err(unanswered)?;
+        let mut answer = Answer { status: response.status(), body: Vec::new() };
+        while answer.body.len() < BODY_LIMIT
+            && let Some(chunk) = response.chunk().await.map_err(unanswered)?
+        {
+            answer.body.extend(chunk);
+        }
+        Ok(answer)
+    }
+}
+
+impl From<Unanswered> for Failure {
+    fn from(unanswered: Unanswered) -> Self {
+        unanswered.failure
+    }
+}
+
+impl Answer {
+    /// For a status that the step cannot go on from. `asked` is what was asked for.
+    pub(in crate::built_ins) fn refusal(&self, asked: impl Display) -> Failure {
+        let said = match String::from_utf8_lossy(&self.body).trim() {
+            _ if self.status.is_redirection() => ", and redirects are not followed".to_owned(),
+            "" => String::new(),
+            body => format!(": {body}"),
+        };
+        let why = format!("{asked} was answered with {}{said}", self.status);
+        if matches!(self.status.as_u16(), 408 | 429 | 500 | 502..=504) {
+            Failure::Passing(why)
+        } else {
+            Failure::Lasting(why)
+        }
+    }
+
+    /// The body of a success.
+    pub(in crate::built_ins) fn json<T: DeserializeOwned>(&self, asked: impl Display) -> Result<T, Failure> {
+        if !self.status.is_success() {
+            return Err(self.refusal(asked));
+        }
+        let foreign =
+            |_| format!("the answer to {asked} is not the JSON that was expected: check the connection's `url`");
+        Ok(serde_json::from_slice(&self.body).map_err(foreign)?)
+    }
+}
+
+/// Makes a value text in a path, a query or a form. An empty one would name the whole collection.
+pub(in crate::built_ins) fn escape(value: &str) -> Result<String, String> {
+    if value.is_empty() { Err("is empty".to_owned()) } else { Ok(utf8_percent_encode(value, RESERVED).to_string()) }
+}
+
+/// For a header that holds a credential.
+pub(in crate::built_ins) fn secret_header(value: &str, file: &std::path::Path) -> Result<HeaderValue, String> {
+    let mut value =
+        HeaderValue::from_str(value).map_err(|_| format!("{} must hold one line of text", file.display()))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+pub(in crate::built_ins) fn last_cause(error: &(dyn Error + 'static)) -> String {
+    causes(error).last().map(ToString::to_string).unwrap_or_default()
+}
+
+pub(in crate::built_ins) fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    // The `source` of an I/O error passes over the error that it wraps.
+    std::iter::successors(Some(error), |&error| match error.downcast_ref().and_then(io::Error::get_ref) {
+        Some(inner) => Some(inner),
+        None => error.source(),
+    })
+}

@@ -1,0 +1,46 @@
+//! The built-in steps. Each is one file here, and one line of [`ALL`]. What they share is in `kit`.
+
+mod consul;
+mod dns;
+mod http;
+mod kit;
+mod kubernetes;
+mod unmount;
+
+use futures_util::future::BoxFuture;
+use lastrites_model::runbook::Signature;
+
+pub(crate) use self::kit::connections::Connections;
+use self::kit::connections::Kind;
+pub(crate) use self::kit::task::{Failure, Task};
+
+const ALL: &[BuiltIn] =
+    &[consul::BUILT_IN, dns::BUILT_IN, http::BUILT_IN, kubernetes::delete_node::BUILT_IN, kubernetes::drain::BUILT_IN, unmount::BUILT_IN];
+
+pub(crate) struct BuiltIn {
+    signature: Signature,
+    /// None for one that the agent runs.
+    work: Option<Work>,
+}
+
+#[derive(Clone, Copy)]
+struct Work {
+    /// The kind of connection that its `with.connection` must name.
+    connection: Kind,
+    /// One try, from the top: it is called again after a [`Failure::Passing`], and after a crash.
+    run: fn(&Task) -> BoxFuture<'_, Result<(), Failure>>,
+}
+
+/// What it takes to check a runbook's `uses` and `with`.
+pub fn signatures() -> Vec<Signature> {
+    ALL.iter().map(|built_in| built_in.signature).collect()
+}
+
+fn work(uses: &str) -> Option<Work> {
+    ALL.iter().find(|built_in| built_in.signature.name == uses)?.work
+}
+
+/// Tries once.
+pub(crate) async fn run(uses: &str, task: &Task) -> Result<(), Failure> {
+    (work(uses).ok_or_else(|| format!("this controller has no built-in {uses}: upgrade it"))?.run)(task).await
+}

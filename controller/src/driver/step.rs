@@ -1,0 +1,96 @@
+//! Sees one of the controller's steps through, passing its output to the store and a cancel to it.
+
+use std::sync::Arc;
+
+use lastrites_model::machine::Action;
+use lastrites_model::{NodeId, RunId};
+use lastrites_protocol::message::Output;
+use lastrites_protocol::{AttemptId, Outcome, StepBody, Work};
+use tokio::sync::mpsc;
+
+use super::{built_in, script};
+use crate::controller::Context;
+use crate::error::Result;
+use crate::fleet::orders::ControllerStep;
+use crate::store::output::{self, PIECE_SIZE};
+use crate::store::{Actor, ledgers};
+use crate::wake::Topic;
+
+pub(super) enum Progress {
+    Wrote(Vec<u8>),
+    Ended(Outcome),
+}
+
+pub(super) struct Started {
+    /// It needs no bound, since the output that a step keeps has one.
+    pub(super) progress: mpsc::UnboundedReceiver<Progress>,
+    /// Dropping it cancels the step.
+    pub(super) canceller: Box<dyn Send>,
+}
+
+pub(super) async fn run(context: &Arc<Context>, node: &NodeId, step: ControllerStep) -> Outcome {
+    let (run, attempt) = (step.run.clone(), step.attempt.clone());
+    let mut errands = context.store.subscribe([Topic::Errands(node.clone())]);
+    let started =
+        StepBody::from_bytes(&step.body).map_err(|error| error.to_string()).and_then(|body| match body.work {
+            Work::BuiltIn { uses, with } => built_in::start(context, step, uses, &with),
+            Work::Script { .. } => script::start(context, step, body),
+        });
+    let Started { mut progress, canceller } = match started {
+        Ok(started) => started,
+        Err(why) => return Outcome::NotStarted(why),
+    };
+    let mut canceller = Some(canceller);
+    let (mut offset, mut look) = (0, true);
+    loop {
+        if std::mem::take(&mut look) {
+            match is_cancelled(context, node, &attempt).await {
+                Ok(cancelled) => drop(canceller.take_if(|_| cancelled)),
+                Err(error) => context.report(&error),
+            }
+        }
+        let first = tokio::select! {
+            first = progress.recv() => first.unwrap_or(Progress::Ended(Outcome::Lost)),
+            _ = errands.next() => {
+                look = true;
+                continue;
+            }
+        };
+        let (bytes, outcome) = gather(first, &mut progress);
+        let output = Output { attempt: attempt.clone(), offset, bytes };
+        offset += output.bytes.len() as u64;
+        if let Err(error) = keep(context, &run, &output).await {
+            context.report(&error);
+        }
+        if let Some(outcome) = outcome {
+            return outcome;
+        }
+    }
+}
+
+/// Joins `first` with what else is waiting.
+fn gather(first: Progress, progress: &mut mpsc::UnboundedReceiver<Progress>) -> (Vec<u8>, Option<Outcome>) {
+    let (mut bytes, mut next) = (Vec::new(), Some(first));
+    loop {
+        match next {
+            Some(Progress::Wrote(more)) => bytes.extend(more),
+            Some(Progress::Ended(outcome)) => return (bytes, Some(outcome)),
+            None => return (bytes, None),
+        }
+        next = if bytes.len() < PIECE_SIZE { progress.try_recv().ok() } else { None };
+    }
+}
+
+async fn is_cancelled(context: &Context, node: &NodeId, attempt: &AttemptId) -> Result<bool> {
+    let stored = ledgers::load(&mut *context.store.read().await?, node).await?;
+    Ok(stored.ledger.errands().contains(&Action::Cancel(attempt.clone())))
+}
+
+async fn keep(context: &Context, run: &RunId, output: &Output) -> Result<()> {
+    if output.bytes.is_empty() {
+        return Ok(());
+    }
+    let mut tx = context.store.begin(Actor::Controller).await?;
+    output::append(&mut tx, run, output).await?;
+    tx.commit().await
+}

@@ -1,0 +1,100 @@
+//! The `{{ … }}` fields in a built-in's `with`. They are filled where the step runs, since its body
+//! is the same bytes for every node.
+
+use crate::{Vars, var_env_name};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Piece<'a> {
+    Text(&'a str),
+    NodeName,
+    InstanceId,
+    Var(&'a str),
+}
+
+/// What fields are filled with. All of it is untrusted text.
+#[derive(Debug, Clone, Copy)]
+pub struct Values<'a> {
+    pub node_name: &'a str,
+    pub instance_id: &'a str,
+    pub vars: &'a Vars,
+}
+
+pub fn pieces(template: &str) -> Result<Vec<Piece<'_>>, String> {
+    let (mut pieces, mut rest) = (Vec::new(), template);
+    while let Some(mut at) = rest.find("{{") {
+        // In `{{{ x }}`, the first brace is text.
+        at += rest[at + 2..].bytes().take_while(|byte| *byte == b'{').count();
+        let (field, after) = rest[at + 2..].split_once("}}").ok_or("a `{{` has no `}}` after it")?;
+        let is_var =
+            |name: &&str| !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b));
+        let piece = match field.trim() {
+            "node.name" => Piece::NodeName,
+            "node.instance_id" => Piece::InstanceId,
+            other => Piece::Var(other.strip_prefix("vars.").filter(is_var).ok_or_else(|| {
+                let shown: String = other.chars().take(40).collect();
+                format!(
+                    "{shown:?} is no field: use {{{{ node.name }}}}, {{{{ node.instance_id }}}} or {{{{ vars.NAME }}}}"
+                )
+            })?),
+        };
+        pieces.extend([Piece::Text(&rest[..at]), piece]);
+        rest = after;
+    }
+    pieces.push(Piece::Text(rest));
+    Ok(pieces)
+}
+
+/// `escape` makes a value fit for where it lands, or says why it cannot be. What it returns is never
+/// read for fields again.
+pub fn fill(
+    template: &str,
+    values: Values<'_>,
+    escape: impl Fn(&str) -> Result<String, String>,
+) -> Result<String, String> {
+    let mut filled = String::new();
+    for piece in pieces(template)? {
+        let (what, value) = match piece {
+            Piece::Text(text) => {
+                filled += text;
+                continue;
+            }
+            Piece::NodeName => ("the node's name".to_owned(), values.node_name),
+            Piece::InstanceId => ("the node's instance id".to_owned(), values.instance_id),
+            Piece::Var(name) => {
+                let found = values.vars.iter().find(|(other, _)| var_env_name(other) == var_env_name(name));
+                let missing = || format!("the var {name} is not set, on the node or in the runbook's [vars]");
+                (format!("the var {name}"), found.ok_or_else(missing)?.1.as_str())
+            }
+        };
+        filled += &escape(value).map_err(|why| format!("{what} {why}"))?;
+    }
+    Ok(filled)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filled(template: &str) -> Result<String, String> {
+        let vars = Vars::from([("data-dir".to_owned(), "{{ node.name }}".to_owned())]);
+        fill(template, Values { node_name: "web", instance_id: "i-1", vars: &vars }, |value| Ok(format!("<{value}>")))
+    }
+
+    #[test]
+    fn only_values_are_escaped_and_none_is_filled_again() {
+        let text = filled("{{{node.name}}}/{{ node.instance_id }}}} {{ vars.DATA_DIR }}");
+        assert_eq!(text.unwrap(), "{<web>}/<i-1>}} <{{ node.name }}>");
+    }
+
+    #[test]
+    fn a_field_that_cannot_be_filled_is_an_error_and_never_empty() {
+        for (template, cause) in [
+            ("{{ vars.x }}", "var x is not set"),
+            ("{{ name }}", "is no field"),
+            ("{{ vars. }}", "is no field"),
+            ("a{{", "no `}}`"),
+        ] {
+            assert!(filled(template).unwrap_err().contains(cause), "{template}");
+        }
+    }
+}

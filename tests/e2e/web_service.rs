@@ -1,0 +1,100 @@
+//! A small HTTP or HTTPS server that records each request, and answers as a test tells it to.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use lastrites_tests::Site;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Request {
+    /// The method and the target, as they came.
+    pub(crate) line: String,
+    headers: Vec<String>,
+    pub(crate) body: String,
+}
+
+/// A response's status, with any further header lines, and its body. None hangs up with no answer.
+pub(crate) type Reply = Option<(String, String)>;
+
+pub(crate) struct WebService {
+    requests: Arc<Mutex<Vec<Request>>>,
+}
+
+pub(crate) fn status(code: u16) -> Reply {
+    Some((format!("{code} X"), String::new()))
+}
+
+impl Request {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+}
+
+impl WebService {
+    /// `reply` is also told how many requests came before.
+    pub(crate) fn start(address: SocketAddr, reply: impl Fn(&Request, usize) -> Reply + Send + 'static) -> Self {
+        Self::serve(address, None, reply)
+    }
+
+    /// Writes its own certificate to the site's `ca.pem`.
+    pub(crate) fn with_tls(site: &Site, address: SocketAddr) -> Self {
+        let made = rcgen::generate_simple_self_signed([address.ip().to_string()]).unwrap();
+        site.write("ca.pem", made.cert.pem());
+        let key = PrivateKeyDer::try_from(made.signing_key.serialize_der()).unwrap();
+        #[allow(deprecated, reason = "ring is the project's one backend")]
+        let builder = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        Self::serve(address, Some(Arc::new(builder.with_single_cert(vec![made.cert.into()], key).unwrap())), |_, _| {
+            status(204)
+        })
+    }
+
+    fn serve(
+        address: SocketAddr,
+        tls: Option<Arc<ServerConfig>>,
+        reply: impl Fn(&Request, usize) -> Reply + Send + 'static,
+    ) -> Self {
+        let (listener, requests) = (TcpListener::bind(address).unwrap(), Arc::<Mutex<Vec<_>>>::default());
+        let seen = requests.clone();
+        let answer = move |request: Request| {
+            let before = seen.lock().unwrap().len();
+            seen.lock().unwrap().push(request.clone());
+            reply(&request, before)
+        };
+        thread::spawn(move || {
+            for socket in listener.incoming().flatten() {
+                match &tls {
+                    Some(tls) => {
+                        exchange(StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), socket), &answer)
+                    }
+                    None => exchange(socket, &answer),
+                };
+            }
+        });
+        Self { requests }
+    }
+
+    pub(crate) fn requests(&self) -> Vec<Request> {
+        self.requests.lock().unwrap().clone()
+    }
+
+    pub(crate) fn lines(&self) -> Vec<String> {
+        self.requests().into_iter().map(|request| request.line).collect()
+    }
+}
+
+fn exchange(stream: impl Read + Write, answer: &impl Fn(Request) -> Reply) -> Option<()> {
+    let mut stream = BufReader::new(stream);
+    let mut head = stream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let line = head.next()?.trim_end_matches(" HTTP/1.1").to_owned();
+    let mut request = Request { line, headers: head.collect(), body: String::new() };
+    let length = request.header("content-length").map_or(0, |length| length.parse().unwrap());
+    stream.by_ref().take(length).read_to_string(&mut request.body).ok()?;
+    let (head, body) = answer(request)?;
+    write!(stream.get_mut(), "HTTP/1.1 {head}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len())
+        .ok()
+}
