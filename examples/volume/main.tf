@@ -1,5 +1,6 @@
 # A volume that is unmounted before it is detached, whether or not its host goes too. While it is
-# busy, the apply fails and it stays attached. Formatting and mounting it are left to you.
+# busy it stays attached, and in the end the apply fails, naming the processes that hold it.
+# Formatting and mounting it are left to you.
 #
 # NOT RUN ON A LIVE CLOUD. Its attribute names were checked against the provider's documentation.
 #
@@ -53,8 +54,8 @@ resource "lastrites_token" "web" {
 }
 
 resource "lastrites_runbook" "unmount" {
-  name   = "unmount"
-  script = file("${path.module}/unmount.sh")
+  name = "unmount"
+  toml = file("${path.module}/unmount.toml")
 }
 
 resource "aws_instance" "web" {

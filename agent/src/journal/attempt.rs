@@ -9,6 +9,7 @@
 //! | `recorded` | agent | The controller has the result. This is now a tombstone. |
 
 use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
 use std::{fmt, fs, io};
 
 use lastrites_protocol::{AttemptId, BootId, Outcome};
@@ -82,7 +83,7 @@ impl Attempt {
     }
 
     /// The folder on tmpfs that holds its journal, which outlasts the attempt but not the boot.
-    pub(crate) fn boot_folder(&self) -> Option<&std::path::Path> {
+    pub(crate) fn boot_folder(&self) -> Option<&Path> {
         self.0.spare.as_deref()?.ancestors().nth(2)
     }
 

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, FromRawFd, RawFd};
 use std::time::Duration;
 
 use lastrites_protocol::message::Order;
-use lastrites_protocol::{Outcome, StepBody};
+use lastrites_protocol::{Outcome, StepBody, Work};
 use lastrites_script::{Ended, Job, login_path};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fifo::poke;
 use crate::Error;
+use crate::built_ins::BuiltIn;
 use crate::journal::Attempt;
 use crate::state::Folder;
 
@@ -79,22 +80,31 @@ impl Supervisor {
         Ok((supervisor, order))
     }
 
-    /// The error says why the script was not started.
+    /// The error says why the step was not started.
     fn run(&self, order: Order) -> Result<Ended, String> {
         self.attempt.sync_intent().map_err(|error| format!("cannot sync the journal: {error}"))?;
         let body = StepBody::from_bytes(&order.body)
             .map_err(|error| format!("this agent cannot read the step ({error}): upgrade it"))?;
+        let (timeout, cancel) = (Duration::from_millis(order.timeout_ms), self.cancel.as_fd());
+        if let Work::BuiltIn { uses, with } = &body.work {
+            let built_in = BuiltIn::prepare(uses, with, &order, self.attempt.boot_folder())?;
+            return Ok(Ended::without_output(built_in.run(timeout, cancel, &mut self.begin())));
+        }
         let mut environment = order.context.environment(&order.attempt);
         environment.extend(self.first_on_path.iter().map(|first| ("PATH".into(), format!("{first}:{}", login_path()))));
         let job = Job::prepare(&body, order.rehearse, environment)?;
+        Ok(job.run(timeout, cancel, &mut self.begin()))
+    }
+
+    /// Marks the step as started, and returns what takes its output.
+    fn begin(&self) -> impl FnMut(&[u8]) {
         self.hold_back();
         let mut output = self.attempt.begin_output();
         poke(&self.news);
-        let timeout = Duration::from_millis(order.timeout_ms);
-        Ok(job.run(timeout, self.cancel.as_fd(), &mut |bytes| {
+        move |bytes| {
             output.append(bytes);
             poke(&self.news);
-        }))
+        }
     }
 
     /// Gives `Started` time to reach the controller before the script cuts the link.

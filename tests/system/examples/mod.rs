@@ -106,7 +106,7 @@ fn a_volume_is_unmounted_before_it_is_detached_and_stays_attached_while_it_is_bu
     on_both(|workspace| {
         let folder = workspace.site.path("mnt");
         let workspace = workspace.env("TF_VAR_mount", &folder);
-        workspace.write("unmount.sh", source("volume/unmount.sh"));
+        workspace.write("unmount.toml", source("volume/unmount.toml").replace("\"2m\"", "\"3s\""));
         workspace.apply(configuration("volume"));
         let host = workspace.host("web");
 

@@ -1,0 +1,118 @@
+//! Block devices, played by loop devices: success means that the kernel has let go of them.
+
+use super::Node;
+use crate::recipe::recipe;
+
+/// Loop devices belong to the whole machine, so each is given back.
+struct Loop<'a> {
+    node: &'a Node,
+    path: String,
+}
+
+impl<'a> Loop<'a> {
+    #[track_caller]
+    fn on(node: &'a Node, file: &str) -> Self {
+        let path = node.lab.node.sh(&format!("truncate --size 32M {file}; losetup --find --show --partscan {file}"));
+        Self { node, path: path.trim().to_owned() }
+    }
+
+    /// With a file system, mounted at `data`.
+    #[track_caller]
+    fn mounted(node: &'a Node) -> Self {
+        let disk = Self::on(node, "image");
+        disk.sh("mkfs.ext4 -q $disk; mkdir data; mount $disk data");
+        disk
+    }
+
+    #[track_caller]
+    fn sh(&self, script: &str) -> String {
+        self.node.lab.node.sh(&format!("disk={}\n{script}", self.path))
+    }
+}
+
+impl Drop for Loop<'_> {
+    /// One that is still mounted is freed when its namespace ends.
+    fn drop(&mut self) {
+        let _ = self.node.lab.fleet.site.host().command("losetup").args(["--detach", &self.path]).status();
+    }
+}
+
+#[test]
+fn the_recipe_unmounts_every_mount_of_a_linked_device_and_its_partitions_and_the_data_is_on_it() {
+    let node = Node::new("tmp other; mkdir one two bound");
+    let disk = Loop::on(&node, "image");
+    disk.sh("addpart $disk 1 2048 20480; addpart $disk 2 22528 20480; ln -s $disk by-id
+        mkfs.ext4 -q ${disk}p1; mkfs.ext4 -q ${disk}p2; mount ${disk}p1 one; mount ${disk}p2 two
+        mkdir one/sub two/inner; mount --bind one/sub bound; mount --types tmpfs tmpfs two/inner
+        echo last words >bound/file");
+    let fleet = &node.lab.fleet;
+    fleet.set_file("web", "recipe.toml", recipe("unmount.toml"));
+    fleet.cli.ok(&format!("node set web-1 --var volume={}", fleet.site.path("by-id").display()));
+    fleet.cli.ok("teardown web-1").says(&format!("{} is free", disk.path));
+    assert_eq!(node.mounted(), ["other"]);
+    assert_eq!(disk.sh("e2fsck -fn ${disk}p1 >&2; debugfs -R 'cat /sub/file' ${disk}p1"), "last words\n");
+}
+
+#[test]
+fn a_mount_that_lives_on_in_another_namespace_fails_this_attempt_and_the_next() {
+    let node = Node::new("");
+    let disk = Loop::mounted(&node);
+    let mut container = node.hold(&["unshare", "--mount", "--propagation=private"], ":");
+    let named = format!("in the mount namespace of pid {}", container.pid());
+    for path in ["data", "data", &disk.path] {
+        node.unmount("brief", path).exits(1).says("is still in use").says(&named);
+        assert!(node.mounted().is_empty());
+    }
+    container.kill();
+    node.unmount("web", "data").exits(0).says("is free");
+}
+
+#[test]
+fn a_device_is_not_free_after_a_lazy_unmount_or_while_a_process_has_it_open() {
+    let node = Node::new("");
+    let disk = Loop::mounted(&node);
+    let mut user = node.hold(&[], "cd data");
+    node.unmount("lazy", "data").exits(0).says(&format!("now held by pid {}", user.pid())).never_says("is free");
+    node.unmount("brief", "data").exits(1).says("a lazy unmount");
+    user.kill();
+    let raw = node.hold(&[], &format!("exec 3<{}", disk.path));
+    node.unmount("brief", &disk.path).exits(1).says(&format!("pid {}", raw.pid()));
+}
+
+#[test]
+fn a_bound_folder_goes_alone_but_a_disk_that_is_mounted_elsewhere_too_is_not_free() {
+    let node = Node::new("mkdir one two");
+    let disk = Loop::mounted(&node);
+    disk.sh("mkdir data/sub; mount --bind data/sub one; mount --bind data/sub two");
+    node.unmount("web", "one").exits(0).says("which stays mounted").never_says("is free");
+    node.unmount("brief", "data").exits(1).says("/two\" (name the device");
+    assert_eq!(node.mounted(), ["two"]);
+}
+
+#[test]
+fn a_device_that_holds_what_the_host_needs_is_refused() {
+    let node = Node::new("");
+    let disk = Loop::mounted(&node);
+    disk.sh("cp -a /run/lastrites data; mount --bind data /run");
+    node.unmount("lazy", &disk.path).exits(1).says(r#"would unmount "/run""#);
+    assert_eq!(node.mounted(), ["data"]);
+}
+
+#[test]
+fn a_loop_device_and_a_swap_file_are_named() {
+    let node = Node::new("tmp data");
+    let inner = Loop::on(&node, "data/image");
+    // Real swap would be the whole machine's, so only its listing is played.
+    inner.sh(r#"printf 'Filename Type\n%s file\n' "$PWD/data/my\\040swap" >swaps; mount --bind swaps /proc/swaps"#);
+    node.unmount("brief", "data").exits(1).says(&format!("the loop device {}", inner.path)).says("/data/my swap");
+}
+
+#[test]
+fn a_disk_under_lvm_or_dm_crypt_is_not_free() {
+    let node = Node::new("");
+    let disk = Loop::on(&node, "image");
+    // Not every kernel has the device mapper, so only its entry in /sys is played.
+    disk.sh("mkdir -p holders/dm-0/dm; echo vg-data >holders/dm-0/dm/name
+        mount --bind holders /sys/block/${disk#/dev/}/holders");
+    node.unmount("brief", &disk.path).exits(1).says("still in use, by /dev/mapper/vg-data");
+}

@@ -1,0 +1,56 @@
+//! The built-in `unmount`, on a machine whose mounts are its own.
+
+mod devices;
+mod folders;
+
+use lastrites_tests::{Agent, Finished, Process};
+
+use crate::lab::Lab;
+
+struct Node {
+    lab: Lab,
+    agent: Agent,
+}
+
+impl Node {
+    /// After this script, in which `tmp FOLDER` mounts a tmpfs. It has the runbooks `web`, which
+    /// waits long, `brief` and `lazy`. Each unmounts what the var `path` names.
+    #[track_caller]
+    fn new(script: &str) -> Self {
+        let lab = Lab::new(&[]);
+        for (name, lazy, timeout) in [("web", false, "100s"), ("brief", false, "3s"), ("lazy", true, "100s")] {
+            let with = format!("{{ path = '{{{{ vars.path }}}}', lazy = {lazy} }}");
+            let step = format!("[[step]]\nname = 'unmount'\nuses = 'unmount'\nwith = {with}\ntimeout = '{timeout}'");
+            lab.fleet.set_file(name, "unmount.toml", step);
+        }
+        lab.node.sh(&format!("tmp() {{ mkdir -p \"$1\"; mount --types tmpfs tmpfs \"$1\"; }}\n{script}"));
+        Self { agent: lab.join(), lab }
+    }
+
+    /// `path` is relative to the site.
+    fn start(&self, runbook: &str, path: &str) -> Process {
+        let path = self.lab.fleet.site.path(path);
+        self.lab.fleet.cli.spawn(&format!("run start web-1 --runbook {runbook} --var 'path={}'", path.display()))
+    }
+
+    #[track_caller]
+    fn unmount(&self, runbook: &str, path: &str) -> Finished {
+        self.start(runbook, path).wait()
+    }
+
+    /// The mount points inside the site, as the kernel writes them.
+    fn mounted(&self) -> Vec<String> {
+        let (table, site) = (self.lab.node.sh("cat /proc/self/mountinfo"), self.lab.fleet.site.folder());
+        let site = format!("{}/", site.display());
+        table.lines().filter_map(|line| Some(line.split(' ').nth(4)?.strip_prefix(&site)?.to_owned())).collect()
+    }
+
+    /// Runs the script, and stays as it leaves it. `wrapper` is the words that come before `sh`.
+    #[track_caller]
+    fn hold(&self, wrapper: &[&str], script: &str) -> Process {
+        let script = format!("{script}; echo holding; exec sleep 600");
+        let mut process = self.lab.node.host.under(wrapper).spawn("sh", ["-ec", &script]);
+        process.wait_for("holding");
+        process
+    }
+}
