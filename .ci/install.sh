@@ -38,3 +38,16 @@ from_conda_forge() {
     fi
     PATH=$prefix/bin:$PATH
 }
+
+# from_pypi NAME REQUIREMENT...: installs them in a virtual environment of that name, and puts that
+# first on PATH.
+from_pypi() {
+    local prefix=$cache/pypi/$1
+    if [[ $(cat "$prefix/installed" 2>/dev/null) != "$*" ]]; then
+        from_debian python3-venv
+        /usr/bin/python3 -m venv --clear "$prefix"
+        "$prefix/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
+        echo "$*" >"$prefix/installed"
+    fi
+    PATH=$prefix/bin:$PATH
+}

@@ -28,6 +28,7 @@ mod plans;
 mod promises;
 mod provider_install;
 mod queueing;
+mod recipes;
 mod rehearsals;
 mod restores;
 mod scripts;

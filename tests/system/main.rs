@@ -3,14 +3,23 @@
 
 mod lab;
 mod machine;
+mod neighbours;
+mod recipe;
 
+mod chef;
+mod consul;
+mod dns;
 mod examples;
 mod gate;
 mod host;
+mod kubernetes;
 mod matrix;
 mod network;
 mod packages;
 mod provider;
+mod recipes;
+mod route53;
 mod terraform;
+mod unmount;
 mod vm;
 mod vm_slow;

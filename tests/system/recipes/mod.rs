@@ -1,0 +1,69 @@
+//! The recipes whose real programs are not to be had, against stand-ins that note how they are called.
+
+use crate::lab::Lab;
+use crate::recipe::{put_on_path, recipe};
+
+fn lab(file: &str) -> Lab {
+    let lab = Lab::new(&[]);
+    lab.fleet.set_file("web", file, recipe(file));
+    lab
+}
+
+/// It has the unit that the file `unit` names, which runs until it is stopped.
+const SYSTEMCTL: &str = r#"
+for unit; do :; done
+[ "$unit" = "$(cat unit)" ]
+case $1 in
+    is-active) [ ! -e stopped ] ;;
+    kill) [ ! -e stopped ]; echo "$*" >>calls ;;
+    stop) touch stopped; echo "$*" >>calls ;;
+esac"#;
+
+#[test]
+fn a_dcos_agent_is_signalled_and_then_stopped_and_a_host_with_none_is_no_success() {
+    let lab = lab("dcos-agent.toml");
+    let (site, cli, _agent) = (&lab.fleet.site, &lab.fleet.cli, lab.join());
+    put_on_path(&lab.node, "systemctl", SYSTEMCTL);
+    site.write("unit", "other");
+    cli.run("rehearse web-1").exits(1);
+    cli.run("run start web-1 --runbook web").exits(1).says("no DC/OS agent");
+
+    for unit in ["dcos-mesos-slave", "dcos-mesos-slave-public"] {
+        lab.node.sh(&format!("echo {unit} >unit; rm -f calls stopped"));
+        cli.ok("rehearse web-1");
+        cli.ok("run start web-1 --runbook web");
+        cli.ok("run start web-1 --runbook web");
+        assert_eq!(site.read("calls"), format!("kill -s SIGUSR1 {unit}\nstop {unit}\nstop {unit}\n"));
+    }
+}
+
+const DOCKER_MACHINE: &str = r#"
+case $* in
+    version) ;;
+    "ls --quiet") ls "$MACHINE_STORAGE_PATH/machines" ;;
+    "rm -y "*) rmdir "$MACHINE_STORAGE_PATH/machines/$3" ;;
+    *) exit 1 ;;
+esac"#;
+
+#[test]
+fn docker_machine_forgets_this_node_alone_and_not_a_name_that_a_successor_has() {
+    const MACHINES: &str = "/var/lib/lastrites-controller/docker-machine/machines";
+    let lab = lab("docker-machine.toml");
+    let (cli, old) = (&lab.fleet.cli, lab.join());
+    put_on_path(&lab.hub, "docker-machine", DOCKER_MACHINE);
+    let machines = || lab.hub.sh(&format!("ls {MACHINES}"));
+    cli.run("run start web-1 --runbook web").exits(1).says("there is no store");
+
+    lab.hub.sh(&format!("mkdir -p {MACHINES}/web-1/stuck {MACHINES}/web-10"));
+    cli.ok("rehearse web-1");
+    let new = lab.join();
+    cli.ok(&format!("teardown {}", old.id)).says(&format!("the newer node {}", new.id));
+    cli.run(&format!("teardown {}", new.id)).exits(1);
+    assert_eq!(machines(), "web-1\nweb-10\n");
+
+    lab.hub.sh(&format!("rmdir {MACHINES}/web-1/stuck"));
+    cli.ok(&format!("teardown {}", new.id));
+    assert_eq!(machines(), "web-10\n");
+    cli.ok(&format!("node revive {}", new.id));
+    cli.ok(&format!("teardown {}", new.id)).says("already gone");
+}

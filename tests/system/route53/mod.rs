@@ -1,0 +1,106 @@
+//! The Route 53 recipe, with the real AWS CLI and the emulator moto, on the controller's own loopback.
+
+use lastrites_tests::{Agent, Process, cli_binary, text};
+use serde_json::{Value, json};
+
+use crate::lab::Lab;
+use crate::recipe::{put_on_path, recipe};
+
+/// The real CLI, held to the emulator. With a file `meanwhile`, another writer gets in before the
+/// recipe's change. The emulator accepts a DELETE with stale values, which Route 53 is documented
+/// to refuse, so that one rule is played here.
+const AWS: &str = r#"
+export AWS_ACCESS_KEY_ID=dummy AWS_SECRET_ACCESS_KEY=dummy AWS_DEFAULT_REGION=us-east-1
+export AWS_EC2_METADATA_DISABLED=true AWS_CONFIG_FILE=/dev/null AWS_SHARED_CREDENTIALS_FILE=/dev/null
+real() { "$(cat real-aws)" --endpoint-url http://127.0.0.1:5053 "$@"; }
+if [ "$2" = change-resource-record-sets ] && [ -e meanwhile ]; then
+    real route53 "$2" "$3" "$4" "$5" "$(cat meanwhile)" >/dev/null
+    rm meanwhile
+    stale=$(real route53 list-resource-record-sets "$3" "$4" | jq --argjson batch "$6" \
+        '[$batch.Changes[] | select(.Action == "DELETE").ResourceRecordSet] - .ResourceRecordSets | length')
+    [ "$stale" = 0 ] || { echo "InvalidChangeBatch" >&2; exit 254; }
+fi
+real "$@""#;
+
+struct Zone {
+    lab: Lab,
+    id: String,
+    _emulator: Process,
+}
+
+fn upsert(sets: &[(&str, &str, &[&str])]) -> String {
+    let change = |(name, kind, values): &(&str, &str, &[&str])| {
+        let records: Vec<_> = values.iter().map(|value| json!({ "Value": value })).collect();
+        let set =
+            json!({ "Name": format!("{name}.example.com."), "Type": kind, "TTL": 77, "ResourceRecords": records });
+        json!({ "Action": "UPSERT", "ResourceRecordSet": set })
+    };
+    json!({ "Changes": sets.iter().map(change).collect::<Vec<_>>() }).to_string()
+}
+
+impl Zone {
+    fn new(sets: &[(&str, &str, &[&str])]) -> Self {
+        let lab = Lab::new(&[]);
+        let mut emulator = lab.hub.host.spawn("moto_server", ["--host", "127.0.0.1", "--port", "5053"]);
+        lab.fleet.set_file("web", "route53.toml", recipe("route53.toml"));
+        lab.hub.sh("command -v aws >real-aws; mkdir -p /var/lib/lastrites-controller");
+        lab.hub.sh(&format!("cp {} /var/lib/lastrites-controller/", lab.fleet.controller.admin_file().display()));
+        put_on_path(&lab.hub, "aws", AWS);
+        put_on_path(&lab.hub, "lastrites", &format!(r#"exec {} "$@""#, cli_binary().display()));
+        emulator.wait_for("Running on");
+        let create = "create-hosted-zone --name example.com --caller-reference 1 --query HostedZone.Id --output text";
+        let id = lab.hub.sh(&format!("bin/aws route53 {create}")).trim().to_owned();
+        let batch = upsert(sets);
+        lab.hub
+            .sh(&format!("bin/aws route53 change-resource-record-sets --hosted-zone-id {id} --change-batch '{batch}'"));
+        Self { lab, id, _emulator: emulator }
+    }
+
+    fn join(&self, addresses: &str) -> Agent {
+        let agent = self.lab.join();
+        let vars = format!("--var zone_id={} --var record=Web.example.com --var addresses='{addresses}'", self.id);
+        self.lab.fleet.cli.ok(&format!("node set {} {vars}", agent.id));
+        agent
+    }
+
+    /// Those that the test made, which must have kept their TTL.
+    fn records(&self) -> Vec<String> {
+        let list = format!("bin/aws route53 list-resource-record-sets --hosted-zone-id {}", self.id);
+        let sets: Value = serde_json::from_str(&self.lab.hub.sh(&list)).expect("it prints JSON");
+        let sets = sets["ResourceRecordSets"].as_array().expect("a list").iter().filter(|set| set["TTL"] == 77);
+        let line = |set: &Value| {
+            let values = set["ResourceRecords"].as_array().expect("a list").iter().map(|record| text(&record["Value"]));
+            let name = text(&set["Name"]).replace(".example.com.", "");
+            format!("{name} {} {}", text(&set["Type"]), values.collect::<Vec<_>>().join(" "))
+        };
+        sets.map(line).collect()
+    }
+}
+
+#[test]
+fn a_dead_nodes_addresses_go_and_all_others_stay_even_one_added_meanwhile() {
+    let zone = Zone::new(&[
+        ("other", "A", &["192.0.2.10"]),
+        ("web", "A", &["192.0.2.10", "192.0.2.100"]),
+        ("web", "AAAA", &["2001:db8::a"]),
+    ]);
+    let (fleet, mut agent) = (&zone.lab.fleet, zone.join("192.0.2.10, 2001:DB8::A"));
+    fleet.cli.ok("rehearse web-1");
+    fleet.lose(&mut agent);
+    fleet.site.write("meanwhile", upsert(&[("web", "A", &["192.0.2.10", "192.0.2.100", "192.0.2.30"])]));
+    fleet.cli.ok("teardown web-1").says("InvalidChangeBatch").says("removed this node");
+    assert_eq!(zone.records(), ["other A 192.0.2.10", "web A 192.0.2.100 192.0.2.30"]);
+}
+
+#[test]
+fn a_successor_keeps_its_own_address_and_one_that_it_has_taken_over() {
+    let zone = Zone::new(&[("web", "A", &["192.0.2.10", "192.0.2.11", "192.0.2.20"])]);
+    let (old, new) = (zone.join("192.0.2.10 192.0.2.11"), zone.join("192.0.2.11 192.0.2.20"));
+    let cli = &zone.lab.fleet.cli;
+    cli.ok(&format!("run start {} --runbook web", old.id)).says(&format!("for the newer node {}", new.id));
+    cli.ok(&format!("teardown {}", old.id)).says("no address to remove");
+    assert_eq!(zone.records(), ["web A 192.0.2.11 192.0.2.20"]);
+
+    cli.ok(&format!("node set {} --var zone_id=ZMISSING", new.id));
+    cli.run(&format!("rehearse {}", new.id)).exits(1).says("NoSuchHostedZone");
+}
