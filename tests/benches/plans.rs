@@ -27,7 +27,7 @@ fn main() {
         });
         controller.site.write("plan.json", plan(hosts, "terraform_data"));
         let checked = median(|| drop(controller.cli.ok("terraform check plan.json").says("no agent")));
-        println!("{resources:>9}  {:>9}  {judged:>38.0?}  {checked:>31.0?}", json.len() / 1_000_000);
+        println!("{resources:>9}  {:>9}  {judged:>38.2?}  {checked:>31.2?}", json.len() / 1_000_000);
     }
 }
 
