@@ -1,0 +1,141 @@
+//! A goiardi with authentication on, a front with an organisation, and a fleet that knows of both.
+
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+
+use lastrites_tests::{Agent, Controller, Finished, Fleet, Process, Site, text, until};
+use serde_json::{Value, json};
+
+const CERTIFICATES: &str = r#"
+new="openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+$new -subj /CN=authority -keyout ca.key -out ca.crt
+$new -subj /CN=front -keyout front.key -out front.crt -CA ca.crt -CAkey ca.key \
+    -addext "subjectAltName=IP:$0" -addext basicConstraints=CA:FALSE
+"#;
+
+pub(super) struct Chef {
+    pub(super) fleet: Fleet,
+    /// goiardi's own.
+    pub(super) url: String,
+    /// Its stdout has the verdict of Chef's library on each request.
+    pub(super) front: Process,
+    _goiardi: Process,
+}
+
+pub(super) fn script(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("system/chef").join(name)
+}
+
+impl Chef {
+    /// The runbook `web` uses the connection `acme`, which leads through the front. `chef` goes
+    /// straight to goiardi. Both are the client `lastrites`, an admin.
+    #[track_caller]
+    pub(super) fn new() -> Self {
+        let site = Site::new();
+        let (address, front_address) = (site.address(), site.address());
+        let url = format!("http://{address}");
+        let flags =
+            format!("--use-auth --conf-root=. --ipaddress={0} --hostname={0} --port={1}", address.ip(), address.port());
+        let mut goiardi = site.host().spawn("goiardi", flags.split(' '));
+        let (ip, port) = (front_address.ip().to_string(), front_address.port().to_string());
+        site.host().spawn("sh", ["-ec", CERTIFICATES, &ip]).wait().exits(0);
+        let mut front = site.host().under(["ruby"]).spawn(script("front.rb"), [&ip, &port, &url]);
+        until("goiardi listens", || {
+            assert!(goiardi.is_running(), "goiardi has ended");
+            TcpStream::connect(address).is_ok()
+        });
+        front.wait_for("listening");
+
+        let (acme, ca) = (format!("https://{front_address}/organizations/acme"), "ca_file = 'ca.crt'");
+        let mut controller = Controller::new(&site.host());
+        for (name, url, client, more) in [
+            ("chef", url.as_str(), "lastrites", ""),
+            ("acme", &acme, "lastrites", ca),
+            ("no-admin", &url, "reader", ""),
+            ("no-ca", &acme, "lastrites", ""),
+            ("other-organisation", &acme.replace("acme", "other"), "lastrites", ca),
+            ("no-organisation", &format!("https://{front_address}"), "lastrites", ca),
+            ("goiardi-with-organisation", &format!("{url}/organizations/acme"), "lastrites", ""),
+            ("away", &format!("http://{}", site.address()), "lastrites", ""),
+        ] {
+            controller.config += &format!(
+                "[connections.{name}]\nkind = 'chef'\nurl = '{url}'\nclient_name = '{client}'\nkey_file = '{client}.pem'\n{more}\n"
+            );
+        }
+        controller.config += &format!(
+            "[connections.wrong-key]\nkind = 'chef'\nurl = '{acme}'\nclient_name = 'lastrites'\nkey_file = 'admin.pem'\n{ca}\n"
+        );
+        let chef = Self { fleet: Fleet::start(controller, &[]), url, front, _goiardi: goiardi };
+        chef.create_client("lastrites", true);
+        chef.set("connection = 'acme'", "10m");
+        chef
+    }
+
+    /// Sets the runbook `web`.
+    #[track_caller]
+    pub(super) fn set(&self, with: &str, timeout: &str) {
+        let steps = format!(
+            "if_unreachable = 'skip'\n[[step]]\nname = 'stop'\nrun = 'true'\n\
+             [[step]]\nname = 'leave'\nuses = 'chef.delete'\ntimeout = '{timeout}'\nwith = {{ {with} }}\n"
+        );
+        self.fleet.set_file("web", "web.toml", steps);
+    }
+
+    /// Asks goiardi as its admin.
+    #[track_caller]
+    pub(super) fn admin(&self, request: &[&str]) -> Value {
+        let arguments = [&[self.url.as_str(), "admin", "admin.pem"], request].concat();
+        self.fleet.site.host().under(["ruby"]).spawn(script("api.rb"), arguments).wait().exits(0).json()
+    }
+
+    /// Its key is in NAME.pem, as PKCS#1.
+    #[track_caller]
+    pub(super) fn create_client(&self, name: &str, admin: bool) {
+        let created = self.admin(&["POST", "clients", &json!({ "name": name, "admin": admin }).to_string()]);
+        self.fleet.site.write(format!("{name}.pem"), text(&created["private_key"]));
+    }
+
+    /// Which of "nodes" and "clients" have one with this name.
+    #[track_caller]
+    pub(super) fn holds(&self, name: &str) -> Vec<&'static str> {
+        ["nodes", "clients"].into_iter().filter(|kind| self.admin(&["GET", kind]).get(name).is_some()).collect()
+    }
+
+    /// A whole Chef run on the agent's host, which is on EC2.
+    #[track_caller]
+    pub(super) fn converge(&self, agent: &Agent) -> Finished {
+        self.run(agent, &agent.name, Some(json!({ "ec2": { "instance_id": agent.instance_id } })))
+    }
+
+    /// With no `ohai`, the run stops before it has saved its node.
+    #[track_caller]
+    pub(super) fn run(&self, agent: &Agent, name: &str, ohai: Option<Value>) -> Finished {
+        let (site, own) = (&self.fleet.site, format!("{}-{name}", agent.state_dir.display()));
+        let config = format!(
+            "chef_server_url '{}'\nnode_name '{name}'\nclient_key '{own}.pem'\n\
+             validation_client_name 'chef-validator'\nvalidation_key 'chef-validator.pem'\n",
+            self.url
+        );
+        let config = site.write(format!("{own}.rb"), config).display().to_string();
+        let host = ohai.iter().fold(site.host(), |host, ohai| host.env("OHAI", ohai.to_string()));
+        host.under(["ruby"]).spawn(script("chef_client.rb"), ["--config", &config]).wait()
+    }
+
+    /// A connected node whose host has had a Chef run.
+    #[track_caller]
+    pub(super) fn host(&self, name: &str) -> Agent {
+        let agent = self.fleet.join(name);
+        self.converge(&agent).exits(0);
+        agent
+    }
+
+    /// Has the front answer requests such as `DELETE-nodes` with a status, with `silence`, or, given "", as usual.
+    pub(super) fn fault(&self, request: &str, fault: &str) {
+        self.fleet.site.write(format!("faults/{request}"), fault);
+    }
+
+    #[track_caller]
+    pub(super) fn teardown(&self, agent: &Agent) -> Finished {
+        self.fleet.cli.run(&format!("teardown {}", agent.id))
+    }
+}
