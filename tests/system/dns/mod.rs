@@ -1,0 +1,195 @@
+//! `dns.delete` against a real Knot.
+
+mod knot;
+
+use self::knot::{Knot, SECRET};
+use crate::neighbours::Neighbours;
+
+const WRONG_SECRET: &str = "bm90LXRoZS1zZWNyZXQtdGhhdC10aGUtc2VydmVyLWhhcw==";
+const WEB_1: &str = "web-1 A 192.0.2.2";
+
+/// Answers each request with itself, marked as an answer with this code: signed as no answer is.
+const ECHO: &str = "
+import socket, sys
+server = socket.create_server(('127.0.0.1', 5300))
+print('listening', flush=True)
+while True:
+    peer = server.accept()[0].makefile('rwb')
+    length = peer.read(2)
+    message = bytearray(peer.read(int.from_bytes(length, 'big')))
+    message[2] |= 0x84
+    message[3] = int(sys.argv[1])
+    peer.write(length + message)
+    peer.close()
+";
+
+fn scene() -> Neighbours {
+    let connection = |name: &str, server: &str, zone: &str, key: &str| {
+        format!("[connections.{name}]\nkind = 'dns'\nserver = '{server}'\nzone = '{zone}'\nkey_file = 'key'\n{key}\n")
+    };
+    let config = [
+        connection("main", "127.0.0.1", "example.test", "key_name = 'lastrites'"),
+        connection("of-bind", "127.0.0.1:53", "example.test.", ""),
+        connection("stranger", "127.0.0.1", "example.test", "key_name = 'stranger'"),
+        connection("narrow", "127.0.0.1", "example.test", "key_name = 'narrow'"),
+        connection("no-zone", "127.0.0.1", "other.test", "key_name = 'lastrites'"),
+        connection("empty", "127.0.0.1", "empty.test", "key_name = 'lastrites'"),
+        connection("echo", "127.0.0.1:5300", "example.test", "key_name = 'lastrites'"),
+    ];
+    let scene = Neighbours::new("dns.delete", &config.concat());
+    scene.fleet.site.write("key", format!("{SECRET}\n"));
+    scene
+}
+
+#[test]
+fn a_dead_nodes_addresses_go_and_every_other_record_stays() {
+    let mut scene = scene();
+    let records = "web-1 A 192.0.2.2\nweb-1 A 192.0.2.77\nweb-1 A 203.0.113.9\nweb-1 AAAA 2001:db8::2
+web-1 AAAA 2001:db8::77\nweb-1 TXT kept\nweb-10 A 192.0.2.2\nsub.web-1 A 192.0.2.2";
+    let knot = Knot::start(&scene.hub, records);
+    let before = knot.zone();
+    scene.old.sh("ip address add 2001:db8::2/128 dev hub nodad");
+    let mut agent = scene.join(&scene.old, "WEB-1.example.test");
+    scene.fleet.cli.ok(&format!("node set {} --var public=203.0.113.9", agent.id));
+    scene.set("connection = 'main', addresses = ['{{ vars.public }}']", "2m");
+
+    scene.run("rehearse", &agent).exits(0).says("would remove 192.0.2.2, 203.0.113.9, 2001:db8::2 from");
+    assert_eq!(knot.zone(), before);
+    scene.fleet.lose(&mut agent);
+    scene.run("teardown", &agent).exits(0).says("removed 192.0.2.2, 203.0.113.9, 2001:db8::2 from");
+    assert_eq!(knot.lost_since(&before), [WEB_1, "web-1 A 203.0.113.9", "web-1 AAAA 2001:db8::2"]);
+    drop(knot);
+    scene.assert_never_shown(&[SECRET]);
+}
+
+#[test]
+fn a_successor_keeps_its_address_also_one_that_the_old_node_had() {
+    let scene = scene();
+    let knot = Knot::start(&scene.hub, "web-1 A 192.0.2.2\nweb-1 A 192.0.2.3\nweb-1 A 192.0.2.50\nweb-1 A 203.0.113.9");
+    let before = knot.zone();
+    scene.set("connection = 'main', addresses = ['{{ vars.public }}']", "2m");
+    let [old, new] = [&scene.old, &scene.new].map(|machine| {
+        machine.sh("ip address add 192.0.2.50/32 dev hub");
+        let agent = scene.join(machine, "web-1");
+        scene.fleet.cli.ok(&format!("node set {} --var public=203.0.113.9", agent.id));
+        agent
+    });
+
+    let said = scene.run("teardown", &old).exits(0).says(&new.id).says("has that address too");
+    said.says("left 192.0.2.50 in web-1.example.test.").says("left 203.0.113.9 in web-1.example.test.");
+    assert_eq!(knot.lost_since(&before), [WEB_1]);
+    scene.run("teardown", &new).exits(0);
+    assert_eq!(knot.lost_since(&before).len(), 4);
+}
+
+#[test]
+fn a_name_that_points_elsewhere_stays_whether_or_not_the_successor_has_joined() {
+    let scene = scene();
+    let knot = Knot::start(&scene.hub, "web-1 A 192.0.2.3");
+    let before = knot.zone();
+    let old = scene.join(&scene.old, "web-1");
+    scene.run("rehearse", &old).exits(1).says("a teardown would leave 192.0.2.3");
+    scene.run_with(&old, "").exits(0).says("left 192.0.2.3 in web-1.example.test.: none is this node's (192.0.2.2)");
+
+    let new = scene.join(&scene.new, "web-1");
+    scene.run("rehearse", &old).exits(0).says("would leave 192.0.2.3");
+    scene.run("teardown", &old).exits(0).says("left 192.0.2.3").says(&new.id);
+    assert_eq!(knot.zone(), before);
+}
+
+#[test]
+fn a_field_makes_no_wildcard_and_does_not_leave_the_zone() {
+    let scene = scene();
+    let records = "@ A 192.0.2.2\n* A 192.0.2.2\nweb-1 A 192.0.2.2\nalias CNAME web-1\naway NS ns.other.test.";
+    let knot = Knot::start(&scene.hub, records);
+    let before = knot.zone();
+    scene.run("teardown", &scene.join(&scene.new, "*")).exits(1).says("cannot be part of a DNS name");
+    let agent = scene.join(&scene.old, "web-1");
+    scene.set("connection = 'main', name = '{{ vars.x }}'", "2m");
+    for odd in ["*", "\\042", "@", "", ".", "..", "a/../web-1", "web-1?", "\"web-1\"", "web-1\nweb-2", "web-1 A"] {
+        scene.run_with(&agent, odd).exits(1).says("cannot be part of a DNS name");
+    }
+    scene.run_with(&agent, "web-1.other.test.").exits(1).says("outside the zone example.test.");
+    scene.run_with(&agent, "alias").exits(1).says("is an alias of web-1.example.test.");
+    scene.run_with(&agent, "away").exits(1).says("delegated");
+    scene.run_with(&agent, "only-the-wildcard-answers").exits(0).says("already gone");
+    scene.set("connection = 'main', addresses = ['{{ vars.x }}']", "2m");
+    scene.run_with(&agent, "192.0.2.0/24").exits(1).says("is no IP address");
+    assert_eq!(knot.zone(), before);
+
+    for name in ["@", "*"] {
+        scene.set(&format!("connection = 'main', name = '{name}'"), "2m");
+        scene.run_with(&agent, "").exits(0);
+    }
+    assert_eq!(knot.lost_since(&before), ["* A 192.0.2.2", "example.test. A 192.0.2.2"]);
+}
+
+#[test]
+fn a_refusal_ends_the_step_and_its_rehearsal_and_is_named() {
+    let mut scene = scene();
+    let knot = Knot::start(&scene.hub, WEB_1);
+    let before = knot.zone();
+    let agent = scene.join(&scene.old, "web-1");
+    let refused = |connection: &str, cause: &str| {
+        scene.set(&format!("connection = '{connection}'"), "2m");
+        for command in ["rehearse", "teardown"] {
+            scene.run(command, &agent).exits(1).says(cause).never_says("waiting:");
+        }
+        scene.run("node revive", &agent).exits(0);
+    };
+    refused("stranger", "BADKEY");
+    refused("narrow", "does not allow");
+    refused("no-zone", "NOTAUTH");
+    for (code, cause) in [("5", "REFUSED"), ("0", "is not signed"), ("3", "is not signed")] {
+        let mut echo = scene.hub.host.spawn("python3", ["-c", ECHO, code]);
+        echo.wait_for("listening");
+        refused("echo", cause);
+    }
+    scene.fleet.site.write("key", WRONG_SECRET);
+    refused("main", "BADSIG");
+    assert_eq!(knot.zone(), before);
+
+    scene
+        .fleet
+        .site
+        .write("key", format!("key \"strong\" {{\n\talgorithm hmac-sha512;\n\tsecret \"{SECRET}\";\n}};\n"));
+    refused("main", "its key is not the one");
+    scene.set("connection = 'of-bind'", "2m");
+    scene.run("teardown", &agent).exits(0);
+    assert_eq!(knot.lost_since(&before), [WEB_1]);
+    drop(knot);
+    scene.assert_never_shown(&[SECRET, WRONG_SECRET]);
+}
+
+#[test]
+fn a_server_whose_clock_is_off_says_so() {
+    let scene = scene();
+    scene.hub.shift_clock("+1h");
+    let _knot = Knot::start(&scene.hub, WEB_1);
+    scene.run("teardown", &scene.join(&scene.old, "web-1")).exits(1).says("BADTIME").never_says("waiting:");
+}
+
+#[test]
+fn a_server_that_is_down_or_failing_is_tried_again() {
+    let scene = scene();
+    let agent = scene.join(&scene.old, "web-1");
+    let mut teardown = scene.fleet.cli.spawn("teardown web-1");
+    teardown.wait_for("waiting: cannot reach 127.0.0.1:53");
+    let knot = Knot::start(&scene.hub, WEB_1);
+    teardown.wait().exits(0).says("removed 192.0.2.2");
+    assert!(!knot.zone().contains(&WEB_1.to_owned()));
+
+    scene.run("node revive", &agent).exits(0);
+    scene.run_with(&agent, "").exits(0).says("already gone");
+    scene.set("connection = 'empty'", "1h");
+    scene.fleet.cli.spawn("teardown web-1").wait_for("waiting: 127.0.0.1:53 answered an update with SERVFAIL");
+}
+
+#[test]
+fn a_node_with_no_address_is_an_error() {
+    let scene = scene();
+    // The agent reaches the controller on an address of the loopback device, which is not reported.
+    scene.hub.sh("ip link delete old; ip link delete new");
+    let agent = scene.join(&scene.hub, "web-1");
+    scene.run("teardown", &agent).exits(1).says("has reported no address").says("with.addresses");
+}

@@ -1,0 +1,79 @@
+//! For built-ins that tell records apart by address: a hub with the controller and an outside system,
+//! and two machines that reach each other through it.
+
+use lastrites_tests::{Agent, Controller, Finished, Fleet, Site, text};
+
+use crate::lab::PORT;
+use crate::machine::Machine;
+
+pub(crate) struct Neighbours {
+    pub(crate) fleet: Fleet,
+    /// 192.0.2.1
+    pub(crate) hub: Machine,
+    /// 192.0.2.2
+    pub(crate) old: Machine,
+    /// 192.0.2.3
+    pub(crate) new: Machine,
+    uses: &'static str,
+}
+
+impl Neighbours {
+    /// The runbook `web` is one step that `uses` the built-in, with the connection `main` of `config`.
+    #[track_caller]
+    pub(crate) fn new(uses: &'static str, config: &str) -> Self {
+        let site = Site::new();
+        let [hub, old, new] = [("hub", 1), ("old", 2), ("new", 3)].map(|(name, n)| Machine::new(&site, name, n));
+        hub.sh("echo 1 >/proc/sys/net/ipv4/ip_forward");
+        for machine in [&old, &new] {
+            hub.wire_to(machine);
+            machine.sh(&format!("ip route add 192.0.2.0/24 via {}", hub.address));
+        }
+        let mut controller = Controller::new(&hub.host);
+        controller.listen = (hub.address, PORT).into();
+        controller.config = config.to_owned();
+        let neighbours = Self { fleet: Fleet::start(controller, &[]), hub, old, new, uses };
+        neighbours.set("connection = 'main'", "2m");
+        neighbours
+    }
+
+    /// Gives the step another `with` and timeout.
+    #[track_caller]
+    pub(crate) fn set(&self, with: &str, timeout: &str) {
+        let step = format!("[[step]]\nname = 'forget'\nuses = '{}'\ntimeout = '{timeout}'\n", self.uses);
+        self.fleet.set_file("web", "web.toml", format!("{step}with = {{ {with} }}\n"));
+    }
+
+    #[track_caller]
+    pub(crate) fn join(&self, machine: &Machine, name: &str) -> Agent {
+        let mut agent = self.fleet.agent_on(&machine.host, name);
+        self.fleet.connect(&mut agent);
+        agent
+    }
+
+    /// Such as `teardown` or `rehearse`.
+    #[track_caller]
+    pub(crate) fn run(&self, command: &str, agent: &Agent) -> Finished {
+        self.fleet.cli.run(&format!("{command} {}", agent.id))
+    }
+
+    /// Runs the step with this value as the var `x`, and leaves the node in service.
+    #[track_caller]
+    pub(crate) fn run_with(&self, agent: &Agent, x: &str) -> Finished {
+        self.fleet.cli.run_words(["run", "start", &agent.id, "--runbook=web", &format!("--var=x={x}")])
+    }
+
+    /// Not in any run's record or output, nor in the controller's log. This stops the controller.
+    #[track_caller]
+    pub(crate) fn assert_never_shown(&mut self, secrets: &[&str]) {
+        let (cli, mut shown) = (&self.fleet.cli, Vec::new());
+        for run in cli.list("run") {
+            let id = text(&run["id"]);
+            shown.extend([cli.ok(&format!("run show {id} --json")), cli.ok(&format!("run logs {id}"))]);
+        }
+        assert!(!shown.is_empty(), "there has been no run");
+        shown.push(self.fleet.controller.stop());
+        for finished in shown {
+            secrets.iter().fold(finished, |finished, secret| finished.never_says(secret));
+        }
+    }
+}
