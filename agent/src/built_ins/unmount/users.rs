@@ -13,7 +13,7 @@ const MOST_NAMED: usize = 20;
 
 /// What keeps this mount busy. A copy of it in another namespace does so too.
 pub(super) fn of_mount(mount: &Mount) -> Vec<String> {
-    let mut users = kernel_users(&[mount.point.clone()]);
+    let mut users = kernel_users(std::slice::from_ref(&mount.point));
     for Namespace { table, processes, is_ours } in namespaces() {
         let is_copy = |other: &&Mount| other.file_system == mount.file_system && other.root == mount.root;
         let points: Vec<_> = match is_ours {
