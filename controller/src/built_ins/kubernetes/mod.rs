@@ -1,0 +1,9 @@
+//! `kubernetes.drain` and `kubernetes.delete-node`.
+
+mod cluster;
+pub(super) mod delete_node;
+pub(super) mod drain;
+mod kubeconfig;
+mod plugin;
+mod pods;
+mod target;

@@ -1,0 +1,144 @@
+//! Kubeconfigs, plugins, permissions and names.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use lastrites_tests::{Relay, eventually, is_alive, text, until};
+use nix::unistd::Pid;
+use serde_json::json;
+
+use super::control_plane::{READERS_TOKEN, TOKEN};
+use super::worker::{Worker, drain_and_delete, uses};
+
+const GRANT: &str = r#"printf '{"kind": "ExecCredential", "status": {"token": "%s"}}' "$(cat token)""#;
+
+/// The entry is as `aws eks update-kubeconfig` writes it.
+fn log_in_by_plugin(worker: &Worker, script: &str) {
+    let plugin = worker.fleet.site.write("kube/plugin", format!("#!/bin/sh -e\n{script}\n"));
+    fs::set_permissions(plugin, fs::Permissions::from_mode(0o700)).expect("it was just written");
+    worker.log_in_as(json!({ "exec": {
+        "apiVersion": "client.authentication.k8s.io/v1beta1", "command": "./plugin", "args": ["eks", "get-token"],
+        "env": [{ "name": "AWS_PROFILE", "value": "prod" }],
+    } }));
+}
+
+#[test]
+fn a_rehearsal_proves_permission_and_changes_nothing() {
+    let mut worker = Worker::new(&drain_and_delete());
+    worker.run_pod("app", |_| {});
+    let before = worker.node();
+    let file = |name| worker.plane.site.path(name);
+    worker.log_in_as(json!({ "client-certificate": file("user.crt"), "client-key": file("user.key") }));
+    worker.rehearse().exits(0).says(&format!("and evict {}/app", worker.name)).says("would delete the Node");
+
+    worker.fleet.site.write("kube/token", format!("{READERS_TOKEN}\n"));
+    worker.log_in_as(json!({ "tokenFile": "token" }));
+    worker.rehearse().exits(1).says("may not patch nodes, nor create pods/eviction");
+    worker.tear_down().wait().exits(1).says("cannot cordon").says("403");
+    worker.set(&uses("delete-node", ""));
+    worker.rehearse().exits(1).says("may not delete nodes");
+    worker.tear_down().wait().exits(1).says("cannot delete").says("403");
+    assert_eq!((worker.node(), worker.pods()), (before, vec!["app".to_owned()]));
+    worker.assert_never_shown(READERS_TOKEN);
+}
+
+#[test]
+fn a_plugin_is_run_again_when_its_token_expires_in_mid_drain() {
+    let mut worker = Worker::new(&drain_and_delete());
+    let accounts = format!("/api/v1/namespaces/{}/serviceaccounts", worker.name);
+    worker.plane.create(&accounts, json!({ "metadata": { "name": "brief" } }));
+    worker.plane.bind("lastrites", &format!("system:serviceaccount:{}:brief", worker.name));
+    let first = text(&worker.plane.create(&format!("{accounts}/brief/token"), json!({}))["status"]["token"]);
+    worker.fleet.site.write("token", &first);
+    log_in_by_plugin(
+        &worker,
+        &format!("echo \"$* $AWS_PROFILE $KUBERNETES_EXEC_INFO\" >>calls; cat token >&2; {GRANT}"),
+    );
+    worker.run_guarded_pod("db");
+
+    let mut teardown = worker.tear_down();
+    teardown.wait_for("keep-db");
+    worker.fleet.site.write("token", TOKEN);
+    worker.plane.delete(&format!("{accounts}/brief"));
+    teardown.wait_for("no longer takes the credential");
+    worker.lift_budget("db");
+    teardown.wait().exits(0).never_says(&first).never_says(TOKEN);
+    let calls = worker.fleet.site.read("calls");
+    assert!(calls.starts_with("eks get-token prod {") && calls.contains(r#""interactive":false"#), "{calls}");
+    worker.assert_never_shown(&first);
+}
+
+#[test]
+fn a_plugin_that_fails_shows_no_token_and_one_that_hangs_ends_with_the_step() {
+    let mut worker = Worker::new(&uses("drain", ""));
+    worker.fleet.site.write("token", TOKEN);
+    log_in_by_plugin(&worker, &format!("{GRANT}; echo \"cannot keep $(cat token)\" >&2; exit 3"));
+    worker.rehearse().exits(1).says("cannot keep ***");
+    log_in_by_plugin(&worker, "cat token");
+    worker.rehearse().exits(1).says("printed no ExecCredential");
+
+    log_in_by_plugin(&worker, "sleep 300 & echo $! >child; wait");
+    let mut teardown = worker.tear_down();
+    let child = eventually("the plugin has started a child", || worker.fleet.site.read("child").trim().parse().ok());
+    let run = worker.fleet.cli.list("run").into_iter().find(|run| run["state"] == "running").unwrap();
+    worker.fleet.cli.ok(&format!("run cancel {}", text(&run["id"])));
+    teardown.wait().exits(1);
+    until("the plugin's child has ended", || !is_alive(Pid::from_raw(child)));
+    worker.assert_never_shown(TOKEN);
+}
+
+#[test]
+fn a_kubeconfig_that_leads_to_no_cluster_is_never_taken_for_a_node_that_is_gone() {
+    let mut worker = Worker::new(&drain_and_delete());
+    let (site, good) = (worker.fleet.site.clone(), worker.plane.kubeconfig(json!({ "token": TOKEN })));
+    let server = "/clusters/0/cluster/server";
+    let write = |pointer: &str, value| {
+        let mut kubeconfig = good.clone();
+        *kubeconfig.pointer_mut(pointer).unwrap() = value;
+        site.write("kube/config", kubeconfig.to_string());
+    };
+    for (pointer, value, error) in [
+        (server, json!(null), "needs a `server`"),
+        (server, json!(""), "needs a `server`"),
+        (server, json!(format!("https://{}/openapi/wrong", worker.plane.address)), "the answer was 404"),
+        ("/clusters/0/cluster/certificate-authority", json!(worker.plane.site.path("clients.crt")), "certificate"),
+        ("/current-context", json!(""), "give the connection a `context`"),
+        ("/users/0/user/token", json!("a-token-of-nobody"), "401"),
+        ("/users/0/user/token", json!("two\nlines"), "one word"),
+        ("/users/0/name", json!([TOKEN]), "it is no kubeconfig (see line 1)"),
+    ] {
+        write(pointer, value);
+        worker.tear_down().wait().exits(1).says(error).never_says(TOKEN);
+    }
+    assert!(!worker.is_cordoned());
+
+    // A server that is out of reach is waited for.
+    let address = site.address();
+    let mut cluster = good["clusters"][0]["cluster"].clone();
+    cluster["server"] = json!(format!("https://{address}"));
+    cluster["tls-server-name"] = json!("kubernetes");
+    write("/clusters/0/cluster", cluster);
+    let mut teardown = worker.tear_down();
+    teardown.wait_for("waiting: cannot reach");
+    let _relay = Relay::new(address, worker.plane.address);
+    teardown.wait().exits(0);
+    assert_eq!(worker.node(), None);
+    worker.assert_never_shown(TOKEN);
+}
+
+#[test]
+fn a_name_stays_text_and_a_wrong_one_is_not_taken_for_a_node_that_is_gone() {
+    let by_var = "name = '{{ vars.kube }}'";
+    let worker = Worker::new(&format!("vars.kube = 'x'\n{}{}", uses("drain", by_var), uses("delete-node", by_var)));
+    let call_it = |name: &str| {
+        worker.fleet.cli.run_words(["node", "set", &worker.agent.id, "--var", &format!("kube={name}")]).exits(0);
+        worker.tear_down().wait()
+    };
+    for odd in ["..", "x/../NAME", "NAME?dryRun=All", "NAME/", "NAME\"'", "NAME\nx", "NAME,x=y", "NAME%2f"] {
+        call_it(&odd.replace("NAME", &worker.name)).exits(1).says("no Node can be named");
+    }
+    call_it("wrong").exits(1).says(&format!("the Node {} is this machine", worker.name));
+    assert!(!worker.is_cordoned());
+    call_it(&worker.name.to_uppercase()).exits(0);
+    assert_eq!(worker.node(), None);
+}

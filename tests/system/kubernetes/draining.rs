@@ -1,0 +1,163 @@
+//! What a drain evicts, what it waits for, and what stops it.
+
+use lastrites_tests::{eventually, until};
+use serde_json::{Value, json};
+
+use super::control_plane::TOKEN;
+use super::worker::{Worker, drain_and_delete, owned_by, uses};
+
+fn is_slow_to_end(pod: &mut Value) {
+    pod["spec"]["terminationGracePeriodSeconds"] = json!(1);
+}
+
+#[test]
+fn the_recipe_removes_a_dead_worker_but_for_daemon_set_and_mirror_pods() {
+    let mut worker = Worker::new(include_str!("../../../examples/recipes/kubernetes-worker.toml"));
+    worker.fleet.lose(&mut worker.agent);
+    worker.run_pod("app", |pod| pod["spec"]["volumes"] = json!([{ "name": "cache", "emptyDir": {} }]));
+    worker.run_pod("daemon", |pod| pod["metadata"]["ownerReferences"] = owned_by("DaemonSet"));
+    worker.run_pod("elsewhere", |pod| pod["spec"]["nodeName"] = json!("another"));
+    let mirror = json!({ "name": "mirror", "annotations": { "kubernetes.io/config.mirror": "1" } });
+    worker.run_pod("mirror", |pod| pod["metadata"] = mirror);
+
+    worker.tear_down().wait().exits(0).says(&format!("evicted {}/app", worker.name)).says("passed over");
+    assert_eq!(worker.pods(), ["daemon", "elsewhere", "mirror"]);
+    assert_eq!(worker.node(), None);
+
+    worker.fleet.cli.ok(&format!("node revive {}", worker.agent.id));
+    worker.tear_down().wait().exits(0).says("is already gone");
+    worker.assert_never_shown(TOKEN);
+}
+
+#[test]
+fn a_drain_waits_for_a_budget_a_slow_pod_and_a_late_one_and_survives_kill_9() {
+    let mut worker = Worker::new(&uses("drain", ""));
+    worker.run_guarded_pod("db");
+    worker.run_pod("slow", is_slow_to_end);
+    let mut teardown = worker.tear_down();
+    teardown.wait_for("keep-db");
+    assert!(worker.is_cordoned());
+    assert_eq!(worker.pods(), ["db", "~slow"]);
+
+    worker.fleet.controller.kill();
+    worker.add_pod("late", |_| {});
+    worker.fleet.controller.start();
+    until("the pod that came late is evicted", || worker.pods() == ["db", "~slow"]);
+    worker.lift_budget("db");
+    teardown.wait_for("waiting: still terminating");
+    assert_eq!(worker.pods(), ["~slow"]);
+    worker.plane.delete(&worker.pod_path("slow"));
+    teardown.wait().exits(0).says("drained the Node");
+}
+
+#[test]
+fn a_drain_that_runs_out_of_time_names_pod_and_budget_once() {
+    let worker = Worker::new(&(uses("drain", "") + "timeout = '12s'\n" + &uses("delete-node", "")));
+    worker.run_guarded_pod("db");
+    let cause =
+        format!("timed out after 12s: cannot yet evict {}/db (The disruption budget keep-db needs", worker.name);
+    let failed = worker.tear_down().wait().exits(1).says(&cause);
+    assert_eq!(failed.stdout.matches("waiting: cannot yet evict").count(), 1);
+    assert_eq!(worker.pods(), ["db"]);
+    assert!(worker.is_cordoned());
+}
+
+#[test]
+fn a_drain_reads_every_page_of_a_thousand_pods_before_it_evicts_one() {
+    let worker = Worker::new(&uses("drain", ""));
+    (1..1000).for_each(|number| worker.add_pod(&format!("app-{number}"), |_| {}));
+    worker.add_pod("the-last", |pod| pod["metadata"]["ownerReferences"] = json!([]));
+    worker.tear_down().wait().exits(1).says("the-last").never_says("evicted");
+    assert_eq!(worker.pods().len(), 1000);
+
+    worker.set(&uses("drain", "force = true"));
+    assert_eq!(worker.tear_down().wait().exits(0).stdout.matches("evicted").count(), 1000);
+    assert_eq!(worker.pods(), [""; 0]);
+}
+
+#[test]
+fn pods_with_no_controller_or_with_local_data_each_need_their_own_leave() {
+    let worker = Worker::new(&uses("drain", ""));
+    worker.run_pod("app", |_| {});
+    for name in ["bare", "done"] {
+        worker.run_pod(name, |pod| pod["metadata"]["ownerReferences"] = json!([]));
+    }
+    worker.set_phase("done", "Succeeded");
+    worker.run_pod("scratch", |pod| pod["spec"]["volumes"] = json!([{ "name": "cache", "emptyDir": {} }]));
+    worker.rehearse().exits(1).says("/bare again").says("/scratch would lose").never_says("/done");
+
+    for (with, missing) in [("force = true", "`delete_emptydir_data"), ("delete_emptydir_data = true", "`force")] {
+        worker.set(&uses("drain", with));
+        worker.tear_down().wait().exits(1).says(missing).never_says(with);
+        assert_eq!(worker.pods(), ["app", "bare", "done", "scratch"]);
+    }
+    worker.set(&uses("drain", "force = true, delete_emptydir_data = true"));
+    worker.tear_down().wait().exits(0);
+    assert_eq!(worker.pods(), [""; 0]);
+}
+
+#[test]
+fn a_pod_that_returns_under_its_name_elsewhere_is_left_alone() {
+    let worker = Worker::new(&drain_and_delete());
+    let (labels, pod) = (json!({ "app": "db" }), worker.pod_path("db-0"));
+    let template =
+        json!({ "metadata": { "labels": labels }, "spec": { "containers": [{ "name": "a", "image": "a" }] } });
+    let spec = json!({ "selector": { "matchLabels": labels }, "template": template });
+    let set = json!({ "metadata": { "name": "db" }, "spec": spec });
+    worker.plane.create(&format!("/apis/apps/v1/namespaces/{}/statefulsets", worker.name), set);
+    let schedule = |node: &str| {
+        eventually("the StatefulSet has made its pod", || worker.plane.get(&pod));
+        worker
+            .plane
+            .create(&format!("{pod}/binding"), json!({ "metadata": { "name": "db-0" }, "target": { "name": node } }));
+        worker.set_phase("db-0", "Running");
+    };
+    schedule(&worker.name);
+    // It keeps the drain going while the other returns.
+    worker.run_guarded_pod("web");
+
+    let mut teardown = worker.tear_down();
+    teardown.wait_for("still terminating");
+    worker.plane.delete(&pod);
+    schedule("another");
+    worker.lift_budget("web");
+    teardown.wait().exits(0);
+    assert_eq!(worker.pods(), ["db-0"]);
+}
+
+#[test]
+fn a_dead_nodes_pods_are_given_up_only_when_asked_and_no_stateful_set_gets_a_twin() {
+    let worker = Worker::new(&(uses("drain", "") + "timeout = '10s'"));
+    let report_ready = |status: &str| worker.report(json!({ "conditions": [{ "type": "Ready", "status": status }] }));
+    worker.run_pod("db", |pod| {
+        is_slow_to_end(pod);
+        pod["metadata"]["ownerReferences"] = owned_by("StatefulSet");
+    });
+    report_ready("Unknown");
+    let failed = worker.tear_down().wait().exits(1).says("timed out after 10s: still terminating");
+    assert!(failed.stderr.contains("`skip_wait_for_delete_timeout`"));
+
+    let drain = uses("drain", "skip_wait_for_delete_timeout = '1s'");
+    worker.set(&(drain.clone() + &uses("delete-node", "")));
+    report_ready("True");
+    let mut teardown = worker.tear_down();
+    teardown.wait_for("waiting: still terminating");
+    report_ready("Unknown");
+    teardown.wait().exits(1).says("these stay terminating").says("/db may still be running");
+    assert_eq!(worker.pods(), ["~db"]);
+    assert!(worker.is_cordoned());
+
+    worker.set(&(drain + &uses("delete-node", "force = true")));
+    worker.tear_down().wait().exits(0);
+    assert_eq!(worker.node(), None);
+}
+
+#[test]
+fn a_node_that_a_finalizer_holds_is_not_yet_deleted() {
+    let worker = Worker::new(&uses("delete-node", ""));
+    worker.plane.patch(&worker.node_path(), json!({ "metadata": { "finalizers": ["example.com/hold"] } }));
+    let mut teardown = worker.tear_down();
+    teardown.wait_for("held by its finalizers: example.com/hold");
+    worker.plane.patch(&worker.node_path(), json!({ "metadata": { "finalizers": [] } }));
+    teardown.wait().exits(0).says("is gone");
+}

@@ -1,0 +1,101 @@
+//! A newer machine that has taken the name keeps its Node and its pods.
+
+use lastrites_tests::{Host, Site};
+use serde_json::json;
+
+use super::worker::{Worker, drain_and_delete, uses};
+use crate::machine::Machine;
+
+const OLD: &str = "11111111111111111111111111111111";
+const NEW: &str = "22222222222222222222222222222222";
+
+/// It has the machine's files and so its id, but reaches the controller on loopback.
+fn with_machine_id(site: &Site, machine_id: &str) -> (Machine, Host) {
+    let machine = Machine::new(site, "node", 2);
+    machine.sh(&format!("rm -f /etc/machine-id; echo {machine_id} >/etc/machine-id"));
+    let host = site.host().under(["nsenter", "--mount", &format!("--target={}", machine.pid())]);
+    (machine, host)
+}
+
+#[test]
+fn a_successors_node_is_left_and_the_run_says_why() {
+    let worker = Worker::new(&drain_and_delete());
+    let successor = worker.fleet.join(&worker.name);
+    worker.plane.delete(&worker.node_path());
+    worker.register(&successor);
+    worker.run_pod("app", |_| {});
+    let before = worker.node();
+
+    let why = format!(
+        "left the Node {}: its instance id {} is that of",
+        worker.name,
+        successor.instance_id.as_ref().unwrap()
+    );
+    assert_eq!(worker.tear_down().wait().exits(0).stdout.matches(&why).count(), 2);
+    assert_eq!((worker.node(), worker.pods()), (before, vec!["app".to_owned()]));
+}
+
+#[test]
+fn the_old_machines_node_goes_though_a_successor_has_joined() {
+    let worker = Worker::new(&drain_and_delete());
+    let _successor = worker.fleet.join(&worker.name);
+    worker.tear_down().wait().exits(0);
+    assert_eq!(worker.node(), None);
+}
+
+#[test]
+fn a_node_that_is_replaced_in_mid_drain_is_touched_no_more() {
+    let mut worker = Worker::new(&drain_and_delete());
+    worker.run_guarded_pod("db");
+    let mut teardown = worker.tear_down();
+    teardown.wait_for("keep-db");
+
+    // Its agent has yet to join.
+    let successor = worker.fleet.agent(&worker.name);
+    worker.fleet.controller.kill();
+    worker.plane.delete(&worker.node_path());
+    worker.register(&successor);
+    worker.lift_budget("db");
+    worker.fleet.controller.start();
+    teardown.wait().exits(0).says("so it is another machine's");
+    assert_eq!(worker.pods(), ["db"]);
+    assert!(!worker.is_cordoned());
+}
+
+#[test]
+fn a_node_that_a_successors_kubelet_takes_over_is_touched_no_more() {
+    let site = Site::new();
+    let ((_old, old_host), (_new, new_host)) = (with_machine_id(&site, OLD), with_machine_id(&site, NEW));
+    let worker = Worker::on(&old_host, &drain_and_delete());
+    worker.report(json!({ "nodeInfo": { "machineID": OLD } }));
+    worker.run_guarded_pod("db");
+    let mut teardown = worker.tear_down();
+    teardown.wait_for("keep-db");
+
+    // The UID and the provider id stay.
+    worker.report(json!({ "nodeInfo": { "machineID": NEW } }));
+    worker.run_pod("new", |_| {});
+    teardown.wait().exits(1).says("(which is cordoned): another machine has registered").says("cannot tell whose");
+
+    let mut successor = worker.fleet.agent_on(&new_host, &worker.name);
+    worker.fleet.connect(&mut successor);
+    worker.tear_down().wait().exits(0).says(&format!("its machine id {NEW} is that of the newer node"));
+    assert_eq!(worker.pods(), ["db", "new"]);
+    assert!(worker.node().is_some());
+}
+
+#[test]
+fn a_takeover_from_the_same_image_is_noticed_across_a_crash() {
+    let mut worker = Worker::new(&uses("drain", ""));
+    worker.report(json!({ "nodeInfo": { "systemUUID": OLD } }));
+    worker.run_guarded_pod("db");
+    let mut teardown = worker.tear_down();
+    teardown.wait_for("keep-db");
+
+    worker.fleet.controller.kill();
+    worker.report(json!({ "nodeInfo": { "systemUUID": NEW } }));
+    worker.lift_budget("db");
+    worker.fleet.controller.start();
+    teardown.wait().exits(0).says("another machine has registered");
+    assert_eq!(worker.pods(), ["db"]);
+}
