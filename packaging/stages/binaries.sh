@@ -27,8 +27,9 @@ static_agent() {
 }
 
 # cargo_static TRIPLE TARGET_DIR. Only with --target does the flag spare the procedural macros.
+# Fat LTO would take the controller many minutes, but keeps the agent within its size.
 cargo_static() {
-    RUSTFLAGS='-C target-feature=+crt-static' \
+    CARGO_PROFILE_RELEASE_LTO=fat RUSTFLAGS='-C target-feature=+crt-static' \
         cargo build --locked --release --package lastrites-agent --target "$1" --target-dir "$2"
 }
 

@@ -1,5 +1,6 @@
 //! The built-in steps. Each is one file here, and one line of [`ALL`]. What they share is in `kit`.
 
+mod chef;
 mod consul;
 mod dns;
 mod http;
@@ -14,8 +15,15 @@ pub(crate) use self::kit::connections::Connections;
 use self::kit::connections::Kind;
 pub(crate) use self::kit::task::{Failure, Task};
 
-const ALL: &[BuiltIn] =
-    &[consul::BUILT_IN, dns::BUILT_IN, http::BUILT_IN, kubernetes::delete_node::BUILT_IN, kubernetes::drain::BUILT_IN, unmount::BUILT_IN];
+const ALL: &[BuiltIn] = &[
+    chef::BUILT_IN,
+    consul::BUILT_IN,
+    dns::BUILT_IN,
+    http::BUILT_IN,
+    kubernetes::delete_node::BUILT_IN,
+    kubernetes::drain::BUILT_IN,
+    unmount::BUILT_IN,
+];
 
 pub(crate) struct BuiltIn {
     signature: Signature,

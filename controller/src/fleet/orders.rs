@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::store::{Conn, ledgers, nodes, runbooks};
 
 pub(crate) enum Launch {
-    Node(Order),
+    Node(Box<Order>),
     Controller(Box<ControllerStep>),
 }
 
@@ -43,7 +43,7 @@ pub(super) async fn launch(conn: &mut Conn, node: &NodeId, ledger: &Ledger, id: 
     };
     let body = runbooks::body(conn, run.plan(), &id.step).await?;
     if attempt.is_on_node() {
-        return attempt.order(run, body, context).map(Launch::Node).ok_or_else(missing);
+        return attempt.order(run, body, context).map(|order| Launch::Node(Box::new(order))).ok_or_else(missing);
     }
     let (rehearse, timeout) = (run.is_rehearsal(), attempt.timeout());
     let step = ControllerStep { run: run.id().clone(), attempt: id, body, rehearse, timeout, node, context };

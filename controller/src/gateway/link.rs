@@ -249,7 +249,7 @@ impl<'a> Link<'a> {
 /// If this fails the link ends, and the next link's report shows whether the order arrived.
 async fn launch(wire: &mut Wire, applied: Applied) -> Result<(), End> {
     match applied.launch {
-        Some(Launch::Node(order)) => wire.send(&ToAgent::Start(order)).await,
+        Some(Launch::Node(order)) => wire.send(&ToAgent::Start(*order)).await,
         Some(Launch::Controller(step)) => Err(Error::Corrupt(format!("{} was ordered on a link", step.attempt)).into()),
         None => Ok(()),
     }
