@@ -107,17 +107,18 @@ fn a_passing_error_is_tried_again_and_is_the_cause_when_the_time_is_up() {
 #[test]
 fn a_post_that_may_have_arrived_is_never_sent_again_unasked() {
     let office = Office::new(POST, "");
-    let replies = [None, status(500), status(429), status(201)];
+    let replies = [None, status(504), status(500), status(429), status(201)];
     let service = WebService::start(office.address, move |_, before| replies[before].clone());
     let (_node, cli) = (office.node(), &office.fleet.cli);
     for _ in 0..2 {
         cli.run("teardown web-1").exits(5).says("--resume");
     }
     assert_eq!(service.lines().len(), 1);
+    cli.run("teardown web-1 --resume").exits(5).says("504");
     cli.run("teardown web-1 --resume").exits(1).says("500");
-    assert_eq!(service.lines().len(), 2);
+    assert_eq!(service.lines().len(), 3);
     cli.ok("teardown web-1");
-    assert_eq!(service.lines(), ["POST /api/events"; 4]);
+    assert_eq!(service.lines(), ["POST /api/events"; 5]);
 }
 
 #[test]
@@ -149,7 +150,7 @@ fn a_cancel_ends_the_waiting() {
 
 #[test]
 fn names_and_vars_stay_text_in_path_header_and_body() {
-    let (name, var) = ("../a/\"b'?c=d#e%2F {{ vars.x }}", "1\r\nx-evil: \"&<2>\\");
+    let (name, var) = ("a../\"b'?c=d#e%2F {{ vars.x }}", "1\r\nx-evil: \"&<2>\\");
     let office = Office::new(POST, "");
     let service = WebService::start(office.address, |_, _| status(200));
     let mut node = office.fleet.agent("odd");
@@ -170,7 +171,7 @@ fn names_and_vars_stay_text_in_path_header_and_body() {
         ("text", r#"'{"n": "{{ node.name }}", "x": ["{{ vars.x }}", 1]}'"#),
     ] {
         let request = send(key, body, "");
-        let path = "..%2Fa%2F%22b%27%3Fc%3Dd%23e%252F%20%7B%7B%20vars.x%20%7D%7D";
+        let path = "a..%2F%22b%27%3Fc%3Dd%23e%252F%20%7B%7B%20vars.x%20%7D%7D";
         assert_eq!(request.line, format!("PUT /api/hosts/{path}?x=1%0D%0Ax-evil%3A%20%22%26%3C2%3E%5C"));
         assert_eq!((request.header("x-var"), request.header("x-evil")), (Some("1%0D%0Ax-evil: \"&<2>\\"), None));
         assert_eq!(request.header("content-type"), Some("application/json"));
@@ -193,7 +194,7 @@ fn no_value_and_no_redirect_leads_out_of_the_base_url() {
     let (_node, cli) = (office.node(), &office.fleet.cli);
     cli.run("teardown web-1").exits(1).says("the var x is not set");
     for (value, cause) in
-        [("", "the var x is empty"), ("..", "`..`"), (".", "`..`"), ("a", "redirects are not followed")]
+        [("", "the var x is empty"), ("..", "`..`"), ("../roles/other", "`..`"), ("a", "redirects are not followed")]
     {
         cli.ok(&format!("node set web-1 --var x={value}"));
         cli.run("teardown web-1").exits(1).says(cause);
@@ -275,6 +276,11 @@ fn a_step_that_could_never_work_is_refused_when_its_runbook_is_set() {
 #[test]
 fn a_connection_with_no_usable_address_keeps_the_controller_from_starting() {
     let mut controller = Controller::new(&Site::new().host());
+    let kubeconfig = json!({
+        "current-context": "a", "contexts": [{ "name": "a", "context": { "cluster": "a" } }],
+        "clusters": [{ "name": "a", "cluster": { "server": "" } }],
+    });
+    controller.host.site.write("kubeconfig", kubeconfig.to_string());
     for (lines, cause) in [
         ("kind = 'http'", "missing field `url`"),
         ("kind = 'http'\nurl = ''", "the address is empty"),
@@ -283,10 +289,59 @@ fn a_connection_with_no_usable_address_keeps_the_controller_from_starting() {
         ("kind = 'http'\nurl = 'https://me:s3cret-t0ken@example.com'", "no user, password"),
         ("kind = 'http'\nurl = 'https://example.com'\ntoken = 's3cret-t0ken'", "token_file"),
         ("kind = 'http'\ntoken = s3cret-t0ken", "line 3"),
+        ("kind = 'http'\nurl = 'http://0.0.0.0:8500'", "wildcard"),
+        ("kind = 'kubernetes'\nkubeconfig = 'kubeconfig'", "needs a `server`"),
         ("kind = 'ftp'", "`kind` must be one of"),
         ("url = 'https://example.com'", "`kind` must be one of"),
     ] {
         controller.config = format!("[connections.cmdb]\n{lines}\n");
         controller.spawn().wait().exits(2).says(cause).never_says(TOKEN);
     }
+}
+
+#[test]
+fn a_var_or_a_body_that_names_the_node_is_held_against_its_successor_too() {
+    let office = Office::new(r#"method = "DELETE", path = "hosts/{{ vars.fqdn }}""#, "");
+    let service = WebService::start(office.address, |_, _| status(200));
+    let (old, mut new, cli) = (office.node(), office.fleet.agent("new"), &office.fleet.cli);
+    new.name = old.name.clone();
+    office.fleet.connect(&mut new);
+    cli.ok(&format!("node set {} --var fqdn=a.example", old.id));
+    let mut teardown = cli.spawn(&format!("teardown {}", old.id));
+    teardown.wait_for("lacks a var");
+    cli.ok(&format!("node set {} --var fqdn=a.example", new.id));
+    teardown.wait().exits(0).says("left out DELETE");
+
+    let with = r#"method = "POST", path = "zones/{{ vars.zone }}", body = { host = "{{ node.name }}" }"#;
+    office.set(with, "[vars]\nzone = 'a'");
+    cli.ok(&format!("teardown {} --restart", old.id)).says("left out POST");
+    assert!(service.lines().is_empty());
+
+    office.set(r#"method = "DELETE", path = "hosts/{{ vars.fqdn }}""#, "");
+    cli.ok(&format!("node set {} --var fqdn=b.example", new.id));
+    cli.ok(&format!("teardown {} --restart", old.id));
+    assert_eq!(service.lines(), ["DELETE /api/hosts/a.example"]);
+}
+
+#[test]
+fn a_credential_is_masked_however_the_server_echoes_it() {
+    let site = Site::new();
+    let (address, mut controller) = (site.address(), Controller::new(&site.host()));
+    controller.config = format!(
+        "[connections.cmdb]\nkind = 'http'\nurl = 'http://{address}/hook/a-webhook-s-secret-path'\ntoken_file = 'token'"
+    );
+    site.write("token", "ab/cd+SECRET=");
+    let fleet = Fleet::start(controller, &[]);
+    fleet.set_file("web", "web.toml", runbook(POST, ""));
+    let _service = WebService::start(address, |request, _| {
+        Some(("400 X".to_owned(), format!("{} ab\\/cd+SECRET= ab%2Fcd%2BSECRET%3D", request.line)))
+    });
+    let _node = fleet.join("web-1");
+    fleet
+        .cli
+        .run("teardown web-1")
+        .exits(1)
+        .says("POST /hook/***/events *** ***")
+        .never_says("SECRET")
+        .never_says("secret-path");
 }

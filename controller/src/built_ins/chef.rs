@@ -3,6 +3,7 @@
 //! Only the node says which machine the two belong to, and only the client keeps a new host from
 //! registering. So the node goes first, and the client is known from then on by its public key.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -110,6 +111,9 @@ async fn run(task: &Task) -> Result<(), Failure> {
     };
     // Without the node, nothing shows whose the client is.
     let node = api.record(Method::GET, "node").await?;
+    if node.is_none() && matches!(client, Ok(None)) {
+        api.refuse_if_qualified(&template).await?;
+    }
     let marks = node.as_ref().and_then(|node| marks(&node.automatic));
     let names_a_machine = marks.is_some();
     let owner = task.owner(&template, &marks.unwrap_or_default()).await?;
@@ -193,6 +197,28 @@ impl<'a> Api<'a> {
         let key = private_key(task.credential(&server.key_file).await?.expose(), &task.locate(&server.key_file))?;
         let http = server.url.client(task, Tls { ca_file: server.ca_file.as_ref(), ..Tls::default() }).await?;
         Ok(Self { task, server, http, key, name })
+    }
+
+    /// Chef's own default is the name with its domain. Records under that are not "already gone".
+    async fn refuse_if_qualified(&self, template: &str) -> Result<(), Failure> {
+        // The right to list is not asked of the connection, so a refusal only leaves this unchecked.
+        let names =
+            self.send(Method::GET, "nodes").await?.json::<BTreeMap<String, Value>>("GET /nodes").unwrap_or_default();
+        let prefix = format!("{}.", self.name);
+        for Name(longer) in
+            names.into_keys().filter(|name| name.starts_with(&prefix)).filter_map(|name| name.try_into().ok())
+        {
+            let node = self.send(Method::GET, &format!("nodes/{longer}")).await?.json::<Record>("GET").ok();
+            let Some(marks) = node.and_then(|node| marks(&node.automatic)) else { continue };
+            if self.task.owner(template, &marks).await.is_ok_and(|owner| owner == Owner::ThisMachine) {
+                return Err(format!(
+                    "Chef has no {}, but its node {longer} is this machine: set the step's `name`",
+                    self.name
+                )
+                .into());
+            }
+        }
+        Ok(())
     }
 
     async fn delete_client(&self, seen: &Record) -> Result<(), Failure> {

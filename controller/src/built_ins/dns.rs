@@ -115,6 +115,7 @@ async fn run(task: &Task) -> Result<(), Failure> {
     let server = Server { signer: zone.signer(task).await?, address: zone.server.0, zone: zone.zone.0 };
     let held = server.addresses(&name).await?;
     let rivals = task.rivals(template).await?;
+    settings.addresses.iter().try_for_each(|address| task.await_vars(&rivals, address))?;
     let rival_with = |address: &IpAddr| {
         let is_given = |rival: &Node| {
             // An address that is written out is meant for the nodes of this runbook alone.

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
+use lastrites_model::api::Node;
 use lastrites_model::runbook::{Setting, Shape, Side, Signature, With};
 use lastrites_protocol::template::{self, Piece};
+use lastrites_protocol::var_env_name;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, StatusCode};
@@ -12,10 +15,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::kit::connections::{Connection, Kind};
-use super::kit::ownership::{Marks, Owner};
+use super::kit::ownership::Other;
 use super::kit::task::NODE_NAME;
 use super::kit::web::{self, BaseUrl, Tls};
 use super::{BuiltIn, Failure, Task, Work};
+use crate::fleet::membership::subject;
 
 pub(super) const BUILT_IN: BuiltIn = BuiltIn {
     signature: Signature {
@@ -39,6 +43,8 @@ const METHODS: [Method; 7] =
 /// These would send the request elsewhere, or change where it ends.
 const OWN_HEADERS: [&str; 4] = ["host", "content-length", "transfer-encoding", "connection"];
 const CREDENTIAL_HEADERS: [&str; 3] = ["authorization", "proxy-authorization", "cookie"];
+/// After this a request that may be repeated is sent again. Any other has the step's whole time.
+const SILENCE: Duration = Duration::from_secs(60);
 const JSON: &str = "application/json";
 
 #[derive(Deserialize)]
@@ -115,10 +121,9 @@ async fn run(task: &Task) -> Result<(), Failure> {
     let (method, path) = (request.method()?, task.fill(&request.path, web::escape)?);
     let (url, asked) = (service.url.join(&path)?, format!("{method} /{}", path.trim_start_matches('/')));
     let (body, headers) = (request.body(task)?, request.headers(task, &service).await?);
-    if request.goes_by_name_alone(task)
-        && let Owner::Other(other) = task.owner(NODE_NAME, &Marks::default()).await?
-    {
-        return task.leave(format_args!("out {asked}"), &other);
+    if let Some(rival) = request.rival(task).await? {
+        let why = format!("the newer node {} would send the very same", subject(&rival));
+        return task.leave(format_args!("out {asked}"), &Other::new(why, true));
     }
     let tls = Tls {
         ca_file: service.ca_file.as_ref(),
@@ -139,12 +144,16 @@ async fn run(task: &Task) -> Result<(), Failure> {
             outgoing.header("content-length", body.as_ref().map_or(0, String::len)).body(body.unwrap_or_default());
     }
     task.set_in_doubt(!repeatable);
-    let answer = service.url.send(outgoing).await;
-    task.set_in_doubt(!repeatable && answer.as_ref().is_err_and(|unanswered| unanswered.may_have_arrived));
+    let answer = service.url.send(if repeatable { outgoing.timeout(SILENCE) } else { outgoing }).await;
+    // With these two, a gateway says that it has lost the answer.
+    let is_lost =
+        answer.as_ref().map_or_else(|lost| lost.may_have_arrived, |answer| matches!(answer.status.as_u16(), 502 | 504));
+    task.set_in_doubt(!repeatable && is_lost);
     let answer = answer?;
     let gone = method == Method::DELETE && [StatusCode::NOT_FOUND, StatusCode::GONE].contains(&answer.status);
     let is_ok = request.ok.as_ref().map(|ok| ok.contains(&answer.status.as_u16().into()));
     if is_ok.unwrap_or(answer.status.is_success() || gone) {
+        task.set_in_doubt(false);
         task.say(format_args!("{asked}: {}{}", answer.status, if gone { ", so it is already gone" } else { "" }));
         return Ok(());
     }
@@ -173,8 +182,11 @@ async fn rehearse(
     let is_the_step = path.is_empty() && asked == "GET /";
     let method = if is_the_step { Method::OPTIONS } else { Method::GET };
     let probe = if is_the_step { "OPTIONS of the base URL".to_owned() } else { probe };
-    let answer = service.url.send(client.request(method, service.url.join(path)?).headers(headers)).await?;
-    if matches!(answer.status.as_u16(), 401 | 403 | 407 | 500 | 502..=504) {
+    let answer =
+        service.url.send(client.request(method, service.url.join(path)?).headers(headers).timeout(SILENCE)).await?;
+    // The base URL alone often redirects to itself with a slash.
+    let is_redirected = answer.status.is_redirection() && !path.is_empty();
+    if is_redirected || matches!(answer.status.as_u16(), 401 | 403 | 407 | 500 | 502..=504) {
         return Err(answer.refusal(probe));
     }
     task.say(format_args!("{probe}: {}. Whether {asked} is allowed too, only sending it would show", answer.status));
@@ -249,19 +261,34 @@ impl Request {
         Ok(headers)
     }
 
-    /// Such a request would hit a successor's record as well as this node's.
-    fn goes_by_name_alone(&self, task: &Task) -> bool {
-        let mut pieces = Vec::new();
-        let mut open: Vec<_> = task.with.values().collect();
+    /// A newer node whose record the request would name as well as this node's.
+    async fn rival(&self, task: &Task) -> Result<Option<Node>, Failure> {
+        // A var that is the runbook's default is the same for all, and names no node.
+        let names_the_node = |template: &&str| {
+            template::pieces(template).unwrap_or_default().iter().any(|piece| match piece {
+                Piece::NodeName | Piece::InstanceId => true,
+                Piece::Var(name) => task.node.vars.keys().any(|own| var_env_name(own) == var_env_name(name)),
+                Piece::Text(_) => false,
+            })
+        };
+        let (mut templates, mut open) = (Vec::new(), Vec::from_iter(task.with.values()));
         while let Some(value) = open.pop() {
             open.extend(
                 value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(With::values)),
             );
-            pieces.extend(value.as_str().and_then(|text| template::pieces(text).ok()).unwrap_or_default());
+            templates.extend(value.as_str().filter(names_the_node));
         }
-        let in_path = template::pieces(&self.path).unwrap_or_default();
-        let deciding = if in_path.len() > 1 { in_path } else { pieces };
-        deciding.contains(&Piece::NodeName) && !deciding.contains(&Piece::InstanceId)
+        if names_the_node(&self.path.as_str()) {
+            templates = vec![&self.path];
+        }
+        let mut rivals = if templates.is_empty() { Vec::new() } else { task.rivals(NODE_NAME).await? };
+        // One that differs in any field is told apart, whatever else it lacks.
+        let differs = |rival: &Node, template: &&str| {
+            task.fill_as(rival, template).is_some_and(|theirs| Some(theirs) != task.fill_as(&task.node, template))
+        };
+        rivals.retain(|rival| !templates.iter().any(|template| differs(rival, template)));
+        templates.iter().try_for_each(|template| task.await_vars(&rivals, template))?;
+        Ok(rivals.into_iter().rfind(|rival| templates.iter().all(|template| task.fill_as(rival, template).is_some())))
     }
 }
 

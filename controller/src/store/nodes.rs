@@ -83,6 +83,11 @@ pub(crate) async fn newer_namesakes(conn: &mut Conn, node: &Node, other_name: &s
     each(found.fetch_all(conn).await?, read)
 }
 
+pub(crate) async fn older_namesakes(conn: &mut Conn, node: &Node) -> Result<Vec<Node>> {
+    let found = query(select_nodes!("n.name = $1 AND n.joined_at < $2 AND n.forgotten = 0 AND l.state = 'in-service'"));
+    each(found.bind(node.name.as_str()).bind(node.joined_at.as_millis()).fetch_all(conn).await?, read)
+}
+
 pub(crate) async fn newer_in_service(conn: &mut Conn, node: &Node) -> Result<Vec<Node>> {
     let found =
         query(select_nodes!("n.joined_at > $1 AND n.forgotten = 0 AND l.state = 'in-service' ORDER BY n.joined_at"));

@@ -167,3 +167,16 @@ fn chef_s_name_for_a_host_can_be_given_and_one_that_chef_cannot_have_is_never_se
     assert_eq!(chef.holds("web.example.com"), NEITHER);
     assert_eq!(chef.holds("db"), BOTH);
 }
+
+#[test]
+fn records_under_the_host_s_qualified_name_are_not_taken_for_gone() {
+    let chef = Chef::new();
+    chef.set("connection = 'chef'", "10m");
+    let (app, other) = (chef.fleet.join("app"), chef.fleet.join("db"));
+    chef.run(&app, "app.example.com", Some(json!({ "ec2": { "instance_id": app.instance_id } }))).exits(0);
+    chef.run(&other, "db.example.com", Some(json!({ "ec2": { "instance_id": "i-another" } }))).exits(0);
+    chef.fleet.cli.run("rehearse app").exits(1).says("its node app.example.com is this machine");
+    chef.teardown(&app).exits(1).says("set the step's `name`");
+    chef.teardown(&other).exits(0).says("already gone");
+    assert_eq!([chef.holds("app.example.com"), chef.holds("db.example.com")], [BOTH; 2]);
+}

@@ -193,3 +193,19 @@ fn a_node_with_no_address_is_an_error() {
     let agent = scene.join(&scene.hub, "web-1");
     scene.run("teardown", &agent).exits(1).says("has reported no address").says("with.addresses");
 }
+
+#[test]
+fn an_address_from_a_var_stays_until_the_successor_has_that_var_too() {
+    let scene = scene();
+    let knot = Knot::start(&scene.hub, "web-1 A 203.0.113.9");
+    let before = knot.zone();
+    scene.set("connection = 'main', addresses = ['{{ vars.public }}']", "2m");
+    let [old, new] = [&scene.old, &scene.new].map(|machine| scene.join(machine, "web-1"));
+    let give = |id: &str| scene.fleet.cli.ok(&format!("node set {id} --var public=203.0.113.9"));
+    give(&old.id);
+    let mut teardown = scene.fleet.cli.spawn(&format!("teardown {}", old.id));
+    teardown.wait_for("lacks a var");
+    give(&new.id);
+    teardown.wait().exits(0).says("left 203.0.113.9");
+    assert_eq!(knot.zone(), before);
+}

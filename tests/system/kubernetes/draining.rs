@@ -161,3 +161,26 @@ fn a_node_that_a_finalizer_holds_is_not_yet_deleted() {
     worker.plane.patch(&worker.node_path(), json!({ "metadata": { "finalizers": [] } }));
     teardown.wait().exits(0).says("is gone");
 }
+
+#[test]
+fn a_pod_that_keeps_coming_back_in_spite_of_the_cordon_does_not_hold_the_drain() {
+    let worker = Worker::new(&uses("drain", ""));
+    let labels = json!({ "app": "pinned" });
+    let pod = json!({ "nodeName": worker.name, "containers": [{ "name": "a", "image": "a" }], "terminationGracePeriodSeconds": 0 });
+    let spec =
+        json!({ "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": pod } });
+    let set = json!({ "metadata": { "name": "pinned" }, "spec": spec });
+    worker.plane.create(&format!("/apis/apps/v1/namespaces/{}/replicasets", worker.name), set);
+    until("the ReplicaSet has made its pod", || !worker.pods().is_empty());
+    // It keeps the drain going while the other returns.
+    worker.run_guarded_pod("web");
+
+    let mut teardown = worker.tear_down();
+    until("it has been evicted twice", || {
+        teardown.stdout().matches(&format!("evicted {}/pinned", worker.name)).count() == 2
+    });
+    until("it is back", || worker.pods().len() == 2);
+    worker.lift_budget("web");
+    let drained = teardown.wait().exits(0).says("keep coming back in spite of the cordon");
+    assert_eq!(drained.stdout.matches("evicted").count(), 3);
+}

@@ -14,12 +14,17 @@ use crate::built_ins::{ALL, work};
 /// Parsing one checks its address. Its files are not read until they are used.
 pub(in crate::built_ins) trait Connection: DeserializeOwned {
     const KIND: &str;
+
+    /// For one whose address is in a file of its own. `folder` is where relative paths begin.
+    fn check(&self, _folder: &Path) -> Result<(), String> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy)]
 pub(in crate::built_ins) struct Kind {
     name: &'static str,
-    check: fn(&Table) -> Result<(), String>,
+    check: fn(&Table, &Path) -> Result<(), String>,
 }
 
 #[derive(Debug, Default)]
@@ -31,7 +36,7 @@ pub(crate) struct Connections {
 
 impl Kind {
     pub(in crate::built_ins) const fn of<C: Connection>() -> Self {
-        Self { name: C::KIND, check: |table| parse::<C>(table).map(drop) }
+        Self { name: C::KIND, check: |table, folder| parse::<C>(table)?.check(folder) }
     }
 }
 
@@ -47,7 +52,7 @@ impl Connections {
                     let names: std::collections::BTreeSet<_> = kinds().map(|kind| kind.name).collect();
                     format!("`kind` must be one of {}", Vec::from_iter(names).join(", "))
                 });
-            match kind.and_then(|kind| (kind.check)(&table).map(|()| kind.name)) {
+            match kind.and_then(|kind| (kind.check)(&table, folder).map(|()| kind.name)) {
                 Ok(kind) => drop(by_name.insert(name, (kind, table))),
                 Err(why) => mistakes.push(format!("connection {}: {why}", printable(&name))),
             }

@@ -4,8 +4,8 @@
 use std::fmt::Display;
 use std::net::IpAddr;
 
-use lastrites_model::api::Node;
-use lastrites_model::overlay_vars;
+use lastrites_model::api::{Node, NodeState};
+use lastrites_model::{overlay_vars, shell_word};
 use lastrites_protocol::template::{self, Piece, Values};
 
 use super::task::{Failure, Task};
@@ -50,7 +50,15 @@ impl Other {
 impl Task {
     /// Of the record whose name is `template`, filled. Ask just before acting: nodes keep joining.
     pub(in crate::built_ins) async fn owner(&self, template: &str, marks: &Marks) -> Result<Owner, Failure> {
-        Ok(owner(&self.node, &self.rivals(template).await?, marks))
+        let rivals = self.rivals(template).await?;
+        let elders = nodes::older_namesakes(&mut *self.context.store.read().await?, &self.node).await?;
+        owner(&self.node, &rivals, &elders, marks).map_err(|doubt| {
+            let way_on = format!(
+                "Remove it by hand if it is this node's, and tear down with `--skip {}`",
+                shell_word(self.step.as_str())
+            );
+            format!("cannot tell whose {} is: {doubt}. {way_on}", self.target(template).unwrap_or_default()).into()
+        })
     }
 
     /// Says that a record stays, and why. A rehearsal fails on one that no newer node explains, since
@@ -81,6 +89,19 @@ impl Task {
         Ok(newer)
     }
 
+    /// Waits while a newer node of this name lacks a var that would show whether `template` comes to
+    /// the same for it. Its guard is most likely about to set it.
+    pub(in crate::built_ins) fn await_vars(&self, rivals: &[Node], template: &str) -> Result<(), Failure> {
+        let may_get_them = |rival: &&Node| rival.name == self.node.name && rival.state == NodeState::InService;
+        match rivals.iter().filter(may_get_them).find(|rival| self.fill_as(rival, template).is_none()) {
+            Some(rival) => Err(Failure::Passing(format!(
+                "the newer node {} has this name, and lacks a var of {template:?} that would tell the two apart",
+                subject(rival)
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// What `template` would come to for another node, if that has all of its vars.
     pub(in crate::built_ins) fn fill_as(&self, other: &Node, template: &str) -> Option<String> {
         // The runbook's defaults hold for its other nodes too, but this node's own vars do not.
@@ -92,8 +113,9 @@ impl Task {
     }
 }
 
-/// The strongest mark that tells the node from its rivals decides.
-fn owner(node: &Node, rivals: &[Node], marks: &Marks) -> Owner {
+/// The strongest mark that tells the node from its namesakes decides. `rivals` are the newer ones, and
+/// `elders` the older ones that are still in service. The error is for marks that contradict each other.
+fn owner(node: &Node, rivals: &[Node], elders: &[Node], marks: &Marks) -> Result<Owner, String> {
     type Read = fn(&Node) -> Vec<String>;
     let instance_id: Read = |node| vec![node.instance_id.clone()];
     // With no cloud-init the agent gives its machine id instead, which no cloud's id would equal.
@@ -116,27 +138,53 @@ fn owner(node: &Node, rivals: &[Node], marks: &Marks) -> Owner {
             !node.addresses.is_empty(),
         ),
     ];
-    let other = |why| Owner::Other(Other { why, has_rival: !rivals.is_empty() });
+    let other = |why, has_rival| Ok(Owner::Other(Other { why, has_rival }));
+    // What speaks for this node and what against it, where a weaker mark may yet say otherwise.
+    let (mut cloned_id, mut foreign_id, mut shared_with) = (None, None, None);
     for (what, mut named, read, mismatch_counts) in tiers {
         named.retain(|value| !value.is_empty());
         let has = |node: &Node, value: &String| read(node).iter().any(|own| own.eq_ignore_ascii_case(value));
-        let rival_with = |value| rivals.iter().find(|rival| has(rival, value));
+        let namesake_with = |value| rivals.iter().chain(elders).find(|namesake| has(namesake, value));
         let (ours, foreign): (Vec<_>, Vec<_>) = named.iter().partition(|value| has(node, value));
-        if let Some((value, rival)) = foreign.iter().find_map(|value| Some((value, rival_with(value)?))) {
-            return other(format!("its {what} {value} is that of the newer node {}", subject(rival)));
+        if let Some((value, namesake)) = foreign.iter().find_map(|value| Some((value, namesake_with(value)?))) {
+            let age = if rivals.contains(namesake) { "newer" } else { "older" };
+            return other(format!("its {what} {value} is that of the {age} node {}", subject(namesake)), true);
         }
-        if ours.iter().any(|value| rival_with(value).is_none()) {
-            return Owner::ThisMachine;
-        }
-        if let Some(value) = foreign.first().filter(|_| ours.is_empty() && mismatch_counts) {
-            return other(format!("its {what} {value} is not this node's, so it is another machine's"));
+        let mismatch = foreign.first().filter(|_| ours.is_empty() && mismatch_counts);
+        match (
+            ours.iter().find(|value| namesake_with(value).is_none()),
+            mismatch.map(|value| format!("its {what} {value} is not this node's")),
+        ) {
+            // Every copy of a carelessly baked image has the same one.
+            (Some(value), _) if what == "machine id" && !value.eq_ignore_ascii_case(&node.instance_id) => {
+                cloned_id = Some(what)
+            }
+            (Some(_), _) => match (foreign_id, cloned_id) {
+                (None, _) => return Ok(Owner::ThisMachine),
+                (Some(why), Some(_)) => return Err(format!("{why}, but its machine id and {what} are")),
+                (Some(why), None) => return other(format!("{why}, so it is another machine's"), !rivals.is_empty()),
+            },
+            (None, Some(why)) if what == "instance id" => foreign_id = Some(why),
+            (None, Some(why)) if cloned_id.is_some() && foreign_id.is_none() => {
+                return Err(format!("its machine id is this node's, but {why}"));
+            }
+            (None, Some(why)) => {
+                return other(format!("{}, so it is another machine's", foreign_id.unwrap_or(why)), !rivals.is_empty());
+            }
+            (None, None) => {
+                shared_with = shared_with
+                    .or(elders.iter().find(|elder| elder.connected && ours.iter().any(|value| has(elder, value))))
+            }
         }
     }
-    match rivals.last() {
-        Some(rival) => {
-            other(format!("the newer node {} has the name too, and nothing shows whose it is", subject(rival)))
+    match (foreign_id, cloned_id, rivals.last(), shared_with) {
+        (Some(why), ..) => other(format!("{why}, so it is another machine's"), !rivals.is_empty()),
+        (None, Some(_), ..) => Ok(Owner::ThisMachine),
+        (None, None, Some(rival), _) => {
+            other(format!("the newer node {} has the name too, and nothing shows whose it is", subject(rival)), true)
         }
-        None => Owner::Unrivalled,
+        (None, None, None, Some(elder)) => Err(format!("all that it says of its machine fits {} too", subject(elder))),
+        (None, None, None, None) => Ok(Owner::Unrivalled),
     }
 }
 
@@ -157,13 +205,15 @@ mod tests {
     }
 
     /// Each of instance id, machine id and addresses is left out if it is empty.
-    fn whose(own: &Node, rivals: &[Node], instance_id: &str, machine_id: &str, addresses: &[&str]) -> &'static str {
+    fn whose(own: &Node, namesakes: &[Node], instance_id: &str, machine_id: &str, addresses: &[&str]) -> &'static str {
         let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
         let (instance_id, machine_id) = (Some(instance_id.to_owned()), Some(machine_id.to_owned()));
-        match owner(own, rivals, &Marks { instance_id, machine_id, addresses, ..Marks::default() }) {
-            Owner::ThisMachine => "ours",
-            Owner::Unrivalled => "unrivalled",
-            Owner::Other(_) => "other",
+        let (rivals, elders): (Vec<_>, Vec<_>) = namesakes.iter().cloned().partition(|other| other.id > own.id);
+        match owner(own, &rivals, &elders, &Marks { instance_id, machine_id, addresses, ..Marks::default() }) {
+            Ok(Owner::ThisMachine) => "ours",
+            Ok(Owner::Unrivalled) => "unrivalled",
+            Ok(Owner::Other(_)) => "other",
+            Err(_) => "doubt",
         }
     }
 
@@ -174,7 +224,7 @@ mod tests {
         assert_eq!(whose(&old, &new, "", "M1", &["10.0.0.1"]), "ours");
         assert_eq!(whose(&old, &new, "", "", &["10.0.0.1"]), "other");
         // The successor's agent has yet to join.
-        assert_eq!(whose(&old, &[], "i-2", "m1", &["10.0.0.1"]), "other");
+        assert_eq!(whose(&old, &[], "i-2", "", &["10.0.0.1"]), "other");
         assert_eq!(whose(&old, &[], "", "m2", &["10.0.0.1"]), "other");
     }
 
@@ -184,6 +234,21 @@ mod tests {
         assert_eq!(whose(&old, &new, "", "baked", &["172.17.0.1", "10.0.0.1"]), "ours");
         assert_eq!(whose(&old, &new, "", "baked", &["172.17.0.1", "10.0.0.2"]), "other");
         assert_eq!(whose(&old, &new, "", "baked", &["172.17.0.1"]), "other");
+    }
+
+    #[test]
+    fn a_baked_machine_id_gives_no_right_to_another_host_s_record() {
+        let (old, new) = ([node(1, "i-1", "baked", "10.0.0.1")], node(2, "i-2", "baked", "10.0.0.2"));
+        assert_eq!(whose(&new, &old, "", "baked", &["10.0.0.1"]), "other");
+        assert_eq!(whose(&new, &old, "", "baked", &["10.0.0.2"]), "ours");
+        assert_eq!(whose(&new, &old, "", "baked", &[]), "doubt");
+        assert_eq!(whose(&new, &[], "", "baked", &["10.0.0.3"]), "doubt");
+        assert_eq!(whose(&new, &[], "i-3", "baked", &["10.0.0.3"]), "other");
+    }
+
+    #[test]
+    fn an_instance_id_that_all_else_contradicts_is_not_passed_off_as_a_successor_s() {
+        assert_eq!(whose(&node(1, "given", "m1", "10.0.0.1"), &[], "i-1", "m1", &["10.0.0.1"]), "doubt");
     }
 
     #[test]

@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::AsyncReadExt;
 
 use super::connections::Connection;
+use super::web;
 use crate::controller::Context;
 use crate::error::Error;
 use crate::store::{Actor, notes};
@@ -114,12 +115,16 @@ impl Task {
         Ok(Secret::new(credential))
     }
 
-    /// A server may echo the last word of `Basic …` alone.
+    /// A server may echo the last word of `Basic …` alone, and may escape it.
     pub(in crate::built_ins) fn conceal(&self, credential: &str) {
         let credentials = &mut self.standing().credentials;
-        for part in [credential].into_iter().chain(credential.split_whitespace().next_back()) {
-            if !part.is_empty() && credentials.iter().all(|known| known.expose() != part) {
-                credentials.push(Secret::new(part.to_owned()));
+        let parts =
+            [credential].into_iter().chain(credential.split_whitespace().next_back()).filter(|part| !part.is_empty());
+        let forms =
+            parts.flat_map(|part| [part.to_owned(), part.replace('/', "\\/"), web::escape(part).unwrap_or_default()]);
+        for form in forms {
+            if credentials.iter().all(|known| *known.expose() != form) {
+                credentials.push(Secret::new(form));
             }
         }
     }

@@ -6,7 +6,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::header::HeaderValue;
 use reqwest::{Certificate, Client, Identity, RequestBuilder, StatusCode, Url};
 use serde::Deserialize;
@@ -16,6 +16,7 @@ use super::task::{Failure, Task};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const BODY_LIMIT: usize = 16 << 20;
+const SECRET_PART: usize = 16;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Its path may be a secret, as a webhook's is, so messages give only [`Self::origin`].
@@ -51,6 +52,9 @@ impl TryFrom<String> for BaseUrl {
         let has_host = text.split_once("://").is_some_and(|(_, rest)| !rest.starts_with(['/', '\\']));
         match Url::parse(&text) {
             _ if text.trim().is_empty() => Err("the address is empty"),
+            Ok(url) if ["0.0.0.0", "[::]"].contains(&url.host_str().unwrap_or_default()) => {
+                Err("the address is a wildcard")
+            }
             Ok(url) if has_host && ["http", "https"].contains(&url.scheme()) => {
                 let plain = url.username().is_empty()
                     && url.password().is_none()
@@ -71,9 +75,9 @@ impl BaseUrl {
     /// `rest` is a path below the base, escaped, and may have a query.
     pub(in crate::built_ins) fn join(&self, rest: &str) -> Result<Url, String> {
         let path = rest.split(['?', '#']).next().unwrap_or_default();
-        // Parsers and servers resolve these, also when they are percent-encoded.
-        let is_dots = |segment: &str| [".", ".."].contains(&segment.to_ascii_lowercase().replace("%2e", ".").as_str());
-        if path.split('/').any(is_dots)
+        // Parsers and servers resolve these, and some servers decode the path first.
+        let decoded = percent_decode_str(path).decode_utf8_lossy();
+        if decoded.split(['/', '\\']).any(|segment| [".", ".."].contains(&segment))
             || rest.contains(|c: char| c == '\\' || c == '#' || c.is_control())
             || rest.trim() != rest
         {
@@ -89,6 +93,8 @@ impl BaseUrl {
     }
 
     pub(in crate::built_ins) async fn client(&self, task: &Task, tls: Tls<'_>) -> Result<Client, Failure> {
+        // A server may echo the path, and in a webhook's the long parts are its secret.
+        self.0.path().split('/').filter(|part| part.len() >= SECRET_PART).for_each(|part| task.conceal(part));
         let mut builder = Client::builder()
             .user_agent(concat!("lastrites/", env!("CARGO_PKG_VERSION")))
             .no_proxy()

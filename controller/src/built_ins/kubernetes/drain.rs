@@ -3,6 +3,7 @@
 //! Each round lists the Node's pods anew. So a late arrival is evicted too, a namesake on another
 //! Node is never seen, and a try that follows a crash goes on where the last one was.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -59,6 +60,26 @@ enum Eviction {
     Held(String),
 }
 
+/// Tells a pod that was being bound as the cordon came from one that comes back in spite of it.
+#[derive(Default)]
+struct Arrivals {
+    seen: HashSet<String>,
+    /// Controllers that have put a pod on the cordoned Node.
+    late: HashSet<String>,
+    returned: HashSet<String>,
+    has_listed: bool,
+}
+
+impl Arrivals {
+    fn note(&mut self, pods: &[Pod]) {
+        let new: Vec<_> = pods.iter().filter(|pod| self.seen.insert(pod.uid.clone()) && self.has_listed).collect();
+        let is_repeat = |pod: &&&Pod| pod.controller_uid.as_ref().is_some_and(|uid| self.late.contains(uid));
+        self.returned.extend(new.iter().filter(is_repeat).map(|pod| pod.uid.clone()));
+        self.late.extend(new.iter().filter_map(|pod| pod.controller_uid.clone()));
+        self.has_listed = true;
+    }
+}
+
 async fn run(task: &Task) -> Result<(), Failure> {
     let settings: Settings = task.settings()?;
     let patience = settings.skip_wait_for_delete_timeout.as_deref().map(parse_duration).transpose()?;
@@ -70,15 +91,18 @@ async fn run(task: &Task) -> Result<(), Failure> {
     cordon(task, &target, &node).await?;
 
     let (mut pause, mut left_before) = (FIRST_PAUSE, None);
+    let mut arrivals = Arrivals::default();
     loop {
         let (staying, pods): (Vec<_>, Vec<_>) = pods::on(&target).await?.into_iter().partition(Pod::stays);
         // After the list, which holds a successor's pods if it has come meanwhile.
         let Some(node) = target.look().await? else { return Ok(()) };
         if cordon(task, &target, &node).await? {
-            left_before = None;
+            (left_before, arrivals) = (None, Arrivals::default());
             sleep(FIRST_PAUSE).await;
             continue;
         }
+        arrivals.note(&pods);
+        let (returned, pods): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| arrivals.returned.contains(&pod.uid));
         settings.allow(&pods)?;
         let is_given_up = |pod: &Pod| {
             let overdue = pod.due.and_then(|due| due.elapsed().ok());
@@ -89,6 +113,9 @@ async fn run(task: &Task) -> Result<(), Failure> {
         if pods.is_empty() && left_before == Some(0) {
             if let Some(pods) = some_of(&staying) {
                 task.say(format_args!("passed over DaemonSet and mirror pods: {pods}"));
+            }
+            if let Some(pods) = some_of(&returned) {
+                task.say(format_args!("passed over pods that keep coming back in spite of the cordon: {pods}"));
             }
             if let Some(pods) = some_of(&given_up) {
                 task.say(format_args!("the Node is not ready, so these stay terminating: {pods}"));

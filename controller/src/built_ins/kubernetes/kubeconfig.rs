@@ -9,6 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kube::Config;
 use kube::config::{AuthInfo, Cluster, Kubeconfig, KubeconfigError};
+use lastrites_model::decode_text;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Deserializer, de};
@@ -28,6 +29,21 @@ pub(super) struct Kubernetes {
 
 impl Connection for Kubernetes {
     const KIND: &str = "kubernetes";
+
+    /// A file that is not there yet is for its first use to find.
+    fn check(&self, folder: &Path) -> Result<(), String> {
+        let file = folder.join(&self.kubeconfig);
+        let text =
+            Some(&file).filter(|file| file.is_file()).and_then(|file| decode_text(&std::fs::read(file).ok()?).ok());
+        let Some(text) = text else { return Ok(()) };
+        let checked = self.choose(&text).and_then(|(cluster, _)| server_of(&cluster));
+        checked.map(drop).map_err(|why| format!("cannot use {}: {why}", file.display()))
+    }
+}
+
+fn server_of(cluster: &Cluster) -> Result<BaseUrl, String> {
+    BaseUrl::try_from(cluster.server.clone().unwrap_or_default())
+        .map_err(|why| format!("its cluster needs a `server`: {why}"))
 }
 
 fn path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
@@ -44,10 +60,9 @@ impl Kubernetes {
         let folder = file.parent().unwrap_or(&file);
         let (mut cluster, user) = self.choose(&task.read(&file).await?).map_err(|why| unfit(&why))?;
 
-        let server = cluster.server.clone().unwrap_or_default();
-        let bad_server = |why: &str| unfit(&format!("its cluster needs a `server`: {why}"));
-        let origin = BaseUrl::try_from(server.clone()).map_err(bad_server)?.origin();
-        let mut config = Config::new(server.parse().map_err(|_| bad_server("the address is not valid"))?);
+        let origin = server_of(&cluster).map_err(|why| unfit(&why))?.origin();
+        let server = cluster.server.as_deref().unwrap_or_default().parse();
+        let mut config = Config::new(server.map_err(|_| unfit("its cluster's `server` is not valid"))?);
         // The step's own retries say what they wait for.
         config.default_retry = false;
         config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();

@@ -19,6 +19,7 @@ pub(super) struct Pod {
     pub(super) uid: String,
     /// The kind of what would start it again.
     pub(super) controller: Option<String>,
+    pub(super) controller_uid: Option<String>,
     pub(super) has_empty_dir: bool,
     pub(super) has_finished: bool,
     /// If it is terminating, the end of its grace period.
@@ -40,6 +41,7 @@ impl Pod {
             name: pod.name_any(),
             uid: pod.uid().unwrap_or_default(),
             controller: controller.map(|owner| owner.kind.clone()),
+            controller_uid: controller.map(|owner| owner.uid.clone()),
             has_empty_dir: volumes.any(|volume| volume.empty_dir.is_some()),
             has_finished: matches!(phase, Some("Succeeded" | "Failed")),
             due: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0.into()),
