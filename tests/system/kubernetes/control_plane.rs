@@ -74,8 +74,7 @@ impl ControlPlane {
 
         let admin = plane.kubeconfig(json!({ "token": ADMINS_TOKEN }));
         plane.site.write("admin.kubeconfig", admin.to_string());
-        let manager =
-            "--kubeconfig=admin.kubeconfig --secure-port=0 --leader-elect=false --controllers=disruption,statefulset";
+        let manager = "--kubeconfig=admin.kubeconfig --secure-port=0 --leader-elect=false --controllers=disruption,replicaset,statefulset";
         plane._processes.push(plane.site.host().spawn("kube-controller-manager", manager.split(' ')));
         for (document, kind) in RECIPES_RBAC.split("---\n").zip(["clusterroles", "clusterrolebindings"]) {
             assert_eq!(plane.call("POST", &format!("{RBAC}/{kind}"), "application/yaml", document.to_owned()).0, 201);
