@@ -1,12 +1,23 @@
 //! A plan or a state on its way in: its size, its encoding, and why it is not JSON.
 
+use std::fs::File;
 use std::io::Read;
+use std::path::Path;
 
 use lastrites_model::decode_text;
 use serde::Deserialize;
 use serde_json::error::Category;
 
 pub(crate) const SIZE_LIMIT: u64 = 512 << 20;
+
+/// `-` is stdin.
+pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>, String> {
+    if path == Path::new("-") {
+        return read(std::io::stdin());
+    }
+    let file = File::open(path).map_err(|error| error.to_string())?;
+    if file.metadata().is_ok_and(|it| it.len() > SIZE_LIMIT) { Err(too_large()) } else { read(file) }
+}
 
 pub(crate) fn read(source: impl Read) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();

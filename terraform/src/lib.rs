@@ -1,15 +1,20 @@
-//! Reads Terraform's plans and states, and judges them against the fleet: all of the gate but its
-//! words. The provider, in `provider/`, is this package's binary.
+//! Reads Terraform's plans and states, and judges them against the fleet: all of the gate and of
+//! `reconcile` but their words. The provider, in `provider/`, is this package's binary.
 
 pub mod gate;
+mod groups;
 mod hosts;
 mod input;
 pub mod install;
 mod object;
 pub mod plan;
+pub mod reconcile;
 pub mod records;
+#[cfg(test)]
+mod samples;
 mod state;
 pub mod verdict;
 pub mod verdicts;
 
-pub use hosts::HostType;
+pub use hosts::{Evidence, HostType};
+pub use state::State;

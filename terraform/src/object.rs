@@ -5,12 +5,16 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 pub(crate) struct Object<'a> {
     pub(crate) address: String,
     /// An earlier object at the same address, which a replacement has pushed aside.
     pub(crate) deposed: Option<String>,
+    pub(crate) tainted: bool,
+    /// States before version 4 keep the `id` beside the attributes, and not always among them.
+    pub(crate) old_id: Option<String>,
     pub(crate) resource_type: String,
     /// Resources, each without its keys.
     pub(crate) depends_on: Vec<String>,
@@ -25,6 +29,10 @@ pub(crate) struct Attributes<'a>(#[serde(borrow)] HashMap<Name<'a>, &'a RawValue
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'a> Object<'a> {
+    pub(crate) fn new(address: String, resource_type: String, values: Option<&'a RawValue>) -> Self {
+        Self { address, deposed: None, tainted: false, old_id: None, resource_type, depends_on: Vec::new(), values }
+    }
+
     /// Its address, as people read it and as `--match` takes it.
     pub(crate) fn label(&self) -> String {
         match &self.deposed {
@@ -56,7 +64,7 @@ impl<'a> Object<'a> {
     }
 
     pub(crate) fn id(&self) -> Option<String> {
-        self.attributes().text("id")
+        self.old_id.clone().or_else(|| self.attributes().text("id"))
     }
 
     pub(crate) fn read<T: Deserialize<'a>>(&self) -> Option<T> {
@@ -76,6 +84,34 @@ impl<'a> Attributes<'a> {
     /// A string that is not empty, or a number.
     pub(crate) fn text(&self, name: &str) -> Option<String> {
         scalar(self.0.get(&Name(name.to_owned().into()))?)
+    }
+
+    /// The texts at a path such as `network.*.mac`, whether the attributes are nested, or flat with
+    /// such paths as their names.
+    pub(crate) fn at(&self, path: &str) -> Vec<String> {
+        let (first, rest) = path.split_once('.').unwrap_or((path, ""));
+        let fits = |name: &str| {
+            let same_length = name.split('.').count() == path.split('.').count();
+            same_length
+                && name
+                    .split('.')
+                    .zip(path.split('.'))
+                    .all(|(part, wanted)| part == wanted || (wanted == "*" && part != "#"))
+        };
+        let mut flat: Vec<_> = self.0.iter().filter(|(name, _)| name.0.starts_with(first) && fits(&name.0)).collect();
+        flat.sort_by_key(|(name, _)| &name.0);
+        let nested = self.0.get(&Name(first.to_owned().into())).filter(|_| !rest.is_empty());
+        let mut values = Vec::from_iter(nested.and_then(|value| serde_json::from_str::<Value>(value.get()).ok()));
+        for part in rest.split('.') {
+            let below = |value: Value| match (value, part) {
+                (Value::Array(items), "*") => items,
+                (Value::Object(mut fields), _) => Vec::from_iter(fields.remove(part)),
+                _ => Vec::new(),
+            };
+            values = values.into_iter().flat_map(below).collect();
+        }
+        let nested = values.iter().filter_map(|value| Some(value.as_str()?.to_owned()));
+        flat.into_iter().filter_map(|(_, value)| scalar(value)).chain(nested).collect()
     }
 
     pub(crate) fn texts(&self) -> impl Iterator<Item = String> {
@@ -98,8 +134,7 @@ mod tests {
     use super::*;
 
     fn object<'a>(address: &str, values: &'a str) -> Object<'a> {
-        let values = Some(serde_json::from_str(values).unwrap());
-        Object { address: address.into(), deposed: None, resource_type: String::new(), depends_on: Vec::new(), values }
+        Object::new(address.into(), String::new(), Some(serde_json::from_str(values).unwrap()))
     }
 
     #[test]

@@ -10,7 +10,7 @@ use std::io::Write;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
 
-use lastrites_client::Client;
+use lastrites_client::{Client, Selector};
 use lastrites_model::NodeId;
 use lastrites_model::api::{Code, Node, NodeState, Problem};
 use tempfile::TempDir;
@@ -18,7 +18,7 @@ use tempfile::TempDir;
 pub use self::arguments::Arguments;
 use self::program::Program;
 use crate::plan::{PlanFile, SavedPlan};
-use crate::state::{self, Revision};
+use crate::state::{Revision, State};
 use crate::verdict::{By, Fleet, Row};
 use crate::verdicts::{VARIABLE, Verdicts};
 
@@ -132,7 +132,12 @@ impl Gate {
         // The signal that stopped the gate may not have been heeded here yet, and is not meant for this.
         let _ = self.unless_interrupted(tokio::task::yield_now()).await;
         // If the state cannot be read, any of them may be.
-        let left = self.pull().await.ok().and_then(|state| state::ids(&state).ok());
+        let left = self.pull().await.ok().and_then(|json| {
+            let objects = State::parse(&json).ok()?.objects.into_iter();
+            Some(
+                objects.filter_map(|object| Some((object.resource_type.clone(), object.id()?))).collect::<HashSet<_>>(),
+            )
+        });
         let is_left =
             |row: &&Row<'_>| left.as_ref().zip(row.host.as_ref()).is_none_or(|(left, host)| left.contains(host));
         let doomed = rows.iter().filter(|row| row.hook.is_none() && matches!(row.by, By::Gate | By::Guard));
@@ -175,9 +180,9 @@ impl Gate {
 }
 
 /// Asks the controller for its nodes, and for what has become of those `named` that it does not list.
-pub async fn survey(client: &Client, named: &[NodeId]) -> Result<Fleet, Problem> {
+pub async fn survey(client: &Client, selector: Option<&Selector>, named: &[NodeId]) -> Result<Fleet, Problem> {
     let mut fleet =
-        Fleet { id: Some(client.controller().await?.fleet), nodes: client.nodes(None).await?, ..Fleet::default() };
+        Fleet { id: Some(client.controller().await?.fleet), nodes: client.nodes(selector).await?, ..Fleet::default() };
     let listed: HashSet<_> = fleet.nodes.iter().map(|node| &node.id).collect();
     for id in named.iter().filter(|id| !listed.contains(id)) {
         match client.heir(id).await {

@@ -1,6 +1,5 @@
 //! A file that is given as a plan: Terraform's own saved form, or its JSON.
 
-use std::fs::File;
 use std::io::Cursor;
 use std::path::Path;
 
@@ -38,16 +37,7 @@ impl SavedPlan {
 impl PlanFile {
     /// `-` is stdin. The error says what is wrong with "it".
     pub fn read(path: &Path) -> Result<Self, String> {
-        let bytes = match path == Path::new("-") {
-            true => input::read(std::io::stdin())?,
-            false => {
-                let file = File::open(path).map_err(|error| error.to_string())?;
-                if file.metadata().is_ok_and(|it| it.len() > input::SIZE_LIMIT) {
-                    return Err(input::too_large());
-                }
-                input::read(file)?
-            }
-        };
+        let bytes = input::read_file(path)?;
         if bytes.starts_with(b"PK") {
             return Ok(Self::Saved(SavedPlan { made_from: Some(made_from(&bytes)?), bytes }));
         }

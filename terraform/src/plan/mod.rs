@@ -10,6 +10,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 pub use self::file::{PlanFile, SavedPlan};
+use crate::hosts::is_bare_metal;
 use crate::input;
 use crate::object::Object;
 
@@ -41,6 +42,8 @@ pub(crate) enum Manner {
     CreatedThenDeleted,
     /// The refresh found that it no longer exists.
     Vanished,
+    /// It is not in the state, but describes a machine that may exist, and would have that installed anew.
+    Created,
 }
 
 #[derive(Deserialize)]
@@ -119,6 +122,9 @@ impl<'a> Plan<'a> {
                 created.insert(change.address.clone());
             }
             if change.change.actions == ["create"] {
+                let object = Object { values: change.change.after, ..change.into_object() };
+                let end = Some(End { reason: Reason::Replace, manner: Manner::Created, after: None });
+                entries.extend(is_bare_metal(&object).then_some(Entry { object, end }));
                 continue;
             }
             let (end, object) = (change.end(), change.into_object());
@@ -188,6 +194,6 @@ impl<'a> ResourceChange<'a> {
 
     fn into_object(self) -> Object<'a> {
         let Self { address, deposed, resource_type, change, .. } = self;
-        Object { address, deposed, resource_type, depends_on: Vec::new(), values: change.before }
+        Object { deposed, ..Object::new(address, resource_type, change.before) }
     }
 }

@@ -1,14 +1,12 @@
 //! Reads Terraform's states.
 
+mod file;
 pub(crate) mod shown;
 
-use std::collections::HashSet;
-
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
+pub use self::file::State;
 use crate::input;
-use crate::object::Attributes;
 
 /// Which state this is, and how often it has been written. Both are empty before the first apply.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
@@ -36,35 +34,4 @@ impl Revision {
             None
         }
     }
-}
-
-#[derive(Deserialize)]
-struct State<'a> {
-    #[serde(borrow, default)]
-    resources: Vec<Resource<'a>>,
-}
-
-#[derive(Deserialize)]
-struct Resource<'a> {
-    mode: String,
-    #[serde(rename = "type")]
-    resource_type: String,
-    #[serde(borrow, default)]
-    instances: Vec<Instance<'a>>,
-}
-
-#[derive(Deserialize)]
-struct Instance<'a> {
-    #[serde(borrow)]
-    attributes: Option<&'a RawValue>,
-}
-
-/// The type and `id` of every object in what `state pull` prints.
-pub(crate) fn ids(state: &str) -> Result<HashSet<(String, String)>, String> {
-    let resources = input::json::<State<'_>>(state)?.resources;
-    let ids = resources.iter().filter(|resource| resource.mode == "managed").flat_map(|resource| {
-        let ids = resource.instances.iter().filter_map(|instance| Attributes::of(instance.attributes).text("id"));
-        ids.map(|id| (resource.resource_type.clone(), id))
-    });
-    Ok(ids.collect())
 }

@@ -13,6 +13,7 @@ pub(crate) struct Values<'a> {
 
 #[derive(Deserialize)]
 struct Module<'a> {
+    address: Option<String>,
     #[serde(borrow, default)]
     resources: Vec<Resource<'a>>,
     #[serde(borrow, default)]
@@ -23,6 +24,10 @@ struct Module<'a> {
 struct Resource<'a> {
     address: String,
     deposed_key: Option<String>,
+    #[serde(default)]
+    tainted: bool,
+    /// Terraform 0.12 gave it apart from the address, and the module too.
+    index: Option<serde_json::Value>,
     mode: String,
     #[serde(rename = "type")]
     resource_type: String,
@@ -36,10 +41,22 @@ impl<'a> Values<'a> {
     /// Those that Terraform manages: no data sources.
     pub(crate) fn objects(self) -> Vec<Object<'a>> {
         let (mut objects, mut modules) = (Vec::new(), Vec::from_iter(self.root_module));
-        while let Some(Module { resources, child_modules }) = modules.pop() {
+        while let Some(Module { address: module, resources, child_modules }) = modules.pop() {
             for resource in resources.into_iter().filter(|resource| resource.mode == "managed") {
-                let Resource { address, deposed_key, resource_type, depends_on, values, .. } = resource;
-                objects.push(Object { address, deposed: deposed_key, resource_type, depends_on, values });
+                let Resource { mut address, deposed_key, tainted, index, resource_type, depends_on, values, .. } =
+                    resource;
+                if let Some(module) = module.as_ref().filter(|_| !address.starts_with("module.")) {
+                    address = format!("{module}.{address}");
+                }
+                if let Some(index) = index.filter(|_| !address.ends_with(']')) {
+                    address += &format!("[{index}]");
+                }
+                objects.push(Object {
+                    deposed: deposed_key,
+                    tainted,
+                    depends_on,
+                    ..Object::new(address, resource_type, values)
+                });
             }
             modules.extend(child_modules.into_iter().rev());
         }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use lastrites_model::api::NodeState;
 
-use super::pairing::{Pairing, grouped, is_live, subject};
+use super::pairing::{Pairing, is_live, subject};
 use super::teardowns::{Doomed, DoomedNodes};
+use crate::groups::grouped;
 use crate::plan::Manner;
 
 pub(super) fn add(pairing: &Pairing<'_, '_>, doomed: &DoomedNodes<'_, '_>, warnings: &mut Vec<String>) {

@@ -3,6 +3,7 @@
 
 mod cautions;
 mod hooks;
+mod identity;
 mod pairing;
 mod teardowns;
 #[cfg(test)]
@@ -109,7 +110,10 @@ pub fn need(plan: &Plan<'_>, rules: &Rules) -> Need {
     let ours = || plan.entries.iter().filter(|entry| [GUARD, HOOK].contains(&entry.object.resource_type.as_str()));
     if going().next().is_none() {
         Need::Nothing
-    } else if ours().next().is_none() && rules.matches.is_empty() && !going().any(|entry| types.has(&entry.object)) {
+    } else if ours().next().is_none()
+        && rules.matches.is_empty()
+        && !going().any(|entry| types.host(&entry.object).is_some())
+    {
         Need::Strays
     } else {
         Need::Nodes(ours().filter_map(|entry| Some(entry.object.read::<records::Guard>()?.node_id)).collect())

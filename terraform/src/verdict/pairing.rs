@@ -1,14 +1,15 @@
-//! Works out which object is which node's host, and which node each guard and hook is on.
+//! Indexes a plan and a fleet, and works out which node and which host each guard and hook is on.
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 
+use lastrites_model::NodeId;
 use lastrites_model::api::{Node, NodeState, Problem};
 use lastrites_model::machine::Subject;
-use lastrites_model::{NodeId, shell_word};
 
 use super::{By, Fleet, Judgement, Row, Rules};
-use crate::hosts::{Fit, Host, HostTypes, spelling};
+use crate::groups::grouped;
+use crate::hosts::{Directory, Fit, Host, HostTypes, spelling};
 use crate::plan::{Entry, Plan};
 use crate::records::{self, GUARD, HOOK};
 
@@ -17,13 +18,15 @@ pub(super) struct Pairing<'p, 'f> {
     pub(super) entries: &'p [Entry<'p>],
     pub(super) fleet: &'f Fleet,
     pub(super) ties: Vec<Tie<'f>>,
-    hosts: HashMap<usize, Host<'p>>,
+    pub(super) hosts: HashMap<usize, Host>,
     hosts_by_spelling: HashMap<String, Vec<usize>>,
-    nodes_by_spelling: HashMap<String, Vec<&'f Node>>,
+    pub(super) nodes_by_spelling: HashMap<String, Vec<&'f Node>>,
     /// What `--match` says of an object, and the other way round.
-    said: HashMap<usize, Option<&'f Node>>,
-    said_of: HashMap<&'f NodeId, Vec<usize>>,
-    strays: HashMap<usize, Vec<&'f Node>>,
+    pub(super) said: HashMap<usize, Option<&'f Node>>,
+    pub(super) said_of: HashMap<&'f NodeId, Vec<usize>>,
+    pub(super) strays: HashMap<usize, Vec<&'f Node>>,
+    /// Live nodes by what else they say of themselves, each with its hosts as far as ids tell.
+    pub(super) directory: OnceCell<(Directory<'f>, HashMap<&'f NodeId, Vec<usize>>)>,
     by_id: OnceCell<HashMap<String, Vec<usize>>>,
     dependencies: OnceCell<HashMap<String, HashSet<&'p str>>>,
 }
@@ -39,14 +42,6 @@ pub(super) struct Tie<'f> {
     pub(super) hosts: Vec<usize>,
 }
 
-/// Which node a host is.
-pub(super) enum Identity<'f> {
-    Is(&'f Node),
-    NoAgent,
-    /// Why the gate cannot tell.
-    Unknown(Problem),
-}
-
 pub(super) fn subject(node: &Node) -> Subject<'_> {
     Subject { id: &node.id, name: &node.name }
 }
@@ -59,7 +54,7 @@ impl<'p, 'f> Pairing<'p, 'f> {
     pub(super) fn new(
         plan: &'p Plan<'p>,
         fleet: &'f Fleet,
-        types: &'p HostTypes,
+        types: &HostTypes,
         rules: &Rules,
         judgement: &mut Judgement<'f>,
     ) -> Self {
@@ -78,6 +73,7 @@ impl<'p, 'f> Pairing<'p, 'f> {
             said: HashMap::new(),
             said_of: HashMap::new(),
             strays: HashMap::new(),
+            directory: OnceCell::new(),
             by_id: OnceCell::new(),
             dependencies: OnceCell::new(),
         };
@@ -157,13 +153,16 @@ impl<'p, 'f> Pairing<'p, 'f> {
             Some(id) => self.with_id(id).to_vec(),
             None => self.hosts_with_id_of(node).collect(),
         };
-        // Ids collide across types, so one that is not the node's own counts only where the guard took it from.
+        // Numbers collide across types, and an attachment may have its host's id. So an id that is not the
+        // node's own counts only where the guard took it from, or on a host and if it is no number.
         let fit = |at: &usize| self.hosts.get(at).map(|host| host.fit(node));
         let is_own = |at: &usize| self.hosts_with_id_of(node).any(|host| host == *at);
-        let is_source = |at: &usize| self.depends(tie, *at);
-        found.retain(|at| {
-            !self.said.contains_key(at) && if is_own(at) { fit(at) != Some(Fit::No) } else { is_source(at) }
-        });
+        let is_number = record.host_resource_id.iter().all(|id| id.bytes().all(|b| b.is_ascii_digit()));
+        let is_source = |at: &usize| self.depends(tie, *at) || (self.hosts.contains_key(at) && !is_number);
+        found.retain(|at| if is_own(at) { fit(at) != Some(Fit::No) } else { is_source(at) });
+        // One that the caller has dismissed still counts if it is the only one, and then spares the node.
+        let is_alone = found.len() == 1;
+        found.retain(|at| self.said.get(at).is_none_or(|said| said.is_none() && is_alone));
         // Where several are left, each of these narrows them down, if it leaves any.
         let tests: [&dyn Fn(&usize) -> bool; 2] = [&|at| self.depends(tie, *at), &|at| self.hosts.contains_key(at)];
         for test in tests {
@@ -189,7 +188,7 @@ impl<'p, 'f> Pairing<'p, 'f> {
         ))
     }
 
-    fn hosts_with_id_of(&self, node: &Node) -> impl Iterator<Item = usize> {
+    pub(super) fn hosts_with_id_of(&self, node: &Node) -> impl Iterator<Item = usize> {
         self.hosts_by_spelling.get(&spelling(&node.instance_id)).into_iter().flatten().copied()
     }
 
@@ -198,84 +197,13 @@ impl<'p, 'f> Pairing<'p, 'f> {
         self.hosts.contains_key(&at) || self.said.contains_key(&at) || self.strays.contains_key(&at)
     }
 
-    /// `tied` are the nodes of the guards and hooks whose host this object is.
-    pub(super) fn identify(&self, at: usize, tied: &[&'f Node]) -> Identity<'f> {
-        let label = self.entries[at].object.label();
-        let (host, said) = (self.hosts.get(&at), self.said.get(&at));
-        if said == Some(&None) {
-            return Identity::NoAgent;
-        }
-        let (mut sure, mut unsure) = (tied.to_vec(), Vec::new());
-        sure.extend(said.copied().flatten());
-        for node in
-            host.iter().flat_map(|host| host.spellings()).filter_map(|id| self.nodes_by_spelling.get(&id)).flatten()
-        {
-            let has_twin = || self.hosts_with_id_of(node).any(|other| self.stays_and_may_be(other, node));
-            match host.map(|host| host.fit(node)) {
-                // A claimant is torn down by nobody, and its incumbent's teardown will say so.
-                _ if node.state == NodeState::Conflict || self.said_of.contains_key(&node.id) => {}
-                Some(Fit::Yes) if !has_twin() => sure.push(node),
-                Some(Fit::Yes | Fit::Perhaps) => unsure.push(*node),
-                Some(Fit::No) | None => {}
-            }
-        }
-        sure.sort_by_key(|node| (is_live(node), node.joined_at, &node.id));
-        sure.dedup_by_key(|node| &node.id);
-        unsure.retain(|node| is_live(node));
-
-        let cannot_tell = |why: String, node: &str| {
-            let flag = |what: &str| format!("--match {}", shell_word(&format!("{label}={what}")));
-            let hint = format!("If it is, pass `{}`. If no node is this host, pass `{}`.", flag(node), flag("none"));
-            Identity::Unknown(Problem::invalid(format!("cannot tell which node {label} is: {why}")).hint(hint))
-        };
-        if let Some(node) = self
-            .strays
-            .get(&at)
-            .and_then(|strays| strays.first())
-            .filter(|_| !sure.last().is_some_and(|node| is_live(node)))
-        {
-            let why =
-                format!("it may be {}, which a guard once bound to its id, but ids are used again", subject(node));
-            return cannot_tell(why, node.id.as_str());
-        }
-        match (sure.as_slice(), unsure.first(), host) {
-            ([.., one, other], ..) if is_live(one) => {
-                let (one, other) = (subject(one), subject(other));
-                let hint = "Forget the one that is not the host with `lastrites node forget`, or correct --match.";
-                Identity::Unknown(Problem::invalid(format!("{label} seems to be both {one} and {other}")).hint(hint))
-            }
-            ([.., node], unsure, _) if is_live(node) || unsure.is_none() => Identity::Is(node),
-            (_, Some(node), Some(host)) => {
-                let doubt = match (host.fit(node), &node.cloud) {
-                    (Fit::Yes, _) => "so has a host that stays".to_owned(),
-                    (_, Some(cloud)) => format!("is on the cloud {}, which the host may not be", shell_word(cloud)),
-                    (_, None) => "names no cloud, and another cloud may use the same id".to_owned(),
-                };
-                cannot_tell(
-                    format!("it may be {}, which has its instance id, but {doubt}", subject(node)),
-                    node.id.as_str(),
-                )
-            }
-            (_, _, Some(host)) if host.lacks_attribute => {
-                let (attribute, object) = (host.host_type.attribute(), &self.entries[at].object);
-                let why = format!(
-                    "it has no attribute `{attribute}` (--host-type {}=ATTRIBUTE names the one with the instance id), \
-                     and may be any node",
-                    object.resource_type
-                );
-                cannot_tell(why, "NODE_ID")
-            }
-            _ => Identity::NoAgent,
-        }
-    }
-
-    fn stays_and_may_be(&self, at: usize, node: &Node) -> bool {
-        !self.goes(at) && !self.said.contains_key(&at) && self.hosts[&at].fit(node) != Fit::No
-    }
-
     /// Whether the caller has said which node an object is, or that it is none.
     pub(super) fn is_said(&self, at: usize) -> bool {
         self.said.contains_key(&at)
+    }
+
+    pub(super) fn is_dismissed(&self, at: usize) -> bool {
+        self.said.get(&at) == Some(&None)
     }
 
     pub(super) fn goes(&self, at: usize) -> bool {
@@ -312,10 +240,4 @@ impl<'p, 'f> Pairing<'p, 'f> {
         }
         seen.contains(wanted.as_str())
     }
-}
-
-pub(super) fn grouped<K: std::hash::Hash + Eq, V>(pairs: impl Iterator<Item = (K, V)>) -> HashMap<K, Vec<V>> {
-    let mut groups = HashMap::<_, Vec<_>>::new();
-    pairs.for_each(|(key, value)| groups.entry(key).or_default().push(value));
-    groups
 }

@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use lastrites_model::api::{Code, Node, Problem, Reason};
 use lastrites_model::{NodeId, shell_word};
 
-use super::pairing::{Identity, Pairing, Tie, grouped, is_live, subject};
+use super::identity::Identity;
+use super::pairing::{Pairing, Tie, is_live, subject};
 use super::{By, Judgement, Row, Rules};
+use crate::groups::grouped;
 use crate::plan::{End, Entry, Manner};
 use crate::verdicts::Verdict;
 
@@ -35,7 +37,8 @@ pub(super) fn decide<'p, 'f>(
         let tied: Vec<_> = ties.iter().filter_map(|tie| tie.node).collect();
         let mut row = Row::new(object.label(), None, Some(end.reason), By::Unknown);
         match pairing.identify(at, &tied) {
-            Identity::NoAgent if end.manner == Manner::Vanished => continue,
+            Identity::Twin => continue,
+            Identity::NoAgent if matches!(end.manner, Manner::Vanished | Manner::Created) => continue,
             Identity::NoAgent => {
                 row.by = By::NoAgent;
                 judgement.refusals.extend(rules.require_agent.then(|| no_agent(&row.address)));
@@ -87,7 +90,8 @@ fn decide_on_guard<'f>(
     judgement: &mut Judgement<'f>,
 ) {
     let label = pairing.entries[tie.at].object.label();
-    let host_stays = !tie.hosts.is_empty() && !tie.hosts.iter().any(|host| pairing.goes(*host));
+    let host_stays =
+        !tie.hosts.is_empty() && !tie.hosts.iter().any(|host| pairing.goes(*host) && !pairing.is_dismissed(*host));
     let verdict = match tie.node.map(|node| (node, doomed.get(&node.id))) {
         None => Verdict::Spare,
         Some((_, Some(doomed))) => Verdict::Run(doomed.end.reason),

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::samples::{self, id};
 
 const FLEET: &str = "fleet-1";
 const REPLACE: &[&str] = &["delete", "create"];
@@ -24,10 +25,6 @@ struct Seen {
     verdicts: Vec<Verdict>,
 }
 
-fn id(number: u8) -> NodeId {
-    format!("node-{number:016x}").parse().unwrap()
-}
-
 fn change(address: &str, before: &Value, actions: &[&str]) -> Value {
     let resource_type = address.split('.').next();
     json!({ "address": address, "mode": "managed", "type": resource_type, "change": { "actions": actions, "before": before } })
@@ -35,13 +32,7 @@ fn change(address: &str, before: &Value, actions: &[&str]) -> Value {
 
 impl Case {
     fn node(mut self, number: u8, instance_id: &str, cloud: Option<&str>, state: &str) -> Self {
-        let node = json!({
-            "id": id(number), "name": format!("n{number}"), "instance_id": instance_id, "cloud": cloud, "state": state,
-            "connected": true, "labels": {}, "vars": {}, "runbook": "web", "hostname": "h", "addresses": [], "macs": [],
-            "agent_release": "1", "token": "token-0000000000000001",
-            "joined_at": format!("2030-01-01T00:00:{number:02}Z"), "link_changed_at": "2030-01-01T00:00:00Z",
-        });
-        self.fleet.nodes.push(serde_json::from_value(node).unwrap());
+        self.fleet.nodes.push(samples::node(number, instance_id, cloud, state));
         self
     }
 
@@ -198,22 +189,22 @@ fn a_guard_is_left_the_teardown_only_if_terraform_will_ask_it_first() {
 #[test]
 fn a_guard_s_host_of_an_unknown_type_is_found_by_host_resource_id_alone() {
     let case = |more, host_actions| {
-        let case = aws().host("vsphere_virtual_machine.web", "vm-7", host_actions);
-        case.guard(1, more, &["vsphere_virtual_machine.web"], &["delete"])
+        let case = aws().host("nutanix_virtual_machine.web", "vm-7", host_actions);
+        case.guard(1, more, &["nutanix_virtual_machine.web"], &["delete"])
     };
     let named = || json!({ "host_resource_id": "vm-7" });
-    case(named(), &["delete"]).judge().accepts(&["vsphere_virtual_machine.web n1 Guard"]);
+    case(named(), &["delete"]).judge().accepts(&["nutanix_virtual_machine.web n1 Guard"]);
     assert_eq!(case(named(), &["no-op"]).judge().accepts(&["lastrites_guard.g n1 Spared"]).verdicts, [Verdict::Spare]);
     case(json!({}), &["delete"]).judge().refuses("--host-type TYPE=ATTRIBUTE");
-    let said = case(json!({}), &["delete"]).flag(&format!("--match vsphere_virtual_machine.web={}", id(1)));
-    said.judge().accepts(&["vsphere_virtual_machine.web n1 Guard"]);
+    let said = case(json!({}), &["delete"]).flag(&format!("--match nutanix_virtual_machine.web={}", id(1)));
+    said.judge().accepts(&["nutanix_virtual_machine.web n1 Guard"]);
 }
 
 #[test]
 fn a_guard_that_stays_while_what_may_be_its_host_goes_is_warned_of() {
-    let case = aws().host("vsphere_virtual_machine.web", "vm-7", REPLACE);
-    let seen = case.guard(1, json!({}), &["vsphere_virtual_machine.web"], &["no-op"]).judge().accepts(&[]);
-    assert!(seen.warnings.contains("--host-type vsphere_virtual_machine=ATTRIBUTE"));
+    let case = aws().host("nutanix_virtual_machine.web", "vm-7", REPLACE);
+    let seen = case.guard(1, json!({}), &["nutanix_virtual_machine.web"], &["no-op"]).judge().accepts(&[]);
+    assert!(seen.warnings.contains("--host-type nutanix_virtual_machine=ATTRIBUTE"));
 }
 
 #[test]
@@ -308,14 +299,14 @@ fn an_attachment_that_has_its_volume_s_id_is_a_hook_s_before() {
 #[test]
 fn a_node_remembers_its_host_after_its_guard_has_gone() {
     let case = || {
-        let mut case = aws().host("vsphere_virtual_machine.web", "vm-7", &["delete"]);
+        let mut case = aws().host("nutanix_virtual_machine.web", "vm-7", &["delete"]);
         case.fleet.nodes[0].host_resource_id = Some("vm-7".to_owned());
         case
     };
     case().judge().refuses("which a guard once bound to its id");
-    let confirmed = case().flag(&format!("--match vsphere_virtual_machine.web={}", id(1)));
-    confirmed.judge().accepts(&["vsphere_virtual_machine.web n1 Gate"]);
-    case().flag("--match vsphere_virtual_machine.web=none").judge().accepts(&["vsphere_virtual_machine.web - NoAgent"]);
+    let confirmed = case().flag(&format!("--match nutanix_virtual_machine.web={}", id(1)));
+    confirmed.judge().accepts(&["nutanix_virtual_machine.web n1 Gate"]);
+    case().flag("--match nutanix_virtual_machine.web=none").judge().accepts(&["nutanix_virtual_machine.web - NoAgent"]);
 }
 
 #[test]
@@ -327,4 +318,67 @@ fn a_deposed_host_whose_replacement_has_failed_waits_for_the_next() {
     };
     case(&["no-op"]).accepts(&["aws_instance.web (deposed 0a1b) n1 Gate"]);
     case(&["create", "delete"]).refuses("--before-replacement");
+}
+
+/// A live machine, with the group that installed it and the one that boots it.
+fn metal(install: &[&str], worker: &[&str]) -> Case {
+    let mut case = Case::default().live(1, "m1", None);
+    case.fleet.nodes[0].macs = vec!["52:54:00:00:00:01".to_owned()];
+    for (name, actions) in [("install", install), ("worker", worker)] {
+        let values = json!({ "id": name, "selector": { "mac": "52:54:00:00:00:01" } });
+        case = case.object(&format!("matchbox_group.{name}"), values.clone(), &[], actions);
+        if actions == ["create"] {
+            case.prior.pop();
+            case.changes.last_mut().unwrap()["change"] = json!({ "actions": actions, "after": values });
+        }
+    }
+    case
+}
+
+#[test]
+fn a_plan_that_would_re_create_a_live_machine_is_refused_until_the_caller_confirms_or_dismisses_it() {
+    for actions in [&["create"], REPLACE] {
+        let case = || metal(actions, actions);
+        case().judge().refuses("would re-create matchbox_group.worker, whose machine is live: by its MAC");
+        case()
+            .flag(&format!("--match matchbox_group.worker={}", id(1)))
+            .judge()
+            .accepts(&["matchbox_group.worker n1 Gate"]);
+        let dismissed =
+            case().flag("--match matchbox_group.worker=none").flag("--match matchbox_group.install=none").judge();
+        assert!(dismissed.refusals.is_empty() && dismissed.rows.iter().all(|row| row.ends_with("NoAgent")));
+    }
+}
+
+#[test]
+fn a_new_machine_is_added_with_no_question() {
+    let mut case = metal(&["create"], &["create"]);
+    case.fleet.nodes[0].macs = vec!["52:54:00:00:00:02".to_owned()];
+    case.judge().accepts(&[]);
+}
+
+#[test]
+fn a_machine_s_guard_confirms_its_retirement_but_not_its_re_creation() {
+    let case = |groups, guard| metal(groups, groups).guard(1, json!({ "host_resource_id": "worker" }), &[], guard);
+    case(&["delete"], &["delete"]).judge().accepts(&["matchbox_group.worker n1 Gate"]);
+    case(REPLACE, &["no-op"]).judge().refuses("would re-create");
+    let dismissed =
+        case(REPLACE, REPLACE).flag("--match matchbox_group.worker=none").flag("--match matchbox_group.install=none");
+    assert_eq!(dismissed.judge().verdicts, [Verdict::Spare]);
+    metal(&["delete"], &["delete"]).judge().refuses("that alone starts no teardown");
+}
+
+#[test]
+fn a_name_is_a_reason_to_ask_unless_instance_ids_have_answered() {
+    let case = |cloud| {
+        Case::default().live(1, "i-1", cloud).object(
+            "aws_instance.web",
+            json!({ "id": "i-2", "tags": { "Name": "n1" } }),
+            &[],
+            &["delete"],
+        )
+    };
+    case(None).judge().refuses("by its name it may be n1");
+    case(None).host("aws_instance.other", "i-1", &["no-op"]).judge().accepts(&["aws_instance.web - NoAgent"]);
+    case(Some("aws")).judge().accepts(&["aws_instance.web - NoAgent"]);
 }

@@ -3,6 +3,7 @@
 mod check;
 mod gate;
 mod install;
+mod reconcile;
 mod report;
 
 use std::path::{Path, PathBuf};
@@ -32,6 +33,8 @@ pub(crate) enum Command {
     Destroy(gate::Flags),
     /// Exit 1 if a plain apply of a plan would miss a teardown, or make a wrong one
     Check(check::Check),
+    /// Compare the hosts of a state with the live nodes, and change neither
+    Reconcile(reconcile::Reconcile),
     /// Put the provider where `terraform init` finds it with no registry
     Install(install::Install),
 }
@@ -61,6 +64,7 @@ impl Command {
             }
             Self::Destroy(flags) => flags.execute(screen, gate::Source::DestroyPlan).await,
             Self::Check(check) => check.execute(screen).await,
+            Self::Reconcile(reconcile) => reconcile.execute(screen).await,
             Self::Install(install) => install.execute(screen),
         }
     }
@@ -84,7 +88,7 @@ async fn look(screen: &Screen, plan: &Plan<'_>, rules: &Rules) -> Result<(Option
         (Need::Strays, Ok(client)) => (client, Vec::new()),
         (Need::Nodes(named), client) => (client?, named),
     };
-    let fleet = survey(&client, &named).await?;
+    let fleet = survey(&client, None, &named).await?;
     Ok((Some(client), fleet))
 }
 

@@ -1,11 +1,16 @@
 //! Which types of resource are hosts, and whether a host is a given node. Attachments and
 //! associations carry an instance's id too, so nothing counts as a host by its attributes alone.
 
+mod clues;
+
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::str::FromStr;
 
 use lastrites_model::api::Node;
 
+pub use self::clues::Evidence;
+pub(crate) use self::clues::{Clues, Directory};
 use crate::object::Object;
 
 /// Type, the attribute that holds the instance id, and cloud-init's name for the cloud.
@@ -13,8 +18,6 @@ const KNOWN: &[(&str, &str, &str)] = &[
     ("aws_instance", "id", "aws"),
     ("aws_spot_instance_request", "spot_instance_id", "aws"),
     ("azurerm_linux_virtual_machine", "virtual_machine_id", "azure"),
-    // It has no such attribute, but a host that cannot be told is better than one that is missed.
-    ("azurerm_virtual_machine", "virtual_machine_id", "azure"),
     ("digitalocean_droplet", "id", "digitalocean"),
     ("google_compute_instance", "instance_id", "gce"),
     ("google_compute_instance_from_machine_image", "instance_id", "gce"),
@@ -23,6 +26,18 @@ const KNOWN: &[(&str, &str, &str)] = &[
     ("openstack_compute_instance_v2", "id", "openstack"),
 ];
 
+/// These do not know the instance id.
+const KNOWN_WITHOUT_ID: &[&str] = &[
+    "azurerm_virtual_machine",
+    "libvirt_domain",
+    BARE_METAL,
+    "proxmox_virtual_environment_vm",
+    "proxmox_vm_qemu",
+    "vsphere_virtual_machine",
+];
+/// It says what a machine boots. Destroying it leaves the machine running, and creating it makes none.
+const BARE_METAL: &str = "matchbox_group";
+
 /// cloud-init gives these names to ways of finding user-data, which many clouds share.
 const NO_CLOUD_IN_PARTICULAR: &[&str] = &["configdrive", "ec2", "nocloud", "ovf"];
 
@@ -30,15 +45,15 @@ const NO_CLOUD_IN_PARTICULAR: &[&str] = &["configdrive", "ec2", "nocloud", "ovf"
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HostType {
     name: String,
-    attribute: String,
+    attribute: Option<String>,
     cloud: Option<String>,
 }
 
-pub(crate) struct HostTypes(HashMap<String, HostType>);
+pub(crate) struct HostTypes(HashMap<String, Rc<HostType>>);
 
 /// An object of a host type.
-pub(crate) struct Host<'a> {
-    pub(crate) host_type: &'a HostType,
+pub(crate) struct Host {
+    pub(crate) host_type: Rc<HostType>,
     /// None if the attribute is null, as it may be after a create that failed.
     pub(crate) instance_id: Option<String>,
     /// The object does not even have the attribute.
@@ -65,43 +80,55 @@ impl FromStr for HostType {
         if !is_name(name) || !is_name(attribute) || !cloud.is_none_or(is_name) {
             return Err("expected TYPE=ATTRIBUTE or TYPE=ATTRIBUTE@CLOUD, such as linode_instance=id@akamai".to_owned());
         }
-        Ok(Self { name: name.to_owned(), attribute: attribute.to_owned(), cloud: cloud.map(str::to_owned) })
+        Ok(Self { name: name.to_owned(), attribute: Some(attribute.to_owned()), cloud: cloud.map(str::to_owned) })
     }
 }
 
 impl HostType {
-    pub(crate) fn attribute(&self) -> &str {
-        &self.attribute
+    pub(crate) fn attribute(&self) -> Option<&str> {
+        self.attribute.as_deref()
     }
 }
 
 impl HostTypes {
     /// One of `more` takes the place of a known type of its name, whose cloud it keeps.
     pub(crate) fn with(more: &[HostType]) -> Self {
-        let known = KNOWN.iter().map(|&(name, attribute, cloud)| {
-            (name.to_owned(), HostType { name: name.into(), attribute: attribute.into(), cloud: Some(cloud.into()) })
-        });
-        let mut types: HashMap<_, _> = known.collect();
-        for given in more {
+        let known = KNOWN.iter().map(|&(name, attribute, cloud)| (name, Some(attribute), Some(cloud)));
+        let known =
+            known.chain(KNOWN_WITHOUT_ID.iter().map(|&name| (name, None, None))).map(|(name, attribute, cloud)| {
+                HostType { name: name.into(), attribute: attribute.map(Into::into), cloud: cloud.map(Into::into) }
+            });
+        let mut types = HashMap::<_, Rc<HostType>>::new();
+        for given in known.chain(more.iter().cloned()) {
             let cloud = given.cloud.clone().or_else(|| types.get(&given.name)?.cloud.clone());
-            types.insert(given.name.clone(), HostType { cloud, ..given.clone() });
+            types.insert(given.name.clone(), Rc::new(HostType { cloud, ..given }));
         }
         Self(types)
     }
 
-    pub(crate) fn has(&self, object: &Object<'_>) -> bool {
-        self.0.contains_key(&object.resource_type)
-    }
-
-    pub(crate) fn host(&self, object: &Object<'_>) -> Option<Host<'_>> {
-        let host_type = self.0.get(&object.resource_type)?;
-        let attributes = object.attributes();
-        let instance_id = attributes.text(&host_type.attribute);
-        Some(Host { host_type, instance_id, lacks_attribute: !attributes.has(&host_type.attribute) })
+    pub(crate) fn host(&self, object: &Object<'_>) -> Option<Host> {
+        let host_type = self.0.get(&object.resource_type)?.clone();
+        // A group that names no machine is for any that boots.
+        if is_bare_metal(object) && Clues::of(object).is_empty() {
+            return None;
+        }
+        let (instance_id, lacks_attribute) = match host_type.attribute() {
+            Some("id") if object.old_id.is_some() => (object.id(), false),
+            Some(name) => {
+                let attributes = object.attributes();
+                (attributes.text(name), !attributes.has(name))
+            }
+            None => (None, false),
+        };
+        Some(Host { host_type, instance_id, lacks_attribute })
     }
 }
 
-impl Host<'_> {
+pub(crate) fn is_bare_metal(object: &Object<'_>) -> bool {
+    object.resource_type == BARE_METAL
+}
+
+impl Host {
     /// Each [`spelling`] that its agent may report.
     pub(crate) fn spellings(&self) -> Vec<String> {
         let Some(id) = self.instance_id.as_deref().map(spelling) else { return Vec::new() };

@@ -1,0 +1,179 @@
+//! What else tells which machine a host is, where its instance id does not: MAC, address and name.
+//! These are the only attributes of a host that are ever read, besides its ids.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use lastrites_model::api::Node;
+use serde::Serialize;
+
+use super::{Host, is_bare_metal};
+use crate::object::Object;
+
+/// Attributes by their paths, where `*` stands for any index. No provider gives one of these names
+/// to something else, so one list serves every type, also those of `--host-type`.
+const MACS: &[&str] = &[
+    "mac",
+    "mac_address",
+    "macaddr",
+    "mac_addresses.*",
+    "network.*.mac",
+    "network.*.macaddr",
+    "network_device.*.mac_address",
+    "network_interface.*.mac",
+    "network_interface.*.mac_address",
+    "ports.*.mac",
+    "selector.mac",
+];
+/// Those that can be reached from outside come first.
+const ADDRESSES: &[&str] = &[
+    "public_ip",
+    "public_ip_address",
+    "ipv4_address",
+    "access_public_ipv4",
+    "access_ip_v4",
+    "main_ip",
+    "ip_address",
+    "network_interface.*.access_config.*.nat_ip",
+    "default_ip_address",
+    "default_ipv4_address",
+    "private_ip",
+    "private_ip_address",
+    "ipv4_address_private",
+    "access_private_ipv4",
+    "network.*.fixed_ip_v4",
+    "network.*.ip",
+    "network_interface.*.network_ip",
+    "network_interface.*.addresses.*",
+    "ipv6_address",
+    "ipv6_addresses.*",
+    "access_ip_v6",
+];
+/// What the host calls itself, which may also resolve.
+const HOST_NAMES: &[&str] = &["metadata.domain_name", "selector.hostname", "hostname", "private_dns", "computer_name"];
+/// What its owner calls it.
+const OTHER_NAMES: &[&str] = &["name", "label", "tags.Name", "os_profile.*.computer_name"];
+
+/// How a host was matched with a node, the strongest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Evidence {
+    InstanceId,
+    /// A guard in the state is on the node, and has the host's id as its `host_resource_id`.
+    Guard,
+    Mac,
+    Address,
+    Name,
+}
+
+impl Evidence {
+    /// Those that never start a teardown.
+    pub(crate) const WEAK: [Self; 3] = [Self::Mac, Self::Address, Self::Name];
+
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::InstanceId => "instance id",
+            Self::Guard => "guard",
+            Self::Mac => "MAC",
+            Self::Address => "address",
+            Self::Name => "name",
+        }
+    }
+}
+
+/// Each is in the form in which it is compared.
+#[derive(Debug, Default)]
+pub(crate) struct Clues {
+    pub(crate) macs: Vec<String>,
+    pub(crate) addresses: Vec<String>,
+    pub(crate) host_names: Vec<String>,
+    other_names: Vec<String>,
+}
+
+impl Clues {
+    pub(crate) fn of(object: &Object<'_>) -> Self {
+        let attributes = object.attributes();
+        let read = |paths: &[&str], form: fn(&str) -> Option<String>| -> Vec<String> {
+            paths.iter().flat_map(|path| attributes.at(path)).filter_map(|text| form(&text)).collect()
+        };
+        // A group's name is not the machine's.
+        let other_names = if is_bare_metal(object) { Vec::new() } else { read(OTHER_NAMES, name) };
+        Self {
+            macs: read(MACS, mac),
+            addresses: read(ADDRESSES, address),
+            host_names: read(HOST_NAMES, name),
+            other_names,
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        [&self.macs, &self.addresses, &self.host_names, &self.other_names].iter().all(|list| list.is_empty())
+    }
+}
+
+/// Nodes by what they say of themselves.
+pub(crate) struct Directory<'f>(HashMap<(Evidence, String), Vec<&'f Node>>);
+
+impl<'f> Directory<'f> {
+    pub(crate) fn new(nodes: impl Iterator<Item = &'f Node>) -> Self {
+        let mut entries = HashMap::<_, Vec<_>>::new();
+        for node in nodes {
+            let macs = node.macs.iter().filter_map(|text| Some((Evidence::Mac, mac(text)?)));
+            let addresses = node.addresses.iter().filter_map(|text| Some((Evidence::Address, address(text)?)));
+            let names = [&node.name, &node.hostname].into_iter().filter_map(|text| name(text));
+            let names = names.map(|name| (Evidence::Name, first_label(&name).to_owned()));
+            macs.chain(addresses).chain(names).for_each(|key| entries.entry(key).or_default().push(node));
+        }
+        Self(entries)
+    }
+
+    /// The nodes that this kind of evidence points to, each once.
+    pub(crate) fn find(&self, host: &Host, clues: &Clues, evidence: Evidence) -> Vec<&'f Node> {
+        let under = |key: &str| self.0.get(&(evidence, key.to_owned())).into_iter().flatten().copied();
+        let mut found: Vec<_> = match evidence {
+            Evidence::Mac => clues.macs.iter().flat_map(|mac| under(mac)).collect(),
+            Evidence::Address => clues.addresses.iter().flat_map(|address| under(address)).collect(),
+            Evidence::Name => {
+                let names = clues.host_names.iter().chain(&clues.other_names);
+                names.flat_map(|name| under(first_label(name)).filter(move |node| is_called(node, name))).collect()
+            }
+            Evidence::InstanceId | Evidence::Guard => Vec::new(),
+        };
+        // Where both know the cloud's own id, that has said no, and names and addresses come round again.
+        found.retain(|node| host.instance_id.is_none() || node.cloud.is_none());
+        found.sort_by_key(|node| (node.joined_at, &node.id));
+        found.dedup_by_key(|node| &node.id);
+        found
+    }
+}
+
+/// A bare name fits any domain, but two domains must agree.
+fn is_called(node: &Node, wanted: &str) -> bool {
+    let mut own = [&node.name, &node.hostname].into_iter().filter_map(|text| name(text));
+    own.any(|own| own == wanted || own == first_label(wanted) || first_label(&own) == wanted)
+}
+
+fn first_label(name: &str) -> &str {
+    name.split('.').next().unwrap_or(name)
+}
+
+/// Twelve hex digits, whatever stood between them.
+fn mac(text: &str) -> Option<String> {
+    let digits: String = text.chars().filter(|c| !":-.".contains(*c)).collect();
+    let is_mac =
+        digits.len() == 12 && digits.bytes().all(|b| b.is_ascii_hexdigit()) && digits.bytes().any(|b| b != b'0');
+    is_mac.then(|| digits.to_ascii_lowercase())
+}
+
+fn address(text: &str) -> Option<String> {
+    let address: IpAddr = text.trim_matches(['[', ']']).split('/').next()?.parse().ok()?;
+    (!address.is_unspecified() && !address.is_loopback()).then(|| address.to_string())
+}
+
+/// Only what could be a host's name, so that it is safe to hand to `ssh`.
+fn name(text: &str) -> Option<String> {
+    let name = text.trim_end_matches('.').to_ascii_lowercase();
+    let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.len() <= 253;
+    (is_name && name != "localhost" && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b)))
+        .then_some(name)
+}

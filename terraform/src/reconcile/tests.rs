@@ -1,0 +1,174 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::samples::node;
+
+fn state(resources: &[(&str, Value)]) -> String {
+    let resource = |(address, attributes): &(&str, Value)| {
+        let (module, address) = address.split_once('/').map_or((None, *address), |(module, rest)| (Some(module), rest));
+        let (resource_type, name) = address.split_once('.').unwrap();
+        json!({ "module": module, "mode": "managed", "type": resource_type, "name": name, "instances": [{ "attributes": attributes }] })
+    };
+    json!({ "version": 4, "resources": resources.iter().map(resource).collect::<Vec<_>>() }).to_string()
+}
+
+fn with<T>(json: &str, nodes: &[Node], look: impl FnOnce(&Comparison<'_, '_>) -> T) -> T {
+    let fleet = Fleet { id: "fleet-1".parse().ok(), nodes: nodes.to_vec(), ..Fleet::default() };
+    look(&compare(&State::parse(json).unwrap(), &fleet, &[]))
+}
+
+/// For each host, its nodes and the evidence.
+fn found(resources: &[(&str, Value)], nodes: &[Node]) -> Vec<String> {
+    let one = |compared: &Compared<'_, '_>| match &compared.found {
+        Found::Node(node, evidence) => format!("{} by {}", node.name, evidence.in_words()),
+        Found::Ambiguous(nodes, evidence) => format!("{} unsure by {}", nodes.len(), evidence.in_words()),
+        Found::NoAgent => "none".to_owned(),
+    };
+    with(&state(resources), nodes, |comparison| comparison.hosts.iter().map(one).collect())
+}
+
+fn machine(number: u8, name: &str) -> Node {
+    let (macs, addresses) = (vec![format!("52:54:00:00:00:{number:02x}")], vec![format!("10.0.0.{number}")]);
+    Node { name: name.to_owned(), macs, addresses, ..node(number, &format!("m{number}"), None, "in-service") }
+}
+
+#[test]
+fn the_strongest_evidence_decides_and_takes_the_node_from_weaker_claims() {
+    let hosts = [
+        ("aws_instance.a", json!({ "id": "m1", "private_ip": "10.0.0.2" })),
+        (
+            "vsphere_virtual_machine.b",
+            json!({ "name": "c", "network_interface": [{ "mac_address": "52-54-00-00-00-02" }] }),
+        ),
+        ("hcloud_server.c", json!({ "id": "7", "ipv4_address": "10.0.0.3", "name": "d" })),
+        ("libvirt_domain.d", json!({ "name": "D.example.com." })),
+        ("libvirt_domain.e", json!({ "name": "a" })),
+    ];
+    let nodes = [machine(1, "a"), machine(2, "b"), machine(3, "c"), machine(4, "d")];
+    assert_eq!(found(&hosts, &nodes), ["a by instance id", "b by MAC", "c by address", "d by name", "none"]);
+}
+
+#[test]
+fn a_match_that_could_be_another_is_never_made() {
+    let named = |address, name: &str| (address, json!({ "name": name }));
+    assert_eq!(
+        found(&[named("libvirt_domain.a", "web")], &[machine(1, "web"), machine(2, "web")]),
+        ["2 unsure by name"]
+    );
+    let twins = [named("libvirt_domain.a", "web"), named("libvirt_domain.b", "web")];
+    assert_eq!(found(&twins, &[machine(1, "web")]), ["1 unsure by name"; 2]);
+    assert_eq!(found(&[named("libvirt_domain.a", "web.a.example")], &[machine(1, "web.b.example")]), ["none"]);
+    let numbered = [("hcloud_server.a", json!({ "id": "42" }))];
+    assert_eq!(found(&numbered, &[node(1, "42", None, "in-service")]), ["1 unsure by instance id"]);
+    assert_eq!(found(&numbered, &[node(1, "42", Some("digitalocean"), "in-service")]), ["none"]);
+}
+
+#[test]
+fn a_successor_on_a_cloud_is_not_taken_for_the_host_whose_name_and_address_it_has() {
+    let successor = Node { cloud: Some("aws".to_owned()), ..machine(1, "web") };
+    let host = ("aws_instance.a", json!({ "id": "i-old", "private_ip": "10.0.0.1", "tags": { "Name": "web" } }));
+    assert_eq!(found(&[host], &[successor]), ["none"]);
+}
+
+#[test]
+fn a_machine_s_several_groups_get_one_guard_and_a_group_of_no_machine_is_no_host() {
+    let hosts = [
+        ("matchbox_group.default", json!({ "id": "default", "name": "a", "selector": { "os": "installed" } })),
+        ("matchbox_group.install", json!({ "id": "install-a", "selector": { "mac": "52:54:00:00:00:01" } })),
+        (
+            "matchbox_group.worker",
+            json!({ "id": "k8s-a", "selector.mac": "52:54:00:00:00:01", "selector.os": "installed" }),
+        ),
+    ];
+    assert_eq!(found(&hosts, &[machine(1, "a")]), ["a by MAC"; 2]);
+    let guards = with(&state(&hosts), &[machine(1, "a")], |comparison| comparison.guards());
+    assert_eq!(guards.matches("resource \"lastrites_guard\"").count(), 1);
+    assert!(guards.contains("  node             = \"a\"\n  host_resource_id = \"k8s-a\"\n"), "{guards}");
+}
+
+#[test]
+fn a_guard_refers_to_its_host_where_it_can_and_a_node_s_words_stay_text() {
+    let hosts = [
+        ("hcloud_server.a", json!({ "id": "42" })),
+        ("module.app[\"x\"]/aws_instance.b", json!({ "id": "i-2" })),
+        ("libvirt_domain.c", json!({ "id": "u", "network_interface": [{ "addresses": ["10.0.0.3"] }] })),
+    ];
+    let nodes = [
+        node(1, "42", Some("hetzner"), "in-service"),
+        node(2, "i-2", None, "in-service"),
+        machine(3, "${file(\"x\")}\n}"),
+    ];
+    let guards = with(&state(&hosts), &nodes, |comparison| comparison.guards());
+    for expected in [
+        "\"hcloud_server_a\" {\n  node  = hcloud_server.a.id\n  cloud = \"hetzner\"\n}",
+        "\"module_app_x_aws_instance_b\" {\n  node       = \"i-2\"\n  depends_on = [module.app]\n}",
+        "node             = \"$${file(\\\"x\\\")}\\u000a}\"\n  host_resource_id = libvirt_domain.c.id\n",
+        "# libvirt_domain.c is ${file(\"x\")}\\n} (node-",
+    ] {
+        assert!(guards.contains(expected), "{expected}\n{guards}");
+    }
+}
+
+#[test]
+fn an_import_is_printed_only_where_its_id_is_known() {
+    let hosts = [
+        ("aws_instance.a", json!({ "id": "i-1" })),
+        ("google_compute_instance.b", json!({ "id": "b", "project": "p", "zone": "z" })),
+        ("google_compute_instance.c", json!({ "id": "c" })),
+        ("matchbox_group.d", json!({ "id": "d", "selector": { "mac": "52:54:00:00:00:09" } })),
+    ];
+    let nodes = [node(2, "42", Some("hetzner"), "in-service"), machine(3, "metal")];
+    let imports = with(&state(&hosts), &nodes, |comparison| comparison.imports());
+    let items: Vec<_> = imports.lines().filter_map(|line| line.strip_prefix("  ")).collect();
+    let expected = [
+        "to = aws_instance.a",
+        "id = \"i-1\"",
+        "to = google_compute_instance.b",
+        "id = \"projects/p/zones/z/instances/b\"",
+        "to = hcloud_server.n2",
+        "id = \"42\"",
+    ];
+    assert_eq!(items, expected);
+    assert_eq!(imports.matches("# No import").count(), 3);
+}
+
+#[test]
+fn the_hosts_file_holds_nothing_that_ssh_would_take_for_an_option() {
+    let hosts = [
+        ("aws_instance.a", json!({ "id": "i-1", "private_ip": "10.0.0.9", "public_ip": "192.0.2.9" })),
+        (
+            "aws_instance.b",
+            json!({ "id": "i-2", "public_ip": "", "private_dns": "-oProxyCommand=x", "tags": { "Name": "b" } }),
+        ),
+        ("aws_instance.c", json!({ "id": "m1", "private_ip": "10.0.0.1" })),
+    ];
+    let file = with(&state(&hosts), &[machine(1, "c")], |comparison| comparison.hosts_file());
+    assert_eq!(file, "192.0.2.9  # aws_instance.a\n# aws_instance.b: the state has no address or host name for it.\n");
+}
+
+#[test]
+fn old_states_give_today_s_addresses_with_what_is_tainted_or_deposed() {
+    let old = json!({ "version": 1, "modules": [
+        { "path": ["root"], "resources": {
+            "aws_instance.a": { "primary": { "id": "i-1" }, "deposed": [{ "id": "i-0", "attributes": {} }] },
+            "data.aws_instance.b": { "primary": { "id": "i-2" } },
+        } },
+        { "path": ["root", "m", "n"], "resources": {
+            "aws_instance.c.1": { "primary": null, "tainted": [{ "id": "i-3" }] },
+            "aws_instance.d": { "primary": { "id": "i-4", "attributes": { "id": "i-4" }, "tainted": true } },
+        } },
+    ] });
+    let one = |it: &Compared<'_, '_>| {
+        format!("{} {} {}", it.object.label(), it.instance_id.as_deref().unwrap(), it.is_tainted())
+    };
+    let expected = [
+        "aws_instance.a i-1 false",
+        "aws_instance.a (deposed 0) i-0 false",
+        "module.m.module.n.aws_instance.c[1] i-3 true",
+        "module.m.module.n.aws_instance.d i-4 true",
+    ];
+    assert_eq!(
+        with(&old.to_string(), &[], |comparison| comparison.hosts.iter().map(one).collect::<Vec<_>>()),
+        expected
+    );
+}
