@@ -119,6 +119,22 @@ impl<'a> Attributes<'a> {
     }
 }
 
+/// A string in HCL, which is also how an address holds a key.
+pub(crate) fn quoted(text: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        '\n' | '\r' | '\t' => c.escape_default().to_string(),
+        _ if c.is_control() => format!("\\u{:04x}", c as u32),
+        _ => c.to_string(),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>().replace("${", "$${").replace("%{", "%%{"))
+}
+
+/// The `[…]` of an address.
+pub(crate) fn index(key: &Value) -> String {
+    format!("[{}]", key.as_str().map_or_else(|| key.to_string(), quoted))
+}
+
 /// A number is taken as it was written: GCP's ids are too long for a float.
 fn scalar(value: &RawValue) -> Option<String> {
     let json = value.get();

@@ -1,4 +1,4 @@
-//! How long the gate takes to read and judge a plan that replaces everything:
+//! How long the gate takes to read and judge a plan that replaces everything, and `reconcile` a state:
 //! `cargo bench --workspace --bench plans`.
 //!
 //! A quarter of the resources are hosts, each with a guard, an attachment and a DNS record.
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use lastrites_terraform::plan::Plan;
 use lastrites_terraform::verdict::{By, Fleet, Rules, judge};
-use lastrites_tests::step;
+use lastrites_tests::{cli_binary, step};
 use serde_json::{Map, Value, json};
 
 const FLEET: &str = "fleet-1";
@@ -29,6 +29,41 @@ fn main() {
         let checked = median(|| drop(controller.cli.ok("terraform check plan.json").says("no agent")));
         println!("{resources:>9}  {:>9}  {judged:>38.2?}  {checked:>31.2?}", json.len() / 1_000_000);
     }
+
+    let state = state(100_000_000);
+    controller.site.write("state.json", &state);
+    let time = median(|| drop(controller.cli.ok("terraform reconcile state.json").says("no agent")));
+    let measured = controller
+        .cli
+        .host
+        .under(["time", "--format=%M"])
+        .spawn(cli_binary(), ["terraform", "reconcile", "state.json"])
+        .wait();
+    let kibibytes: usize =
+        measured.stderr.lines().last().and_then(|line| line.parse().ok()).expect("GNU time is installed");
+    println!(
+        "`terraform reconcile` of {} MB: {time:.2?}, and at most {} MB resident",
+        state.len() / 1_000_000,
+        kibibytes * 1024 / 1_000_000
+    );
+}
+
+/// One resource in four is a host.
+fn state(bytes: usize) -> String {
+    let (mut resources, mut size) = (Vec::new(), 0);
+    while size < bytes {
+        let number = resources.len();
+        let resource_type = if number % 4 == 0 { "aws_instance" } else { "aws_route53_record" };
+        let address = std::net::Ipv4Addr::from(0x0a00_0000 + number as u32);
+        let attributes = padded(
+            json!({ "id": format!("i-{number:017x}"), "private_ip": address, "tags": { "Name": format!("web-{number}") } }),
+            20,
+        );
+        let resource = json!({ "mode": "managed", "type": resource_type, "name": format!("web_{number}"), "instances": [{ "attributes": attributes }] });
+        resources.push(resource.to_string());
+        size += resources[number].len();
+    }
+    format!(r#"{{"version":4,"resources":[{}]}}"#, resources.join(","))
 }
 
 fn median(run: impl Fn()) -> Duration {

@@ -33,6 +33,7 @@ mod rehearsals;
 mod restores;
 mod scripts;
 mod shutdown;
+mod states;
 mod step_settings;
 mod tasks;
 mod terminal;

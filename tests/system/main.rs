@@ -18,6 +18,7 @@ mod network;
 mod packages;
 mod provider;
 mod recipes;
+mod reconcile;
 mod route53;
 mod terraform;
 mod unmount;

@@ -50,7 +50,8 @@ const ADDRESSES: &[&str] = &[
     "access_ip_v6",
 ];
 /// What the host calls itself, which may also resolve.
-const HOST_NAMES: &[&str] = &["metadata.domain_name", "selector.hostname", "hostname", "private_dns", "computer_name"];
+const HOST_NAMES: &[&str] =
+    &["metadata.domain_name", "metadata.hostname", "selector.hostname", "hostname", "private_dns", "computer_name"];
 /// What its owner calls it.
 const OTHER_NAMES: &[&str] = &["name", "label", "tags.Name", "os_profile.*.computer_name"];
 
@@ -96,14 +97,10 @@ impl Clues {
         let read = |paths: &[&str], form: fn(&str) -> Option<String>| -> Vec<String> {
             paths.iter().flat_map(|path| attributes.at(path)).filter_map(|text| form(&text)).collect()
         };
-        // A group's name is not the machine's.
-        let other_names = if is_bare_metal(object) { Vec::new() } else { read(OTHER_NAMES, name) };
-        Self {
-            macs: read(MACS, mac),
-            addresses: read(ADDRESSES, address),
-            host_names: read(HOST_NAMES, name),
-            other_names,
-        }
+        let macs = read(MACS, mac);
+        // A group's name may be its machine's only if it is for one machine.
+        let other_names = if is_bare_metal(object) && macs.is_empty() { Vec::new() } else { read(OTHER_NAMES, name) };
+        Self { macs, addresses: read(ADDRESSES, address), host_names: read(HOST_NAMES, name), other_names }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

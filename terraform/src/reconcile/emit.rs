@@ -10,7 +10,7 @@ use super::{Compared, Comparison, Found};
 use crate::groups::grouped;
 use crate::hosts::{Evidence, is_bare_metal};
 use crate::install::SOURCE;
-use crate::object::Object;
+use crate::object::{Object, quoted};
 
 /// Types whose import id is their `id`, and the cloud on which that is also the instance id.
 const IMPORTED_BY_ID: &[(&str, Option<&str>)] = &[
@@ -159,22 +159,12 @@ fn import_id(object: &Object<'_>) -> Option<String> {
 /// An object's address as HCL. None if the state has put something else there.
 fn reference(object: &Object<'_>) -> Option<String> {
     let plain = object.resource().split('.').all(is_identifier) && !object.address.contains(char::is_control);
-    plain.then(|| object.address.replace("${", "$${").replace("%{", "%%{"))
+    plain.then(|| object.address.clone())
 }
 
 fn is_identifier(text: &str) -> bool {
     text.starts_with(|c: char| c.is_alphabetic() || c == '_')
         && text.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
-}
-
-/// A node's own words may land here, and must stay text.
-fn quoted(text: &str) -> String {
-    let escape = |c: char| match c {
-        '"' | '\\' => format!("\\{c}"),
-        _ if c.is_control() => format!("\\u{:04x}", c as u32),
-        _ => c.to_string(),
-    };
-    format!("\"{}\"", text.chars().map(escape).collect::<String>().replace("${", "$${").replace("%{", "%%{"))
 }
 
 fn comment(text: String) -> String {

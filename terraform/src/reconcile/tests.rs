@@ -102,7 +102,7 @@ fn a_guard_refers_to_its_host_where_it_can_and_a_node_s_words_stay_text() {
     for expected in [
         "\"hcloud_server_a\" {\n  node  = hcloud_server.a.id\n  cloud = \"hetzner\"\n}",
         "\"module_app_x_aws_instance_b\" {\n  node       = \"i-2\"\n  depends_on = [module.app]\n}",
-        "node             = \"$${file(\\\"x\\\")}\\u000a}\"\n  host_resource_id = libvirt_domain.c.id\n",
+        "node             = \"$${file(\\\"x\\\")}\\n}\"\n  host_resource_id = libvirt_domain.c.id\n",
         "# libvirt_domain.c is ${file(\"x\")}\\n} (node-",
     ] {
         assert!(guards.contains(expected), "{expected}\n{guards}");

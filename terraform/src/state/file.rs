@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::shown;
 use crate::input;
-use crate::object::Object;
+use crate::object::{self, Object};
 
 const NEWEST_VERSION: u64 = 4;
 
@@ -33,6 +33,7 @@ struct Document<'a> {
     // The rest only tell what kind of file this is.
     planned_values: Option<IgnoredAny>,
     encrypted_data: Option<IgnoredAny>,
+    sops: Option<IgnoredAny>,
     backend: Option<IgnoredAny>,
 }
 
@@ -94,18 +95,17 @@ impl<'a> State<'a> {
                 Err("it has version 0, which is binary: Terraform 0.6 can upgrade it".to_owned())
             }
             bytes if bytes.starts_with(&[0x1f, 0x8b]) => Err("it is compressed with gzip: unpack it first".to_owned()),
-            bytes => input::text(bytes),
+            bytes => input::text(bytes).map_err(|why| match why.starts_with("it is not text") {
+                true => format!("{why}. If it is encrypted, decrypt it first"),
+                false => why,
+            }),
         }
     }
 
     pub fn parse(json: &'a str) -> Result<Self, String> {
         let document: Document<'a> = input::json(json).map_err(|why| {
-            // A later version may be laid out otherwise, and then that is the cause to name.
-            #[derive(Deserialize)]
-            struct Head {
-                version: u64,
-            }
-            input::json(json).ok().and_then(|Head { version }| too_new(version)).unwrap_or(why)
+            // These may be laid out otherwise, and are then the cause to name.
+            input::json::<Head>(json).ok().and_then(|head| head.obstacle()).unwrap_or(why)
         })?;
         document.check()?;
         let mut objects = document.values.map(shown::Values::objects).unwrap_or_default();
@@ -115,25 +115,39 @@ impl<'a> State<'a> {
     }
 }
 
-fn too_new(version: u64) -> Option<String> {
-    let known = (1..=NEWEST_VERSION).contains(&version);
-    (!known).then(|| format!("it has state version {version}, and this release reads 1 to {NEWEST_VERSION}"))
+/// What tells that the rest cannot be read.
+#[derive(Deserialize)]
+struct Head {
+    version: Option<serde_json::Value>,
+    encrypted_data: Option<IgnoredAny>,
+    sops: Option<IgnoredAny>,
+}
+
+impl Head {
+    fn obstacle(&self) -> Option<String> {
+        if self.encrypted_data.is_some() {
+            return Some("it is encrypted: pipe in `tofu state pull`, which decrypts it, and give -".to_owned());
+        }
+        if self.sops.is_some() {
+            return Some("it is encrypted with SOPS: pipe in `sops --decrypt`, and give -".to_owned());
+        }
+        let version = self.version.as_ref()?.as_u64().filter(|version| !(1..=NEWEST_VERSION).contains(version))?;
+        Some(format!("it has state version {version}, and this release reads 1 to {NEWEST_VERSION}"))
+    }
 }
 
 impl Document<'_> {
     fn check(&self) -> Result<(), String> {
+        let head = Head { version: self.version.map(Into::into), encrypted_data: self.encrypted_data, sops: self.sops };
+        head.obstacle().map_or(Ok(()), Err)?;
         let has_resources =
             self.modules.iter().flatten().any(|module| module.resources.iter().any(|it| !it.is_empty()));
         let why = match (self.version, self.format_version.as_deref().map(|version| version.split('.').next())) {
-            _ if self.encrypted_data.is_some() => {
-                "it is encrypted: pipe in `tofu state pull`, which decrypts it, and give -"
-            }
             _ if self.planned_values.is_some() => "it is a plan, not a state: `lastrites terraform check` reads plans",
             _ if self.backend.is_some() && !has_resources => {
                 "it only says which backend holds the state: pipe in `terraform state pull`, and give -"
             }
-            (Some(version), _) => return too_new(version).map_or(Ok(()), Err),
-            (None, Some(Some("0" | "1"))) => return Ok(()),
+            (Some(_), _) | (None, Some(Some("0" | "1"))) => return Ok(()),
             (None, Some(_)) => "its format_version is newer than 1, which is the last that this release reads",
             (None, None) => "it is not a state: it has no version",
         };
@@ -147,8 +161,8 @@ impl<'a> Resource<'a> {
             return Vec::new();
         }
         let module = self.module.map(|module| module + ".").unwrap_or_default();
-        let object = |Instance { index_key, status, deposed, attributes, attributes_flat }| {
-            let key = index_key.map(|key| format!("[{key}]")).unwrap_or_default();
+        let object = |Instance { index_key, status, deposed, attributes, attributes_flat }: Instance<'a>| {
+            let key = index_key.as_ref().map(object::index).unwrap_or_default();
             let address = format!("{module}{}.{}{key}", self.resource_type, self.name);
             let object = Object::new(address, self.resource_type.clone(), attributes.or(attributes_flat));
             Object { deposed, tainted: status.as_deref() == Some("tainted"), ..object }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::object::Object;
+use crate::object::{self, Object};
 
 #[derive(Deserialize)]
 pub(crate) struct Values<'a> {
@@ -49,7 +49,7 @@ impl<'a> Values<'a> {
                     address = format!("{module}.{address}");
                 }
                 if let Some(index) = index.filter(|_| !address.ends_with(']')) {
-                    address += &format!("[{index}]");
+                    address += &object::index(&index);
                 }
                 objects.push(Object {
                     deposed: deposed_key,
