@@ -18,6 +18,14 @@ impl Client {
         self.call(self.request(Method::GET, "controller")).await
     }
 
+    /// The agent's binary for hosts whose `uname -m` says `arch`.
+    pub async fn agent(&self, arch: &str) -> Result<Vec<u8>, Problem> {
+        // It is a host's word, and must stay one segment of the path.
+        let arch: String = arch.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c)).take(32).collect();
+        let response = self.open(self.request(Method::GET, &format!("agents/{arch}"))).await?;
+        Ok(response.bytes().await.map_err(|error| self.failed(&error))?.into())
+    }
+
     pub async fn runbooks(&self) -> Result<Vec<RunbookSummary>, Problem> {
         self.call(self.request(Method::GET, "runbooks")).await
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lastrites_model::api::{BindRequest, Code, Cursor, Node, Problem, Run, WatchEvent};
-use lastrites_model::{RunId, format_duration};
+use lastrites_model::{NodeId, RunId, format_duration};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::patience::{Patience, may_pass};
@@ -25,6 +25,11 @@ impl Client {
     /// Waits in the same way for the node that a guard or a hook means, and ties it to its host.
     pub async fn bind(&self, request: &BindRequest, limit: Duration) -> Result<Node, Problem> {
         self.await_arrival(limit, |wait| self.bind_waiting(request, wait)).await
+    }
+
+    /// [`Self::heir`], through a restart of the controller.
+    pub async fn heir_patiently(&self, id: &NodeId) -> Result<Option<Node>, Problem> {
+        Patience::new(self, None).retry(|| self.heir(id)).await
     }
 
     async fn await_arrival<F>(&self, limit: Duration, ask: impl Fn(Duration) -> F) -> Result<Node, Problem>

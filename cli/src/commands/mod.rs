@@ -1,5 +1,6 @@
 //! The commands, and which runtime each needs. Each has its arguments beside its code.
 
+mod adopt;
 mod cloud_init;
 mod demo;
 mod fleet;
@@ -62,6 +63,8 @@ pub(crate) enum Command {
     Token(token::Command),
     /// Create a token, and print user-data that makes a new host a node
     CloudInit(cloud_init::CloudInit),
+    /// Install or upgrade the agent on running hosts, over your own ssh
+    Adopt(adopt::Adopt),
     /// Inspect and change the nodes that have joined
     #[command(subcommand)]
     Node(node::Command),
@@ -103,6 +106,7 @@ impl Command {
             Self::Runbook(command) => command.execute(screen).await,
             Self::Token(command) => command.execute(screen).await,
             Self::CloudInit(command) => command.execute(screen).await,
+            Self::Adopt(adopt) => adopt.execute(screen).await,
             Self::Node(command) => command.execute(screen).await,
             Self::Teardown(teardown) => teardown.execute(screen).await,
             Self::Rehearse(rehearse) => rehearse.execute(screen).await,

@@ -11,12 +11,12 @@ use lastrites_model::printable;
 use crate::screen::paint;
 use crate::words;
 
-pub(super) const FRAME: Duration = Duration::from_millis(100);
+pub(crate) const FRAME: Duration = Duration::from_millis(100);
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 const MOST_ROWS: usize = 10;
 const BAR_WIDTH: usize = 20;
 
-pub(super) struct Board {
+pub(crate) struct Board {
     progress: ProgressBar,
     began: Instant,
     rows: BTreeMap<usize, Row>,
@@ -34,7 +34,7 @@ struct Row {
 
 impl Board {
     /// None unless stderr is a terminal that can be drawn on.
-    pub(super) fn open(progress: &ProgressBar, total: usize) -> Option<Self> {
+    pub(crate) fn open(progress: &ProgressBar, total: usize) -> Option<Self> {
         let target = Some(ProgressDrawTarget::stderr()).filter(|target| !target.is_hidden())?;
         progress.set_style(ProgressStyle::with_template("{msg}").ok()?);
         progress.set_draw_target(target);
@@ -51,20 +51,23 @@ impl Board {
             (None, Some(what)) => format!("waiting for {what}"),
             (None, None) => run.state.to_string(),
         };
-        let doing = printable(&doing).into_owned();
+        self.show(index, name, printable(&doing).into_owned(), running.is_some());
+    }
+
+    pub(crate) fn show(&mut self, index: usize, name: &str, doing: String, running: bool) {
         if self.rows.get(&index).is_none_or(|row| row.doing != doing) {
-            let row = Row { name: name.to_owned(), doing, running: running.is_some(), since: Instant::now() };
+            let row = Row { name: name.to_owned(), doing, running, since: Instant::now() };
             self.rows.insert(index, row);
         }
     }
 
-    pub(super) fn end(&mut self, index: usize, failed: bool) {
+    pub(crate) fn end(&mut self, index: usize, failed: bool) {
         self.rows.remove(&index);
         self.ended += 1;
         self.failed += usize::from(failed);
     }
 
-    pub(super) fn draw(&self) {
+    pub(crate) fn draw(&self) {
         let (height, width) = Term::stderr().size();
         // The echo of Ctrl-C moves the cursor down, so the top line is left behind. Let it be blank.
         let mut lines = vec![" ".to_owned()];

@@ -10,6 +10,7 @@ use std::cell::RefCell;
 use lastrites_client::{Batch, Client, Event, Order, Outcome};
 use lastrites_model::api::{Node, Problem};
 
+pub(crate) use self::board::{Board, FRAME};
 pub(crate) use self::lines::Lines;
 use self::report::Report;
 use crate::screen::Screen;
@@ -28,7 +29,7 @@ pub(crate) async fn carry_out(
     let mut tell = |index, event: Event<'_>| report.borrow_mut().tell(index, event);
     let animate = async {
         while report.borrow().has_board() {
-            tokio::time::sleep(board::FRAME).await;
+            tokio::time::sleep(FRAME).await;
             report.borrow().draw();
         }
         std::future::pending().await
