@@ -7,6 +7,7 @@ mod records;
 mod stand_in;
 mod web_service;
 
+mod adopt;
 mod api;
 mod bad_input;
 mod cloud_init;
