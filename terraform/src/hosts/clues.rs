@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use lastrites_model::api::Node;
 use serde::Serialize;
 
-use super::{Host, is_bare_metal};
+use super::Host;
 use crate::object::Object;
 
 /// Attributes by their paths, where `*` stands for any index. No provider gives one of these names
@@ -97,10 +97,18 @@ impl Clues {
         let read = |paths: &[&str], form: fn(&str) -> Option<String>| -> Vec<String> {
             paths.iter().flat_map(|path| attributes.at(path)).filter_map(|text| form(&text)).collect()
         };
-        let macs = read(MACS, mac);
-        // A group's name may be its machine's only if it is for one machine.
-        let other_names = if is_bare_metal(object) && macs.is_empty() { Vec::new() } else { read(OTHER_NAMES, name) };
+        let (macs, other_names) = (read(MACS, mac), read(OTHER_NAMES, name));
         Self { macs, addresses: read(ADDRESSES, address), host_names: read(HOST_NAMES, name), other_names }
+    }
+
+    pub(crate) fn calls(&self, node: &Node) -> bool {
+        self.host_names.iter().chain(&self.other_names).any(|name| is_called(node, name))
+    }
+
+    /// Whether both have MACs, and share none.
+    pub(crate) fn has_other_macs_than(&self, node: &Node) -> bool {
+        let mut own = node.macs.iter().filter_map(|text| mac(text)).peekable();
+        !self.macs.is_empty() && own.peek().is_some() && !own.any(|mac| self.macs.contains(&mac))
     }
 
     pub(crate) fn is_empty(&self) -> bool {

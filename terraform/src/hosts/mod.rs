@@ -109,7 +109,7 @@ impl HostTypes {
     pub(crate) fn host(&self, object: &Object<'_>) -> Option<Host> {
         let host_type = self.0.get(&object.resource_type)?.clone();
         // A group that names no machine is for any that boots.
-        if is_bare_metal(object) && Clues::of(object).is_empty() {
+        if is_bare_metal(object) && !names_one_machine(object) {
             return None;
         }
         let (instance_id, lacks_attribute) = match host_type.attribute() {
@@ -122,6 +122,13 @@ impl HostTypes {
         };
         Some(Host { host_type, instance_id, lacks_attribute })
     }
+}
+
+fn names_one_machine(group: &Object<'_>) -> bool {
+    let attributes = group.attributes();
+    ["selector.mac", "selector.uuid", "selector.serial", "selector.hostname"]
+        .iter()
+        .any(|path| !attributes.at(path).is_empty())
 }
 
 pub(crate) fn is_bare_metal(object: &Object<'_>) -> bool {

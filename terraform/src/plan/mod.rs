@@ -42,7 +42,7 @@ pub(crate) enum Manner {
     CreatedThenDeleted,
     /// The refresh found that it no longer exists.
     Vanished,
-    /// It is not in the state, but describes a machine that may exist, and would have that installed anew.
+    /// A group as it is to be. It describes a machine that may exist, and would have that installed anew.
     Created,
 }
 
@@ -116,15 +116,15 @@ impl<'a> Plan<'a> {
 
         let managed =
             |changes: Option<Vec<ResourceChange<'a>>>| changes.into_iter().flatten().filter(|it| it.mode == "managed");
-        let mut created = HashSet::new();
+        let (mut created, mut new_groups) = (HashSet::new(), Vec::new());
         for change in managed(document.resource_changes) {
             if change.change.actions.iter().any(|action| action == "create") {
                 created.insert(change.address.clone());
+                let object = Object::new(change.address.clone(), change.resource_type.clone(), change.change.after);
+                let end = Some(End { reason: Reason::Replace, manner: Manner::Created, after: None });
+                new_groups.extend(is_bare_metal(&object).then_some(Entry { object, end }));
             }
             if change.change.actions == ["create"] {
-                let object = Object { values: change.change.after, ..change.into_object() };
-                let end = Some(End { reason: Reason::Replace, manner: Manner::Created, after: None });
-                entries.extend(is_bare_metal(&object).then_some(Entry { object, end }));
                 continue;
             }
             let (end, object) = (change.end(), change.into_object());
@@ -144,10 +144,12 @@ impl<'a> Plan<'a> {
         for drift in managed(document.resource_drift).filter(|drift| drift.change.actions == ["delete"]) {
             let reason = if created.contains(&drift.address) { Reason::Replace } else { Reason::Destroy };
             let object = drift.into_object();
-            if !places.contains_key(&key(&object)) {
+            // A group that has vanished has taken no machine with it.
+            if !places.contains_key(&key(&object)) && !is_bare_metal(&object) {
                 entries.push(Entry { object, end: Some(End { reason, manner: Manner::Vanished, after: None }) });
             }
         }
+        entries.extend(new_groups);
         let declared = document.configuration.and_then(|it| it.root_module?.variables).unwrap_or_default();
         Ok(Self {
             entries,

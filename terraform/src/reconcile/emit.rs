@@ -39,16 +39,24 @@ impl Comparison<'_, '_> {
                 Found::NoAgent => "it has no agent",
                 Found::Ambiguous(..) => "its match is ambiguous",
                 Found::Node(node, _) if node.state != NodeState::InService => "its node is not in service",
+                Found::Node(..) if compared.doubt().is_some() => compared.doubt()?,
                 Found::Node(node, _) if !seen.insert(&node.id) => return None,
                 Found::Node(node, evidence) => {
-                    let word = if namesakes[&node.name].len() == 1 { &node.name } else { node.id.as_str() };
+                    // A name serves the host's replacement too, but only if that will join under it.
+                    let by_name = namesakes[&node.name].len() == 1
+                        && compared.clues.calls(node)
+                        && !is_bare_metal(compared.object);
+                    let word = if by_name { &node.name } else { node.id.as_str() };
                     return Some(guard(compared, node, *evidence, word, &labels.take(compared.address())));
                 }
             };
             Some(comment(format!("No guard for {}: {why_not}.", compared.object.label())))
         });
         let head = comment(format!("These need `lastrites = {{ source = \"{SOURCE}\" }}` in required_providers."));
-        [head].into_iter().chain(blocks).collect::<Vec<_>>().join("\n")
+        let guarded = self.hosts.iter().any(|compared| compared.guarded).then(|| {
+            comment("Hosts that have a guard are left out. Do not put this in the place of their file.".to_owned())
+        });
+        [head].into_iter().chain(guarded).chain(blocks).collect::<Vec<_>>().join("\n")
     }
 
     /// For the state's hosts, to carry them into a new state; then for live nodes that it lacks.

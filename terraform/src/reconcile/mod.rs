@@ -79,15 +79,19 @@ pub fn compare<'s, 'f>(state: &'s State<'s>, fleet: &'f Fleet, host_types: &[Hos
         live
     });
     let by_resource = grouped(guarded.iter().filter_map(|(resource, node)| Some((resource.clone()?, *node))));
-    settle(&mut hosts, Evidence::Guard, |compared| {
+    let by_guard = |compared: &Compared<'_, 'f>, live: bool| {
         let mut nodes = compared.object.id().and_then(|id| by_resource.get(&id).cloned()).unwrap_or_default();
+        nodes.retain(|node| is_live(node) == live);
         nodes.dedup_by_key(|node| &node.id);
         nodes
-    });
+    };
+    settle(&mut hosts, Evidence::Guard, |compared| by_guard(compared, true));
     let directory = Directory::new(members().filter(is_live));
     for evidence in Evidence::WEAK {
         settle(&mut hosts, evidence, |compared| directory.find(&compared.host, &compared.clues, evidence));
     }
+    // Last, since a machine that was installed anew keeps its id, and may have kept its old guard.
+    settle(&mut hosts, Evidence::Guard, |compared| by_guard(compared, false));
 
     let guarded: HashSet<_> = guarded.iter().map(|(_, node)| &node.id).collect();
     for compared in &mut hosts {
@@ -164,6 +168,19 @@ impl<'f> Compared<'_, 'f> {
         }
     }
 
+    /// Stronger evidence that speaks against its match, in words.
+    pub fn doubt(&self) -> Option<&'static str> {
+        let Found::Node(node, evidence) = self.found else { return None };
+        // An agent that knows no better gives its machine id, which says nothing either way.
+        let has_own_id = node.machine_id.as_ref() != Some(&node.instance_id);
+        match evidence {
+            Evidence::InstanceId | Evidence::Guard => None,
+            _ if self.instance_id.is_some() && has_own_id => Some("the node has another instance id"),
+            _ if self.clues.has_other_macs_than(node) => Some("the node has another MAC"),
+            _ => None,
+        }
+    }
+
     /// A machine often has one group to install it, and another to boot it.
     fn is_one_machine_with(&self, other: &Self) -> bool {
         let shares_a_mac = self.clues.macs.iter().any(|mac| other.clues.macs.contains(mac));
@@ -172,10 +189,11 @@ impl<'f> Compared<'_, 'f> {
 }
 
 impl Comparison<'_, '_> {
-    /// Whether each host is one node that is not torn down, and each such node a host.
+    /// Whether each host is beyond doubt one node that is not torn down, and each such node a host.
     pub fn is_whole(&self) -> bool {
         let serves =
             |compared: &Compared<'_, '_>| compared.node().is_some_and(|node| node.state != NodeState::TornDown);
-        self.hosts.iter().all(serves) && self.nodes_not_in_state.is_empty()
+        self.hosts.iter().all(|compared| serves(compared) && compared.doubt().is_none())
+            && self.nodes_not_in_state.is_empty()
     }
 }

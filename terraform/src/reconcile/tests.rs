@@ -29,7 +29,13 @@ fn found(resources: &[(&str, Value)], nodes: &[Node]) -> Vec<String> {
 
 fn machine(number: u8, name: &str) -> Node {
     let (macs, addresses) = (vec![format!("52:54:00:00:00:{number:02x}")], vec![format!("10.0.0.{number}")]);
-    Node { name: name.to_owned(), macs, addresses, ..node(number, &format!("m{number}"), None, "in-service") }
+    Node {
+        name: name.to_owned(),
+        machine_id: Some(format!("m{number}")),
+        macs,
+        addresses,
+        ..node(number, &format!("m{number}"), None, "in-service")
+    }
 }
 
 #[test]
@@ -83,7 +89,7 @@ fn a_machine_s_several_groups_get_one_guard_and_a_group_of_no_machine_is_no_host
     assert_eq!(found(&hosts, &[machine(1, "a")]), ["a by MAC"; 2]);
     let guards = with(&state(&hosts), &[machine(1, "a")], |comparison| comparison.guards());
     assert_eq!(guards.matches("resource \"lastrites_guard\"").count(), 1);
-    assert!(guards.contains("  node             = \"a\"\n  host_resource_id = \"k8s-a\"\n"), "{guards}");
+    assert!(guards.contains("= \"node-0000000000000001\"\n  host_resource_id = \"k8s-a\"\n"), "{guards}");
 }
 
 #[test]
@@ -91,12 +97,12 @@ fn a_guard_refers_to_its_host_where_it_can_and_a_node_s_words_stay_text() {
     let hosts = [
         ("hcloud_server.a", json!({ "id": "42" })),
         ("module.app[\"x\"]/aws_instance.b", json!({ "id": "i-2" })),
-        ("libvirt_domain.c", json!({ "id": "u", "network_interface": [{ "addresses": ["10.0.0.3"] }] })),
+        ("libvirt_domain.c", json!({ "id": "u", "name": "c", "network_interface": [{ "addresses": ["10.0.0.3"] }] })),
     ];
     let nodes = [
         node(1, "42", Some("hetzner"), "in-service"),
         node(2, "i-2", None, "in-service"),
-        machine(3, "${file(\"x\")}\n}"),
+        Node { hostname: "c".to_owned(), ..machine(3, "${file(\"x\")}\n}") },
     ];
     let guards = with(&state(&hosts), &nodes, |comparison| comparison.guards());
     for expected in [
@@ -171,4 +177,34 @@ fn old_states_give_today_s_addresses_with_what_is_tainted_or_deposed() {
         with(&old.to_string(), &[], |comparison| comparison.hosts.iter().map(one).collect::<Vec<_>>()),
         expected
     );
+}
+
+#[test]
+fn a_match_that_stronger_evidence_contradicts_is_marked_and_gets_no_guard() {
+    let hosts = [
+        (
+            "matchbox_group.a",
+            json!({ "id": "a", "selector": { "mac": "52:54:00:00:00:09" }, "metadata": { "domain_name": "a" } }),
+        ),
+        ("aws_instance.b", json!({ "id": "i-old", "private_ip": "10.0.0.2" })),
+        ("matchbox_group.any", json!({ "id": "any", "metadata": { "domain_name": "example.com" } })),
+    ];
+    let nodes = [machine(1, "a"), Node { instance_id: "i-new".to_owned(), ..machine(2, "b") }];
+    with(&state(&hosts), &nodes, |comparison| {
+        let doubts: Vec<_> = comparison.hosts.iter().map(Compared::doubt).collect();
+        assert_eq!(doubts, [Some("the node has another MAC"), Some("the node has another instance id")]);
+        assert!(!comparison.is_whole() && !comparison.guards().contains("resource"));
+    });
+}
+
+#[test]
+fn a_machine_that_was_installed_anew_is_its_new_node_and_not_its_old_guard_s() {
+    let guard = json!({ "id": "guard-1", "fleet": "fleet-1", "node_id": crate::samples::id(9), "instance_id": "m9", "host_resource_id": "a" });
+    let hosts = [
+        ("matchbox_group.a", json!({ "id": "a", "selector": { "mac": "52:54:00:00:00:01" } })),
+        ("lastrites_guard.a", guard),
+    ];
+    let old = node(9, "m9", None, "torn-down");
+    assert_eq!(found(&hosts, std::slice::from_ref(&old)), ["n9 by guard"]);
+    assert_eq!(found(&hosts, &[old, machine(1, "a")]), ["a by MAC"]);
 }

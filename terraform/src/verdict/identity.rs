@@ -9,7 +9,6 @@ use lastrites_model::{NodeId, shell_word};
 use super::pairing::{Pairing, is_live, subject};
 use crate::groups::grouped;
 use crate::hosts::{Clues, Directory, Evidence, Fit, is_bare_metal};
-use crate::plan::{Entry, Manner};
 
 /// Which node a host is.
 pub(super) enum Identity<'f> {
@@ -17,6 +16,8 @@ pub(super) enum Identity<'f> {
     NoAgent,
     /// It describes the same machine as another host, whose fate is that node's.
     Twin,
+    /// It goes, but the caller has said that its machine stays.
+    Stays,
     /// Why the gate cannot tell.
     Unknown(Problem),
 }
@@ -47,63 +48,17 @@ impl<'f> Pairing<'_, 'f> {
         sure.dedup_by_key(|node| &node.id);
         unsure.retain(|node| is_live(node));
 
-        let flag = |what: &str| format!("--match {}", shell_word(&format!("{label}={what}")));
-        let cannot_tell = |why: String, node: &str| {
-            let hint = format!("If it is, pass `{}`. If no node is this host, pass `{}`.", flag(node), flag("none"));
-            Identity::Unknown(Problem::invalid(format!("cannot tell which node {label} is: {why}")).hint(hint))
-        };
-        let Entry { object, end } = &self.entries[at];
-        let reinstalls = is_bare_metal(object)
-            && end.is_some_and(|end| end.manner != Manner::Deleted && end.manner != Manner::Vanished);
-        let recreates = |node: &Node, evidence: Evidence| {
-            let message = format!(
-                "the plan would re-create {label}, whose machine is live: by its {} it is {}",
-                evidence.in_words(),
-                subject(node)
-            );
-            let hint = format!(
-                "If the machine is to be installed anew, pass `{}`, and it is torn down first. If it is to stay as it \
-                 is, or is another, pass `{}`. `lastrites terraform reconcile` compares the state with the fleet.",
-                flag(node.id.as_str()),
-                flag("none")
-            );
-            Identity::Unknown(Problem::invalid(message).hint(hint))
-        };
-        match sure.last().filter(|node| is_live(node)) {
-            Some(node) if reinstalls && said.is_none() => return recreates(node, Evidence::Guard),
-            Some(_) => {}
-            None => {
-                if let Some(node) = self.strays.get(&at).and_then(|strays| strays.first()) {
-                    let why = format!(
-                        "it may be {}, which a guard once bound to its id, but ids are used again",
-                        subject(node)
-                    );
-                    return if reinstalls {
-                        recreates(node, Evidence::Guard)
-                    } else {
-                        cannot_tell(why, node.id.as_str())
-                    };
-                }
-                // A node that its instance id or the caller names is the host, though it is torn down.
-                if let Some((evidence, nodes)) = self.resembling(at).filter(|_| sure.is_empty() && unsure.is_empty()) {
-                    let is_seen_to = |node: &Node| {
-                        self.known_hosts(node).iter().any(|host| self.goes(*host) && !self.is_dismissed(*host))
-                    };
-                    let names: Vec<_> = nodes.iter().take(5).map(|node| subject(node).to_string()).collect();
-                    let why = format!(
-                        "by its {} it may be {}, but that alone starts no teardown",
-                        evidence.in_words(),
-                        names.join(" or ")
-                    );
-                    return match nodes[..] {
-                        [node] if is_seen_to(node) => Identity::Twin,
-                        [node] if reinstalls => recreates(node, evidence),
-                        [node] => cannot_tell(why, node.id.as_str()),
-                        _ => cannot_tell(why, "NODE_ID"),
-                    };
-                }
+        if !sure.last().is_some_and(|node| is_live(node)) {
+            let strays = self.strays.get(&at).map(|nodes| (Evidence::Guard, nodes.clone()));
+            // A node that has its instance id is the host, though it is torn down.
+            let has_its_id = sure.iter().chain(&unsure).any(|node| self.hosts_with_id_of(node).any(|host| host == at));
+            if let Some((evidence, nodes)) =
+                strays.or_else(|| self.resembling(at).filter(|_| !has_its_id && said.is_none()))
+            {
+                return only_resembles(&label, evidence, &nodes);
             }
         }
+        let cannot_tell = |why: String, node: &str| cannot_tell(&label, &why, node);
         match (sure.as_slice(), unsure.first(), host) {
             ([.., one, other], ..) if is_live(one) => {
                 let (one, other) = (subject(one), subject(other));
@@ -127,7 +82,7 @@ impl<'f> Pairing<'_, 'f> {
                 let why = format!(
                     "it has no attribute `{attribute}` (--host-type {}=ATTRIBUTE names the one with the instance id), \
                      and may be any node",
-                    object.resource_type
+                    self.entries[at].object.resource_type
                 );
                 cannot_tell(why, "NODE_ID")
             }
@@ -140,7 +95,7 @@ impl<'f> Pairing<'_, 'f> {
     }
 
     /// The strongest weak evidence that there is for a host, and the nodes that it points to.
-    fn resembling(&self, at: usize) -> Option<(Evidence, Vec<&'f Node>)> {
+    pub(super) fn resembling(&self, at: usize) -> Option<(Evidence, Vec<&'f Node>)> {
         let (host, object) = (self.hosts.get(&at)?, &self.entries[at].object);
         let clues = Some(Clues::of(object)).filter(|clues| !clues.is_empty())?;
         let mut fits = Evidence::WEAK.into_iter().map(|evidence| {
@@ -150,6 +105,11 @@ impl<'f> Pairing<'_, 'f> {
             (evidence, nodes)
         });
         fits.find(|(_, nodes)| !nodes.is_empty())
+    }
+
+    /// Whether more than a resemblance ties the node to this host.
+    pub(super) fn is_tied(&self, at: usize, node: &Node) -> bool {
+        self.known_hosts(node).contains(&at)
     }
 
     fn known_hosts(&self, node: &Node) -> &[usize] {
@@ -173,4 +133,25 @@ impl<'f> Pairing<'_, 'f> {
             (Directory::new(nodes()), grouped(by_id.chain(tied).chain(said)))
         })
     }
+}
+
+pub(super) fn flag(label: &str, node: &str) -> String {
+    format!("--match {}", shell_word(&format!("{label}={node}")))
+}
+
+pub(super) fn cannot_tell<'f>(label: &str, why: &str, node: &str) -> Identity<'f> {
+    let (confirm, dismiss) = (flag(label, node), flag(label, "none"));
+    let hint = format!(
+        "If it is that node, pass `{confirm}`, and that is torn down. If no node is to go with it, pass `{dismiss}`."
+    );
+    Identity::Unknown(Problem::invalid(format!("cannot tell which node {label} is: {why}")).hint(hint))
+}
+
+pub(super) fn only_resembles<'f>(label: &str, evidence: Evidence, nodes: &[&Node]) -> Identity<'f> {
+    let names = nodes.iter().take(5).map(|node| subject(node).to_string()).collect::<Vec<_>>().join(" or ");
+    let why = match evidence {
+        Evidence::Guard => format!("it may be {names}, which a guard once bound to its id, but ids are used again"),
+        weak => format!("by its {} it may be {names}, but that alone starts no teardown", weak.in_words()),
+    };
+    cannot_tell(label, &why, if let [node] = nodes { node.id.as_str() } else { "NODE_ID" })
 }

@@ -4,6 +4,7 @@
 mod cautions;
 mod hooks;
 mod identity;
+mod machines;
 mod pairing;
 mod teardowns;
 #[cfg(test)]
@@ -91,6 +92,12 @@ pub fn judge<'f>(plan: &Plan<'_>, fleet: &'f Fleet, rules: &Rules) -> Judgement<
     hooks::decide(&pairing, &doomed, &mut judgement);
     cautions::add(&pairing, &doomed, &mut judgement.warnings);
     judgement.rows.sort_by(|a, b| a.address.cmp(&b.address));
+    // A group that is replaced is judged twice: as it was, and as it is to be.
+    judgement
+        .rows
+        .dedup_by(|a, b| a.address == b.address && a.by == b.by && a.node.map(|it| &it.id) == b.node.map(|it| &it.id));
+    let mut seen = HashSet::new();
+    judgement.refusals.retain(|refusal| seen.insert(refusal.message.clone()));
     judgement
 }
 

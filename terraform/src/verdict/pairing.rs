@@ -10,7 +10,7 @@ use lastrites_model::machine::Subject;
 use super::{By, Fleet, Judgement, Row, Rules};
 use crate::groups::grouped;
 use crate::hosts::{Directory, Fit, Host, HostTypes, spelling};
-use crate::plan::{Entry, Plan};
+use crate::plan::{Entry, Manner, Plan};
 use crate::records::{self, GUARD, HOOK};
 
 /// Objects are named by their place among the plan's entries.
@@ -90,10 +90,10 @@ impl<'p, 'f> Pairing<'p, 'f> {
         if rules.matches.is_empty() {
             return;
         }
-        let places: HashMap<_, _> = self.entries.iter().enumerate().map(|(at, it)| (it.object.label(), at)).collect();
+        let places = grouped(self.entries.iter().enumerate().map(|(at, it)| (it.object.label(), at)));
         for super::Match { address, node } in &rules.matches {
-            let Some(&at) = places.get(address) else {
-                judgement.warnings.push(format!("--match names {address}, which is not in the state"));
+            let Some(places) = places.get(address) else {
+                judgement.warnings.push(format!("--match names {address}, which is not in the plan"));
                 continue;
             };
             let node = match node.as_ref().map(|id| nodes.get(id).copied().ok_or(id)).transpose() {
@@ -103,7 +103,8 @@ impl<'p, 'f> Pairing<'p, 'f> {
                     continue;
                 }
             };
-            if self.said.insert(at, node).is_some_and(|before| before != node) {
+            // A group that is replaced has two.
+            if places.iter().filter_map(|at| self.said.insert(*at, node)).last().is_some_and(|before| before != node) {
                 judgement.refusals.push(Problem::invalid(format!("--match gives {address} twice, and differently")));
             }
         }
@@ -147,7 +148,7 @@ impl<'p, 'f> Pairing<'p, 'f> {
 
     fn hosts_of(&self, tie: usize, record: &records::Guard, node: &Node) -> Vec<usize> {
         if let Some(said) = self.said_of.get(&node.id) {
-            return said.clone();
+            return said.iter().copied().filter(|at| !self.is_new(*at)).collect();
         }
         let mut found: Vec<_> = match &record.host_resource_id {
             Some(id) => self.with_id(id).to_vec(),
@@ -206,6 +207,10 @@ impl<'p, 'f> Pairing<'p, 'f> {
         self.said.get(&at) == Some(&None)
     }
 
+    fn is_new(&self, at: usize) -> bool {
+        self.entries[at].end.is_some_and(|end| end.manner == Manner::Created)
+    }
+
     pub(super) fn goes(&self, at: usize) -> bool {
         self.entries[at].end.is_some()
     }
@@ -213,8 +218,11 @@ impl<'p, 'f> Pairing<'p, 'f> {
     /// Leaves out the provider's own resources.
     pub(super) fn with_id(&self, id: &str) -> &[usize] {
         let index = self.by_id.get_or_init(|| {
-            let others =
-                self.entries.iter().enumerate().filter(|(_, it)| !it.object.resource_type.starts_with("lastrites_"));
+            let others = self
+                .entries
+                .iter()
+                .enumerate()
+                .filter(|(at, it)| !it.object.resource_type.starts_with("lastrites_") && !self.is_new(*at));
             grouped(others.filter_map(|(at, entry)| Some((entry.object.id()?, at))))
         });
         index.get(id).map(Vec::as_slice).unwrap_or_default()

@@ -6,9 +6,11 @@ use lastrites_model::api::{Code, Node, Problem, Reason};
 use lastrites_model::{NodeId, shell_word};
 
 use super::identity::Identity;
+use super::machines::Machines;
 use super::pairing::{Pairing, Tie, is_live, subject};
 use super::{By, Judgement, Row, Rules};
 use crate::groups::grouped;
+use crate::hosts::is_bare_metal;
 use crate::plan::{End, Entry, Manner};
 use crate::verdicts::Verdict;
 
@@ -30,14 +32,20 @@ pub(super) fn decide<'p, 'f>(
 ) -> DoomedNodes<'p, 'f> {
     let sure = pairing.ties.iter().filter(|tie| tie.hosts.len() == 1);
     let ties_of = grouped(sure.map(|tie| (tie.hosts[0], tie)));
-    let (mut doomed, mut refused) = (DoomedNodes::new(), HashSet::new());
+    let (mut doomed, mut refused, mut kept) = (DoomedNodes::new(), HashSet::new(), HashSet::new());
+    let machines = Machines::new(pairing);
     for (at, Entry { object, end }) in pairing.entries.iter().enumerate() {
         let ties = ties_of.get(&at).map(Vec::as_slice).unwrap_or_default();
         let Some(end) = end.filter(|_| pairing.is_host(at) || !ties.is_empty()) else { continue };
         let tied: Vec<_> = ties.iter().filter_map(|tie| tie.node).collect();
         let mut row = Row::new(object.label(), None, Some(end.reason), By::Unknown);
-        match pairing.identify(at, &tied) {
-            Identity::Twin => continue,
+        let identity =
+            if is_bare_metal(object) { machines.identify(pairing, at, &tied) } else { pairing.identify(at, &tied) };
+        if pairing.is_dismissed(at) || matches!(identity, Identity::Stays) {
+            kept.insert(at);
+        }
+        match identity {
+            Identity::Twin | Identity::Stays => continue,
             Identity::NoAgent if matches!(end.manner, Manner::Vanished | Manner::Created) => continue,
             Identity::NoAgent => {
                 row.by = By::NoAgent;
@@ -68,7 +76,7 @@ pub(super) fn decide<'p, 'f>(
     }
     for tie in pairing.ties.iter().filter(|tie| tie.is_guard && pairing.goes(tie.at)) {
         if !tie.hosts.iter().all(|host| refused.contains(host)) || tie.hosts.is_empty() {
-            decide_on_guard(pairing, tie, &doomed, judgement);
+            decide_on_guard(pairing, tie, &doomed, &kept, judgement);
         }
     }
     for tie in pairing.ties.iter().filter(|tie| tie.is_guard && tie.hosts.len() != 1 && !pairing.goes(tie.at)) {
@@ -83,15 +91,16 @@ pub(super) fn decide<'p, 'f>(
     doomed
 }
 
+/// `kept` are the hosts that go while their nodes stay.
 fn decide_on_guard<'f>(
     pairing: &Pairing<'_, 'f>,
     tie: &Tie<'f>,
     doomed: &DoomedNodes<'_, 'f>,
+    kept: &HashSet<usize>,
     judgement: &mut Judgement<'f>,
 ) {
     let label = pairing.entries[tie.at].object.label();
-    let host_stays =
-        !tie.hosts.is_empty() && !tie.hosts.iter().any(|host| pairing.goes(*host) && !pairing.is_dismissed(*host));
+    let host_stays = !tie.hosts.is_empty() && !tie.hosts.iter().any(|host| pairing.goes(*host) && !kept.contains(host));
     let verdict = match tie.node.map(|node| (node, doomed.get(&node.id))) {
         None => Verdict::Spare,
         Some((_, Some(doomed))) => Verdict::Run(doomed.end.reason),

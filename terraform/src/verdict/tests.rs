@@ -60,6 +60,24 @@ impl Case {
         self.object(address, values, depends_on, actions)
     }
 
+    /// For the MAC that ends in `before`, and in `after` if it is created.
+    fn group(self, name: &str, before: u8, actions: &[&str], after: u8) -> Self {
+        let selector = |number: u8| json!({ "mac": format!("52:54:00:00:00:{number:02x}") });
+        let mut case = self.object(
+            &format!("matchbox_group.{name}"),
+            json!({ "id": name, "selector": selector(before) }),
+            &[],
+            actions,
+        );
+        if actions.contains(&"create") {
+            case.changes.last_mut().unwrap()["change"]["after"] = json!({ "selector": selector(after) });
+        }
+        if actions == ["create"] {
+            case.prior.pop();
+        }
+        case
+    }
+
     fn flag(mut self, flag: &str) -> Self {
         match flag.split_once(' ').unwrap() {
             ("--match", value) => self.rules.matches.push(value.parse().unwrap()),
@@ -320,17 +338,17 @@ fn a_deposed_host_whose_replacement_has_failed_waits_for_the_next() {
     case(&["create", "delete"]).refuses("--before-replacement");
 }
 
-/// A live machine, with the group that installed it and the one that boots it.
-fn metal(install: &[&str], worker: &[&str]) -> Case {
+fn machine() -> Case {
     let mut case = Case::default().live(1, "m1", None);
     case.fleet.nodes[0].macs = vec!["52:54:00:00:00:01".to_owned()];
+    case
+}
+
+/// A live machine, with the group that installed it and the one that boots it.
+fn metal(install: &[&str], worker: &[&str]) -> Case {
+    let mut case = machine();
     for (name, actions) in [("install", install), ("worker", worker)] {
-        let values = json!({ "id": name, "selector": { "mac": "52:54:00:00:00:01" } });
-        case = case.object(&format!("matchbox_group.{name}"), values.clone(), &[], actions);
-        if actions == ["create"] {
-            case.prior.pop();
-            case.changes.last_mut().unwrap()["change"] = json!({ "actions": actions, "after": values });
-        }
+        case = case.group(name, 1, actions, 1);
     }
     case
 }
@@ -381,4 +399,43 @@ fn a_name_is_a_reason_to_ask_unless_instance_ids_have_answered() {
     case(None).judge().refuses("by its name it may be n1");
     case(None).host("aws_instance.other", "i-1", &["no-op"]).judge().accepts(&["aws_instance.web - NoAgent"]);
     case(Some("aws")).judge().accepts(&["aws_instance.web - NoAgent"]);
+}
+
+#[test]
+fn a_guarded_machine_whose_group_only_changes_its_address_is_not_torn_down() {
+    let guarded = |case: Case| {
+        case.group("old", 1, &["delete"], 0).guard(1, json!({ "host_resource_id": "old" }), &[], &["no-op"])
+    };
+    // Renamed, and moved up in a list from which a dead machine was taken.
+    for (before, actions) in [(0, &["create"][..]), (7, REPLACE)] {
+        let case = || guarded(machine().group("new", before, actions, 1));
+        case().judge().refuses("would re-create matchbox_group.new");
+        let dismissed = case().flag("--match matchbox_group.new=none").judge();
+        assert!(
+            dismissed.refusals.is_empty() && dismissed.rows.iter().all(|row| row.ends_with("NoAgent")),
+            "{:?}",
+            dismissed.rows
+        );
+    }
+    guarded(machine().group("install", 1, &["no-op"], 0))
+        .judge()
+        .refuses("so does matchbox_group.install, which stays");
+}
+
+#[test]
+fn a_machine_that_was_installed_anew_is_not_hidden_by_its_old_guard() {
+    let case = machine().node(2, "m0", None, "torn-down").group("worker", 1, REPLACE, 1);
+    case.guard(2, json!({ "host_resource_id": "worker" }), &[], &["no-op"]).judge().refuses("would re-create");
+}
+
+#[test]
+fn a_group_that_has_vanished_can_be_made_again_for_a_machine_that_stays() {
+    let case = || {
+        let mut case = machine().group("worker", 0, &["create"], 1);
+        let before = json!({ "id": "worker", "selector": { "mac": "52:54:00:00:00:01" } });
+        case.drift.push(change("matchbox_group.worker", &before, &["delete"]));
+        case.guard(1, json!({ "host_resource_id": "worker" }), &[], &["no-op"])
+    };
+    case().judge().refuses("would re-create");
+    case().flag("--match matchbox_group.worker=none").judge().accepts(&[]);
 }

@@ -60,6 +60,8 @@ struct Line<'a> {
     node_name: Option<&'a str>,
     node_state: Option<NodeState>,
     matched_by: Option<Evidence>,
+    /// What speaks against the match, for people to read.
+    doubt: Option<&'static str>,
     guarded: bool,
     tainted: bool,
     deposed: bool,
@@ -89,6 +91,9 @@ impl Reconcile {
                 screen.result(&report, || tables(&comparison));
             }
         }
+        if matches!(self.emit, Some(Emit::Guards)) && comparison.hosts.iter().any(|host| host.guarded) {
+            screen.warn("hosts that have a guard are left out. If this has overwritten their file, restore it: a guard whose block is gone tears its node down");
+        }
         sum_up(screen, &comparison);
         Ok(u8::from(self.check && !comparison.is_whole()))
     }
@@ -108,6 +113,7 @@ impl<'a> Line<'a> {
             node_name: node.map(|node| node.name.as_str()),
             node_state: node.map(|node| node.state),
             matched_by,
+            doubt: compared.doubt(),
             guarded: compared.guarded,
             tainted: compared.is_tainted(),
             deposed: compared.is_deposed(),
@@ -138,6 +144,7 @@ fn cells(compared: &Compared<'_, '_>) -> [Cell; 6] {
     let mut notes = Vec::new();
     let (node, evidence, guarded) = match &compared.found {
         Found::Node(node, evidence) => {
+            notes.extend(compared.doubt().map(|doubt| format!("but {doubt}")));
             notes.extend((node.state != NodeState::InService).then(|| node.state.to_string()));
             notes.extend((!node.connected).then(|| "not connected".to_owned()));
             (cell(words::node(node)), evidence.in_words(), if compared.guarded { "yes" } else { "no" })
