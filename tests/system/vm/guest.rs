@@ -20,7 +20,10 @@ const KERNEL_ARGUMENTS: &str = "root=/dev/vda rw console=ttyS0 loglevel=5 printk
     mitigations=off no_timer_check cryptomgr.notests systemd.show_status=no systemd.journald.forward_to_console=1 \
     systemd.default_timeout_start_sec=400";
 
-static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
+/// On the loopback of the machine that runs QEMU. It leads to the guest's port 22.
+pub(super) const SSH_PORT: u16 = 2222;
+
+pub(super) static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
     let built = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/system/vm/image/build")).output();
     let built = built.expect("the script starts");
     assert!(built.status.success(), "cannot build the image:\n{}", String::from_utf8_lossy(&built.stderr));
@@ -60,7 +63,7 @@ impl Guest {
     /// Returns once cloud-init has finished, which it must do without an error.
     #[track_caller]
     pub(crate) fn boot(&mut self) {
-        self.power_on();
+        self.power_on("");
         self.await_console("cloud-init ends", |line| {
             line.contains("Finished cloud-final.service") || line.contains("Failed to start cloud-final.service")
         });
@@ -68,8 +71,16 @@ impl Guest {
         assert!(result.contains(r#""errors": []"#) && result.contains("DataSourceNoCloud"), "{result}");
     }
 
+    /// As bare metal does, which is also much quicker. Returns once it has an address.
     #[track_caller]
-    fn power_on(&mut self) {
+    pub(super) fn boot_without_cloud_init(&mut self) {
+        self.power_on("cloud-init=disabled");
+        self.await_console("the boot ends", |line| line.contains("Reached target multi-user.target"));
+        self.until("ip route get 10.0.2.2");
+    }
+
+    #[track_caller]
+    fn power_on(&mut self, kernel_arguments: &str) {
         assert!(self.running.is_none(), "the guest is already running");
         for stale in ["shell", "console"] {
             let _ = fs::remove_file(self.path(stale));
@@ -84,14 +95,14 @@ impl Guest {
             -drive if=virtio,cache=unsafe,format=qcow2,file={folder}/root
             -drive if=virtio,cache=unsafe,format=raw,file={folder}/data
             -drive if=virtio,readonly=on,format=raw,file={folder}/seed
-            -nic user,model=virtio-net-pci,ipv6=off -device virtio-rng-pci
+            -nic user,model=virtio-net-pci,ipv6=off,hostfwd=tcp:127.0.0.1:{SSH_PORT}-:22 -device virtio-rng-pci
             -serial file:{folder}/console
             -chardev file,id=began,append=on,path={folder}/began -serial chardev:began
             -chardev socket,id=shell,path={folder}/shell
             -device virtio-serial-pci -device virtserialport,chardev=shell,name=shell"
         );
         let mut command = self.host.command("qemu-system-x86_64");
-        command.args(flags.split_whitespace()).args(["-append", KERNEL_ARGUMENTS]);
+        command.args(flags.split_whitespace()).args(["-append", &format!("{KERNEL_ARGUMENTS} {kernel_arguments}")]);
         command.arg("-kernel").arg(IMAGE.join("kernel")).arg("-initrd").arg(IMAGE.join("initrd"));
         let mut qemu = Process::spawn(&self.host.site, &mut command);
         let (port, _) = eventually("QEMU opens the shell's port", || {
