@@ -58,7 +58,7 @@ fn a_guard_waits_for_its_own_host_and_does_not_take_a_guarded_namesake() {
     let first = Stack::on(Program::Terraform, &[step("stop", "true")], &guarded_by_name(false));
     let second = Workspace::with_provider(&first.fleet, Program::Terraform);
     second.configure(guard("node = \"web\"\nhost_resource_id = \"vm-2\"\nwait_for_agent = \"0s\""));
-    fails(&second, APPLY).says("another host_resource_id").says(&first.host.id);
+    fails(&second, APPLY).says("guarded as another host").says(&first.host.id);
 }
 
 #[test]
