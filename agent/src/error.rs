@@ -17,6 +17,10 @@ pub enum Error {
     Token(#[from] InvalidToken),
     #[error("this host has no instance id from cloud-init and no machine id: pass --instance-id")]
     NoInstanceId,
+    #[error(
+        "the node joined as instance {joined:?}, and would start as {now:?}, which is another node: to keep it, set LASTRITES_AGENT_INSTANCE_ID={joined:?} in /etc/lastrites/agent.env; to join anew, run `lastrites-agent uninstall` first"
+    )]
+    OtherInstance { joined: String, now: String },
     #[error("{0}")]
     Introduction(String),
     #[error("there is no state folder at {0}: start `lastrites-agent run`, or pass --state-dir")]
@@ -57,6 +61,7 @@ impl Error {
             Self::NoToken
             | Self::Token(_)
             | Self::NoInstanceId
+            | Self::OtherInstance { .. }
             | Self::Introduction(_)
             | Self::NoStateFolder(_)
             | Self::InUse(_)

@@ -68,7 +68,9 @@ look() {
         earlier=yes
     fi
     say arch "$(uname -m)"
-    say status "$(status)"
+    found=$(status)
+    # An agent that is too damaged to answer can still be replaced.
+    say status "${found:-$(cat $state/status.json 2>/dev/null)}"
 }
 
 digest() { sha256sum <"$1" | cut -d ' ' -f 1; }
@@ -92,6 +94,8 @@ receive() {
 
 # With the token $1, or with none for a node that has joined.
 install_agent() {
+    # This login's proxy must not displace the one in the settings.
+    unset HTTPS_PROXY https_proxy NO_PROXY no_proxy
     if [ -n "$1" ]; then
         old_token=$(cat $token_file 2>/dev/null)
         old_settings=$(cat $settings_file 2>/dev/null)
@@ -104,8 +108,6 @@ $1
 END
         )
     else
-        # This login's proxy must not displace the one that the node has been using.
-        unset HTTPS_PROXY https_proxy NO_PROXY no_proxy
         result=$("$agent" install --json 2>/dev/null </dev/null)
     fi
     say installed "$result"
@@ -137,7 +139,8 @@ undo_unless_joined() {
     fi
 }
 
-has_joined() { status | grep -q '"node_id":"'; }
+# The status can be missing or stale, as on a full disk.
+has_joined() { status | grep -q '"node_id":"' || grep -qs '"node_id":"' $state/identity.json; }
 
 # Every way out is through here.
 finish() {
@@ -158,8 +161,8 @@ main() {
     for tool in flock timeout sha256sum; do
         command -v $tool >/dev/null || fault no-tool $tool
     done
-    # A variable that the login has exported would be in the environment of every child.
-    set +a
+    # The login's options could export the token, trace it, or end this before it has cleared up.
+    set +aeuvx
     unset order old_token old_settings LASTRITES_TOKEN LASTRITES_AGENT_NAME LASTRITES_AGENT_INSTANCE_ID RUNTIME_DIRECTORY
     umask 077
     cd / || finish

@@ -17,6 +17,7 @@ use serde::Serialize;
 
 use self::files::{put, remove};
 pub use self::settings::{INSTANCE_ID_VARIABLE, NAME_VARIABLE};
+use crate::state::{self, Location};
 use crate::systemd::{self, AGENT_UNIT, SHUTDOWN_UNIT, systemctl};
 use crate::{Error, host};
 
@@ -66,9 +67,19 @@ pub fn install(request: Request) -> Result<Installed, Error> {
         return Err(Error::NoToken);
     }
     let settings = settings::updated(&files::read(SETTINGS_FILE)?, &request, &|name| std::env::var(name).ok())?;
-    let instance_id = request.instance_id.clone().or_else(|| host::instance_id(Path::new("/")));
-    let (name, instance_id) = (request.name.unwrap_or_else(host::name), instance_id.ok_or(Error::NoInstanceId)?);
-    Introduce { name, instance_id, cloud: None }.check().map_err(Error::Introduction)?;
+    let instance_id = request.instance_id.clone().or_else(|| settings::instance_id(&settings));
+    let instance_id = instance_id.or_else(|| host::instance_id(Path::new("/"))).ok_or(Error::NoInstanceId)?;
+    // A mere upgrade must not make another node of it.
+    if request.token.is_none()
+        && request.instance_id.is_none()
+        && let Some(joined) = state::joined_as(&Location::from_env(STATE_DIR.into()))
+        && joined != instance_id
+    {
+        return Err(Error::OtherInstance { joined, now: instance_id });
+    }
+    Introduce { name: request.name.unwrap_or_else(host::name), instance_id, cloud: None }
+        .check()
+        .map_err(Error::Introduction)?;
 
     // An install that was cut short may have changed files and restarted nothing.
     let unfinished = !put(UNDER_WAY.as_ref(), b"", 0o600)?;

@@ -27,6 +27,20 @@ pub(super) fn updated(old: &str, request: &Request, env: &dyn Fn(&str) -> Option
     Ok(lines.into_iter().map(|line| line + "\n").collect())
 }
 
+/// The instance id that the file gives to the units, if any.
+pub(super) fn instance_id(text: &str) -> Option<String> {
+    let mut settings = text.lines().rev().filter_map(|line| line.split_once('='));
+    let value = settings.find(|(key, _)| key.trim() == INSTANCE_ID_VARIABLE)?.1.trim();
+    let within = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
+    let value = within('\'').map_or_else(|| unquoted(within('"').unwrap_or(value)), str::to_owned);
+    Some(value).filter(|value| !value.is_empty())
+}
+
+fn unquoted(value: &str) -> String {
+    let mut rest = value.chars();
+    std::iter::from_fn(|| rest.next().and_then(|c| if c == '\\' { rest.next() } else { Some(c) })).collect()
+}
+
 /// For between double quotes, where systemd reads escapes as a shell does.
 fn quoted(value: &str) -> String {
     value.chars().flat_map(|c| "\"\\`$".contains(c).then_some('\\').into_iter().chain([c])).collect()
@@ -49,6 +63,17 @@ LASTRITES_AGENT_NAME="web \"\$1\""
 "#;
         assert_eq!(new, expected);
         assert_eq!(updated(&new, &request, &|_| None).unwrap(), expected);
+    }
+
+    #[test]
+    fn an_instance_id_is_read_back_however_it_was_quoted() {
+        let request = Request { token: None, name: None, instance_id: Some(r#"i-"$1\"#.into()) };
+        assert_eq!(instance_id(&updated("", &request, &|_| None).unwrap()), request.instance_id);
+        for value in ["i-1", " 'i-1' ", "\"i-1\""] {
+            let text =
+                format!("{INSTANCE_ID_VARIABLE}=old\n{INSTANCE_ID_VARIABLE}={value}\n#{INSTANCE_ID_VARIABLE}=x\n");
+            assert_eq!(instance_id(&text).as_deref(), Some("i-1"));
+        }
     }
 
     #[test]

@@ -119,5 +119,11 @@ pub(crate) fn instance_id(location: &Location) -> Result<String, Error> {
     Ok(Identity::read(&location.find()?)?.ok_or(Error::NoToken)?.instance.id)
 }
 
+/// The same, but None unless it has joined.
+pub(crate) fn joined_as(location: &Location) -> Option<String> {
+    let identity = Identity::read(&location.find().ok()?).ok()??;
+    identity.node_id.map(|_| identity.instance.id)
+}
+
 #[cfg(test)]
 mod tests;

@@ -12,9 +12,17 @@ fn ssh_gets_the_operators_flags_and_nothing_that_weakens_its_checks() {
     assert_eq!(
         kept(&fleet, "me@web", "calls"),
         " -T -o RemoteCommand=none -o BatchMode=yes -F config -J jump -p 2222 -i a -i b -o BatchMode=no \
-         -o ClearAllForwardings=yes -o ServerAliveInterval=15 -- me@web\n"
+         -o ControlMaster=no -o ClearAllForwardings=yes -o ServerAliveInterval=15 -- me@web\n"
     );
     assert!(kept(&fleet, "me@web", "environment").contains("SSH_ASKPASS_REQUIRE=never"));
+}
+
+#[test]
+fn a_hosts_own_port_is_not_overruled() {
+    let fleet = fleet();
+    fleet.cli.ok("adopt ssh://own:2222 ssh://[::1] --runbook web --dry-run -p 2200");
+    assert!(!kept(&fleet, "ssh://own:2222", "calls").contains("-p"));
+    assert!(kept(&fleet, "ssh://[::1]", "calls").contains("-p 2200"));
 }
 
 #[test]
@@ -43,7 +51,7 @@ fn a_name_reaches_the_script_as_one_word() {
 fn bad_arguments_are_refused_before_any_login() {
     let fleet = fleet();
     fleet.site.write("none", "# nothing yet\r\n\r\n");
-    fleet.site.write("bad", "web-1\nweb-2 web-3\n\n-v # no host\n");
+    fleet.site.write("bad", "web-1\nweb-2 web-3\n\n-v # no host\nweb#2\n");
     changes_nothing(&fleet.cli, || {
         for (arguments, why) in [
             ("", "required"),
@@ -62,6 +70,7 @@ fn bad_arguments_are_refused_before_any_login() {
             ("--hosts-file missing", "cannot read hosts from missing"),
             ("--hosts-file /dev/zero", "past the limit"),
             ("a --hosts-file bad", "bad, line 2: \"web-2 web-3\""),
+            ("a --hosts-file bad", "bad, line 5: \"web#2\""),
             ("a --hosts-file bad", "bad, line 4: \"-v\""),
         ] {
             fleet.cli.run(&format!("adopt {arguments}")).exits(2).says(why);
@@ -73,7 +82,7 @@ fn bad_arguments_are_refused_before_any_login() {
 #[test]
 fn a_hosts_file_is_read_however_it_was_saved() {
     let fleet = fleet();
-    let clean = "# rack 1\nweb-1  # module.a.x[0]\n\n\tcore@10.0.0.7\t\nweb-1\nweb-2#last";
+    let clean = "# rack 1\nweb-1  # module.a.x[0]\n\n\tcore@10.0.0.7\t\nweb-1\nweb-2 #last";
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let piped = Cli::new(&fleet.cli.host.under(["sh", "-c", r#"exec "$@" <list"#, "sh"]));

@@ -47,6 +47,14 @@ fn a_node_is_upgraded_with_no_token_and_keeps_its_identity_runbook_and_labels() 
 }
 
 #[test]
+fn two_words_for_one_machine_get_a_warning() {
+    let fleet = fleet();
+    fleet.cli.ok("adopt web --runbook web").never_says("one machine");
+    std::os::unix::fs::symlink("web", fleet.site.path("hosts/alias")).unwrap();
+    fleet.cli.ok("adopt web alias --dry-run").says("web and alias led to one machine");
+}
+
+#[test]
 fn a_packaged_agent_is_sent_no_binary_and_needs_none_on_the_controller() {
     let fleet = fleet();
     fs::remove_file(fleet.site.path("agents/lastrites-agent")).unwrap();

@@ -161,6 +161,11 @@ impl Scene {
 
         // Bytes after its end make it another file, and it still runs.
         self.cloud.hub.sh(&format!("echo newer >>agents/{AGENT}"));
+        // Without its settings it would start under its machine id, as another node.
+        self.guest.sh("mv /etc/lastrites/agent.env /run/agent.env");
+        self.adopt("ops@web-1").exits(1).says(r#"LASTRITES_AGENT_INSTANCE_ID="i-adopted""#);
+        assert_eq!(self.guest.sh(&format!("mv /run/agent.env /etc/lastrites; echo {MAIN_PID}")), process);
+
         self.adopt("ops@web-1").exits(0).says("upgraded");
         self.has_only_the_node(id);
         self.runs_the_controllers_agent_from("/opt/bin");

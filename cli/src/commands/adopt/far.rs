@@ -64,7 +64,7 @@ impl Far {
             Err(_) => {
                 let problem =
                     far.session.quoting(&format!("ssh has not logged in after {}", format_duration(login_time)));
-                return Err(problem.hint("Try `ssh` by itself, with the same flags, or give a longer --timeout."));
+                return Err(problem.hint("Try `ssh` by itself, with the same flags: an rc file there may be waiting for input. Or give a longer --timeout."));
             }
         }
         Ok(far)

@@ -23,6 +23,11 @@ impl Host {
     pub(super) fn as_str(&self) -> &str {
         &self.0
     }
+
+    pub(super) fn has_port(&self) -> bool {
+        let after_colon = self.0.strip_prefix("ssh://").and_then(|login| login.rsplit_once(':'));
+        after_colon.is_some_and(|(_, port)| port.parse::<u16>().is_ok())
+    }
 }
 
 impl FromStr for Host {
@@ -83,7 +88,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<Host>, Problem> {
     let (mut hosts, mut mistakes) = (Vec::new(), Vec::new());
     for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
         // Files that were joined with `cat` have a byte order mark in the middle.
-        let word = line.split('#').next().unwrap_or_default().trim_start_matches('\u{feff}').trim();
+        let word = without_comment(line.trim_start_matches('\u{feff}')).trim();
         match word.parse() {
             Ok(host) => hosts.push(host),
             Err(_) if word.is_empty() => {}
@@ -101,7 +106,14 @@ pub(super) fn read(path: &Path) -> Result<Vec<Host>, Problem> {
     if mistakes.is_empty() {
         return Ok(hosts);
     }
-    Err(Problem::invalid(mistakes.join("\n")).hint("Write one [USER@]HOST a line. A # begins a comment."))
+    Err(Problem::invalid(mistakes.join("\n"))
+        .hint("Write one [USER@]HOST a line. A word that starts with # begins a comment."))
+}
+
+/// A # within a word stays, so that `web#2` is a mistake, and not `web`.
+fn without_comment(line: &str) -> &str {
+    let mut before_each = line.match_indices('#').map(|(at, _)| &line[..at]);
+    before_each.find(|before| before.is_empty() || before.ends_with(char::is_whitespace)).unwrap_or(line)
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! What became of each host, as it happens and as a table.
 
+use std::collections::HashMap;
+
 use console::Style;
 use lastrites_model::api::{Node, NodeState, Problem};
 use lastrites_model::runbook::RunbookName;
@@ -79,6 +81,13 @@ impl Outcome {
 }
 
 pub(super) fn conclude(screen: &Screen, outcomes: &[Outcome], dry_run: bool) {
+    let mut first_word = HashMap::new();
+    for (host, node) in outcomes.iter().filter_map(|outcome| Some((&outcome.host, outcome.node.as_ref()?))) {
+        let first = *first_word.entry(&node.id).or_insert(host);
+        if first != host {
+            screen.warn(format_args!("{first} and {host} led to one machine, {}.", words::node(node)));
+        }
+    }
     let heads = ["HOST", "RESULT", "NAME", "NODE", "INSTANCE ID", "ERROR"];
     screen.result(outcomes, || table(heads, outcomes.iter().map(|outcome| outcome.row(dry_run))));
 }

@@ -35,7 +35,7 @@ pub(super) struct Flags {
     /// A private key. May repeat
     #[arg(short = 'i', value_name = "FILE")]
     identities: Vec<OsString>,
-    /// The hosts' SSH port
+    /// The SSH port of the hosts that name none
     #[arg(short = 'p', value_name = "PORT")]
     port: Option<NonZeroU16>,
     /// The config file, in place of ~/.ssh/config
@@ -72,7 +72,8 @@ impl Session {
         if asks_on.is_none() {
             forbid_questions(&mut ssh);
         }
-        let port = flags.port.map(|port| OsString::from(port.to_string()));
+        // ssh would let -p overrule the host's own, and so lead to another machine.
+        let port = flags.port.filter(|_| !host.has_port()).map(|port| OsString::from(port.to_string()));
         for (flag, values) in [
             ("-F", flags.config.as_slice()),
             ("-J", flags.jump.as_slice()),
@@ -82,6 +83,8 @@ impl Session {
         ] {
             ssh.args(values.iter().flat_map(|value| [flag.as_ref(), value.as_os_str()]));
         }
+        // Other sessions must not depend on this one, which ends with its host. A master that exists is still used.
+        ssh.args(["-o", "ControlMaster=no"]);
         ssh.args(["-o", "ClearAllForwardings=yes", "-o", "ServerAliveInterval=15", "--", host.as_str(), command]);
         // `SendEnv` could carry them to the host.
         ssh.env_remove("LASTRITES_API_KEY").env_remove("LASTRITES_TOKEN");

@@ -192,7 +192,9 @@ fn what_is_left(parting: &Parting, joined: Option<bool>) -> String {
             "The install was undone just as it joined: find its node with `lastrites node list`, and forget it.".into()
         }
         (Parting::Undone, _) => "The install was undone.".into(),
-        (Parting::Restored, _) => "The agent that was there before stays, with its old token.".into(),
+        (Parting::Restored, _) => {
+            "The new agent stays, with the earlier token and settings. `lastrites-agent uninstall` removes it.".into()
+        }
         (Parting::LeftAsItIs, _) | (Parting::Unknown, Some(true)) => "It has joined, so the agent stays.".into(),
         (Parting::Unknown, _) => "The host undoes the install by itself, unless it has joined.".into(),
     }
