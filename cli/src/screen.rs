@@ -54,7 +54,8 @@ impl Screen {
     pub(crate) fn document<T: Serialize + ?Sized>(&self, value: &T) {
         if self.json {
             let json = serde_json::to_string_pretty(value).expect("results have only strings as keys");
-            self.stdout(&(json + "\n"));
+            // The same text to a parser, but no CI runner's command. JSON has `#` only inside strings.
+            self.stdout(&(json.replace("##", "#\\u0023").replace("\\u0023#", "\\u0023\\u0023") + "\n"));
         }
     }
 

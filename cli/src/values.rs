@@ -1,12 +1,13 @@
 //! The values of flags that several commands take.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use lastrites_client::Selector;
 use lastrites_model::api::{Problem, Reason};
-use lastrites_model::printable;
 use lastrites_model::runbook::IfUnreachable;
+use lastrites_model::{millis, parse_duration, printable};
 
 pub(crate) type Pair = (String, String);
 
@@ -34,6 +35,20 @@ pub(crate) fn by_key<V: PartialEq>(
 pub(crate) fn all_of(selectors: &[Selector]) -> Result<Option<Selector>, Problem> {
     let all = selectors.iter().map(Selector::to_string).reduce(|all, more| format!("{all},{more}"));
     all.map(|all| all.parse()).transpose().map_err(|why| Problem::invalid(format!("--selector: {why}")))
+}
+
+/// None for never.
+#[derive(Clone)]
+pub(crate) struct Lifetime(pub(crate) Option<Duration>);
+
+pub(crate) fn lifetime(text: &str) -> Result<Lifetime, String> {
+    if text == "never" {
+        return Ok(Lifetime(None));
+    }
+    match parse_duration(text).map_err(|why| why + ", or `never`")? {
+        ttl if millis(ttl) == 0 => Err("it would expire at once: for one that does not, say `never`".to_owned()),
+        ttl => Ok(Lifetime(Some(ttl))),
+    }
 }
 
 pub(crate) fn reason() -> impl TypedValueParser<Value = Reason> {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use lastrites_model::api::{Node, RunStep};
-use lastrites_model::printable;
 use lastrites_model::runbook::Side;
+use lastrites_model::{Time, printable};
 
 /// How many things a message names before it only counts them.
 pub(crate) const NAMED_AT_MOST: usize = 10;
@@ -32,6 +32,11 @@ pub(crate) fn node(node: &Node) -> String {
 
 pub(crate) fn pairs(pairs: &BTreeMap<String, String>) -> String {
     pairs.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+/// What follows "It".
+pub(crate) fn expiry(at: Option<Time>) -> String {
+    at.map_or("never expires".to_owned(), |at| format!("expires at {at}"))
 }
 
 pub(crate) fn side(side: Side) -> &'static str {

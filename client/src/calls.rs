@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use lastrites_model::api::{
-    Accepted, BindRequest, ControllerInfo, CreatedToken, Forgotten, Heir, Node, NodeChange, NodeQuery, Page, Problem,
-    ResolveQuery, Resolved, Run, RunQuery, Runbook, RunbookSummary, Token, TokenRequest,
+    Accepted, ApiKey, AuditEntry, AuditQuery, BindRequest, ControllerInfo, CreatedKey, CreatedToken, Forgotten, Heir,
+    KeyName, KeyRequest, Node, NodeChange, NodeQuery, Page, Problem, ResolveQuery, Resolved, Run, RunQuery, Runbook,
+    RunbookSummary, SecretName, SecretRequest, SecretSummary, Token, TokenRequest,
 };
 use lastrites_model::runbook::{RunbookName, Source};
 use lastrites_model::{NodeId, RunId, TokenId, millis};
@@ -24,6 +25,35 @@ impl Client {
         let arch: String = arch.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c)).take(32).collect();
         let response = self.open(self.request(Method::GET, &format!("agents/{arch}"))).await?;
         Ok(response.bytes().await.map_err(|error| self.failed(&error))?.into())
+    }
+
+    pub async fn keys(&self) -> Result<Vec<ApiKey>, Problem> {
+        self.call(self.request(Method::GET, "keys")).await
+    }
+
+    pub async fn create_key(&self, request: &KeyRequest) -> Result<CreatedKey, Problem> {
+        self.call(self.request(Method::POST, "keys").json(request)).await
+    }
+
+    pub async fn revoke_key(&self, name: &KeyName) -> Result<ApiKey, Problem> {
+        self.call(self.request(Method::DELETE, &format!("keys/{name}"))).await
+    }
+
+    pub async fn audit(&self, query: &AuditQuery) -> Result<Vec<AuditEntry>, Problem> {
+        self.pages(usize::MAX, |after| self.request(Method::GET, "audit").query(&AuditQuery { after, ..query.clone() }))
+            .await
+    }
+
+    pub async fn secrets(&self) -> Result<Vec<SecretSummary>, Problem> {
+        self.call(self.request(Method::GET, "secrets")).await
+    }
+
+    pub async fn set_secret(&self, name: &SecretName, request: &SecretRequest) -> Result<SecretSummary, Problem> {
+        self.call(self.request(Method::PUT, &format!("secrets/{name}")).json(request)).await
+    }
+
+    pub async fn delete_secret(&self, name: &SecretName) -> Result<SecretSummary, Problem> {
+        self.call(self.request(Method::DELETE, &format!("secrets/{name}"))).await
     }
 
     pub async fn runbooks(&self) -> Result<Vec<RunbookSummary>, Problem> {
@@ -63,7 +93,12 @@ impl Client {
     }
 
     pub async fn nodes(&self, selector: Option<&Selector>) -> Result<Vec<Node>, Problem> {
-        let query = |after| NodeQuery { selector: selector.map(|selector| selector.joined("\n")), after };
+        let query = |after| NodeQuery { selector: selector.map(|selector| selector.joined("\n")), token: None, after };
+        self.pages(usize::MAX, |after| self.request(Method::GET, "nodes").query(&query(after))).await
+    }
+
+    pub async fn nodes_admitted_by(&self, token: &TokenId) -> Result<Vec<Node>, Problem> {
+        let query = |after| NodeQuery { selector: None, token: Some(token.clone()), after };
         self.pages(usize::MAX, |after| self.request(Method::GET, "nodes").query(&query(after))).await
     }
 

@@ -93,6 +93,10 @@ impl FromStr for Selector {
 }
 
 impl Selector {
+    pub fn into_labels(self) -> Labels {
+        self.0
+    }
+
     pub(crate) fn joined(&self, separator: &str) -> String {
         self.0.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(separator)
     }

@@ -14,7 +14,31 @@ CREATE TABLE controllers (
 CREATE TABLE api_keys (
     name       TEXT PRIMARY KEY,
     hash       BYTEA NOT NULL UNIQUE,
-    created_at BIGINT NOT NULL
+    role       TEXT NOT NULL,
+    selector   TEXT NOT NULL, -- JSON
+    expires_at BIGINT,
+    created_at BIGINT NOT NULL,
+    created_by TEXT NOT NULL,
+    revoked_by TEXT
+);
+
+CREATE TABLE audit (
+    at      BIGINT NOT NULL,
+    id      TEXT NOT NULL,
+    actor   TEXT NOT NULL,
+    address TEXT,
+    node    TEXT,
+    refused BIGINT NOT NULL,
+    what    TEXT NOT NULL,
+    PRIMARY KEY (at, id)
+);
+CREATE INDEX audit_by_node ON audit (node, at, id) WHERE node IS NOT NULL;
+
+CREATE TABLE secrets (
+    name   TEXT PRIMARY KEY,
+    sealed BYTEA NOT NULL, -- a nonce, then ChaCha20-Poly1305 with the name as associated data
+    set_at BIGINT NOT NULL,
+    set_by TEXT NOT NULL
 );
 
 -- A deleted runbook keeps its row, since nodes keep its last version.

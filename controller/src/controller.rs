@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use lastrites_model::api::FleetId;
+use lastrites_model::api::{FleetId, KeyRequest, Role};
 use lastrites_model::machine::ControllerId;
 use lastrites_protocol::{Address, PublicKey};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -17,6 +17,7 @@ use crate::error::Error;
 use crate::gateway::{self, Gateway};
 use crate::listener::Listener;
 use crate::metrics::Metrics;
+use crate::refusals::Refusals;
 use crate::store::{self, Actor, Store, keys};
 use crate::{StartError, api, driver, fleet, tls};
 
@@ -40,6 +41,7 @@ pub(crate) struct Context {
     pub(crate) fleet: FleetId,
     pub(crate) store: Store,
     pub(crate) metrics: Arc<Metrics>,
+    pub(crate) refusals: Refusals,
     pub(crate) config: Config,
     pub(crate) addresses: Vec<Address>,
     /// Its own, then those that it announces.
@@ -86,12 +88,15 @@ impl Controller {
         let public = public.ok_or_else(|| StartError("the SSH host key is not an ed25519 key".to_owned()))?;
         let host_keys = [public].into_iter().chain(config.next_host_keys.iter().map(|key| key.0)).collect();
         let metrics = Arc::<Metrics>::default();
-        let store = Store::open(&data_dir.database()?, metrics.clone()).await?;
+        let sealing_key = data_dir.sealing_key()?;
+        let store = Store::open(&data_dir.database()?, metrics.clone(), Some(sealing_key)).await?;
 
         let mut tx = store.begin(Actor::Controller).await?;
         if !keys::any(&mut tx).await? {
             // The file first: a key that is stored but was never written down locks everyone out.
-            let key = keys::create(&mut tx, "admin").await?;
+            let name = "admin".parse().expect("the constant is a valid name");
+            let request = KeyRequest { name, role: Role::Admin, ttl_ms: None, selector: Default::default() };
+            let key = fleet::access::create_key(&mut tx, &request).await?.key;
             let reached_at = if local_addr.ip().is_unspecified() { &addresses[0] } else { &own };
             data_dir.write_admin_file(&format!("https://{reached_at}"), &key, authority.pem())?;
         }
@@ -102,7 +107,18 @@ impl Controller {
         let hosts = hosts.chain((!local_addr.ip().is_unspecified()).then(|| own.host()));
         let (id, ca_pem) = (ControllerId::random(), authority.pem().to_owned());
         let tls = tls::server_config(authority, hosts.map(str::to_owned).collect())?;
-        let context = Arc::new(Context { id, fleet, store, metrics, config, addresses, host_keys, ca_pem, agents });
+        let context = Arc::new(Context {
+            id,
+            fleet,
+            store,
+            metrics,
+            refusals: Refusals::default(),
+            config,
+            addresses,
+            host_keys,
+            ca_pem,
+            agents,
+        });
         // The lock on the data folder proves that every earlier controller is dead.
         fleet::recovery::succeed_all(&context.store, &context.id).await?;
         allow_many_links();

@@ -6,18 +6,22 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use lastrites_protocol::{Secret, random_bytes};
 use russh::keys::PrivateKey;
 use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 
 use crate::StartError;
+use crate::store::secrets::SealingKey;
 use crate::tls::Authority;
 
 const DATABASE: &str = "lastrites.db";
 const HOST_KEY: &str = "ssh_host_key";
 const CA_KEY: &str = "ca.key";
 const CA_CERTIFICATE: &str = "ca.pem";
+const SEALING_KEY: &str = "secrets.key";
 const ADMIN: &str = "admin.toml";
 
 /// A controller that was just killed may hold the lock for a moment more.
@@ -81,6 +85,13 @@ impl DataDir {
         Authority::load(&key, certificate).map_err(StartError::cannot("use", &self.path.join(CA_KEY)))
     }
 
+    pub(crate) fn sealing_key(&self) -> Result<SealingKey, StartError> {
+        let text = self.read_or_create(SEALING_KEY, || Ok(STANDARD.encode(random_bytes::<32>()) + "\n"))?;
+        let key = STANDARD.decode(text.trim()).ok().and_then(|bytes| SealingKey::new(&bytes));
+        key.ok_or("it does not hold 32 bytes in base64")
+            .map_err(StartError::cannot("use", &self.path.join(SEALING_KEY)))
+    }
+
     /// Call it after the keys: that the database exists is the sign that they once did.
     pub(crate) fn database(&self) -> Result<PathBuf, StartError> {
         let path = self.path.join(DATABASE);
@@ -109,7 +120,7 @@ impl DataDir {
         let path = self.path.join(name);
         if !self.has(name) {
             if self.has(DATABASE) {
-                let why = "it is missing, and a new one would lock out every agent or client: restore it";
+                let why = "it is missing, and a new one would lock out agents, clients or secrets: restore it";
                 return Err(StartError::cannot("read", &path)(why));
             }
             self.write(name, &make().map_err(StartError::cannot("create", &path))?)?;
@@ -135,4 +146,10 @@ fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.write(true).mode(0o600);
     options
+}
+
+/// Makes nothing, and takes no lock.
+pub(crate) fn existing_database(folder: &Path) -> Result<PathBuf, StartError> {
+    let path = folder.join(DATABASE);
+    path.canonicalize().map_err(StartError::cannot("find a controller's database at", &path))
 }

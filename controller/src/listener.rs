@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use axum::Router;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use crate::gateway::Gateway;
+use crate::lobby::{Lobby, Seat};
 
 /// For the first byte, and again for a TLS handshake.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -44,14 +45,14 @@ impl Listener {
 
     /// Never returns. Dropping it closes every connection.
     pub(crate) async fn serve(self) {
-        let mut connections = JoinSet::new();
-        loop {
+        let (mut connections, lobby) = (JoinSet::new(), Arc::<Lobby>::default());
+        for number in 0.. {
             tokio::select! {
                 accepted = self.socket.accept() => match accepted {
                     Ok((stream, peer)) => {
-                        let doors = self.doors.clone();
+                        let (doors, seat) = (self.doors.clone(), lobby.enter(number).await);
                         connections.spawn(async move {
-                            if let Err(error) = doors.enter(stream, peer).await {
+                            if let Err(error) = doors.enter(stream, peer, seat).await {
                                 tracing::debug!(%peer, %error, "a connection failed");
                             }
                         });
@@ -69,14 +70,14 @@ impl Listener {
 }
 
 impl Doors {
-    async fn enter(&self, mut stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
+    async fn enter(&self, mut stream: TcpStream, peer: SocketAddr, mut seat: Seat) -> io::Result<()> {
         // With Nagle's algorithm a round trip takes 44 ms.
         stream.set_nodelay(true)?;
         let mut first = [0];
-        timeout(PATIENCE, stream.peek(&mut first)).await??;
+        seat.within(PATIENCE, stream.peek(&mut first)).await.ok_or(io::ErrorKind::TimedOut)??;
         match first[0] {
-            b'S' => Box::pin(self.gateway.serve(stream, peer)).await,
-            TLS_HANDSHAKE => Box::pin(self.serve_https(stream)).await?,
+            b'S' => Box::pin(self.gateway.serve(stream, peer, seat)).await,
+            TLS_HANDSHAKE => Box::pin(self.serve_https(stream, peer, seat)).await?,
             b'A'..=b'Z' => {
                 // Closing with the request unread would reset the connection, and lose the answer.
                 let _ = stream.read(&mut vec![0; 4096]).await?;
@@ -87,12 +88,18 @@ impl Doors {
         Ok(())
     }
 
-    async fn serve_https(&self, stream: TcpStream) -> io::Result<()> {
-        let stream = timeout(PATIENCE, self.tls.accept(stream)).await??;
+    async fn serve_https(&self, stream: TcpStream, peer: SocketAddr, mut seat: Seat) -> io::Result<()> {
+        let stream = seat.within(PATIENCE, self.tls.accept(stream)).await.ok_or(io::ErrorKind::TimedOut)??;
+        drop(seat);
+        let router = TowerToHyperService::new(self.router.clone());
+        let service = service_fn(move |mut request: hyper::Request<_>| {
+            request.extensions_mut().insert(peer);
+            router.call(request)
+        });
         http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HTTP_IDLE)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.router.clone()))
+            .serve_connection(TokioIo::new(stream), service)
             .await
             .map_err(io::Error::other)
     }

@@ -15,6 +15,8 @@ pub(crate) enum Topic {
     Due,
     /// Some node has connected, or come into service.
     Arrival,
+    /// Some API key has been revoked.
+    Keys,
     /// There is something to do for whoever has this node's link or runs one of its steps.
     Errands(NodeId),
     /// This node's link has come, gone or answered a challenge.

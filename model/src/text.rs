@@ -53,17 +53,38 @@ fn line_after(bytes: &[u8]) -> usize {
 }
 
 /// Untrusted text, made safe for one line of a terminal or a log: control characters and those
-/// that turn text around are written as escapes.
+/// that turn text around are written as escapes, and it is [defused](defuse).
 pub fn printable(text: &str) -> Cow<'_, str> {
     let unsafe_char = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(unsafe_char) {
-        return text.into();
+        return defuse(text);
     }
     let mut safe = String::new();
     for c in text.chars() {
         if unsafe_char(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
-    safe.into()
+    defuse(&safe).into_owned().into()
+}
+
+/// One line that no CI runner takes for a command to itself, such as one that sets a variable. A space
+/// goes into each mark: GitHub's `::name::` at a line's start, and `##[`, `##vso[` or `##teamcity[` anywhere.
+pub fn defuse(line: &str) -> Cow<'_, str> {
+    let mut line = Cow::from(line);
+    if line.trim_start().strip_prefix("::").is_some_and(|rest| rest.contains("::")) {
+        line = line.replacen("::", ": :", 1).into();
+    }
+    let is_mark = |rest: &str| {
+        ["[", "vso[", "teamcity["]
+            .iter()
+            .any(|mark| rest.get(..mark.len()).is_some_and(|start| start.eq_ignore_ascii_case(mark)))
+    };
+    let marks: Vec<_> = line
+        .match_indices('#')
+        .map(|(at, _)| at + 1)
+        .filter(|at| line[..*at].ends_with("##") && is_mark(&line[*at..]))
+        .collect();
+    marks.into_iter().rev().for_each(|at| line.to_mut().insert(at, ' '));
+    line
 }
 
 /// One argument of a command that a message suggests, quoted so that it can be pasted.
@@ -93,6 +114,18 @@ mod tests {
         assert_eq!(message(b"\x7fELF\x02\0\xff"), "it is not text: line 1 holds a NUL byte");
         assert!(message(b"true\necho gr\xf6\xdfe\n").contains("line 2 holds bytes that are not UTF-8"));
         assert!(message(b"\xff\xfea\0\n\0b").contains("line 2 holds broken UTF-16"));
+    }
+
+    #[test]
+    fn untrusted_text_cannot_pass_for_a_ci_runner_s_command() {
+        assert_eq!(printable(" ::set-env name=A::b"), " : :set-env name=A::b");
+        assert_eq!(
+            printable("a ###[error] ##VSO[task.setvariable] ##teamcity[x]"),
+            "a ### [error] ## VSO[task.setvariable] ## teamcity[x]"
+        );
+        for harmless in ["::1", "std::fmt::Debug", "## größe [1]"] {
+            assert_eq!(printable(harmless), harmless);
+        }
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, DecodeError, NodeId, StepName, codec};
+use crate::{AttemptId, DecodeError, NodeId, Secret, StepName, codec};
 
 /// Bytes kept from the start of an attempt's output. These stream as they are written.
 pub const OUTPUT_HEAD: u64 = 4 << 20;
@@ -13,6 +13,9 @@ pub const OUTPUT_HEAD: u64 = 4 << 20;
 pub const OUTPUT_TAIL: u64 = 4 << 20;
 /// The most that an attempt's kept output can be, with the lines that mark its gaps.
 pub const OUTPUT_LIMIT: u64 = OUTPUT_HEAD + OUTPUT_TAIL + 1024;
+
+/// Begins the name of each variable whose value is masked in a step's output.
+pub const SECRET_PREFIX: &str = "LASTRITES_SECRET_";
 
 pub type Vars = BTreeMap<String, String>;
 
@@ -58,6 +61,8 @@ pub struct StepContext {
     /// The newest node that joined later under the same name.
     pub successor: Option<NodeId>,
     pub vars: Vars,
+    /// Those that the step lists. They are never written to a disk.
+    pub secrets: BTreeMap<String, Secret<String>>,
 }
 
 impl StepContext {
@@ -72,13 +77,23 @@ impl StepContext {
             ("SUCCESSOR", self.successor.as_ref().map(NodeId::as_str)),
         ];
         let fixed = fixed.into_iter().filter_map(|(name, value)| Some((format!("LASTRITES_{name}"), value?.into())));
-        fixed.chain(self.vars.iter().map(|(name, value)| (var_env_name(name), value.clone()))).collect()
+        let vars = self.vars.iter().map(|(name, value)| (var_env_name(name), value.clone()));
+        let secrets = self.secrets.iter().map(|(name, value)| (secret_env_name(name), value.expose().clone()));
+        fixed.chain(vars).chain(secrets).collect()
     }
 }
 
 /// `data-dir` becomes `LASTRITES_VAR_DATA_DIR`.
 pub fn var_env_name(var: &str) -> String {
-    format!("LASTRITES_VAR_{}", var.to_ascii_uppercase().replace('-', "_"))
+    env_name("LASTRITES_VAR_", var)
+}
+
+pub fn secret_env_name(secret: &str) -> String {
+    env_name(SECRET_PREFIX, secret)
+}
+
+fn env_name(prefix: &str, name: &str) -> String {
+    prefix.to_owned() + &name.to_ascii_uppercase().replace('-', "_")
 }
 
 /// How an attempt ended.

@@ -128,6 +128,7 @@ fn frames_from_the_controller_keep_their_bytes() {
             timeout_ms: 600_000,
             expect_disconnect: true,
             context: StepContext {
+                secrets: [("token".into(), lastrites_protocol::Secret::new("s".into()))].into(),
                 node_id,
                 node_name: "web".into(),
                 instance_id: "i-1".into(),

@@ -3,10 +3,11 @@
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use lastrites_protocol::{Outcome, StepBody, Work};
+use lastrites_protocol::{Outcome, SECRET_PREFIX, StepBody, Work};
 
 use crate::account::Account;
 use crate::interpreter::Interpreter;
+use crate::mask::Masker;
 use crate::spawn::Launch;
 use crate::watch::{self, Ended, Limits};
 
@@ -18,6 +19,7 @@ const VARIABLE_LIMIT: usize = 128 << 10;
 pub struct Job {
     /// `None` for the rehearsal of a step that has no check.
     launch: Option<Launch>,
+    masker: Masker,
     grace: Duration,
 }
 
@@ -29,7 +31,11 @@ impl Job {
     pub fn prepare(body: &StepBody, rehearse: bool, env: Vec<(String, String)>) -> Result<Self, String> {
         let Work::Script { script, check, user } = &body.work else { return Err("it is no script".to_owned()) };
         let mut account = Account::find(user.as_deref())?;
+        let mut masker = Masker::default();
         for (name, value) in env {
+            if name.starts_with(SECRET_PREFIX) {
+                masker.add(&value);
+            }
             check_variable(&name, &value)?;
             account.environment.insert(name, value.into());
         }
@@ -38,20 +44,21 @@ impl Job {
         let (text, interpreter) = match (rehearse, check) {
             (false, _) => (script, interpreter),
             (true, Some(check)) => (check, Interpreter::find(check, &search_path)?),
-            (true, None) => return Ok(Self { launch: None, grace: GRACE }),
+            (true, None) => return Ok(Self { launch: None, masker, grace: GRACE }),
         };
         let launch = Launch::new(text, interpreter, account)
             .map_err(|error| format!("cannot hold the script in memory: {error}"))?;
-        Ok(Self { launch: Some(launch), grace: GRACE })
+        Ok(Self { launch: Some(launch), masker, grace: GRACE })
     }
 
     /// Blocks until the script ends. `cancel` becoming readable, by a byte or by EOF, cancels it.
     ///
-    /// `output` is given the kept stream, append-only: the head as it is written, then the mark of
+    /// `output` is given the kept stream, append-only and with its secrets masked:
+    /// the head as it is written, then the mark of
     /// any gap and the tail once the script has ended.
     pub fn run(self, timeout: Duration, cancel: BorrowedFd<'_>, output: &mut dyn FnMut(&[u8])) -> Ended {
         match self.launch {
-            Some(launch) => watch::run(launch, Limits { timeout, grace: self.grace }, cancel, output),
+            Some(launch) => watch::run(launch, Limits { timeout, grace: self.grace }, cancel, self.masker, output),
             None => Ended::without_output(Outcome::SUCCESS),
         }
     }

@@ -8,6 +8,7 @@ mod group;
 mod interpreter;
 mod job;
 mod kept;
+mod mask;
 mod nss;
 mod spawn;
 mod watch;

@@ -11,6 +11,7 @@ use nix::sys::signal::Signal;
 
 use crate::group::Group;
 use crate::kept::Kept;
+use crate::mask::Masker;
 use crate::spawn::Launch;
 
 const READ_SIZE: usize = 64 << 10;
@@ -46,7 +47,13 @@ impl Ended {
     }
 }
 
-pub(crate) fn run(launch: Launch, limits: Limits, cancel: BorrowedFd<'_>, sink: &mut dyn FnMut(&[u8])) -> Ended {
+pub(crate) fn run(
+    launch: Launch,
+    limits: Limits,
+    cancel: BorrowedFd<'_>,
+    masker: Masker,
+    sink: &mut dyn FnMut(&[u8]),
+) -> Ended {
     if readable([Some(cancel)], Duration::ZERO) == [true] {
         return Ended::without_output(Outcome::Cancelled);
     }
@@ -59,7 +66,7 @@ pub(crate) fn run(launch: Launch, limits: Limits, cancel: BorrowedFd<'_>, sink: 
             return Ended::without_output(Outcome::NotStarted(why));
         }
     };
-    let mut output = Output { pipe: Some(pipe), buffer: vec![0; READ_SIZE], kept: Kept::new(sink) };
+    let mut output = Output { pipe: Some(pipe), buffer: vec![0; READ_SIZE], masker, kept: Kept::new(sink) };
     let interruption = wait(&group, &mut output, cancel, limits.timeout);
     if interruption.is_some() {
         terminate(&group, &mut output, limits.grace);
@@ -104,6 +111,7 @@ struct Output<'a> {
     /// `None` once every writer has closed it.
     pipe: Option<PipeReader>,
     buffer: Vec<u8>,
+    masker: Masker,
     kept: Kept<'a>,
 }
 
@@ -116,7 +124,7 @@ impl Output<'_> {
     fn read(&mut self) -> usize {
         match self.pipe.as_mut().map(|pipe| pipe.read(&mut self.buffer)) {
             Some(Ok(count @ 1..)) => {
-                self.kept.push(&self.buffer[..count]);
+                self.masker.push(&self.buffer[..count], false, |bytes| self.kept.push(bytes));
                 return count;
             }
             Some(Err(error)) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -142,6 +150,7 @@ impl Output<'_> {
         while left > 0 && readable([self.fd()], Duration::ZERO) == [true] {
             left = left.saturating_sub(self.read());
         }
+        self.masker.push(&[], true, |bytes| self.kept.push(bytes));
         self.kept.finish();
         self.pipe
     }

@@ -198,3 +198,13 @@ fn under_the_name_systemctl_a_stop_ignores_the_order_of_jobs_and_still_spreads()
     let said = host.spawn(site.path("shim/systemctl"), ["stop", "app"]).wait().exits(0).stdout;
     assert_eq!(said, "--job-mode=ignore-dependencies stop -- part.service\n--job-mode=ignore-dependencies stop app\n");
 }
+
+#[test]
+fn a_run_that_the_node_starts_for_itself_gets_no_secret() {
+    let has_none = |name| step(name, r#"test -z "${LASTRITES_SECRET_KEY:-}""#).with("secrets = ['key']");
+    let (fleet, mut agent) = fleet(ALL, &[has_none("drain").on_controller(), has_none("stop")]);
+    crate::secrets::set(&fleet, "key", "value").exits(0);
+    fleet.cli.run("run start web-1 --runbook web").exits(1);
+    power_off(&mut agent).wait().exits(0).says("has succeeded");
+    assert_eq!(agent.ran(), ["drain", "drain", "stop"]);
+}

@@ -28,6 +28,7 @@ pub(super) async fn run(daemon: &mut Daemon, stored: Stored, earlier: &[AttemptI
         return "this agent cannot read the stored runbook, so nothing is run".to_owned();
     };
     let context = StepContext {
+        secrets: Default::default(),
         node_id,
         node_name: told.node_name.clone(),
         instance_id: identity.instance.id.clone(),

@@ -110,6 +110,7 @@ impl Stage {
             timeout_ms: 60_000,
             expect_disconnect: false,
             context: StepContext {
+                secrets: Default::default(),
                 node_id: NodeId::random(),
                 node_name: "web".into(),
                 instance_id: "i-1".into(),

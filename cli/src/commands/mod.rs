@@ -1,13 +1,16 @@
 //! The commands, and which runtime each needs. Each has its arguments beside its code.
 
 mod adopt;
+mod audit;
 mod cloud_init;
 mod demo;
 mod fleet;
+mod key;
 mod node;
 mod rehearse;
 mod run;
 mod runbook;
+mod secret;
 mod serve;
 mod teardown;
 mod terraform;
@@ -78,6 +81,14 @@ pub(crate) enum Command {
     /// Run Terraform so that every host is torn down before it goes, and install the provider
     #[command(subcommand)]
     Terraform(terraform::Command),
+    /// Create and revoke API keys
+    #[command(subcommand)]
+    Key(key::Command),
+    /// Set the secrets that steps can ask for
+    #[command(subcommand)]
+    Secret(secret::Command),
+    /// Show who did what, when and from where
+    Audit(audit::Audit),
     /// Print a script that completes commands and flags in a shell
     Completions { shell: Shell },
     /// Write the man pages into a folder
@@ -112,6 +123,9 @@ impl Command {
             Self::Rehearse(rehearse) => rehearse.execute(screen).await,
             Self::Run(command) => command.execute(screen).await,
             Self::Terraform(command) => command.execute(screen).await,
+            Self::Key(command) => command.execute(screen).await,
+            Self::Secret(command) => command.execute(screen).await,
+            Self::Audit(audit) => audit.execute(screen).await,
             Self::Completions { shell } => completions(screen, shell),
             Self::Manual { dir } => manual(screen, &dir),
         }

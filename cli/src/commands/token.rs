@@ -1,19 +1,19 @@
 //! `lastrites token`.
 
 use std::num::NonZeroU32;
-use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand};
 use console::Style;
-use lastrites_model::api::{Problem, Token, TokenRequest, TokenState};
+use lastrites_model::api::{Node, Problem, Token, TokenRequest, TokenState};
 use lastrites_model::runbook::RunbookName;
-use lastrites_model::{TokenId, check_labels, millis, parse_duration};
+use lastrites_model::{TokenId, check_labels, millis};
+use serde::Serialize;
 
 use super::{Exit, client};
 use crate::screen::Screen;
 use crate::table::{Cell, cell, table};
-use crate::values::{self, Pair};
+use crate::values::{self, Lifetime, Pair};
 use crate::words;
 
 #[derive(Subcommand)]
@@ -40,7 +40,7 @@ pub(crate) struct Grant {
     #[arg(long = "label", value_name = "K=V", value_parser = values::pair)]
     labels: Vec<Pair>,
     /// How long hosts can join with it: a duration, or `never` for a launch template
-    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = lifetime)]
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = values::lifetime)]
     ttl: Lifetime,
     /// How many hosts can join with it [default: any number]
     #[arg(long, value_name = "N")]
@@ -50,8 +50,29 @@ pub(crate) struct Grant {
     name_pattern: Option<String>,
 }
 
-#[derive(Clone)]
-struct Lifetime(Option<Duration>);
+#[derive(Serialize)]
+struct Revoked {
+    #[serde(flatten)]
+    token: Token,
+    /// Those that it admitted, and that are not forgotten.
+    nodes: Vec<Node>,
+}
+
+impl Revoked {
+    fn to_text(&self) -> String {
+        let row = |node: &Node| {
+            [cell(&node.id), cell(&node.name), cell(&node.instance_id), cell(node.state), cell(node.joined_at)]
+        };
+        let nodes = table(["ID", "NAME", "INSTANCE ID", "STATE", "JOINED"], self.nodes.iter().map(row));
+        match self.nodes.is_empty() {
+            true => format!("{} is revoked. No node has joined with it.", self.token.id),
+            false => format!(
+                "{} is revoked. These joined with it, and carry on; `lastrites node forget` shuts one out.\n{nodes}",
+                self.token.id
+            ),
+        }
+    }
+}
 
 impl Command {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
@@ -77,7 +98,8 @@ impl Command {
                         .hint("`lastrites token list` shows the ids.")
                 })?;
                 let token = client.revoke_token(&id).await?;
-                screen.result(&token, || format!("{id} is revoked. Nodes that have joined with it carry on."));
+                let revoked = Revoked { token, nodes: client.nodes_admitted_by(&id).await? };
+                screen.result(&revoked, || revoked.to_text());
             }
         }
         Ok(0)
@@ -94,18 +116,7 @@ impl Grant {
 }
 
 pub(super) fn announce(screen: &Screen, Token { id, runbook, expires_at, .. }: &Token) {
-    let expiry = expires_at.map_or("never expires".to_owned(), |at| format!("expires at {at}"));
-    screen.note(format_args!("Created {id} for runbook {runbook}. It {expiry}."));
-}
-
-fn lifetime(text: &str) -> Result<Lifetime, String> {
-    if text == "never" {
-        return Ok(Lifetime(None));
-    }
-    match parse_duration(text).map_err(|why| why + ", or `never`")? {
-        ttl if millis(ttl) == 0 => Err("it would expire at once: for a token that does not, say `never`".to_owned()),
-        ttl => Ok(Lifetime(Some(ttl))),
-    }
+    screen.note(format_args!("Created {id} for runbook {runbook}. It {}.", words::expiry(*expires_at)));
 }
 
 fn row(token: &Token) -> [Cell; 7] {

@@ -1,7 +1,10 @@
-//! A step's raw output, cut into whole lines that cannot move a terminal's cursor.
+//! A step's raw output, cut into whole lines that can neither move a terminal's cursor nor
+//! command a CI runner.
 
 use std::iter::Peekable;
 use std::str::Chars;
+
+use lastrites_model::defuse;
 
 /// A longer line is broken, so that a step with no newline in it cannot fill the memory.
 const LONGEST_LINE: usize = 64 << 10;
@@ -57,8 +60,9 @@ impl Lines {
     }
 
     fn end_line(&mut self, text: &mut String) {
-        text.push_str(&self.prefix);
-        clean(&String::from_utf8_lossy(&self.partial), text);
+        let mut line = self.prefix.clone();
+        clean(&String::from_utf8_lossy(&self.partial), &mut line);
+        text.push_str(&defuse(&line));
         text.push('\n');
         self.partial.clear();
     }

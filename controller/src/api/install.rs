@@ -5,11 +5,11 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::IntoResponse;
+use axum::{Extension, Json};
 use futures_util::{StreamExt, stream};
 use lastrites_model::api::{Code, ControllerInfo, ErrorBody, Problem};
 use tokio::task::spawn_blocking;
@@ -20,6 +20,7 @@ use super::{Routes, Shared};
 use crate::agents::Agent;
 use crate::controller::Context;
 use crate::error::Result;
+use crate::store::Actor;
 
 /// A whole fleet may boot at once, so no download holds its whole file in memory.
 const CHUNK: usize = 64 << 10;
@@ -34,9 +35,13 @@ pub(super) fn open_routes() -> Routes {
 
 /// The controller's fleet, addresses, CA and release, and the agents that it offers.
 #[utoipa::path(get, path = "/v1/controller", tag = "install", responses((status = OK, body = ControllerInfo)))]
-async fn describe_controller(State(context): Shared) -> Result<Json<ControllerInfo>> {
+async fn describe_controller(
+    State(context): Shared,
+    Extension(actor): Extension<Actor>,
+) -> Result<Json<ControllerInfo>> {
     Ok(Json(ControllerInfo {
         fleet: context.fleet.clone(),
+        selector: actor.selector().clone(),
         release: env!("CARGO_PKG_VERSION").to_owned(),
         addresses: context.addresses.clone(),
         ca_pem: context.ca_pem.clone(),

@@ -3,10 +3,13 @@
 mod extract;
 mod gate;
 mod install;
+mod keys;
 mod nodes;
 mod openapi;
+mod rights;
 mod runbooks;
 mod runs;
+mod secrets;
 mod service;
 mod tokens;
 mod watch;
@@ -27,11 +30,20 @@ const BODY_LIMIT: usize = 8 << 20;
 type Shared = State<Arc<Context>>;
 type Routes = OpenApiRouter<Arc<Context>>;
 
-/// Every route in here needs a key, with no doing of its own.
+/// Every route in here needs a key, with no doing of its own: an admin's, unless `rights` says less.
 fn keyed_routes() -> Routes {
-    [runbooks::routes(), tokens::routes(), nodes::routes(), runs::routes(), watch::routes(), install::keyed_routes()]
-        .into_iter()
-        .fold(Routes::new(), Routes::merge)
+    [
+        runbooks::routes(),
+        tokens::routes(),
+        nodes::routes(),
+        runs::routes(),
+        watch::routes(),
+        keys::routes(),
+        secrets::routes(),
+        install::keyed_routes(),
+    ]
+    .into_iter()
+    .fold(Routes::new(), Routes::merge)
 }
 
 fn open_routes() -> Routes {

@@ -34,9 +34,14 @@ pub(super) fn routes() -> Routes {
 
 /// Nodes, oldest first.
 #[utoipa::path(get, path = "/v1/nodes", tag = "nodes", params(NodeQuery), responses((status = OK, body = Page<Node>)))]
-async fn list_nodes(State(context): Shared, Query(query): Query<NodeQuery>) -> Result<Json<Page<Node>>> {
+async fn list_nodes(
+    State(context): Shared,
+    Extension(actor): Extension<Actor>,
+    Query(query): Query<NodeQuery>,
+) -> Result<Json<Page<Node>>> {
     let selector = query.selector.as_deref().map(selector).transpose().map_err(Problem::invalid)?.unwrap_or_default();
-    Ok(Json(nodes::list(&mut *context.store.read().await?, &selector, query.after.as_deref()).await?))
+    let conn = &mut *context.store.read().await?;
+    Ok(Json(nodes::list(conn, [&selector, actor.selector()], query.token.as_ref(), query.after.as_deref()).await?))
 }
 
 /// An empty selector is an error, never "all".
@@ -53,14 +58,18 @@ fn selector(text: &str) -> std::result::Result<Labels, String> {
 
 /// The node that an id, an instance id or a name means.
 #[utoipa::path(get, path = "/v1/resolve", tag = "nodes", params(ResolveQuery), responses((status = OK, body = Resolved)))]
-async fn resolve_node(State(context): Shared, Query(query): Query<ResolveQuery>) -> Result<Json<Resolved>> {
+async fn resolve_node(
+    State(context): Shared,
+    Extension(actor): Extension<Actor>,
+    Query(query): Query<ResolveQuery>,
+) -> Result<Json<Resolved>> {
     let store = &context.store;
-    let Some(wait_ms) = query.wait_ms else { return Ok(Json(resolve(&mut *store.read().await?, &query.node).await?)) };
     let look = || async {
         let Resolved { node, predecessors } = resolve(&mut *store.read().await?, &query.node).await?;
-        Ok(Resolved { node: present(node)?, predecessors })
+        actor.may_reach(&node)?;
+        Ok(Resolved { node: if query.wait_ms.is_some() { present(node)? } else { node }, predecessors })
     };
-    arrival(store, wait_ms, look).await.map(Json)
+    arrival(store, query.wait_ms.unwrap_or(0), look).await.map(Json)
 }
 
 /// Finds the connected node of a host that Terraform has made, and records which resource that is.
@@ -74,8 +83,9 @@ async fn bind_node(
     let store = &context.store;
     let look = || async { binding::find(&mut *store.read().await?, &request).await };
     arrival(store, request.wait_ms.unwrap_or(0), look).await?;
-    let mut tx = store.begin(actor).await?;
+    let mut tx = store.begin(actor.clone()).await?;
     let node = binding::bind(&mut tx, &request).await?;
+    actor.may_reach(&node)?;
     tx.commit().await?;
     Ok(Json(node))
 }

@@ -20,8 +20,11 @@ pub(super) fn document() -> Value {
         "description": "Refused, and nothing has changed; or the controller failed.",
         "content": { "application/json": { "schema": { "$ref": "#/components/schemas/ErrorBody" } } },
     });
-    let paths = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
-    for operation in paths.filter_map(Value::as_object_mut).flat_map(|path| path.values_mut()) {
+    let paths = document["paths"].as_object_mut().into_iter().flatten();
+    let operations =
+        paths.flat_map(|(route, item)| item.as_object_mut().into_iter().flatten().map(move |it| (route, it)));
+    for (route, (method, operation)) in operations {
+        operation["x-least-role"] = json!(super::rights::least_role(&method.to_uppercase(), route));
         operation["security"] = json!([{ "api_key": [] }]);
         operation["responses"]["default"] = error.clone();
     }

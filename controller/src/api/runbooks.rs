@@ -56,7 +56,7 @@ async fn set_runbook(
     let mut tx = context.store.begin(actor).await?;
     if runbooks::get(&mut tx, &name).await?.is_none_or(|current| current.source != source) {
         let version = runbooks::add_version(&mut tx, &name, &source, &runbook).await?;
-        tx.log(format!("runbook {name} was set to version {version}"));
+        tx.audit(None, format!("runbook {name} was set to version {version}"));
     }
     let summary = existing(&mut tx, &name).await?.summary;
     tx.commit().await?;
@@ -74,7 +74,7 @@ async fn delete_runbook(
     let mut tx = context.store.begin(actor).await?;
     let summary = existing(&mut tx, &name).await?.summary;
     runbooks::delete(&mut tx, &name).await?;
-    tx.log(format!("runbook {name} was deleted"));
+    tx.audit(None, format!("runbook {name} was deleted"));
     tx.commit().await?;
     Ok(Json(summary))
 }

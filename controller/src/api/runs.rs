@@ -5,13 +5,13 @@ use axum::{Extension, Json};
 use lastrites_model::api::{
     Accepted, Code, Page, Problem, RehearsalRequest, Run, RunOptions, RunQuery, TaskRequest, TeardownRequest,
 };
-use lastrites_model::machine::{Ask, Event};
-use lastrites_model::runbook::RunbookName;
-use lastrites_model::{NodeId, RunId, check_vars};
+use lastrites_model::machine::{Ask, Event, Subject};
+use lastrites_model::runbook::{IfUnreachable, RunbookName};
+use lastrites_model::{NodeId, RunId, check_vars, shell_word};
 use utoipa_axum::routes;
 
 use super::extract::{Body, Path, Query};
-use super::{Routes, Shared};
+use super::{Routes, Shared, rights};
 use crate::error::{Error, Result};
 use crate::fleet::engine;
 use crate::fleet::membership::{member, refuse_if_replaced, require_runbook};
@@ -97,8 +97,16 @@ async fn rehearse(
 
 /// Runs, newest first.
 #[utoipa::path(get, path = "/v1/runs", tag = "runs", params(RunQuery), responses((status = OK, body = Page<Run>)))]
-async fn list_runs(State(context): Shared, Query(query): Query<RunQuery>) -> Result<Json<Page<Run>>> {
-    Ok(Json(runs::list(&mut *context.store.read().await?, query.node.as_ref(), query.after.as_deref()).await?))
+async fn list_runs(
+    State(context): Shared,
+    Extension(actor): Extension<Actor>,
+    Query(query): Query<RunQuery>,
+) -> Result<Json<Page<Run>>> {
+    let conn = &mut *context.store.read().await?;
+    if let Some(node) = &query.node {
+        rights::reach(conn, &actor, node).await?;
+    }
+    Ok(Json(runs::list(conn, query.node.as_ref(), actor.selector(), query.after.as_deref()).await?))
 }
 
 /// One run.
@@ -119,7 +127,6 @@ async fn cancel_run(
     let mut tx = context.store.begin(actor).await?;
     let node = existing(&mut tx, &id).await?.node_id;
     let accepted = accept(&mut tx, &node, Event::Cancel(id.clone())).await?;
-    tx.log(format!("{id} was told to cancel"));
     tx.commit().await?;
     Ok(Json(accepted.run))
 }
@@ -135,7 +142,34 @@ async fn ask(tx: &mut Tx<'_>, runbook: &RunbookName, options: RunOptions) -> Res
 }
 
 async fn accept(tx: &mut Tx<'_>, node: &NodeId, event: Event) -> Result<Accepted> {
+    let asked = in_words(&event);
     let run = engine::apply(tx, node, event).await?.run;
     let run = run.ok_or_else(|| Error::Corrupt(format!("a request for {node} left no run")))?;
+    let Run { kind, id, node_name, runbook, runbook_version, .. } = &run;
+    let subject = Subject { id: node, name: node_name };
+    tx.audit(Some(node), format!("{kind} {id} of {subject}, runbook {runbook} version {runbook_version}, was {asked}"));
     Ok(Accepted { output_after: runs::output_mark(tx, &run.id).await?, run })
+}
+
+/// With each choice that a person may have to answer for.
+fn in_words(event: &Event) -> String {
+    let (ask, restart) = match event {
+        Event::Teardown { ask, restart } => (ask, *restart),
+        Event::Task { ask, .. } | Event::Rehearse(ask) => (ask, false),
+        _ => return "told to cancel".to_owned(),
+    };
+    let RunOptions { reason, if_unreachable, resume, skip, .. } = &ask.options;
+    let flags = [
+        (restart, "--restart"),
+        (*resume, "--resume"),
+        (*if_unreachable == Some(IfUnreachable::Skip), "--if-unreachable skip"),
+    ];
+    let flags = flags.into_iter().filter(|(given, _)| *given).map(|(_, flag)| flag.to_owned());
+    let skips = skip.iter().map(|step| format!("--skip {}", shell_word(step.as_str())));
+    let words = ["asked for".to_owned()]
+        .into_iter()
+        .chain(reason.map(|reason| format!("--reason {reason}")))
+        .chain(flags)
+        .chain(skips);
+    words.collect::<Vec<_>>().join(" ")
 }

@@ -54,7 +54,7 @@ async fn create_token(
     require_runbook(&mut tx, &request.runbook).await?;
     tokens::insert(&mut tx, &token.id, &token.secret, &request).await?;
     let details = existing(&mut tx, &token.id).await?;
-    tx.log(format!("{} was created for runbook {}", token.id, request.runbook));
+    tx.audit(None, format!("{} was created for runbook {}", token.id, request.runbook));
     tx.commit().await?;
     Ok(Json(CreatedToken { token: token.encode(), details }))
 }
@@ -85,7 +85,7 @@ async fn change_token(
     }
     tokens::update(&mut tx, &token, &request).await?;
     let token = existing(&mut tx, &id).await?;
-    tx.log(format!("{id} was changed"));
+    tx.audit(None, format!("{id} was changed"));
     tx.commit().await?;
     Ok(Json(token))
 }
@@ -101,7 +101,7 @@ async fn revoke_token(
     let mut tx = context.store.begin(actor).await?;
     tokens::revoke(&mut tx, &id).await?;
     let token = existing(&mut tx, &id).await?;
-    tx.log(format!("{id} was revoked"));
+    tx.audit(None, format!("{id} was revoked"));
     tx.commit().await?;
     Ok(Json(token))
 }

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
@@ -15,10 +16,10 @@ use utoipa_axum::routes;
 
 use super::extract::Body;
 use super::runs::existing;
-use super::{Routes, Shared};
+use super::{Routes, Shared, rights};
 use crate::controller::Context;
 use crate::error::{Error, Result};
-use crate::store::output;
+use crate::store::{Actor, output};
 use crate::wake::Topic;
 
 const RUN_LIMIT: usize = 100_000;
@@ -34,13 +35,19 @@ pub(super) fn routes() -> Routes {
 /// ask again with the `seq` that you have reached.
 #[utoipa::path(post, path = "/v1/watch", tag = "runs", request_body = WatchRequest,
     responses((status = OK, body = WatchEvent, content_type = "application/x-ndjson")))]
-async fn watch(State(context): Shared, Body(request): Body<WatchRequest>) -> Result<impl IntoResponse> {
+async fn watch(
+    State(context): Shared,
+    Extension(actor): Extension<Actor>,
+    Body(request): Body<WatchRequest>,
+) -> Result<impl IntoResponse> {
     if request.runs.len() > RUN_LIMIT {
         return Err(Problem::invalid(format!("one watch takes at most {RUN_LIMIT} runs")).into());
     }
     let mut runs = BTreeMap::new();
     for cursor in request.runs {
-        existing(&mut *context.store.read().await?, &cursor.run).await?;
+        let conn = &mut *context.store.read().await?;
+        let run = existing(conn, &cursor.run).await?;
+        rights::reach(conn, &actor, &run.node_id).await?;
         runs.insert(cursor.run, Sent { seq: cursor.after, run: None });
     }
     let (lines, mut receiver) = mpsc::channel(LINES_AHEAD);

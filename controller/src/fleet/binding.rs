@@ -16,7 +16,7 @@ pub(crate) async fn bind(tx: &mut Tx<'_>, request: &BindRequest) -> Result<Node>
     if request.host_resource_id.is_some() && node.host_resource_id != request.host_resource_id {
         node.host_resource_id.clone_from(&request.host_resource_id);
         nodes::update(tx, &node).await?;
-        tx.log(format!("{} was bound to its host's resource", subject(&node)));
+        tx.audit(Some(&node.id), format!("{} was bound to its host's resource", subject(&node)));
     }
     Ok(node)
 }

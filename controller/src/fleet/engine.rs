@@ -1,13 +1,15 @@
 //! The shell around the state machine: reads a ledger and its facts, applies one event, and writes
 //! the result. Every change to a run or a link goes through here.
 
-use lastrites_model::api::{Key, RunKind};
-use lastrites_model::machine::{self, Action, Event, Facts, Ledger, Places, Run, Transition};
+use futures_util::future::BoxFuture;
+use lastrites_model::api::Key;
+use lastrites_model::machine::{self, Action, Event, Facts, Ledger, News, Places, Run, Transition};
 use lastrites_model::runbook::OnShutdown;
 use lastrites_model::{NodeId, RunId, api};
+use lastrites_protocol::Outcome;
 
 use super::orders::{self, Launch};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::store::ledgers::{self, Stored};
 use crate::store::{Conn, Tx, runs};
 use crate::wake::Topic;
@@ -44,6 +46,10 @@ pub(crate) async fn apply_to(tx: &mut Tx<'_>, old: Stored, event: Event) -> Resu
         None => Places::default(),
     };
     let facts = Facts { now: tx.now(), standing: old.standing.clone(), places, fresh_id: RunId::random() };
+    let executor = match &event {
+        Event::Tick(controller) | Event::Executed(controller, ..) => Some(controller.clone()),
+        _ => None,
+    };
     let Transition { ledger, actions, run } =
         machine::transition(old.ledger.clone(), event, &facts).map_err(|refusal| refusal.explain(old.subject()))?;
 
@@ -66,11 +72,28 @@ pub(crate) async fn apply_to(tx: &mut Tx<'_>, old: Stored, event: Event) -> Resu
         }
     }
     let launch = match start {
-        Some(attempt) => Some(orders::launch(tx, &old.node, &ledger, attempt).await?),
+        Some(attempt) => match orders::launch(tx, &old.node, &ledger, attempt.clone()).await? {
+            Ok(launch) => Some(launch),
+            // It ends here as it would have there, and nothing is sent.
+            Err(why) => {
+                let event = match (executor, &ledger.link) {
+                    (Some(controller), _) => Event::Executed(controller, attempt, Outcome::NotStarted(why)),
+                    (None, Some(link)) => {
+                        Event::FromNode(link.id.clone(), News::Finished(attempt, Outcome::NotStarted(why)))
+                    }
+                    (None, None) => return Err(Error::Corrupt(format!("{attempt} was ordered off its link"))),
+                };
+                apply_again(tx, &old.node, event).await?.launch
+            }
+        },
         None => None,
     };
     let run = run.and_then(|id| ledger.run(&id)).map(|run| run.view(old.subject(), ledger.link.is_some()));
     Ok(Applied { run, launch })
+}
+
+fn apply_again<'a>(tx: &'a mut Tx<'_>, node: &'a NodeId, event: Event) -> BoxFuture<'a, Result<Applied>> {
+    Box::pin(apply(tx, node, event))
 }
 
 async fn save_run(tx: &mut Tx<'_>, old: &Stored, run: &Run) -> Result<()> {
@@ -92,8 +115,9 @@ async fn save_run(tx: &mut Tx<'_>, old: &Stored, run: &Run) -> Result<()> {
 
     let (kind, state) = (run.kind(), run.state());
     let what = format!("{kind} {} of {}", run.id(), old.subject());
-    if new_pass && kind != RunKind::Rehearsal {
-        tx.log(format!("{what} was asked for"));
+    // A caller's request has its entry from the API, also when it only joins a run.
+    if new_pass && tx.is_by_node() {
+        tx.audit(Some(&old.node), format!("{what} was begun by the node"));
     }
     if !run.is_active() && (new_pass || before.is_none_or(|before| before.state() != state)) {
         tx.announce(move |metrics| {

@@ -2,7 +2,7 @@
 
 use lastrites_model::api::{Token, TokenState};
 use lastrites_model::machine::Subject;
-use lastrites_model::{NodeId, printable};
+use lastrites_model::{NodeId, Time, printable};
 use lastrites_protocol::PublicKey;
 use lastrites_protocol::message::{Introduce, Join, Refusal, RefusalCause};
 use wildmatch::WildMatch;
@@ -40,12 +40,9 @@ pub(crate) async fn join(
         return Ok(verdict);
     }
     let now = tx.now();
-    let token = match admit(tokens::prove(tx, &join.token, &join.secret, now).await?, &introduce.name) {
+    let token = match check_token(tx, join, introduce, now).await? {
         Ok(token) => token,
-        Err(why) => {
-            let message = format!("{why}; make another with `lastrites token create`");
-            return Ok(Err(Refusal { cause: RefusalCause::Token, message }));
-        }
+        Err(refusal) => return Ok(Err(refusal)),
     };
     let incumbent = nodes::holder(tx, &introduce.instance_id, introduce.cloud.as_deref()).await?.map(|node| node.id);
     nodes::insert(tx, &Newcomer { id: &id, key, introduce, token: &token, conflicts_with: incumbent.as_ref() }).await?;
@@ -56,8 +53,21 @@ pub(crate) async fn join(
     }
     tokens::count_use(tx, &token.id).await?;
     let conflict = incumbent.map(|incumbent| format!(", in conflict with {incumbent}")).unwrap_or_default();
-    tx.log(format!("{} joined with {}{conflict}", Subject { id: &id, name: &introduce.name }, token.id));
+    tx.audit(Some(&id), format!("{} joined with {}{conflict}", Subject { id: &id, name: &introduce.name }, token.id));
     Ok(Ok(id))
+}
+
+pub(crate) async fn check_token(
+    conn: &mut Conn,
+    join: &Join,
+    introduce: &Introduce,
+    now: Time,
+) -> Result<Result<Token, Refusal>> {
+    let refusal = |why| Refusal {
+        cause: RefusalCause::Token,
+        message: format!("{why}; make another with `lastrites token create`"),
+    };
+    Ok(admit(tokens::prove(conn, &join.token, &join.secret, now).await?, &introduce.name).map_err(refusal))
 }
 
 fn admit(token: Option<Token>, name: &str) -> std::result::Result<Token, String> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use lastrites_model::api::{Code, Forgotten, Node, NodeChange, NodeState, Problem};
 use lastrites_model::machine::{Event, Subject};
 use lastrites_model::runbook::RunbookName;
-use lastrites_model::{NodeId, check_pairs, overlay_vars};
+use lastrites_model::{NodeId, check_pairs, overlay_vars, printable};
 
 use super::engine;
 use crate::error::Result;
@@ -38,6 +38,14 @@ pub(crate) fn no_runbook(name: &RunbookName) -> Problem {
 
 pub(crate) async fn change(tx: &mut Tx<'_>, id: &NodeId, change: NodeChange) -> Result<Node> {
     let mut node = member(tx, id).await?;
+    // A var's value is left out, since it may be long or private.
+    let labels =
+        change.labels.iter().map(|(name, value)| format!("label {name}={}", value.as_deref().unwrap_or_default()));
+    let changes = change.runbook.iter().map(|runbook| format!("runbook {runbook}")).chain(labels);
+    let changes: Vec<_> = changes
+        .chain(change.vars.keys().map(|name| format!("var {name}")))
+        .map(|text| printable(&text).into_owned())
+        .collect();
     if let Some(runbook) = change.runbook.filter(|runbook| *runbook != node.runbook) {
         require_runbook(tx, &runbook).await?;
         node.runbook = runbook;
@@ -47,7 +55,7 @@ pub(crate) async fn change(tx: &mut Tx<'_>, id: &NodeId, change: NodeChange) -> 
     }
     check_pairs(&node.labels, &node.vars).map_err(Problem::invalid)?;
     nodes::update(tx, &node).await?;
-    tx.log(format!("{} was changed", subject(&node)));
+    tx.audit(Some(id), format!("{} was changed: {}", subject(&node), changes.join(", ")));
     Ok(node)
 }
 
@@ -67,7 +75,7 @@ pub(crate) async fn revive(tx: &mut Tx<'_>, id: &NodeId) -> Result<Node> {
     }
     refuse_if_replaced(tx, &node).await?;
     engine::apply(tx, id, Event::Revive).await?;
-    tx.log(format!("{} was revived", subject(&node)));
+    tx.audit(Some(id), format!("{} was revived", subject(&node)));
     member(tx, id).await
 }
 
@@ -93,7 +101,7 @@ pub(crate) async fn forget(tx: &mut Tx<'_>, id: &NodeId) -> Result<Forgotten> {
         return Err(Problem::new(Code::Conflict, message).hint(hint).into());
     }
     engine::apply(tx, id, Event::Forget).await?;
-    tx.log(format!("{} was forgotten", subject(&node)));
+    tx.audit(Some(id), format!("{} was forgotten", subject(&node)));
 
     // If the node was torn down, a third may be in service with its instance id by now.
     let holder = nodes::holder(tx, &node.instance_id, node.cloud.as_deref()).await?;
@@ -105,7 +113,7 @@ pub(crate) async fn forget(tx: &mut Tx<'_>, id: &NodeId) -> Result<Forgotten> {
             claimant.host_resource_id = node.host_resource_id;
             check_pairs(&claimant.labels, &claimant.vars).map_err(Problem::invalid)?;
             promoted = Some(claimant.id.clone());
-            tx.log(format!("{} was promoted", subject(&claimant)));
+            tx.audit(Some(&claimant.id), format!("{} was promoted", subject(&claimant)));
             tx.wake(Topic::Arrival);
         }
         claimant.conflicts_with = holder;

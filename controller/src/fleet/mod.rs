@@ -1,5 +1,6 @@
 //! The fleet's rules, each carried out inside its caller's transaction.
 
+pub(crate) mod access;
 pub(crate) mod binding;
 pub(crate) mod engine;
 pub(crate) mod joining;

@@ -1,5 +1,6 @@
 //! Gathers from the store what a node or a controller needs in order to run steps.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use lastrites_model::api::{Node, RunState};
@@ -11,7 +12,7 @@ use lastrites_protocol::{AttemptId, StepContext};
 
 use crate::controller::Context;
 use crate::error::{Error, Result};
-use crate::store::{Conn, ledgers, nodes, runbooks};
+use crate::store::{Conn, Tx, ledgers, nodes, runbooks, secrets};
 
 pub(crate) enum Launch {
     Node(Box<Order>),
@@ -28,26 +29,40 @@ pub(crate) struct ControllerStep {
     pub(crate) context: StepContext,
 }
 
-pub(super) async fn launch(conn: &mut Conn, node: &NodeId, ledger: &Ledger, id: AttemptId) -> Result<Launch> {
+/// The inner error says why it cannot start.
+pub(super) async fn launch(
+    tx: &mut Tx<'_>,
+    node: &NodeId,
+    ledger: &Ledger,
+    id: AttemptId,
+) -> Result<Result<Launch, String>> {
     let missing = || Error::Corrupt(format!("{id} was ordered, but is not whole"));
     let (run, attempt) = ledger.attempt(&id).ok_or_else(missing)?;
-    let node = nodes::get(conn, node).await?.ok_or_else(missing)?.node;
-    let vars = vars(conn, run.plan(), &node.vars).await?;
+    let node = nodes::get(tx, node).await?.ok_or_else(missing)?.node;
+    let vars = vars(tx, run.plan(), &node.vars).await?;
+    let mut secrets = BTreeMap::new();
+    for name in run.secrets_of(&id.step) {
+        match secrets::open(tx, name).await? {
+            Ok(value) => secrets.insert(name.to_string(), value),
+            Err(why) => return Ok(Err(why)),
+        };
+    }
     let context = StepContext {
-        successor: nodes::successor(conn, &node).await?,
+        secrets,
+        successor: nodes::successor(tx, &node).await?,
         node_id: node.id.clone(),
         node_name: node.name.clone(),
         instance_id: node.instance_id.clone(),
         reason: run.reason().to_string(),
         vars: run.vars().into_iter().fold(vars, overlay_vars),
     };
-    let body = runbooks::body(conn, run.plan(), &id.step).await?;
+    let body = runbooks::body(tx, run.plan(), &id.step).await?;
     if attempt.is_on_node() {
-        return attempt.order(run, body, context).map(|order| Launch::Node(Box::new(order))).ok_or_else(missing);
+        return attempt.order(run, body, context).map(|order| Ok(Launch::Node(Box::new(order)))).ok_or_else(missing);
     }
     let (rehearse, timeout) = (run.is_rehearsal(), attempt.timeout());
     let step = ControllerStep { run: run.id().clone(), attempt: id, body, rehearse, timeout, node, context };
-    Ok(Launch::Controller(Box::new(step)))
+    Ok(Ok(Launch::Controller(Box::new(step))))
 }
 
 pub(crate) async fn assignment(conn: &mut Conn, context: &Context, id: &NodeId) -> Result<Assignment> {

@@ -1,17 +1,19 @@
 //! From a proven key to a known node: versions, joining, and telling a reconnect from a clone.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use lastrites_model::machine::LinkId;
 use lastrites_model::{NodeId, printable};
 use lastrites_protocol::PublicKey;
 use lastrites_protocol::message::{Hello, HostDetails, Refusal, RefusalCause, Report, ToAgent, ToController};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::End;
 use super::wire::Wire;
 use crate::controller::Context;
 use crate::fleet::joining;
+use crate::lobby::Seat;
 use crate::store::{Actor, ledgers};
 use crate::wake::Topic;
 
@@ -32,26 +34,32 @@ pub(super) struct Arrival {
 }
 
 macro_rules! expect {
-    ($wire:expr, $kind:ident) => {
-        match timeout(PATIENCE, $wire.receive()).await.map_err(|_| End::Misbehaved("fell silent"))?? {
+    ($wire:expr, $seat:expr, $kind:ident) => {
+        match $seat.within(PATIENCE, $wire.receive()).await.ok_or(End::Misbehaved("fell silent"))?? {
             ToController::$kind(body) => body,
             _ => return Err(End::Misbehaved(concat!("sent something else for its ", stringify!($kind)))),
         }
     };
 }
 
-pub(super) async fn greet(context: &Context, key: &PublicKey, wire: &mut Wire) -> Result<Arrival, End> {
+pub(super) async fn greet(
+    context: &Context,
+    key: &PublicKey,
+    wire: &mut Wire,
+    from: IpAddr,
+    seat: &mut Seat,
+) -> Result<Arrival, End> {
     let refuse = |message| End::Refused(Refusal { cause: RefusalCause::Other, message });
     let ours = Hello::ours();
     wire.send(&ToAgent::Hello(ours.clone())).await?;
-    let theirs = expect!(wire, Hello);
+    let theirs = expect!(wire, seat, Hello);
     if ours.common_version(&theirs).is_none() {
         return Err(refuse(format!(
             "the agent speaks protocol {} to {}, and the controller {} to {}: upgrade the controller",
             theirs.min_version, theirs.max_version, ours.min_version, ours.max_version
         )));
     }
-    let introduce = expect!(wire, Introduce);
+    let introduce = expect!(wire, seat, Introduce);
     introduce.check().map_err(refuse)?;
 
     let known = joining::recognise(&mut *context.store.read().await?, key, &introduce).await?;
@@ -59,30 +67,34 @@ pub(super) async fn greet(context: &Context, key: &PublicKey, wire: &mut Wire) -
         Some(verdict) => verdict,
         None => {
             wire.send(&ToAgent::TokenWanted(())).await?;
-            let (join, id) = (expect!(wire, Join), NodeId::random());
-            let mut tx = context.store.begin(Actor::Node(id.clone())).await?;
+            let (join, id) = (expect!(wire, seat, Join), NodeId::random());
+            // A wrong token must not queue for the one writer.
+            joining::check_token(&mut *context.store.read().await?, &join, &introduce, context.store.now())
+                .await?
+                .map_err(End::Refused)?;
+            let mut tx = context.store.begin(Actor::Node(id.clone(), from)).await?;
             let verdict = joining::join(&mut tx, id, key, &introduce, &join).await?;
             tx.commit().await?;
             verdict
         }
     };
     let node = verdict.map_err(End::Refused)?;
-    let replaces = challenge(context, &node).await?;
+    let replaces = challenge(context, &node, from).await?;
 
     wire.allow_large_frames();
     wire.send(&ToAgent::Welcome(node.clone())).await?;
-    let mut report = expect!(wire, Report);
+    let mut report = expect!(wire, seat, Report);
     report.host = trimmed(&report.host);
     Ok(Arrival { node, replaces, release: trim(&theirs.release), report })
 }
 
 /// If the node has a link, asks its owner, which may be another controller, to probe it. An answer
 /// means that two hosts hold one key.
-async fn challenge(context: &Context, node: &NodeId) -> Result<Option<LinkId>, End> {
+async fn challenge(context: &Context, node: &NodeId, from: IpAddr) -> Result<Option<LinkId>, End> {
     let store = &context.store;
     let mut changes = store.subscribe([Topic::Link(node.clone())]);
     let Some(link) = ledgers::load(&mut *store.read().await?, node).await?.link().cloned() else { return Ok(None) };
-    let mut tx = store.begin(Actor::Node(node.clone())).await?;
+    let mut tx = store.begin(Actor::Node(node.clone(), from)).await?;
     let asked = ledgers::challenge(&mut tx, node, &link).await?;
     tx.commit().await?;
 

@@ -3,7 +3,7 @@
 //! Everything is looked up in this node's own ledger, so no frame can touch another node's runs.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
@@ -32,6 +32,7 @@ struct Link<'a> {
     context: &'a Context,
     node: NodeId,
     id: LinkId,
+    from: IpAddr,
     /// The last `Ping` sent, and the last challenge that was known then.
     ping: Option<(u64, u64)>,
     pings: u64,
@@ -42,7 +43,16 @@ struct Link<'a> {
 
 pub(super) async fn serve(context: &Context, arrival: Arrival, mut wire: Wire, peer: SocketAddr) {
     let (node, id) = (arrival.node.clone(), LinkId::random());
-    let mut link = Link { context, node, id, ping: None, pings: 0, cancels_sent: BTreeSet::new(), last_run: None };
+    let mut link = Link {
+        context,
+        node,
+        id,
+        from: peer.ip(),
+        ping: None,
+        pings: 0,
+        cancels_sent: BTreeSet::new(),
+        last_run: None,
+    };
     let Err(end) = link.run(arrival, &mut wire, peer).await;
     drop(wire);
     match end {
@@ -89,7 +99,7 @@ impl<'a> Link<'a> {
         release: &str,
         mut report: Report,
     ) -> Result<Applied, End> {
-        let mut tx = self.context.store.begin(Actor::Node(self.node.clone())).await?;
+        let mut tx = self.context.store.begin(Actor::Node(self.node.clone(), self.from)).await?;
         let stored = ledgers::load(&mut tx, &self.node).await?;
         let known = nodes::get(&mut tx, &self.node).await?.filter(|known| !known.forgotten);
         // A link that has come since the challenge has not been shown to be dead.
@@ -234,7 +244,7 @@ impl<'a> Link<'a> {
 
     /// A change on the node's behalf, if this is still its link.
     async fn begin(&self, about: Option<&AttemptId>) -> Result<(Tx<'a>, Stored), End> {
-        let mut tx = self.context.store.begin(Actor::Node(self.node.clone())).await?;
+        let mut tx = self.context.store.begin(Actor::Node(self.node.clone(), self.from)).await?;
         let stored = engine::load(&mut tx, &self.node, about.map(|attempt| &attempt.run), None).await?;
         if stored.link() == Some(&self.id) { Ok((tx, stored)) } else { Err(End::Replaced) }
     }

@@ -17,6 +17,8 @@ pub(crate) use ssh::ed25519;
 
 use crate::controller::Context;
 use crate::error::Error;
+use crate::lobby::Seat;
+use crate::store::Actor;
 
 pub(crate) struct Gateway {
     context: Arc<Context>,
@@ -45,16 +47,21 @@ impl Gateway {
         Self { context, ssh: Arc::new(ssh::config(host_key)) }
     }
 
-    pub(crate) async fn serve(&self, stream: TcpStream, peer: SocketAddr) {
-        let (key, mut wire) = match ssh::accept(self.ssh.clone(), stream).await {
+    pub(crate) async fn serve(&self, stream: TcpStream, peer: SocketAddr, mut seat: Seat) {
+        let (key, mut wire) = match ssh::accept(self.ssh.clone(), stream, &mut seat).await {
             Ok(accepted) => accepted,
             Err(end) => return tracing::debug!(%peer, "no SSH link: {end}"),
         };
-        match Box::pin(greeting::greet(&self.context, &key, &mut wire)).await {
-            Ok(arrival) => link::serve(&self.context, arrival, wire, peer).await,
+        match Box::pin(greeting::greet(&self.context, &key, &mut wire, peer.ip(), &mut seat)).await {
+            Ok(arrival) => {
+                drop(seat);
+                link::serve(&self.context, arrival, wire, peer).await;
+            }
             Err(End::Refused(refusal)) => {
                 self.context.metrics.links_refused.inc();
                 tracing::warn!(%peer, "an agent was refused: {refusal}");
+                let what = format!("an agent's link: {refusal}");
+                self.context.record_refusal(Actor::Anonymous(peer.ip()), peer.ip(), None, &what).await;
                 wire.close_with(&ToAgent::Refused(refusal)).await;
             }
             Err(End::Store(error)) => self.context.report(&error),

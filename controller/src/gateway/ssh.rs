@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 
 use super::End;
 use super::wire::Wire;
+use crate::lobby::Seat;
 
 /// From the first byte to the subsystem.
 const LOGIN_DEADLINE: Duration = Duration::from_secs(30);
@@ -36,15 +37,15 @@ pub(super) fn config(host_key: PrivateKey) -> Config {
 }
 
 /// Returns once the peer has proved its key and asked for the subsystem.
-pub(super) async fn accept(config: Arc<Config>, stream: TcpStream) -> Result<(PublicKey, Wire), End> {
+pub(super) async fn accept(config: Arc<Config>, stream: TcpStream, seat: &mut Seat) -> Result<(PublicKey, Wire), End> {
     let (stream, lifeline) = Severable::new(stream);
     let (ready, opened) = oneshot::channel();
     let login = async {
         russh::server::run_stream(config, stream, Door { key: None, channel: None, ready: Some(ready) }).await?;
         opened.await.map_err(|_| End::Misbehaved("left before it asked for the subsystem"))
     };
-    let login = tokio::time::timeout(LOGIN_DEADLINE, Box::pin(login));
-    let (key, channel) = login.await.map_err(|_| End::Misbehaved("did not log in in time"))??;
+    let login = seat.within(LOGIN_DEADLINE, Box::pin(login));
+    let (key, channel) = login.await.ok_or(End::Misbehaved("did not log in in time"))??;
     Ok((key, Wire::new(channel.into_stream(), lifeline)))
 }
 

@@ -1,6 +1,8 @@
 //! The database. Each submodule holds the SQL of one table or two, in a dialect that SQLite and
 //! PostgreSQL share. A function that takes a [`Tx`] writes; one that takes a [`Conn`] only reads.
 
+mod actor;
+pub(crate) mod audit;
 mod columns;
 pub(crate) mod controllers;
 pub(crate) mod fleet;
@@ -13,9 +15,9 @@ pub(crate) mod output;
 mod paging;
 pub(crate) mod runbooks;
 pub(crate) mod runs;
+pub(crate) mod secrets;
 pub(crate) mod tokens;
 
-use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -24,6 +26,7 @@ use lastrites_model::{NodeId, Time};
 use sqlx::pool::PoolConnection;
 use sqlx::{Any, AnyPool, Transaction};
 
+pub(crate) use self::actor::{Actor, Caller};
 use crate::error::Result;
 use crate::metrics::Metrics;
 use crate::wake::{Subscription, Topic, Wakeups};
@@ -36,25 +39,8 @@ pub(crate) struct Store {
     readers: AnyPool,
     wakeups: Arc<Wakeups>,
     metrics: Arc<Metrics>,
-}
-
-/// On whose behalf a change is made.
-#[derive(Debug, Clone)]
-pub(crate) enum Actor {
-    /// An API key, by name.
-    Key(String),
-    Node(NodeId),
-    Controller,
-}
-
-impl fmt::Display for Actor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Key(name) => write!(f, "key:{name}"),
-            Self::Node(id) => id.fmt(f),
-            Self::Controller => f.write_str("controller"),
-        }
-    }
+    /// None where no controller has opened it.
+    sealing_key: Option<secrets::SealingKey>,
 }
 
 type Announcement = Box<dyn FnOnce(&Metrics) + Send + Sync>;
@@ -69,6 +55,7 @@ pub(crate) struct Tx<'a> {
     actor: Actor,
     now: Time,
     topics: Vec<Topic>,
+    entries: Vec<audit::Entry>,
     announcements: Vec<Announcement>,
 }
 
@@ -81,9 +68,25 @@ impl Store {
         Ok(self.readers.acquire().await?)
     }
 
+    /// A key that was revoked while its request waited changes nothing.
     pub(crate) async fn begin(&self, actor: Actor) -> Result<Tx<'_>> {
+        let mut tx = self.begin_unvouched(actor).await?;
+        if let Actor::Key(caller) = &tx.actor {
+            caller.vouch(&mut tx.inner, tx.now).await?;
+        }
+        Ok(tx)
+    }
+
+    async fn begin_unvouched(&self, actor: Actor) -> Result<Tx<'_>> {
         let inner = self.writer.begin_with("BEGIN IMMEDIATE").await?;
-        Ok(Tx { store: self, inner, actor, now: self.now(), topics: Vec::new(), announcements: Vec::new() })
+        let (topics, entries, announcements) = Default::default();
+        Ok(Tx { store: self, inner, actor, now: self.now(), topics, entries, announcements })
+    }
+
+    pub(crate) async fn record_refusal(&self, actor: Actor, node: Option<NodeId>, what: String) -> Result<()> {
+        let mut tx = self.begin_unvouched(actor).await?;
+        tx.entries.push(audit::Entry { node, refused: true, what });
+        tx.commit().await
     }
 
     pub(crate) fn subscribe(&self, topics: impl IntoIterator<Item = Topic>) -> Subscription {
@@ -115,13 +118,21 @@ impl Tx<'_> {
         self.announcements.push(Box::new(announcement));
     }
 
-    /// Logs what the actor did, once it is on disk.
-    pub(crate) fn log(&mut self, what: String) {
+    /// Puts what the actor did in the audit trail, with the change itself, and then in the log.
+    pub(crate) fn audit(&mut self, node: Option<&NodeId>, what: String) {
         let by = self.actor();
+        self.entries.push(audit::Entry { node: node.cloned(), refused: false, what: what.clone() });
         self.announce(move |_| tracing::info!(%by, "{what}"));
     }
 
-    pub(crate) async fn commit(self) -> Result<()> {
+    pub(crate) fn is_by_node(&self) -> bool {
+        matches!(self.actor, Actor::Node(..))
+    }
+
+    pub(crate) async fn commit(mut self) -> Result<()> {
+        for entry in std::mem::take(&mut self.entries) {
+            audit::insert(&mut self, entry).await?;
+        }
         self.inner.commit().await?;
         self.topics.iter().for_each(|topic| self.store.wakeups.wake(topic));
         self.announcements.into_iter().for_each(|announce| announce(&self.store.metrics));

@@ -1,9 +1,7 @@
 //! Who each node is. Forgotten nodes are left out, but where a function says otherwise.
 
-use std::fmt::Write;
-
 use lastrites_model::api::{Node, NodeState, Page, Token};
-use lastrites_model::{Labels, NodeId, Time};
+use lastrites_model::{Labels, NodeId, Time, TokenId};
 use lastrites_protocol::PublicKey;
 use lastrites_protocol::message::{HostDetails, Introduce};
 use sqlx::{AssertSqlSafe, query};
@@ -99,19 +97,38 @@ pub(crate) async fn connected_as(conn: &mut Conn, name: &str) -> Result<Vec<Node
     each(query(sql).bind(name).fetch_all(conn).await?, |row| row.parsed("id"))
 }
 
-pub(crate) async fn list(conn: &mut Conn, selector: &Labels, after: Option<&str>) -> Result<Page<Node>> {
+/// Those that have all labels of each selector.
+pub(crate) async fn list(
+    conn: &mut Conn,
+    selectors: [&Labels; 2],
+    token: Option<&TokenId>,
+    after: Option<&str>,
+) -> Result<Page<Node>> {
     let (time, id) = position(after, -1)?;
-    let mut sql = select_nodes!("n.forgotten = 0 AND (n.joined_at, n.id) > ($1, $2)").to_owned();
-    for slot in (4..).step_by(2).take(selector.len()) {
-        let has = "AND EXISTS (SELECT 1 FROM node_labels x WHERE x.node = n.id";
-        let _ = write!(sql, " {has} AND x.name = ${slot} AND x.value = ${})", slot + 1);
-    }
-    sql.push_str(" ORDER BY n.joined_at, n.id LIMIT $3");
-    let mut found = query(AssertSqlSafe(sql)).bind(time).bind(id).bind(PAGE_SIZE);
-    for (name, value) in selector {
-        found = found.bind(name.as_str()).bind(value.as_str());
-    }
+    let (only, first_free) = if token.is_some() { (" AND n.token = $4", 5) } else { ("", 4) };
+    let labelled = has_labels("n.id", first_free, selectors[0])
+        + &has_labels("n.id", first_free + 2 * selectors[0].len(), selectors[1]);
+    let start = select_nodes!("n.forgotten = 0 AND (n.joined_at, n.id) > ($1, $2)");
+    let sql = format!("{start}{only}{labelled} ORDER BY n.joined_at, n.id LIMIT $3");
+    let texts = token.into_iter().map(TokenId::as_str).chain(selectors.into_iter().flat_map(label_texts));
+    let found =
+        texts.fold(query(AssertSqlSafe(sql)).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
     Ok(page(each(found.fetch_all(conn).await?, read)?, |node| (node.joined_at, node.id.as_str())))
+}
+
+/// Conditions on the node in `column`, whose parameters are [`label_texts`], from number `first` on.
+pub(super) fn has_labels(column: &str, first: usize, selector: &Labels) -> String {
+    let has = |slot| {
+        format!(
+            " AND EXISTS (SELECT 1 FROM node_labels x WHERE x.node = {column} AND x.name = ${slot} AND x.value = ${})",
+            slot + 1
+        )
+    };
+    (first..).step_by(2).take(selector.len()).map(has).collect()
+}
+
+pub(super) fn label_texts(selector: &Labels) -> impl Iterator<Item = &str> {
+    selector.iter().flat_map(|(name, value)| [name.as_str(), value.as_str()])
 }
 
 pub(crate) async fn count(conn: &mut Conn, census: &Census) -> Result<()> {

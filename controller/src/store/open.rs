@@ -10,6 +10,7 @@ use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{AnyPool, Executor, SqlSafeStr};
 
 use super::Store;
+use super::secrets::SealingKey;
 use crate::StartError;
 use crate::metrics::Metrics;
 
@@ -22,7 +23,11 @@ const READER: &str = "PRAGMA query_only = ON";
 const READERS: u32 = 4;
 
 impl Store {
-    pub(crate) async fn open(path: &Path, metrics: Arc<Metrics>) -> Result<Self, StartError> {
+    pub(crate) async fn open(
+        path: &Path,
+        metrics: Arc<Metrics>,
+        sealing_key: Option<SealingKey>,
+    ) -> Result<Self, StartError> {
         sqlx::any::install_default_drivers();
         let url = url(path);
         let writer = pool(&url, 1, WRITER).await.map_err(StartError::cannot("open", path))?;
@@ -40,7 +45,7 @@ impl Store {
             });
         }
         let readers = pool(&url, READERS, READER).await.map_err(StartError::cannot("open", path))?;
-        Ok(Self { writer, readers, wakeups: Arc::default(), metrics })
+        Ok(Self { writer, readers, wakeups: Arc::default(), metrics, sealing_key })
     }
 }
 

@@ -3,12 +3,12 @@
 use lastrites_model::api::{self, Key, Page, RunState};
 use lastrites_model::machine::{Holder, Places, Run, Subject};
 use lastrites_model::runbook::RunbookName;
-use lastrites_model::{NodeId, RunId};
-use sqlx::query;
+use lastrites_model::{Labels, NodeId, RunId};
+use sqlx::{AssertSqlSafe, query};
 
 use super::columns::{Columns, each, json, maybe};
 use super::paging::{PAGE_SIZE, page, position};
-use super::{Conn, Tx};
+use super::{Conn, Tx, nodes};
 use crate::error::Result;
 use crate::metrics::Census;
 use crate::wake::Topic;
@@ -115,20 +115,21 @@ pub(crate) async fn view(conn: &mut Conn, id: &RunId) -> Result<Option<api::Run>
 }
 
 /// Newest first, without rehearsals that are over.
-pub(crate) async fn list(conn: &mut Conn, node: Option<&NodeId>, after: Option<&str>) -> Result<Page<api::Run>> {
-    macro_rules! select_page {
-        ($only:literal) => {
-            select_views!(
-                $only,
-                "(r.kind <> 'rehearsal' OR r.is_open = 1) AND (r.created_at, r.id) < ($1, $2) ",
-                "ORDER BY r.created_at DESC, r.id DESC LIMIT $3"
-            )
-        };
-    }
+/// With a `selector`, only those of the nodes that have its labels.
+pub(crate) async fn list(
+    conn: &mut Conn,
+    node: Option<&NodeId>,
+    selector: &Labels,
+    after: Option<&str>,
+) -> Result<Page<api::Run>> {
     let (time, id) = position(after, i64::MAX)?;
-    let sql = if node.is_some() { select_page!("r.node = $4 AND ") } else { select_page!("") };
-    let found = query(sql).bind(time).bind(id).bind(PAGE_SIZE);
-    let found = node.into_iter().fold(found, |found, node| found.bind(node.as_str()));
+    let start = select_views!("(r.kind <> 'rehearsal' OR r.is_open = 1) AND (r.created_at, r.id) < ($1, $2)");
+    let (only, first_free) = if node.is_some() { (" AND r.node = $4", 5) } else { ("", 4) };
+    let labelled = nodes::has_labels("r.node", first_free, selector);
+    let sql = format!("{start}{only}{labelled} ORDER BY r.created_at DESC, r.id DESC LIMIT $3");
+    let texts = node.into_iter().map(NodeId::as_str).chain(nodes::label_texts(selector));
+    let found =
+        texts.fold(query(AssertSqlSafe(sql)).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
     Ok(page(each(found.fetch_all(conn).await?, read_view)?, |run| (run.created_at, run.id.as_str())))
 }
 

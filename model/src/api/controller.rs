@@ -4,7 +4,7 @@ use lastrites_protocol::{checked_string, random_id};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::Address;
+use crate::{Address, Labels};
 
 checked_string!(
     /// Names one database, whichever controllers serve it and wherever they move.
@@ -25,6 +25,9 @@ pub struct ControllerInfo {
     /// The same for every controller of one database, and for a restored copy of it.
     #[schema(value_type = String)]
     pub fleet: FleetId,
+    /// Of the key that asks. Nodes that lack any of these labels are left out of its lists.
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub selector: Labels,
     pub release: String,
     /// Where it tells nodes to dial it, as HOST:PORT.
     #[schema(value_type = Vec<String>)]

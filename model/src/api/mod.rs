@@ -3,21 +3,25 @@
 //! Requests refuse unknown fields, so that an older controller never passes over a setting such as
 //! `dry_run`. Responses allow them.
 
+mod access;
 mod controller;
 mod node;
 mod problem;
 mod run;
 mod runbook;
+mod secret;
 mod token;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use access::*;
 pub use controller::*;
 pub use node::*;
 pub use problem::*;
 pub use run::*;
 pub use runbook::*;
+pub use secret::*;
 pub use token::*;
 
 /// Part of a long list.

@@ -65,6 +65,9 @@ pub struct Node {
 pub struct NodeQuery {
     /// Labels that a node must all have: `K=V`, one a line.
     pub selector: Option<String>,
+    /// Only those that joined with this token.
+    #[param(value_type = Option<String>)]
+    pub token: Option<TokenId>,
     /// The `next` of the page before.
     pub after: Option<String>,
 }

@@ -41,6 +41,8 @@ pub enum Code {
     NodeUnreachable,
     ControllerUnreachable,
     Unauthorized,
+    /// The key's role or selector does not allow it.
+    Forbidden,
     /// The controller failed.
     Internal,
     OutcomeUnknown,
@@ -62,7 +64,7 @@ impl Code {
             Self::StepFailed | Self::Cancelled | Self::Blocked => 1,
             Self::Invalid | Self::NotFound | Self::Ambiguous => 2,
             Self::UnknownNode | Self::NodeUnreachable => 3,
-            Self::ControllerUnreachable | Self::Unauthorized | Self::Internal => 4,
+            Self::ControllerUnreachable | Self::Unauthorized | Self::Forbidden | Self::Internal => 4,
             Self::OutcomeUnknown | Self::Stale | Self::Conflict | Self::Interrupted | Self::Other => 5,
             Self::TerraformFailed => 6,
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::attempt::{Site, Vouch};
 use super::{Attempt, Holder};
 use crate::Time;
-use crate::api::{Key, Reason};
+use crate::api::{Key, Reason, SecretName};
 use crate::runbook::{IfUnreachable, Outline, RunbookName, Side, Step};
 
 /// Progress older than this is not trusted on a node that is still connected.
@@ -216,6 +216,11 @@ impl Run {
     /// Whether it is going, or has left a step under way.
     pub fn is_open(&self) -> bool {
         self.is_active() || self.in_flight().next().is_some()
+    }
+
+    /// Those that a step is to be given. A node could have any secret by asking for its own teardown.
+    pub fn secrets_of(&self, step: &StepName) -> &[SecretName] {
+        self.plan.outline.step(step).filter(|_| !self.pass.shutting_down).map_or(&[], |step| &step.secrets)
     }
 
     pub fn is_rehearsal(&self) -> bool {

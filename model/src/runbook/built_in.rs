@@ -73,7 +73,7 @@ impl Signature {
 /// None for a step that has no `uses`.
 pub(super) fn read(fields: &mut Fields<'_, '_, '_>, signatures: Option<&[Signature]>) -> Option<Use> {
     let at = fields.key("uses")?;
-    for key in ["run", "file", "check", "user"] {
+    for key in ["run", "file", "check", "user", "secrets"] {
         if let Some(span) = fields.key(key) {
             fields.note(span, format!("`{key}` is for a script, and this step `uses` a built-in"));
         }

@@ -11,6 +11,8 @@ use lastrites_protocol::{StepBody, StepName, Vars, checked_string};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::api::SecretName;
+
 pub use built_in::{Setting, Shape, Signature, With};
 pub use source::{Format, Mistake, Mistakes, Source};
 
@@ -60,6 +62,8 @@ pub struct Step {
     pub repeatable: bool,
     pub on_failure: OnFailure,
     pub expect_disconnect: bool,
+    #[schema(value_type = Vec<String>)]
+    pub secrets: Vec<SecretName>,
 }
 
 /// Where a step runs.

@@ -1,13 +1,15 @@
 //! The keys of a TOML runbook and the rules between them.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use lastrites_protocol::{StepBody, StepName, Vars, Work};
+use lastrites_protocol::{StepBody, StepName, Vars, Work, secret_env_name};
 use toml::de::{DeTable, DeValue};
 
 use super::built_in::{self, Signature, Use};
 use super::fields::{Fields, Span, shown};
 use super::{IfUnreachable, Mistake, OnFailure, OnShutdown, Outline, Runbook, STEP_LIMIT, Side, Step};
+use crate::api::SecretName;
 use crate::pairs::check_var;
 use crate::{check_vars, millis, parse_duration};
 
@@ -24,11 +26,13 @@ const STEP_KEYS: &[&str] = &[
     "repeatable",
     "on_failure",
     "expect_disconnect",
+    "secrets",
     "uses",
     "with",
 ];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const TIMEOUT_LIMIT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const SECRET_LIMIT: usize = 10;
 const RETRY_LIMIT: u32 = 100;
 /// Fixed, so that a corrected script matches the progress of the last whatever its file is called.
 const SCRIPT_STEP: &str = "script";
@@ -45,6 +49,7 @@ pub(super) fn script(text: &str) -> Runbook {
         repeatable: false,
         on_failure: OnFailure::Stop,
         expect_disconnect: false,
+        secrets: Vec::new(),
     };
     let body = StepBody { name, work: Work::Script { script: text.to_owned(), check: None, user: None } };
     Runbook { outline: Outline { steps: vec![step], ..Outline::default() }, vars: Vars::new(), bodies: vec![body] }
@@ -183,6 +188,7 @@ fn step(fields: &mut Fields<'_, '_, '_>, span: &Span, earlier: &[Step], used: Op
     if let Some(key) = fields.key("expect_disconnect").filter(|_| expect_disconnect && on == Side::Controller) {
         fields.note(key, "only a step on the node can expect a disconnect");
     }
+    let secrets = secrets(fields);
     Some(Step {
         name: name?,
         on,
@@ -191,7 +197,20 @@ fn step(fields: &mut Fields<'_, '_, '_>, span: &Span, earlier: &[Step], used: Op
         repeatable,
         on_failure: on_failure.unwrap_or_default(),
         expect_disconnect,
+        secrets,
     })
+}
+
+fn secrets(fields: &mut Fields<'_, '_, '_>) -> Vec<SecretName> {
+    let expected =
+        format!("a list of at most {SECRET_LIMIT} different names in quotes, each of letters, digits, - or _");
+    let names = fields.typed("secrets", &expected, |list| {
+        let names = list.as_array()?.iter().map(|name| name.get_ref().as_str()?.parse().ok());
+        let names: Vec<SecretName> = names.collect::<Option<_>>()?;
+        let variables: BTreeSet<_> = names.iter().map(|name| secret_env_name(name.as_str())).collect();
+        (names.len() <= SECRET_LIMIT && variables.len() == names.len()).then_some(names)
+    });
+    names.unwrap_or_default()
 }
 
 fn script_work(fields: &mut Fields<'_, '_, '_>, span: &Span, read_file: ReadFile<'_>) -> Option<Work> {

@@ -47,6 +47,7 @@ fn every_key_is_read() {
     )
     .unwrap();
     let stop = Step {
+        secrets: Vec::new(),
         name: "stop".parse().unwrap(),
         on: Side::Node,
         timeout_ms: 90_000,
@@ -56,6 +57,7 @@ fn every_key_is_read() {
         expect_disconnect: true,
     };
     let forget = Step {
+        secrets: Vec::new(),
         name: "forget".parse().unwrap(),
         on: Side::Controller,
         timeout_ms: 600_000,

@@ -120,6 +120,7 @@ mod tests {
     /// Its CA is as long as a real one.
     fn controller(addresses: &[&str]) -> ControllerInfo {
         ControllerInfo {
+            selector: crate::Labels::new(),
             fleet: crate::api::FleetId::random(),
             release: "1.2.3".to_owned(),
             addresses: addresses.iter().map(|address| address.parse().unwrap()).collect(),

@@ -57,6 +57,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     (traits, odd()).prop_map(|(traits, disconnects)| {
         let kept = STEPS.iter().zip(traits).filter(|((name, _), (kept, ..))| *kept || *name == "c");
         kept.map(|((name, on), (_, retries, repeatable, tolerated))| Step {
+            secrets: Vec::new(),
             name: name.parse().unwrap(),
             on: *on,
             timeout_ms: 600_000,

@@ -148,6 +148,7 @@ impl World {
                 let (run, attempt) = node.ledger.attempt(&id).unwrap();
                 let (node_id, text) = (node.id.clone(), String::new);
                 let context = StepContext {
+                    secrets: Default::default(),
                     node_id,
                     node_name: text(),
                     instance_id: text(),

@@ -181,8 +181,13 @@ impl Gate {
 
 /// Asks the controller for its nodes, and for what has become of those `named` that it does not list.
 pub async fn survey(client: &Client, selector: Option<&Selector>, named: &[NodeId]) -> Result<Fleet, Problem> {
-    let mut fleet =
-        Fleet { id: Some(client.controller().await?.fleet), nodes: client.nodes(selector).await?, ..Fleet::default() };
+    let (controller, nodes) = (client.controller().await?, client.nodes(selector).await?);
+    let mut fleet = Fleet {
+        id: Some(controller.fleet),
+        is_partial: !controller.selector.is_empty(),
+        nodes,
+        heirs: Default::default(),
+    };
     let listed: HashSet<_> = fleet.nodes.iter().map(|node| &node.id).collect();
     for id in named.iter().filter(|id| !listed.contains(id)) {
         match client.heir(id).await {

@@ -44,6 +44,8 @@ pub struct Match {
 pub struct Fleet {
     /// None if it was not asked, since the plan could touch no node.
     pub id: Option<FleetId>,
+    /// The key has a selector, so there may be more nodes than these.
+    pub is_partial: bool,
     /// Oldest first.
     pub nodes: Vec<Node>,
     /// For each forgotten node that the plan names, the claimant that took its place.

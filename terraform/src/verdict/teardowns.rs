@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use lastrites_model::api::{Code, Node, Problem, Reason};
 use lastrites_model::{NodeId, shell_word};
 
-use super::identity::Identity;
+use super::identity::{Identity, flag};
 use super::machines::Machines;
 use super::pairing::{Pairing, Tie, is_live, subject};
 use super::{By, Judgement, Row, Rules};
@@ -47,6 +47,10 @@ pub(super) fn decide<'p, 'f>(
         match identity {
             Identity::Twin | Identity::Stays => continue,
             Identity::NoAgent if matches!(end.manner, Manner::Vanished | Manner::Created) => continue,
+            Identity::NoAgent if pairing.fleet.is_partial && !pairing.is_dismissed(at) => {
+                refused.insert(at);
+                judgement.refusals.push(out_of_sight(&row.address));
+            }
             Identity::NoAgent => {
                 row.by = By::NoAgent;
                 judgement.refusals.extend(rules.require_agent.then(|| no_agent(&row.address)));
@@ -121,6 +125,11 @@ fn decide_on_guard<'f>(
 fn no_agent(host: &str) -> Problem {
     Problem::new(Code::UnknownNode, format!("{host} goes, and no node is it, which --require-agent does not allow"))
         .hint("Compare its instance id with `lastrites node list`, or leave out --require-agent.")
+}
+
+fn out_of_sight(host: &str) -> Problem {
+    Problem::invalid(format!("cannot tell whether {host} is a node, since the API key sees only some nodes"))
+        .hint(format!("Use a key whose selector covers it. If it has no agent, pass `{}`.", flag(host, "none")))
 }
 
 /// Credentials for the wrong account or region make every host look deleted.

@@ -1,0 +1,60 @@
+//! Who did what, when and from where. An entry is written by the transaction of its change.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use lastrites_model::api::{AuditEntry, AuditQuery, Page};
+use lastrites_model::{Labels, NodeId, random_id};
+use sqlx::{AssertSqlSafe, query};
+
+use super::columns::{Columns, each};
+use super::paging::{PAGE_SIZE, page, position};
+use super::{Conn, Tx, nodes};
+use crate::error::Result;
+
+pub(super) struct Entry {
+    pub(super) node: Option<NodeId>,
+    pub(super) refused: bool,
+    pub(super) what: String,
+}
+
+pub(super) async fn insert(tx: &mut Tx<'_>, Entry { node, refused, what }: Entry) -> Result<()> {
+    // Entries of one millisecond keep their order by it.
+    static WRITTEN: AtomicU64 = AtomicU64::new(0);
+    let id = random_id(&format!("{:012x}", WRITTEN.fetch_add(1, Ordering::Relaxed)));
+    query("INSERT INTO audit (at, id, actor, address, node, refused, what) VALUES ($1, $2, $3, $4, $5, $6, $7)")
+        .bind(tx.now().as_millis())
+        .bind(id)
+        .bind(tx.actor())
+        .bind(tx.actor.address().map(|address| address.to_canonical().to_string()))
+        .bind(node.map(|node| node.to_string()))
+        .bind(i64::from(refused))
+        .bind(what)
+        .execute(&mut **tx)
+        .await?;
+    Ok(())
+}
+
+/// With a `selector`, only those of the nodes that have its labels.
+pub(crate) async fn list(conn: &mut Conn, wanted: &AuditQuery, selector: &Labels) -> Result<Page<AuditEntry>> {
+    let (time, id) = position(wanted.after.as_deref(), wanted.since_ms.unwrap_or(0))?;
+    let (only, first_free) = if wanted.node.is_some() { (" AND a.node = $4", 5) } else { ("", 4) };
+    let labelled = nodes::has_labels("a.node", first_free, selector);
+    let sql =
+        format!("SELECT * FROM audit a WHERE (a.at, a.id) > ($1, $2){only}{labelled} ORDER BY a.at, a.id LIMIT $3");
+    let texts = wanted.node.iter().map(NodeId::as_str).chain(nodes::label_texts(selector));
+    let found =
+        texts.fold(query(AssertSqlSafe(sql)).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
+    Ok(page(each(found.fetch_all(conn).await?, read)?, |entry| (entry.at, &entry.id)))
+}
+
+fn read(row: &Columns<'_>) -> Result<AuditEntry> {
+    Ok(AuditEntry {
+        id: row.text("id")?,
+        at: row.time("at")?,
+        actor: row.text("actor")?,
+        from: row.optional("address", Columns::text)?,
+        node: row.optional("node", Columns::parsed)?,
+        refused: row.flag("refused")?,
+        what: row.text("what")?,
+    })
+}

@@ -1,0 +1,94 @@
+//! Secrets for steps, sealed with a key that is in the data folder and not in the database.
+
+use lastrites_model::Secret;
+use lastrites_model::api::{SecretName, SecretSummary};
+use lastrites_protocol::random_bytes;
+use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use sqlx::query;
+
+use super::columns::{Columns, each, maybe};
+use super::{Conn, Tx};
+use crate::error::{Error, Result};
+
+pub(crate) struct SealingKey(LessSafeKey);
+
+impl SealingKey {
+    pub(crate) fn new(bytes: &[u8]) -> Option<Self> {
+        UnboundKey::new(&CHACHA20_POLY1305, bytes).ok().map(LessSafeKey::new).map(Self)
+    }
+
+    /// A random nonce, then the sealed text. The name is sealed in, so that rows cannot be swapped.
+    fn seal(&self, name: &SecretName, value: &str) -> Option<Vec<u8>> {
+        let (nonce, mut sealed) = (random_bytes::<NONCE_LEN>(), Vec::from(value));
+        self.0
+            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(name.as_str()), &mut sealed)
+            .ok()?;
+        Some([&nonce[..], &sealed].concat())
+    }
+
+    fn open(&self, name: &SecretName, mut sealed: Vec<u8>) -> Option<String> {
+        let (nonce, text) = sealed.split_first_chunk_mut()?;
+        let value = self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(name.as_str()), text).ok()?;
+        String::from_utf8(value.to_vec()).ok()
+    }
+}
+
+pub(crate) async fn set(tx: &mut Tx<'_>, name: &SecretName, value: &Secret<String>) -> Result<SecretSummary> {
+    let sealed = tx.store.sealing_key.as_ref().and_then(|key| key.seal(name, value.expose()));
+    let sealed = sealed.ok_or_else(|| Error::Corrupt(format!("cannot seal the secret {name}")))?;
+    let summary = SecretSummary { name: name.clone(), set_at: tx.now(), set_by: tx.actor() };
+    query(
+        "INSERT INTO secrets (name, sealed, set_at, set_by) VALUES ($1, $2, $3, $4)
+         ON CONFLICT (name) DO UPDATE SET sealed = $2, set_at = $3, set_by = $4",
+    )
+    .bind(name.as_str())
+    .bind(sealed)
+    .bind(summary.set_at.as_millis())
+    .bind(summary.set_by.as_str())
+    .execute(&mut **tx)
+    .await?;
+    Ok(summary)
+}
+
+/// For an order alone. The inner error says why a step cannot have it.
+pub(crate) async fn open(tx: &mut Tx<'_>, name: &SecretName) -> Result<Result<Secret<String>, String>> {
+    let row = query("SELECT sealed FROM secrets WHERE name = $1").bind(name.as_str()).fetch_optional(&mut **tx).await?;
+    let Some(sealed) = maybe(row, |row| row.bytes("sealed"))? else {
+        return Ok(Err(format!("there is no secret {name}: `lastrites secret set {name}` makes it")));
+    };
+    let value = tx.store.sealing_key.as_ref().and_then(|key| key.open(name, sealed));
+    Ok(value
+        .map(Secret::new)
+        .ok_or_else(|| format!("the secret {name} is damaged, or sealed with another key: set it again")))
+}
+
+pub(crate) async fn list(conn: &mut Conn) -> Result<Vec<SecretSummary>> {
+    each(query("SELECT name, set_at, set_by FROM secrets ORDER BY name").fetch_all(conn).await?, summary)
+}
+
+pub(crate) async fn delete(tx: &mut Tx<'_>, name: &SecretName) -> Result<Option<SecretSummary>> {
+    let deleted = query("DELETE FROM secrets WHERE name = $1 RETURNING name, set_at, set_by").bind(name.as_str());
+    maybe(deleted.fetch_optional(&mut **tx).await?, summary)
+}
+
+fn summary(row: &Columns<'_>) -> Result<SecretSummary> {
+    Ok(SecretSummary { name: row.parsed("name")?, set_at: row.time("set_at")?, set_by: row.text("set_by")? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sealed_value_opens_only_with_its_key_and_under_its_name() {
+        let [key, other_key] = [1, 2].map(|byte| SealingKey::new(&[byte; 32]).unwrap());
+        let [name, other_name] = ["a", "b"].map(|name| name.parse().unwrap());
+        let sealed = key.seal(&name, "value").unwrap();
+        assert_ne!(sealed, key.seal(&name, "value").unwrap());
+        assert_eq!(key.open(&name, sealed.clone()).as_deref(), Some("value"));
+        assert_eq!(
+            [key.open(&other_name, sealed.clone()), other_key.open(&name, sealed), key.open(&name, vec![0; 3])],
+            [None, None, None]
+        );
+    }
+}

@@ -1,0 +1,240 @@
+//! API keys: their roles and selectors, their end, and the record of what they did.
+
+use std::net::TcpStream;
+
+use lastrites_tests::{Agent, Cli, Fleet, step, text, until};
+use serde_json::{Value, json};
+
+use crate::https::Https;
+use crate::records::{column, teardown_id};
+
+/// Every route, with the least role that may use it. A new one fails the walk until it is here.
+const ROUTES: &str = "
+    anyone   GET /healthz, GET /metrics, GET /v1/openapi.json, GET /v1/agents/{arch}
+    viewer   GET /v1/audit, GET /v1/controller, GET /v1/nodes, GET /v1/nodes/{id}, GET /v1/nodes/{id}/heir
+    viewer   GET /v1/resolve, GET /v1/runbooks, GET /v1/runbooks/{name}, GET /v1/runs, GET /v1/runs/{id}
+    viewer   GET /v1/secrets, GET /v1/tokens, GET /v1/tokens/{id}, POST /v1/watch
+    operator POST /v1/bind, POST /v1/nodes/{id}/teardown, POST /v1/nodes/{id}/rehearsals
+    operator POST /v1/nodes/{id}/revive, POST /v1/runs/{id}/cancel
+    admin    GET /v1/keys, POST /v1/keys, DELETE /v1/keys/{name}, PUT /v1/secrets/{name}, DELETE /v1/secrets/{name}
+    admin    PATCH /v1/nodes/{id}, DELETE /v1/nodes/{id}, POST /v1/nodes/{id}/tasks
+    admin    PUT /v1/runbooks/{name}, DELETE /v1/runbooks/{name}
+    admin    POST /v1/tokens, PUT /v1/tokens/{id}, DELETE /v1/tokens/{id}";
+const ROLES: [&str; 4] = ["anyone", "viewer", "operator", "admin"];
+
+fn key(fleet: &Fleet, line: &str) -> String {
+    fleet.cli.ok(&format!("key create {line}")).stdout.trim_end().to_owned()
+}
+
+fn cli_with(fleet: &Fleet, line: &str) -> Cli {
+    fleet.cli.env("LASTRITES_API_KEY", key(fleet, line))
+}
+
+/// The method and the route of each operation in the OpenAPI document.
+fn operations(fleet: &Fleet) -> Vec<(String, String)> {
+    let document = Https::new(&fleet.controller).get("/v1/openapi.json").json();
+    let paths = document["paths"].as_object().unwrap().iter();
+    paths
+        .flat_map(|(route, item)| item.as_object().unwrap().keys().map(|method| (method.to_uppercase(), route.clone())))
+        .collect()
+}
+
+fn audit(cli: &Cli, flags: &str) -> Vec<Value> {
+    cli.json(&format!("audit {flags}")).as_array().unwrap().clone()
+}
+
+#[test]
+fn each_route_of_the_openapi_document_admits_exactly_the_roles_that_it_should() {
+    let fleet = Fleet::new(&[step("stop", "true")]);
+    let keys = ROLES.map(|role| (role != "anyone").then(|| key(&fleet, &format!("a-{role} --role {role}"))));
+    for (method, route) in operations(&fleet) {
+        let wanted = format!("{method} {route}");
+        let lines = ROUTES.lines().filter_map(|line| line.trim().split_once(' '));
+        let mut listed = lines.filter(|(_, routes)| routes.split(',').any(|listed| listed.trim() == wanted));
+        let (role, _) = listed.next().unwrap_or_else(|| panic!("nobody has decided who may use {wanted}"));
+        let least = ROLES.iter().position(|known| *known == role).unwrap();
+        for (rank, key) in keys.iter().enumerate() {
+            // Nothing has this id or name, so what is let in changes nothing.
+            let path = route.replace("{id}", "none").replace("{name}", "none").replace("{arch}", "none");
+            let status = Https::new(&fleet.controller).with_key(key.as_deref()).call(&method, &path, "").status;
+            let refusal = (rank < least).then_some(if key.is_some() { 403 } else { 401 });
+            assert_eq!(
+                Some(status).filter(|status| [401, 403].contains(status)),
+                refusal,
+                "{wanted} as {}",
+                ROLES[rank]
+            );
+        }
+    }
+}
+
+#[test]
+fn an_operator_tears_down_but_chooses_neither_code_nor_target() {
+    let fleet = Fleet::new(&[step("stop", "true")]);
+    let agent = fleet.join("web-1");
+    let (viewer, operator) = (cli_with(&fleet, "eyes --role viewer"), cli_with(&fleet, "ci --role operator"));
+    viewer.ok("node show web-1");
+    viewer.run("teardown web-1 --missing-ok").exits(4).says("has the role viewer");
+    for line in [
+        "runbook set web web.toml",
+        "node set web-1 --var x=1",
+        "run start web-1 --runbook web",
+        "token create --runbook web",
+        "node forget web-1",
+    ] {
+        operator.run(line).exits(4).says("takes admin");
+    }
+    assert!(agent.ran().is_empty());
+    operator.ok("rehearse web-1");
+    operator.ok("teardown web-1");
+    assert_eq!(agent.ran(), ["stop"]);
+}
+
+#[test]
+fn a_selector_confines_a_key_on_every_route_and_an_outside_node_is_never_merely_missing() {
+    let fleet = Fleet::new(&[step("stop", "echo private")]);
+    let (own, other) = (fleet.join_with("own", "--runbook web --label env=test"), fleet.join("other"));
+    fleet.cli.ok("teardown other");
+    fleet.cli.ok(&format!("node revive {}", other.id));
+    let run = text(&fleet.cli.list("run")[0]["id"]);
+    let secret = key(&fleet, "ci --role operator --selector env=test");
+    let (cli, https) =
+        (fleet.cli.env("LASTRITES_API_KEY", &secret), Https::new(&fleet.controller).with_key(Some(&secret)));
+
+    for (method, route) in operations(&fleet).into_iter().filter(|(_, route)| route.contains("{id}")) {
+        let path = route.replace("{id}", if route.contains("/runs/") { &run } else { &other.id });
+        for path in [path.replace('-', "%2D"), path] {
+            assert_eq!(https.call(&method, &path, "").status, 403, "{method} {path}");
+        }
+    }
+    https
+        .call("POST", "/v1/watch", json!({ "runs": [{ "run": run, "after": 0 }], "follow": false }))
+        .is_refused(403, "selector");
+    https.call("POST", "/v1/bind", json!({ "node": "other", "host_resource_id": "x" })).is_refused(403, "selector");
+    for line in
+        ["teardown other --missing-ok", "node show other", "run list --node other", "audit --node other", "token list"]
+    {
+        cli.run(line).exits(4);
+    }
+    assert_eq!(column(&cli.json("node list"), "name"), ["own"]);
+    assert!(cli.list("run").is_empty() && fleet.cli.node("other")["host_resource_id"].is_null());
+    cli.ok("teardown own");
+    assert!(audit(&cli, "").iter().all(|entry| entry["node"] == own.id.as_str()));
+    assert_eq!([&own, &other].map(|agent: &Agent| agent.ran().len()), [1, 1]);
+    fleet.cli.run("key create boss --role admin --selector env=test").exits(2).says("confine an admin");
+}
+
+#[test]
+fn the_gate_does_not_take_a_host_that_its_key_cannot_see_for_one_with_no_agent() {
+    let fleet = Fleet::new(&[step("stop", "true")]);
+    let change = json!({ "actions": ["delete"], "before": { "id": fleet.join("web-1").instance_id } });
+    let change = json!({ "address": "aws_instance.web", "mode": "managed", "type": "aws_instance", "change": change });
+    fleet.site.write("plan.json", json!({ "format_version": "1.2", "resource_changes": [change] }).to_string());
+    let cli = cli_with(&fleet, "ci --role operator --selector env=test");
+    cli.run("terraform check plan.json").exits(1).says("sees only some nodes");
+    cli.ok("terraform check plan.json --match aws_instance.web=none");
+}
+
+#[test]
+fn a_revoked_key_stops_at_once_also_in_mid_stream_and_its_run_goes_on() {
+    let fleet = Fleet::new(&[step("stop", "echo before; gate stop; echo after")]);
+    let (agent, cli) = (fleet.join("web-1"), cli_with(&fleet, "ci --role operator"));
+    let (mut teardown, mut wait) = (cli.spawn("teardown web-1"), cli.spawn("node wait never --timeout 1h"));
+    teardown.wait_for("before");
+    fleet.cli.ok("key revoke ci");
+    teardown.wait().exits(4).says("has been revoked").says("the run goes on");
+    wait.wait().exits(4).says("has been revoked");
+
+    fleet.site.gate("stop").open();
+    fleet.cli.wait_for_node(&agent.id, "state", "torn-down");
+    let again = cli_with(&fleet, "ci --role viewer");
+    again.ok(&format!("run logs {}", teardown_id(&again, &agent.id))).says("after");
+    cli.run("node list").exits(4);
+    fleet.cli.run("key create ci --role viewer").exits(2).says("already");
+}
+
+#[test]
+fn a_key_stops_when_its_time_is_up() {
+    let fleet = Fleet::new(&[]);
+    cli_with(&fleet, "brief --role viewer --ttl 1s").run("node wait never --timeout 1h").exits(4).says("has expired");
+    assert_eq!(column(&fleet.cli.json("key list"), "state"), ["active", "expired"]);
+}
+
+#[test]
+fn whoever_holds_the_data_folder_gets_back_in_while_the_controller_serves() {
+    let fleet = Fleet::new(&[]);
+    fleet.cli.ok("key revoke admin");
+    fleet.cli.run("node list").exits(4);
+    let holder = Cli::new(&fleet.site.host());
+    holder.run("key create admin --role admin --data-dir nowhere").exits(2).says("cannot find");
+    let made = holder.ok(&format!("key create admin --role admin --data-dir {}", fleet.controller.data_dir.display()));
+    let secret = made.stdout.trim_end();
+    let cli = fleet.cli.env("LASTRITES_API_KEY", secret);
+    assert_eq!(audit(&cli, "").last().unwrap()["actor"], "data-folder");
+    cli.run(&format!("key revoke {secret}")).exits(2).never_says(secret);
+    assert!(!String::from_utf8_lossy(&fleet.controller.store().dump()).contains(secret));
+}
+
+#[test]
+fn the_audit_trail_has_who_what_and_where_with_refusals_and_nothing_that_did_not_happen() {
+    let fleet = Fleet::new(&[step("stop", "true")]);
+    let (agent, _other, ci) = (fleet.join("web-1"), fleet.join("web-2"), cli_with(&fleet, "ci --role operator"));
+    fleet.cli.ok("node set web-1 --var password=private");
+    ci.run("node forget web-1").exits(4);
+    ci.ok("teardown web-1 --dry-run");
+    ci.ok("teardown web-1 --skip stop");
+    fleet.cli.ok(&format!("node forget {}", agent.id));
+
+    let entries = audit(&fleet.cli, &format!("--node {}", agent.id));
+    let expected = [
+        (agent.id.as_str(), false, "joined with token-"),
+        ("key:admin", false, "was changed: var password"),
+        ("key:ci", true, "DELETE /v1/nodes/{id}: the API key ci has the role operator"),
+        ("key:ci", false, "was asked for --skip stop"),
+        ("key:admin", false, "was forgotten"),
+    ];
+    assert_eq!(entries.len(), expected.len(), "{entries:?}");
+    for (entry, (actor, refused, what)) in entries.iter().zip(expected) {
+        assert!(
+            entry["actor"] == actor && entry["refused"] == refused && text(&entry["what"]).contains(what),
+            "{entry}"
+        );
+        assert!(text(&entry["from"]).starts_with("127."));
+    }
+    fleet.cli.ok("audit --since 1h").says("runbook web was set").never_says("private");
+    assert!(audit(&fleet.cli, "--since 2999-01-01").is_empty());
+}
+
+#[test]
+fn revoking_a_token_lists_the_nodes_that_it_admitted_and_later_joins_are_on_record() {
+    let fleet = Fleet::new(&[step("stop", "true")]);
+    let (admitted, other) = (fleet.join("web-1"), fleet.join("web-2"));
+    let id = text(&fleet.cli.node(&admitted.id)["token"]);
+    fleet.cli.ok(&format!("token revoke {id}")).says(&admitted.id).never_says(&other.id);
+
+    let mut late = Agent::new(&fleet.site.host(), "late", admitted.token.as_deref().unwrap());
+    late.start();
+    let is_its_refusal = |entry: &Value| entry["refused"] == true && text(&entry["what"]).contains("has been revoked");
+    until("the refusal is on record", || audit(&fleet.cli, "").iter().any(is_its_refusal));
+}
+
+#[test]
+fn wrong_keys_and_silent_connections_keep_no_valid_key_or_token_out() {
+    let fleet = Fleet::new(&[step("stop", "true")]);
+    let wrong = Https::new(&fleet.controller).with_key(Some("lrk1_wrong"));
+    (0..203).for_each(|_| wrong.get("/v1/nodes").is_refused(401, "API key"));
+    let _silent: Vec<_> = (0..100).map(|_| TcpStream::connect(fleet.controller.listen).unwrap()).collect();
+    fleet.join("web-1");
+    assert!(audit(&fleet.cli, "").iter().any(|entry| entry["actor"] == "anonymous"));
+}
+
+#[test]
+fn a_step_s_output_and_a_node_s_name_are_no_commands_to_a_ci_runner() {
+    let fleet = Fleet::new(&[step("stop", "echo '::add-mask::x'; echo 'a ##vso[task.setvariable variable=x]y'")]);
+    let mut agent = fleet.agent("odd");
+    agent.name = "##[error]web".to_owned();
+    fleet.connect(&mut agent);
+    let torn_down = fleet.cli.ok(&format!("teardown {}", agent.id)).never_says("##[").never_says("##vso");
+    assert_eq!(torn_down.stdout, ": :add-mask::x\na ## vso[task.setvariable variable=x]y\n");
+    assert_eq!(fleet.cli.ok("node list --json").never_says("##").json()[0]["name"], "##[error]web");
+}
