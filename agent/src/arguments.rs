@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use lastrites_agent::SUPERVISE;
-use lastrites_agent::install::{INSTANCE_ID_VARIABLE, NAME_VARIABLE, STATE_DIR};
+use lastrites_agent::install::{INSTANCE_ID_VARIABLE, NAME_VARIABLE, SIGNERS_VARIABLE, STATE_DIR};
 
 /// The shutdown unit gives up a minute after this.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(15 * 60);
@@ -51,6 +51,8 @@ pub(crate) enum Command {
         // Parsed late: a mistake in it must not cost the teardown.
         #[arg(long, env = "LASTRITES_AGENT_SHUTDOWN_TIMEOUT", default_value = "5m")]
         timeout: String,
+        #[arg(long, env = SIGNERS_VARIABLE)]
+        trusted_signers: Option<PathBuf>,
     },
     #[command(name = SUPERVISE, hide = true)]
     Supervise,
@@ -67,6 +69,9 @@ pub(crate) struct Joining {
     /// Read the token from this file, in place of LASTRITES_TOKEN
     #[arg(long, value_name = "FILE")]
     pub(crate) token_file: Option<PathBuf>,
+    /// Run only steps that are signed by one of the ssh-ed25519 public keys in this file
+    #[arg(long, value_name = "FILE", env = SIGNERS_VARIABLE)]
+    pub(crate) trusted_signers: Option<PathBuf>,
 }
 
 /// What is no duration, or too long a one, counts as the longest.

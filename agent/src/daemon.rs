@@ -1,7 +1,7 @@
 //! The agent's loop: dial, serve the link until it ends, decide what its end means, and dial again.
 
 use std::convert::Infallible;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use lastrites_protocol::message::{Introduce, RefusalCause, ToAgent, ToController};
 use lastrites_protocol::{Address, BootId, Token};
@@ -10,8 +10,9 @@ use tracing::{info, warn};
 
 use crate::journal::Journal;
 use crate::link::{Dialler, Failure, Link, Proxy};
+use crate::signers::Signers;
 use crate::state::{Instance, State};
-use crate::steps::Steps;
+use crate::steps::{Steps, Terms};
 use crate::{Error, Location, Status, host};
 
 pub struct Options {
@@ -23,12 +24,15 @@ pub struct Options {
     /// The stored one, unless given.
     pub token: Option<Token>,
     pub proxy: Option<Proxy>,
+    /// A file of SSH keys, one of which must have signed each step. It is read for each.
+    pub trusted_signers: Option<PathBuf>,
 }
 
 /// Runs the agent until it cannot go on. Drop the future to stop it: its steps carry on.
 ///
 /// The binary that calls this must also answer to [`SUPERVISE`](crate::SUPERVISE).
 pub async fn run(options: Options, mut on_connect: impl FnMut(&Status)) -> Result<Infallible, Error> {
+    options.trusted_signers.as_deref().map(Signers::read).transpose().map_err(Error::Signers)?;
     let mut dialler = Dialler::new(options.proxy.clone());
     let mut daemon = Daemon::start(options)?;
     loop {
@@ -56,6 +60,7 @@ pub(crate) struct Daemon {
     boot: BootId,
     pub(crate) state: State,
     pub(crate) journal: Journal,
+    pub(crate) trusted_signers: Option<PathBuf>,
     /// Why there is no link.
     cause: Option<String>,
 }
@@ -81,7 +86,7 @@ impl Daemon {
         // First of all, since a killed predecessor's status says that it is connected.
         state.store_status(&status(&state, &name, None, None));
         let journal = Journal::open(state.journal_folder(), boot.clone());
-        Ok(Self { name, boot, state, journal, cause: None })
+        Ok(Self { name, boot, state, journal, trusted_signers: options.trusted_signers, cause: None })
     }
 
     pub(crate) async fn dial(&self, dialler: &mut Dialler) -> Result<Link, Failure> {
@@ -104,8 +109,9 @@ impl Daemon {
         self.state.store_status(&connected);
         on_connect(&connected);
 
-        let mut steps =
-            Steps::begin(&mut self.journal, link.outbox(), last.as_ref().and_then(|last| last.first_on_path));
+        let first_on_path = last.as_ref().and_then(|last| last.first_on_path);
+        let terms = Terms { first_on_path, trusted_signers: self.trusted_signers.as_deref() };
+        let mut steps = Steps::begin(&mut self.journal, link.outbox(), terms);
         if last.is_some() {
             link.outbox().send_first(&ToController::ShuttingDown(()));
         }

@@ -23,6 +23,8 @@ pub enum Error {
     OtherInstance { joined: String, now: String },
     #[error("{0}")]
     Introduction(String),
+    #[error("{0}")]
+    Signers(String),
     #[error("there is no state folder at {0}: start `lastrites-agent run`, or pass --state-dir")]
     NoStateFolder(PathBuf),
     #[error("another agent is already using the state folder {0}: stop it, or pass --state-dir")]
@@ -63,6 +65,7 @@ impl Error {
             | Self::NoInstanceId
             | Self::OtherInstance { .. }
             | Self::Introduction(_)
+            | Self::Signers(_)
             | Self::NoStateFolder(_)
             | Self::InUse(_)
             | Self::NewerFormat { .. }

@@ -6,6 +6,7 @@
 //! | `state` | The state folder: identity, trust, the assignment and the status. |
 //! | `journal` | Records each attempt, and alone decides whether one may start. |
 //! | `steps` | Starts attempts under supervisors that outlive the agent, and follows them. |
+//! | `signers` | The keys that must have signed a step, if any. |
 //! | `built_ins` | The built-in steps that run on a node. |
 //! | `daemon` | The loop that joins these. |
 //! | `shutdown` | What takes that loop's place while the host powers off. |
@@ -20,6 +21,7 @@ pub mod install;
 mod journal;
 pub mod link;
 mod shutdown;
+mod signers;
 mod state;
 mod steps;
 mod systemd;

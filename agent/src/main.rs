@@ -61,8 +61,8 @@ fn main() -> ExitCode {
             }
             0
         }),
-        Command::Shutdown { timeout } => {
-            until_stopped(shut_down(location, Proxy::from_env(), shutdown_limit(&timeout))).map(|()| 0)
+        Command::Shutdown { timeout, trusted_signers } => {
+            until_stopped(shut_down(location, Proxy::from_env(), trusted_signers, shutdown_limit(&timeout))).map(|()| 0)
         }
         Command::Status => Status::read(&location).map(|status| {
             if json {
@@ -82,12 +82,18 @@ fn main() -> ExitCode {
 }
 
 fn run_agent(
-    Joining { name, instance_id, token_file }: Joining,
+    Joining { name, instance_id, token_file, trusted_signers }: Joining,
     location: Location,
     json: &mut bool,
 ) -> Result<(), Error> {
-    let options =
-        Options { location, name, instance_id, token: token(token_file.as_deref())?, proxy: Proxy::from_env() };
+    let options = Options {
+        location,
+        name,
+        instance_id,
+        token: token(token_file.as_deref())?,
+        proxy: Proxy::from_env(),
+        trusted_signers,
+    };
     let on_connect = |status: &Status| {
         if std::mem::take(json) {
             print_json(status);
@@ -96,8 +102,9 @@ fn run_agent(
     until_stopped(async { lastrites_agent::run(options, on_connect).await.map(|never| match never {}) })
 }
 
-fn install_agent(Joining { name, instance_id, token_file }: Joining, json: bool) -> Result<(), Error> {
-    let installed = install::install(Request { token: token(token_file.as_deref())?, name, instance_id })?;
+fn install_agent(Joining { name, instance_id, token_file, trusted_signers }: Joining, json: bool) -> Result<(), Error> {
+    let installed =
+        install::install(Request { token: token(token_file.as_deref())?, name, instance_id, trusted_signers })?;
     let Installed { binary, changed, .. } = &installed;
     let what = if *changed { "is installed and started" } else { "was installed already" };
     if json {

@@ -6,6 +6,7 @@ mod live;
 mod mistakes;
 mod screen;
 mod signals;
+mod signing;
 mod table;
 mod values;
 mod words;

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use lastrites_model::api::{
-    Accepted, ApiKey, AuditEntry, AuditQuery, BindRequest, ControllerInfo, CreatedKey, CreatedToken, Forgotten, Heir,
-    KeyName, KeyRequest, Node, NodeChange, NodeQuery, Page, Problem, ResolveQuery, Resolved, Run, RunQuery, Runbook,
-    RunbookSummary, SecretName, SecretRequest, SecretSummary, Token, TokenRequest,
+    Accepted, ApiKey, AuditEntry, AuditQuery, BindRequest, Confirmed, ControllerInfo, CreatedKey, CreatedToken,
+    Forgotten, Heir, KeyName, KeyRequest, Node, NodeChange, NodeQuery, Page, Problem, ResolveQuery, Resolved, Run,
+    RunQuery, Runbook, RunbookSummary, SecretName, SecretRequest, SecretSummary, Token, TokenRequest,
 };
 use lastrites_model::runbook::{RunbookName, Source};
 use lastrites_model::{NodeId, RunId, TokenId, millis};
@@ -25,6 +25,10 @@ impl Client {
         let arch: String = arch.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c)).take(32).collect();
         let response = self.open(self.request(Method::GET, &format!("agents/{arch}"))).await?;
         Ok(response.bytes().await.map_err(|error| self.failed(&error))?.into())
+    }
+
+    pub async fn confirm_restore(&self) -> Result<Confirmed, Problem> {
+        self.call(self.request(Method::POST, "restore/confirm")).await
     }
 
     pub async fn keys(&self) -> Result<Vec<ApiKey>, Problem> {

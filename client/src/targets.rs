@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use lastrites_model::api::{Code, Node, NodeState, Problem, Resolved};
-use lastrites_model::{Labels, NodeId, check_labels, printable};
+use lastrites_model::{Labels, NodeId, Time, check_labels, printable, shell_word};
 
 use crate::Client;
 use crate::batch::CONCURRENCY;
@@ -134,9 +134,35 @@ impl Client {
     }
 
     pub async fn select(&self, selector: &Selector, purpose: Purpose) -> Result<Selection, Problem> {
-        let nodes = Patience::new(self, None).retry(|| self.nodes(Some(selector))).await?;
-        Ok(Selection::new(nodes, selector, purpose))
+        let patience = Patience::new(self, None);
+        // The matches that the key cannot see would pass for done.
+        let controller = patience.retry(|| self.controller()).await?;
+        if purpose != Purpose::Rehearsal {
+            refuse_if_restored("--selector", controller.restored_at)?;
+        }
+        let confined = Selector(controller.selector);
+        if confined.0.iter().any(|(key, value)| selector.0.get(key) != Some(value)) {
+            let confined = printable(&confined.to_string()).into_owned();
+            let message = format!("the API key sees only the nodes with {confined}, and the selector may match others");
+            return Err(
+                Problem::new(Code::Forbidden, message).hint(format!("Add --selector {}.", shell_word(&confined)))
+            );
+        }
+        Ok(Selection::new(patience.retry(|| self.nodes(Some(selector))).await?, selector, purpose))
     }
+
+    /// Fails if a node that the controller does not know may yet be alive.
+    pub async fn check_knows_all(&self) -> Result<(), Problem> {
+        refuse_if_restored("--missing-ok", Patience::new(self, None).retry(|| self.controller()).await?.restored_at)
+    }
+}
+
+fn refuse_if_restored(flag: &str, restored_at: Option<Time>) -> Result<(), Problem> {
+    let Some(at) = restored_at else { return Ok(()) };
+    Err(Problem::invalid(format!("{flag} is refused, since the controller was restored from a backup at {at}")).hint(
+        "Nodes that joined after the backup are unknown until they dial in. Once they all have, run \
+         `lastrites restore --confirm`.",
+    ))
 }
 
 impl Selection {

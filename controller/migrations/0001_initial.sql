@@ -3,12 +3,18 @@
 
 -- One row.
 CREATE TABLE fleet (
-    id TEXT PRIMARY KEY
+    id          TEXT PRIMARY KEY,
+    -- By these, a controller with other keys knows that the database is not its own.
+    ca_hash     BYTEA NOT NULL,
+    seal_hash   BYTEA NOT NULL,
+    host_keys   TEXT NOT NULL, -- JSON: those that agents were last told to trust
+    restored_at BIGINT -- until somebody confirms it
 );
 
 CREATE TABLE controllers (
-    id         TEXT PRIMARY KEY,
-    started_at BIGINT NOT NULL
+    id          TEXT PRIMARY KEY,
+    seat        TEXT NOT NULL, -- the boot and the folder whose lock it holds
+    lease_until BIGINT NOT NULL
 );
 
 CREATE TABLE api_keys (
@@ -93,9 +99,9 @@ CREATE TABLE nodes (
     token          TEXT NOT NULL REFERENCES tokens (id),
     joined_at      BIGINT NOT NULL,
     runbook        TEXT NOT NULL REFERENCES runbooks (name),
-    conflicts_with TEXT REFERENCES nodes (id),
+    conflicts_with TEXT REFERENCES nodes (id) DEFERRABLE INITIALLY DEFERRED,
     forgotten      BIGINT NOT NULL,
-    promoted       TEXT REFERENCES nodes (id), -- the claimant that took its place
+    promoted       TEXT REFERENCES nodes (id) DEFERRABLE INITIALLY DEFERRED, -- the claimant that took its place
     bound_as       TEXT, -- the word by which a guard or a hook last named it
     host_resource  TEXT, -- the id of the Terraform resource that is its host
     changed_by     TEXT NOT NULL,
@@ -135,6 +141,7 @@ CREATE TABLE ledgers (
     changed_by      TEXT NOT NULL,
     record          TEXT NOT NULL -- JSON
 );
+CREATE INDEX ledgers_by_controller ON ledgers (link_controller) WHERE link_controller IS NOT NULL;
 CREATE INDEX ledgers_by_due ON ledgers (due_at) WHERE due_at IS NOT NULL;
 
 -- `record` is the run. The other columns repeat parts of it, to be searched by.
@@ -148,6 +155,7 @@ CREATE TABLE runs (
     is_open      BIGINT NOT NULL,
     place        TEXT, -- under max_parallel: wanted, held or broken
     created_at   BIGINT NOT NULL,
+    changed_at   BIGINT NOT NULL,
     output_after BIGINT NOT NULL, -- the last output from before its latest pass
     record       TEXT NOT NULL -- JSON
 );

@@ -1,9 +1,11 @@
 //! The controller's `--config` file.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::Path;
+use std::time::Duration;
 
-use lastrites_model::decode_text;
+use lastrites_model::{decode_text, parse_duration};
 use lastrites_protocol::PublicKey;
 use serde::{Deserialize, Deserializer};
 
@@ -12,13 +14,28 @@ use crate::built_ins::Connections;
 
 const SIZE_LIMIT: u64 = 1 << 20;
 
-#[derive(Debug, Default)]
+const LEASE: Duration = Duration::from_secs(30);
+const LEASES: RangeInclusive<Duration> = Duration::from_secs(3)..=Duration::from_secs(600);
+
+#[derive(Debug)]
 pub(crate) struct Config {
     /// Whether a runbook may run scripts on the controller, with its user's rights.
     pub(crate) allow_scripts: bool,
     /// Host keys that agents are to trust besides this controller's own, ahead of a change of key.
     pub(crate) next_host_keys: Vec<HostKey>,
     pub(crate) connections: Connections,
+    /// On PostgreSQL, how long a controller may go unheard before the others take it for dead.
+    pub(crate) lease: Duration,
+    /// None for ever.
+    pub(crate) keep_output: Option<Duration>,
+    pub(crate) keep_torn_down: Option<Duration>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let (allow_scripts, next_host_keys, connections) = Default::default();
+        Self { allow_scripts, next_host_keys, connections, lease: LEASE, keep_output: None, keep_torn_down: None }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -27,6 +44,16 @@ struct File {
     allow_scripts: bool,
     next_host_keys: Vec<HostKey>,
     connections: BTreeMap<String, toml::Table>,
+    #[serde(deserialize_with = "duration")]
+    lease: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    keep_output: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    keep_torn_down: Option<Duration>,
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    parse_duration(&String::deserialize(deserializer)?).map(Some).map_err(serde::de::Error::custom)
 }
 
 #[derive(Debug)]
@@ -50,14 +77,18 @@ impl Config {
             return Err(StartError::cannot("use", path)("it is past the limit of 1 MiB"));
         }
         let text = decode_text(&bytes).map_err(StartError::cannot("use", path))?;
-        let File { allow_scripts, next_host_keys, connections } = toml::from_str(&text).map_err(|error| {
-            // Its own form would quote the line, where someone may have put a credential.
-            let line = error.span().map(|at| 1 + text.bytes().take(at.start).filter(|byte| *byte == b'\n').count());
-            let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
-            StartError::cannot("use", path)(format!("{place}{}", error.message()))
-        })?;
+        let File { allow_scripts, next_host_keys, connections, lease, keep_output, keep_torn_down } =
+            toml::from_str(&text).map_err(|error| {
+                // Its own form would quote the line, where someone may have put a credential.
+                let line = error.span().map(|at| 1 + text.bytes().take(at.start).filter(|byte| *byte == b'\n').count());
+                let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
+                StartError::cannot("use", path)(format!("{place}{}", error.message()))
+            })?;
         let whole = std::path::absolute(path).map_err(StartError::cannot("use", path))?;
         let connections = Connections::new(connections, whole.parent().unwrap_or(&whole));
-        Ok(Self { allow_scripts, next_host_keys, connections: connections.map_err(StartError::cannot("use", path))? })
+        let connections = connections.map_err(StartError::cannot("use", path))?;
+        let lease = Some(lease.unwrap_or(LEASE)).filter(|lease| LEASES.contains(lease));
+        let lease = lease.ok_or("`lease` must be from 3s to 10m").map_err(StartError::cannot("use", path))?;
+        Ok(Self { allow_scripts, next_host_keys, connections, lease, keep_output, keep_torn_down })
     }
 }

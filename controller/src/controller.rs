@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use lastrites_model::api::{FleetId, KeyRequest, Role};
+use lastrites_model::api::{Code, FleetId, Problem};
 use lastrites_model::machine::ControllerId;
 use lastrites_protocol::{Address, PublicKey};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -13,20 +13,22 @@ use tokio::net::TcpListener;
 use crate::agents::Agents;
 use crate::config::Config;
 use crate::data_dir::DataDir;
+use crate::enrolment::{Newcomer, enrol};
 use crate::error::Error;
 use crate::gateway::{self, Gateway};
 use crate::listener::Listener;
 use crate::metrics::Metrics;
 use crate::refusals::Refusals;
-use crate::store::{self, Actor, Store, keys};
-use crate::{StartError, api, driver, fleet, tls};
+use crate::store::Store;
+use crate::store::fleet::KeyMarks;
+use crate::{Home, StartError, api, driver, tls};
 
 /// More would not fit the tokens that go into user-data.
 const ADVERTISE_LIMIT: usize = 16;
 
 #[derive(Debug, Clone)]
 pub struct Settings {
-    pub data_dir: PathBuf,
+    pub home: Home,
     pub listen: SocketAddr,
     /// Where agents are told to dial. If empty, the address that is listened on.
     pub advertise: Vec<Address>,
@@ -73,7 +75,7 @@ impl Controller {
         tls::choose_provider();
         let config = settings.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
         let agents = Agents::new(settings.agent_dir.as_deref())?;
-        let data_dir = DataDir::open(&settings.data_dir).await?;
+        let data_dir = DataDir::open(&settings.home.data_dir).await?;
         let cannot_listen = |error| StartError(format!("cannot listen on {}: {error}", settings.listen));
         let socket = TcpListener::bind(settings.listen).await.map_err(cannot_listen)?;
         let local_addr = socket.local_addr().map_err(cannot_listen)?;
@@ -86,26 +88,20 @@ impl Controller {
         let (host_key, authority) = (data_dir.host_key()?, data_dir.authority()?);
         let public = gateway::ed25519(host_key.public_key());
         let public = public.ok_or_else(|| StartError("the SSH host key is not an ed25519 key".to_owned()))?;
-        let host_keys = [public].into_iter().chain(config.next_host_keys.iter().map(|key| key.0)).collect();
+        let host_keys: Vec<_> = [public].into_iter().chain(config.next_host_keys.iter().map(|key| key.0)).collect();
         let metrics = Arc::<Metrics>::default();
-        let sealing_key = data_dir.sealing_key()?;
-        let store = Store::open(&data_dir.database()?, metrics.clone(), Some(sealing_key)).await?;
+        let (sealing_key, seal) = data_dir.sealing_key()?;
+        let store = Store::open(&data_dir.database(settings.home.database_url.as_ref())?).await?;
+        let store = store.for_serving(metrics.clone(), sealing_key, data_dir.path());
 
-        let mut tx = store.begin(Actor::Controller).await?;
-        if !keys::any(&mut tx).await? {
-            // The file first: a key that is stored but was never written down locks everyone out.
-            let name = "admin".parse().expect("the constant is a valid name");
-            let request = KeyRequest { name, role: Role::Admin, ttl_ms: None, selector: Default::default() };
-            let key = fleet::access::create_key(&mut tx, &request).await?.key;
-            let reached_at = if local_addr.ip().is_unspecified() { &addresses[0] } else { &own };
-            data_dir.write_admin_file(&format!("https://{reached_at}"), &key, authority.pem())?;
-        }
-        let fleet = store::fleet::id(&mut tx).await?;
-        tx.commit().await?;
+        let (id, ca_pem) = (ControllerId::random(), authority.pem().to_owned());
+        let url = format!("https://{}", if local_addr.ip().is_unspecified() { &addresses[0] } else { &own });
+        let marks = KeyMarks::new(&ca_pem, &seal, host_keys.clone());
+        let newcomer = Newcomer { id: &id, data_dir: &data_dir, marks, lease: config.lease, url, ca_pem: &ca_pem };
+        let fleet = enrol(&store, newcomer).await?;
 
         let hosts = addresses.iter().map(Address::host).chain(["localhost", "127.0.0.1", "::1"]);
         let hosts = hosts.chain((!local_addr.ip().is_unspecified()).then(|| own.host()));
-        let (id, ca_pem) = (ControllerId::random(), authority.pem().to_owned());
         let tls = tls::server_config(authority, hosts.map(str::to_owned).collect())?;
         let context = Arc::new(Context {
             id,
@@ -119,8 +115,6 @@ impl Controller {
             ca_pem,
             agents,
         });
-        // The lock on the data folder proves that every earlier controller is dead.
-        fleet::recovery::succeed_all(&context.store, &context.id).await?;
         allow_many_links();
 
         let listener = Listener::new(socket, Gateway::new(context.clone(), host_key), tls, api::router(&context));
@@ -141,13 +135,21 @@ impl Controller {
     }
 
     /// To the runs that are going, a stop is the same as a crash: all that counts is in the store.
-    pub async fn serve(self, stop: impl Future<Output = ()>) {
-        tokio::select! {
-            () = self.listener.serve() => {}
-            () = driver::drive(&self.context) => {}
-            () = stop => {}
+    /// It fails if it loses its lease. The process must then end, and its scripts with it.
+    pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<(), Problem> {
+        let lease_lost = tokio::select! {
+            () = self.listener.serve() => false,
+            () = driver::drive(&self.context) => false,
+            () = driver::keep_up(&self.context) => false,
+            () = self.context.store.take_part() => true,
+            () = stop => false,
+        };
+        if lease_lost {
+            let problem = Problem::new(Code::Internal, Error::LeaseLost.to_string());
+            return Err(problem.hint("The database was out of reach, or this process was paused. Start it again."));
         }
         self.context.store.close().await;
+        Ok(())
     }
 }
 

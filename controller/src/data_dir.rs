@@ -2,18 +2,20 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use lastrites_model::api::FleetId;
 use lastrites_protocol::{Secret, random_bytes};
 use russh::keys::PrivateKey;
 use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 
 use crate::StartError;
+use crate::store::Database;
 use crate::store::secrets::SealingKey;
 use crate::tls::Authority;
 
@@ -23,6 +25,10 @@ const CA_KEY: &str = "ca.key";
 const CA_CERTIFICATE: &str = "ca.pem";
 const SEALING_KEY: &str = "secrets.key";
 const ADMIN: &str = "admin.toml";
+/// The id of the fleet that the keys belong to.
+const FLEET: &str = "fleet";
+/// What a backup has besides the records.
+const FILES: [&str; 6] = [FLEET, HOST_KEY, CA_KEY, CA_CERTIFICATE, SEALING_KEY, ADMIN];
 
 /// A controller that was just killed may hold the lock for a moment more.
 const LOCK_TRIES: u32 = 20;
@@ -64,7 +70,7 @@ impl DataDir {
         let shared = self.folder.metadata()?.permissions().mode() & 0o1000 != 0;
         let mut entries = fs::read_dir(&self.path)?.flatten();
         let foreign = entries.any(|entry| entry.path().is_dir() && entry.file_name() != "lost+found");
-        if shared || (foreign && !self.has(DATABASE)) {
+        if shared || (foreign && !self.has(FLEET)) {
             return Err(io::Error::other("it holds other things, and must have mode 0700: name a folder of its own"));
         }
         self.folder.set_permissions(Permissions::from_mode(0o700))
@@ -85,18 +91,68 @@ impl DataDir {
         Authority::load(&key, certificate).map_err(StartError::cannot("use", &self.path.join(CA_KEY)))
     }
 
-    pub(crate) fn sealing_key(&self) -> Result<SealingKey, StartError> {
+    /// With its bytes.
+    pub(crate) fn sealing_key(&self) -> Result<(SealingKey, Vec<u8>), StartError> {
         let text = self.read_or_create(SEALING_KEY, || Ok(STANDARD.encode(random_bytes::<32>()) + "\n"))?;
-        let key = STANDARD.decode(text.trim()).ok().and_then(|bytes| SealingKey::new(&bytes));
+        let key = STANDARD.decode(text.trim()).ok().and_then(|bytes| Some((SealingKey::new(&bytes)?, bytes)));
         key.ok_or("it does not hold 32 bytes in base64")
             .map_err(StartError::cannot("use", &self.path.join(SEALING_KEY)))
     }
 
     /// Call it after the keys: that the database exists is the sign that they once did.
-    pub(crate) fn database(&self) -> Result<PathBuf, StartError> {
+    pub(crate) fn database(&self, url: Option<&Secret<String>>) -> Result<Database, StartError> {
         let path = self.path.join(DATABASE);
+        if let Some(url) = url {
+            return Database::postgres(url);
+        }
+        if self.has(FLEET) && !self.has(DATABASE) {
+            let why = "it is missing, and an empty one would know no node: give --database-url, or restore it";
+            return Err(StartError::cannot("open", &path)(why));
+        }
         private().create(true).open(&path).map_err(StartError::cannot("open", &path))?;
-        Ok(path)
+        Ok(Database::Sqlite(path))
+    }
+
+    /// So that it can never be served beside the copy that has taken its place.
+    pub(crate) fn retire_database(&self) -> Result<PathBuf, StartError> {
+        let (path, kept) = (self.path.join(DATABASE), self.path.join(format!("{DATABASE}.moved")));
+        fs::rename(&path, &kept).and_then(|()| self.folder.sync_all()).map_err(StartError::cannot("rename", &path))?;
+        Ok(kept)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whoever holds this lock in this boot knows that its last holder is dead.
+    pub(crate) fn seat(&self) -> Result<String, StartError> {
+        let seat = || {
+            let (boot, folder) = (fs::read_to_string("/proc/sys/kernel/random/boot_id")?, self.folder.metadata()?);
+            io::Result::Ok(format!("{} {} {}", boot.trim(), folder.dev(), folder.ino()))
+        };
+        seat().map_err(StartError::cannot("identify", &self.path))
+    }
+
+    /// None until a controller has started here, or on the folder that this is a copy of.
+    pub(crate) fn fleet(&self) -> Result<Option<FleetId>, StartError> {
+        let path = self.path.join(FLEET);
+        let text = self.has(FLEET).then(|| fs::read_to_string(&path)).transpose();
+        let text = text.map_err(StartError::cannot("read", &path))?;
+        text.map(|text| text.trim().parse()).transpose().map_err(StartError::cannot("use", &path))
+    }
+
+    pub(crate) fn write_fleet(&self, id: &FleetId) -> Result<(), StartError> {
+        self.write(FLEET, &format!("{id}\n"))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        fs::read_dir(&self.path).is_ok_and(|entries| entries.flatten().all(|entry| entry.file_name() == "lost+found"))
+    }
+
+    /// Those that [`files`] gave.
+    pub(crate) fn put_files(&self, files: &[(String, String)]) -> Result<(), StartError> {
+        let known = FILES.iter().filter_map(|known| files.iter().find(|(name, _)| name == known));
+        known.into_iter().try_for_each(|(name, text)| self.write(name, text))
     }
 
     pub(crate) fn admin_file(&self) -> PathBuf {
@@ -119,7 +175,7 @@ impl DataDir {
     fn read_or_create(&self, name: &str, make: impl FnOnce() -> Result<String, String>) -> Result<String, StartError> {
         let path = self.path.join(name);
         if !self.has(name) {
-            if self.has(DATABASE) {
+            if self.has(DATABASE) || self.has(FLEET) {
                 let why = "it is missing, and a new one would lock out agents, clients or secrets: restore it";
                 return Err(StartError::cannot("read", &path)(why));
             }
@@ -142,14 +198,26 @@ impl DataDir {
     }
 }
 
-fn private() -> OpenOptions {
+pub(crate) fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.write(true).mode(0o600);
     options
 }
 
 /// Makes nothing, and takes no lock.
-pub(crate) fn existing_database(folder: &Path) -> Result<PathBuf, StartError> {
-    let path = folder.join(DATABASE);
-    path.canonicalize().map_err(StartError::cannot("find a controller's database at", &path))
+pub(crate) fn existing_database(folder: &Path, url: Option<&Secret<String>>) -> Result<Database, StartError> {
+    let path = folder.join(if url.is_some() { FLEET } else { DATABASE });
+    let found = path.canonicalize().map_err(StartError::cannot("find a controller's", &path))?;
+    url.map_or(Ok(Database::Sqlite(found)), Database::postgres)
+}
+
+/// The names and texts of those that a backup needs. Takes no lock.
+pub(crate) fn files(folder: &Path) -> Result<Vec<(String, String)>, StartError> {
+    // Once it is copied to where it is used, an admin may well delete it here.
+    let wanted = FILES.into_iter().filter(|name| *name != ADMIN || folder.join(name).exists());
+    let read = |name: &str| {
+        let path = folder.join(name);
+        Ok((name.to_owned(), fs::read_to_string(&path).map_err(StartError::cannot("read", &path))?))
+    };
+    wanted.map(read).collect()
 }

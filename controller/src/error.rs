@@ -28,6 +28,8 @@ pub(crate) enum Error {
     Corrupt(String),
     #[error("another controller changed the node at the same moment")]
     Raced,
+    #[error("this controller has lost its lease on the database")]
+    LeaseLost,
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;

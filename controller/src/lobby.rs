@@ -1,6 +1,6 @@
 //! The cap on connections that have yet to finish their handshake. When it is reached, newcomers wait
-//! in the kernel's queue, and the one that has dawdled longest makes room: so holding connections open
-//! slows others down, and keeps nobody out.
+//! in the kernel's queue, and the one that has dawdled longest makes room: so merely holding connections
+//! open keeps nobody out. A flood of new ones can.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};

@@ -15,6 +15,7 @@ pub(crate) struct Metrics {
     pub(crate) links_refused: Counter,
     pub(crate) keys_refused: Counter,
     pub(crate) store_errors: Counter,
+    pub(crate) output_dropped: Counter,
 }
 
 /// The whole fleet as the store has it now.
@@ -35,6 +36,11 @@ impl Metrics {
         registry.register("links_refused", "Agents that were turned away", self.links_refused.clone());
         registry.register("keys_refused", "API requests with a missing or wrong key", self.keys_refused.clone());
         registry.register("store_errors", "Requests and events that the store failed", self.store_errors.clone());
+        registry.register(
+            "output_dropped_bytes",
+            "Output that a full disk had no room for",
+            self.output_dropped.clone(),
+        );
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &registry).expect("writing to a string cannot fail");
         text

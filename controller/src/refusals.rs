@@ -13,14 +13,18 @@ use crate::store::Actor;
 use crate::wake::lock;
 
 const WINDOW: Duration = Duration::from_secs(60);
-const PER_ADDRESS: u32 = 200;
-const IN_ALL: u32 = 1000;
+const PER_ADDRESS: u32 = 50;
+const IN_ALL: u32 = 200;
 /// How long the answer is held back past the limit.
 const PENALTY: Duration = Duration::from_millis(500);
 const TEXT_LIMIT: usize = 500;
 
+/// Strangers have a window of their own, so that they cannot hide what a stolen key tries.
 #[derive(Default)]
-pub(crate) struct Refusals(Mutex<Window>);
+pub(crate) struct Refusals {
+    of_keys: Mutex<Window>,
+    of_strangers: Mutex<Window>,
+}
 
 #[derive(Default)]
 struct Window {
@@ -50,7 +54,8 @@ impl Window {
 impl Context {
     /// Call it before answering, since past the limit it waits. `what` may quote the caller.
     pub(crate) async fn record_refusal(&self, actor: Actor, from: IpAddr, node: Option<NodeId>, what: &str) {
-        let admitted = lock(&self.refusals.0).admit(from, Instant::now());
+        let window = if matches!(actor, Actor::Key(_)) { &self.refusals.of_keys } else { &self.refusals.of_strangers };
+        let admitted = lock(window).admit(from, Instant::now());
         let Some(passed_over) = admitted else { return tokio::time::sleep(PENALTY).await };
         let mut what: String = printable(what).chars().take(TEXT_LIMIT).collect();
         if passed_over > 0 {
@@ -71,7 +76,7 @@ mod tests {
         let (mut window, now) = (Window::default(), Instant::now());
         let [noisy, other] = [[192, 0, 2, 1], [192, 0, 2, 2]].map(IpAddr::from);
         assert_eq!((0..5000).filter_map(|_| window.admit(noisy, now)).count(), PER_ADDRESS as usize);
-        assert_eq!(window.admit(other, now), Some(4800));
+        assert_eq!(window.admit(other, now), Some(4950));
         assert_eq!(window.admit(noisy, now), None);
         assert_eq!(window.admit(noisy, now + WINDOW), Some(1));
     }

@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{NodeId, RunId};
+use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Topic {
     /// Some node's timer has been set.
     Due,
@@ -17,6 +18,8 @@ pub(crate) enum Topic {
     Arrival,
     /// Some API key has been revoked.
     Keys,
+    /// Some controller has renewed its lease, or handed it back.
+    Leases,
     /// There is something to do for whoever has this node's link or runs one of its steps.
     Errands(NodeId),
     /// This node's link has come, gone or answered a challenge.
@@ -47,12 +50,22 @@ pub(crate) struct Subscription {
     inbox: Arc<Inbox>,
 }
 
+impl Inbox {
+    fn post(&self, topic: &Topic) {
+        lock(&self.topics).insert(topic.clone());
+        self.notify.notify_one();
+    }
+}
+
 impl Wakeups {
     pub(crate) fn wake(&self, topic: &Topic) {
         for (_, inbox) in lock(&self.inboxes).range((topic.clone(), 0)..=(topic.clone(), u64::MAX)) {
-            lock(&inbox.topics).insert(topic.clone());
-            inbox.notify.notify_one();
+            inbox.post(topic);
         }
+    }
+
+    pub(crate) fn wake_all(&self) {
+        lock(&self.inboxes).iter().for_each(|((topic, _), inbox)| inbox.post(topic));
     }
 
     pub(crate) fn subscribe(self: &Arc<Self>, topics: impl IntoIterator<Item = Topic>) -> Subscription {

@@ -8,7 +8,9 @@ mod text;
 mod time;
 pub mod user_data;
 
-pub use lastrites_protocol::{Address, InvalidName, NodeId, RunId, Secret, StepName, TokenId, Vars, random_id};
+pub use lastrites_protocol::{
+    Address, InvalidName, NodeId, RunId, Secret, StepBody, StepName, TokenId, Vars, random_id,
+};
 pub use pairs::{Labels, check_labels, check_pairs, check_vars, overlay_vars};
 pub use text::{NotText, decode_text, defuse, printable, shell_word};
 pub use time::{Time, format_duration, millis, parse_duration};

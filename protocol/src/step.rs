@@ -24,6 +24,8 @@ pub type Vars = BTreeMap<String, String>;
 pub struct StepBody {
     pub name: StepName,
     pub work: Work,
+    /// An SSH signature of [`Self::signed_bytes`], as `ssh-keygen -Y sign` writes it.
+    pub signature: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +43,13 @@ pub enum Work {
 }
 
 impl StepBody {
+    /// Keeps a signature that was made for anything else from passing for a step's.
+    pub const SIGNATURE_NAMESPACE: &str = "lastrites-step";
+
+    pub fn signed_bytes(&self) -> Vec<u8> {
+        codec::encode(&(&self.name, &self.work))
+    }
+
     pub fn to_bytes(&self) -> Vec<u8> {
         codec::encode(self)
     }

@@ -149,7 +149,7 @@ fn frames_from_the_controller_keep_their_bytes() {
 #[test]
 fn a_step_body_keeps_its_bytes() {
     let work = Work::Script { script: "true".into(), check: Some(":".into()), user: Some("app".into()) };
-    let body = StepBody { name: "stop".parse().unwrap(), work };
+    let body = StepBody { signature: None, name: "stop".parse().unwrap(), work };
     assert_eq!(StepBody::from_bytes(&body.to_bytes()).unwrap(), body);
     insta::assert_snapshot!("step_body", hex(&body.to_bytes()));
 }
@@ -157,7 +157,10 @@ fn a_step_body_keeps_its_bytes() {
 #[test]
 fn a_built_in_s_body_keeps_its_bytes() {
     let work = Work::BuiltIn { uses: "unmount".into(), with: r#"{"path":"/data"}"#.into() };
-    insta::assert_snapshot!("built_in_body", hex(&StepBody { name: "free".parse().unwrap(), work }.to_bytes()));
+    insta::assert_snapshot!(
+        "built_in_body",
+        hex(&StepBody { signature: None, name: "free".parse().unwrap(), work }.to_bytes())
+    );
 }
 
 #[test]

@@ -85,7 +85,11 @@ mod tests {
     #[test]
     fn a_grandchild_that_ignores_term_is_killed_after_the_grace() {
         let script = "sh -c 'trap \"\" TERM; echo $$; exec sleep 300' &\nwait".into();
-        let body = StepBody { name: "stop".parse().unwrap(), work: Work::Script { script, check: None, user: None } };
+        let body = StepBody {
+            signature: None,
+            name: "stop".parse().unwrap(),
+            work: Work::Script { script, check: None, user: None },
+        };
         let job = Job { grace: Duration::from_millis(50), ..Job::prepare(&body, false, Vec::new()).unwrap() };
         let (cancel, mut trigger) = io::pipe().unwrap();
         let mut pid = String::new();

@@ -13,7 +13,7 @@ use nix::unistd::{Pid, Uid, User};
 
 fn body(script: &str, check: Option<&str>, user: Option<&str>) -> StepBody {
     let work = Work::Script { script: script.into(), check: check.map(Into::into), user: user.map(Into::into) };
-    StepBody { name: "step".parse().unwrap(), work }
+    StepBody { signature: None, name: "step".parse().unwrap(), work }
 }
 
 fn job(script: &str) -> Job {

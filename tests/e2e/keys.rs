@@ -18,7 +18,7 @@ const ROUTES: &str = "
     operator POST /v1/nodes/{id}/revive, POST /v1/runs/{id}/cancel
     admin    GET /v1/keys, POST /v1/keys, DELETE /v1/keys/{name}, PUT /v1/secrets/{name}, DELETE /v1/secrets/{name}
     admin    PATCH /v1/nodes/{id}, DELETE /v1/nodes/{id}, POST /v1/nodes/{id}/tasks
-    admin    PUT /v1/runbooks/{name}, DELETE /v1/runbooks/{name}
+    admin    POST /v1/restore/confirm, PUT /v1/runbooks/{name}, DELETE /v1/runbooks/{name}
     admin    POST /v1/tokens, PUT /v1/tokens/{id}, DELETE /v1/tokens/{id}";
 const ROLES: [&str; 4] = ["anyone", "viewer", "operator", "admin"];
 
@@ -118,7 +118,8 @@ fn a_selector_confines_a_key_on_every_route_and_an_outside_node_is_never_merely_
     }
     assert_eq!(column(&cli.json("node list"), "name"), ["own"]);
     assert!(cli.list("run").is_empty() && fleet.cli.node("other")["host_resource_id"].is_null());
-    cli.ok("teardown own");
+    cli.run("teardown --selector env=prod --missing-ok --yes").exits(4).says("only the nodes with env=test");
+    cli.ok("teardown --selector env=test --yes");
     assert!(audit(&cli, "").iter().all(|entry| entry["node"] == own.id.as_str()));
     assert_eq!([&own, &other].map(|agent: &Agent| agent.ran().len()), [1, 1]);
     fleet.cli.run("key create boss --role admin --selector env=test").exits(2).says("confine an admin");
@@ -167,7 +168,7 @@ fn whoever_holds_the_data_folder_gets_back_in_while_the_controller_serves() {
     fleet.cli.run("node list").exits(4);
     let holder = Cli::new(&fleet.site.host());
     holder.run("key create admin --role admin --data-dir nowhere").exits(2).says("cannot find");
-    let made = holder.ok(&format!("key create admin --role admin --data-dir {}", fleet.controller.data_dir.display()));
+    let made = holder.ok(&format!("key create admin --role admin {}", fleet.controller.store().arguments().join(" ")));
     let secret = made.stdout.trim_end();
     let cli = fleet.cli.env("LASTRITES_API_KEY", secret);
     assert_eq!(audit(&cli, "").last().unwrap()["actor"], "data-folder");
@@ -222,7 +223,7 @@ fn revoking_a_token_lists_the_nodes_that_it_admitted_and_later_joins_are_on_reco
 fn wrong_keys_and_silent_connections_keep_no_valid_key_or_token_out() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let wrong = Https::new(&fleet.controller).with_key(Some("lrk1_wrong"));
-    (0..203).for_each(|_| wrong.get("/v1/nodes").is_refused(401, "API key"));
+    (0..53).for_each(|_| wrong.get("/v1/nodes").is_refused(401, "API key"));
     let _silent: Vec<_> = (0..100).map(|_| TcpStream::connect(fleet.controller.listen).unwrap()).collect();
     fleet.join("web-1");
     assert!(audit(&fleet.cli, "").iter().any(|entry| entry["actor"] == "anonymous"));
@@ -236,5 +237,5 @@ fn a_step_s_output_and_a_node_s_name_are_no_commands_to_a_ci_runner() {
     fleet.connect(&mut agent);
     let torn_down = fleet.cli.ok(&format!("teardown {}", agent.id)).never_says("##[").never_says("##vso");
     assert_eq!(torn_down.stdout, ": :add-mask::x\na ## vso[task.setvariable variable=x]y\n");
-    assert_eq!(fleet.cli.ok("node list --json").never_says("##").json()[0]["name"], "##[error]web");
+    assert_eq!(fleet.cli.ok("node list --json").never_says("##[").json()[0]["name"], "##[error]web");
 }

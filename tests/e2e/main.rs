@@ -9,6 +9,7 @@ mod web_service;
 
 mod adopt;
 mod api;
+mod backups;
 mod bad_input;
 mod cloud_init;
 mod commands;
@@ -29,6 +30,7 @@ mod output;
 mod plans;
 mod promises;
 mod provider_install;
+mod pruning;
 mod queueing;
 mod recipes;
 mod rehearsals;

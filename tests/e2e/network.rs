@@ -91,18 +91,23 @@ fn agents_take_a_new_host_key_only_if_it_was_announced_and_then_drop_the_old() {
     let key_file = |controller: &Controller| controller.data_dir.join("ssh_host_key");
     let [old, new] = [&fleet.controller, &donor].map(|controller| fs::read(key_file(controller)).unwrap());
     let path = key_file(&fleet.controller);
-    let is_refused = |fleet: &mut Fleet, agent: &mut Agent| {
+    let is_refused = |fleet: &mut Fleet, agent: &mut Agent, key: &[u8]| {
         agent.kill();
-        fleet.controller.restart();
+        fleet.controller.kill();
+        fleet.controller.spawn().wait().exits(2).says("other keys").says("ssh_host_key");
+        // As an impostor would, it gets past its own database.
+        allow(&fleet.controller, key);
+        fleet.controller.start();
         agent.start();
         agent.process().wait_for("wrong host key");
         assert_eq!(fleet.cli.node(&agent.id)["connected"], false);
     };
 
     fs::write(&path, &new).unwrap();
-    is_refused(&mut fleet, &mut agent);
+    is_refused(&mut fleet, &mut agent, &new);
 
     fs::write(&path, &old).unwrap();
+    allow(&fleet.controller, &old);
     let public = PrivateKey::from_openssh(&new).unwrap().public_key().to_openssh().unwrap();
     fleet.controller.config = format!("next_host_keys = ['{public}']");
     announce(&mut fleet, &agent, "told");
@@ -111,7 +116,14 @@ fn agents_take_a_new_host_key_only_if_it_was_announced_and_then_drop_the_old() {
     announce(&mut fleet, &agent, "changed");
 
     fs::write(&path, &old).unwrap();
-    is_refused(&mut fleet, &mut agent);
+    is_refused(&mut fleet, &mut agent, &old);
+}
+
+fn allow(controller: &Controller, host_key: &[u8]) {
+    let key = lastrites_protocol::PublicKey(
+        PrivateKey::from_openssh(host_key).unwrap().public_key().key_data().ed25519().unwrap().0,
+    );
+    controller.store().execute(&format!("UPDATE fleet SET host_keys = '{}'", serde_json::json!([key])));
 }
 
 #[test]

@@ -17,9 +17,7 @@ pub(crate) fn set(fleet: &Fleet, name: &str, value: &str) -> Finished {
 
 /// The files below a folder that hold the secret.
 fn holders(folder: &Path) -> Vec<String> {
-    let holds = |file: &Path| {
-        fs::read(file).is_ok_and(|bytes| bytes.windows(PLANTED.len()).any(|part| part == PLANTED.as_bytes()))
-    };
+    let holds = |file: &Path| fs::read(file).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(PLANTED));
     let below = |entry: fs::DirEntry| match entry.file_type().unwrap() {
         kind if kind.is_dir() => holders(&entry.path()),
         kind if kind.is_file() && holds(&entry.path()) => vec![entry.path().display().to_string()],
@@ -54,7 +52,9 @@ fn a_planted_secret_reaches_its_steps_and_is_found_in_no_file_log_or_output() {
     fleet.cli.ok("secret list --json").says("db-password");
     Https::new(&fleet.controller).call("PUT", "/v1/secrets/x", format!("{PLANTED:?}")).is_refused(400, "`value`");
     fleet.cli.ok("audit").says("secret db-password was set");
+    fleet.cli.ok(&format!("backup backup {}", fleet.controller.store().arguments().join(" ")));
     fleet.controller.stop();
+    fleet.site.write("dump", fleet.controller.store().dump());
     // The site has the data folder, the agent's state, and all that each command has printed.
     assert_eq!(holders(fleet.site.folder()), [""; 0]);
     fleet.site.write("control", PLANTED);

@@ -50,7 +50,7 @@ fn an_expired_token_is_named_by_the_agents_log_its_status_and_the_list() {
 fn a_node_carries_on_after_its_token_has_expired() {
     let fleet = fleet();
     let agent = fleet.join("web-1");
-    assert_eq!(fleet.controller.store().execute("UPDATE tokens SET expires_at = 1"), 1);
+    assert_eq!(fleet.controller.store().execute("UPDATE tokens SET expires_at = 1 RETURNING id"), 1);
     assert_eq!(fleet.cli.list("token")[0]["state"], "expired");
     carries_on(&fleet, agent);
 }

@@ -16,6 +16,7 @@ pub struct Agent {
     /// None to let the agent find the machine's own.
     pub instance_id: Option<String>,
     pub token: Option<String>,
+    pub trusted_signers: Option<PathBuf>,
     /// Its node's id, as of the last [`Self::wait_connected`].
     pub id: String,
     process: Option<Process>,
@@ -31,6 +32,7 @@ impl Agent {
             name: name.to_owned(),
             instance_id: Some(instance_id),
             token: Some(token.to_owned()),
+            trusted_signers: None,
             id: String::new(),
             process: None,
         }
@@ -40,6 +42,7 @@ impl Agent {
     pub fn spawn(&self) -> Process {
         let mut arguments = vec!["run".to_owned(), format!("--name={}", self.name)];
         arguments.extend(self.instance_id.iter().map(|id| format!("--instance-id={id}")));
+        arguments.extend(self.trusted_signers.iter().map(|file| format!("--trusted-signers={}", file.display())));
         let host = self.token.iter().fold(self.host.clone(), |host, token| host.env("LASTRITES_TOKEN", token));
         self.spawn_on(&host, arguments)
     }

@@ -9,6 +9,8 @@ use crate::{Cli, Finished, Host, Process, Store, cli_binary};
 pub struct Controller {
     pub host: Host,
     pub data_dir: PathBuf,
+    /// None for SQLite.
+    pub database_url: Option<String>,
     pub listen: SocketAddr,
     pub advertise: Vec<String>,
     pub agent_dir: Option<PathBuf>,
@@ -25,6 +27,7 @@ impl Controller {
         Self {
             host: host.clone(),
             data_dir,
+            database_url: crate::store::new_url(),
             listen,
             advertise: Vec::new(),
             agent_dir: None,
@@ -82,7 +85,7 @@ impl Controller {
     }
 
     pub fn store(&self) -> Store {
-        Store::of(&self.data_dir)
+        Store { data_dir: self.data_dir.clone(), url: self.database_url.clone() }
     }
 
     /// The command line as its admin, under the controller's own wrapper.

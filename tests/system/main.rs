@@ -16,6 +16,7 @@ mod kubernetes;
 mod matrix;
 mod network;
 mod packages;
+mod postgres;
 mod provider;
 mod recipes;
 mod reconcile;

@@ -16,7 +16,8 @@ use nix::unistd::Uid;
 use serde::Serialize;
 
 use self::files::{put, remove};
-pub use self::settings::{INSTANCE_ID_VARIABLE, NAME_VARIABLE};
+pub use self::settings::{INSTANCE_ID_VARIABLE, NAME_VARIABLE, SIGNERS_VARIABLE};
+use crate::signers::Signers;
 use crate::state::{self, Location};
 use crate::systemd::{self, AGENT_UNIT, SHUTDOWN_UNIT, systemctl};
 use crate::{Error, host};
@@ -30,6 +31,7 @@ const PENDING_UNIT: &str = "lastrites-install.service";
 const PENDING_DIR: &str = "/var/lib/lastrites-install";
 const TOKEN_FILE: &str = "/etc/lastrites/token";
 const SETTINGS_FILE: &str = "/etc/lastrites/agent.env";
+const SIGNERS_FILE: &str = "/etc/lastrites/trusted_signers";
 const UNIT_DIR: &str = "/etc/systemd/system";
 /// The second is for hosts whose `/usr` is read-only.
 const BINARIES: [&str; 2] = ["/usr/local/bin/lastrites-agent", "/opt/bin/lastrites-agent"];
@@ -51,6 +53,8 @@ pub struct Request {
     pub token: Option<Token>,
     pub name: Option<String>,
     pub instance_id: Option<String>,
+    /// Its keys are copied.
+    pub trusted_signers: Option<PathBuf>,
 }
 
 #[derive(Serialize)]
@@ -81,6 +85,8 @@ pub fn install(request: Request) -> Result<Installed, Error> {
         .check()
         .map_err(Error::Introduction)?;
 
+    let signers = request.trusted_signers.as_deref().map(Signers::read).transpose().map_err(Error::Signers)?;
+
     // An install that was cut short may have changed files and restarted nothing.
     let unfinished = !put(UNDER_WAY.as_ref(), b"", 0o600)?;
     let packaged = is_packaged();
@@ -91,6 +97,9 @@ pub fn install(request: Request) -> Result<Installed, Error> {
     }
     // Now, since the disk may be read-only by the time that the agent first needs it.
     files::make_private_folder(STATE_DIR)?;
+    if let Some(signers) = signers {
+        changed |= put(SIGNERS_FILE.as_ref(), signers.to_text().as_bytes(), 0o644)?;
+    }
     changed |= put(SETTINGS_FILE.as_ref(), settings.as_bytes(), 0o600)?;
     if let Some(token) = request.token {
         changed |= put(TOKEN_FILE.as_ref(), format!("{}\n", token.encode().expose()).as_bytes(), 0o600)?;
@@ -114,7 +123,7 @@ pub fn uninstall() -> Result<bool, Error> {
     }
     let units =
         UNIT_FILES.into_iter().map(|(name, _)| name).chain([PENDING_UNIT]).map(|name| Path::new(UNIT_DIR).join(name));
-    for file in units.chain([TOKEN_FILE, SETTINGS_FILE].into_iter().chain(BINARIES).map(PathBuf::from)) {
+    for file in units.chain([TOKEN_FILE, SIGNERS_FILE, SETTINGS_FILE].into_iter().chain(BINARIES).map(PathBuf::from)) {
         remove(&file, |file| fs::remove_file(file))?;
         // Only a folder that nothing else uses goes.
         let own = file.parent().filter(|folder| folder.extension().is_some() || folder.ends_with("lastrites"));

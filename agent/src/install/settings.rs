@@ -5,13 +5,18 @@ use crate::Error;
 
 pub const NAME_VARIABLE: &str = "LASTRITES_AGENT_NAME";
 pub const INSTANCE_ID_VARIABLE: &str = "LASTRITES_AGENT_INSTANCE_ID";
+pub const SIGNERS_VARIABLE: &str = "LASTRITES_AGENT_TRUSTED_SIGNERS";
 const PROXY_VARIABLES: [&str; 2] = ["HTTPS_PROXY", "NO_PROXY"];
 
 /// The file's new text. Lines that set anything else are the operator's, and stay.
 pub(super) fn updated(old: &str, request: &Request, env: &dyn Fn(&str) -> Option<String>) -> Result<String, Error> {
     let set = |name: &str| env(name).filter(|value| !value.is_empty());
     let proxies = PROXY_VARIABLES.map(|name| (name, set(name).or_else(|| set(&name.to_lowercase()))));
-    let given = [(NAME_VARIABLE, request.name.clone()), (INSTANCE_ID_VARIABLE, request.instance_id.clone())];
+    let given = [
+        (NAME_VARIABLE, request.name.clone()),
+        (INSTANCE_ID_VARIABLE, request.instance_id.clone()),
+        (SIGNERS_VARIABLE, request.trusted_signers.as_ref().map(|_| super::SIGNERS_FILE.to_owned())),
+    ];
 
     let mut lines: Vec<String> = old.lines().map(str::to_owned).collect();
     for (name, value) in given.into_iter().chain(proxies).filter_map(|(name, value)| Some((name, value?))) {
@@ -53,7 +58,8 @@ mod tests {
     #[test]
     fn a_second_install_changes_only_what_it_is_told() {
         let old = "# ours\nLASTRITES_AGENT_INSTANCE_ID=\"i-1\"\nHTTPS_PROXY=http://old:3128\n";
-        let request = Request { token: None, name: Some("web \"$1\"".into()), instance_id: None };
+        let request =
+            Request { token: None, trusted_signers: None, name: Some("web \"$1\"".into()), instance_id: None };
         let env = |name: &str| (name == "https_proxy").then(|| "http://new:3128".to_owned());
         let new = updated(old, &request, &env).unwrap();
         let expected = r#"# ours
@@ -67,7 +73,7 @@ LASTRITES_AGENT_NAME="web \"\$1\""
 
     #[test]
     fn an_instance_id_is_read_back_however_it_was_quoted() {
-        let request = Request { token: None, name: None, instance_id: Some(r#"i-"$1\"#.into()) };
+        let request = Request { token: None, trusted_signers: None, name: None, instance_id: Some(r#"i-"$1\"#.into()) };
         assert_eq!(instance_id(&updated("", &request, &|_| None).unwrap()), request.instance_id);
         for value in ["i-1", " 'i-1' ", "\"i-1\""] {
             let text =
@@ -78,7 +84,8 @@ LASTRITES_AGENT_NAME="web \"\$1\""
 
     #[test]
     fn a_name_cannot_add_a_line() {
-        let request = Request { token: None, name: Some("web\nLD_PRELOAD=x".into()), instance_id: None };
+        let request =
+            Request { token: None, trusted_signers: None, name: Some("web\nLD_PRELOAD=x".into()), instance_id: None };
         assert!(updated("", &request, &|_| None).is_err());
     }
 }

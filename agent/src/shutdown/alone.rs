@@ -36,6 +36,7 @@ pub(super) async fn run(daemon: &mut Daemon, stored: Stored, earlier: &[AttemptI
         successor: told.successor.clone(),
         vars: stored.vars,
     };
+    let terms = steps::Terms { first_on_path: shims, trusted_signers: daemon.trusted_signers.as_deref() };
     let (journal, run) = (&mut daemon.journal, RunId::random());
     loop {
         await_all(journal).await;
@@ -65,7 +66,7 @@ pub(super) async fn run(daemon: &mut Daemon, stored: Stored, earlier: &[AttemptI
             expect_disconnect: false,
             context: context.clone(),
         };
-        let outcome = match steps::start(journal, order, shims) {
+        let outcome = match steps::start(journal, order, terms) {
             Answer::Follow(started) => steps::await_end(&started).await,
             Answer::Finished(outcome) => outcome,
         };

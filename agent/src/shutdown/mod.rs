@@ -7,6 +7,7 @@ mod alone;
 mod next;
 mod shim;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use lastrites_protocol::message::{HostDetails, RefusalCause, Report};
@@ -30,7 +31,12 @@ const CANCELLING: Duration = Duration::from_secs(15);
 
 /// Does nothing unless the host is powering off and its runbook says so. Takes little more than
 /// `limit`.
-pub async fn shut_down(location: Location, proxy: Option<Proxy>, limit: Duration) -> Result<(), Error> {
+pub async fn shut_down(
+    location: Location,
+    proxy: Option<Proxy>,
+    trusted_signers: Option<PathBuf>,
+    limit: Duration,
+) -> Result<(), Error> {
     let told = match assignment::read(&location) {
         Err(Error::NoVars | Error::NoStateFolder(_)) => None,
         stored => stored?.on_shutdown,
@@ -43,8 +49,14 @@ pub async fn shut_down(location: Location, proxy: Option<Proxy>, limit: Duration
     // As the node that the agent was, whatever the host would call itself now. A new node would
     // have an empty journal, and run every step again.
     let instance_id = Some(state::instance_id(&location)?);
-    let options =
-        Options { location: location.clone(), name: Some(told.node_name), instance_id, token: None, proxy: None };
+    let options = Options {
+        location: location.clone(),
+        name: Some(told.node_name),
+        instance_id,
+        token: None,
+        proxy: None,
+        trusted_signers,
+    };
     let mut daemon = Daemon::start(options)?;
 
     let (teardown, others) = open_attempts(&daemon.journal);

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::AsRawFd;
-use std::path::Path;
 use std::process::Stdio;
 
 use lastrites_protocol::message::Order;
@@ -13,13 +12,14 @@ use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::setsid;
 use tokio::process::Command;
 
+use super::Terms;
 use super::fifo::Fifo;
 use super::supervisor::{Handover, PROCESS_NAME, SUPERVISE};
 use crate::journal::Attempt;
 
 /// An error means that nothing was started.
 #[expect(unsafe_code, reason = "the supervisor is detached between fork and exec")]
-pub(super) fn launch(attempt: &Attempt, order: Order, first_on_path: Option<&Path>) -> io::Result<()> {
+pub(super) fn launch(attempt: &Attempt, order: Order, terms: Terms<'_>) -> io::Result<()> {
     let news = Fifo::News.create(attempt)?;
     let cancel = Fifo::Cancel.create(attempt)?;
     let hold_back = order.expect_disconnect && !order.rehearse;
@@ -27,7 +27,9 @@ pub(super) fn launch(attempt: &Attempt, order: Order, first_on_path: Option<&Pat
     let folder = attempt.folder().clone();
     let handover = Handover {
         order,
-        first_on_path: first_on_path.map(|folder| folder.display().to_string()),
+        first_on_path: terms.first_on_path.map(|folder| folder.display().to_string()),
+        // The supervisor starts in another folder.
+        trusted_signers: terms.trusted_signers.map(std::path::absolute).transpose()?.map(Into::into),
         main: folder.main.into(),
         spare: folder.spare.map(Into::into),
         news: news.as_raw_fd(),

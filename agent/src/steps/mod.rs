@@ -24,23 +24,31 @@ use crate::host;
 use crate::journal::{Admission, Answer, Attempt, Journal};
 use crate::link::Outbox;
 
+/// What the node itself lays down for each step, whatever the order says.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms<'a> {
+    /// Where its script finds programs first.
+    pub(crate) first_on_path: Option<&'a Path>,
+    pub(crate) trusted_signers: Option<&'a Path>,
+}
+
 /// Dropping it stops the following, and leaves the steps running.
 pub(crate) struct Steps<'a> {
     journal: &'a mut Journal,
     outbox: Outbox,
-    first_on_path: Option<&'a Path>,
+    terms: Terms<'a>,
     tasks: JoinSet<()>,
     followed: HashMap<AttemptId, AbortHandle>,
 }
 
 impl<'a> Steps<'a> {
     /// Sends the report, and then all that is known of each open attempt.
-    pub(crate) fn begin(journal: &'a mut Journal, outbox: Outbox, first_on_path: Option<&'a Path>) -> Self {
+    pub(crate) fn begin(journal: &'a mut Journal, outbox: Outbox, terms: Terms<'a>) -> Self {
         let report = journal.report(host::uptime(), host::details());
         let open = report.entries.iter().filter(|entry| entry.outcome.is_none());
         let open: Vec<_> = open.map(|entry| entry.attempt.clone()).collect();
         outbox.send_first(&ToController::Report(report));
-        let mut steps = Self { journal, outbox, first_on_path, tasks: JoinSet::new(), followed: HashMap::new() };
+        let mut steps = Self { journal, outbox, terms, tasks: JoinSet::new(), followed: HashMap::new() };
         for id in open {
             steps.tell(steps.journal.answer(&id), id);
         }
@@ -53,7 +61,7 @@ impl<'a> Steps<'a> {
 
     pub(crate) fn start(&mut self, order: Order) {
         let id = order.attempt.clone();
-        let answer = start(self.journal, order, self.first_on_path);
+        let answer = start(self.journal, order, self.terms);
         self.tell(answer, id);
     }
 
@@ -109,14 +117,14 @@ impl<'a> Steps<'a> {
     }
 }
 
-/// Starts the attempt if the journal admits it. Its script finds programs in `first_on_path` first.
-pub(crate) fn start(journal: &mut Journal, order: Order, first_on_path: Option<&Path>) -> Answer {
+/// Starts the attempt if the journal admits it.
+pub(crate) fn start(journal: &mut Journal, order: Order, terms: Terms<'_>) -> Answer {
     let id = order.attempt.clone();
     match journal.admit(&order, host::uptime()) {
         Admission::Answer(answer) => answer,
         Admission::Start(attempt) => {
             info!("starting {id}");
-            if let Err(error) = launch::launch(&attempt, order, first_on_path) {
+            if let Err(error) = launch::launch(&attempt, order, terms) {
                 journal.abandon(&id, format!("cannot start its supervisor: {error}"));
             }
             journal.answer(&id)

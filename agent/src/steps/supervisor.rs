@@ -17,6 +17,7 @@ use super::fifo::poke;
 use crate::Error;
 use crate::built_ins::BuiltIn;
 use crate::journal::Attempt;
+use crate::signers::Signers;
 use crate::state::Folder;
 
 /// The hidden subcommand under which the binary must call [`supervise`].
@@ -31,6 +32,7 @@ const HOLD_BACK_MS: u16 = 5000;
 pub(super) struct Handover {
     pub(super) order: Order,
     pub(super) first_on_path: Option<String>,
+    pub(super) trusted_signers: Option<OsString>,
     /// The sides of the attempt's folder.
     pub(super) main: OsString,
     pub(super) spare: Option<OsString>,
@@ -43,6 +45,7 @@ pub(super) struct Handover {
 struct Supervisor {
     attempt: Attempt,
     first_on_path: Option<String>,
+    trusted_signers: Option<OsString>,
     // Closed before `news`, so an agent that has seen the end never finds the attempt running.
     cancel: File,
     proceed: Option<File>,
@@ -68,11 +71,12 @@ pub fn supervise() -> Result<(), Error> {
 
 impl Supervisor {
     fn take_over() -> io::Result<(Self, Order)> {
-        let Handover { order, first_on_path, main, spare, news, cancel, proceed } =
+        let Handover { order, first_on_path, trusted_signers, main, spare, news, cancel, proceed } =
             serde_json::from_reader(io::stdin().lock())?;
         let supervisor = Self {
             attempt: Folder { main: main.into(), spare: spare.map(Into::into) }.into(),
             first_on_path,
+            trusted_signers,
             cancel: inherit(cancel)?,
             proceed: proceed.map(inherit).transpose()?,
             news: inherit(news)?,
@@ -85,6 +89,13 @@ impl Supervisor {
         self.attempt.sync_intent().map_err(|error| format!("cannot sync the journal: {error}"))?;
         let body = StepBody::from_bytes(&order.body)
             .map_err(|error| format!("this agent cannot read the step ({error}): upgrade it"))?;
+        if let Some(file) = &self.trusted_signers {
+            Signers::read(file.as_ref())?.admit(&body)?;
+            // Or a signed step could be run again and again under new names.
+            if body.name != order.attempt.step {
+                return Err(format!("it was signed as step {}", body.name));
+            }
+        }
         let (timeout, cancel) = (Duration::from_millis(order.timeout_ms), self.cancel.as_fd());
         if let Work::BuiltIn { uses, with } = &body.work {
             let built_in = BuiltIn::prepare(uses, with, &order, self.attempt.boot_folder())?;

@@ -105,7 +105,7 @@ impl Stage {
             boot: report.boot.clone(),
             journal: report.journal.clone(),
             round: Some(0),
-            body: StepBody { name: step, work }.to_bytes(),
+            body: StepBody { signature: None, name: step, work }.to_bytes(),
             rehearse: false,
             timeout_ms: 60_000,
             expect_disconnect: false,

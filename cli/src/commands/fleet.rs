@@ -107,6 +107,9 @@ pub(super) async fn carry_out(
     Manner { missing_ok, detach }: Manner,
 ) -> Result<Vec<NodeResult>, Problem> {
     let excused = |problem: &Problem| missing_ok && problem.code == Code::UnknownNode;
+    if targets.iter().any(|target| target.found.as_ref().is_err_and(excused)) {
+        client.check_knows_all().await?;
+    }
     for Target { word, found } in &targets {
         match found {
             Ok(_) => {}

@@ -8,6 +8,7 @@ use lastrites_client::Selector;
 use lastrites_model::api::{ApiKey, KeyName, KeyRequest, Problem, Role};
 use lastrites_model::millis;
 
+use super::records::{DatabaseFlag, refused};
 use super::{Exit, client};
 use crate::screen::Screen;
 use crate::table::{Cell, cell, table};
@@ -43,6 +44,8 @@ pub(crate) struct Create {
     /// Write it straight into this data folder, with no key of your own: the way back from a lost one
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    database: DatabaseFlag,
 }
 
 impl Command {
@@ -71,11 +74,8 @@ impl Create {
     async fn execute(self, screen: &Screen) -> Result<(), Problem> {
         let selector = values::all_of(&self.selectors)?.map(Selector::into_labels).unwrap_or_default();
         let request = KeyRequest { name: self.name, role: self.role, ttl_ms: self.ttl.0.map(millis), selector };
-        let created = match &self.data_dir {
-            Some(folder) => {
-                let created = lastrites_controller::offline::create_key(folder, &request).await;
-                created.map_err(|error| Problem::invalid(error.to_string()))?
-            }
+        let created = match self.data_dir {
+            Some(folder) => self.database.with(folder).create_key(&request).await.map_err(refused)?,
             None => client(screen)?.create_key(&request).await?,
         };
         screen.result(&created, || created.key.expose().clone());

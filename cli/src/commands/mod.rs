@@ -7,6 +7,7 @@ mod demo;
 mod fleet;
 mod key;
 mod node;
+mod records;
 mod rehearse;
 mod run;
 mod runbook;
@@ -89,6 +90,12 @@ pub(crate) enum Command {
     Secret(secret::Command),
     /// Show who did what, when and from where
     Audit(audit::Audit),
+    /// Copy a controller's records and keys to a file, while it serves
+    Backup(records::Backup),
+    /// Fill an empty data folder from a backup
+    Restore(records::Restore),
+    /// Move a stopped controller's records from SQLite to PostgreSQL
+    Move(records::Move),
     /// Print a script that completes commands and flags in a shell
     Completions { shell: Shell },
     /// Write the man pages into a folder
@@ -126,6 +133,9 @@ impl Command {
             Self::Key(command) => command.execute(screen).await,
             Self::Secret(command) => command.execute(screen).await,
             Self::Audit(audit) => audit.execute(screen).await,
+            Self::Backup(backup) => backup.execute(screen).await,
+            Self::Restore(restore) => restore.execute(screen).await,
+            Self::Move(command) => command.execute(screen).await,
             Self::Completions { shell } => completions(screen, shell),
             Self::Manual { dir } => manual(screen, &dir),
         }

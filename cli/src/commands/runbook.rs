@@ -14,7 +14,7 @@ use super::{Exit, client};
 use crate::live::Lines;
 use crate::screen::{Screen, paint};
 use crate::table::{Cell, cell, table};
-use crate::{mistakes, words};
+use crate::{mistakes, signing, words};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -23,6 +23,9 @@ pub(crate) enum Command {
         name: RunbookName,
         /// A list of steps if its name ends in .toml, and otherwise a script
         file: PathBuf,
+        /// Sign its node steps with this ed25519 key, or with the one in your SSH agent whose public half this is
+        #[arg(long, value_name = "FILE")]
+        sign_key: Option<PathBuf>,
     },
     /// Print a runbook as it was written
     Show { name: RunbookName },
@@ -40,11 +43,14 @@ pub(crate) enum Command {
 impl Command {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
         match self {
-            Self::Set { name, file } => {
-                let source = match load(screen, &file)? {
-                    Ok((source, _)) => source,
+            Self::Set { name, file, sign_key } => {
+                let (mut source, runbook) = match load(screen, &file)? {
+                    Ok(loaded) => loaded,
                     Err(exit_code) => return Ok(exit_code),
                 };
+                if let Some(key) = sign_key {
+                    source.signatures = signing::signatures(&runbook, &key)?;
+                }
                 let summary = client(screen)?.set_runbook(&name, &source).await?;
                 screen.result(&summary, || describe(&summary));
             }

@@ -10,6 +10,7 @@ use lastrites_model::{Address, printable, shell_word};
 use serde_json::json;
 
 use super::Exit;
+use super::records::{DatabaseFlag, refused};
 use crate::screen::Screen;
 use crate::signals;
 
@@ -18,6 +19,8 @@ pub(crate) struct Serve {
     /// The folder for the database and the keys. The first start writes admin.toml there
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
+    #[command(flatten)]
+    database: DatabaseFlag,
     /// The one address for agents and clients alike
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7422")]
     listen: SocketAddr,
@@ -34,23 +37,24 @@ pub(crate) struct Serve {
 
 impl Serve {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
-        let Self { data_dir, listen, advertise, config, agent_dir } = self;
+        let Self { data_dir, database, listen, advertise, config, agent_dir } = self;
         let advertise = advertise.iter().map(|text| address(text, listen.port())).collect::<Result<_, _>>()?;
         let stop = signals::stop()?;
         // Its report of a closed stderr would go to stderr, and panic.
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
 
-        let controller = start(Settings { data_dir, listen, advertise, config, agent_dir }).await?;
+        let controller =
+            start(Settings { home: database.with(data_dir), listen, advertise, config, agent_dir }).await?;
         let (listen, admin) = (controller.local_addr(), controller.admin_file().to_string_lossy());
         screen.document(&json!({ "listen": listen, "advertise": controller.advertised(), "admin_config": admin }));
         screen.note(format_args!("Listening on {listen}. To use it: export LASTRITES_CONFIG={}", shell_word(&admin)));
-        controller.serve(async { drop(stop.await) }).await;
+        controller.serve(async { drop(stop.await) }).await?;
         Ok(0)
     }
 }
 
 pub(super) async fn start(settings: Settings) -> Result<Controller, Problem> {
-    Controller::start(settings).await.map_err(|error| Problem::invalid(error.to_string()))
+    Controller::start(settings).await.map_err(refused)
 }
 
 /// A bare host takes the port that is listened on.

@@ -40,7 +40,9 @@ pub(super) async fn admit(
                 context.metrics.keys_refused.inc();
             }
             // That something is not there, or not yet, is an answer and no refusal.
-            let only_looks = method == Method::GET || ["/v1/watch", "/v1/bind"].contains(&route.as_str());
+            let only_looks = method == Method::GET
+                || route.as_str() == "/v1/watch"
+                || (route.as_str() == "/v1/bind" && matches!(code, Code::UnknownNode | Code::NodeUnreachable));
             if !only_looks || matches!(code, Code::Unauthorized | Code::Forbidden) {
                 // The route and not the path, where a key or a token may have been put by mistake.
                 let what = format!("{method} {}: {message}", route.as_str());
@@ -82,7 +84,7 @@ async fn serve(
     // What writes is never raced. Its transaction looks at the key again.
     let response = tokio::select! {
         response = next.run(request) => response,
-        error = &mut lapse, if method == Method::GET => return Err(error),
+        error = &mut lapse, if method == Method::GET || route == "/v1/watch" => return Err(error),
     };
     let is_stream = response.headers().get(CONTENT_TYPE).is_some_and(|it| it == "application/x-ndjson");
     Ok(if is_stream {

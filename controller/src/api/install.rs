@@ -20,7 +20,7 @@ use super::{Routes, Shared};
 use crate::agents::Agent;
 use crate::controller::Context;
 use crate::error::Result;
-use crate::store::Actor;
+use crate::store::{Actor, fleet};
 
 /// A whole fleet may boot at once, so no download holds its whole file in memory.
 const CHUNK: usize = 64 << 10;
@@ -42,6 +42,7 @@ async fn describe_controller(
     Ok(Json(ControllerInfo {
         fleet: context.fleet.clone(),
         selector: actor.selector().clone(),
+        restored_at: fleet::restored_at(&mut *context.store.read().await?).await?,
         release: env!("CARGO_PKG_VERSION").to_owned(),
         addresses: context.addresses.clone(),
         ca_pem: context.ca_pem.clone(),

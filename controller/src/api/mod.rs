@@ -6,6 +6,7 @@ mod install;
 mod keys;
 mod nodes;
 mod openapi;
+mod restore;
 mod rights;
 mod runbooks;
 mod runs;
@@ -40,6 +41,7 @@ fn keyed_routes() -> Routes {
         watch::routes(),
         keys::routes(),
         secrets::routes(),
+        restore::routes(),
         install::keyed_routes(),
     ]
     .into_iter()

@@ -108,8 +108,14 @@ async fn arrival<T, F: Future<Output = Result<T>>>(store: &Store, wait_ms: u64, 
 /// known is `unknown-node`.
 #[utoipa::path(get, path = "/v1/nodes/{id}/heir", tag = "nodes", params(("id" = String, Path)),
     responses((status = OK, body = Heir)))]
-async fn show_heir(State(context): Shared, Path(id): Path<NodeId>) -> Result<Json<Heir>> {
-    Ok(Json(Heir { node: binding::heir(&mut *context.store.read().await?, &id).await? }))
+async fn show_heir(
+    State(context): Shared,
+    Extension(actor): Extension<Actor>,
+    Path(id): Path<NodeId>,
+) -> Result<Json<Heir>> {
+    let node = binding::heir(&mut *context.store.read().await?, &id).await?;
+    node.iter().try_for_each(|heir| actor.may_reach(heir))?;
+    Ok(Json(Heir { node }))
 }
 
 /// One node, by its id.

@@ -4,7 +4,9 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use lastrites_model::api::{Problem, Runbook, RunbookSummary};
 use lastrites_model::runbook::{RunbookName, Side, Source};
-use lastrites_protocol::Work;
+use lastrites_protocol::{StepBody, Work};
+use russh::keys::PublicKey;
+use russh::keys::ssh_key::SshSig;
 use utoipa_axum::routes;
 
 use super::extract::{Body, Path};
@@ -48,6 +50,7 @@ async fn set_runbook(
             let hint = "Put `allow_scripts = true` in the file given to `lastrites serve --config`.";
             return Err(Problem::invalid(message).hint(hint).into());
         }
+        check_signature(body).map_err(|why| Problem::invalid(format!("the signature of step {} {why}", step.name)))?;
         context.config.connections.serve(body).map_err(|why| {
             Problem::invalid(format!("step {}: {why}", step.name))
                 .hint("Connections are `[connections.NAME]` in the file given to `lastrites serve --config`.")
@@ -81,4 +84,13 @@ async fn delete_runbook(
 
 async fn existing(conn: &mut Conn, name: &RunbookName) -> Result<Runbook> {
     Ok(runbooks::get(conn, name).await?.ok_or_else(|| no_runbook(name))?)
+}
+
+/// Only a node knows whom it trusts. But one that no node could accept is better refused now than at a teardown.
+fn check_signature(body: &StepBody) -> Result<(), &'static str> {
+    let Some(text) = &body.signature else { return Ok(()) };
+    let signature = SshSig::from_pem(text).ok().filter(|signature| signature.public_key().is_ed25519());
+    let signature = signature.ok_or("is not by an ssh-ed25519 key")?;
+    let signer = PublicKey::from(signature.public_key().clone());
+    signer.verify(StepBody::SIGNATURE_NAMESPACE, &body.signed_bytes(), &signature).map_err(|_| "does not fit it")
 }

@@ -3,7 +3,8 @@
 use axum::extract::State;
 use axum::{Extension, Json};
 use lastrites_model::api::{
-    Accepted, Code, Page, Problem, RehearsalRequest, Run, RunOptions, RunQuery, TaskRequest, TeardownRequest,
+    Accepted, Code, Page, Problem, RehearsalRequest, Run, RunKind, RunOptions, RunQuery, RunState, TaskRequest,
+    TeardownRequest,
 };
 use lastrites_model::machine::{Ask, Event, Subject};
 use lastrites_model::runbook::{IfUnreachable, RunbookName};
@@ -15,7 +16,7 @@ use super::{Routes, Shared, rights};
 use crate::error::{Error, Result};
 use crate::fleet::engine;
 use crate::fleet::membership::{member, refuse_if_replaced, require_runbook};
-use crate::store::{Actor, Conn, Tx, runbooks, runs};
+use crate::store::{Actor, Conn, Tx, fleet, ledgers, runbooks, runs};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -147,6 +148,15 @@ async fn accept(tx: &mut Tx<'_>, node: &NodeId, event: Event) -> Result<Accepted
     let run = run.ok_or_else(|| Error::Corrupt(format!("a request for {node} left no run")))?;
     let Run { kind, id, node_name, runbook, runbook_version, .. } = &run;
     let subject = Subject { id: node, name: node_name };
+    if *kind == RunKind::Teardown
+        && run.state == RunState::Succeeded
+        && fleet::restored_at(tx).await?.is_some()
+        && ledgers::load(tx, node).await?.link().is_none()
+    {
+        let message = format!("{subject} is torn down by a restored backup's word, and may have been revived since");
+        let hint = "Wait for it to dial in. Once every live node has, run `lastrites restore --confirm`.";
+        return Err(Problem::new(Code::Stale, message).hint(hint).into());
+    }
     tx.audit(Some(node), format!("{kind} {id} of {subject}, runbook {runbook} version {runbook_version}, was {asked}"));
     Ok(Accepted { output_after: runs::output_mark(tx, &run.id).await?, run })
 }

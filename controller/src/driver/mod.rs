@@ -3,6 +3,7 @@
 mod built_in;
 mod script;
 mod step;
+mod upkeep;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,11 +12,12 @@ use lastrites_model::NodeId;
 use lastrites_model::machine::Event;
 use tokio::task::JoinSet;
 
+pub(crate) use self::upkeep::keep_up;
 use crate::controller::Context;
 use crate::error::{Error, Result};
 use crate::fleet::engine;
 use crate::fleet::orders::{ControllerStep, Launch};
-use crate::store::{Actor, ledgers};
+use crate::store::{Actor, Shared, ledgers};
 use crate::wake::Topic;
 
 const BATCH: i64 = 64;
@@ -44,7 +46,7 @@ pub(crate) async fn drive(context: &Arc<Context>) {
 
 /// Ticks the nodes that are due, and returns how long it is until the next one is.
 async fn tick_due(context: &Arc<Context>, steps: &mut JoinSet<()>) -> Result<Duration> {
-    let soonest = ledgers::soonest(&mut *context.store.read().await?, BATCH).await?;
+    let soonest = ledgers::soonest(&mut *context.store.read().await?, &context.id, BATCH).await?;
     let now = context.store.now();
     let mut pause = Ok(soonest.first().map_or(LONGEST_SLEEP, |(_, due)| due.since(now).min(LONGEST_SLEEP)));
     for (node, _) in soonest.into_iter().take_while(|(_, due)| *due <= now) {
@@ -61,7 +63,8 @@ async fn tick_due(context: &Arc<Context>, steps: &mut JoinSet<()>) -> Result<Dur
 /// Runs a step, and those that follow it on the controller.
 async fn run_steps(context: Arc<Context>, node: NodeId, first: ControllerStep) {
     let mut next = Some(first);
-    while let Some(step) = next {
+    // After a pause, others may have called the step lost, and somebody may have had it run again.
+    while let Some(step) = next.filter(|_| context.store.shared().is_none_or(Shared::holds_lease)) {
         let attempt = step.attempt.clone();
         let event = Event::Executed(context.id.clone(), attempt, step::run(&context, &node, step).await);
         // The result exists nowhere else.
@@ -82,6 +85,10 @@ async fn apply(context: &Context, node: &NodeId, event: Event) -> Result<Option<
         Some(Launch::Node(order)) => return Err(Error::Corrupt(format!("{} was ordered off its link", order.attempt))),
         None => None,
     };
-    tx.commit().await?;
-    Ok(step)
+    let committed = tx.commit().await;
+    // The order may stand although the answer was lost, and then it would never end.
+    if let (Err(_), Some(_), Some(shared)) = (&committed, &step, context.store.shared()) {
+        shared.give_up_lease();
+    }
+    committed.map(|()| step)
 }

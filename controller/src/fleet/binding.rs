@@ -16,8 +16,12 @@ pub(crate) async fn bind(tx: &mut Tx<'_>, request: &BindRequest) -> Result<Node>
     if request.host_resource_id.is_some() && node.host_resource_id != request.host_resource_id {
         node.host_resource_id.clone_from(&request.host_resource_id);
         nodes::update(tx, &node).await?;
-        tx.audit(Some(&node.id), format!("{} was bound to its host's resource", subject(&node)));
     }
+    let resource = request.host_resource_id.iter().map(|id| format!(", with the resource {id}")).collect::<String>();
+    tx.audit(
+        Some(&node.id),
+        printable(&format!("{} was bound as {}{resource}", subject(&node), request.node)).into_owned(),
+    );
     Ok(node)
 }
 

@@ -67,7 +67,8 @@ pub(crate) async fn apply_to(tx: &mut Tx<'_>, old: Stored, event: Event) -> Resu
             save_run(tx, &old, run).await?;
         }
         wake_watchers(tx, &old, &ledger);
-        if due_at.is_some_and(|due| old.due_at.is_none_or(|old| due < old)) {
+        // With the link, the timer may have passed to another controller.
+        if due_at.is_some_and(|due| ledger.link != old.ledger.link || old.due_at.is_none_or(|old| due < old)) {
             tx.wake(Topic::Due);
         }
     }

@@ -8,7 +8,7 @@ use lastrites_model::machine::{Ledger, Plan, Run};
 use lastrites_model::runbook::{OnFailure, OnShutdown, Side, Step};
 use lastrites_model::{NodeId, RunId, Vars, overlay_vars};
 use lastrites_protocol::message::{AssignedStep, Assignment, OnItsOwn, Order};
-use lastrites_protocol::{AttemptId, StepContext};
+use lastrites_protocol::{AttemptId, StepBody, StepContext, Work};
 
 use crate::controller::Context;
 use crate::error::{Error, Result};
@@ -40,12 +40,18 @@ pub(super) async fn launch(
     let (run, attempt) = ledger.attempt(&id).ok_or_else(missing)?;
     let node = nodes::get(tx, node).await?.ok_or_else(missing)?.node;
     let vars = vars(tx, run.plan(), &node.vars).await?;
-    let mut secrets = BTreeMap::new();
+    let (body, mut secrets) = (runbooks::body(tx, run.plan(), &id.step).await?, BTreeMap::new());
     for name in run.secrets_of(&id.step) {
         match secrets::open(tx, name).await? {
             Ok(value) => secrets.insert(name.to_string(), value),
             Err(why) => return Ok(Err(why)),
         };
+    }
+    // A rehearsal has shown by now that they are there, and only a check has any use for them.
+    let has_check =
+        || StepBody::from_bytes(&body).is_ok_and(|it| matches!(it.work, Work::Script { check: Some(_), .. }));
+    if run.is_rehearsal() && !has_check() {
+        secrets.clear();
     }
     let context = StepContext {
         secrets,
@@ -56,7 +62,6 @@ pub(super) async fn launch(
         reason: run.reason().to_string(),
         vars: run.vars().into_iter().fold(vars, overlay_vars),
     };
-    let body = runbooks::body(tx, run.plan(), &id.step).await?;
     if attempt.is_on_node() {
         return attempt.order(run, body, context).map(|order| Ok(Launch::Node(Box::new(order)))).ok_or_else(missing);
     }

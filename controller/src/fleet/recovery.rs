@@ -1,21 +1,34 @@
-//! Clears up after controllers that have died.
+//! Clears up after controllers that have died, and after a restore.
 
+use lastrites_model::Time;
 use lastrites_model::machine::{ControllerId, Event};
 
 use super::engine;
 use crate::error::Result;
-use crate::store::{Actor, Store, controllers, ledgers, runs};
+use crate::store::{Tx, controllers, fleet, ledgers, runs};
 
-/// Takes over as the fleet's only controller. The caller must know that all others are dead.
-pub(crate) async fn succeed_all(store: &Store, id: &ControllerId) -> Result<()> {
-    let mut tx = store.begin(Actor::Controller).await?;
-    for dead in controllers::list(&mut tx).await? {
-        for node in runs::nodes_with_open_runs(&mut tx).await? {
-            engine::apply(&mut tx, &node, Event::ControllerGone(dead.clone())).await?;
+/// After every lease.
+pub(crate) const EVER: i64 = i64::MAX;
+
+/// After those whose lease ended before that time, and any that had this seat.
+pub(crate) async fn clear_up(tx: &mut Tx<'_>, before: Time, seat: Option<&str>) -> Result<()> {
+    for dead in controllers::remove(tx, before, seat).await? {
+        for node in runs::nodes_with_open_runs(tx).await? {
+            engine::apply(tx, &node, Event::ControllerGone(dead.clone())).await?;
         }
-        ledgers::unlink_all(&mut tx, &dead).await?;
-        controllers::remove(&mut tx, &dead).await?;
+        ledgers::unlink_all(tx, &dead).await?;
+        tx.announce(move |_| tracing::info!("cleared up after {dead}"));
     }
-    controllers::add(&mut tx, id).await?;
-    tx.commit().await
+    Ok(())
+}
+
+/// Returns how many nodes had a run that was open.
+pub(crate) async fn after_restore(tx: &mut Tx<'_>) -> Result<usize> {
+    let (nodes, now) = (runs::nodes_with_open_runs(tx).await?, tx.now());
+    for node in &nodes {
+        engine::apply(tx, node, Event::Restored(ControllerId::random())).await?;
+    }
+    fleet::set_restored_at(tx, Some(now)).await?;
+    tx.audit(None, "the fleet was restored from a backup".to_owned());
+    Ok(nodes.len())
 }

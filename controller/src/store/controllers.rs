@@ -1,5 +1,6 @@
 //! The controllers that have served this fleet and not yet been cleared up after.
 
+use lastrites_model::Time;
 use lastrites_model::machine::ControllerId;
 use sqlx::query;
 
@@ -7,17 +8,21 @@ use super::columns::each;
 use super::{Conn, Tx};
 use crate::error::Result;
 
-pub(crate) async fn list(conn: &mut Conn) -> Result<Vec<ControllerId>> {
-    each(query("SELECT id FROM controllers").fetch_all(conn).await?, |row| row.parsed("id"))
-}
-
-pub(crate) async fn add(tx: &mut Tx<'_>, id: &ControllerId) -> Result<()> {
-    let sql = "INSERT INTO controllers (id, started_at) VALUES ($1, $2)";
-    query(sql).bind(id.as_str()).bind(tx.now().as_millis()).execute(&mut **tx).await?;
+pub(crate) async fn add(tx: &mut Tx<'_>, id: &ControllerId, seat: &str, lease_until: Time) -> Result<()> {
+    let sql = "INSERT INTO controllers (id, seat, lease_until) VALUES ($1, $2, $3)";
+    query(sql).bind(id.as_str()).bind(seat).bind(lease_until.as_millis()).execute(&mut **tx).await?;
     Ok(())
 }
 
-pub(crate) async fn remove(tx: &mut Tx<'_>, id: &ControllerId) -> Result<()> {
-    query("DELETE FROM controllers WHERE id = $1").bind(id.as_str()).execute(&mut **tx).await?;
-    Ok(())
+/// Removes those whose lease ended before that time, and any that had this seat. Without its row, a
+/// controller can change nothing more.
+pub(crate) async fn remove(tx: &mut Tx<'_>, before: Time, seat: Option<&str>) -> Result<Vec<ControllerId>> {
+    let removed = query("DELETE FROM controllers WHERE lease_until < $1 OR seat = $2 RETURNING id");
+    let rows = removed.bind(before.as_millis()).bind(seat.map(str::to_owned)).fetch_all(&mut **tx).await?;
+    each(rows, |row| row.parsed("id"))
+}
+
+pub(crate) async fn any_lapsed(conn: &mut Conn, now: Time) -> Result<bool> {
+    let found = query("SELECT id FROM controllers WHERE lease_until < $1 LIMIT 1").bind(now.as_millis());
+    Ok(found.fetch_optional(conn).await?.is_some())
 }

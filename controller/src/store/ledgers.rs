@@ -119,9 +119,14 @@ pub(crate) async fn nudge(tx: &mut Tx<'_>, node: &NodeId) -> Result<()> {
     Ok(())
 }
 
-/// The nodes whose timers come first, whether or not they are due yet.
-pub(crate) async fn soonest(conn: &mut Conn, limit: i64) -> Result<Vec<(NodeId, Time)>> {
-    let found = query("SELECT node, due_at FROM ledgers WHERE due_at IS NOT NULL ORDER BY due_at LIMIT $1").bind(limit);
+/// The nodes whose timers come first, whether or not they are due yet. One that is linked to another
+/// controller is left to that one: if it has died, the node's silence says nothing of the node.
+pub(crate) async fn soonest(conn: &mut Conn, controller: &ControllerId, limit: i64) -> Result<Vec<(NodeId, Time)>> {
+    let found = query(
+        "SELECT node, due_at FROM ledgers WHERE due_at IS NOT NULL AND COALESCE(link_controller, $1) = $1
+         ORDER BY due_at LIMIT $2",
+    );
+    let found = found.bind(controller.as_str()).bind(limit);
     each(found.fetch_all(conn).await?, |row| Ok((row.parsed("node")?, row.time("due_at")?)))
 }
 

@@ -5,6 +5,7 @@ mod actor;
 pub(crate) mod audit;
 mod columns;
 pub(crate) mod controllers;
+pub(crate) mod copy;
 pub(crate) mod fleet;
 pub(crate) mod keys;
 pub(crate) mod ledgers;
@@ -13,6 +14,9 @@ pub(crate) mod notes;
 mod open;
 pub(crate) mod output;
 mod paging;
+mod postgres;
+pub(crate) mod pruning;
+mod room;
 pub(crate) mod runbooks;
 pub(crate) mod runs;
 pub(crate) mod secrets;
@@ -20,13 +24,15 @@ pub(crate) mod tokens;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use lastrites_model::{NodeId, Time};
 use sqlx::pool::PoolConnection;
 use sqlx::{Any, AnyPool, Transaction};
 
 pub(crate) use self::actor::{Actor, Caller};
+pub(crate) use self::open::Database;
+pub(crate) use self::postgres::Shared;
 use crate::error::Result;
 use crate::metrics::Metrics;
 use crate::wake::{Subscription, Topic, Wakeups};
@@ -39,9 +45,14 @@ pub(crate) struct Store {
     readers: AnyPool,
     wakeups: Arc<Wakeups>,
     metrics: Arc<Metrics>,
-    /// None where no controller has opened it.
+    shared: Option<Shared>,
+    /// These two are None where no controller has opened it.
     sealing_key: Option<secrets::SealingKey>,
+    room: Option<room::Room>,
 }
+
+/// A database that does not answer must not keep a controller from stopping.
+const CLOSING_TIME: Duration = Duration::from_secs(5);
 
 type Announcement = Box<dyn FnOnce(&Metrics) + Send + Sync>;
 
@@ -54,6 +65,7 @@ pub(crate) struct Tx<'a> {
     inner: Transaction<'static, Any>,
     actor: Actor,
     now: Time,
+    has_room_for_output: bool,
     topics: Vec<Topic>,
     entries: Vec<audit::Entry>,
     announcements: Vec<Announcement>,
@@ -61,7 +73,21 @@ pub(crate) struct Tx<'a> {
 
 impl Store {
     pub(crate) fn now(&self) -> Time {
-        SystemTime::now().into()
+        self.shared.as_ref().map_or_else(|| SystemTime::now().into(), Shared::now)
+    }
+
+    /// None on SQLite, which has one controller.
+    pub(crate) fn shared(&self) -> Option<&Shared> {
+        self.shared.as_ref()
+    }
+
+    /// Keeps the lease, and hears the wake-ups. Returns only if the lease is lost.
+    pub(crate) async fn take_part(&self) {
+        let Some(shared) = &self.shared else { return std::future::pending().await };
+        tokio::select! {
+            () = shared.keep_lease() => {}
+            () = shared.listen(&self.wakeups) => {}
+        }
     }
 
     pub(crate) async fn read(&self) -> Result<PoolConnection<Any>> {
@@ -78,9 +104,15 @@ impl Store {
     }
 
     async fn begin_unvouched(&self, actor: Actor) -> Result<Tx<'_>> {
-        let inner = self.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let begin = if self.shared.is_some() { postgres::BEGIN } else { "BEGIN IMMEDIATE" };
+        let mut inner = self.writer.begin_with(begin).await?;
+        let now = match &self.shared {
+            Some(shared) => shared.admit(&mut inner).await?,
+            None => self.now(),
+        };
+        let has_room_for_output = self.room.as_ref().is_none_or(room::Room::make);
         let (topics, entries, announcements) = Default::default();
-        Ok(Tx { store: self, inner, actor, now: self.now(), topics, entries, announcements })
+        Ok(Tx { store: self, inner, actor, now, has_room_for_output, topics, entries, announcements })
     }
 
     pub(crate) async fn record_refusal(&self, actor: Actor, node: Option<NodeId>, what: String) -> Result<()> {
@@ -93,9 +125,21 @@ impl Store {
         self.wakeups.subscribe(topics)
     }
 
+    /// Leaves all of a SQLite database in its one file.
+    pub(crate) async fn checkpoint(&self) -> Result<()> {
+        let row = sqlx::query("PRAGMA wal_checkpoint(TRUNCATE)").fetch_one(&self.writer).await?;
+        if columns::Columns(&row).flag("busy")? { Err(sqlx::Error::PoolTimedOut.into()) } else { Ok(()) }
+    }
+
     pub(crate) async fn close(&self) {
-        self.readers.close().await;
-        self.writer.close().await;
+        let close = async {
+            self.readers.close().await;
+            self.writer.close().await;
+            if let Some(shared) = &self.shared {
+                shared.close().await;
+            }
+        };
+        let _ = tokio::time::timeout(CLOSING_TIME, close).await;
     }
 }
 
@@ -132,6 +176,9 @@ impl Tx<'_> {
     pub(crate) async fn commit(mut self) -> Result<()> {
         for entry in std::mem::take(&mut self.entries) {
             audit::insert(&mut self, entry).await?;
+        }
+        if self.store.shared.is_some() {
+            Shared::notify(&mut self.inner, &std::mem::take(&mut self.topics)).await?;
         }
         self.inner.commit().await?;
         self.topics.iter().for_each(|topic| self.store.wakeups.wake(topic));

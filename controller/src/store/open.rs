@@ -1,63 +1,113 @@
-//! Opens the SQLite database and brings its tables up to date.
+//! Opens the database and brings its tables up to date.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
+use lastrites_model::Secret;
 use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::{AnyPool, Executor, SqlSafeStr};
+use sqlx::{AnyConnection, AnyPool, Connection, Executor, SqlSafeStr};
 
-use super::Store;
+use super::room::Room;
 use super::secrets::SealingKey;
+use super::{Shared, Store};
 use crate::StartError;
 use crate::metrics::Metrics;
 
 /// The number of the last one is the database's format version. A released one never changes.
-const MIGRATIONS: &[(&str, &str)] = &[("initial", include_str!("../../migrations/0001_initial.sql"))];
+pub(super) const MIGRATIONS: &[(&str, &str)] = &[("initial", include_str!("../../migrations/0001_initial.sql"))];
 
-/// `synchronous = FULL` syncs each commit: an order must not outlive the record of it.
-const WRITER: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
-const READER: &str = "PRAGMA query_only = ON";
+/// Both sync each commit: an order must not outlive the record of it.
+const SQLITE_WRITER: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
+/// A controller that is paused in mid-change must not keep the lock from the others.
+const POSTGRES_WRITER: &str = "SET synchronous_commit = on; SET idle_in_transaction_session_timeout = '10s';
+    SET default_transaction_isolation = 'read committed'";
 const READERS: u32 = 4;
+const CONNECT_TIME: Duration = Duration::from_secs(30);
 
-impl Store {
-    pub(crate) async fn open(
-        path: &Path,
-        metrics: Arc<Metrics>,
-        sealing_key: Option<SealingKey>,
-    ) -> Result<Self, StartError> {
-        sqlx::any::install_default_drivers();
-        let url = url(path);
-        let writer = pool(&url, 1, WRITER).await.map_err(StartError::cannot("open", path))?;
-        let migrations = MIGRATIONS.iter().zip(1..).map(|((name, sql), version)| {
-            Migration::new(version, (*name).into(), MigrationType::Simple, sql.into_sql_str(), false)
-        });
-        if let Err(error) = Migrator::with_migrations(migrations.collect()).run(&writer).await {
-            writer.close().await;
-            return Err(match error {
-                MigrateError::VersionMissing(version) => StartError::cannot("use", path)(format!(
-                    "it has format {version}, from a newer release; this one reads up to {}: upgrade lastrites",
-                    MIGRATIONS.len()
-                )),
-                other => StartError::cannot("migrate", path)(other),
-            });
+pub(crate) enum Database {
+    Sqlite(PathBuf),
+    Postgres(Secret<String>),
+}
+
+impl Database {
+    pub(crate) fn postgres(url: &Secret<String>) -> Result<Self, StartError> {
+        if ["postgres://", "postgresql://"].iter().any(|scheme| url.expose().starts_with(scheme)) {
+            return Ok(Self::Postgres(url.clone()));
         }
-        let readers = pool(&url, READERS, READER).await.map_err(StartError::cannot("open", path))?;
-        Ok(Self { writer, readers, wakeups: Arc::default(), metrics, sealing_key })
+        Err(StartError("the database URL must begin with postgres://. For SQLite, give none".to_owned()))
+    }
+
+    fn cannot<E: fmt::Display>(&self, verb: &str) -> impl FnOnce(E) -> StartError {
+        move |error| StartError(format!("cannot {verb} {self}: {error}"))
     }
 }
 
-async fn pool(url: &str, size: u32, setup: &'static str) -> Result<AnyPool, sqlx::Error> {
+/// Never the URL, which may hold a password.
+impl fmt::Display for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sqlite(path) => path.display().fmt(f),
+            Self::Postgres(_) => f.write_str("the PostgreSQL database"),
+        }
+    }
+}
+
+impl Store {
+    pub(crate) async fn open(database: &Database) -> Result<Self, StartError> {
+        sqlx::any::install_default_drivers();
+        let (url, for_writer, for_readers) = match database {
+            Database::Sqlite(path) => (url(path), SQLITE_WRITER, "PRAGMA query_only = ON"),
+            Database::Postgres(url) => {
+                (url.expose().clone(), POSTGRES_WRITER, "SET default_transaction_read_only = on")
+            }
+        };
+        // Not through a pool, which would try again for long, and then hide the cause.
+        let first = tokio::time::timeout(CONNECT_TIME, AnyConnection::connect(&url)).await;
+        let mut first = first.map_err(database.cannot("reach"))?.map_err(database.cannot("open"))?;
+        first.execute(for_writer).await.map_err(database.cannot("open"))?;
+        let migrations = MIGRATIONS.iter().zip(1..).map(|((name, sql), version)| {
+            Migration::new(version, (*name).into(), MigrationType::Simple, sql.into_sql_str(), false)
+        });
+        let migrated = Migrator::with_migrations(migrations.collect()).run(&mut first).await;
+        let _ = first.close().await;
+        migrated.map_err(|error| match error {
+            MigrateError::VersionMissing(version) => database.cannot("use")(format!(
+                "it has format {version}, from a newer release; this one reads up to {}: upgrade lastrites",
+                MIGRATIONS.len()
+            )),
+            other => database.cannot("migrate")(other),
+        })?;
+
+        let pool = |size, setup| pool(database, &url, size, setup).map_err(database.cannot("open"));
+        let shared = match database {
+            Database::Sqlite(_) => None,
+            Database::Postgres(url) => Some(Shared::new(url.clone(), pool(1, POSTGRES_WRITER)?)),
+        };
+        let (writer, readers) = (pool(1, for_writer)?, pool(READERS, for_readers)?);
+        let (wakeups, metrics) = Default::default();
+        Ok(Self { writer, readers, wakeups, metrics, shared, sealing_key: None, room: None })
+    }
+
+    /// For a controller, with what it has in its data folder.
+    pub(crate) fn for_serving(self, metrics: Arc<Metrics>, sealing_key: SealingKey, folder: &Path) -> Self {
+        let room = self.shared.is_none().then(|| Room { folder: folder.to_owned() });
+        Self { metrics, sealing_key: Some(sealing_key), room, ..self }
+    }
+}
+
+fn pool(database: &Database, url: &str, size: u32, setup: &'static str) -> Result<AnyPool, sqlx::Error> {
     AnyPoolOptions::new()
         .max_connections(size)
-        .test_before_acquire(false)
+        // A server that has restarted has dropped them all.
+        .test_before_acquire(matches!(database, Database::Postgres(_)))
         .idle_timeout(None)
         .max_lifetime(None)
         .after_connect(move |conn, _| Box::pin(async move { conn.execute(setup).await.map(drop) }))
-        .connect(url)
-        .await
+        .connect_lazy(url)
 }
 
 fn url(path: &Path) -> String {

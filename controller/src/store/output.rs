@@ -12,6 +12,7 @@ use crate::wake::Topic;
 
 /// Writers join small pieces up to about this size, since each piece costs a commit.
 pub(crate) const PIECE_SIZE: usize = 256 << 10;
+const DROPPED: &[u8] = b"\n[lastrites: output is dropped here, since the controller's disk is full]\n";
 const PIECES_A_READ: i64 = 16;
 
 /// Adds what is new in `output`. An agent sends an attempt's output from the start on each link.
@@ -35,6 +36,17 @@ pub(crate) async fn append(tx: &mut Tx<'_>, run: &RunId, output: &Output) -> Res
     if end <= start {
         return Ok(());
     }
+    let mut data = &output.bytes[(start - output.offset) as usize..(end - output.offset) as usize];
+    if !tx.has_room_for_output {
+        tx.announce(move |metrics| _ = metrics.output_dropped.inc_by(end - start));
+        // One mark stands for a whole gap.
+        let sql = "UPDATE output SET end_offset = $3 WHERE run = $1 AND seq = $2 AND end_offset = $4 AND data = $5";
+        let widened = query(sql).bind(run.as_str()).bind(seq).bind(number(end)).bind(number(kept)).bind(DROPPED);
+        if widened.execute(&mut **tx).await?.rows_affected() > 0 {
+            return Ok(());
+        }
+        data = DROPPED;
+    }
     query(
         "INSERT INTO output (run, seq, attempt_run, step, attempt, end_offset, data) VALUES ($1, $2, $3, $4, $5, $6, $7)",
     )
@@ -44,7 +56,7 @@ pub(crate) async fn append(tx: &mut Tx<'_>, run: &RunId, output: &Output) -> Res
     .bind(attempt.step.as_str())
     .bind(i64::from(attempt.number))
     .bind(number(end))
-    .bind(output.bytes[(start - output.offset) as usize..(end - output.offset) as usize].to_vec())
+    .bind(data)
     .execute(&mut **tx)
     .await?;
     tx.wake(Topic::Run(run.clone()));

@@ -59,9 +59,11 @@ pub(crate) async fn nodes_with_open_runs(conn: &mut Conn) -> Result<Vec<NodeId>>
 
 pub(crate) async fn save(tx: &mut Tx<'_>, node: &NodeId, run: &Run) -> Result<()> {
     query(
-        "INSERT INTO runs (id, node, kind, task_key, runbook, state, is_open, place, created_at, output_after, record)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, $10)
-         ON CONFLICT (id) DO UPDATE SET runbook = $5, state = $6, is_open = $7, place = $8, record = $10",
+        "INSERT INTO runs (id, node, kind, task_key, runbook, state, is_open, place, created_at, output_after, record,
+                           changed_at)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, $10, $11)
+         ON CONFLICT (id) DO UPDATE SET runbook = $5, state = $6, is_open = $7, place = $8, record = $10,
+            changed_at = $11",
     )
     .bind(run.id().as_str())
     .bind(node.as_str())
@@ -73,6 +75,7 @@ pub(crate) async fn save(tx: &mut Tx<'_>, node: &NodeId, run: &Run) -> Result<()
     .bind(place(run).map(str::to_owned))
     .bind(run.created_at().as_millis())
     .bind(json(run))
+    .bind(tx.now().as_millis())
     .execute(&mut **tx)
     .await?;
     tx.wake(Topic::Run(run.id().clone()));

@@ -4,7 +4,7 @@ use lastrites_protocol::{checked_string, random_id};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Address, Labels};
+use crate::{Address, Labels, Time};
 
 checked_string!(
     /// Names one database, whichever controllers serve it and wherever they move.
@@ -28,6 +28,8 @@ pub struct ControllerInfo {
     /// Of the key that asks. Nodes that lack any of these labels are left out of its lists.
     #[schema(value_type = BTreeMap<String, String>)]
     pub selector: Labels,
+    /// Set from a restore until it is confirmed. Nodes that joined after the backup may be unknown.
+    pub restored_at: Option<Time>,
     pub release: String,
     /// Where it tells nodes to dial it, as HOST:PORT.
     #[schema(value_type = Vec<String>)]
@@ -46,4 +48,10 @@ pub struct AgentOffer {
     #[serde(rename = "static")]
     pub is_static: bool,
     pub bytes: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Confirmed {
+    /// Null if no restore was waiting to be confirmed.
+    pub restored_at: Option<Time>,
 }

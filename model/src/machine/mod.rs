@@ -60,6 +60,8 @@ pub enum Event {
     Executed(ControllerId, AttemptId, Outcome),
     /// A controller has died, and with it its links and the steps that it was running.
     ControllerGone(ControllerId),
+    /// The ledger is from a backup, and its runs may have gone on since, on some such controller.
+    Restored(ControllerId),
     /// The time of an [`Action::WakeAt`] has come, and this controller is ready to run a step.
     Tick(ControllerId),
 }
@@ -195,6 +197,7 @@ pub fn transition(mut ledger: Ledger, event: Event, facts: &Facts) -> Result<Tra
             cue = Cue::Ready(controller);
         }
         Event::ControllerGone(controller) => news::controller_gone(&mut ledger, &controller, facts.now),
+        Event::Restored(controller) => news::restored(&mut ledger, &controller, facts.now),
         Event::Tick(controller) => cue = Cue::Ready(controller),
     }
     news::drop_assumptions(&mut ledger, facts.now);

@@ -10,7 +10,7 @@ use super::attempt::{Phase, Site};
 use super::run::{Kind, PassedOver, State};
 use super::{Attempt, ControllerId, Facts, Ledger, Link, LinkId, Plan, Run, Stop};
 use crate::Time;
-use crate::runbook::OnFailure;
+use crate::runbook::{OnFailure, Side};
 
 /// How long a node has to come back before its lost link counts as the disconnect that a step
 /// expected. An agent that was merely restarted is back by then, with the truth.
@@ -167,6 +167,44 @@ pub(super) fn controller_gone(ledger: &mut Ledger, controller: &ControllerId, no
     for attempt in ledger.runs.iter_mut().flat_map(|run| &mut run.attempts) {
         if attempt.in_flight() && attempt.site == Site::Controller(controller.clone()) {
             attempt.enter(Phase::Ended(Outcome::Lost), now);
+        }
+    }
+}
+
+/// The node's journal will tell of its steps. Nothing can tell of the controller's, so each that was
+/// still to come is taken for lost.
+pub(super) fn restored(ledger: &mut Ledger, controller: &ControllerId, now: Time) {
+    for run in ledger.runs.iter_mut().filter(|run| run.is_open()) {
+        let remaining: Vec<_> = run.remaining().cloned().collect();
+        for attempt in run.attempts.iter_mut().filter(|attempt| attempt.in_flight() && !attempt.is_on_node()) {
+            attempt.enter(Phase::Ended(Outcome::Lost), now);
+        }
+        for step in remaining.iter().filter(|step| step.on == Side::Controller) {
+            if run.latest(&step.name).is_some_and(Attempt::is_lost) {
+                continue;
+            }
+            let number = run.latest(&step.name).map_or(0, |attempt| attempt.id.number).saturating_add(1);
+            run.attempts.push(Attempt {
+                id: AttemptId { run: run.id.clone(), step: step.name.clone(), number },
+                pass: run.pass.number,
+                site: Site::Controller(controller.clone()),
+                phase: Phase::Ended(Outcome::Lost),
+                boot: None,
+                timeout_ms: step.timeout_ms,
+                expect_disconnect: false,
+                cancelled: false,
+                assume_at: None,
+                ordered_at: now,
+                ended_at: Some(now),
+                vouched: None,
+            });
+        }
+        // Never a step that was not ordered, which somebody might then pass over.
+        let lost = remaining.iter().find(|step| step.on == Side::Controller).map(|step| &step.name);
+        let step = lost.or(run.in_flight().next().map(|attempt| &attempt.id.step)).cloned();
+        if run.is_active() {
+            let stop = step.map_or(Stop::Interrupted, |step| Stop::Unknown { step, absent: false });
+            run.set_state(State::Stopped(stop), now);
         }
     }
 }

@@ -56,6 +56,7 @@ pub(super) fn shutdown(ledger: &mut Ledger, mut ask: Ask, facts: &Facts) -> Resu
     let id = teardown(ledger, ask, false, facts)?;
     if let Some(run) = ledger.teardown_mut().filter(|run| run.is_active()) {
         run.pass.shutting_down = true;
+        run.pass.is_the_nodes |= !going;
         run.pass.node_steps_only = if run.pass.number == pass { only_before } else { mode == OnShutdown::NodeSteps };
     }
     Ok(Some(id))

@@ -81,6 +81,8 @@ pub(super) struct Pass {
     pub(super) cancelled: bool,
     /// The host is powering off whatever happens, so there is no sense in waiting for a place.
     pub(super) shutting_down: bool,
+    /// The node began it, and no caller.
+    pub(super) is_the_nodes: bool,
     /// Leave the controller's steps for a later pass.
     pub(super) node_steps_only: bool,
 }
@@ -220,7 +222,7 @@ impl Run {
 
     /// Those that a step is to be given. A node could have any secret by asking for its own teardown.
     pub fn secrets_of(&self, step: &StepName) -> &[SecretName] {
-        self.plan.outline.step(step).filter(|_| !self.pass.shutting_down).map_or(&[], |step| &step.secrets)
+        self.plan.outline.step(step).filter(|_| !self.pass.is_the_nodes).map_or(&[], |step| &step.secrets)
     }
 
     pub fn is_rehearsal(&self) -> bool {

@@ -51,7 +51,8 @@ pub(super) fn script(text: &str) -> Runbook {
         expect_disconnect: false,
         secrets: Vec::new(),
     };
-    let body = StepBody { name, work: Work::Script { script: text.to_owned(), check: None, user: None } };
+    let body =
+        StepBody { signature: None, name, work: Work::Script { script: text.to_owned(), check: None, user: None } };
     Runbook { outline: Outline { steps: vec![step], ..Outline::default() }, vars: Vars::new(), bodies: vec![body] }
 }
 
@@ -121,7 +122,7 @@ fn runbook(
             }
             disconnects = fields.key("expect_disconnect").filter(|_| step.expect_disconnect);
         }
-        bodies.extend(work.map(|work| StepBody { name: step.name.clone(), work }));
+        bodies.extend(work.map(|work| StepBody { signature: None, name: step.name.clone(), work }));
         steps.push(step);
     }
     let outline = Outline { max_parallel, if_unreachable: if_unreachable.unwrap_or_default(), on_shutdown, steps };

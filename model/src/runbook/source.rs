@@ -22,6 +22,9 @@ pub struct Source {
     /// The text of each file that a step names, by the path that the step gives.
     #[serde(default)]
     pub files: BTreeMap<String, String>,
+    /// SSH signatures of the steps on the node, by the step's name.
+    #[serde(default)]
+    pub signatures: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -85,7 +88,7 @@ impl Source {
             }),
         };
         match parsed {
-            Ok(runbook) => Ok((Self { format, text, files }, runbook)),
+            Ok(runbook) => Ok((Self { format, text, files, signatures: BTreeMap::new() }, runbook)),
             Err(mut list) => {
                 list.sort_by_key(|mistake| mistake.span.as_ref().map_or(usize::MAX, |span| span.start));
                 list.truncate(MISTAKE_LIMIT);
@@ -96,9 +99,15 @@ impl Source {
 
     /// Checks a source that came from elsewhere, and returns it cleaned as [`Self::load`] would.
     pub fn reload(&self, built_ins: &[Signature]) -> Result<(Self, Runbook), Mistakes> {
-        Self::load(self.format, self.text.as_bytes(), Some(built_ins), &mut |path| {
+        let (source, mut runbook) = Self::load(self.format, self.text.as_bytes(), Some(built_ins), &mut |path| {
             self.files.get(path).map(|text| text.clone().into_bytes()).ok_or_else(|| "it was not sent along".to_owned())
-        })
+        })?;
+        let mut signatures = BTreeMap::new();
+        for body in &mut runbook.bodies {
+            body.signature = self.signatures.get(body.name.as_str()).cloned();
+            signatures.extend(body.signature.clone().map(|signature| (body.name.to_string(), signature)));
+        }
+        Ok((Self { signatures, ..source }, runbook))
     }
 }
 

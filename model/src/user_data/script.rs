@@ -121,6 +121,7 @@ mod tests {
     fn controller(addresses: &[&str]) -> ControllerInfo {
         ControllerInfo {
             selector: crate::Labels::new(),
+            restored_at: None,
             fleet: crate::api::FleetId::random(),
             release: "1.2.3".to_owned(),
             addresses: addresses.iter().map(|address| address.parse().unwrap()).collect(),

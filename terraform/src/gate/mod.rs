@@ -184,7 +184,7 @@ pub async fn survey(client: &Client, selector: Option<&Selector>, named: &[NodeI
     let (controller, nodes) = (client.controller().await?, client.nodes(selector).await?);
     let mut fleet = Fleet {
         id: Some(controller.fleet),
-        is_partial: !controller.selector.is_empty(),
+        is_partial: !controller.selector.is_empty() || controller.restored_at.is_some(),
         nodes,
         heirs: Default::default(),
     };

@@ -44,7 +44,7 @@ pub struct Match {
 pub struct Fleet {
     /// None if it was not asked, since the plan could touch no node.
     pub id: Option<FleetId>,
-    /// The key has a selector, so there may be more nodes than these.
+    /// The key has a selector, or a restore is unconfirmed, so there may be more nodes than these.
     pub is_partial: bool,
     /// Oldest first.
     pub nodes: Vec<Node>,

@@ -46,11 +46,12 @@ pub(super) fn decide<'p, 'f>(
         }
         match identity {
             Identity::Twin | Identity::Stays => continue,
-            Identity::NoAgent if matches!(end.manner, Manner::Vanished | Manner::Created) => continue,
+            Identity::NoAgent if matches!(end.manner, Manner::Created) => continue,
             Identity::NoAgent if pairing.fleet.is_partial && !pairing.is_dismissed(at) => {
                 refused.insert(at);
                 judgement.refusals.push(out_of_sight(&row.address));
             }
+            Identity::NoAgent if matches!(end.manner, Manner::Vanished) => continue,
             Identity::NoAgent => {
                 row.by = By::NoAgent;
                 judgement.refusals.extend(rules.require_agent.then(|| no_agent(&row.address)));
@@ -128,8 +129,13 @@ fn no_agent(host: &str) -> Problem {
 }
 
 fn out_of_sight(host: &str) -> Problem {
-    Problem::invalid(format!("cannot tell whether {host} is a node, since the API key sees only some nodes"))
-        .hint(format!("Use a key whose selector covers it. If it has no agent, pass `{}`.", flag(host, "none")))
+    Problem::invalid(format!(
+        "cannot tell whether {host} is a node, since the API key sees only some nodes, or a restore is unconfirmed"
+    ))
+    .hint(format!(
+        "Use a key whose selector covers it, or run `lastrites restore --confirm`. If it has no agent, pass `{}`.",
+        flag(host, "none")
+    ))
 }
 
 /// Credentials for the wrong account or region make every host look deleted.

@@ -2,7 +2,9 @@
 
 mod clock;
 mod cloud_init;
+mod controller_disk;
 mod disk;
 mod openssh;
 mod reboot;
 mod scripts;
+mod signers;

@@ -70,7 +70,13 @@ async fn tour(stage: &mut Stage, screen: &Screen) -> Result<Vec<NodeResult>, Pro
     // A JSON string is a TOML string too.
     let text = format!("[vars]\ndir = {}\n{STEPS}", json!(stage.folder().to_string_lossy()));
     std::fs::write(stage.folder().join("web.toml"), &text).map_err(cannot("write the runbook"))?;
-    stage.client.set_runbook(&runbook, &Source { format: Format::Toml, text, files: Default::default() }).await?;
+    stage
+        .client
+        .set_runbook(
+            &runbook,
+            &Source { format: Format::Toml, text, files: Default::default(), signatures: Default::default() },
+        )
+        .await?;
 
     scene("Three sample hosts join. Each has a server process, and an agent that dials the controller.");
     typed(screen, "export LASTRITES_TOKEN=$(lastrites token create --runbook web --label role=web)");

@@ -53,12 +53,13 @@ impl Stage {
             tempfile::Builder::new().prefix("lastrites-demo-").permissions(PermissionsExt::from_mode(0o700)).tempdir();
         let folder = folder.map_err(cannot("make a temporary folder"))?;
         let (data_dir, listen) = (folder.path().join("controller"), (Ipv4Addr::LOCALHOST, 0).into());
+        let home = lastrites_controller::Home { data_dir, database_url: None };
         let controller =
-            serve::start(Settings { data_dir, listen, advertise: Vec::new(), config: None, agent_dir: None }).await?;
+            serve::start(Settings { home, listen, advertise: Vec::new(), config: None, agent_dir: None }).await?;
         let admin_file = controller.admin_file().to_owned();
         let client = Client::new(Config::local(&admin_file)?)?;
         let (stop_controller, stopped) = oneshot::channel();
-        let controller = tokio::spawn(controller.serve(async { _ = stopped.await }));
+        let controller = tokio::spawn(async { _ = controller.serve(async { _ = stopped.await }).await });
         Ok(Self { client, admin_file, agent, hosts: Vec::new(), stop_controller, controller, folder })
     }
 

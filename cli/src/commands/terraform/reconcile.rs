@@ -76,6 +76,9 @@ impl Reconcile {
         let json = State::read(&self.state).map_err(unusable)?;
         let state = State::parse(&json).map_err(unusable)?;
         let fleet = survey(&client(screen)?, selector.as_ref(), &nodes_named(&state)).await?;
+        if fleet.is_partial {
+            screen.warn("some nodes may be out of sight: the API key has a selector, or a restore is unconfirmed");
+        }
         let comparison = compare(&state, &fleet, &self.host_types);
 
         let emitted = self.emit.map(|emit| match emit {

@@ -1,0 +1,178 @@
+//! What several controllers need in order to share a PostgreSQL database: one lock for all writers,
+//! one clock, a lease each, and wake-ups that reach them all.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use lastrites_model::machine::ControllerId;
+use lastrites_model::{Secret, Time, millis};
+use sqlx::postgres::PgListener;
+use sqlx::{AnyPool, query};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::Conn;
+use super::columns::{Columns, json, number};
+use crate::error::{Error, Result};
+use crate::wake::{Topic, Wakeups, lock};
+
+macro_rules! clock {
+    () => {
+        "(EXTRACT(EPOCH FROM clock_timestamp()) * 1000)::BIGINT"
+    };
+}
+
+/// Fleets in different schemas of one database do not wake each other.
+macro_rules! channel {
+    () => {
+        "'lastrites_' || left(current_schema(), 50)"
+    };
+}
+
+/// Reads go on. Changes are thereby in one order, as on SQLite, which is what `max_parallel` and the
+/// rules about namesakes rest on.
+pub(super) const BEGIN: &str = "BEGIN; LOCK TABLE fleet IN EXCLUSIVE MODE";
+/// So often in each lease is it renewed.
+const RENEWALS: u32 = 6;
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+pub(crate) struct Shared {
+    url: Secret<String>,
+    /// Its own connection, so that no queue of changes or reads can cost it the lease.
+    renewer: AnyPool,
+    /// The database's clock, less this machine's.
+    skew_ms: AtomicI64,
+    lease: OnceLock<Lease>,
+}
+
+struct Lease {
+    holder: ControllerId,
+    length: Duration,
+    /// Never later than its end by the database's clock. None once it is lost.
+    until: Mutex<Option<Instant>>,
+}
+
+impl Shared {
+    pub(super) fn new(url: Secret<String>, renewer: AnyPool) -> Self {
+        Self { url, renewer, skew_ms: AtomicI64::new(0), lease: OnceLock::new() }
+    }
+
+    pub(super) fn now(&self) -> Time {
+        Time::from_millis(Time::from(SystemTime::now()).as_millis() + self.skew_ms.load(Ordering::Relaxed))
+    }
+
+    /// The time of a change that has the lock. Fails if others have cleared up after this controller.
+    pub(super) async fn admit(&self, conn: &mut Conn) -> Result<Time> {
+        let holder = self.lease.get().map(|lease| lease.holder.to_string());
+        let sql = concat!("SELECT ", clock!(), " AS now, (SELECT COUNT(*) FROM controllers WHERE id = $1) AS held");
+        let row = query(sql).bind(holder.clone()).fetch_one(conn).await?;
+        if holder.is_some() && !(Columns(&row).flag("held")? && self.holds_lease()) {
+            self.give_up_lease();
+            return Err(Error::LeaseLost);
+        }
+        Columns(&row).time("now").inspect(|now| self.note_time(*now))
+    }
+
+    fn note_time(&self, now: Time) {
+        self.skew_ms.store(now.as_millis() - Time::from(SystemTime::now()).as_millis(), Ordering::Relaxed);
+    }
+
+    /// They are delivered if and when the change commits, to this controller too.
+    pub(super) async fn notify(conn: &mut Conn, topics: &[Topic]) -> Result<()> {
+        let lines: Vec<_> = BTreeSet::from_iter(topics).into_iter().map(json).collect();
+        let sql = concat!("SELECT pg_notify(", channel!(), ", line)::TEXT FROM unnest(string_to_array($1, $2)) line");
+        if !lines.is_empty() {
+            query(sql).bind(lines.join("\n")).bind("\n").execute(conn).await?;
+        }
+        Ok(())
+    }
+
+    /// Passes on the wake-ups of all controllers. Never returns.
+    pub(super) async fn listen(&self, wakeups: &Wakeups) {
+        loop {
+            if let Err(error) = self.listen_until_cut(wakeups).await {
+                tracing::debug!(%error, "cannot listen to the database");
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn listen_until_cut(&self, wakeups: &Wakeups) -> Result<(), sqlx::Error> {
+        // Each renewal notifies, so this much silence is a dead connection.
+        let silence = self.lease.get().map_or(Duration::MAX, |lease| lease.length / 2);
+        let connect = async {
+            let mut listener = PgListener::connect(self.url.expose()).await?;
+            listener.eager_reconnect(false);
+            let channel: String = sqlx::query_scalar(concat!("SELECT ", channel!())).fetch_one(&mut listener).await?;
+            listener.listen(&channel).await.map(|()| listener)
+        };
+        let mut listener = timeout(silence, connect).await.map_err(|_| sqlx::Error::PoolTimedOut)??;
+        // Any of them may have been missed.
+        wakeups.wake_all();
+        while let Ok(Some(notice)) = timeout(silence, listener.try_recv()).await.unwrap_or(Ok(None)) {
+            serde_json::from_str(notice.payload()).iter().for_each(|topic| wakeups.wake(topic));
+        }
+        Ok(())
+    }
+
+    /// `since` is from before the change that added its row began.
+    pub(crate) fn take_lease(&self, holder: ControllerId, length: Duration, since: Instant) {
+        let _ = self.lease.set(Lease { holder, length, until: Mutex::new(Some(since + length)) });
+    }
+
+    pub(crate) fn holds_lease(&self) -> bool {
+        self.lease.get().and_then(|lease| *lock(&lease.until)).is_some_and(|until| Instant::now() < until)
+    }
+
+    /// The controller then stops, and another takes its steps for lost.
+    pub(crate) fn give_up_lease(&self) {
+        self.lease.get().iter().for_each(|lease| *lock(&lease.until) = None);
+    }
+
+    /// Returns once it is lost.
+    pub(super) async fn keep_lease(&self) {
+        let Some(lease) = self.lease.get() else { return };
+        let held_until = || lock(&lease.until).filter(|until| Instant::now() < *until);
+        while let Some(until) = held_until() {
+            let asked = Instant::now();
+            let renewal =
+                timeout_at(until.min(asked + lease.length / 3), self.renew(lease, number(millis(lease.length))));
+            let pause = match renewal.await {
+                Ok(Ok(false)) => return self.give_up_lease(),
+                Ok(Ok(true)) => {
+                    lock(&lease.until).iter_mut().for_each(|until| *until = asked + lease.length);
+                    lease.length / RENEWALS
+                }
+                Ok(Err(_)) | Err(_) => RETRY_PAUSE,
+            };
+            sleep(pause).await;
+        }
+    }
+
+    /// Returns whether it had not lapsed.
+    async fn renew(&self, lease: &Lease, ms: i64) -> Result<bool> {
+        let renewed = query(concat!(
+            "UPDATE controllers SET lease_until = ",
+            clock!(),
+            " + $2 WHERE id = $1 AND lease_until >= ",
+            clock!(),
+            " RETURNING lease_until - $2 AS now, pg_notify(",
+            channel!(),
+            ", $3)::TEXT"
+        ));
+        let renewed = renewed.bind(lease.holder.as_str()).bind(ms).bind(json(&Topic::Leases));
+        let Some(row) = renewed.fetch_optional(&self.renewer).await? else { return Ok(false) };
+        self.note_time(Columns(&row).time("now")?);
+        Ok(true)
+    }
+
+    /// So that the others need not wait for the lease to run out.
+    pub(super) async fn close(&self) {
+        self.give_up_lease();
+        if let Some(lease) = self.lease.get() {
+            let _ = self.renew(lease, -1).await;
+        }
+        self.renewer.close().await;
+    }
+}

@@ -1,0 +1,52 @@
+//! Nodes that run only what is signed, with keys and signatures from OpenSSH.
+
+use lastrites_tests::{Agent, Fleet, step};
+
+fn scene() -> (Fleet, Agent) {
+    let fleet = Fleet::new(&[step("stop", "echo honest")]);
+    for (name, kind) in [("trusted", "ed25519"), ("stranger", "ed25519"), ("rsa", "rsa")] {
+        fleet.site.host().spawn("ssh-keygen", ["-q", "-t", kind, "-N", "", "-f", name]).wait().exits(0);
+    }
+    let mut agent = fleet.agent("web-1");
+    let list = format!("\u{feff}# ops\r\n\r\n{}", fleet.site.read("trusted.pub"));
+    agent.trusted_signers = Some(fleet.site.write("signers", list));
+    fleet.connect(&mut agent);
+    (fleet, agent)
+}
+
+#[test]
+fn only_a_step_that_a_trusted_key_has_signed_runs() {
+    let (fleet, agent) = scene();
+    fleet.cli.run("rehearse web-1").exits(1).says("only signed steps");
+    fleet.cli.run("teardown web-1").exits(1).says("--sign-key");
+    fleet.cli.run("runbook set web web.toml --sign-key rsa").exits(2).says("ssh-ed25519");
+    fleet.cli.run("runbook set web web.toml --sign-key missing").exits(2).says("cannot sign");
+    fleet.cli.ok("runbook set web web.toml --sign-key stranger");
+    fleet.cli.run("teardown web-1").exits(1).says("does not trust");
+    assert!(agent.ran().is_empty());
+
+    fleet.cli.ok("runbook set web web.toml --sign-key trusted");
+    assert_eq!(fleet.cli.ok("teardown web-1").stdout, "honest\n");
+}
+
+#[test]
+fn a_step_that_was_altered_in_the_database_does_not_run() {
+    let (fleet, agent) = scene();
+    fleet.cli.ok("runbook set web web.toml --sign-key trusted");
+    let alter = "UPDATE step_bodies SET body = unhex(replace(hex(body), hex('honest'), hex('wicked'))) RETURNING step";
+    assert_eq!(fleet.controller.store().execute(alter), 2);
+    fleet.cli.run("teardown web-1").exits(1).says("altered after it was signed");
+    assert!(agent.ran().is_empty());
+}
+
+#[test]
+fn a_list_that_cannot_be_used_trusts_nobody() {
+    let (fleet, mut agent) = scene();
+    fleet.cli.ok("runbook set web web.toml --sign-key trusted");
+    fleet.site.write("signers", "# nobody\n");
+    fleet.cli.run("teardown web-1").exits(1).says("it has no key");
+    agent.stop();
+    fleet.site.write("signers", fleet.site.read("rsa.pub"));
+    agent.spawn().wait().exits(2).says("line 1 is no public key");
+    assert!(agent.ran().is_empty());
+}

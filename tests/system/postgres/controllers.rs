@@ -1,0 +1,126 @@
+//! What holds between two controllers, and the way there from SQLite.
+
+use lastrites_tests::{Agent, Cli, Controller, Fleet, Site, Step, is_alive, step, until};
+use nix::sys::signal::Signal;
+
+use super::{Postgres, further_controller};
+
+struct Pair {
+    fleet: Fleet,
+    second: Controller,
+    /// Of the second.
+    cli: Cli,
+    server: Postgres,
+}
+
+impl Pair {
+    fn new(config: &str, steps: &[Step]) -> Self {
+        let site = Site::new();
+        let (server, mut first) = (Postgres::new(&site), Controller::new(&site.host()));
+        (first.database_url, first.config) = (Some(server.url()), config.to_owned());
+        let fleet = Fleet::start(first, steps);
+        let mut second = further_controller(&fleet);
+        second.start();
+        let cli = fleet.cli.env("LASTRITES_URL", format!("https://{}", second.listen));
+        Self { fleet, second, cli, server }
+    }
+
+    fn join_second(&self, name: &str) -> Agent {
+        let mut agent = Agent::new(&self.fleet.site.host(), name, &self.cli.token("--runbook web"));
+        self.fleet.connect(&mut agent);
+        agent
+    }
+}
+
+#[test]
+fn an_agent_on_one_controller_is_driven_from_the_other_also_after_the_database_has_crashed() {
+    let mut pair =
+        Pair::new("lease = '5m'", &[step("stop", "echo stopping; gate stop"), step("bill", "true").on_controller()]);
+    let agent = pair.fleet.join("web-1");
+    let mut teardown = pair.cli.spawn("teardown web-1");
+    teardown.wait_for("stopping");
+    pair.server.crash();
+    pair.fleet.site.gate("stop").finish_step();
+    pair.server.start();
+    teardown.wait().exits(0);
+    assert_eq!(agent.ran(), ["stop", "bill"]);
+}
+
+#[test]
+fn max_parallel_holds_across_controllers() {
+    let pair = Pair::new("", &[]);
+    pair.fleet.set("web", "max_parallel = 1", &[step("drain", r#"gate "$LASTRITES_NODE_NAME""#)]);
+    let (_first, second) = (pair.fleet.join("web-1"), pair.join_second("web-2"));
+    let mut held = pair.fleet.cli.spawn("teardown web-1");
+    pair.fleet.site.gate("web-1").wait();
+    let mut queued = pair.cli.spawn("teardown web-2");
+    queued.wait_for("max_parallel");
+    assert!(second.ran().is_empty());
+    ["web-1", "web-2"].into_iter().for_each(|name| pair.fleet.site.gate(name).open());
+    held.wait().exits(0);
+    queued.wait().exits(0);
+}
+
+#[test]
+fn a_script_whose_lease_lapses_is_unknown_and_its_controller_can_change_nothing_more() {
+    let mut pair =
+        Pair::new("lease = '10s'", &[step("bill", "gate bill").on_controller(), step("next", "true").on_controller()]);
+    let agent = pair.join_second("web-1");
+    let mut teardown = pair.fleet.cli.spawn("teardown web-1");
+    let script = pair.fleet.site.gate("bill").script();
+    pair.second.process().signal(Signal::SIGSTOP);
+    teardown.wait().exits(5).says("step bill");
+
+    pair.fleet.site.gate("bill").open();
+    pair.second.process().signal(Signal::SIGCONT);
+    pair.second.process().wait().exits(4).says("lost its lease");
+    until("the script has ended", || !is_alive(script));
+    pair.fleet.cli.run("teardown web-1").exits(5);
+    assert_eq!(agent.ran(), ["bill"]);
+}
+
+#[test]
+fn a_controller_that_is_stopped_hands_its_lease_back() {
+    let mut pair = Pair::new("lease = '10m'", &[step("stop", "true")]);
+    let agent = pair.join_second("web-1");
+    pair.second.stop();
+    pair.fleet.cli.wait_for_node(&agent.id, "connected", false);
+}
+
+#[test]
+fn a_key_that_is_revoked_on_one_controller_stops_in_mid_stream_on_the_other() {
+    let pair = Pair::new("", &[step("stop", "echo stopping; gate stop")]);
+    let (_agent, key) = (pair.fleet.join("web-1"), pair.cli.ok("key create ci --role operator").stdout);
+    let mut teardown = pair.cli.env("LASTRITES_API_KEY", key.trim()).spawn("teardown web-1");
+    teardown.wait_for("stopping");
+    pair.fleet.cli.ok("key revoke ci");
+    teardown.wait().exits(4).says("revoked");
+}
+
+#[test]
+fn a_fleet_moves_from_sqlite_in_mid_teardown_and_no_wrong_pairing_starts() {
+    let mut fleet = Fleet::new(&[step("stop", "echo stopping; gate stop"), step("save", "true")]);
+    let (agent, server) = (fleet.join("web-1"), Postgres::new(&fleet.site));
+    let mut teardown = fleet.cli.spawn("teardown web-1");
+    teardown.wait_for("stopping");
+    let line = format!("move --data-dir {} --database-url {}", fleet.controller.data_dir.display(), server.url());
+    fleet.cli.run(&line).exits(2).says("another controller");
+    fleet.controller.stop();
+    fleet.controller.database_url = Some(server.url());
+    fleet.controller.spawn().wait().exits(2).says("the database is empty");
+
+    fleet.cli.ok(&line);
+    fleet.controller.start();
+    fleet.site.gate("stop").open();
+    assert_eq!(teardown.wait().exits(0).stdout, "stopping\n");
+    assert_eq!(agent.ran(), ["stop", "save"]);
+
+    fleet.controller.stop();
+    let url = fleet.controller.database_url.take();
+    fleet.controller.spawn().wait().exits(2).says("--database-url");
+    let mut stranger = Controller::new(&fleet.site.host());
+    stranger.database_url = url;
+    stranger.spawn().wait().exits(2).says("other keys");
+    stranger.database_url = Some(server.url().replace("postgres@", "nobody:private@"));
+    stranger.spawn().wait().exits(2).says("nobody").never_says("private");
+}
