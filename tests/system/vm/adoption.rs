@@ -40,6 +40,7 @@ fn a_running_host_is_adopted_through_a_bastion_and_torn_down_without_its_ssh_ser
 
     let id = scene.the_host_joins_from_opt_and_no_process_is_given_the_token();
     scene.adopting_again_keeps_the_node_and_upgrades_its_agent(&id);
+    scene.once_installed_with_signers_it_takes_only_signed_steps(&id);
     scene.the_teardown_needs_no_ssh_server(&id);
 
     scene.guest.sh("/opt/bin/lastrites-agent uninstall; mount -o remount,bind,rw /usr; systemctl start ssh");
@@ -169,6 +170,16 @@ impl Scene {
         self.adopt("ops@web-1").exits(0).says("upgraded");
         self.has_only_the_node(id);
         self.runs_the_controllers_agent_from("/opt/bin");
+    }
+
+    fn once_installed_with_signers_it_takes_only_signed_steps(&mut self, id: &str) {
+        let key = self.cloud.hub.sh("ssh-keygen -q -t ed25519 -N '' -f signer; cat signer.pub");
+        let install = "/opt/bin/lastrites-agent install --trusted-signers /run/signers";
+        self.guest.sh(&format!("echo '{}' >/run/signers; {install}; rm /run/signers", key.trim()));
+
+        let cli = &self.cloud.fleet.cli;
+        cli.run(&format!("rehearse {id} --wait 2m")).exits(1).says("only signed steps");
+        cli.ok("runbook set web web.toml --sign-key signer");
     }
 
     fn the_teardown_needs_no_ssh_server(&mut self, id: &str) {
