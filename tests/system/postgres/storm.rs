@@ -99,7 +99,7 @@ impl Victim {
             return false;
         }
         let ended = self.caller.take().unwrap().wait();
-        let (code, run) = (ended.status.code(), ended.json()[0]["run"].take());
+        let (code, run) = (ended.status.code(), ended.json()[0]["run"].clone());
         assert!(matches!(code, Some(0 | 3..=5)), "{code:?}: {}", ended.stderr);
         let unknown = run["steps"].as_array().into_iter().flatten().filter(|step| step["state"] == "unknown");
         self.skipped.extend(unknown.map(|step| text(&step["name"])));
