@@ -1,5 +1,7 @@
 //! One test's folder and loopback addresses, and the clearing up after it.
 
+use std::fs::File;
+use std::io::{self, Write};
 use std::net::{SocketAddr, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -62,7 +64,7 @@ impl Site {
     pub fn write(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
         let path = self.path(name);
         fs::create_dir_all(path.parent().expect("it is inside the site")).expect("the folder is writable");
-        fs::write(&path, content).expect("the folder is writable");
+        write_and_close(&path, content.as_ref()).expect("the folder is writable");
         path
     }
 
@@ -97,6 +99,16 @@ impl Site {
     pub(crate) fn next_log(&self) -> PathBuf {
         self.path(LOGS).join(format!("{:05}", self.0.logs.fetch_add(1, Ordering::Relaxed)))
     }
+}
+
+/// A child that another thread has forked meanwhile has the file open until it execs, and until then the
+/// file cannot be run. It holds the lock for just as long.
+fn write_and_close(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = File::create(path)?;
+    file.lock_shared()?;
+    file.write_all(content)?;
+    drop(file);
+    File::open(path)?.lock()
 }
 
 impl Drop for Grounds {
