@@ -21,6 +21,12 @@ from_debian() {
     done
 }
 
+# Debian keeps the server's programs off PATH.
+install_postgresql() {
+    from_debian postgresql
+    PATH=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort --version-sort | tail --lines 1):$PATH
+}
+
 # from_conda_forge PACKAGE VERSION [COMPANION...]: installs them in a folder of their own, and puts
 # that first on PATH.
 from_conda_forge() {

@@ -32,7 +32,7 @@ impl Client {
     }
 
     pub async fn keys(&self) -> Result<Vec<ApiKey>, Problem> {
-        self.call(self.request(Method::GET, "keys")).await
+        self.all("keys").await
     }
 
     pub async fn create_key(&self, request: &KeyRequest) -> Result<CreatedKey, Problem> {
@@ -49,7 +49,7 @@ impl Client {
     }
 
     pub async fn secrets(&self) -> Result<Vec<SecretSummary>, Problem> {
-        self.call(self.request(Method::GET, "secrets")).await
+        self.all("secrets").await
     }
 
     pub async fn set_secret(&self, name: &SecretName, request: &SecretRequest) -> Result<SecretSummary, Problem> {
@@ -61,7 +61,7 @@ impl Client {
     }
 
     pub async fn runbooks(&self) -> Result<Vec<RunbookSummary>, Problem> {
-        self.call(self.request(Method::GET, "runbooks")).await
+        self.all("runbooks").await
     }
 
     pub async fn runbook(&self, name: &RunbookName) -> Result<Runbook, Problem> {
@@ -81,7 +81,7 @@ impl Client {
     }
 
     pub async fn tokens(&self) -> Result<Vec<Token>, Problem> {
-        self.pages(usize::MAX, |after| self.request(Method::GET, "tokens").query(&[("after", after)])).await
+        self.all("tokens").await
     }
 
     pub async fn token(&self, id: &TokenId) -> Result<Token, Problem> {
@@ -160,6 +160,10 @@ impl Client {
     /// The run that comes back may still be stopping.
     pub async fn cancel_run(&self, id: &RunId) -> Result<Run, Problem> {
         self.call(self.request(Method::POST, &format!("runs/{id}/cancel"))).await
+    }
+
+    async fn all<T: DeserializeOwned>(&self, list: &str) -> Result<Vec<T>, Problem> {
+        self.pages(usize::MAX, |after| self.request(Method::GET, list).query(&[("after", after)])).await
     }
 
     async fn pages<T: DeserializeOwned>(

@@ -32,9 +32,12 @@ pub enum Contact<'a> {
 impl Client {
     /// Dials nothing yet.
     pub fn new(config: Config) -> Result<Self, Problem> {
-        // This fails only if the process has chosen a provider already.
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let mut provider = rustls::crypto::ring::default_provider();
+        // The first is the one that is tried, and ring's P-384 takes many times as long.
+        provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+        // This fails only if the process has chosen a provider already.
+        let _ = provider.install_default();
         let build = || {
             let mut builder = reqwest::Client::builder()
                 .user_agent(concat!("lastrites/", env!("CARGO_PKG_VERSION")))

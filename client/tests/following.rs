@@ -78,7 +78,7 @@ fn output(seq: u64) -> Value {
 
 /// What came of an order after first contact, the `seq` of each output, and the requests.
 async fn carry_out(order: Order, answers: &[String]) -> (Outcome, Vec<u64>, Vec<Value>) {
-    let (client, mut received) = serve([&[answer(200, &[json!([])])], answers].concat(), true).await;
+    let (client, mut received) = serve([&[answer(200, &[json!({ "items": [] })])], answers].concat(), true).await;
     client.runbooks().await.unwrap();
     let mut seen = Vec::new();
     let mut tell = |_, event: Event<'_>| {
@@ -143,7 +143,7 @@ async fn success_takes_both_the_state_and_the_exit_code() {
 #[tokio::test]
 async fn a_wrong_ca_and_a_server_of_another_kind_are_named() {
     let cases = [
-        (answer(200, &[json!([])]), false, "not signed by the CA"),
+        (answer(200, &[json!({ "items": [] })]), false, "not signed by the CA"),
         (answer(200, &[json!({})]), true, "not a lastrites controller"),
         (answer(404, &[]), true, "not a lastrites controller"),
         (answer(307, &[]), true, "redirects are not followed"),

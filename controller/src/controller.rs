@@ -8,7 +8,7 @@ use lastrites_model::api::{Code, FleetId, Problem};
 use lastrites_model::machine::ControllerId;
 use lastrites_protocol::{Address, PublicKey};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 
 use crate::agents::Agents;
 use crate::config::Config;
@@ -16,11 +16,11 @@ use crate::data_dir::DataDir;
 use crate::enrolment::{Newcomer, enrol};
 use crate::error::Error;
 use crate::gateway::{self, Gateway};
-use crate::listener::Listener;
+use crate::listener::{self, Listener};
 use crate::metrics::Metrics;
 use crate::refusals::Refusals;
-use crate::store::Store;
 use crate::store::fleet::KeyMarks;
+use crate::store::{Serving, Store};
 use crate::{Home, StartError, api, driver, tls};
 
 /// More would not fit the tokens that go into user-data.
@@ -77,7 +77,7 @@ impl Controller {
         let agents = Agents::new(settings.agent_dir.as_deref())?;
         let data_dir = DataDir::open(&settings.home.data_dir).await?;
         let cannot_listen = |error| StartError(format!("cannot listen on {}: {error}", settings.listen));
-        let socket = TcpListener::bind(settings.listen).await.map_err(cannot_listen)?;
+        let socket = listener::bind(settings.listen).map_err(cannot_listen)?;
         let local_addr = socket.local_addr().map_err(cannot_listen)?;
         let own: Address = SocketAddr::new(local_addr.ip(), local_addr.port())
             .to_string()
@@ -91,8 +91,8 @@ impl Controller {
         let host_keys: Vec<_> = [public].into_iter().chain(config.next_host_keys.iter().map(|key| key.0)).collect();
         let metrics = Arc::<Metrics>::default();
         let (sealing_key, seal) = data_dir.sealing_key()?;
-        let store = Store::open(&data_dir.database(settings.home.database_url.as_ref())?).await?;
-        let store = store.for_serving(metrics.clone(), sealing_key, data_dir.path());
+        let serving = Serving { metrics: metrics.clone(), sealing_key, data_dir: data_dir.path() };
+        let store = Store::open(&data_dir.database(settings.home.database_url.as_ref())?, Some(serving)).await?;
 
         let (id, ca_pem) = (ControllerId::random(), authority.pem().to_owned());
         let url = format!("https://{}", if local_addr.ip().is_unspecified() { &addresses[0] } else { &own });
@@ -117,7 +117,9 @@ impl Controller {
         });
         allow_many_links();
 
-        let listener = Listener::new(socket, Gateway::new(context.clone(), host_key), tls, api::router(&context));
+        let gateway =
+            Gateway::new(context.clone(), host_key).map_err(|error| StartError(format!("cannot start: {error}")))?;
+        let listener = Listener::new(socket, gateway, tls, api::router(&context));
         Ok(Self { context, listener, local_addr, admin_file: data_dir.admin_file(), _data_dir: data_dir })
     }
 
@@ -137,13 +139,17 @@ impl Controller {
     /// To the runs that are going, a stop is the same as a crash: all that counts is in the store.
     /// It fails if it loses its lease. The process must then end, and its scripts with it.
     pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<(), Problem> {
+        // Tasks of their own, since a scan of the store holds up whatever shares its task.
+        let mut loops = JoinSet::new();
+        loops.spawn(driver::drive(self.context.clone()));
+        loops.spawn(driver::keep_up(self.context.clone()));
         let lease_lost = tokio::select! {
             () = self.listener.serve() => false,
-            () = driver::drive(&self.context) => false,
-            () = driver::keep_up(&self.context) => false,
+            Some(Err(error)) = loops.join_next() => std::panic::resume_unwind(error.into_panic()),
             () = self.context.store.take_part() => true,
             () = stop => false,
         };
+        loops.shutdown().await;
         if lease_lost {
             let problem = Problem::new(Code::Internal, Error::LeaseLost.to_string());
             return Err(problem.hint("The database was out of reach, or this process was paused. Start it again."));

@@ -23,7 +23,7 @@ pub(crate) enum Error {
     #[error(transparent)]
     Refused(#[from] Problem),
     #[error("the store failed: {0}")]
-    Store(#[from] sqlx::Error),
+    Store(String),
     #[error("the store holds a record that this controller cannot read: {0}")]
     Corrupt(String),
     #[error("another controller changed the node at the same moment")]
@@ -37,5 +37,24 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 impl From<Error> for StartError {
     fn from(error: Error) -> Self {
         Self(error.to_string())
+    }
+}
+
+impl Error {
+    /// The text of a [`Self::Store`] that stands for this.
+    pub(crate) fn into_cause(self) -> String {
+        if let Self::Store(why) = self { why } else { self.to_string() }
+    }
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Store(error.to_string())
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Store(error.to_string())
     }
 }

@@ -78,9 +78,9 @@ impl Home {
             data_dir::private().open(draft.file()).and_then(|mut to| io::copy(&mut start.chain(backup), &mut to));
         copied.map_err(StartError::cannot("copy", file))?;
 
-        let from = Store::open(&draft.database()).await.map_err(|error| is_no_backup(error.0))?;
+        let from = Store::open(&draft.database(), None).await.map_err(|error| is_no_backup(error.0))?;
         let restored = async {
-            let files = copy::files(&mut *from.read().await?).await.map_err(|error| is_no_backup(error.to_string()))?;
+            let files = copy::files(&mut from.read().await?).await.map_err(|error| is_no_backup(error.to_string()))?;
             with_store(&folder.database(self.database_url.as_ref())?, async |to| {
                 let mut tx = begin_in_empty(to).await?;
                 copy::records(&from, &mut tx).await?;
@@ -120,7 +120,7 @@ impl Home {
     }
 
     async fn check_fleet(&self, store: &Store) -> Result<(), StartError> {
-        let (stored, files) = (fleet::get(&mut *store.read().await?).await?, data_dir::files(&self.data_dir)?);
+        let (stored, files) = (fleet::get(&mut store.read().await?).await?, data_dir::files(&self.data_dir)?);
         if stored.is_some_and(|(id, _)| files.iter().any(|(_, text)| text.trim() == id.as_str())) {
             return Ok(());
         }
@@ -140,7 +140,7 @@ async fn with_store<T>(
     database: &Database,
     work: impl AsyncFnOnce(&Store) -> Result<T, StartError>,
 ) -> Result<T, StartError> {
-    let store = Store::open(database).await?;
+    let store = Store::open(database, None).await?;
     let result = work(&store).await;
     store.close().await;
     result

@@ -28,7 +28,7 @@ pub(crate) struct Authority {
 
 impl Authority {
     pub(crate) fn new_key() -> Result<String, rcgen::Error> {
-        Ok(KeyPair::generate()?.serialize_pem())
+        Ok(new_key_pair()?.serialize_pem())
     }
 
     pub(crate) fn new_certificate(key_pem: &str) -> Result<String, rcgen::Error> {
@@ -62,7 +62,7 @@ impl Authority {
         // A new host must be able to download its agent before it has set its clock.
         params.not_before = date_time_ymd(1970, 1, 1);
         params.not_after = params.not_before + now.duration_since(UNIX_EPOCH)? + LIFETIME;
-        let key = KeyPair::generate()?;
+        let key = new_key_pair()?;
         let certificate = params.signed_by(&key, &self.issuer)?;
         let key = ring::sign::any_supported_type(&PrivateKeyDer::Pkcs8(key.serialize_der().into()))?;
         Ok(Arc::new(CertifiedKey::new(vec![certificate.der().clone()], key)))
@@ -99,6 +99,11 @@ impl ResolvesServerCert for Renewing {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(self.at(SystemTime::now()))
     }
+}
+
+/// With rcgen's own choice, P-384, checking the two signatures would be a third of a short command's time.
+fn new_key_pair() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]

@@ -15,6 +15,8 @@ use crate::mask::Masker;
 use crate::spawn::Launch;
 
 const READ_SIZE: usize = 64 << 10;
+/// Four times the usual, so that a script that writes much is not put to sleep as often.
+const PIPE_SIZE: i32 = 256 << 10;
 /// A process that is stuck in the kernel, on a dead mount for one, outlasts even KILL.
 const AFTER_KILL: Duration = Duration::from_secs(5);
 /// Nothing announces that a process group has emptied, so one that is being ended is looked at.
@@ -66,6 +68,7 @@ pub(crate) fn run(
             return Ended::without_output(Outcome::NotStarted(why));
         }
     };
+    let _ = fcntl(&pipe, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE));
     let mut output = Output { pipe: Some(pipe), buffer: vec![0; READ_SIZE], masker, kept: Kept::new(sink) };
     let interruption = wait(&group, &mut output, cancel, limits.timeout);
     if interruption.is_some() {

@@ -1,10 +1,12 @@
 //! The HTTPS side of the port, without the command line.
 
+use std::collections::BTreeSet;
+
 use lastrites_tests::{Fleet, step};
 use serde_json::json;
 
 use crate::https::Https;
-use crate::records::changes_nothing;
+use crate::records::{changes_nothing, column};
 
 /// The only routes under `/v1` that need no key.
 const OPEN: [&str; 2] = ["/v1/openapi.json", "/v1/agents/{arch}"];
@@ -81,11 +83,22 @@ fn a_request_that_is_sent_again_does_not_try_a_failed_step_again() {
 fn a_list_that_is_longer_than_a_page_comes_whole() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let api = Https::new(&fleet.controller);
-    for _ in 0..501 {
-        assert_eq!(api.call("POST", "/v1/tokens", r#"{"runbook": "web", "ttl_ms": null}"#).status, 200);
+    for name in (0..501).map(|number| format!("n{number}")) {
+        for (method, path, body) in [
+            ("POST", "/v1/tokens".to_owned(), json!({ "runbook": "web", "ttl_ms": null })),
+            ("POST", "/v1/keys".to_owned(), json!({ "name": name, "role": "viewer" })),
+            ("PUT", format!("/v1/secrets/{name}"), json!({ "value": "not-for-use" })),
+            ("PUT", format!("/v1/runbooks/{name}"), json!({ "format": "script", "text": "true" })),
+        ] {
+            assert_eq!(api.call(method, &path, body).status, 200, "{path}");
+        }
     }
-    assert!(api.get("/v1/tokens").json()["next"].is_string());
-    let ids: std::collections::BTreeSet<_> =
-        fleet.cli.list("token").iter().map(|token| token["id"].to_string()).collect();
-    assert_eq!(ids.len(), 501);
+    for (what, field, count) in
+        [("token", "id", 501), ("key", "name", 502), ("secret", "name", 501), ("runbook", "name", 502)]
+    {
+        let page = api.get(&format!("/v1/{what}s")).json();
+        assert!(page["next"].is_string() && page["items"].as_array().unwrap().len() == 500, "{what}");
+        let all = column(&fleet.cli.list(what).into(), field);
+        assert_eq!([all.len(), BTreeSet::from_iter(&all).len()], [count; 2], "{what}");
+    }
 }

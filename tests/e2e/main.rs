@@ -15,6 +15,7 @@ mod cloud_init;
 mod commands;
 mod conflicts;
 mod crashes;
+mod crowds;
 mod environment;
 mod first_use;
 mod folders;

@@ -1,6 +1,7 @@
 //! The live part of a terminal: a row for each of a few busy nodes, and a count of all of them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::{Duration, Instant};
 
 use console::{Term, measure_text_width, truncate_str};
@@ -30,6 +31,24 @@ struct Row {
     doing: String,
     running: bool,
     since: Instant,
+}
+
+pub(super) struct Tally {
+    pub(super) total: usize,
+    pub(super) ended: usize,
+    pub(super) failed: usize,
+    pub(super) running: usize,
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { total, ended, failed, running } = *self;
+        let mut parts = vec![format!("{ended} of {total} over")];
+        parts.extend((failed > 0).then(|| paint(format!("{failed} failed")).red().to_string()));
+        parts.push(format!("{running} running"));
+        parts.extend(Some(total - ended - running).filter(|rest| *rest > 0).map(|rest| format!("{rest} waiting")));
+        f.write_str(&parts.join(", "))
+    }
 }
 
 impl Board {
@@ -95,12 +114,9 @@ impl Board {
     fn tally(&self) -> String {
         let filled = BAR_WIDTH * self.ended / self.total;
         let running = self.rows.values().filter(|row| row.running).count();
-        let mut parts = vec![format!("{} of {} over", self.ended, self.total)];
-        parts.extend((self.failed > 0).then(|| paint(format!("{} failed", self.failed)).red().to_string()));
-        parts.push(format!("{running} running"));
-        parts.extend(Some(self.total - self.ended - running).filter(|rest| *rest > 0).map(|n| format!("{n} waiting")));
+        let tally = Tally { total: self.total, ended: self.ended, failed: self.failed, running };
         let bar = format!("{}{}", paint("━".repeat(filled)).cyan(), paint("─".repeat(BAR_WIDTH - filled)).dim());
-        format!("{bar} {}  {}", parts.join(", "), paint(clock(self.began)).dim())
+        format!("{bar} {tally}  {}", paint(clock(self.began)).dim())
     }
 }
 

@@ -1,6 +1,7 @@
 //! A step's raw output, cut into whole lines that can neither move a terminal's cursor nor
 //! command a CI runner.
 
+use std::borrow::Cow;
 use std::iter::Peekable;
 use std::str::Chars;
 
@@ -27,26 +28,34 @@ impl Lines {
     /// The lines that `bytes` completes, each with its newline. A carriage return ends a line too:
     /// a progress meter has nothing else.
     pub(crate) fn push(&mut self, bytes: &[u8]) -> String {
-        let mut text = String::new();
-        for &byte in bytes {
-            match byte {
-                b'\r' | b'\n' if self.partial.is_empty() && (self.returned || byte == b'\r') => {
-                    self.returned &= byte == b'\r';
-                }
-                b'\r' | b'\n' => {
-                    self.end_line(&mut text);
-                    self.returned = byte == b'\r';
-                }
-                _ => {
-                    let within_character = byte & 0xc0 == 0x80;
-                    if self.partial.len() >= LONGEST_LINE + if within_character { 3 } else { 0 } {
-                        self.end_line(&mut text);
-                    }
-                    self.partial.push(byte);
-                }
+        let mut text = String::with_capacity(bytes.len());
+        let mut rest = bytes;
+        while let Some(at) = memchr::memchr2(b'\r', b'\n', rest) {
+            self.extend(&rest[..at], &mut text);
+            let is_return = rest[at] == b'\r';
+            if self.partial.is_empty() && (self.returned || is_return) {
+                self.returned &= is_return;
+            } else {
+                self.end_line(&mut text);
+                self.returned = is_return;
             }
+            rest = &rest[at + 1..];
         }
+        self.extend(rest, &mut text);
         text
+    }
+
+    /// `bytes` end no line, unless by making it too long.
+    fn extend(&mut self, bytes: &[u8], text: &mut String) {
+        let (fitting, rest) = bytes.split_at(bytes.len().min(LONGEST_LINE.saturating_sub(self.partial.len())));
+        self.partial.extend_from_slice(fitting);
+        for &byte in rest {
+            let within_character = byte & 0xc0 == 0x80;
+            if self.partial.len() >= LONGEST_LINE + if within_character { 3 } else { 0 } {
+                self.end_line(text);
+            }
+            self.partial.push(byte);
+        }
     }
 
     /// The last line, if it has no newline of its own.
@@ -60,9 +69,17 @@ impl Lines {
     }
 
     fn end_line(&mut self, text: &mut String) {
-        let mut line = self.prefix.clone();
-        clean(&String::from_utf8_lossy(&self.partial), &mut line);
-        text.push_str(&defuse(&line));
+        let start = text.len();
+        text.push_str(&self.prefix);
+        // With no early exit, the compiler looks at many bytes at once.
+        let is_plain = self.partial.iter().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+        match str::from_utf8(&self.partial) {
+            Ok(line) if is_plain => text.push_str(line),
+            _ => clean(&String::from_utf8_lossy(&self.partial), text),
+        }
+        if let Cow::Owned(defused) = defuse(&text[start..]) {
+            text.replace_range(start.., &defused);
+        }
         text.push('\n');
         self.partial.clear();
     }

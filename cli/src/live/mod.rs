@@ -7,6 +7,7 @@ mod story;
 
 use std::cell::RefCell;
 
+use futures_util::future::OptionFuture;
 use lastrites_client::{Batch, Client, Event, Order, Outcome};
 use lastrites_model::api::{Node, Problem};
 
@@ -28,9 +29,9 @@ pub(crate) async fn carry_out(
     let report = RefCell::new(Report::new(screen, &order, nodes, detach));
     let mut tell = |index, event: Event<'_>| report.borrow_mut().tell(index, event);
     let animate = async {
-        while report.borrow().has_board() {
-            tokio::time::sleep(FRAME).await;
-            report.borrow().draw();
+        let pace = report.borrow().pace();
+        while OptionFuture::from(pace.map(tokio::time::sleep)).await.is_some() {
+            report.borrow().show_progress();
         }
         std::future::pending().await
     };

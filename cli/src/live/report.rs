@@ -1,7 +1,7 @@
 //! Prints the events of a batch: each node's story, and its last line.
 
 use std::collections::HashMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use console::{Alignment, measure_text_width, pad_str};
 use lastrites_client::{Event, Order, Outcome};
@@ -9,13 +9,17 @@ use lastrites_model::api::{Node, Problem, Run, RunKind, StepState};
 use lastrites_model::printable;
 
 use super::Lines;
-use super::board::Board;
+use super::board::{Board, FRAME, Tally};
 use super::story::{Story, Told, Tone};
 use crate::screen::{Screen, paint};
 use crate::words;
 
 /// A longer name is not given a column of its own width.
 const WIDEST_PREFIX: usize = 32;
+/// Of more nodes than this, what goes well is counted and not told.
+const CROWD: usize = 20;
+/// How often a crowd is counted where there is no board.
+const TALLY_EVERY: Duration = Duration::from_secs(5);
 
 pub(super) struct Report<'a> {
     screen: &'a Screen,
@@ -24,6 +28,7 @@ pub(super) struct Report<'a> {
     subjects: Vec<Subject>,
     board: Option<Board>,
     failures: usize,
+    is_crowd: bool,
 }
 
 struct Subject {
@@ -31,6 +36,9 @@ struct Subject {
     story: Story,
     /// Whether there was anything left to do when it was asked.
     had_work: bool,
+    is_running: bool,
+    waiting_for: Option<String>,
+    has_ended: bool,
 }
 
 impl<'a> Report<'a> {
@@ -39,24 +47,37 @@ impl<'a> Report<'a> {
         let width = names.iter().map(|name| measure_text_width(name)).max().unwrap_or(0).min(WIDEST_PREFIX);
         let subject = |name: String| {
             let prefix = (nodes.len() > 1).then(|| format!("{} | ", pad_str(&name, width, Alignment::Left, None)));
-            Subject { story: Story::new(Lines::with_prefix(prefix.unwrap_or_default())), name, had_work: false }
+            let story = Story::new(Lines::with_prefix(prefix.unwrap_or_default()));
+            Subject { story, name, had_work: false, is_running: false, waiting_for: None, has_ended: false }
         };
         let dry_run = order.is_dry_run();
         let board = if detach || dry_run { None } else { Board::open(screen.progress(), nodes.len()) };
         let subjects = names.into_iter().map(subject).collect();
-        Self { screen, dry_run, began: Instant::now(), subjects, board, failures: 0 }
+        Self { screen, dry_run, began: Instant::now(), subjects, board, failures: 0, is_crowd: nodes.len() > CROWD }
     }
 
-    pub(super) fn has_board(&self) -> bool {
-        self.board.is_some()
+    /// How often to call [`Self::show_progress`], if at all.
+    pub(super) fn pace(&self) -> Option<Duration> {
+        if self.board.is_some() { Some(FRAME) } else { self.is_crowd.then_some(TALLY_EVERY) }
     }
 
-    pub(super) fn draw(&self) {
-        self.board.iter().for_each(Board::draw);
+    pub(super) fn show_progress(&self) {
+        match &self.board {
+            Some(board) => board.draw(),
+            None => {
+                let count = |which: fn(&Subject) -> bool| self.subjects.iter().filter(|it| which(it)).count();
+                let (ended, running) = (count(|it| it.has_ended), count(|it| it.is_running && !it.has_ended));
+                let tally = Tally { total: self.subjects.len(), ended, failed: self.failures, running };
+                let example = self.subjects.iter().filter(|it| !it.has_ended).find_map(|it| {
+                    Some(format!("; {} is waiting for {}", it.name, printable(it.waiting_for.as_deref()?)))
+                });
+                self.screen.note(format_args!("{} {tally}{}", paint("▸").cyan().bold(), example.unwrap_or_default()));
+            }
+        }
     }
 
     pub(super) fn tell(&mut self, index: usize, event: Event<'_>) {
-        let Subject { name, story, had_work } = &mut self.subjects[index];
+        let Subject { name, story, had_work, is_running, waiting_for, has_ended } = &mut self.subjects[index];
         match event {
             Event::Accepted(run) if self.dry_run && run.exit_code.is_none() => {}
             Event::Accepted(run) => {
@@ -67,8 +88,17 @@ impl<'a> Report<'a> {
             Event::Output(output) => story.output(output),
             Event::Ended(_) => story.close(),
         }
+        match event {
+            Event::Accepted(run) | Event::Changed(run) => {
+                *is_running = run.steps.iter().any(|step| step.state == StepState::Running);
+                waiting_for.clone_from(&run.waiting_for);
+            }
+            Event::Ended(_) => *has_ended = true,
+            Event::Output(_) => {}
+        }
         for told in story.take() {
             match told {
+                Told::Status(Tone::Busy | Tone::Good, _) if self.is_crowd => {}
                 Told::Status(tone, line) => self.screen.note(format_args!("{} {line}", lead(tone, name))),
                 Told::Output(lines) => self.screen.stream(&lines),
             }
@@ -92,6 +122,8 @@ impl<'a> Report<'a> {
                 let hint = problem.hint.clone().filter(|_| self.failures <= words::NAMED_AT_MOST);
                 self.screen.problem(lead(Tone::Bad, name), &Problem { hint, ..problem.clone() });
             }
+            (None, Some(run))
+                if run.exit_code.is_some() && self.is_crowd && !self.dry_run && caveats(run).is_empty() => {}
             (None, Some(run)) if run.exit_code.is_some() => {
                 let (verdict, caveats) = (verdict(run.kind, self.dry_run), caveats(run));
                 let when = match run.ended_at {
@@ -103,7 +135,9 @@ impl<'a> Report<'a> {
             (None, Some(run)) if self.dry_run => self.screen.stream(&plan(name, run)),
             (None, Some(Run { id, .. })) => {
                 let follow = format!("follow it with `lastrites run logs {id} --follow`");
-                self.screen.note(format_args!("{} accepted; {follow}", lead(Tone::Busy, name)));
+                if !self.is_crowd {
+                    self.screen.note(format_args!("{} accepted; {follow}", lead(Tone::Busy, name)));
+                }
                 if !self.screen.is_json() {
                     self.screen.stream(&format!("{id}\n"));
                 }

@@ -52,3 +52,12 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
 fn invalid(message: String) -> Error {
     Problem::invalid(message.chars().take(1000).collect::<String>()).into()
 }
+
+/// The query of a list that has no filter.
+#[derive(serde::Deserialize, utoipa::IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct PageQuery {
+    /// The `next` of the page before.
+    pub(super) after: Option<String>,
+}

@@ -81,11 +81,16 @@ async fn serve(
 
     request.extensions_mut().insert(actor.clone());
     let mut lapse = Box::pin(lapse(context.clone(), caller, revocations));
+    let (mark, only_reads) = (store.mark(), method == Method::GET || route == "/v1/watch");
     // What writes is never raced. Its transaction looks at the key again.
     let response = tokio::select! {
         response = next.run(request) => response,
-        error = &mut lapse, if method == Method::GET || route == "/v1/watch" => return Err(error),
+        error = &mut lapse, if only_reads => return Err(error),
     };
+    // A refusal may rest on a change that is not on disk yet, and `--missing-ok` takes one for success.
+    if !only_reads && response.status().is_client_error() {
+        store.settle(mark).await?;
+    }
     let is_stream = response.headers().get(CONTENT_TYPE).is_some_and(|it| it == "application/x-ndjson");
     Ok(if is_stream {
         response.map(|body| Body::from_stream(body.into_data_stream().take_until(lapse)))
@@ -102,7 +107,7 @@ async fn lapse(context: Arc<Context>, caller: Arc<Caller>, mut revocations: Subs
             Some(at) => drop(tokio::time::timeout(at.since(store.now()), revocations.next()).await),
             None => drop(revocations.next().await),
         }
-        if let Err(error) = async { caller.vouch(&mut *store.read().await?, store.now()).await }.await {
+        if let Err(error) = async { caller.vouch(&mut store.read().await?, store.now()).await }.await {
             return error;
         }
     }

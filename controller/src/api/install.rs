@@ -42,7 +42,7 @@ async fn describe_controller(
     Ok(Json(ControllerInfo {
         fleet: context.fleet.clone(),
         selector: actor.selector().clone(),
-        restored_at: fleet::restored_at(&mut *context.store.read().await?).await?,
+        restored_at: fleet::restored_at(&mut context.store.read().await?).await?,
         release: env!("CARGO_PKG_VERSION").to_owned(),
         addresses: context.addresses.clone(),
         ca_pem: context.ca_pem.clone(),

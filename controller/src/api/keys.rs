@@ -5,7 +5,7 @@ use axum::{Extension, Json};
 use lastrites_model::api::{ApiKey, AuditEntry, AuditQuery, CreatedKey, KeyName, KeyRequest, Page};
 use utoipa_axum::routes;
 
-use super::extract::{Body, Path, Query};
+use super::extract::{Body, PageQuery, Path, Query};
 use super::{Routes, Shared, rights};
 use crate::error::Result;
 use crate::fleet::access;
@@ -16,9 +16,9 @@ pub(super) fn routes() -> Routes {
 }
 
 /// Every API key, by name, without its secret.
-#[utoipa::path(get, path = "/v1/keys", tag = "access", responses((status = OK, body = [ApiKey])))]
-async fn list_keys(State(context): Shared) -> Result<Json<Vec<ApiKey>>> {
-    Ok(Json(keys::list(&mut *context.store.read().await?, context.store.now()).await?))
+#[utoipa::path(get, path = "/v1/keys", tag = "access", params(PageQuery), responses((status = OK, body = Page<ApiKey>)))]
+async fn list_keys(State(context): Shared, Query(query): Query<PageQuery>) -> Result<Json<Page<ApiKey>>> {
+    Ok(Json(keys::list(&mut context.store.read().await?, query.after.as_deref(), context.store.now()).await?))
 }
 
 /// Makes an API key.
@@ -55,7 +55,7 @@ async fn list_audit(
     Extension(actor): Extension<Actor>,
     Query(query): Query<AuditQuery>,
 ) -> Result<Json<Page<AuditEntry>>> {
-    let conn = &mut *context.store.read().await?;
+    let conn = &mut context.store.read().await?;
     if let Some(node) = &query.node {
         rights::reach(conn, &actor, node).await?;
     }

@@ -40,7 +40,7 @@ async fn list_nodes(
     Query(query): Query<NodeQuery>,
 ) -> Result<Json<Page<Node>>> {
     let selector = query.selector.as_deref().map(selector).transpose().map_err(Problem::invalid)?.unwrap_or_default();
-    let conn = &mut *context.store.read().await?;
+    let conn = &mut context.store.read().await?;
     Ok(Json(nodes::list(conn, [&selector, actor.selector()], query.token.as_ref(), query.after.as_deref()).await?))
 }
 
@@ -65,7 +65,7 @@ async fn resolve_node(
 ) -> Result<Json<Resolved>> {
     let store = &context.store;
     let look = || async {
-        let Resolved { node, predecessors } = resolve(&mut *store.read().await?, &query.node).await?;
+        let Resolved { node, predecessors } = resolve(&mut store.read().await?, &query.node).await?;
         actor.may_reach(&node)?;
         Ok(Resolved { node: if query.wait_ms.is_some() { present(node)? } else { node }, predecessors })
     };
@@ -81,7 +81,7 @@ async fn bind_node(
     Body(request): Body<BindRequest>,
 ) -> Result<Json<Node>> {
     let store = &context.store;
-    let look = || async { binding::find(&mut *store.read().await?, &request).await };
+    let look = || async { binding::find(&mut store.read().await?, &request).await };
     arrival(store, request.wait_ms.unwrap_or(0), look).await?;
     let mut tx = store.begin(actor.clone()).await?;
     let node = binding::bind(&mut tx, &request).await?;
@@ -113,7 +113,7 @@ async fn show_heir(
     Extension(actor): Extension<Actor>,
     Path(id): Path<NodeId>,
 ) -> Result<Json<Heir>> {
-    let node = binding::heir(&mut *context.store.read().await?, &id).await?;
+    let node = binding::heir(&mut context.store.read().await?, &id).await?;
     node.iter().try_for_each(|heir| actor.may_reach(heir))?;
     Ok(Json(Heir { node }))
 }
@@ -122,7 +122,7 @@ async fn show_heir(
 #[utoipa::path(get, path = "/v1/nodes/{id}", tag = "nodes", params(("id" = String, Path)),
     responses((status = OK, body = Node)))]
 async fn show_node(State(context): Shared, Path(id): Path<NodeId>) -> Result<Json<Node>> {
-    Ok(Json(membership::member(&mut *context.store.read().await?, &id).await?))
+    Ok(Json(membership::member(&mut context.store.read().await?, &id).await?))
 }
 
 /// Changes a node's runbook, labels or vars.

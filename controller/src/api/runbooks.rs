@@ -2,14 +2,14 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use lastrites_model::api::{Problem, Runbook, RunbookSummary};
+use lastrites_model::api::{Page, Problem, Runbook, RunbookSummary};
 use lastrites_model::runbook::{RunbookName, Side, Source};
 use lastrites_protocol::{StepBody, Work};
 use russh::keys::PublicKey;
 use russh::keys::ssh_key::SshSig;
 use utoipa_axum::routes;
 
-use super::extract::{Body, Path};
+use super::extract::{Body, PageQuery, Path, Query};
 use super::{Routes, Shared};
 use crate::built_ins::signatures;
 use crate::error::Result;
@@ -21,16 +21,16 @@ pub(super) fn routes() -> Routes {
 }
 
 /// Every runbook, by name.
-#[utoipa::path(get, path = "/v1/runbooks", tag = "runbooks", responses((status = OK, body = [RunbookSummary])))]
-async fn list_runbooks(State(context): Shared) -> Result<Json<Vec<RunbookSummary>>> {
-    Ok(Json(runbooks::list(&mut *context.store.read().await?).await?))
+#[utoipa::path(get, path = "/v1/runbooks", tag = "runbooks", params(PageQuery), responses((status = OK, body = Page<RunbookSummary>)))]
+async fn list_runbooks(State(context): Shared, Query(query): Query<PageQuery>) -> Result<Json<Page<RunbookSummary>>> {
+    Ok(Json(runbooks::list(&mut context.store.read().await?, query.after.as_deref()).await?))
 }
 
 /// A runbook's newest version, with its source.
 #[utoipa::path(get, path = "/v1/runbooks/{name}", tag = "runbooks", params(("name" = String, Path)),
     responses((status = OK, body = Runbook)))]
 async fn show_runbook(State(context): Shared, Path(name): Path<RunbookName>) -> Result<Json<Runbook>> {
-    Ok(Json(existing(&mut *context.store.read().await?, &name).await?))
+    Ok(Json(existing(&mut context.store.read().await?, &name).await?))
 }
 
 /// Makes a runbook, or a new version of it, and sends it to its nodes.

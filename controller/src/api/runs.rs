@@ -48,9 +48,7 @@ async fn tear_down(
     }
     let ask = ask(&mut tx, &node.runbook, options).await?;
     let accepted = accept(&mut tx, &id, Event::Teardown { ask, restart }).await?;
-    if !dry_run {
-        tx.commit().await?;
-    }
+    if dry_run { tx.undo().await } else { tx.commit().await }?;
     Ok(Json(accepted))
 }
 
@@ -103,7 +101,7 @@ async fn list_runs(
     Extension(actor): Extension<Actor>,
     Query(query): Query<RunQuery>,
 ) -> Result<Json<Page<Run>>> {
-    let conn = &mut *context.store.read().await?;
+    let conn = &mut context.store.read().await?;
     if let Some(node) = &query.node {
         rights::reach(conn, &actor, node).await?;
     }
@@ -114,7 +112,7 @@ async fn list_runs(
 #[utoipa::path(get, path = "/v1/runs/{id}", tag = "runs", params(("id" = String, Path)),
     responses((status = OK, body = Run)))]
 async fn show_run(State(context): Shared, Path(id): Path<RunId>) -> Result<Json<Run>> {
-    Ok(Json(existing(&mut *context.store.read().await?, &id).await?))
+    Ok(Json(existing(&mut context.store.read().await?, &id).await?))
 }
 
 /// Cancels a run, and frees its place under `max_parallel`. It goes on until its step has ended.

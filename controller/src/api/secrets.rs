@@ -2,10 +2,10 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use lastrites_model::api::{Code, Problem, SecretName, SecretRequest, SecretSummary};
+use lastrites_model::api::{Code, Page, Problem, SecretName, SecretRequest, SecretSummary};
 use utoipa_axum::routes;
 
-use super::extract::{Body, Path};
+use super::extract::{Body, PageQuery, Path, Query};
 use super::{Routes, Shared};
 use crate::error::Result;
 use crate::store::{Actor, secrets};
@@ -15,9 +15,9 @@ pub(super) fn routes() -> Routes {
 }
 
 /// Every secret, by name, without its value.
-#[utoipa::path(get, path = "/v1/secrets", tag = "secrets", responses((status = OK, body = [SecretSummary])))]
-async fn list_secrets(State(context): Shared) -> Result<Json<Vec<SecretSummary>>> {
-    Ok(Json(secrets::list(&mut *context.store.read().await?).await?))
+#[utoipa::path(get, path = "/v1/secrets", tag = "secrets", params(PageQuery), responses((status = OK, body = Page<SecretSummary>)))]
+async fn list_secrets(State(context): Shared, Query(query): Query<PageQuery>) -> Result<Json<Page<SecretSummary>>> {
+    Ok(Json(secrets::list(&mut context.store.read().await?, query.after.as_deref()).await?))
 }
 
 /// Makes a secret, or gives it a new value for the steps that start from now on.

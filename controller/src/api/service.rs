@@ -19,7 +19,7 @@ pub(super) fn routes() -> Routes {
 /// Whether the controller is up and can read its store.
 #[utoipa::path(get, path = "/healthz", tag = "service", responses((status = OK, body = str)))]
 async fn health(State(context): Shared) -> Result<&'static str> {
-    keys::any(&mut *context.store.read().await?).await?;
+    keys::any(&mut context.store.read().await?).await?;
     Ok("ok\n")
 }
 

@@ -6,11 +6,9 @@ use lastrites_model::api::{Code, CreatedToken, Page, Problem, Token, TokenReques
 use lastrites_model::{Secret, TokenId, check_labels};
 use lastrites_protocol::message::Introduce;
 use lastrites_protocol::random_bytes;
-use serde::Deserialize;
-use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::extract::{Body, Path, Query};
+use super::extract::{Body, PageQuery, Path, Query};
 use super::{Routes, Shared};
 use crate::error::Result;
 use crate::fleet::membership::require_runbook;
@@ -20,19 +18,11 @@ pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(list_tokens, create_token)).routes(routes!(show_token, change_token, revoke_token))
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct TokenQuery {
-    /// The `next` of the page before.
-    after: Option<String>,
-}
-
 /// Every token, oldest first, without its secret.
-#[utoipa::path(get, path = "/v1/tokens", tag = "tokens", params(TokenQuery), responses((status = OK, body = Page<Token>)))]
-async fn list_tokens(State(context): Shared, Query(query): Query<TokenQuery>) -> Result<Json<Page<Token>>> {
+#[utoipa::path(get, path = "/v1/tokens", tag = "tokens", params(PageQuery), responses((status = OK, body = Page<Token>)))]
+async fn list_tokens(State(context): Shared, Query(query): Query<PageQuery>) -> Result<Json<Page<Token>>> {
     let store = &context.store;
-    Ok(Json(tokens::list(&mut *store.read().await?, query.after.as_deref(), store.now()).await?))
+    Ok(Json(tokens::list(&mut store.read().await?, query.after.as_deref(), store.now()).await?))
 }
 
 /// Makes a token for new hosts to join with.
@@ -64,7 +54,7 @@ async fn create_token(
     responses((status = OK, body = Token)))]
 async fn show_token(State(context): Shared, Path(id): Path<TokenId>) -> Result<Json<Token>> {
     let store = &context.store;
-    Ok(Json(tokens::get(&mut *store.read().await?, &id, store.now()).await?.ok_or_else(|| no_token(&id))?))
+    Ok(Json(tokens::get(&mut store.read().await?, &id, store.now()).await?.ok_or_else(|| no_token(&id))?))
 }
 
 /// Changes what a token grants, and its limits. Its time to live still counts from its creation.

@@ -45,7 +45,7 @@ async fn watch(
     }
     let mut runs = BTreeMap::new();
     for cursor in request.runs {
-        let conn = &mut *context.store.read().await?;
+        let conn = &mut context.store.read().await?;
         let run = existing(conn, &cursor.run).await?;
         rights::reach(conn, &actor, &run.node_id).await?;
         runs.insert(cursor.run, Sent { seq: cursor.after, run: None });
@@ -113,9 +113,9 @@ impl Watch {
         let store = &self.context.store;
         // The state is read first and sent last: if it says that the run is over, all of the run's
         // output was in the store by then.
-        let run = existing(&mut *store.read().await?, &id).await?;
+        let run = existing(&mut store.read().await?, &id).await?;
         loop {
-            let pieces = output::after(&mut *store.read().await?, &id, sent.seq).await?;
+            let pieces = output::after(&mut store.read().await?, &id, sent.seq).await?;
             let Some(last) = pieces.last() else { break };
             sent.seq = last.seq;
             for piece in pieces {

@@ -8,6 +8,8 @@ mod upkeep;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use lastrites_model::NodeId;
 use lastrites_model::machine::Event;
 use tokio::task::JoinSet;
@@ -26,11 +28,11 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 
 /// Never returns.
-pub(crate) async fn drive(context: &Arc<Context>) {
+pub(crate) async fn drive(context: Arc<Context>) {
     let mut changes = context.store.subscribe([Topic::Due]);
     let mut steps = JoinSet::new();
     loop {
-        let pause = tick_due(context, &mut steps).await.unwrap_or_else(|error| {
+        let pause = tick_due(&context, &mut steps).await.unwrap_or_else(|error| {
             context.report(&error);
             RETRY_PAUSE
         });
@@ -46,12 +48,15 @@ pub(crate) async fn drive(context: &Arc<Context>) {
 
 /// Ticks the nodes that are due, and returns how long it is until the next one is.
 async fn tick_due(context: &Arc<Context>, steps: &mut JoinSet<()>) -> Result<Duration> {
-    let soonest = ledgers::soonest(&mut *context.store.read().await?, &context.id, BATCH).await?;
+    let soonest = ledgers::soonest(&mut context.store.read().await?, &context.id, BATCH).await?;
     let now = context.store.now();
     let mut pause = Ok(soonest.first().map_or(LONGEST_SLEEP, |(_, due)| due.since(now).min(LONGEST_SLEEP)));
-    for (node, _) in soonest.into_iter().take_while(|(_, due)| *due <= now) {
+    let tick = async |(node, _)| (apply(context, &node, Event::Tick(context.id.clone())).await, node);
+    // All at once, so that they share a commit.
+    let mut ticks: FuturesUnordered<_> = soonest.into_iter().take_while(|(_, due)| *due <= now).map(tick).collect();
+    while let Some((ticked, node)) = ticks.next().await {
         // One node's trouble must not hold up the rest.
-        match apply(context, &node, Event::Tick(context.id.clone())).await {
+        match ticked {
             Ok(Some(step)) => drop(steps.spawn(run_steps(context.clone(), node, step))),
             Ok(None) => {}
             Err(error) => pause = Err(error),

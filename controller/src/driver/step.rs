@@ -82,7 +82,7 @@ fn gather(first: Progress, progress: &mut mpsc::UnboundedReceiver<Progress>) -> 
 }
 
 async fn is_cancelled(context: &Context, node: &NodeId, attempt: &AttemptId) -> Result<bool> {
-    let stored = ledgers::load(&mut *context.store.read().await?, node).await?;
+    let stored = ledgers::load(&mut context.store.read().await?, node).await?;
     Ok(stored.ledger.errands().contains(&Action::Cancel(attempt.clone())))
 }
 

@@ -1,5 +1,6 @@
 //! What a controller does for the fleet now and then: clear up after dead controllers, and prune.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use lastrites_model::{Time, millis};
@@ -14,7 +15,8 @@ use crate::wake::Topic;
 const PRUNE_EVERY: Duration = Duration::from_secs(60 * 60);
 
 /// Never returns.
-pub(crate) async fn keep_up(context: &Context) {
+pub(crate) async fn keep_up(context: Arc<Context>) {
+    let context = &*context;
     let pruning = async {
         loop {
             prune(context).await.unwrap_or_else(|error| context.report(&error));
@@ -32,7 +34,7 @@ pub(crate) async fn keep_up(context: &Context) {
 }
 
 async fn reap(Context { store, .. }: &Context) -> Result<()> {
-    if !controllers::any_lapsed(&mut *store.read().await?, store.now()).await? {
+    if !controllers::any_lapsed(&mut store.read().await?, store.now()).await? {
         return Ok(());
     }
     let mut tx = store.begin(Actor::Controller).await?;
@@ -44,10 +46,10 @@ async fn reap(Context { store, .. }: &Context) -> Result<()> {
 async fn prune(Context { store, config, .. }: &Context) -> Result<()> {
     let ago = |age| Time::from_millis(store.now().as_millis().saturating_sub_unsigned(millis(age)));
     // A node that a backup has as torn down may be back in service, and about to say so.
-    let is_in_doubt = fleet::restored_at(&mut *store.read().await?).await?.is_some();
+    let is_in_doubt = fleet::restored_at(&mut store.read().await?).await?.is_some();
     if let Some(before) = config.keep_torn_down.filter(|_| !is_in_doubt).map(ago) {
         // Looked for with no lock first, since that may take long and mostly finds nothing.
-        while !pruning::old_torn_down_nodes(&mut *store.read().await?, before).await?.is_empty() {
+        while !pruning::old_torn_down_nodes(&mut store.read().await?, before).await?.is_empty() {
             let mut tx = store.begin(Actor::Controller).await?;
             for node in pruning::old_torn_down_nodes(&mut tx, before).await? {
                 membership::forget(&mut tx, &node).await?;
@@ -57,7 +59,7 @@ async fn prune(Context { store, config, .. }: &Context) -> Result<()> {
         }
     }
     if let Some(before) = config.keep_output.map(ago) {
-        while !pruning::runs_with_old_output(&mut *store.read().await?, before).await?.is_empty() {
+        while !pruning::runs_with_old_output(&mut store.read().await?, before).await?.is_empty() {
             let mut tx = store.begin(Actor::Controller).await?;
             for run in pruning::runs_with_old_output(&mut tx, before).await? {
                 pruning::prune_output(&mut tx, &run).await?;

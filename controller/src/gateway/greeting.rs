@@ -62,14 +62,14 @@ pub(super) async fn greet(
     let introduce = expect!(wire, seat, Introduce);
     introduce.check().map_err(refuse)?;
 
-    let known = joining::recognise(&mut *context.store.read().await?, key, &introduce).await?;
+    let known = joining::recognise(&mut context.store.read().await?, key, &introduce).await?;
     let verdict = match known {
         Some(verdict) => verdict,
         None => {
             wire.send(&ToAgent::TokenWanted(())).await?;
             let (join, id) = (expect!(wire, seat, Join), NodeId::random());
             // A wrong token must not queue for the one writer.
-            joining::check_token(&mut *context.store.read().await?, &join, &introduce, context.store.now())
+            joining::check_token(&mut context.store.read().await?, &join, &introduce, context.store.now())
                 .await?
                 .map_err(End::Refused)?;
             let mut tx = context.store.begin(Actor::Node(id.clone(), from)).await?;
@@ -93,7 +93,7 @@ pub(super) async fn greet(
 async fn challenge(context: &Context, node: &NodeId, from: IpAddr) -> Result<Option<LinkId>, End> {
     let store = &context.store;
     let mut changes = store.subscribe([Topic::Link(node.clone())]);
-    let Some(link) = ledgers::load(&mut *store.read().await?, node).await?.link().cloned() else { return Ok(None) };
+    let Some(link) = ledgers::load(&mut store.read().await?, node).await?.link().cloned() else { return Ok(None) };
     let mut tx = store.begin(Actor::Node(node.clone(), from)).await?;
     let asked = ledgers::challenge(&mut tx, node, &link).await?;
     tx.commit().await?;
@@ -101,7 +101,7 @@ async fn challenge(context: &Context, node: &NodeId, from: IpAddr) -> Result<Opt
     let deadline = Instant::now() + CHALLENGE_TIME;
     while let Some(asked) = asked {
         let timed_out = timeout_at(deadline, changes.next()).await.is_err();
-        let stored = ledgers::load(&mut *store.read().await?, node).await?;
+        let stored = ledgers::load(&mut store.read().await?, node).await?;
         if stored.answered >= asked {
             let message = format!("{node} is connected from another host with this key, so this one is a clone");
             return Err(End::Refused(Refusal { cause: RefusalCause::Clone, message }));

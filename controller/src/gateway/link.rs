@@ -3,6 +3,7 @@
 //! Everything is looked up in this node's own ledger, so no frame can touch another node's runs.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -41,7 +42,7 @@ struct Link<'a> {
     last_run: Option<(RunId, Subscription)>,
 }
 
-pub(super) async fn serve(context: &Context, arrival: Arrival, mut wire: Wire, peer: SocketAddr) {
+pub(super) async fn serve(context: &Context, arrival: Box<Arrival>, mut wire: Box<Wire>, peer: SocketAddr) {
     let (node, id) = (arrival.node.clone(), LinkId::random());
     let mut link = Link {
         context,
@@ -60,28 +61,17 @@ pub(super) async fn serve(context: &Context, arrival: Arrival, mut wire: Wire, p
         end => tracing::info!(node = %link.node, %peer, "disconnected: {end}"),
     }
     // A link that stays on record would make every teardown wait for it.
-    while let Err(error) = link.record_loss().await {
+    while let Err(error) = Box::pin(link.record_loss()).await {
         context.report(&error);
         tokio::time::sleep(RETRY_PAUSE).await;
     }
 }
 
 impl<'a> Link<'a> {
-    async fn run(
-        &mut self,
-        arrival: Arrival,
-        wire: &mut Wire,
-        peer: SocketAddr,
-    ) -> Result<std::convert::Infallible, End> {
+    async fn run(&mut self, arrival: Box<Arrival>, wire: &mut Wire, peer: SocketAddr) -> Result<Infallible, End> {
         let mut errands = self.context.store.subscribe([Topic::Errands(self.node.clone())]);
-        let Arrival { replaces, release, report, .. } = arrival;
-        let applied = Box::pin(self.record_arrival(replaces, &release, report)).await?;
-        self.context.metrics.links_opened.inc();
-        tracing::info!(node = %self.node, %peer, "connected");
-        let mut assignment = Box::pin(self.assign(wire)).await?;
-        launch(wire, applied).await?;
+        let mut assignment = Box::pin(self.arrive(arrival, wire, peer)).await?;
         loop {
-            // Boxed, so that an idle link does not hold the memory of the largest of them.
             tokio::select! {
                 message = wire.receive() => Box::pin(self.hear(message?, wire)).await?,
                 _ = errands.next() => Box::pin(self.run_errands(wire)).await?,
@@ -91,6 +81,16 @@ impl<'a> Link<'a> {
                 _ = assignment.next() => assignment = Box::pin(self.assign(wire)).await?,
             }
         }
+    }
+
+    /// Returns a subscription to changes of the node's assignment.
+    async fn arrive(&self, arrival: Box<Arrival>, wire: &mut Wire, peer: SocketAddr) -> Result<Subscription, End> {
+        let Arrival { replaces, release, report, .. } = *arrival;
+        let applied = self.record_arrival(replaces, &release, report).await?;
+        self.context.metrics.links_opened.inc();
+        tracing::info!(node = %self.node, %peer, "connected");
+        let assignment = self.assign(wire).await?;
+        launch(wire, applied).await.map(|()| assignment)
     }
 
     async fn record_arrival(
@@ -116,10 +116,12 @@ impl<'a> Link<'a> {
     }
 
     async fn record_loss(&self) -> Result<()> {
-        match self.begin(None).await {
-            Ok((tx, stored)) => self.commit(tx, stored, News::LinkLost).await.map(drop),
-            Err(End::Store(error)) => Err(error),
-            Err(_) => Ok(()),
+        let mut tx = self.context.store.begin(Actor::Node(self.node.clone(), self.from)).await?;
+        let stored = ledgers::load(&mut tx, &self.node).await?;
+        if stored.link() == Some(&self.id) {
+            self.commit(tx, stored, News::LinkLost).await.map(drop)
+        } else {
+            tx.undo().await
         }
     }
 
@@ -127,10 +129,10 @@ impl<'a> Link<'a> {
     async fn assign(&self, wire: &mut Wire) -> Result<Subscription, End> {
         let store = &self.context.store;
         loop {
-            let known = nodes::get(&mut *store.read().await?, &self.node).await?.ok_or(End::Replaced)?;
+            let known = nodes::get(&mut store.read().await?, &self.node).await?.ok_or(End::Replaced)?;
             let runbook = known.node.runbook;
             let changes = store.subscribe([Topic::Assignment(self.node.clone()), Topic::Runbook(runbook.clone())]);
-            let assignment = orders::assignment(&mut *store.read().await?, self.context, &self.node).await?;
+            let assignment = orders::assignment(&mut store.read().await?, self.context, &self.node).await?;
             if assignment.runbook == runbook.as_str() {
                 wire.send(&ToAgent::Assignment(assignment)).await?;
                 return Ok(changes);
@@ -139,7 +141,7 @@ impl<'a> Link<'a> {
     }
 
     async fn run_errands(&mut self, wire: &mut Wire) -> Result<(), End> {
-        let stored = ledgers::load(&mut *self.context.store.read().await?, &self.node).await?;
+        let stored = ledgers::load(&mut self.context.store.read().await?, &self.node).await?;
         if stored.link() != Some(&self.id) {
             return Err(End::Replaced);
         }
@@ -204,12 +206,16 @@ impl<'a> Link<'a> {
     }
 
     async fn begin_shutdown(&mut self, wire: &mut Wire) -> Result<(), End> {
+        let mark = self.context.store.mark();
         let (mut tx, stored) = self.begin(None).await?;
         let node = membership::member(&mut tx, &self.node).await?;
         let plan = runbooks::plan(&mut tx, &node.runbook).await?;
         let ask = Ask { plan, options: RunOptions::default(), by: tx.actor() };
         let applied = match self.commit(tx, stored, News::ShuttingDown(Box::new(ask))).await {
-            Err(Error::Refused(problem)) => return wire.send(&ToAgent::Farewell(problem.message)).await,
+            Err(Error::Refused(problem)) => {
+                self.context.store.settle(mark).await?;
+                return wire.send(&ToAgent::Farewell(problem.message)).await;
+            }
             other => other?,
         };
         let Some(run) = applied.run.as_ref().map(|run| run.id.clone()) else {
@@ -223,7 +229,7 @@ impl<'a> Link<'a> {
     /// Lets the node power off, once its last run is over.
     async fn see_off(&mut self, wire: &mut Wire) -> Result<(), End> {
         let Some((id, _)) = &self.last_run else { return Ok(()) };
-        let run = runs::view(&mut *self.context.store.read().await?, id).await?;
+        let run = runs::view(&mut self.context.store.read().await?, id).await?;
         let Some(run) = run.filter(|run| run.exit_code.is_some()) else { return Ok(()) };
         self.last_run = None;
         let verdict = run.error.map_or_else(|| format!("the teardown {} has succeeded", run.id), |error| error.message);

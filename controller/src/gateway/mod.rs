@@ -15,6 +15,8 @@ use tokio::net::TcpStream;
 
 pub(crate) use ssh::ed25519;
 
+use self::greeting::Arrival;
+use self::wire::Wire;
 use crate::controller::Context;
 use crate::error::Error;
 use crate::lobby::Seat;
@@ -22,7 +24,7 @@ use crate::store::Actor;
 
 pub(crate) struct Gateway {
     context: Arc<Context>,
-    ssh: Arc<russh::server::Config>,
+    ssh: ssh::Server,
 }
 
 /// Why a link ended, or never began.
@@ -43,20 +45,22 @@ enum End {
 }
 
 impl Gateway {
-    pub(crate) fn new(context: Arc<Context>, host_key: PrivateKey) -> Self {
-        Self { context, ssh: Arc::new(ssh::config(host_key)) }
+    pub(crate) fn new(context: Arc<Context>, host_key: PrivateKey) -> std::io::Result<Self> {
+        Ok(Self { context, ssh: ssh::Server::new(host_key)? })
     }
 
-    pub(crate) async fn serve(&self, stream: TcpStream, peer: SocketAddr, mut seat: Seat) {
-        let (key, mut wire) = match ssh::accept(self.ssh.clone(), stream, &mut seat).await {
-            Ok(accepted) => accepted,
-            Err(end) => return tracing::debug!(%peer, "no SSH link: {end}"),
-        };
-        match Box::pin(greeting::greet(&self.context, &key, &mut wire, peer.ip(), &mut seat)).await {
-            Ok(arrival) => {
-                drop(seat);
-                link::serve(&self.context, arrival, wire, peer).await;
-            }
+    /// Its parts are boxed, since an idle link would hold the memory of the largest of them.
+    pub(crate) async fn serve(&self, stream: TcpStream, peer: SocketAddr, seat: Seat) {
+        if let Some((arrival, wire)) = Box::pin(self.admit(stream, peer, seat)).await {
+            link::serve(&self.context, arrival, wire, peer).await;
+        }
+    }
+
+    async fn admit(&self, stream: TcpStream, peer: SocketAddr, mut seat: Seat) -> Option<(Box<Arrival>, Box<Wire>)> {
+        let accepted = self.ssh.accept(stream, &mut seat).await;
+        let (key, mut wire) = accepted.inspect_err(|end| tracing::debug!(%peer, "no SSH link: {end}")).ok()?;
+        match greeting::greet(&self.context, &key, &mut wire, peer.ip(), &mut seat).await {
+            Ok(arrival) => return Some((arrival.into(), wire.into())),
             Err(End::Refused(refusal)) => {
                 self.context.metrics.links_refused.inc();
                 tracing::warn!(%peer, "an agent was refused: {refusal}");
@@ -67,5 +71,6 @@ impl Gateway {
             Err(End::Store(error)) => self.context.report(&error),
             Err(end) => tracing::debug!(%peer, "no greeting: {end}"),
         }
+        None
     }
 }

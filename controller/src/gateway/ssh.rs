@@ -9,6 +9,7 @@ use russh::keys::PrivateKey;
 use russh::server::{Auth, ChannelOpenHandle, Config, Handler, Msg, Session, VerifiedPublicKey};
 use russh::{Channel, ChannelId, MethodKind, MethodSet, SshId};
 use tokio::net::TcpStream;
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 
 use super::End;
@@ -22,7 +23,7 @@ pub(crate) fn ed25519(key: &russh::keys::PublicKey) -> Option<PublicKey> {
     key.key_data().ed25519().map(|key| PublicKey(key.0))
 }
 
-pub(super) fn config(host_key: PrivateKey) -> Config {
+fn config(host_key: PrivateKey) -> Config {
     Config {
         server_id: SshId::Standard("SSH-2.0-lastrites".into()),
         keys: vec![host_key],
@@ -36,17 +37,42 @@ pub(super) fn config(host_key: PrivateKey) -> Config {
     }
 }
 
-/// Returns once the peer has proved its key and asked for the subsystem.
-pub(super) async fn accept(config: Arc<Config>, stream: TcpStream, seat: &mut Seat) -> Result<(PublicKey, Wire), End> {
-    let (stream, lifeline) = Severable::new(stream);
-    let (ready, opened) = oneshot::channel();
-    let login = async {
-        russh::server::run_stream(config, stream, Door { key: None, channel: None, ready: Some(ready) }).await?;
-        opened.await.map_err(|_| End::Misbehaved("left before it asked for the subsystem"))
-    };
-    let login = seat.within(LOGIN_DEADLINE, Box::pin(login));
-    let (key, channel) = login.await.ok_or(End::Misbehaved("did not log in in time"))??;
-    Ok((key, Wire::new(channel.into_stream(), lifeline)))
+pub(super) struct Server {
+    config: Arc<Config>,
+    /// Sessions have threads of their own, so that neither a caller nor a change to the store waits its
+    /// turn behind a thousand key exchanges. None only while it is dropped.
+    threads: Option<Runtime>,
+}
+
+impl Server {
+    pub(super) fn new(host_key: PrivateKey) -> std::io::Result<Self> {
+        let threads = Builder::new_multi_thread().thread_name("ssh").enable_all().build()?;
+        Ok(Self { config: Arc::new(config(host_key)), threads: Some(threads) })
+    }
+
+    /// Returns once the peer has proved its key and asked for the subsystem.
+    pub(super) async fn accept(&self, stream: TcpStream, seat: &mut Seat) -> Result<(PublicKey, Wire), End> {
+        let threads = self.threads.as_ref().expect("it has not been dropped");
+        let moved = stream.into_std().and_then(|stream| {
+            let _there = threads.enter();
+            TcpStream::from_std(stream)
+        });
+        let (stream, lifeline) = Severable::new(moved.map_err(russh::Error::from)?);
+        let (config, (ready, opened)) = (self.config.clone(), oneshot::channel());
+        let login = threads.spawn(async {
+            russh::server::run_stream(config, stream, Door { key: None, channel: None, ready: Some(ready) }).await?;
+            opened.await.map_err(|_| End::Misbehaved("left before it asked for the subsystem"))
+        });
+        let login = seat.within(LOGIN_DEADLINE, login).await.and_then(Result::ok);
+        let (key, channel) = login.ok_or(End::Misbehaved("did not log in in time"))??;
+        Ok((key, Wire::new(channel.into_stream(), lifeline)))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.threads.take().into_iter().for_each(Runtime::shutdown_background);
+    }
 }
 
 /// Any ed25519 key may log in, since a new node's is not known yet. What it may then do is for the

@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use lastrites_model::api::{AuditEntry, AuditQuery, Page};
 use lastrites_model::{Labels, NodeId, random_id};
-use sqlx::{AssertSqlSafe, query};
 
-use super::columns::{Columns, each};
 use super::paging::{PAGE_SIZE, page, position};
+use super::row::{Row, each};
+use super::sql::query;
 use super::{Conn, Tx, nodes};
 use crate::error::Result;
 
@@ -29,7 +29,7 @@ pub(super) async fn insert(tx: &mut Tx<'_>, Entry { node, refused, what }: Entry
         .bind(node.map(|node| node.to_string()))
         .bind(i64::from(refused))
         .bind(what)
-        .execute(&mut **tx)
+        .execute(tx)
         .await?;
     Ok(())
 }
@@ -42,18 +42,17 @@ pub(crate) async fn list(conn: &mut Conn, wanted: &AuditQuery, selector: &Labels
     let sql =
         format!("SELECT * FROM audit a WHERE (a.at, a.id) > ($1, $2){only}{labelled} ORDER BY a.at, a.id LIMIT $3");
     let texts = wanted.node.iter().map(NodeId::as_str).chain(nodes::label_texts(selector));
-    let found =
-        texts.fold(query(AssertSqlSafe(sql)).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
-    Ok(page(each(found.fetch_all(conn).await?, read)?, |entry| (entry.at, &entry.id)))
+    let found = texts.fold(query(sql).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
+    Ok(page(each(found.scan(conn).await?, read)?, |entry| (entry.at, &entry.id)))
 }
 
-fn read(row: &Columns<'_>) -> Result<AuditEntry> {
+fn read(row: &Row) -> Result<AuditEntry> {
     Ok(AuditEntry {
         id: row.text("id")?,
         at: row.time("at")?,
         actor: row.text("actor")?,
-        from: row.optional("address", Columns::text)?,
-        node: row.optional("node", Columns::parsed)?,
+        from: row.optional("address", Row::text)?,
+        node: row.optional("node", Row::parsed)?,
         refused: row.flag("refused")?,
         what: row.text("what")?,
     })

@@ -2,15 +2,15 @@
 
 use lastrites_model::Time;
 use lastrites_model::machine::ControllerId;
-use sqlx::query;
 
-use super::columns::each;
+use super::row::each;
+use super::sql::query;
 use super::{Conn, Tx};
 use crate::error::Result;
 
 pub(crate) async fn add(tx: &mut Tx<'_>, id: &ControllerId, seat: &str, lease_until: Time) -> Result<()> {
     let sql = "INSERT INTO controllers (id, seat, lease_until) VALUES ($1, $2, $3)";
-    query(sql).bind(id.as_str()).bind(seat).bind(lease_until.as_millis()).execute(&mut **tx).await?;
+    query(sql).bind(id.as_str()).bind(seat).bind(lease_until.as_millis()).execute(tx).await?;
     Ok(())
 }
 
@@ -18,7 +18,7 @@ pub(crate) async fn add(tx: &mut Tx<'_>, id: &ControllerId, seat: &str, lease_un
 /// controller can change nothing more.
 pub(crate) async fn remove(tx: &mut Tx<'_>, before: Time, seat: Option<&str>) -> Result<Vec<ControllerId>> {
     let removed = query("DELETE FROM controllers WHERE lease_until < $1 OR seat = $2 RETURNING id");
-    let rows = removed.bind(before.as_millis()).bind(seat.map(str::to_owned)).fetch_all(&mut **tx).await?;
+    let rows = removed.bind(before.as_millis()).bind(seat.map(str::to_owned)).fetch_all(tx).await?;
     each(rows, |row| row.parsed("id"))
 }
 

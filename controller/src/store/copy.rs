@@ -1,13 +1,13 @@
 //! Copies all records from one database to another, of either kind. A backup is such a copy in
 //! SQLite, with one more table for the files of the data folder.
 
-use futures_util::TryStreamExt;
-use sqlx::any::AnyRow;
-use sqlx::{AssertSqlSafe, Column, Row, ValueRef, query};
-
-use super::columns::{Columns, each};
+use super::row::{Row, each};
+use super::sql::query;
 use super::{Conn, Store, Tx};
 use crate::error::Result;
+
+/// Few, since a row of output may hold megabytes.
+const ROWS_A_READ: usize = 64;
 
 /// Each comes after those that it refers to.
 const TABLES: [&str; 15] = [
@@ -30,40 +30,51 @@ const TABLES: [&str; 15] = [
 
 /// As they were at one moment, whatever changes meanwhile.
 pub(crate) async fn records(from: &Store, to: &mut Tx<'_>) -> Result<()> {
-    let begin = if from.shared().is_some() { "BEGIN ISOLATION LEVEL REPEATABLE READ" } else { "BEGIN" };
-    let mut snapshot = from.readers.begin_with(begin).await?;
-    for table in TABLES {
-        let mut rows = query(AssertSqlSafe(format!("SELECT * FROM {table}"))).fetch(&mut *snapshot);
-        while let Some(row) = rows.try_next().await? {
-            insert(to, table, &row).await?;
-        }
-    }
-    Ok(snapshot.rollback().await?)
+    let snapshot = &mut from.read().await?;
+    if from.shared().is_some() { from_postgres(snapshot, to).await } else { from_sqlite(snapshot, to).await }
 }
 
-async fn insert(conn: &mut Conn, table: &str, row: &AnyRow) -> Result<()> {
-    // A null is left out, since it has no type to be bound with.
-    let names = row.columns().iter().map(Column::name);
-    let names: Vec<_> = names.filter(|name| row.try_get_raw(*name).is_ok_and(|value| !value.is_null())).collect();
-    let slots: Vec<_> = (1..=names.len()).map(|slot| format!("${slot}")).collect();
-    let quoted: Vec<_> = names.iter().map(|name| format!("\"{}\"", name.replace('"', "\"\""))).collect();
-    let mut insert =
-        query(AssertSqlSafe(format!("INSERT INTO {table} ({}) VALUES ({})", quoted.join(", "), slots.join(", "))));
-    for name in names {
-        insert = match (row.try_get::<i64, _>(name), row.try_get::<String, _>(name)) {
-            (Ok(number), _) => insert.bind(number),
-            (_, Ok(text)) => insert.bind(text),
-            _ => insert.bind(Columns(row).bytes(name)?),
-        };
+async fn from_postgres(from: &mut Conn, to: &mut Conn) -> Result<()> {
+    from.begin("BEGIN ISOLATION LEVEL REPEATABLE READ").await?;
+    for table in TABLES {
+        query(format!("DECLARE of_{table} CURSOR FOR SELECT * FROM {table}")).execute(from).await?;
+        while let rows @ [_, ..] = &query(format!("FETCH {ROWS_A_READ} FROM of_{table}")).fetch_all(from).await?[..] {
+            insert(to, table, rows).await?;
+        }
     }
-    insert.execute(conn).await?;
+    Ok(())
+}
+
+async fn from_sqlite(from: &mut Conn, to: &mut Conn) -> Result<()> {
+    from.begin("BEGIN").await?;
+    for table in TABLES {
+        let sql = format!("SELECT rowid, * FROM {table} WHERE rowid > $1 ORDER BY rowid LIMIT {ROWS_A_READ}");
+        let mut after = i64::MIN;
+        while let rows @ [.., last] = &query(sql.clone()).bind(after).fetch_all(from).await?[..] {
+            insert(to, table, rows).await?;
+            after = last.number("rowid")?;
+        }
+    }
+    Ok(())
+}
+
+async fn insert(conn: &mut Conn, table: &str, rows: &[Row]) -> Result<()> {
+    for row in rows {
+        // A null is left out, since SQLite gives it no type to be bound with.
+        let columns = row.names.iter().zip(&row.values).filter(|(name, value)| *name != "rowid" && !value.is_null());
+        let (names, values): (Vec<_>, Vec<_>) = columns.unzip();
+        let slots: Vec<_> = (1..=names.len()).map(|slot| format!("${slot}")).collect();
+        let quoted: Vec<_> = names.iter().map(|name| format!("\"{}\"", name.replace('"', "\"\""))).collect();
+        let insert = query(format!("INSERT INTO {table} ({}) VALUES ({})", quoted.join(", "), slots.join(", ")));
+        values.into_iter().fold(insert, |insert, value| insert.bind(value.clone())).execute(conn).await?;
+    }
     Ok(())
 }
 
 pub(crate) async fn put_files(tx: &mut Tx<'_>, files: Vec<(String, String)>) -> Result<()> {
-    query("CREATE TABLE files (name TEXT PRIMARY KEY, content TEXT NOT NULL)").execute(&mut **tx).await?;
+    query("CREATE TABLE files (name TEXT PRIMARY KEY, content TEXT NOT NULL)").execute(tx).await?;
     for (name, content) in files {
-        query("INSERT INTO files (name, content) VALUES ($1, $2)").bind(name).bind(content).execute(&mut **tx).await?;
+        query("INSERT INTO files (name, content) VALUES ($1, $2)").bind(name).bind(content).execute(tx).await?;
     }
     Ok(())
 }

@@ -3,9 +3,9 @@
 use lastrites_model::Time;
 use lastrites_model::api::FleetId;
 use lastrites_protocol::PublicKey;
-use sqlx::query;
 
-use super::columns::{Columns, json, maybe};
+use super::row::{Row, json, maybe};
+use super::sql::query;
 use super::{Conn, Tx, hash};
 use crate::error::Result;
 
@@ -42,16 +42,16 @@ pub(crate) async fn set(tx: &mut Tx<'_>, id: &FleetId, marks: &KeyMarks) -> Resu
     .bind(marks.ca.clone())
     .bind(marks.seal.clone())
     .bind(json(&marks.host_keys))
-    .execute(&mut **tx)
+    .execute(tx)
     .await?;
     Ok(())
 }
 
 pub(crate) async fn restored_at(conn: &mut Conn) -> Result<Option<Time>> {
-    Columns(&query("SELECT restored_at FROM fleet").fetch_one(conn).await?).optional("restored_at", Columns::time)
+    query("SELECT restored_at FROM fleet").fetch_one(conn).await?.optional("restored_at", Row::time)
 }
 
 pub(crate) async fn set_restored_at(tx: &mut Tx<'_>, at: Option<Time>) -> Result<()> {
-    query("UPDATE fleet SET restored_at = $1").bind(at.map(Time::as_millis)).execute(&mut **tx).await?;
+    query("UPDATE fleet SET restored_at = $1").bind(at.map(Time::as_millis)).execute(tx).await?;
     Ok(())
 }

@@ -5,11 +5,12 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use lastrites_model::Time;
-use lastrites_model::api::{ApiKey, KeyName, KeyRequest, KeyState};
+use lastrites_model::api::{ApiKey, KeyName, KeyRequest, KeyState, Page};
 use lastrites_protocol::{Secret, random_bytes};
-use sqlx::query;
 
-use super::columns::{Columns, each, json, maybe};
+use super::paging::{PAGE_SIZE, page_by_name};
+use super::row::{Row, each, json, maybe};
+use super::sql::query;
 use super::{Conn, Tx, hash};
 use crate::error::Result;
 use crate::wake::Topic;
@@ -21,7 +22,7 @@ pub(crate) async fn any(conn: &mut Conn) -> Result<bool> {
 /// Takes the place of any key of that name.
 pub(crate) async fn create(tx: &mut Tx<'_>, request: &KeyRequest) -> Result<Secret<String>> {
     let key = format!("lrk1_{}", URL_SAFE_NO_PAD.encode(random_bytes::<32>()));
-    query("DELETE FROM api_keys WHERE name = $1").bind(request.name.as_str()).execute(&mut **tx).await?;
+    query("DELETE FROM api_keys WHERE name = $1").bind(request.name.as_str()).execute(tx).await?;
     query(
         "INSERT INTO api_keys (name, hash, role, selector, expires_at, created_at, created_by)
          VALUES ($1, $2, $3, $4, $5, $6, $7)",
@@ -33,7 +34,7 @@ pub(crate) async fn create(tx: &mut Tx<'_>, request: &KeyRequest) -> Result<Secr
     .bind(request.ttl_ms.map(|ttl| (tx.now() + Duration::from_millis(ttl)).as_millis()))
     .bind(tx.now().as_millis())
     .bind(tx.actor())
-    .execute(&mut **tx)
+    .execute(tx)
     .await?;
     Ok(Secret::new(key))
 }
@@ -49,20 +50,22 @@ pub(crate) async fn with_secret(conn: &mut Conn, key: &Secret<Vec<u8>>, now: Tim
     maybe(row, |row| read(row, now))
 }
 
-pub(crate) async fn list(conn: &mut Conn, now: Time) -> Result<Vec<ApiKey>> {
-    each(query("SELECT * FROM api_keys ORDER BY name").fetch_all(conn).await?, |row| read(row, now))
+pub(crate) async fn list(conn: &mut Conn, after: Option<&str>, now: Time) -> Result<Page<ApiKey>> {
+    let found = query("SELECT * FROM api_keys WHERE name > $1 ORDER BY name LIMIT $2");
+    let rows = found.bind(after.unwrap_or_default()).bind(PAGE_SIZE).fetch_all(conn).await?;
+    Ok(page_by_name(each(rows, |row| read(row, now))?, |key| key.name.as_str()))
 }
 
 pub(crate) async fn revoke(tx: &mut Tx<'_>, name: &KeyName) -> Result<()> {
     let sql = "UPDATE api_keys SET revoked_by = $2 WHERE name = $1 AND revoked_by IS NULL";
-    query(sql).bind(name.as_str()).bind(tx.actor()).execute(&mut **tx).await?;
+    query(sql).bind(name.as_str()).bind(tx.actor()).execute(tx).await?;
     tx.wake(Topic::Keys);
     Ok(())
 }
 
-fn read(row: &Columns<'_>, now: Time) -> Result<ApiKey> {
-    let expires_at = row.optional("expires_at", Columns::time)?;
-    let state = match row.optional("revoked_by", Columns::text)? {
+fn read(row: &Row, now: Time) -> Result<ApiKey> {
+    let expires_at = row.optional("expires_at", Row::time)?;
+    let state = match row.optional("revoked_by", Row::text)? {
         Some(_) => KeyState::Revoked,
         None if expires_at.is_some_and(|at| at <= now) => KeyState::Expired,
         None => KeyState::Active,

@@ -2,9 +2,9 @@
 
 use lastrites_model::machine::{ControllerId, Ledger, Link, LinkId, REDIAL, Standing, Subject};
 use lastrites_model::{NodeId, RunId, Time};
-use sqlx::query;
 
-use super::columns::{Columns, each, json, maybe, number};
+use super::row::{Row, each, json, maybe, number};
+use super::sql::query;
 use super::{Conn, Tx, runs};
 use crate::error::{Error, Result};
 use crate::wake::Topic;
@@ -44,7 +44,7 @@ pub(crate) async fn insert(tx: &mut Tx<'_>, node: &NodeId) -> Result<()> {
     .bind(tx.now().as_millis())
     .bind(tx.actor())
     .bind(json(&ledger))
-    .execute(&mut **tx)
+    .execute(tx)
     .await?;
     Ok(())
 }
@@ -59,17 +59,15 @@ pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<Stored> {
     .bind(node.as_str())
     .fetch_one(&mut *conn)
     .await?;
-    let row = Columns(&row);
     let mut ledger: Ledger = row.json("record")?;
-    if let Some(id) = row.optional("link", Columns::parsed)? {
+    if let Some(id) = row.optional("link", Row::parsed)? {
         ledger.link =
             Some(Link { id, controller: row.parsed("link_controller")?, since: row.time("link_changed_at")? });
     }
-    ledger.redial_by = row.optional("redial_by", Columns::time)?;
-    let teardown: Option<RunId> = row.optional("teardown", Columns::parsed)?;
+    ledger.redial_by = row.optional("redial_by", Row::time)?;
+    let teardown: Option<RunId> = row.optional("teardown", Row::parsed)?;
     ledger.runs = runs::open(conn, node, teardown.as_ref()).await?;
-    let standing = match (row.optional("conflicts_with", Columns::parsed)?, row.optional("claimant", Columns::parsed)?)
-    {
+    let standing = match (row.optional("conflicts_with", Row::parsed)?, row.optional("claimant", Row::parsed)?) {
         (Some(incumbent), _) => Standing::Claimant { incumbent },
         (None, Some(claimant)) => Standing::Contested { claimant },
         (None, None) => Standing::Sole,
@@ -79,7 +77,7 @@ pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<Stored> {
         name: row.text("name")?,
         standing,
         ledger,
-        due_at: row.optional("due_at", Columns::time)?,
+        due_at: row.optional("due_at", Row::time)?,
         challenges: row.number("challenges")?,
         answered: row.number("answered")?,
         version: row.number("version")?,
@@ -106,15 +104,15 @@ pub(crate) async fn swap(tx: &mut Tx<'_>, old: &Stored, new: &Ledger, due_at: Op
     .bind(tx.actor())
     .bind(json(new))
     .bind(new.redial_by.map(Time::as_millis))
-    .execute(&mut **tx)
+    .execute(tx)
     .await?;
-    if swapped.rows_affected() == 1 { Ok(()) } else { Err(Error::Raced) }
+    if swapped == 1 { Ok(()) } else { Err(Error::Raced) }
 }
 
 /// Has the node looked at again soon, since something outside its ledger has changed.
 pub(crate) async fn nudge(tx: &mut Tx<'_>, node: &NodeId) -> Result<()> {
     let sql = "UPDATE ledgers SET version = version + 1, due_at = $2 WHERE node = $1";
-    query(sql).bind(node.as_str()).bind(tx.now().as_millis()).execute(&mut **tx).await?;
+    query(sql).bind(node.as_str()).bind(tx.now().as_millis()).execute(tx).await?;
     tx.wake(Topic::Due);
     Ok(())
 }
@@ -133,14 +131,14 @@ pub(crate) async fn soonest(conn: &mut Conn, controller: &ControllerId, limit: i
 /// Asks the owner of `link` to show that it still answers. None if it is no longer the node's.
 pub(crate) async fn challenge(tx: &mut Tx<'_>, node: &NodeId, link: &LinkId) -> Result<Option<u64>> {
     let sql = "UPDATE ledgers SET challenges = challenges + 1 WHERE node = $1 AND link = $2 RETURNING challenges";
-    let row = query(sql).bind(node.as_str()).bind(link.as_str()).fetch_optional(&mut **tx).await?;
+    let row = query(sql).bind(node.as_str()).bind(link.as_str()).fetch_optional(tx).await?;
     tx.wake(Topic::Errands(node.clone()));
     maybe(row, |row| row.number("challenges"))
 }
 
 pub(crate) async fn answer(tx: &mut Tx<'_>, node: &NodeId, link: &LinkId, challenge: u64) -> Result<()> {
     let sql = "UPDATE ledgers SET answered = $3 WHERE node = $1 AND link = $2 AND answered < $3";
-    query(sql).bind(node.as_str()).bind(link.as_str()).bind(number(challenge)).execute(&mut **tx).await?;
+    query(sql).bind(node.as_str()).bind(link.as_str()).bind(number(challenge)).execute(tx).await?;
     tx.wake(Topic::Link(node.clone()));
     Ok(())
 }
@@ -155,7 +153,7 @@ pub(crate) async fn unlink_all(tx: &mut Tx<'_>, controller: &ControllerId) -> Re
     .bind(controller.as_str())
     .bind(tx.now().as_millis())
     .bind((tx.now() + REDIAL).as_millis())
-    .execute(&mut **tx)
+    .execute(tx)
     .await?;
     Ok(())
 }

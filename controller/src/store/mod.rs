@@ -3,7 +3,6 @@
 
 mod actor;
 pub(crate) mod audit;
-mod columns;
 pub(crate) mod controllers;
 pub(crate) mod copy;
 pub(crate) mod fleet;
@@ -17,102 +16,107 @@ mod paging;
 mod postgres;
 pub(crate) mod pruning;
 mod room;
+mod row;
 pub(crate) mod runbooks;
 pub(crate) mod runs;
 pub(crate) mod secrets;
+mod sql;
+mod sqlite;
 pub(crate) mod tokens;
+mod writer;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use lastrites_model::{NodeId, Time};
-use sqlx::pool::PoolConnection;
-use sqlx::{Any, AnyPool, Transaction};
 
 pub(crate) use self::actor::{Actor, Caller};
-pub(crate) use self::open::Database;
+pub(crate) use self::open::{Database, Serving};
 pub(crate) use self::postgres::Shared;
-use crate::error::Result;
+pub(crate) use self::sql::Conn;
+use self::writer::{Announcement, Turn, Writer};
+use crate::error::{Error, Result};
 use crate::metrics::Metrics;
-use crate::wake::{Subscription, Topic, Wakeups};
-
-pub(crate) type Conn = sqlx::AnyConnection;
+use crate::wake::{Subscription, Topic};
 
 pub(crate) struct Store {
-    /// One connection, so that writers queue here and not on SQLite's lock, which is polled.
-    writer: AnyPool,
-    readers: AnyPool,
-    wakeups: Arc<Wakeups>,
-    metrics: Arc<Metrics>,
-    shared: Option<Shared>,
-    /// These two are None where no controller has opened it.
+    writer: Arc<Writer>,
+    readers: sql::Pool,
+    /// None where no controller has opened it.
     sealing_key: Option<secrets::SealingKey>,
-    room: Option<room::Room>,
 }
 
 /// A database that does not answer must not keep a controller from stopping.
 const CLOSING_TIME: Duration = Duration::from_secs(5);
 
-type Announcement = Box<dyn FnOnce(&Metrics) + Send + Sync>;
-
 /// One change. Dropping it undoes it.
 ///
+/// It sees the changes that will share its commit, which are not on disk yet. So act on what it has read
+/// only after [`Self::commit`], [`Self::undo`] or [`Store::settle`].
+///
 /// Never race a future that holds one against another in `select!` or a timeout: if it is dropped
-/// while it commits, the change may stand with nobody woken.
+/// while it commits, the change may stand with nobody to act on it, or take the others down with it.
 pub(crate) struct Tx<'a> {
     store: &'a Store,
-    inner: Transaction<'static, Any>,
+    turn: Turn,
     actor: Actor,
     now: Time,
-    has_room_for_output: bool,
     topics: Vec<Topic>,
     entries: Vec<audit::Entry>,
     announcements: Vec<Announcement>,
 }
 
+/// A moment, for [`Store::settle`].
+pub(crate) struct Mark(u64);
+
 impl Store {
     pub(crate) fn now(&self) -> Time {
-        self.shared.as_ref().map_or_else(|| SystemTime::now().into(), Shared::now)
+        self.writer.now()
     }
 
     /// None on SQLite, which has one controller.
     pub(crate) fn shared(&self) -> Option<&Shared> {
-        self.shared.as_ref()
+        self.writer.shared.as_ref()
     }
 
     /// Keeps the lease, and hears the wake-ups. Returns only if the lease is lost.
     pub(crate) async fn take_part(&self) {
-        let Some(shared) = &self.shared else { return std::future::pending().await };
+        let Some(shared) = self.shared() else { return std::future::pending().await };
         tokio::select! {
             () = shared.keep_lease() => {}
-            () = shared.listen(&self.wakeups) => {}
+            () = shared.listen(&self.writer.wakeups) => {}
         }
     }
 
-    pub(crate) async fn read(&self) -> Result<PoolConnection<Any>> {
-        Ok(self.readers.acquire().await?)
+    /// It sees only what is on disk.
+    pub(crate) async fn read(&self) -> Result<Conn> {
+        self.readers.acquire().await
     }
 
     /// A key that was revoked while its request waited changes nothing.
     pub(crate) async fn begin(&self, actor: Actor) -> Result<Tx<'_>> {
         let mut tx = self.begin_unvouched(actor).await?;
         if let Actor::Key(caller) = &tx.actor {
-            caller.vouch(&mut tx.inner, tx.now).await?;
+            caller.vouch(tx.turn.conn_mut(), tx.now).await?;
         }
         Ok(tx)
     }
 
     async fn begin_unvouched(&self, actor: Actor) -> Result<Tx<'_>> {
-        let begin = if self.shared.is_some() { postgres::BEGIN } else { "BEGIN IMMEDIATE" };
-        let mut inner = self.writer.begin_with(begin).await?;
-        let now = match &self.shared {
-            Some(shared) => shared.admit(&mut inner).await?,
-            None => self.now(),
-        };
-        let has_room_for_output = self.room.as_ref().is_none_or(room::Room::make);
+        let turn = self.writer.take_turn(matches!(actor, Actor::Key(_))).await?;
         let (topics, entries, announcements) = Default::default();
-        Ok(Tx { store: self, inner, actor, now, has_room_for_output, topics, entries, announcements })
+        Ok(Tx { store: self, now: turn.now(), turn, actor, topics, entries, announcements })
+    }
+
+    pub(crate) fn mark(&self) -> Mark {
+        Mark(self.writer.failed_batches())
+    }
+
+    /// Returns once all that any change has read since the mark is on disk.
+    pub(crate) async fn settle(&self, since: Mark) -> Result<()> {
+        self.writer.take_turn(true).await?.await_commit().await?;
+        if self.writer.failed_batches() == since.0 { Ok(()) } else { Err(Error::Store("a commit failed".to_owned())) }
     }
 
     pub(crate) async fn record_refusal(&self, actor: Actor, node: Option<NodeId>, what: String) -> Result<()> {
@@ -122,20 +126,21 @@ impl Store {
     }
 
     pub(crate) fn subscribe(&self, topics: impl IntoIterator<Item = Topic>) -> Subscription {
-        self.wakeups.subscribe(topics)
+        self.writer.wakeups.subscribe(topics)
     }
 
     /// Leaves all of a SQLite database in its one file.
     pub(crate) async fn checkpoint(&self) -> Result<()> {
-        let row = sqlx::query("PRAGMA wal_checkpoint(TRUNCATE)").fetch_one(&self.writer).await?;
-        if columns::Columns(&row).flag("busy")? { Err(sqlx::Error::PoolTimedOut.into()) } else { Ok(()) }
+        let conn = &mut self.writer.pool.acquire().await?;
+        let is_busy = sql::query("PRAGMA wal_checkpoint(TRUNCATE)").fetch_one(conn).await?.flag("busy")?;
+        if is_busy { Err(Error::Store("another process is using it".to_owned())) } else { Ok(()) }
     }
 
     pub(crate) async fn close(&self) {
         let close = async {
             self.readers.close().await;
-            self.writer.close().await;
-            if let Some(shared) = &self.shared {
+            self.writer.pool.close().await;
+            if let Some(shared) = self.shared() {
                 shared.close().await;
             }
         };
@@ -177,13 +182,12 @@ impl Tx<'_> {
         for entry in std::mem::take(&mut self.entries) {
             audit::insert(&mut self, entry).await?;
         }
-        if self.store.shared.is_some() {
-            Shared::notify(&mut self.inner, &std::mem::take(&mut self.topics)).await?;
-        }
-        self.inner.commit().await?;
-        self.topics.iter().for_each(|topic| self.store.wakeups.wake(topic));
-        self.announcements.into_iter().for_each(|announce| announce(&self.store.metrics));
-        Ok(())
+        self.turn.keep(self.topics, self.announcements).await
+    }
+
+    /// Changes nothing, and returns once what it has read is on disk.
+    pub(crate) async fn undo(self) -> Result<()> {
+        self.turn.await_commit().await
     }
 }
 
@@ -191,13 +195,13 @@ impl Deref for Tx<'_> {
     type Target = Conn;
 
     fn deref(&self) -> &Conn {
-        &self.inner
+        self.turn.conn()
     }
 }
 
 impl DerefMut for Tx<'_> {
     fn deref_mut(&mut self) -> &mut Conn {
-        &mut self.inner
+        self.turn.conn_mut()
     }
 }
 

@@ -4,10 +4,10 @@ use lastrites_model::api::{Node, NodeState, Page, Token};
 use lastrites_model::{Labels, NodeId, Time, TokenId};
 use lastrites_protocol::PublicKey;
 use lastrites_protocol::message::{HostDetails, Introduce};
-use sqlx::{AssertSqlSafe, query};
 
-use super::columns::{Columns, each, json, maybe};
 use super::paging::{PAGE_SIZE, page, position};
+use super::row::{Row, each, json, maybe};
+use super::sql::query;
 use super::{Conn, Tx};
 use crate::error::Result;
 use crate::metrics::Census;
@@ -89,7 +89,7 @@ pub(crate) async fn older_namesakes(conn: &mut Conn, node: &Node) -> Result<Vec<
 pub(crate) async fn newer_in_service(conn: &mut Conn, node: &Node) -> Result<Vec<Node>> {
     let found =
         query(select_nodes!("n.joined_at > $1 AND n.forgotten = 0 AND l.state = 'in-service' ORDER BY n.joined_at"));
-    each(found.bind(node.joined_at.as_millis()).fetch_all(conn).await?, read)
+    each(found.bind(node.joined_at.as_millis()).scan(conn).await?, read)
 }
 
 pub(crate) async fn connected_as(conn: &mut Conn, name: &str) -> Result<Vec<NodeId>> {
@@ -111,9 +111,8 @@ pub(crate) async fn list(
     let start = select_nodes!("n.forgotten = 0 AND (n.joined_at, n.id) > ($1, $2)");
     let sql = format!("{start}{only}{labelled} ORDER BY n.joined_at, n.id LIMIT $3");
     let texts = token.into_iter().map(TokenId::as_str).chain(selectors.into_iter().flat_map(label_texts));
-    let found =
-        texts.fold(query(AssertSqlSafe(sql)).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
-    Ok(page(each(found.fetch_all(conn).await?, read)?, |node| (node.joined_at, node.id.as_str())))
+    let found = texts.fold(query(sql).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
+    Ok(page(each(found.scan(conn).await?, read)?, |node| (node.joined_at, node.id.as_str())))
 }
 
 /// Conditions on the node in `column`, whose parameters are [`label_texts`], from number `first` on.
@@ -137,7 +136,7 @@ pub(crate) async fn count(conn: &mut Conn, census: &Census) -> Result<()> {
                 COUNT(*) AS total, COUNT(l.link) AS linked
          FROM nodes n JOIN ledgers l ON l.node = n.id WHERE n.forgotten = 0 GROUP BY shown",
     );
-    let counts = each(rows.fetch_all(conn).await?, |row| {
+    let counts = each(rows.scan(conn).await?, |row| {
         Ok((row.parsed::<NodeState>("shown")?, row.number::<i64>("total")?, row.number::<i64>("linked")?))
     })?;
     for state in NodeState::ALL {
@@ -161,9 +160,9 @@ pub(crate) async fn insert(tx: &mut Tx<'_>, new: &Newcomer<'_>) -> Result<()> {
     let row = query("SELECT MAX(joined_at) AS newest FROM nodes WHERE name = $1 OR instance_id = $2")
         .bind(new.introduce.name.as_str())
         .bind(new.introduce.instance_id.as_str())
-        .fetch_one(&mut **tx)
+        .fetch_one(tx)
         .await?;
-    let newest = Columns(&row).optional("newest", Columns::time)?.map_or(0, Time::as_millis);
+    let newest = row.optional("newest", Row::time)?.map_or(0, Time::as_millis);
     query(
         "INSERT INTO nodes (id, public_key, name, instance_id, cloud, token, joined_at, runbook, conflicts_with,
                             forgotten, changed_by, agent_release, host, labels, vars)
@@ -181,7 +180,7 @@ pub(crate) async fn insert(tx: &mut Tx<'_>, new: &Newcomer<'_>) -> Result<()> {
     .bind(tx.actor())
     .bind(json(&HostDetails::default()))
     .bind(json(&new.token.labels))
-    .execute(&mut **tx)
+    .execute(tx)
     .await?;
     index_labels(tx, new.id, &new.token.labels).await
 }
@@ -200,20 +199,20 @@ pub(crate) async fn update(tx: &mut Tx<'_>, node: &Node) -> Result<()> {
         .bind(node.conflicts_with.as_ref().map(NodeId::to_string))
         .bind(node.host_resource_id.clone())
         .bind(tx.actor())
-        .execute(&mut **tx)
+        .execute(tx)
         .await?;
     tx.wake(Topic::Assignment(node.id.clone()));
     index_labels(tx, &node.id, &node.labels).await
 }
 
 pub(crate) async fn mark_bound(tx: &mut Tx<'_>, id: &NodeId, word: &str) -> Result<()> {
-    query("UPDATE nodes SET bound_as = $2 WHERE id = $1").bind(id.as_str()).bind(word).execute(&mut **tx).await?;
+    query("UPDATE nodes SET bound_as = $2 WHERE id = $1").bind(id.as_str()).bind(word).execute(tx).await?;
     Ok(())
 }
 
 pub(crate) async fn describe(tx: &mut Tx<'_>, id: &NodeId, release: &str, host: &HostDetails) -> Result<()> {
     let sql = "UPDATE nodes SET agent_release = $2, host = $3 WHERE id = $1 AND (agent_release <> $2 OR host <> $3)";
-    query(sql).bind(id.as_str()).bind(release).bind(json(host)).execute(&mut **tx).await?;
+    query(sql).bind(id.as_str()).bind(release).bind(json(host)).execute(tx).await?;
     Ok(())
 }
 
@@ -222,46 +221,42 @@ pub(crate) async fn forget(tx: &mut Tx<'_>, id: &NodeId, promoted: Option<&NodeI
         .bind(id.as_str())
         .bind(promoted.map(NodeId::to_string))
         .bind(tx.actor())
-        .execute(&mut **tx)
+        .execute(tx)
         .await?;
     let inherit = query("UPDATE nodes SET bound_as = (SELECT bound_as FROM nodes WHERE id = $1) WHERE id = $2");
-    inherit.bind(id.as_str()).bind(promoted.map(NodeId::to_string)).execute(&mut **tx).await?;
+    inherit.bind(id.as_str()).bind(promoted.map(NodeId::to_string)).execute(tx).await?;
     Ok(())
 }
 
 async fn index_labels(tx: &mut Tx<'_>, id: &NodeId, labels: &Labels) -> Result<()> {
-    query("DELETE FROM node_labels WHERE node = $1").bind(id.as_str()).execute(&mut **tx).await?;
+    query("DELETE FROM node_labels WHERE node = $1").bind(id.as_str()).execute(tx).await?;
     for (name, value) in labels {
         let insert = query("INSERT INTO node_labels (node, name, value) VALUES ($1, $2, $3)");
-        insert.bind(id.as_str()).bind(name.as_str()).bind(value.as_str()).execute(&mut **tx).await?;
+        insert.bind(id.as_str()).bind(name.as_str()).bind(value.as_str()).execute(tx).await?;
     }
     Ok(())
 }
 
-fn known(row: &Columns<'_>) -> Result<Known> {
-    Ok(Known {
-        node: read(row)?,
-        forgotten: row.flag("forgotten")?,
-        bound_as: row.optional("bound_as", Columns::text)?,
-    })
+fn known(row: &Row) -> Result<Known> {
+    Ok(Known { node: read(row)?, forgotten: row.flag("forgotten")?, bound_as: row.optional("bound_as", Row::text)? })
 }
 
-fn read(row: &Columns<'_>) -> Result<Node> {
-    let conflicts_with = row.optional("conflicts_with", Columns::parsed)?;
+fn read(row: &Row) -> Result<Node> {
+    let conflicts_with = row.optional("conflicts_with", Row::parsed)?;
     let HostDetails { hostname, machine_id, addresses, macs } = row.json("host")?;
     Ok(Node {
         id: row.parsed("id")?,
         name: row.text("name")?,
         instance_id: row.text("instance_id")?,
         cloud: Some(row.text("cloud")?).filter(|cloud| !cloud.is_empty()),
-        connected: row.optional("link", Columns::text)?.is_some(),
+        connected: row.optional("link", Row::text)?.is_some(),
         state: if conflicts_with.is_some() { NodeState::Conflict } else { row.parsed("state")? },
         labels: row.json("labels")?,
         vars: row.json("vars")?,
         runbook: row.parsed("runbook")?,
-        teardown: row.optional("teardown", Columns::parsed)?,
+        teardown: row.optional("teardown", Row::parsed)?,
         conflicts_with,
-        host_resource_id: row.optional("host_resource", Columns::text)?,
+        host_resource_id: row.optional("host_resource", Row::text)?,
         hostname,
         machine_id,
         addresses,

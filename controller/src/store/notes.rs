@@ -1,9 +1,9 @@
 //! What a built-in has learnt in one try, and must still know in the next.
 
 use lastrites_model::{RunId, StepName};
-use sqlx::query;
 
-use super::columns::maybe;
+use super::row::maybe;
+use super::sql::query;
 use super::{Conn, Tx};
 use crate::error::Result;
 
@@ -16,6 +16,6 @@ pub(crate) async fn get(conn: &mut Conn, run: &RunId, step: &StepName) -> Result
 pub(crate) async fn set(tx: &mut Tx<'_>, run: &RunId, step: &StepName, note: &str) -> Result<()> {
     let sql =
         "INSERT INTO step_notes (run, step, note) VALUES ($1, $2, $3) ON CONFLICT (run, step) DO UPDATE SET note = $3";
-    query(sql).bind(run.as_str()).bind(step.as_str()).bind(note).execute(&mut **tx).await?;
+    query(sql).bind(run.as_str()).bind(step.as_str()).bind(note).execute(tx).await?;
     Ok(())
 }

@@ -7,13 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lastrites_model::Secret;
-use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::{AnyConnection, AnyPool, Connection, Executor, SqlSafeStr};
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{AnyConnection, Connection, Executor, SqlSafeStr};
 
 use super::room::Room;
 use super::secrets::SealingKey;
-use super::{Shared, Store};
+use super::sql::Pool;
+use super::writer::Writer;
+use super::{Shared, Store, sqlite};
 use crate::StartError;
 use crate::metrics::Metrics;
 
@@ -21,7 +23,8 @@ use crate::metrics::Metrics;
 pub(super) const MIGRATIONS: &[(&str, &str)] = &[("initial", include_str!("../../migrations/0001_initial.sql"))];
 
 /// Both sync each commit: an order must not outlive the record of it.
-const SQLITE_WRITER: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
+const SQLITE_WRITER: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+    PRAGMA temp_store = MEMORY; PRAGMA cache_size = -8000";
 /// A controller that is paused in mid-change must not keep the lock from the others.
 const POSTGRES_WRITER: &str = "SET synchronous_commit = on; SET idle_in_transaction_session_timeout = '10s';
     SET default_transaction_isolation = 'read committed'";
@@ -56,8 +59,15 @@ impl fmt::Display for Database {
     }
 }
 
+/// What a controller brings to its store.
+pub(crate) struct Serving<'a> {
+    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) sealing_key: SealingKey,
+    pub(crate) data_dir: &'a Path,
+}
+
 impl Store {
-    pub(crate) async fn open(database: &Database) -> Result<Self, StartError> {
+    pub(crate) async fn open(database: &Database, serving: Option<Serving<'_>>) -> Result<Self, StartError> {
         sqlx::any::install_default_drivers();
         let (url, for_writer, for_readers) = match database {
             Database::Sqlite(path) => (url(path), SQLITE_WRITER, "PRAGMA query_only = ON"),
@@ -82,32 +92,30 @@ impl Store {
             other => database.cannot("migrate")(other),
         })?;
 
-        let pool = |size, setup| pool(database, &url, size, setup).map_err(database.cannot("open"));
-        let shared = match database {
-            Database::Sqlite(_) => None,
-            Database::Postgres(url) => Some(Shared::new(url.clone(), pool(1, POSTGRES_WRITER)?)),
+        let pool = |size, setup| pool(database, size, setup).map_err(database.cannot("open"));
+        let (shared, room) = match database {
+            Database::Sqlite(_) => (None, serving.as_ref().map(|it| Room { folder: it.data_dir.to_owned() })),
+            Database::Postgres(url) => (Some(Shared::new(url.clone(), pool(1, POSTGRES_WRITER)?)), None),
         };
-        let (writer, readers) = (pool(1, for_writer)?, pool(READERS, for_readers)?);
-        let (wakeups, metrics) = Default::default();
-        Ok(Self { writer, readers, wakeups, metrics, shared, sealing_key: None, room: None })
-    }
-
-    /// For a controller, with what it has in its data folder.
-    pub(crate) fn for_serving(self, metrics: Arc<Metrics>, sealing_key: SealingKey, folder: &Path) -> Self {
-        let room = self.shared.is_none().then(|| Room { folder: folder.to_owned() });
-        Self { metrics, sealing_key: Some(sealing_key), room, ..self }
+        let (metrics, sealing_key) = serving.map(|it| (it.metrics, it.sealing_key)).unzip();
+        let writer = Writer::new(pool(1, for_writer)?, shared, room, metrics.unwrap_or_default());
+        Ok(Self { writer, readers: pool(READERS, for_readers)?, sealing_key })
     }
 }
 
-fn pool(database: &Database, url: &str, size: u32, setup: &'static str) -> Result<AnyPool, sqlx::Error> {
-    AnyPoolOptions::new()
-        .max_connections(size)
-        // A server that has restarted has dropped them all.
-        .test_before_acquire(matches!(database, Database::Postgres(_)))
-        .idle_timeout(None)
-        .max_lifetime(None)
-        .after_connect(move |conn, _| Box::pin(async move { conn.execute(setup).await.map(drop) }))
-        .connect_lazy(url)
+fn pool(database: &Database, size: u32, setup: &'static str) -> Result<Pool, sqlx::Error> {
+    match database {
+        Database::Sqlite(file) => Ok(Pool::Sqlite(sqlite::Pool::new(file.clone(), size, setup))),
+        Database::Postgres(url) => PgPoolOptions::new()
+            .max_connections(size)
+            // A server that has restarted has dropped them all.
+            .test_before_acquire(true)
+            .idle_timeout(None)
+            .max_lifetime(None)
+            .after_connect(move |conn, _| Box::pin(async move { conn.execute(setup).await.map(drop) }))
+            .connect_lazy(url.expose())
+            .map(Pool::Postgres),
+    }
 }
 
 fn url(path: &Path) -> String {

@@ -3,9 +3,9 @@
 use lastrites_model::{RunId, api};
 use lastrites_protocol::OUTPUT_LIMIT;
 use lastrites_protocol::message::Output;
-use sqlx::query;
 
-use super::columns::{Columns, each, number};
+use super::row::{each, number};
+use super::sql::query;
 use super::{Conn, Tx};
 use crate::error::Result;
 use crate::wake::Topic;
@@ -27,9 +27,9 @@ pub(crate) async fn append(tx: &mut Tx<'_>, run: &RunId, output: &Output) -> Res
     .bind(attempt.run.as_str())
     .bind(attempt.step.as_str())
     .bind(i64::from(attempt.number))
-    .fetch_one(&mut **tx)
+    .fetch_one(tx)
     .await?;
-    let (seq, kept): (i64, u64) = (Columns(&row).number("seq")?, Columns(&row).number("kept")?);
+    let (seq, kept): (i64, u64) = (row.number("seq")?, row.number("kept")?);
 
     let end = output.offset.saturating_add(output.bytes.len() as u64).min(OUTPUT_LIMIT);
     let start = kept.max(output.offset);
@@ -37,12 +37,12 @@ pub(crate) async fn append(tx: &mut Tx<'_>, run: &RunId, output: &Output) -> Res
         return Ok(());
     }
     let mut data = &output.bytes[(start - output.offset) as usize..(end - output.offset) as usize];
-    if !tx.has_room_for_output {
+    if !tx.turn.take_room(end - start) {
         tx.announce(move |metrics| _ = metrics.output_dropped.inc_by(end - start));
         // One mark stands for a whole gap.
         let sql = "UPDATE output SET end_offset = $3 WHERE run = $1 AND seq = $2 AND end_offset = $4 AND data = $5";
         let widened = query(sql).bind(run.as_str()).bind(seq).bind(number(end)).bind(number(kept)).bind(DROPPED);
-        if widened.execute(&mut **tx).await?.rows_affected() > 0 {
+        if widened.execute(tx).await? > 0 {
             return Ok(());
         }
         data = DROPPED;
@@ -57,7 +57,7 @@ pub(crate) async fn append(tx: &mut Tx<'_>, run: &RunId, output: &Output) -> Res
     .bind(i64::from(attempt.number))
     .bind(number(end))
     .bind(data)
-    .execute(&mut **tx)
+    .execute(tx)
     .await?;
     tx.wake(Topic::Run(run.clone()));
     Ok(())

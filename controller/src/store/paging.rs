@@ -1,5 +1,5 @@
-//! Cuts lists into pages. Each list is ordered by a time and an id, and a cursor is that pair, so a
-//! page costs the same wherever it is.
+//! Cuts lists into pages. Each list is ordered by a name, or by a time and an id, and a cursor is
+//! that, so a page costs the same wherever it is.
 
 use lastrites_model::Time;
 use lastrites_model::api::{Page, Problem};
@@ -16,6 +16,15 @@ pub(super) fn position(after: Option<&str>, start: i64) -> Result<(i64, String)>
 }
 
 pub(super) fn page<T>(items: Vec<T>, place: impl Fn(&T) -> (Time, &str)) -> Page<T> {
-    let last = items.last().filter(|_| items.len() as i64 == PAGE_SIZE).map(&place);
+    let last = last_of_full(&items).map(&place);
     Page { next: last.map(|(time, id)| format!("{}.{id}", time.as_millis())), items }
+}
+
+/// For a list that is ordered by name, whose cursor is the last name.
+pub(super) fn page_by_name<T>(items: Vec<T>, name: impl Fn(&T) -> &str) -> Page<T> {
+    Page { next: last_of_full(&items).map(|last| name(last).to_owned()), items }
+}
+
+fn last_of_full<T>(items: &[T]) -> Option<&T> {
+    items.last().filter(|_| items.len() as i64 == PAGE_SIZE)
 }

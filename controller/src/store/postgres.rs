@@ -9,11 +9,11 @@ use std::time::{Duration, SystemTime};
 use lastrites_model::machine::ControllerId;
 use lastrites_model::{Secret, Time, millis};
 use sqlx::postgres::PgListener;
-use sqlx::{AnyPool, query};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Conn;
-use super::columns::{Columns, json, number};
+use super::row::{json, number};
+use super::sql::{Pool, query};
 use crate::error::{Error, Result};
 use crate::wake::{Topic, Wakeups, lock};
 
@@ -40,7 +40,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 pub(crate) struct Shared {
     url: Secret<String>,
     /// Its own connection, so that no queue of changes or reads can cost it the lease.
-    renewer: AnyPool,
+    renewer: Pool,
     /// The database's clock, less this machine's.
     skew_ms: AtomicI64,
     lease: OnceLock<Lease>,
@@ -54,7 +54,7 @@ struct Lease {
 }
 
 impl Shared {
-    pub(super) fn new(url: Secret<String>, renewer: AnyPool) -> Self {
+    pub(super) fn new(url: Secret<String>, renewer: Pool) -> Self {
         Self { url, renewer, skew_ms: AtomicI64::new(0), lease: OnceLock::new() }
     }
 
@@ -62,16 +62,16 @@ impl Shared {
         Time::from_millis(Time::from(SystemTime::now()).as_millis() + self.skew_ms.load(Ordering::Relaxed))
     }
 
-    /// The time of a change that has the lock. Fails if others have cleared up after this controller.
+    /// The time of a batch that has the lock. Fails if others have cleared up after this controller.
     pub(super) async fn admit(&self, conn: &mut Conn) -> Result<Time> {
         let holder = self.lease.get().map(|lease| lease.holder.to_string());
         let sql = concat!("SELECT ", clock!(), " AS now, (SELECT COUNT(*) FROM controllers WHERE id = $1) AS held");
         let row = query(sql).bind(holder.clone()).fetch_one(conn).await?;
-        if holder.is_some() && !(Columns(&row).flag("held")? && self.holds_lease()) {
+        if holder.is_some() && !(row.flag("held")? && self.holds_lease()) {
             self.give_up_lease();
             return Err(Error::LeaseLost);
         }
-        Columns(&row).time("now").inspect(|now| self.note_time(*now))
+        row.time("now").inspect(|now| self.note_time(*now))
     }
 
     fn note_time(&self, now: Time) {
@@ -79,8 +79,8 @@ impl Shared {
     }
 
     /// They are delivered if and when the change commits, to this controller too.
-    pub(super) async fn notify(conn: &mut Conn, topics: &[Topic]) -> Result<()> {
-        let lines: Vec<_> = BTreeSet::from_iter(topics).into_iter().map(json).collect();
+    pub(super) async fn notify(conn: &mut Conn, topics: &BTreeSet<Topic>) -> Result<()> {
+        let lines: Vec<_> = topics.iter().map(json).collect();
         let sql = concat!("SELECT pg_notify(", channel!(), ", line)::TEXT FROM unnest(string_to_array($1, $2)) line");
         if !lines.is_empty() {
             query(sql).bind(lines.join("\n")).bind("\n").execute(conn).await?;
@@ -125,6 +125,10 @@ impl Shared {
         self.lease.get().and_then(|lease| *lock(&lease.until)).is_some_and(|until| Instant::now() < until)
     }
 
+    pub(super) fn has_lost_lease(&self) -> bool {
+        self.lease.get().is_some() && !self.holds_lease()
+    }
+
     /// The controller then stops, and another takes its steps for lost.
     pub(crate) fn give_up_lease(&self) {
         self.lease.get().iter().for_each(|lease| *lock(&lease.until) = None);
@@ -162,8 +166,8 @@ impl Shared {
             ", $3)::TEXT"
         ));
         let renewed = renewed.bind(lease.holder.as_str()).bind(ms).bind(json(&Topic::Leases));
-        let Some(row) = renewed.fetch_optional(&self.renewer).await? else { return Ok(false) };
-        self.note_time(Columns(&row).time("now")?);
+        let Some(row) = renewed.fetch_optional(&mut self.renewer.acquire().await?).await? else { return Ok(false) };
+        self.note_time(row.time("now")?);
         Ok(true)
     }
 

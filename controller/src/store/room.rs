@@ -20,9 +20,9 @@ pub(super) struct Room {
 }
 
 impl Room {
-    /// Call it before each change. Returns whether there is room for output.
-    pub(super) fn make(&self) -> bool {
-        let Ok(disk) = statvfs(&self.folder) else { return true };
+    /// Call it before each batch of changes. Returns how many bytes of output there is room for.
+    pub(super) fn make(&self) -> u64 {
+        let Ok(disk) = statvfs(&self.folder) else { return u64::MAX };
         let (free, ballast) = (disk.blocks_available().saturating_mul(disk.fragment_size()), self.folder.join(BALLAST));
         if free < LAST_ROOM && fs::remove_file(&ballast).is_ok() {
             tracing::error!("the disk of {} is full, and its reserve is now in use", self.folder.display());
@@ -33,6 +33,7 @@ impl Room {
         {
             tracing::warn!(%error, "cannot reserve room for a full disk");
         }
-        free >= ROOM_FOR_OUTPUT
+        // It is written twice: to the log, and from there to the database.
+        free.saturating_sub(ROOM_FOR_OUTPUT) / 2
     }
 }

@@ -1,12 +1,13 @@
 //! Runbooks and their versions. A version never changes, and is never removed.
 
-use lastrites_model::api::{self, RunbookSummary};
+use lastrites_model::api::{self, Page, RunbookSummary};
 use lastrites_model::machine::Plan;
 use lastrites_model::runbook::{Runbook, RunbookName, Source};
 use lastrites_model::{StepName, Vars};
-use sqlx::query;
 
-use super::columns::{Columns, each, json, maybe};
+use super::paging::{PAGE_SIZE, page_by_name};
+use super::row::{Row, each, json, maybe};
+use super::sql::query;
 use super::{Conn, Tx};
 use crate::error::Result;
 use crate::wake::Topic;
@@ -25,14 +26,16 @@ macro_rules! select_summaries {
     };
 }
 
-pub(crate) async fn list(conn: &mut Conn) -> Result<Vec<RunbookSummary>> {
-    each(query(select_summaries!("", "ORDER BY r.name")).fetch_all(conn).await?, summary)
+pub(crate) async fn list(conn: &mut Conn, after: Option<&str>) -> Result<Page<RunbookSummary>> {
+    let found = query(select_summaries!("", "AND r.name > $1 ORDER BY r.name LIMIT $2"));
+    let rows = found.bind(after.unwrap_or_default()).bind(PAGE_SIZE).scan(conn).await?;
+    Ok(page_by_name(each(rows, summary)?, |runbook| runbook.name.as_str()))
 }
 
 /// None if it is deleted.
 pub(crate) async fn get(conn: &mut Conn, name: &RunbookName) -> Result<Option<api::Runbook>> {
     let found = query(select_summaries!(", v.vars, v.source", "AND r.name = $1")).bind(name.as_str());
-    maybe(found.fetch_optional(conn).await?, |row| {
+    maybe(found.scan(conn).await?.pop(), |row| {
         Ok(api::Runbook { summary: summary(row)?, vars: row.json("vars")?, source: row.json("source")? })
     })
 }
@@ -46,7 +49,6 @@ pub(crate) async fn is_offered(conn: &mut Conn, name: &RunbookName) -> Result<bo
 pub(crate) async fn plan(conn: &mut Conn, name: &RunbookName) -> Result<Plan> {
     let sql = "SELECT version, outline FROM runbook_versions WHERE runbook = $1 ORDER BY version DESC LIMIT 1";
     let row = query(sql).bind(name.as_str()).fetch_one(conn).await?;
-    let row = Columns(&row);
     Ok(Plan { runbook: name.clone(), version: row.number("version")?, outline: row.json("outline")? })
 }
 
@@ -56,7 +58,7 @@ pub(crate) async fn default_vars(conn: &mut Conn, plan: &Plan) -> Result<Vars> {
         .bind(i64::from(plan.version))
         .fetch_one(conn)
         .await?;
-    Columns(&row).json("vars")
+    row.json("vars")
 }
 
 pub(crate) async fn body(conn: &mut Conn, plan: &Plan, step: &StepName) -> Result<Vec<u8>> {
@@ -66,7 +68,7 @@ pub(crate) async fn body(conn: &mut Conn, plan: &Plan, step: &StepName) -> Resul
         .bind(step.as_str())
         .fetch_one(conn)
         .await?;
-    Columns(&row).bytes("body")
+    row.bytes("body")
 }
 
 /// Also brings back a runbook that was deleted.
@@ -82,9 +84,9 @@ pub(crate) async fn add_version(
          RETURNING version",
     )
     .bind(name.as_str())
-    .fetch_one(&mut **tx)
+    .fetch_one(tx)
     .await?;
-    let version: u32 = Columns(&row).number("version")?;
+    let version: u32 = row.number("version")?;
     query(
         "INSERT INTO runbook_versions (runbook, version, set_at, set_by, outline, vars, source)
          VALUES ($1, $2, $3, $4, $5, $6, $7)",
@@ -96,7 +98,7 @@ pub(crate) async fn add_version(
     .bind(json(&runbook.outline))
     .bind(json(&runbook.vars))
     .bind(json(source))
-    .execute(&mut **tx)
+    .execute(tx)
     .await?;
     for body in &runbook.bodies {
         query("INSERT INTO step_bodies (runbook, version, step, body) VALUES ($1, $2, $3, $4)")
@@ -104,7 +106,7 @@ pub(crate) async fn add_version(
             .bind(i64::from(version))
             .bind(body.name.as_str())
             .bind(body.to_bytes())
-            .execute(&mut **tx)
+            .execute(tx)
             .await?;
     }
     tx.wake(Topic::Runbook(name.clone()));
@@ -113,11 +115,11 @@ pub(crate) async fn add_version(
 
 pub(crate) async fn delete(tx: &mut Tx<'_>, name: &RunbookName) -> Result<()> {
     let sql = "UPDATE runbooks SET deleted_by = $2 WHERE name = $1";
-    query(sql).bind(name.as_str()).bind(tx.actor()).execute(&mut **tx).await?;
+    query(sql).bind(name.as_str()).bind(tx.actor()).execute(tx).await?;
     Ok(())
 }
 
-fn summary(row: &Columns<'_>) -> Result<RunbookSummary> {
+fn summary(row: &Row) -> Result<RunbookSummary> {
     Ok(RunbookSummary {
         name: row.parsed("name")?,
         version: row.number("version")?,

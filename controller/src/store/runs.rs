@@ -4,10 +4,10 @@ use lastrites_model::api::{self, Key, Page, RunState};
 use lastrites_model::machine::{Holder, Places, Run, Subject};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{Labels, NodeId, RunId};
-use sqlx::{AssertSqlSafe, query};
 
-use super::columns::{Columns, each, json, maybe};
 use super::paging::{PAGE_SIZE, page, position};
+use super::row::{Row, each, json, maybe};
+use super::sql::query;
 use super::{Conn, Tx, nodes};
 use crate::error::Result;
 use crate::metrics::Census;
@@ -54,7 +54,7 @@ pub(crate) async fn with_key(conn: &mut Conn, node: &NodeId, key: &Key) -> Resul
 }
 
 pub(crate) async fn nodes_with_open_runs(conn: &mut Conn) -> Result<Vec<NodeId>> {
-    each(query("SELECT DISTINCT node FROM runs WHERE is_open = 1").fetch_all(conn).await?, |row| row.parsed("node"))
+    each(query("SELECT DISTINCT node FROM runs WHERE is_open = 1").scan(conn).await?, |row| row.parsed("node"))
 }
 
 pub(crate) async fn save(tx: &mut Tx<'_>, node: &NodeId, run: &Run) -> Result<()> {
@@ -76,7 +76,7 @@ pub(crate) async fn save(tx: &mut Tx<'_>, node: &NodeId, run: &Run) -> Result<()
     .bind(run.created_at().as_millis())
     .bind(json(run))
     .bind(tx.now().as_millis())
-    .execute(&mut **tx)
+    .execute(tx)
     .await?;
     tx.wake(Topic::Run(run.id().clone()));
     Ok(())
@@ -85,13 +85,13 @@ pub(crate) async fn save(tx: &mut Tx<'_>, node: &NodeId, run: &Run) -> Result<()
 /// Notes that the run's output so far is from earlier passes.
 pub(crate) async fn mark_output(tx: &mut Tx<'_>, id: &RunId) -> Result<()> {
     let sql = "UPDATE runs SET output_after = (SELECT COALESCE(MAX(seq), 0) FROM output WHERE run = $1) WHERE id = $1";
-    query(sql).bind(id.as_str()).execute(&mut **tx).await?;
+    query(sql).bind(id.as_str()).execute(tx).await?;
     Ok(())
 }
 
 pub(crate) async fn output_mark(conn: &mut Conn, id: &RunId) -> Result<u64> {
     let row = query("SELECT output_after FROM runs WHERE id = $1").bind(id.as_str()).fetch_one(conn).await?;
-    Columns(&row).number("output_after")
+    row.number("output_after")
 }
 
 /// The places that nodes other than `asking` hold.
@@ -131,14 +131,12 @@ pub(crate) async fn list(
     let labelled = nodes::has_labels("r.node", first_free, selector);
     let sql = format!("{start}{only}{labelled} ORDER BY r.created_at DESC, r.id DESC LIMIT $3");
     let texts = node.into_iter().map(NodeId::as_str).chain(nodes::label_texts(selector));
-    let found =
-        texts.fold(query(AssertSqlSafe(sql)).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
-    Ok(page(each(found.fetch_all(conn).await?, read_view)?, |run| (run.created_at, run.id.as_str())))
+    let found = texts.fold(query(sql).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
+    Ok(page(each(found.scan(conn).await?, read_view)?, |run| (run.created_at, run.id.as_str())))
 }
 
 pub(crate) async fn count_open(conn: &mut Conn, census: &Census) -> Result<()> {
-    let rows =
-        query("SELECT state, COUNT(*) AS total FROM runs WHERE is_open = 1 GROUP BY state").fetch_all(conn).await?;
+    let rows = query("SELECT state, COUNT(*) AS total FROM runs WHERE is_open = 1 GROUP BY state").scan(conn).await?;
     let counts = each(rows, |row| Ok((row.parsed::<RunState>("state")?, row.number("total")?)))?;
     let usual = [RunState::Queued, RunState::Waiting, RunState::Running].map(|state| (state, 0));
     for (state, total) in usual.into_iter().chain(counts) {
@@ -147,8 +145,8 @@ pub(crate) async fn count_open(conn: &mut Conn, census: &Census) -> Result<()> {
     Ok(())
 }
 
-fn read_view(row: &Columns<'_>) -> Result<api::Run> {
+fn read_view(row: &Row) -> Result<api::Run> {
     let (id, name) = (row.parsed("node")?, row.text("name")?);
-    let connected = row.optional("link", Columns::text)?.is_some();
+    let connected = row.optional("link", Row::text)?.is_some();
     Ok(row.json::<Run>("record")?.view(Subject { id: &id, name: &name }, connected))
 }

@@ -1,12 +1,13 @@
 //! Secrets for steps, sealed with a key that is in the data folder and not in the database.
 
 use lastrites_model::Secret;
-use lastrites_model::api::{SecretName, SecretSummary};
+use lastrites_model::api::{Page, SecretName, SecretSummary};
 use lastrites_protocol::random_bytes;
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
-use sqlx::query;
 
-use super::columns::{Columns, each, maybe};
+use super::paging::{PAGE_SIZE, page_by_name};
+use super::row::{Row, each, maybe};
+use super::sql::query;
 use super::{Conn, Tx};
 use crate::error::{Error, Result};
 
@@ -45,14 +46,14 @@ pub(crate) async fn set(tx: &mut Tx<'_>, name: &SecretName, value: &Secret<Strin
     .bind(sealed)
     .bind(summary.set_at.as_millis())
     .bind(summary.set_by.as_str())
-    .execute(&mut **tx)
+    .execute(tx)
     .await?;
     Ok(summary)
 }
 
 /// For an order alone. The inner error says why a step cannot have it.
 pub(crate) async fn open(tx: &mut Tx<'_>, name: &SecretName) -> Result<Result<Secret<String>, String>> {
-    let row = query("SELECT sealed FROM secrets WHERE name = $1").bind(name.as_str()).fetch_optional(&mut **tx).await?;
+    let row = query("SELECT sealed FROM secrets WHERE name = $1").bind(name.as_str()).fetch_optional(tx).await?;
     let Some(sealed) = maybe(row, |row| row.bytes("sealed"))? else {
         return Ok(Err(format!("there is no secret {name}: `lastrites secret set {name}` makes it")));
     };
@@ -62,16 +63,18 @@ pub(crate) async fn open(tx: &mut Tx<'_>, name: &SecretName) -> Result<Result<Se
         .ok_or_else(|| format!("the secret {name} is damaged, or sealed with another key: set it again")))
 }
 
-pub(crate) async fn list(conn: &mut Conn) -> Result<Vec<SecretSummary>> {
-    each(query("SELECT name, set_at, set_by FROM secrets ORDER BY name").fetch_all(conn).await?, summary)
+pub(crate) async fn list(conn: &mut Conn, after: Option<&str>) -> Result<Page<SecretSummary>> {
+    let found = query("SELECT name, set_at, set_by FROM secrets WHERE name > $1 ORDER BY name LIMIT $2");
+    let rows = found.bind(after.unwrap_or_default()).bind(PAGE_SIZE).fetch_all(conn).await?;
+    Ok(page_by_name(each(rows, summary)?, |secret| secret.name.as_str()))
 }
 
 pub(crate) async fn delete(tx: &mut Tx<'_>, name: &SecretName) -> Result<Option<SecretSummary>> {
     let deleted = query("DELETE FROM secrets WHERE name = $1 RETURNING name, set_at, set_by").bind(name.as_str());
-    maybe(deleted.fetch_optional(&mut **tx).await?, summary)
+    maybe(deleted.fetch_optional(tx).await?, summary)
 }
 
-fn summary(row: &Columns<'_>) -> Result<SecretSummary> {
+fn summary(row: &Row) -> Result<SecretSummary> {
     Ok(SecretSummary { name: row.parsed("name")?, set_at: row.time("set_at")?, set_by: row.text("set_by")? })
 }
 

@@ -2,10 +2,10 @@
 
 use lastrites_model::api::{Page, Token, TokenRequest, TokenState};
 use lastrites_model::{Secret, Time, TokenId};
-use sqlx::query;
 
-use super::columns::{Columns, each, json, maybe};
 use super::paging::{PAGE_SIZE, page, position};
+use super::row::{Row, each, json, maybe};
+use super::sql::query;
 use super::{Conn, Tx, hash};
 use crate::error::Result;
 
@@ -28,7 +28,7 @@ pub(crate) async fn insert(
     .bind(expiry(tx.now(), request))
     .bind(tx.now().as_millis())
     .bind(tx.actor())
-    .execute(&mut **tx)
+    .execute(tx)
     .await?;
     Ok(())
 }
@@ -41,7 +41,7 @@ pub(crate) async fn update(tx: &mut Tx<'_>, token: &Token, request: &TokenReques
         .bind(request.name_pattern.clone())
         .bind(request.uses.map(i64::from))
         .bind(expiry(token.created_at, request))
-        .execute(&mut **tx)
+        .execute(tx)
         .await?;
     Ok(())
 }
@@ -78,20 +78,20 @@ pub(crate) async fn list(conn: &mut Conn, after: Option<&str>, now: Time) -> Res
 }
 
 pub(crate) async fn count_use(tx: &mut Tx<'_>, id: &TokenId) -> Result<()> {
-    query("UPDATE tokens SET used = used + 1 WHERE id = $1").bind(id.as_str()).execute(&mut **tx).await?;
+    query("UPDATE tokens SET used = used + 1 WHERE id = $1").bind(id.as_str()).execute(tx).await?;
     Ok(())
 }
 
 pub(crate) async fn revoke(tx: &mut Tx<'_>, id: &TokenId) -> Result<()> {
     let sql = "UPDATE tokens SET revoked_by = $2 WHERE id = $1 AND revoked_by IS NULL";
-    query(sql).bind(id.as_str()).bind(tx.actor()).execute(&mut **tx).await?;
+    query(sql).bind(id.as_str()).bind(tx.actor()).execute(tx).await?;
     Ok(())
 }
 
-fn read(row: &Columns<'_>, now: Time) -> Result<Token> {
-    let (uses, used) = (row.optional("uses", Columns::number)?, row.number("used")?);
-    let expires_at = row.optional("expires_at", Columns::time)?;
-    let state = if row.optional("revoked_by", Columns::text)?.is_some() {
+fn read(row: &Row, now: Time) -> Result<Token> {
+    let (uses, used) = (row.optional("uses", Row::number)?, row.number("used")?);
+    let expires_at = row.optional("expires_at", Row::time)?;
+    let state = if row.optional("revoked_by", Row::text)?.is_some() {
         TokenState::Revoked
     } else if uses.is_some_and(|uses| used >= uses) {
         TokenState::UsedUp
@@ -107,7 +107,7 @@ fn read(row: &Columns<'_>, now: Time) -> Result<Token> {
         labels: row.json("labels")?,
         uses,
         used,
-        name_pattern: row.optional("name_pattern", Columns::text)?,
+        name_pattern: row.optional("name_pattern", Row::text)?,
         expires_at,
         created_at: row.time("created_at")?,
         created_by: row.text("created_by")?,

@@ -51,7 +51,7 @@ impl Task {
     /// Of the record whose name is `template`, filled. Ask just before acting: nodes keep joining.
     pub(in crate::built_ins) async fn owner(&self, template: &str, marks: &Marks) -> Result<Owner, Failure> {
         let rivals = self.rivals(template).await?;
-        let elders = nodes::older_namesakes(&mut *self.context.store.read().await?, &self.node).await?;
+        let elders = nodes::older_namesakes(&mut self.context.store.read().await?, &self.node).await?;
         owner(&self.node, &rivals, &elders, marks).map_err(|doubt| {
             let way_on = format!(
                 "Remove it by hand if it is this node's, and tear down with `--skip {}`",
@@ -80,7 +80,7 @@ impl Task {
         let (target, pieces) = (self.target(template)?, template::pieces(template)?);
         let has = |wanted: fn(&Piece<'_>) -> bool| pieces.iter().any(wanted);
         let by_name_alone = has(|piece| *piece == Piece::NodeName) && !has(|piece| matches!(piece, Piece::Var(_)));
-        let conn = &mut *self.context.store.read().await?;
+        let conn = &mut self.context.store.read().await?;
         let mut newer = nodes::newer_namesakes(conn, &self.node, &target).await?;
         if !by_name_alone && !has(|piece| *piece == Piece::InstanceId) {
             let others = nodes::newer_in_service(conn, &self.node).await?.into_iter();

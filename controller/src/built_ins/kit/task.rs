@@ -176,13 +176,18 @@ impl Task {
 
     /// Keeps what this try has learnt, for later tries of the step in this run: also after a crash.
     pub(in crate::built_ins) async fn remember(&self, note: &str) -> Result<(), Failure> {
-        let mut tx = self.context.store.begin(Actor::Controller).await?;
-        notes::set(&mut tx, &self.run, &self.step, note).await?;
-        Ok(tx.commit().await?)
+        let (context, run, step, note) = (self.context.clone(), self.run.clone(), self.step.clone(), note.to_owned());
+        // In a task of its own, since a try that is cancelled must not spoil the commit that it shares.
+        let kept = tokio::spawn(async move {
+            let mut tx = context.store.begin(Actor::Controller).await?;
+            notes::set(&mut tx, &run, &step, &note).await?;
+            tx.commit().await
+        });
+        Ok(kept.await.map_err(|error| Failure::Passing(error.to_string()))??)
     }
 
     pub(in crate::built_ins) async fn recall(&self) -> Result<Option<String>, Failure> {
-        Ok(notes::get(&mut *self.context.store.read().await?, &self.run, &self.step).await?)
+        Ok(notes::get(&mut self.context.store.read().await?, &self.run, &self.step).await?)
     }
 
     fn standing(&self) -> MutexGuard<'_, Standing> {

@@ -1,0 +1,196 @@
+//! The one connection that writes, and the commits that changes share.
+//!
+//! Changes take turns. Each is a savepoint in a transaction, the *batch*, and can be undone alone. The
+//! change that opens a batch puts its commit at the back of the queue, so those that were already waiting
+//! share that commit, and nobody waits for one who has yet to come. No change is answered, and nobody is
+//! woken, until its batch is on disk.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Instant, SystemTime};
+
+use lastrites_model::Time;
+use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, oneshot};
+
+use super::room::Room;
+use super::sql::{Conn, Pool};
+use super::{Shared, postgres};
+use crate::error::{Error, Result};
+use crate::metrics::Metrics;
+use crate::wake::{Topic, Wakeups};
+
+/// The most changes that are not callers' to be in the queue at once. A caller waits for no more than
+/// these, however many nodes have news. Past 64 savepoints in a transaction, PostgreSQL's readers slow down.
+const QUEUE: usize = 48;
+
+pub(super) type Announcement = Box<dyn FnOnce(&Metrics) + Send + Sync>;
+
+pub(super) struct Writer {
+    pub(super) pool: Pool,
+    pub(super) shared: Option<Shared>,
+    pub(super) wakeups: Arc<Wakeups>,
+    metrics: Arc<Metrics>,
+    room: Option<Room>,
+    /// Tokio's mutex is first come, first served.
+    batch: Arc<Mutex<Option<Batch>>>,
+    queue: Semaphore,
+    failed_batches: AtomicU64,
+}
+
+struct Batch {
+    conn: Conn,
+    began: (Time, Instant),
+    /// In bytes.
+    room_for_output: u64,
+    /// A change has begun and has not been kept.
+    is_mid_change: bool,
+    /// Why nothing in it can be committed.
+    spoilt: Option<String>,
+    topics: BTreeSet<Topic>,
+    announcements: Vec<Announcement>,
+    waiters: Vec<oneshot::Sender<Result<(), String>>>,
+}
+
+/// One change's hold on the connection. What it has done is undone unless it is [kept](Self::keep).
+pub(super) struct Turn(OwnedMutexGuard<Option<Batch>>);
+
+impl Writer {
+    pub(super) fn new(pool: Pool, shared: Option<Shared>, room: Option<Room>, metrics: Arc<Metrics>) -> Arc<Self> {
+        let (wakeups, batch, failed_batches) = Default::default();
+        Arc::new(Self { pool, shared, wakeups, metrics, room, batch, queue: Semaphore::new(QUEUE), failed_batches })
+    }
+
+    pub(super) fn now(&self) -> Time {
+        self.shared.as_ref().map_or_else(|| SystemTime::now().into(), Shared::now)
+    }
+
+    pub(super) fn failed_batches(&self) -> u64 {
+        self.failed_batches.load(Ordering::SeqCst)
+    }
+
+    pub(super) async fn take_turn(self: &Arc<Self>, is_urgent: bool) -> Result<Turn> {
+        let place = if is_urgent { None } else { self.queue.acquire().await.ok() };
+        let mut slot = self.batch.clone().lock_owned().await;
+        drop(place);
+        if slot.is_none() {
+            *slot = Some(self.open().await?);
+            tokio::spawn(self.clone().commit());
+        }
+        // An earlier change in this very batch may have cleared up after this controller.
+        if self.shared.as_ref().is_some_and(Shared::has_lost_lease) {
+            return Err(Error::LeaseLost);
+        }
+        let mut turn = Turn(slot);
+        let batch = turn.batch_mut();
+        batch.undo_change().await?;
+        batch.is_mid_change = true;
+        batch.run("SAVEPOINT change").await?;
+        Ok(turn)
+    }
+
+    async fn open(&self) -> Result<Batch> {
+        let mut conn = self.pool.acquire().await?;
+        conn.begin(if self.shared.is_some() { postgres::BEGIN } else { "BEGIN IMMEDIATE" }).await?;
+        let now = match &self.shared {
+            Some(shared) => shared.admit(&mut conn).await?,
+            None => self.now(),
+        };
+        let (began, room_for_output) = ((now, Instant::now()), self.room.as_ref().map_or(u64::MAX, Room::make));
+        let (is_mid_change, spoilt, topics, announcements, waiters) = Default::default();
+        Ok(Batch { conn, began, room_for_output, is_mid_change, spoilt, topics, announcements, waiters })
+    }
+
+    /// A task of its own, so that no change that is dropped takes the others with it.
+    async fn commit(self: Arc<Self>) {
+        let mut slot = self.batch.lock().await;
+        let Some(mut batch) = slot.take() else { return };
+        let committed = async {
+            batch.undo_change().await?;
+            if self.shared.is_some() {
+                Shared::notify(&mut batch.conn, &std::mem::take(&mut batch.topics)).await?;
+            }
+            batch.conn.commit().await
+        };
+        let committed = committed.await.map_err(Error::into_cause);
+        let Batch { conn, topics, announcements, waiters, .. } = batch;
+        self.failed_batches.fetch_add(committed.is_err().into(), Ordering::SeqCst);
+        drop((conn, slot));
+        if committed.is_ok() {
+            topics.iter().for_each(|topic| self.wakeups.wake(topic));
+            announcements.into_iter().for_each(|announce| announce(&self.metrics));
+        }
+        waiters.into_iter().for_each(|waiter| _ = waiter.send(committed.clone()));
+    }
+}
+
+impl Batch {
+    async fn undo_change(&mut self) -> Result<()> {
+        if let Some(why) = &self.spoilt {
+            return Err(Error::Store(why.clone()));
+        }
+        if std::mem::take(&mut self.is_mid_change) {
+            // This fails too if SQLite has undone the whole transaction, as it may on a full disk.
+            self.run("ROLLBACK TO change; RELEASE change").await?;
+        }
+        Ok(())
+    }
+
+    /// Unless this is seen to succeed, nobody knows which changes the transaction holds.
+    async fn run(&mut self, statements: &'static str) -> Result<()> {
+        self.spoilt = Some("a change that shared the commit was cut short".to_owned());
+        self.spoilt = self.conn.run(statements).await.err().map(Error::into_cause);
+        self.spoilt.clone().map_or(Ok(()), |why| Err(Error::Store(why)))
+    }
+}
+
+impl Turn {
+    fn batch(&self) -> &Batch {
+        self.0.as_ref().expect("a turn has a batch")
+    }
+
+    fn batch_mut(&mut self) -> &mut Batch {
+        self.0.as_mut().expect("a turn has a batch")
+    }
+
+    pub(super) fn conn(&self) -> &Conn {
+        &self.batch().conn
+    }
+
+    pub(super) fn conn_mut(&mut self) -> &mut Conn {
+        &mut self.batch_mut().conn
+    }
+
+    /// By the database's clock.
+    pub(super) fn now(&self) -> Time {
+        let (time, instant) = self.batch().began;
+        time + instant.elapsed()
+    }
+
+    /// Whether there is room for so much more output.
+    pub(super) fn take_room(&mut self, bytes: u64) -> bool {
+        let room = &mut self.batch_mut().room_for_output;
+        room.checked_sub(bytes).map(|left| *room = left).is_some()
+    }
+
+    /// Returns once the change is on disk.
+    pub(super) async fn keep(mut self, topics: Vec<Topic>, announcements: Vec<Announcement>) -> Result<()> {
+        let batch = self.batch_mut();
+        batch.run("RELEASE change").await?;
+        batch.is_mid_change = false;
+        batch.topics.extend(topics);
+        batch.announcements.extend(announcements);
+        self.await_commit().await
+    }
+
+    /// Returns once the changes before this one are on disk.
+    pub(super) async fn await_commit(mut self) -> Result<()> {
+        let (waiter, committed) = oneshot::channel();
+        self.batch_mut().waiters.push(waiter);
+        drop(self);
+        committed.await.unwrap_or_else(|_| Err("the controller is stopping".to_owned())).map_err(Error::Store)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,70 @@
+//! Measures lastrites beside its peers, for docs/performance.md. `tests/benches/run` starts it.
+
+mod agent;
+mod fleet;
+mod history;
+mod hundred;
+mod measure;
+mod one;
+mod output;
+mod plot;
+mod sshd;
+mod table;
+
+use std::env;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use lastrites_tests::{Agent, Controller, Fleet, Site};
+
+use crate::table::Table;
+
+/// A script must have some text.
+const EMPTY_SCRIPT: &str = "true\n";
+
+type Part = fn(&mut Table);
+
+const PARTS: [(&str, Part); 7] = [
+    ("one", one::measure),
+    ("hundred", hundred::measure),
+    ("output", output::measure),
+    ("agent", agent::measure),
+    ("fleet", fleet::measure),
+    ("history", history::measure),
+    ("postgres", fleet::measure_on_postgres),
+];
+
+fn main() -> ExitCode {
+    let mut arguments = env::args().skip(1);
+    let (folder, wanted) = (arguments.next().map(PathBuf::from), Vec::from_iter(arguments));
+    let names = PARTS.map(|(name, _)| name);
+    let (Some(folder), true) = (folder, wanted.iter().all(|name| names.contains(&name.as_str()))) else {
+        eprintln!("usage: tests/benches/run [PART...], with parts from: {}", names.join(" "));
+        return ExitCode::from(2);
+    };
+    let mut table = Table::new(folder);
+    for (_, part) in PARTS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name)) {
+        part(&mut table);
+    }
+    table.save();
+    ExitCode::SUCCESS
+}
+
+/// A controller on SQLite, whose runbook `web` is this script.
+fn fleet_with(script: &str) -> Fleet {
+    fleet_of(Controller::new(&Site::new().host()), script)
+}
+
+fn fleet_of(controller: Controller, script: &str) -> Fleet {
+    let fleet = Fleet::start(controller, &[]);
+    fleet.set_file("web", "teardown.sh", script);
+    fleet
+}
+
+/// A running agent, with its spare folder on tmpfs as under systemd.
+fn join(fleet: &Fleet, name: &str, token: &str) -> Agent {
+    let host = fleet.site.host().env("RUNTIME_DIRECTORY", "/run/lastrites");
+    let mut agent = Agent::new(&host, name, token);
+    fleet.connect(&mut agent);
+    agent
+}

@@ -1,0 +1,62 @@
+//! The results, as a Markdown table that is printed as it grows.
+
+use std::fmt::Display;
+use std::fs;
+use std::path::PathBuf;
+
+pub(crate) struct Table {
+    /// Where the results go.
+    pub(crate) folder: PathBuf,
+    text: String,
+}
+
+impl Table {
+    pub(crate) fn new(folder: PathBuf) -> Self {
+        let mut table = Self { folder, text: String::new() };
+        table.line("| what | median (spread) | against the target |\n|---|---|---|".to_owned());
+        table
+    }
+
+    pub(crate) fn figure(&mut self, what: &str, figure: impl Display) {
+        self.line(format!("| {what} | {figure} | |"));
+    }
+
+    pub(crate) fn judged(&mut self, what: &str, figure: impl Display, verdict: String) {
+        self.line(format!("| {what} | {figure} | {verdict} |"));
+    }
+
+    pub(crate) fn save(&self) {
+        fs::write(self.folder.join("table.md"), &self.text).expect("the folder is writable");
+    }
+
+    fn line(&mut self, line: String) {
+        println!("{line}");
+        self.text += &(line + "\n");
+    }
+}
+
+pub(crate) fn at_most(value: f64, limit: f64, unit: &str) -> String {
+    format!("{}: at most {limit}{unit}", verdict(value <= limit))
+}
+
+/// How many times as long `ours` takes.
+pub(crate) fn times_as_long(ours: f64, theirs: f64, limit: f64) -> String {
+    format!("{}: ours takes {:.2} times as long, of at most {limit}", verdict(ours / theirs <= limit), ours / theirs)
+}
+
+/// For a row that is ours too.
+pub(crate) fn grows(large: f64, small: f64, limit: f64) -> String {
+    format!(
+        "{}: the row above takes {:.2} times as long, of at most {limit}",
+        verdict(large / small <= limit),
+        large / small
+    )
+}
+
+pub(crate) fn times_as_fast(ours: f64, theirs: f64, least: f64) -> String {
+    format!("{}: ours is {:.1} times as fast, of at least {least}", verdict(theirs / ours >= least), theirs / ours)
+}
+
+fn verdict(holds: bool) -> &'static str {
+    if holds { "met" } else { "**missed**" }
+}
