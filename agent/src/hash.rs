@@ -11,7 +11,7 @@ pub(crate) fn hash(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String 
         context.update(&(part.as_ref().len() as u64).to_be_bytes());
         context.update(part.as_ref());
     }
-    context.finish().as_ref()[..HEX_LEN / 2].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&context.finish().as_ref()[..HEX_LEN / 2])
 }
 
 pub(crate) fn is_hash(text: &str) -> bool {

@@ -15,6 +15,7 @@
 mod built_ins;
 mod daemon;
 mod error;
+mod folder;
 mod hash;
 mod host;
 pub mod install;

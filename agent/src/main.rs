@@ -168,7 +168,7 @@ fn vars(location: &Location, wait: Option<String>, timeout: Duration) -> Result<
 
 fn fail(message: &str, code: u8, json: bool) -> ExitCode {
     if json {
-        print_json(&serde_json::json!({ "error": { "message": message } }));
+        print_json(&serde_json::json!({ "error": { "exit_code": code, "message": message } }));
     }
     let _ = writeln!(io::stderr(), "error: {message}");
     code.into()

@@ -56,8 +56,8 @@ pub(crate) fn reason() -> impl TypedValueParser<Value = Reason> {
 }
 
 pub(crate) fn if_unreachable() -> impl TypedValueParser<Value = IfUnreachable> {
-    PossibleValuesParser::new(["fail", "skip"])
-        .map(|name| if name == "skip" { IfUnreachable::Skip } else { IfUnreachable::Fail })
+    PossibleValuesParser::new(IfUnreachable::ALL.iter().map(|it| it.as_str()))
+        .try_map(|name| name.parse::<IfUnreachable>())
 }
 
 #[cfg(test)]

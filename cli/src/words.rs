@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use lastrites_model::Time;
 use lastrites_model::api::{Node, RunStep};
-use lastrites_model::runbook::Side;
-use lastrites_model::{Time, printable};
 
 /// How many things a message names before it only counts them.
 pub(crate) const NAMED_AT_MOST: usize = 10;
@@ -27,7 +26,7 @@ pub(crate) fn some_of(mut names: impl Iterator<Item = String>) -> String {
 }
 
 pub(crate) fn node(node: &Node) -> String {
-    format!("{} ({})", printable(&node.name), node.id)
+    node.subject().to_string()
 }
 
 pub(crate) fn pairs(pairs: &BTreeMap<String, String>) -> String {
@@ -37,13 +36,6 @@ pub(crate) fn pairs(pairs: &BTreeMap<String, String>) -> String {
 /// What follows "It".
 pub(crate) fn expiry(at: Option<Time>) -> String {
     at.map_or("never expires".to_owned(), |at| format!("expires at {at}"))
-}
-
-pub(crate) fn side(side: Side) -> &'static str {
-    match side {
-        Side::Node => "node",
-        Side::Controller => "controller",
-    }
 }
 
 /// No more exact than a person cares about.

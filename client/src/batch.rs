@@ -157,13 +157,13 @@ impl<'a> Batch<'a> {
         for (index, slot) in self.slots.iter().enumerate() {
             if let Slot::Going { run, output_after } = slot {
                 indexes.insert(run.id.clone(), index);
-                cursors.push(Cursor { run: run.id.clone(), after: *output_after });
+                cursors.push(Cursor { run_id: run.id.clone(), after: *output_after });
             }
         }
         let mut watch = Watch::new(self.client, cursors, true, self.order.wait());
         while let Some(event) = watch.next().await? {
             match event {
-                WatchEvent::Output(output) => tell(indexes[&output.run], Event::Output(&output)),
+                WatchEvent::Output(output) => tell(indexes[&output.run_id], Event::Output(&output)),
                 WatchEvent::Run(latest) => {
                     let index = indexes[&latest.id];
                     tell(index, Event::Changed(&latest));

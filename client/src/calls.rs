@@ -97,17 +97,26 @@ impl Client {
     }
 
     pub async fn nodes(&self, selector: Option<&Selector>) -> Result<Vec<Node>, Problem> {
-        let query = |after| NodeQuery { selector: selector.map(|selector| selector.joined("\n")), token: None, after };
+        let query =
+            |after| NodeQuery { selector: selector.map(|selector| selector.joined("\n")), token_id: None, after };
         self.pages(usize::MAX, |after| self.request(Method::GET, "nodes").query(&query(after))).await
     }
 
     pub async fn nodes_admitted_by(&self, token: &TokenId) -> Result<Vec<Node>, Problem> {
-        let query = |after| NodeQuery { selector: None, token: Some(token.clone()), after };
+        let query = |after| NodeQuery { selector: None, token_id: Some(token.clone()), after };
         self.pages(usize::MAX, |after| self.request(Method::GET, "nodes").query(&query(after))).await
     }
 
     pub async fn resolve(&self, word: &NodeWord) -> Result<Resolved, Problem> {
         self.resolve_waiting(word, None).await
+    }
+
+    /// An id needs no look-up, and so still means a node that is forgotten.
+    pub async fn id_of(&self, word: &NodeWord) -> Result<NodeId, Problem> {
+        match word.to_string().parse() {
+            Ok(id) => Ok(id),
+            Err(_) => Ok(self.resolve(word).await?.node.id),
+        }
     }
 
     pub(crate) async fn resolve_waiting(&self, word: &NodeWord, wait: Option<Duration>) -> Result<Resolved, Problem> {
@@ -149,7 +158,7 @@ impl Client {
 
     /// The newest `limit` runs, of one node or of all.
     pub async fn runs(&self, node: Option<&NodeId>, limit: usize) -> Result<Vec<Run>, Problem> {
-        let query = |after| RunQuery { node: node.cloned(), after };
+        let query = |after| RunQuery { node_id: node.cloned(), after };
         self.pages(limit, |after| self.request(Method::GET, "runs").query(&query(after))).await
     }
 

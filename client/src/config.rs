@@ -2,11 +2,11 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
+use lastrites_model::Secret;
 use lastrites_model::api::Problem;
-use lastrites_model::{Secret, decode_text};
 use reqwest::Url;
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
@@ -17,7 +17,7 @@ const CONFIG: &str = "LASTRITES_CONFIG";
 const URL: &str = "LASTRITES_URL";
 const API_KEY: &str = "LASTRITES_API_KEY";
 const CA_FILE: &str = "LASTRITES_CA_FILE";
-const FILE_LIMIT: u64 = 1 << 20;
+const FILE_LIMIT_MIB: u64 = 1;
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -207,11 +207,7 @@ fn read_ca(ca: Ca) -> Result<Vec<CertificateDer<'static>>, String> {
 }
 
 fn read_text(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    if File::open(path)?.take(FILE_LIMIT + 1).read_to_end(&mut bytes)? as u64 > FILE_LIMIT {
-        return Err(io::Error::other(format!("it is larger than {} MiB", FILE_LIMIT >> 20)));
-    }
-    decode_text(&bytes).map_err(io::Error::other)
+    lastrites_model::read_text(File::open(path)?, FILE_LIMIT_MIB)
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
 //! Turns a request that failed, or an answer that no controller would give, into its cause.
 
-use std::error::Error;
 use std::io::{self, ErrorKind};
 
 use lastrites_model::api::{Code, Problem};
+use lastrites_model::causes;
 use reqwest::StatusCode;
 use rustls::CertificateError;
 
@@ -63,8 +63,12 @@ pub(crate) fn foreign_status(url: &str, status: StatusCode) -> Problem {
 
 pub(crate) fn foreign_body(url: &str, error: &serde_json::Error) -> Problem {
     // The parser's own message may quote the body, and a body may hold a token.
-    let what = if error.is_data() { "JSON of another shape" } else { "not JSON" };
-    not_a_controller(url, &format!("its answer is {what}"))
+    if !error.is_data() {
+        return not_a_controller(url, "its answer is not JSON");
+    }
+    let release = env!("CARGO_PKG_VERSION");
+    not_a_controller(url, "its answer is JSON of another shape")
+        .hint(format!("{CHECK_ADDRESS} If it is one, use a client of its release: this is {release}."))
 }
 
 pub(crate) fn unreachable(message: String) -> Problem {
@@ -73,12 +77,4 @@ pub(crate) fn unreachable(message: String) -> Problem {
 
 fn not_a_controller(url: &str, why: &str) -> Problem {
     unreachable(format!("{url} is not a lastrites controller: {why}")).hint(CHECK_ADDRESS)
-}
-
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    // The `source` of an I/O error passes over the error that it wraps.
-    std::iter::successors(Some(error), |&error| match error.downcast_ref().and_then(io::Error::get_ref) {
-        Some(inner) => Some(inner),
-        None => error.source(),
-    })
 }

@@ -11,7 +11,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn refused(problem: Problem) -> Self {
+    pub(crate) fn refused(problem: Problem) -> Self {
         Self { run: None, error: Some(problem) }
     }
 

@@ -161,7 +161,7 @@ fn refuse_if_restored(flag: &str, restored_at: Option<Time>) -> Result<(), Probl
     let Some(at) = restored_at else { return Ok(()) };
     Err(Problem::invalid(format!("{flag} is refused, since the controller was restored from a backup at {at}")).hint(
         "Nodes that joined after the backup are unknown until they dial in. Once they all have, run \
-         `lastrites restore --confirm`.",
+         `lastrites confirm-restore`.",
     ))
 }
 
@@ -214,7 +214,7 @@ mod tests {
         let node = json!({
             "id": format!("node-{number:016x}"), "name": format!("n{number}"), "instance_id": "i", "state": state,
             "connected": connected, "labels": { "role": role }, "vars": {}, "runbook": "web", "hostname": "h",
-            "addresses": [], "macs": [], "agent_release": "1", "token": "token-0000000000000001",
+            "addresses": [], "macs": [], "agent_release": "1", "token_id": "token-0000000000000001",
             "joined_at": "2030-01-01T00:00:00Z", "link_changed_at": "2030-01-01T00:00:00Z",
         });
         serde_json::from_value(node).unwrap()

@@ -68,7 +68,7 @@ impl Client {
 
     /// However it ends, and without its output.
     pub async fn wait_for_run(&self, id: &RunId) -> Result<Run, Problem> {
-        let past_all_output = Cursor { run: id.clone(), after: i64::MAX.unsigned_abs() };
+        let past_all_output = Cursor { run_id: id.clone(), after: i64::MAX.unsigned_abs() };
         let mut watch = Watch::new(self, vec![past_all_output], true, None);
         while let Some(event) = watch.next().await? {
             if let WatchEvent::Run(run) = event

@@ -34,7 +34,7 @@ struct Places(BTreeMap<RunId, u64>);
 impl<'a> Watch<'a> {
     /// With `follow`, it goes on until every run is over. Otherwise it ends with what there is.
     pub fn new(client: &'a Client, runs: Vec<Cursor>, follow: bool, wait: Option<Duration>) -> Self {
-        let places = Places(runs.into_iter().map(|cursor| (cursor.run, cursor.after)).collect());
+        let places = Places(runs.into_iter().map(|cursor| (cursor.run_id, cursor.after)).collect());
         Self { client, patience: Patience::new(client, wait), places, follow, stream: None }
     }
 
@@ -105,7 +105,7 @@ impl Stream {
 
 impl Places {
     fn cursors(&self) -> Vec<Cursor> {
-        self.0.iter().map(|(run, after)| Cursor { run: run.clone(), after: *after }).collect()
+        self.0.iter().map(|(run, after)| Cursor { run_id: run.clone(), after: *after }).collect()
     }
 
     /// Whether the event is news.
@@ -113,7 +113,7 @@ impl Places {
         match event {
             WatchEvent::Run(run) if run.exit_code.is_some() => self.0.remove(&run.id).is_some(),
             WatchEvent::Run(run) => self.0.contains_key(&run.id),
-            WatchEvent::Output(output) => match self.0.get_mut(&output.run) {
+            WatchEvent::Output(output) => match self.0.get_mut(&output.run_id) {
                 Some(after) if output.seq > *after => {
                     *after = output.seq;
                     true

@@ -73,7 +73,7 @@ fn accepted(run: Value) -> String {
 }
 
 fn output(seq: u64) -> Value {
-    json!({ "type": "output", "run": RUN, "seq": seq, "step": "a", "attempt": 1, "data": "" })
+    json!({ "type": "output", "run_id": RUN, "seq": seq, "step": "a", "attempt": 1, "data": "" })
 }
 
 /// What came of an order after first contact, the `seq` of each output, and the requests.
@@ -103,7 +103,7 @@ async fn a_broken_watch_goes_on_where_it_was_with_nothing_lost_or_doubled() {
     let (outcome, seen, requests) =
         teardown(&[accepted(run("running", None)), cut_in_a_line, answer(502, &[]), rest]).await;
     assert_eq!((outcome.exit_code(), seen), (0, vec![1, 2, 3]));
-    assert_eq!(requests[3]["runs"], json!([{ "run": RUN, "after": 2 }]));
+    assert_eq!(requests[3]["runs"], json!([{ "run_id": RUN, "after": 2 }]));
 }
 
 #[tokio::test]

@@ -17,15 +17,11 @@ const NAME: &str = "lastrites-agent";
 struct Arch {
     /// What Linux's `uname -m` says.
     name: &'static str,
-    /// What Debian, Go and the clouds say.
-    alias: &'static str,
     machine: u16,
 }
 
-const ARCHES: [Arch; 2] = [
-    Arch { name: "x86_64", alias: "amd64", machine: abi::EM_X86_64 },
-    Arch { name: "aarch64", alias: "arm64", machine: abi::EM_AARCH64 },
-];
+const ARCHES: [Arch; 2] =
+    [Arch { name: "x86_64", machine: abi::EM_X86_64 }, Arch { name: "aarch64", machine: abi::EM_AARCH64 }];
 
 pub(crate) struct Agent {
     pub(crate) offer: AgentOffer,
@@ -70,12 +66,6 @@ impl Agents {
         found.sort_by_key(|agent| (agent.offer.arch.clone(), !agent.offer.is_static));
         found.dedup_by(|worse, better| worse.offer.arch == better.offer.arch);
         found
-    }
-}
-
-impl Agent {
-    pub(crate) fn is_for(&self, spelling: &str) -> bool {
-        self.offer.arch == ARCHES.iter().find(|arch| arch.alias == spelling).map_or(spelling, |arch| arch.name)
     }
 }
 
@@ -128,7 +118,6 @@ mod tests {
         fs::write(lib.join("lastrites-agent-x86_64"), program(abi::EM_X86_64, abi::PT_LOAD)).unwrap();
         fs::write(bin.join("lastrites-agent"), program(abi::EM_AARCH64, abi::PT_LOAD)).unwrap();
         assert_eq!(offers(&agents), ["aarch64 true", "x86_64 true"]);
-        assert!(agents.find()[0].is_for("arm64") && !agents.find()[0].is_for("amd64"));
     }
 
     #[test]

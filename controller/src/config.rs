@@ -5,14 +5,14 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
-use lastrites_model::{decode_text, parse_duration};
+use lastrites_model::{parse_duration, read_text};
 use lastrites_protocol::PublicKey;
 use serde::{Deserialize, Deserializer};
 
 use crate::StartError;
 use crate::built_ins::Connections;
 
-const SIZE_LIMIT: u64 = 1 << 20;
+const SIZE_LIMIT_MIB: u64 = 1;
 
 const LEASE: Duration = Duration::from_secs(30);
 const LEASES: RangeInclusive<Duration> = Duration::from_secs(3)..=Duration::from_secs(600);
@@ -69,14 +69,8 @@ impl<'de> Deserialize<'de> for HostKey {
 
 impl Config {
     pub(crate) fn load(path: &Path) -> Result<Self, StartError> {
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| std::io::copy(&mut std::io::Read::take(file, SIZE_LIMIT + 1), &mut bytes))
-            .map_err(StartError::cannot("read", path))?;
-        if bytes.len() as u64 > SIZE_LIMIT {
-            return Err(StartError::cannot("use", path)("it is past the limit of 1 MiB"));
-        }
-        let text = decode_text(&bytes).map_err(StartError::cannot("use", path))?;
+        let text = std::fs::File::open(path).and_then(|file| read_text(file, SIZE_LIMIT_MIB));
+        let text = text.map_err(StartError::cannot("read", path))?;
         let File { allow_scripts, next_host_keys, connections, lease, keep_output, keep_torn_down } =
             toml::from_str(&text).map_err(|error| {
                 // Its own form would quote the line, where someone may have put a credential.

@@ -1,17 +1,18 @@
-//! Starts a controller's parts, and holds the little that they share.
+//! Starts a controller's parts.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use lastrites_model::api::{Code, FleetId, Problem};
+use lastrites_model::api::{Code, Problem};
 use lastrites_model::machine::ControllerId;
-use lastrites_protocol::{Address, PublicKey};
+use lastrites_protocol::Address;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::task::JoinSet;
 
 use crate::agents::Agents;
 use crate::config::Config;
+use crate::context::Context;
 use crate::data_dir::DataDir;
 use crate::enrolment::{Newcomer, enrol};
 use crate::error::Error;
@@ -35,29 +36,6 @@ pub struct Settings {
     pub config: Option<PathBuf>,
     /// The agents to hand to new hosts. If none, those that were installed with this program.
     pub agent_dir: Option<PathBuf>,
-}
-
-/// The store, and facts about this controller that never change.
-pub(crate) struct Context {
-    pub(crate) id: ControllerId,
-    pub(crate) fleet: FleetId,
-    pub(crate) store: Store,
-    pub(crate) metrics: Arc<Metrics>,
-    pub(crate) refusals: Refusals,
-    pub(crate) config: Config,
-    pub(crate) addresses: Vec<Address>,
-    /// Its own, then those that it announces.
-    pub(crate) host_keys: Vec<PublicKey>,
-    pub(crate) ca_pem: String,
-    pub(crate) agents: Agents,
-}
-
-impl Context {
-    /// For a failure that no caller can mend.
-    pub(crate) fn report(&self, error: &Error) {
-        self.metrics.store_errors.inc();
-        tracing::error!("{error}");
-    }
 }
 
 pub struct Controller {

@@ -133,14 +133,6 @@ impl DataDir {
         seat().map_err(StartError::cannot("identify", &self.path))
     }
 
-    /// None until a controller has started here, or on the folder that this is a copy of.
-    pub(crate) fn fleet(&self) -> Result<Option<FleetId>, StartError> {
-        let path = self.path.join(FLEET);
-        let text = self.has(FLEET).then(|| fs::read_to_string(&path)).transpose();
-        let text = text.map_err(StartError::cannot("read", &path))?;
-        text.map(|text| text.trim().parse()).transpose().map_err(StartError::cannot("use", &path))
-    }
-
     pub(crate) fn write_fleet(&self, id: &FleetId) -> Result<(), StartError> {
         self.write(FLEET, &format!("{id}\n"))
     }
@@ -209,6 +201,14 @@ pub(crate) fn existing_database(folder: &Path, url: Option<&Secret<String>>) -> 
     let path = folder.join(if url.is_some() { FLEET } else { DATABASE });
     let found = path.canonicalize().map_err(StartError::cannot("find a controller's", &path))?;
     url.map_or(Ok(Database::Sqlite(found)), Database::postgres)
+}
+
+/// None until a controller has started there, or on the folder that it is a copy of. Takes no lock.
+pub(crate) fn fleet(folder: &Path) -> Result<Option<FleetId>, StartError> {
+    let path = folder.join(FLEET);
+    let text = path.exists().then(|| fs::read_to_string(&path)).transpose();
+    let text = text.map_err(StartError::cannot("read", &path))?;
+    text.map(|text| text.trim().parse()).transpose().map_err(StartError::cannot("use", &path))
 }
 
 /// The names and texts of those that a backup needs. Takes no lock.

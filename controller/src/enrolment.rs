@@ -25,21 +25,25 @@ pub(crate) struct Newcomer<'a> {
 }
 
 pub(crate) async fn enrol(store: &Store, new: Newcomer<'_>) -> Result<FleetId, StartError> {
-    let (since, known, seat) = (Instant::now(), new.data_dir.fleet()?, new.data_dir.seat()?);
+    let (since, known, seat) = (Instant::now(), crate::data_dir::fleet(new.data_dir.path())?, new.data_dir.seat()?);
     let mut tx = store.begin(Actor::Controller).await?;
     let id = match (fleet::get(&mut tx).await?, &known) {
         (Some((id, marks)), _) => check_keys(&id, &marks, &new.marks).map(|()| id)?,
         (None, Some(known)) => {
             return Err(StartError(format!(
                 "the data folder is that of {known}, and the database is empty: correct --database-url, or fill it \
-                 with `lastrites move` or `lastrites restore`"
+                 with `lastrites move-to-postgres` or `lastrites restore`"
             )));
         }
         (None, None) => {
             let name = "admin".parse().expect("the constant is a valid name");
             let request = KeyRequest { name, role: Role::Admin, ttl_ms: None, selector: Default::default() };
             // The file first: a key that is stored but was never written down locks everyone out.
-            new.data_dir.write_admin_file(&new.url, &access::create_key(&mut tx, &request).await?.key, new.ca_pem)?;
+            new.data_dir.write_admin_file(
+                &new.url,
+                &access::create_key(&mut tx, &request).await?.api_key,
+                new.ca_pem,
+            )?;
             FleetId::random()
         }
     };
@@ -50,7 +54,7 @@ pub(crate) async fn enrol(store: &Store, new: Newcomer<'_>) -> Result<FleetId, S
     recovery::clear_up(&mut tx, lapsed_before, Some(&seat)).await?;
     controllers::add(&mut tx, new.id, &seat, now + new.lease).await?;
     if fleet::restored_at(&mut tx).await?.is_some() {
-        tracing::warn!("this fleet was restored from a backup, and nobody has run `lastrites restore --confirm` yet");
+        tracing::warn!("this fleet was restored from a backup, and nobody has run `lastrites confirm-restore` yet");
     }
     tx.commit().await?;
     store.shared().iter().for_each(|shared| shared.take_lease(new.id.clone(), new.lease, since));

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout_at};
 
-use crate::wake::lock;
+use crate::lock::lock;
 
 /// No seat is taken away sooner, or a fleet that dials all at once would keep evicting itself.
 const LEAST_STAY: Duration = Duration::from_secs(5);

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use lastrites_model::Secret;
 use lastrites_model::api::{CreatedKey, KeyRequest};
+use lastrites_model::{NodeId, Secret};
 
 use crate::StartError;
 use crate::data_dir::{self, DataDir, existing_database};
@@ -58,8 +58,8 @@ impl Home {
             .map_err(StartError::cannot("write", &file))
     }
 
-    /// Fills an empty folder, and an empty database. Returns how many nodes had a run that was open.
-    pub async fn restore(&self, file: &Path) -> Result<usize, StartError> {
+    /// Fills an empty folder, and an empty database. Returns the nodes that had a run that was open.
+    pub async fn restore(&self, file: &Path) -> Result<Vec<NodeId>, StartError> {
         let mut backup = File::open(file).map_err(StartError::cannot("read", file))?;
         let folder = DataDir::open(&self.data_dir).await?;
         if !folder.is_empty() {
@@ -120,8 +120,8 @@ impl Home {
     }
 
     async fn check_fleet(&self, store: &Store) -> Result<(), StartError> {
-        let (stored, files) = (fleet::get(&mut store.read().await?).await?, data_dir::files(&self.data_dir)?);
-        if stored.is_some_and(|(id, _)| files.iter().any(|(_, text)| text.trim() == id.as_str())) {
+        let (stored, own) = (fleet::get(&mut store.read().await?).await?, data_dir::fleet(&self.data_dir)?);
+        if stored.is_some_and(|(id, _)| Some(id) == own) {
             return Ok(());
         }
         Err(StartError(format!("the database does not hold the fleet of {}", self.data_dir.display())))

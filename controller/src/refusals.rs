@@ -6,11 +6,11 @@ use std::net::IpAddr;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use lastrites_model::{NodeId, printable};
+use lastrites_model::{NodeId, excerpt};
 
-use crate::controller::Context;
+use crate::context::Context;
+use crate::lock::lock;
 use crate::store::Actor;
-use crate::wake::lock;
 
 const WINDOW: Duration = Duration::from_secs(60);
 const PER_ADDRESS: u32 = 50;
@@ -57,7 +57,7 @@ impl Context {
         let window = if matches!(actor, Actor::Key(_)) { &self.refusals.of_keys } else { &self.refusals.of_strangers };
         let admitted = lock(window).admit(from, Instant::now());
         let Some(passed_over) = admitted else { return tokio::time::sleep(PENALTY).await };
-        let mut what: String = printable(what).chars().take(TEXT_LIMIT).collect();
+        let mut what = excerpt(what, TEXT_LIMIT);
         if passed_over > 0 {
             what += &format!(" ({passed_over} refusals before it were past the limit, and have no entry)");
         }

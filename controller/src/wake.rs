@@ -3,12 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{NodeId, RunId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
+
+use crate::lock::lock;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Topic {
@@ -96,9 +98,4 @@ impl Drop for Subscription {
             inboxes.remove(&(topic, self.id));
         }
     }
-}
-
-/// These locks guard plain collections, which a panic elsewhere cannot leave half changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

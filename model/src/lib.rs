@@ -1,6 +1,7 @@
 //! Runbooks, the run state machine and the API's types. Nothing here does I/O or reads a clock.
 
 pub mod api;
+mod causes;
 pub mod machine;
 mod pairs;
 pub mod runbook;
@@ -8,9 +9,8 @@ mod text;
 mod time;
 pub mod user_data;
 
-pub use lastrites_protocol::{
-    Address, InvalidName, NodeId, RunId, Secret, StepBody, StepName, TokenId, Vars, random_id,
-};
+pub use causes::causes;
+pub use lastrites_protocol::{Address, NodeId, RunId, Secret, StepBody, StepName, TokenId, Vars, random_id};
 pub use pairs::{Labels, check_labels, check_pairs, check_vars, overlay_vars};
-pub use text::{NotText, decode_text, defuse, printable, shell_word};
+pub use text::{NotText, decode_text, defuse, excerpt, printable, read_text, shell_word};
 pub use time::{Time, format_duration, millis, parse_duration};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use lastrites_protocol::{Vars, var_env_name};
 
-use crate::printable;
+use crate::excerpt;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -72,7 +72,7 @@ fn check_name(what: &str, name: &str, punctuation: &str) -> Result<(), String> {
     if (1..=NAME_LIMIT).contains(&name.len()) && name.chars().all(allowed) {
         return Ok(());
     }
-    let shown: String = printable(name).chars().take(40).collect();
+    let shown = excerpt(name, 40);
     Err(format!("\"{shown}\" is no {what} name: use 1 to {NAME_LIMIT} letters, digits or any of {punctuation}"))
 }
 

@@ -1,6 +1,7 @@
 //! Text on its way in from a user's file, and on its way out to a terminal.
 
 use std::borrow::Cow;
+use std::io::{self, Read};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("it is not text: line {line} holds {what}")]
@@ -26,6 +27,15 @@ pub fn decode_text(bytes: &[u8]) -> Result<String, NotText> {
     }
     // A carriage return inside a line may be meant, as in a progress display.
     Ok(text.split('\n').map(|line| line.trim_end_matches('\r')).collect::<Vec<_>>().join("\n"))
+}
+
+/// All of `source`, [decoded](decode_text). It reads one byte past the limit at most.
+pub fn read_text(source: impl Read, limit_mib: u64) -> io::Result<String> {
+    let (mut bytes, limit) = (Vec::new(), limit_mib << 20);
+    if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::other(format!("it is past the limit of {limit_mib} MiB")));
+    }
+    decode_text(&bytes).map_err(io::Error::other)
 }
 
 fn utf8(bytes: &[u8]) -> Result<&str, NotText> {
@@ -78,13 +88,18 @@ pub fn defuse(line: &str) -> Cow<'_, str> {
             .iter()
             .any(|mark| rest.get(..mark.len()).is_some_and(|start| start.eq_ignore_ascii_case(mark)))
     };
-    let marks: Vec<_> = line
-        .match_indices('#')
-        .map(|(at, _)| at + 1)
-        .filter(|at| line[..*at].ends_with("##") && is_mark(&line[*at..]))
-        .collect();
-    marks.into_iter().rev().for_each(|at| line.to_mut().insert(at, ' '));
-    line
+    let marks = line.match_indices('#').map(|(at, _)| at + 1);
+    let (mut spaced, mut copied) = (String::new(), 0);
+    for at in marks.filter(|at| line[..*at].ends_with("##") && is_mark(&line[*at..])) {
+        spaced.extend([&line[copied..at], " "]);
+        copied = at;
+    }
+    if copied == 0 { line } else { (spaced + &line[copied..]).into() }
+}
+
+/// The start of untrusted text of any length, [printable], in at most this many characters.
+pub fn excerpt(text: &str, most: usize) -> String {
+    printable(&text.chars().take(most).collect::<String>()).chars().take(most).collect()
 }
 
 /// One argument of a command that a message suggests, quoted so that it can be pasted.
@@ -126,6 +141,13 @@ mod tests {
         for harmless in ["::1", "std::fmt::Debug", "## größe [1]"] {
             assert_eq!(printable(harmless), harmless);
         }
+    }
+
+    #[test]
+    fn a_frame_full_of_marks_is_defused_whole_and_cut_short() {
+        let marks = "##[".repeat(700_000);
+        assert!(printable(&marks) == "## [".repeat(700_000));
+        assert_eq!(excerpt(&marks, 6), "## [##");
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Ids and names that cross the link. Each is checked when it is parsed or decoded, so holding one
 //! means that it is well formed.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
@@ -122,10 +122,7 @@ pub fn random_bytes<const N: usize>() -> [u8; N] {
 
 /// `prefix`, a dash, and 64 random bits in hex.
 pub fn random_id(prefix: &str) -> String {
-    random_bytes::<8>().iter().fold(format!("{prefix}-"), |mut id, byte| {
-        let _ = write!(id, "{byte:02x}");
-        id
-    })
+    format!("{prefix}-{}", hex::encode(random_bytes::<8>()))
 }
 
 fn is_id(text: &str, prefix: &str) -> bool {

@@ -19,7 +19,7 @@ pub use frame::{FRAME_LIMIT, Frame, FrameError, FrameReader, GREETING_LIMIT, Mes
 pub use ids::{AttemptId, BootId, InvalidName, JournalId, NodeId, RunId, StepName, TokenId, random_bytes, random_id};
 pub use secret::Secret;
 pub use step::{
-    OUTPUT_HEAD, OUTPUT_LIMIT, OUTPUT_TAIL, Outcome, SECRET_PREFIX, StepBody, StepContext, Vars, Work, secret_env_name,
-    var_env_name,
+    OUTPUT_HEAD, OUTPUT_LIMIT, OUTPUT_TAIL, Outcome, REPEAT_LIMIT, SECRET_PREFIX, StepBody, StepContext, TRUSTED_FOR,
+    Vars, Work, secret_env_name, var_env_name,
 };
 pub use token::{Address, InvalidAddress, InvalidToken, PublicKey, Token};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,12 @@ pub const OUTPUT_HEAD: u64 = 4 << 20;
 pub const OUTPUT_TAIL: u64 = 4 << 20;
 /// The most that an attempt's kept output can be, with the lines that mark its gaps.
 pub const OUTPUT_LIMIT: u64 = OUTPUT_HEAD + OUTPUT_TAIL + 1024;
+
+/// Progress that is older is not trusted on a node that still lives.
+pub const TRUSTED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
+/// How often a `repeatable` step whose result keeps getting lost is repeated unasked. The step may be
+/// what crashes the host.
+pub const REPEAT_LIMIT: usize = 3;
 
 /// Begins the name of each variable whose value is masked in a step's output.
 pub const SECRET_PREFIX: &str = "LASTRITES_SECRET_";

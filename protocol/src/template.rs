@@ -1,7 +1,11 @@
 //! The `{{ … }}` fields in a built-in's `with`. They are filled where the step runs, since its body
 //! is the same bytes for every node.
 
+use std::collections::BTreeMap;
+
 use crate::{Vars, var_env_name};
+
+const FILLED_LIMIT: usize = 2 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Piece<'a> {
@@ -51,6 +55,7 @@ pub fn fill(
     values: Values<'_>,
     escape: impl Fn(&str) -> Result<String, String>,
 ) -> Result<String, String> {
+    let vars: BTreeMap<_, _> = values.vars.iter().map(|(name, value)| (var_env_name(name), value)).collect();
     let mut filled = String::new();
     for piece in pieces(template)? {
         let (what, value) = match piece {
@@ -61,12 +66,15 @@ pub fn fill(
             Piece::NodeName => ("the node's name".to_owned(), values.node_name),
             Piece::InstanceId => ("the node's instance id".to_owned(), values.instance_id),
             Piece::Var(name) => {
-                let found = values.vars.iter().find(|(other, _)| var_env_name(other) == var_env_name(name));
+                let found = vars.get(&var_env_name(name));
                 let missing = || format!("the var {name} is not set, on the node or in the runbook's [vars]");
-                (format!("the var {name}"), found.ok_or_else(missing)?.1.as_str())
+                (format!("the var {name}"), found.ok_or_else(missing)?.as_str())
             }
         };
         filled += &escape(value).map_err(|why| format!("{what} {why}"))?;
+        if filled.len() > FILLED_LIMIT {
+            return Err(format!("with its fields filled, a text is past the limit of {} MiB", FILLED_LIMIT >> 20));
+        }
     }
     Ok(filled)
 }
@@ -84,6 +92,15 @@ mod tests {
     fn only_values_are_escaped_and_none_is_filled_again() {
         let text = filled("{{{node.name}}}/{{ node.instance_id }}}} {{ vars.DATA_DIR }}");
         assert_eq!(text.unwrap(), "{<web>}/<i-1>}} <{{ node.name }}>");
+    }
+
+    #[test]
+    fn many_fields_with_a_large_var_are_refused_before_they_fill_the_memory() {
+        let vars = Vars::from([("x".to_owned(), "x".repeat(64 << 10))]);
+        let values = Values { node_name: "web", instance_id: "i-1", vars: &vars };
+        let filled = |count| fill(&"{{vars.x}}".repeat(count), values, |value| Ok(value.to_owned())).map(|it| it.len());
+        assert_eq!(filled(32), Ok(2 << 20));
+        assert!([33, 100_000].iter().all(|count| filled(*count).unwrap_err().contains("2 MiB")));
     }
 
     #[test]

@@ -5,23 +5,25 @@
 
 use std::fmt::Debug;
 
+use hex::encode as hex;
 use lastrites_protocol::message::*;
 use lastrites_protocol::*;
 
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 /// A line for each message, after checking that its bytes read back as itself.
 fn listing<M: Message + Debug + PartialEq>(messages: impl IntoIterator<Item = M>) -> String {
+    let mut unlisted: Vec<_> =
+        (0..=255).filter(|kind| !matches!(M::from_body(*kind, &[]), Ok(Frame::Unknown(_)))).collect();
     let line = |message: M| {
         let bytes = message.to_frame();
         let name = format!("{message:?}").split('(').next().unwrap().to_owned();
         let kind = u16::from_be_bytes([bytes[4], bytes[5]]);
+        unlisted.retain(|other| *other != kind);
         assert_eq!(M::from_body(kind, &bytes[6..]).unwrap(), Frame::Known(message));
         format!("{name}: {} {} {}", hex(&bytes[..4]), hex(&bytes[4..6]), hex(&bytes[6..])).trim_end().to_owned()
     };
-    messages.into_iter().map(line).collect::<Vec<_>>().join("\n")
+    let listing = messages.into_iter().map(line).collect::<Vec<_>>().join("\n");
+    assert!(unlisted.is_empty(), "the kinds {unlisted:?} have no sample");
+    listing
 }
 
 fn attempt() -> AttemptId {
@@ -151,7 +153,7 @@ fn a_step_body_keeps_its_bytes() {
     let work = Work::Script { script: "true".into(), check: Some(":".into()), user: Some("app".into()) };
     let body = StepBody { signature: None, name: "stop".parse().unwrap(), work };
     assert_eq!(StepBody::from_bytes(&body.to_bytes()).unwrap(), body);
-    insta::assert_snapshot!("step_body", hex(&body.to_bytes()));
+    insta::assert_snapshot!("step_body", hex(body.to_bytes()));
 }
 
 #[test]
@@ -159,7 +161,7 @@ fn a_built_in_s_body_keeps_its_bytes() {
     let work = Work::BuiltIn { uses: "unmount".into(), with: r#"{"path":"/data"}"#.into() };
     insta::assert_snapshot!(
         "built_in_body",
-        hex(&StepBody { signature: None, name: "free".parse().unwrap(), work }.to_bytes())
+        hex(StepBody { signature: None, name: "free".parse().unwrap(), work }.to_bytes())
     );
 }
 

@@ -98,7 +98,7 @@ pub(crate) fn plan(call: &Call, plan: &mut Plan<'_>) {
 /// Waits for the agent, and fills in which node and fleet it is.
 pub(crate) async fn bind(call: &mut Call, planned: &mut Object) -> Result<Node, Diagnostic> {
     let provider = call.provider();
-    planned.set("fleet", provider.fleet().await?);
+    planned.set("fleet_id", provider.fleet().await?);
     let word = planned.require("node", str::parse::<NodeWord>)?.to_string();
     let cloud = planned.text("cloud").map(str::to_owned);
     let node = wait_for(provider.client()?, planned, word.clone(), cloud).await?;
@@ -146,7 +146,7 @@ pub(crate) async fn find<'a>(provider: &'a Provider, state: &Object) -> Result<(
     let id = state.require("node_id", str::parse::<NodeId>)?;
     let way_out = format!("To go on without this node, {}", skip_advice(id.as_str()));
     let client = provider.client_of(state).await.map_err(|error| error.and(&way_out))?;
-    match client.heir(&id).await {
+    match client.heir_patiently(&id).await {
         Ok(node) => Ok((client, node)),
         Err(problem) if problem.code == Code::UnknownNode => Err(Diagnostic::new(
             format!("The controller has never known {}", subject(state)),

@@ -3,7 +3,7 @@
 
 use lastrites_model::api::RunOptions;
 use lastrites_model::{millis, parse_duration};
-use lastrites_terraform::verdicts::{self, Verdict, Verdicts};
+use lastrites_terraform::verdict_file::{self, Verdict, Verdicts};
 
 use crate::binding::subject;
 use crate::plugin::{Call, Diagnostic, Object};
@@ -41,7 +41,7 @@ pub(crate) fn decide(call: &mut Call, state: &Object, work: &str) -> Result<Opti
         None => Err(refusal(&format!(
             "The file that {} names has no verdict on it, so nothing was run. It was written for another plan: run \
              `lastrites terraform` again, or unset the variable.",
-            verdicts::VARIABLE
+            verdict_file::VARIABLE
         ))),
     }
 }
@@ -60,7 +60,8 @@ fn options(gate: RunOptions, settings: &Settings, state: &Object) -> Result<RunO
 /// but for `skip_nodes`.
 pub(crate) fn foretell(call: &mut Call, state: &Object, work: &str, caution: &str) {
     let (provider, node) = (call.provider(), subject(state));
-    if std::env::var_os(verdicts::VARIABLE).is_some_and(|path| !path.is_empty()) && !provider.settings.skips(state) {
+    if std::env::var_os(verdict_file::VARIABLE).is_some_and(|path| !path.is_empty()) && !provider.settings.skips(state)
+    {
         return;
     }
     call.warn(if provider.settings.skips(state) {

@@ -120,7 +120,7 @@ impl Resource for Guard {
     async fn import(call: &mut Call, id: &str, mut state: Object) -> Result<Object, Diagnostic> {
         let provider = call.provider();
         let word: NodeWord = id.parse().map_err(|why| Diagnostic::new("Invalid node to import", why))?;
-        state.set("fleet", provider.fleet().await?);
+        state.set("fleet_id", provider.fleet().await?);
         let node = provider.client()?.resolve(&word).await?.node;
         binding::record(&mut state, &node);
         if matches!(node.state, NodeState::TornDown | NodeState::Conflict) {

@@ -111,7 +111,9 @@ impl Resource for Hook {
         let order = Order::Task(TaskRequest { runbook, key, vars: state.map("vars"), options });
         let Err(failure) = order::carry_out(call, client, &node, order).await else { return Ok(()) };
         // Its link may have been dead already, or cut by a teardown that was ahead in its queue.
-        if failure.code() == Code::NodeUnreachable && client.heir(&node.id).await?.as_ref().is_some_and(is_torn_down) {
+        if failure.code() == Code::NodeUnreachable
+            && client.heir_patiently(&node.id).await?.as_ref().is_some_and(is_torn_down)
+        {
             return Ok(());
         }
         let summary = format!("The hook's {} {} did not succeed", work(state), subject(state));

@@ -12,7 +12,7 @@ use crate::plugin::{Attribute, Call, Diagnostic, Object, Schema, Type, Value};
 
 /// Every resource has it, and [`Provider::client_of`] checks it.
 pub(crate) const FLEET: Attribute = Attribute::computed(
-    "fleet",
+    "fleet_id",
     Type::String,
     "The id of the controller's database. A controller with another one is refused.",
 );
@@ -79,11 +79,7 @@ pub(crate) struct Provider {
 
 impl Settings {
     fn read(config: &Object) -> Result<Self, Vec<Diagnostic>> {
-        let if_unreachable = config.parse("if_unreachable", |text| match text {
-            "fail" => Ok(IfUnreachable::Fail),
-            "skip" => Ok(IfUnreachable::Skip),
-            _ => Err(format!("{text:?} is neither \"fail\" nor \"skip\"")),
-        });
+        let if_unreachable = config.parse("if_unreachable", str::parse);
         let skip_nodes = config.list("skip_nodes");
         let ids = skip_nodes.iter().try_for_each(|id| id.parse::<NodeWord>().map(drop));
         let ids = ids.map_err(|why| Diagnostic::new("Invalid id in `skip_nodes`", why).at("skip_nodes"));
@@ -135,7 +131,7 @@ impl Provider {
     /// The client, if its controller is the one that this state was made on.
     pub(crate) async fn client_of(&self, state: &Object) -> Result<&Client, Diagnostic> {
         let (client, fleet) = (self.client()?, self.fleet().await?);
-        match state.text("fleet") {
+        match state.text("fleet_id") {
             Some(own) if own == fleet => Ok(client),
             own => Err(Diagnostic::new(
                 "This resource was made on another controller",
@@ -170,7 +166,7 @@ impl Provider {
 
     /// What a new resource keeps in [`FLEET`].
     pub(crate) async fn fleet(&self) -> Result<String, Diagnostic> {
-        Ok(self.controller().await?.fleet.to_string())
+        Ok(self.controller().await?.fleet_id.to_string())
     }
 
     /// A success is kept. A failure is shared only with those who waited for it, so that they do not

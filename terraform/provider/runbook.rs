@@ -59,7 +59,7 @@ impl Resource for Runbook {
         let provider = call.provider();
         let (client, name, source) = (provider.client()?, name(&planned)?, known_source(&planned)?);
         planned.set("id", name.as_str());
-        planned.set("fleet", provider.fleet().await?);
+        planned.set("fleet_id", provider.fleet().await?);
         let mut created = CREATED.lock().await;
         if find(client, &name).await?.is_some_and(|existing| existing.source != source) {
             return Err(Diagnostic::new(
@@ -130,7 +130,7 @@ impl Resource for Runbook {
         let name = name.map_err(|why| Diagnostic::new("A runbook is imported by its name", why.to_string()))?;
         state.set("id", id);
         state.set("name", id);
-        state.set("fleet", provider.fleet().await?);
+        state.set("fleet_id", provider.fleet().await?);
         let found = provider.client()?.runbook(&name).await?;
         state.set("version", found.summary.version);
         set_source(&mut state, found.source);

@@ -91,7 +91,7 @@ impl Resource for Token {
         planned.set("id", created.details.id.as_str());
         planned.set("token", created.token.expose().as_str());
         planned.set("cloud_init", cloud_init.expose().as_str());
-        planned.set("fleet", controller.fleet.to_string());
+        planned.set("fleet_id", controller.fleet_id.to_string());
         Ok(planned)
     }
 

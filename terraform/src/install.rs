@@ -24,7 +24,7 @@ pub struct Installed {
     pub version: &'static str,
     /// As Terraform spells it, such as `linux_amd64`.
     pub platform: String,
-    pub change: Change,
+    pub result: Change,
     /// Why `init` may not look there, each with its remedy.
     pub warnings: Vec<String>,
 }
@@ -72,7 +72,7 @@ pub fn install(dir: Option<&Path>) -> Result<Installed, Problem> {
     }
     let is_searched = Some(&mirror) == implied.as_ref() || mirror.ends_with(VENDORED);
     let warnings = doubts(&mirror, is_searched);
-    Ok(Installed { mirror, path, version: VERSION, platform, change, warnings })
+    Ok(Installed { mirror, path, version: VERSION, platform, result: change, warnings })
 }
 
 fn read_provider() -> Result<Vec<u8>, Problem> {

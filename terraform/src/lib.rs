@@ -1,6 +1,7 @@
 //! Reads Terraform's plans and states, and judges them against the fleet: all of the gate and of
 //! `reconcile` but their words. The provider, in `provider/`, is this package's binary.
 
+mod fleet;
 pub mod gate;
 mod groups;
 mod hosts;
@@ -14,7 +15,8 @@ pub mod records;
 mod samples;
 mod state;
 pub mod verdict;
-pub mod verdicts;
+pub mod verdict_file;
 
+pub use fleet::{Fleet, survey};
 pub use hosts::{Evidence, HostType};
 pub use state::State;

@@ -1,28 +1,49 @@
 //! What the gate reads from the state of a guard or a hook. The provider writes it under these names.
 
-use lastrites_model::NodeId;
-use lastrites_model::Vars;
+use std::collections::BTreeMap;
+
 use lastrites_model::api::{FleetId, Key};
 use lastrites_model::runbook::RunbookName;
-use serde::Deserialize;
+use lastrites_model::{NodeId, Vars};
+use serde::{Deserialize, Deserializer};
 
 pub const GUARD: &str = "lastrites_guard";
 pub const HOOK: &str = "lastrites_hook";
 
 /// Also the part of a hook that says which node it is on.
 #[derive(Debug, Clone, Deserialize)]
-pub struct Guard {
+pub(crate) struct Guard {
     /// The key of its verdict, and of a hook's run.
-    pub id: Key,
-    pub fleet: FleetId,
-    pub node_id: NodeId,
-    pub instance_id: String,
-    pub host_resource_id: Option<String>,
+    pub(crate) id: Key,
+    pub(crate) fleet_id: FleetId,
+    pub(crate) node_id: NodeId,
+    pub(crate) instance_id: String,
+    pub(crate) host_resource_id: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Hook {
     pub before: String,
     pub runbook: RunbookName,
-    pub vars: Option<Vars>,
+    #[serde(default, deserialize_with = "those_set")]
+    pub vars: Vars,
+}
+
+/// The map may be null, and so may each of its values.
+fn those_set<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vars, D::Error> {
+    let vars = Option::<BTreeMap<String, Option<String>>>::deserialize(deserializer)?;
+    Ok(vars.into_iter().flatten().filter_map(|(name, value)| Some((name, value?))).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hook_s_var_that_is_null_is_not_set() {
+        let vars =
+            |json| serde_json::from_str::<Hook>(&format!(r#"{{"before":"b","runbook":"r"{json}}}"#)).unwrap().vars;
+        assert_eq!(vars(r#","vars":{"a":null,"b":"1"}"#), Vars::from([("b".into(), "1".into())]));
+        assert!(vars(r#","vars":null"#).is_empty() && vars("").is_empty());
+    }
 }

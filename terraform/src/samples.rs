@@ -13,7 +13,7 @@ pub(crate) fn node(number: u8, instance_id: &str, cloud: Option<&str>, state: &s
     let node = json!({
         "id": id(number), "name": format!("n{number}"), "instance_id": instance_id, "cloud": cloud, "state": state,
         "connected": true, "labels": {}, "vars": {}, "runbook": "web", "hostname": "", "addresses": [], "macs": [],
-        "agent_release": "1", "token": "token-0000000000000001",
+        "agent_release": "1", "token_id": "token-0000000000000001",
         "joined_at": format!("2030-01-01T00:00:{number:02}Z"), "link_changed_at": "2030-01-01T00:00:00Z",
     });
     serde_json::from_value(node).unwrap()

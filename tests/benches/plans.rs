@@ -5,8 +5,9 @@
 
 use std::time::{Duration, Instant};
 
+use lastrites_terraform::Fleet;
 use lastrites_terraform::plan::Plan;
-use lastrites_terraform::verdict::{By, Fleet, Rules, judge};
+use lastrites_terraform::verdict::{By, Rules, judge};
 use lastrites_tests::{cli_binary, step};
 use serde_json::{Map, Value, json};
 
@@ -80,7 +81,7 @@ fn node(number: usize) -> Value {
     json!({
         "id": format!("node-{number:016x}"), "name": format!("web-{number}"), "instance_id": format!("i-{number:017x}"),
         "cloud": "aws", "state": "in-service", "connected": true, "labels": {}, "vars": {}, "runbook": "web",
-        "hostname": "h", "addresses": [], "macs": [], "agent_release": "1", "token": "token-0000000000000001",
+        "hostname": "h", "addresses": [], "macs": [], "agent_release": "1", "token_id": "token-0000000000000001",
         "joined_at": "2030-01-01T00:00:00Z", "link_changed_at": "2030-01-01T00:00:00Z",
     })
 }
@@ -90,7 +91,7 @@ fn plan(hosts: usize, guard_type: &str) -> String {
     for number in 0..hosts {
         let instance = format!("i-{number:017x}");
         let guard = json!({
-            "id": format!("guard-{number}"), "fleet": FLEET, "node_id": node(number)["id"], "instance_id": instance,
+            "id": format!("guard-{number}"), "fleet_id": FLEET, "node_id": node(number)["id"], "instance_id": instance,
         });
         let objects: [(&str, Value, &[&str]); 4] = [
             ("aws_instance", padded(json!({ "id": instance }), 40), &[]),

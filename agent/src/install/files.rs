@@ -1,12 +1,12 @@
 //! Writes and removes a host's files, so that doing it twice is the same as doing it once.
 
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, Write};
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
 use crate::Error;
-use crate::state::Folder;
+use crate::folder::{Folder, write_whole};
 
 /// Empty if there is no such file.
 pub(super) fn read(path: &str) -> Result<String, Error> {
@@ -14,24 +14,14 @@ pub(super) fn read(path: &str) -> Result<String, Error> {
     Ok(text.unwrap_or_default())
 }
 
-/// Returns whether the file had to change. It is renamed into place, so a reader never sees half of
-/// it, and a program that is running keeps its old self.
+/// Returns whether the file had to change.
 pub(super) fn put(path: &Path, bytes: &[u8], mode: u32) -> Result<bool, Error> {
     let has_mode = || path.metadata().is_ok_and(|found| found.permissions().mode() & 0o7777 == mode);
     if has_mode() && fs::read(path).is_ok_and(|found| found == bytes) {
         return Ok(false);
     }
-    let (folder, draft) = (path.parent().unwrap_or(path), path.with_extension("lastrites-new"));
-    let write = || {
-        make_open_folder(folder)?;
-        let mut file = Folder::create_file(&draft)?;
-        file.write_all(bytes)?;
-        file.set_permissions(Permissions::from_mode(mode))?;
-        file.sync_all()?;
-        fs::rename(&draft, path)?;
-        File::open(folder)?.sync_all()
-    };
-    write().inspect_err(|_| _ = fs::remove_file(&draft)).map_err(Error::io(format!("write {}", path.display())))?;
+    let written = make_open_folder(path.parent().unwrap_or(path)).and_then(|()| write_whole(path, bytes, mode));
+    written.map_err(Error::io(format!("write {}", path.display())))?;
     Ok(true)
 }
 

@@ -16,8 +16,8 @@ use lastrites_protocol::{AttemptId, BootId, Outcome};
 use serde::{Deserialize, Serialize};
 
 use super::sealed;
+use crate::folder::Folder;
 use crate::hash::{hash, is_hash};
-use crate::state::Folder;
 
 const INTENT: &str = "intent";
 const READY: &str = "ready";

@@ -11,8 +11,8 @@ use std::path::Path;
 
 use lastrites_protocol::{JournalId, random_bytes};
 
+use crate::folder::Folder;
 use crate::hash::hash;
-use crate::state::Folder;
 
 const STAMP: &str = "stamp";
 

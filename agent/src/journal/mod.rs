@@ -25,7 +25,7 @@ use tracing::warn;
 pub(crate) use self::attempt::Attempt;
 use self::attempt::{Intent, Key};
 pub(crate) use self::id::void;
-use crate::state::Folder;
+use crate::folder::Folder;
 
 const ROUND: &str = "round";
 const TOMBSTONES_KEPT: usize = 1000;

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use super::Attempt;
-use crate::state::Folder;
+use crate::folder::Folder;
 
 const OUTPUT: &str = "output";
 

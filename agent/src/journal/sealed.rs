@@ -10,8 +10,8 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::folder::Folder;
 use crate::hash::hash;
-use crate::state::Folder;
 
 /// Other processes see it at once. It outlasts a crash of the host only after [`sync`].
 pub(super) fn write(folder: &Path, name: &str, value: &impl Serialize) -> io::Result<()> {

@@ -71,11 +71,11 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn address(&self) -> &Address {
+    pub(crate) fn address(&self) -> &Address {
         &self.address
     }
 
-    pub fn node_id(&self) -> &NodeId {
+    pub(crate) fn node_id(&self) -> &NodeId {
         &self.node_id
     }
 

@@ -29,23 +29,11 @@ fn covers(pattern: &str, host: &str) -> bool {
     if pattern == "*" {
         return true;
     }
-    if let Ok(ip) = host.parse() {
-        return in_range(pattern, ip) == Some(true);
+    if let Ok(ip) = host.parse::<IpAddr>() {
+        return pattern.parse() == Ok(ip) || pattern.parse().is_ok_and(|range: ipnet::IpNet| range.contains(&ip));
     }
     let domain = pattern.trim_start_matches('*').trim_matches('.');
     host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
-}
-
-fn in_range(pattern: &str, ip: IpAddr) -> Option<bool> {
-    let Some((network, prefix)) = pattern.split_once('/') else {
-        return Some(pattern.parse() == Ok(ip));
-    };
-    let shared_bits = match (network.parse().ok()?, ip) {
-        (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-        (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-        _ => return None,
-    };
-    Some(shared_bits >= prefix.parse().ok()?)
 }
 
 #[cfg(test)]

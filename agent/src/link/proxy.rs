@@ -101,16 +101,7 @@ impl Server {
 
 /// Undoes a URL's percent-encoding.
 fn unescape(text: &str) -> Vec<u8> {
-    let mut pieces = text.split('%');
-    let mut bytes = Vec::from(pieces.next().unwrap_or_default());
-    for piece in pieces {
-        let escape = piece.split_at_checked(2).filter(|(hex, _)| !hex.starts_with('+'));
-        let (byte, rest) =
-            escape.and_then(|(hex, rest)| Some((u8::from_str_radix(hex, 16).ok()?, rest))).unwrap_or((b'%', piece));
-        bytes.push(byte);
-        bytes.extend(rest.bytes());
-    }
-    bytes
+    percent_encoding::percent_decode_str(text).collect()
 }
 
 #[cfg(test)]

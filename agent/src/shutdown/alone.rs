@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use lastrites_protocol::message::{Order, Report};
-use lastrites_protocol::{AttemptId, RunId, StepBody, StepContext};
+use lastrites_protocol::{AttemptId, RunId, StepBody, StepContext, TRUSTED_FOR};
 use tracing::info;
 
 use super::next::{Next, Past, Step, next};
@@ -15,7 +15,6 @@ use crate::journal::{Answer, Journal};
 use crate::state::assignment::{Stored, StoredStep};
 use crate::steps;
 
-const TRUSTED_FOR_SECS: u64 = 24 * 60 * 60;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// `earlier` are the attempts from before this shutdown. Returns how it went, in words.
@@ -90,7 +89,7 @@ fn history(journal: &Journal, report: &Report, earlier: &[AttemptId]) -> Vec<Pas
                 Answer::Follow(attempt) => attempt.outcome(),
                 Answer::Finished(outcome) => outcome,
             },
-            stale: entry.boot != report.boot || entry.age_secs > TRUSTED_FOR_SECS,
+            stale: entry.boot != report.boot || entry.age_secs > TRUSTED_FOR.as_secs(),
             just_now: !earlier.contains(&entry.attempt),
         })
         .collect()

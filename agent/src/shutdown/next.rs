@@ -2,10 +2,7 @@
 //! node can see them, and stops wherever a person would have to choose.
 
 use lastrites_protocol::message::OnItsOwn;
-use lastrites_protocol::{Outcome, StepName};
-
-/// How often a `repeatable` step whose result keeps getting lost is run again.
-const REPEAT_LIMIT: usize = 3;
+use lastrites_protocol::{Outcome, REPEAT_LIMIT, StepName};
 
 pub(super) struct Step {
     pub(super) name: StepName,

@@ -6,8 +6,9 @@ use lastrites_protocol::Vars;
 use lastrites_protocol::message::{AssignedStep, Assignment, OnItsOwn};
 use serde::{Deserialize, Serialize};
 
-use super::{Folder, Identity, Location};
+use super::{Identity, Location};
 use crate::Error;
+use crate::folder::Folder;
 
 const FILE: &str = "assignment.json";
 

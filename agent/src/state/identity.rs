@@ -5,8 +5,9 @@ use lastrites_protocol::{Address, NodeId, PublicKey, Secret, Token, random_bytes
 use serde::{Deserialize, Serialize};
 use tracing::info;
 
-use super::{Folder, KEYS};
+use super::KEYS;
 use crate::Error;
+use crate::folder::Folder;
 use crate::hash::hash;
 use crate::link::Credentials;
 

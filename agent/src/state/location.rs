@@ -8,8 +8,8 @@ use std::{env, io, thread};
 
 use nix::unistd::Uid;
 
-use super::Folder;
 use crate::Error;
+use crate::folder::Folder;
 use crate::hash::hash;
 
 const FORMAT: u32 = 1;

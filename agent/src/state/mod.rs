@@ -13,7 +13,6 @@
 //! empties the journal. No crash can leave a key beside another's records.
 
 pub(crate) mod assignment;
-mod folder;
 mod identity;
 mod location;
 mod status;
@@ -25,10 +24,10 @@ use lastrites_protocol::{NodeId, Token};
 use tracing::warn;
 
 pub use self::assignment::read_vars;
-pub(crate) use self::folder::Folder;
 pub(crate) use self::identity::{Identity, Instance};
 pub use self::location::Location;
 pub use self::status::Status;
+use crate::folder::Folder;
 use crate::hash::is_hash;
 use crate::{Error, journal};
 

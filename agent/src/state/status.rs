@@ -5,8 +5,9 @@ use std::fmt;
 use lastrites_protocol::{Address, NodeId};
 use serde::{Deserialize, Serialize};
 
-use super::{Folder, Location};
+use super::Location;
 use crate::Error;
+use crate::folder::Folder;
 
 const FILE: &str = "status.json";
 

@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 use super::fifo::poke;
 use crate::Error;
 use crate::built_ins::BuiltIn;
+use crate::folder::Folder;
 use crate::journal::Attempt;
 use crate::signers::Signers;
-use crate::state::Folder;
 
 /// The hidden subcommand under which the binary must call [`supervise`].
 pub const SUPERVISE: &str = "supervise";

@@ -6,7 +6,7 @@ use clap::Args;
 use console::Style;
 use lastrites_client::NodeWord;
 use lastrites_model::api::{AuditEntry, AuditQuery};
-use lastrites_model::{NodeId, Time, parse_duration};
+use lastrites_model::{Time, parse_duration};
 
 use super::{Exit, client};
 use crate::screen::Screen;
@@ -26,14 +26,10 @@ impl Audit {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
         let client = client(screen)?;
         let node = match &self.node {
-            Some(word) => Some(match word.to_string().parse::<NodeId>() {
-                Ok(id) => id,
-                Err(_) => client.resolve(word).await?.node.id,
-            }),
+            Some(word) => Some(client.id_of(word).await?),
             None => None,
         };
-        let entries =
-            client.audit(&AuditQuery { node, since_ms: self.since.map(Time::as_millis), after: None }).await?;
+        let entries = client.audit(&AuditQuery { node_id: node, since: self.since, after: None }).await?;
         screen.result(&entries, || table(["WHEN", "WHO", "FROM", "WHAT"], entries.iter().map(row)));
         Ok(0)
     }

@@ -8,7 +8,7 @@ use lastrites_client::Selector;
 use lastrites_model::api::{ApiKey, KeyName, KeyRequest, Problem, Role};
 use lastrites_model::millis;
 
-use super::records::{DatabaseFlag, refused};
+use super::home::{DatabaseFlag, refused};
 use super::{Exit, client};
 use crate::screen::Screen;
 use crate::table::{Cell, cell, table};
@@ -78,7 +78,7 @@ impl Create {
             Some(folder) => self.database.with(folder).create_key(&request).await.map_err(refused)?,
             None => client(screen)?.create_key(&request).await?,
         };
-        screen.result(&created, || created.key.expose().clone());
+        screen.result(&created, || created.api_key.expose().clone());
         let ApiKey { name, role, expires_at, .. } = &created.details;
         screen.note(format_args!("Created the {role} key {name}. It {}.", words::expiry(*expires_at)));
         Ok(())

@@ -2,17 +2,21 @@
 
 mod adopt;
 mod audit;
+mod backup;
 mod cloud_init;
 mod demo;
-mod fleet;
+mod home;
 mod key;
+mod move_to_postgres;
 mod node;
-mod records;
 mod rehearse;
+mod results;
 mod run;
+mod run_flags;
 mod runbook;
 mod secret;
 mod serve;
+mod targets;
 mod teardown;
 mod terraform;
 mod token;
@@ -91,14 +95,17 @@ pub(crate) enum Command {
     /// Show who did what, when and from where
     Audit(audit::Audit),
     /// Copy a controller's records and keys to a file, while it serves
-    Backup(records::Backup),
+    Backup(backup::Backup),
     /// Fill an empty data folder from a backup
-    Restore(records::Restore),
+    Restore(backup::Restore),
+    /// After a restore, tell the controller that every live node has dialled in
+    ConfirmRestore,
     /// Move a stopped controller's records from SQLite to PostgreSQL
-    Move(records::Move),
+    MoveToPostgres(move_to_postgres::MoveToPostgres),
     /// Print a script that completes commands and flags in a shell
     Completions { shell: Shell },
-    /// Write the man pages into a folder
+    /// Write the man pages into a folder, for a package
+    #[command(hide = true)]
     Manual { dir: PathBuf },
 }
 
@@ -135,7 +142,8 @@ impl Command {
             Self::Audit(audit) => audit.execute(screen).await,
             Self::Backup(backup) => backup.execute(screen).await,
             Self::Restore(restore) => restore.execute(screen).await,
-            Self::Move(command) => command.execute(screen).await,
+            Self::ConfirmRestore => backup::confirm_restore(screen).await,
+            Self::MoveToPostgres(command) => command.execute(screen).await,
             Self::Completions { shell } => completions(screen, shell),
             Self::Manual { dir } => manual(screen, &dir),
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Subcommand};
 use console::Style;
 use lastrites_client::{Client, NodeWord, Selector};
-use lastrites_model::api::{Node, NodeChange, NodeState, Problem};
+use lastrites_model::api::{Node, NodeChange, NodeState, Problem, Resolved};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{check_pairs, parse_duration, printable};
 
@@ -89,7 +89,7 @@ impl Command {
                 screen.result(&node, || format!("{} is in service.", words::node(&node)));
             }
             Self::Forget(named) => {
-                let node = named.find(client).await?;
+                let node = named.find_unless_successor(client).await?;
                 let forgotten = client.forget_node(&node.id).await?;
                 let heir = forgotten.promoted.as_ref().map(|heir| format!(" {} takes its place.", words::node(heir)));
                 screen
@@ -103,6 +103,17 @@ impl Command {
 impl Named {
     async fn find(&self, client: &Client) -> Result<Node, Problem> {
         Ok(client.resolve(&self.node).await?.node)
+    }
+
+    /// Whoever tidies up after a host by its name must not shut out the one that has replaced it.
+    async fn find_unless_successor(&self, client: &Client) -> Result<Node, Problem> {
+        let Resolved { node, predecessors } = client.resolve(&self.node).await?;
+        if predecessors.is_empty() {
+            return Ok(node);
+        }
+        let earlier = words::some_of(predecessors.iter().map(ToString::to_string));
+        Err(Problem::invalid(format!("that is now {}, which took the place of {earlier}", node.subject()))
+            .hint("Nothing was changed. Give the id of the node that you mean."))
     }
 }
 
@@ -153,7 +164,7 @@ fn show(screen: &Screen, node: &Node) {
             ("link since", cell(node.link_changed_at)),
             ("runbook", cell(&node.runbook)),
         ];
-        lines.extend(node.teardown.iter().map(|run| ("teardown", cell(run))));
+        lines.extend(node.teardown_id.iter().map(|run| ("teardown", cell(run))));
         lines.extend(node.labels.iter().map(|(key, value)| ("label", cell(format!("{key}={value}")))));
         lines.extend(node.vars.iter().map(|(key, value)| ("var", cell(format!("{key}={value}")))));
         lines.extend(node.cloud.iter().map(|cloud| ("cloud", cell(cloud))));
@@ -162,7 +173,7 @@ fn show(screen: &Screen, node: &Node) {
             ("addresses", cell(node.addresses.join(", "))),
             ("MACs", cell(node.macs.join(", "))),
             ("agent", cell(&node.agent_release)),
-            ("joined", cell(format!("{} with {}", node.joined_at, node.token))),
+            ("joined", cell(format!("{} with {}", node.joined_at, node.token_id))),
         ]);
         fields(lines)
     });

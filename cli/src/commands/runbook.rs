@@ -57,9 +57,10 @@ impl Command {
             Self::Show { name } => show(screen, &client(screen)?.runbook(&name).await?),
             Self::List => {
                 let runbooks = client(screen)?.runbooks().await?;
-                let row = |RunbookSummary { name, version, outline, nodes, set_at, set_by }: &RunbookSummary| {
-                    [cell(name), cell(version), cell(outline.steps.len()), cell(nodes), cell(set_at), cell(set_by)]
-                };
+                let row =
+                    |RunbookSummary { name, version, outline, node_count: nodes, set_at, set_by }: &RunbookSummary| {
+                        [cell(name), cell(version), cell(outline.steps.len()), cell(nodes), cell(set_at), cell(set_by)]
+                    };
                 let heads = ["NAME", "VERSION", "STEPS", "NODES", "SET", "BY"];
                 screen.result(&runbooks, || table(heads, runbooks.iter().map(row)));
                 if runbooks.is_empty() {
@@ -68,7 +69,7 @@ impl Command {
             }
             Self::Delete { name } => {
                 let last = client(screen)?.delete_runbook(&name).await?;
-                screen.result(&last, || match last.nodes {
+                screen.result(&last, || match last.node_count {
                     0 => format!("Runbook {name} is deleted."),
                     nodes => {
                         let nodes = words::count(nodes, "node");
@@ -118,7 +119,7 @@ fn shown(file: &Path) -> String {
     printable(&file.to_string_lossy()).into_owned()
 }
 
-fn describe(RunbookSummary { name, version, outline, nodes, .. }: &RunbookSummary) -> String {
+fn describe(RunbookSummary { name, version, outline, node_count: nodes, .. }: &RunbookSummary) -> String {
     let (steps, nodes) = (words::count(outline.steps.len(), "step"), words::count(*nodes, "node"));
     format!("Runbook {name} is at version {version}, with {steps}, used by {nodes}.")
 }
@@ -153,5 +154,5 @@ fn step_row(step: &Step) -> [Cell; 4] {
     ];
     let notes = notes.into_iter().flatten().collect::<Vec<_>>().join(", ");
     let timeout = format_duration(Duration::from_millis(step.timeout_ms));
-    [cell(&step.name), cell(words::side(step.on)), cell(timeout), cell(notes)]
+    [cell(&step.name), cell(step.on.as_str()), cell(timeout), cell(notes)]
 }

@@ -10,7 +10,7 @@ use lastrites_model::{Address, printable, shell_word};
 use serde_json::json;
 
 use super::Exit;
-use super::records::{DatabaseFlag, refused};
+use super::home::{DatabaseFlag, refused};
 use crate::screen::Screen;
 use crate::signals;
 
@@ -46,7 +46,7 @@ impl Serve {
         let controller =
             start(Settings { home: database.with(data_dir), listen, advertise, config, agent_dir }).await?;
         let (listen, admin) = (controller.local_addr(), controller.admin_file().to_string_lossy());
-        screen.document(&json!({ "listen": listen, "advertise": controller.advertised(), "admin_config": admin }));
+        screen.document(&json!({ "listen": listen, "addresses": controller.advertised(), "admin_config": admin }));
         screen.note(format_args!("Listening on {listen}. To use it: export LASTRITES_CONFIG={}", shell_word(&admin)));
         controller.serve(async { drop(stop.await) }).await?;
         Ok(0)

@@ -5,8 +5,9 @@ use lastrites_client::{Client, Order, Purpose, Target};
 use lastrites_model::api::{Problem, TeardownRequest};
 use lastrites_model::{NodeId, printable};
 
-use super::fleet::{self, Manner, NodeResult, Nodes};
-use super::run::RunFlags;
+use super::results::{self, Manner, NodeResult};
+use super::run_flags::RunFlags;
+use super::targets::Nodes;
 use super::{Exit, client};
 use crate::screen::Screen;
 use crate::words;
@@ -37,7 +38,7 @@ pub(crate) struct Teardown {
 impl Teardown {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
         let results = self.carry_out(&client(screen)?, screen).await?;
-        fleet::conclude(screen, &results)
+        results::conclude(screen, &results)
     }
 
     pub(super) async fn carry_out(&self, client: &Client, screen: &Screen) -> Result<Vec<NodeResult>, Problem> {
@@ -46,7 +47,7 @@ impl Teardown {
         self.confirm(screen, &targets)?;
         let request = TeardownRequest { options: self.flags.options(), restart: self.restart, dry_run: self.dry_run };
         let manner = Manner { missing_ok: self.missing_ok, detach: self.flags.detach };
-        fleet::carry_out(client, screen, Order::Teardown(request), targets, manner).await
+        results::carry_out(client, screen, Order::Teardown(request), targets, manner).await
     }
 
     fn confirm(&self, screen: &Screen, targets: &[Target]) -> Result<(), Problem> {

@@ -189,7 +189,7 @@ fn plan(name: &str, run: &Run) -> String {
             StepState::Assumed => "assumed done",
             StepState::Tolerated => "allowed to fail",
         };
-        text += &format!("  {fate:<15}  {} (on the {})\n", printable(step.name.as_str()), words::side(step.on));
+        text += &format!("  {fate:<15}  {} (on the {})\n", printable(step.name.as_str()), step.on.as_str());
     }
     text.extend(run.waiting_for.as_deref().map(|what| format!("  It would wait for {}.\n", printable(what))));
     text

@@ -192,7 +192,7 @@ mod tests {
     }
 
     fn output(step: &str, attempt: u32, text: &str) -> Output {
-        Output { run: RUN.parse().unwrap(), seq: 1, step: step.parse().unwrap(), attempt, data: text.into() }
+        Output { run_id: RUN.parse().unwrap(), seq: 1, step: step.parse().unwrap(), attempt, data: text.into() }
     }
 
     fn begun(steps: &[(&str, &str, u32)]) -> Story {

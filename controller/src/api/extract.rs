@@ -7,7 +7,7 @@ use axum::http::request::Parts;
 use lastrites_model::api::Problem;
 use serde::de::DeserializeOwned;
 
-use super::BODY_LIMIT;
+use super::{BODY_LIMIT, openapi};
 use crate::error::{Error, Result};
 
 /// A JSON body, whatever its content type says. An empty one is `{}`.
@@ -46,6 +46,24 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
         let query = axum::extract::Query::try_from_uri(&parts.uri);
         query.map(|query| Self(query.0)).map_err(|rejection| invalid(rejection.body_text()))
     }
+}
+
+/// Refuses a query or a body that the route does not take: `?dry_run=true` must not be passed over.
+pub(super) async fn only_declared(route: &str, request: Request) -> Result<Request> {
+    #[derive(serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Nothing {}
+
+    let takes = openapi::takes(request.method().as_str(), route);
+    if !takes.query && request.uri().query().is_some_and(|query| !query.is_empty()) {
+        return Err(invalid(format!("{} {route} takes no query", request.method())));
+    }
+    if takes.body {
+        return Ok(request);
+    }
+    let (parts, body) = request.into_parts();
+    let Body(Nothing {}) = Body::from_request(Request::from_parts(parts.clone(), body), &()).await?;
+    Ok(Request::from_parts(parts, axum::body::Body::empty()))
 }
 
 /// The parsers quote what they were given, which may be megabytes.

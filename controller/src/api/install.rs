@@ -18,7 +18,7 @@ use utoipa_axum::routes;
 use super::extract::Path;
 use super::{Routes, Shared};
 use crate::agents::Agent;
-use crate::controller::Context;
+use crate::context::Context;
 use crate::error::Result;
 use crate::store::{Actor, fleet};
 
@@ -40,7 +40,7 @@ async fn describe_controller(
     Extension(actor): Extension<Actor>,
 ) -> Result<Json<ControllerInfo>> {
     Ok(Json(ControllerInfo {
-        fleet: context.fleet.clone(),
+        fleet_id: context.fleet.clone(),
         selector: actor.selector().clone(),
         restored_at: fleet::restored_at(&mut context.store.read().await?).await?,
         release: env!("CARGO_PKG_VERSION").to_owned(),
@@ -52,11 +52,11 @@ async fn describe_controller(
 
 /// The agent's binary. User-data of every earlier release asks for it here.
 #[utoipa::path(get, path = "/v1/agents/{arch}", tag = "install",
-    params(("arch" = String, Path, description = "`x86_64` or `amd64`; `aarch64` or `arm64`.")),
+    params(("arch" = String, Path, description = "`x86_64` or `aarch64`.")),
     responses((status = OK, content_type = "application/octet-stream"), (status = NOT_FOUND, body = ErrorBody)))]
 async fn download_agent(State(context): Shared, Path(arch): Path<String>) -> Result<impl IntoResponse> {
     let mut agents = agents(&context).await?;
-    let Some(at) = agents.iter().position(|agent| agent.is_for(&arch)) else {
+    let Some(at) = agents.iter().position(|agent| agent.offer.arch == arch) else {
         return Err(no_agent(&arch, &agents).into());
     };
     let Agent { offer, file } = agents.swap_remove(at);

@@ -1,18 +1,18 @@
-//! Routes for API keys, and for the audit trail.
+//! Routes for API keys.
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use lastrites_model::api::{ApiKey, AuditEntry, AuditQuery, CreatedKey, KeyName, KeyRequest, Page};
+use lastrites_model::api::{ApiKey, CreatedKey, KeyName, KeyRequest, Page};
 use utoipa_axum::routes;
 
 use super::extract::{Body, PageQuery, Path, Query};
-use super::{Routes, Shared, rights};
+use super::{Routes, Shared};
 use crate::error::Result;
 use crate::fleet::access;
-use crate::store::{Actor, audit, keys};
+use crate::store::{Actor, keys};
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(list_keys, create_key)).routes(routes!(revoke_key)).routes(routes!(list_audit))
+    Routes::new().routes(routes!(list_keys, create_key)).routes(routes!(revoke_key))
 }
 
 /// Every API key, by name, without its secret.
@@ -46,18 +46,4 @@ async fn revoke_key(
     let key = access::revoke_key(&mut tx, &name).await?;
     tx.commit().await?;
     Ok(Json(key))
-}
-
-/// Who did what, when and from where, with what was refused.
-#[utoipa::path(get, path = "/v1/audit", tag = "access", params(AuditQuery), responses((status = OK, body = Page<AuditEntry>)))]
-async fn list_audit(
-    State(context): Shared,
-    Extension(actor): Extension<Actor>,
-    Query(query): Query<AuditQuery>,
-) -> Result<Json<Page<AuditEntry>>> {
-    let conn = &mut context.store.read().await?;
-    if let Some(node) = &query.node {
-        rights::reach(conn, &actor, node).await?;
-    }
-    Ok(Json(audit::list(conn, &query, actor.selector()).await?))
 }

@@ -1,7 +1,9 @@
 //! The HTTPS API. Each submodule holds the routes of one kind of thing.
 
+mod admission;
+mod audit;
+mod errors;
 mod extract;
-mod gate;
 mod install;
 mod keys;
 mod nodes;
@@ -22,7 +24,7 @@ use axum::{Router, middleware};
 use lastrites_model::api::{Code, Problem};
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::controller::Context;
+use crate::context::Context;
 use crate::error::Error;
 
 /// A runbook at its limit can take six times as much in JSON's escapes.
@@ -40,6 +42,7 @@ fn keyed_routes() -> Routes {
         runs::routes(),
         watch::routes(),
         keys::routes(),
+        audit::routes(),
         secrets::routes(),
         restore::routes(),
         install::keyed_routes(),
@@ -53,9 +56,12 @@ fn open_routes() -> Routes {
 }
 
 pub(crate) fn router(context: &Arc<Context>) -> Router {
-    let no_route = || async { Error::from(Problem::new(Code::NotFound, "this controller has no such route")) };
+    let no_route = || async {
+        let message = concat!("this controller has no such route: its release is ", env!("CARGO_PKG_VERSION"));
+        Error::from(Problem::new(Code::Unsupported, message).hint("If the client is newer, upgrade the controller."))
+    };
     Router::from(keyed_routes())
-        .route_layer(middleware::from_fn_with_state(context.clone(), gate::admit))
+        .route_layer(middleware::from_fn_with_state(context.clone(), admission::admit))
         .merge(Router::from(open_routes()))
         .fallback(no_route)
         .method_not_allowed_fallback(no_route)

@@ -41,7 +41,7 @@ async fn list_nodes(
 ) -> Result<Json<Page<Node>>> {
     let selector = query.selector.as_deref().map(selector).transpose().map_err(Problem::invalid)?.unwrap_or_default();
     let conn = &mut context.store.read().await?;
-    Ok(Json(nodes::list(conn, [&selector, actor.selector()], query.token.as_ref(), query.after.as_deref()).await?))
+    Ok(Json(nodes::list(conn, [&selector, actor.selector()], query.token_id.as_ref(), query.after.as_deref()).await?))
 }
 
 /// An empty selector is an error, never "all".

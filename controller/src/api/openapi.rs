@@ -1,5 +1,7 @@
 //! The OpenAPI document, generated from the routes.
 
+use std::sync::LazyLock;
+
 use lastrites_model::api::ErrorBody;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
@@ -11,11 +13,23 @@ use utoipa::OpenApi;
 )]
 struct Base;
 
+pub(super) struct Takes {
+    pub(super) query: bool,
+    pub(super) body: bool,
+}
+
+pub(super) fn takes(method: &str, route: &str) -> Takes {
+    static PATHS: LazyLock<Value> = LazyLock::new(|| document()["paths"].take());
+    let operation = &PATHS[route][if method == "HEAD" { "get".to_owned() } else { method.to_lowercase() }];
+    let query = operation["parameters"].as_array().into_iter().flatten().any(|parameter| parameter["in"] == "query");
+    Takes { query, body: operation["requestBody"].is_object() }
+}
+
 pub(super) fn document() -> Value {
     let mut api = Base::openapi();
     api.merge(super::keyed_routes().into_openapi());
     let mut document = json!(api);
-    // What the gate does for every route is said here, once.
+    // What admission does for every route is said here, once.
     let error = json!({
         "description": "Refused, and nothing has changed; or the controller failed.",
         "content": { "application/json": { "schema": { "$ref": "#/components/schemas/ErrorBody" } } },

@@ -102,10 +102,10 @@ async fn list_runs(
     Query(query): Query<RunQuery>,
 ) -> Result<Json<Page<Run>>> {
     let conn = &mut context.store.read().await?;
-    if let Some(node) = &query.node {
+    if let Some(node) = &query.node_id {
         rights::reach(conn, &actor, node).await?;
     }
-    Ok(Json(runs::list(conn, query.node.as_ref(), actor.selector(), query.after.as_deref()).await?))
+    Ok(Json(runs::list(conn, query.node_id.as_ref(), actor.selector(), query.after.as_deref()).await?))
 }
 
 /// One run.
@@ -152,7 +152,7 @@ async fn accept(tx: &mut Tx<'_>, node: &NodeId, event: Event) -> Result<Accepted
         && ledgers::load(tx, node).await?.link().is_none()
     {
         let message = format!("{subject} is torn down by a restored backup's word, and may have been revived since");
-        let hint = "Wait for it to dial in. Once every live node has, run `lastrites restore --confirm`.";
+        let hint = "Wait for it to dial in. Once every live node has, run `lastrites confirm-restore`.";
         return Err(Problem::new(Code::Stale, message).hint(hint).into());
     }
     tx.audit(Some(node), format!("{kind} {id} of {subject}, runbook {runbook} version {runbook_version}, was {asked}"));

@@ -17,7 +17,7 @@ use utoipa_axum::routes;
 use super::extract::Body;
 use super::runs::existing;
 use super::{Routes, Shared, rights};
-use crate::controller::Context;
+use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::store::{Actor, output};
 use crate::wake::Topic;
@@ -46,9 +46,9 @@ async fn watch(
     let mut runs = BTreeMap::new();
     for cursor in request.runs {
         let conn = &mut context.store.read().await?;
-        let run = existing(conn, &cursor.run).await?;
+        let run = existing(conn, &cursor.run_id).await?;
         rights::reach(conn, &actor, &run.node_id).await?;
-        runs.insert(cursor.run, Sent { seq: cursor.after, run: None });
+        runs.insert(cursor.run_id, Sent { seq: cursor.after, run: None });
     }
     let (lines, mut receiver) = mpsc::channel(LINES_AHEAD);
     tokio::spawn(async move {

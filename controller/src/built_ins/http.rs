@@ -19,7 +19,6 @@ use super::kit::ownership::Other;
 use super::kit::task::NODE_NAME;
 use super::kit::web::{self, BaseUrl, Tls};
 use super::{BuiltIn, Failure, Task, Work};
-use crate::fleet::membership::subject;
 
 pub(super) const BUILT_IN: BuiltIn = BuiltIn {
     signature: Signature {
@@ -122,7 +121,7 @@ async fn run(task: &Task) -> Result<(), Failure> {
     let (url, asked) = (service.url.join(&path)?, format!("{method} /{}", path.trim_start_matches('/')));
     let (body, headers) = (request.body(task)?, request.headers(task, &service).await?);
     if let Some(rival) = request.rival(task).await? {
-        let why = format!("the newer node {} would send the very same", subject(&rival));
+        let why = format!("the newer node {} would send the very same", rival.subject());
         return task.leave(format_args!("out {asked}"), &Other::new(why, true));
     }
     let tls = Tls {

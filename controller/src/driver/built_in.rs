@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::step::{Progress, Started};
 use crate::built_ins::{self, Failure, Task};
-use crate::controller::Context;
+use crate::context::Context;
 use crate::fleet::orders::ControllerStep;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);

@@ -15,7 +15,7 @@ use lastrites_model::machine::Event;
 use tokio::task::JoinSet;
 
 pub(crate) use self::upkeep::keep_up;
-use crate::controller::Context;
+use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::fleet::engine;
 use crate::fleet::orders::{ControllerStep, Launch};

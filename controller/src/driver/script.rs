@@ -8,7 +8,7 @@ use lastrites_script::Job;
 use tokio::sync::mpsc;
 
 use super::step::{Progress, Started};
-use crate::controller::Context;
+use crate::context::Context;
 use crate::fleet::orders::ControllerStep;
 
 pub(super) fn start(context: &Context, step: ControllerStep, body: StepBody) -> Result<Started, String> {

@@ -9,7 +9,7 @@ use lastrites_protocol::{AttemptId, Outcome, StepBody, Work};
 use tokio::sync::mpsc;
 
 use super::{built_in, script};
-use crate::controller::Context;
+use crate::context::Context;
 use crate::error::Result;
 use crate::fleet::orders::ControllerStep;
 use crate::store::output::{self, PIECE_SIZE};

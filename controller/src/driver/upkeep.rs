@@ -6,7 +6,7 @@ use std::time::Duration;
 use lastrites_model::{Time, millis};
 use tokio::time::sleep;
 
-use crate::controller::Context;
+use crate::context::Context;
 use crate::error::Result;
 use crate::fleet::{membership, recovery};
 use crate::store::{Actor, controllers, fleet, pruning};

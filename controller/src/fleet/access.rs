@@ -22,7 +22,7 @@ pub(crate) async fn create_key(tx: &mut Tx<'_>, request: &KeyRequest) -> Result<
     let key = keys::create(tx, request).await?;
     let confined: String = selector.iter().map(|(name, value)| format!(" {name}={value}")).collect();
     tx.audit(None, format!("key {name} was created as {role}{confined}"));
-    Ok(CreatedKey { key, details: existing(tx, name).await? })
+    Ok(CreatedKey { api_key: key, details: existing(tx, name).await? })
 }
 
 pub(crate) async fn revoke_key(tx: &mut Tx<'_>, name: &KeyName) -> Result<ApiKey> {

@@ -3,7 +3,7 @@
 use lastrites_model::api::{BindRequest, Code, Node, NodeState, Problem};
 use lastrites_model::{NodeId, printable};
 
-use super::membership::{member, subject};
+use super::membership::member;
 use super::resolve::{listed, present};
 use crate::error::Result;
 use crate::store::nodes::{self, Known};
@@ -20,7 +20,7 @@ pub(crate) async fn bind(tx: &mut Tx<'_>, request: &BindRequest) -> Result<Node>
     let resource = request.host_resource_id.iter().map(|id| format!(", with the resource {id}")).collect::<String>();
     tx.audit(
         Some(&node.id),
-        printable(&format!("{} was bound as {}{resource}", subject(&node), request.node)).into_owned(),
+        printable(&format!("{} was bound as {}{resource}", node.subject(), request.node)).into_owned(),
     );
     Ok(node)
 }
@@ -34,7 +34,7 @@ pub(crate) async fn find(conn: &mut Conn, request: &BindRequest) -> Result<Node>
     if matches!(node.state, NodeState::TornDown | NodeState::TearingDown) {
         let how_far = if node.state == NodeState::TornDown { "has been torn down" } else { "is being torn down" };
         let hint = format!("To keep the host, start its services and run `lastrites node revive {}`.", node.id);
-        return Err(Problem::invalid(format!("{} {how_far}", subject(&node))).hint(hint).into());
+        return Err(Problem::invalid(format!("{} {how_far}", node.subject())).hint(hint).into());
     }
     // Whoever knows its id has seen it join, and it may be down just now.
     if request.node == node.id.as_str() && node.state == NodeState::InService {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use lastrites_model::api::{Code, Forgotten, Node, NodeChange, NodeState, Problem};
-use lastrites_model::machine::{Event, Subject};
+use lastrites_model::machine::Event;
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{NodeId, check_pairs, overlay_vars, printable};
 
@@ -13,15 +13,11 @@ use crate::store::nodes::{self, Known};
 use crate::store::{Conn, Tx, runbooks};
 use crate::wake::Topic;
 
-pub(crate) fn subject(node: &Node) -> Subject<'_> {
-    Subject { id: &node.id, name: &node.name }
-}
-
 /// The node, unless it is unknown or forgotten.
 pub(crate) async fn member(conn: &mut Conn, id: &NodeId) -> Result<Node> {
     let why = match nodes::get(conn, id).await? {
         Some(Known { node, forgotten: false, .. }) => return Ok(node),
-        Some(Known { node, forgotten: true, .. }) => format!("{} has been forgotten", subject(&node)),
+        Some(Known { node, forgotten: true, .. }) => format!("{} has been forgotten", node.subject()),
         None => format!("no node has the id {id}"),
     };
     Err(Problem::new(Code::UnknownNode, why).hint("`lastrites node list` shows the nodes.").into())
@@ -55,7 +51,7 @@ pub(crate) async fn change(tx: &mut Tx<'_>, id: &NodeId, change: NodeChange) -> 
     }
     check_pairs(&node.labels, &node.vars).map_err(Problem::invalid)?;
     nodes::update(tx, &node).await?;
-    tx.audit(Some(id), format!("{} was changed: {}", subject(&node), changes.join(", ")));
+    tx.audit(Some(id), format!("{} was changed: {}", node.subject(), changes.join(", ")));
     Ok(node)
 }
 
@@ -71,11 +67,11 @@ fn edit(pairs: &mut BTreeMap<String, String>, edits: BTreeMap<String, Option<Str
 pub(crate) async fn revive(tx: &mut Tx<'_>, id: &NodeId) -> Result<Node> {
     let node = member(tx, id).await?;
     if let Some(incumbent) = node.conflicts_with.clone() {
-        return Err(lastrites_model::machine::Stop::Claimant { incumbent }.explain(subject(&node), None).into());
+        return Err(lastrites_model::machine::Stop::Claimant { incumbent }.explain(node.subject(), None).into());
     }
     refuse_if_replaced(tx, &node).await?;
     engine::apply(tx, id, Event::Revive).await?;
-    tx.audit(Some(id), format!("{} was revived", subject(&node)));
+    tx.audit(Some(id), format!("{} was revived", node.subject()));
     member(tx, id).await
 }
 
@@ -86,7 +82,7 @@ pub(crate) async fn refuse_if_replaced(conn: &mut Conn, node: &Node) -> Result<(
         return Ok(());
     }
     let Some(holder) = nodes::holder(conn, &node.instance_id, node.cloud.as_deref()).await? else { return Ok(()) };
-    let message = format!("{} is in service with the instance id that {} had", subject(&holder), subject(node));
+    let message = format!("{} is in service with the instance id that {} had", holder.subject(), node.subject());
     let hint = format!("If that one is not the host, run `lastrites node forget {}` first.", holder.id);
     Err(Problem::new(Code::Conflict, message).hint(hint).into())
 }
@@ -95,13 +91,13 @@ pub(crate) async fn forget(tx: &mut Tx<'_>, id: &NodeId) -> Result<Forgotten> {
     let node = member(tx, id).await?;
     let mut claimants = nodes::claimants(tx, id).await?;
     if claimants.len() > 1 {
-        let listed: Vec<_> = claimants.iter().map(|claimant| subject(claimant).to_string()).collect();
-        let message = format!("several nodes claim the instance id of {}: {}", subject(&node), listed.join(", "));
+        let listed: Vec<_> = claimants.iter().map(|claimant| claimant.subject().to_string()).collect();
+        let message = format!("several nodes claim the instance id of {}: {}", node.subject(), listed.join(", "));
         let hint = "Only one can be promoted. Run `lastrites node forget` on the others first.";
         return Err(Problem::new(Code::Conflict, message).hint(hint).into());
     }
     engine::apply(tx, id, Event::Forget).await?;
-    tx.audit(Some(id), format!("{} was forgotten", subject(&node)));
+    tx.audit(Some(id), format!("{} was forgotten", node.subject()));
 
     // If the node was torn down, a third may be in service with its instance id by now.
     let holder = nodes::holder(tx, &node.instance_id, node.cloud.as_deref()).await?;
@@ -113,7 +109,7 @@ pub(crate) async fn forget(tx: &mut Tx<'_>, id: &NodeId) -> Result<Forgotten> {
             claimant.host_resource_id = node.host_resource_id;
             check_pairs(&claimant.labels, &claimant.vars).map_err(Problem::invalid)?;
             promoted = Some(claimant.id.clone());
-            tx.audit(Some(&claimant.id), format!("{} was promoted", subject(&claimant)));
+            tx.audit(Some(&claimant.id), format!("{} was promoted", claimant.subject()));
             tx.wake(Topic::Arrival);
         }
         claimant.conflicts_with = holder;

@@ -10,7 +10,7 @@ use lastrites_model::{NodeId, RunId, Vars, overlay_vars};
 use lastrites_protocol::message::{AssignedStep, Assignment, OnItsOwn, Order};
 use lastrites_protocol::{AttemptId, StepBody, StepContext, Work};
 
-use crate::controller::Context;
+use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::store::{Conn, Tx, ledgers, nodes, runbooks, secrets};
 

@@ -1,7 +1,7 @@
 //! Clears up after controllers that have died, and after a restore.
 
-use lastrites_model::Time;
 use lastrites_model::machine::{ControllerId, Event};
+use lastrites_model::{NodeId, Time};
 
 use super::engine;
 use crate::error::Result;
@@ -22,13 +22,13 @@ pub(crate) async fn clear_up(tx: &mut Tx<'_>, before: Time, seat: Option<&str>) 
     Ok(())
 }
 
-/// Returns how many nodes had a run that was open.
-pub(crate) async fn after_restore(tx: &mut Tx<'_>) -> Result<usize> {
+/// Returns the nodes that had a run that was open.
+pub(crate) async fn after_restore(tx: &mut Tx<'_>) -> Result<Vec<NodeId>> {
     let (nodes, now) = (runs::nodes_with_open_runs(tx).await?, tx.now());
     for node in &nodes {
         engine::apply(tx, node, Event::Restored(ControllerId::random())).await?;
     }
     fleet::set_restored_at(tx, Some(now)).await?;
     tx.audit(None, "the fleet was restored from a backup".to_owned());
-    Ok(nodes.len())
+    Ok(nodes)
 }

@@ -2,10 +2,9 @@
 //! word that could mean two is never guessed at.
 
 use lastrites_model::api::{Code, Node, NodeState, Problem, Resolved};
-use lastrites_model::machine::Stop;
 use lastrites_model::{NodeId, printable};
 
-use super::membership::{member, subject};
+use super::membership::member;
 use crate::error::Result;
 use crate::store::Conn;
 use crate::store::nodes::{self, Known};
@@ -64,15 +63,15 @@ fn choose(word: &str, fits: &[Known]) -> std::result::Result<Resolved, Problem> 
 
 /// The node, if a step could run on it now.
 pub(crate) fn present(node: Node) -> std::result::Result<Node, Problem> {
-    match node.conflicts_with.clone() {
-        Some(incumbent) => Err(Stop::Claimant { incumbent }.explain(subject(&node), None)),
+    match node.conflict() {
+        Some(problem) => Err(problem),
         None if node.connected => Ok(node),
-        None => Err(Problem::new(Code::NodeUnreachable, format!("{} is not connected", subject(&node)))
+        None => Err(Problem::new(Code::NodeUnreachable, format!("{} is not connected", node.subject()))
             .hint("Run `lastrites-agent status` on the host.")),
     }
 }
 
 pub(super) fn listed(nodes: &[&Node]) -> String {
-    let one = |node: &&Node| format!("{} with instance id {}", subject(node), printable(&node.instance_id));
+    let one = |node: &&Node| format!("{} with instance id {}", node.subject(), printable(&node.instance_id));
     nodes.iter().take(20).map(one).collect::<Vec<_>>().join(", ")
 }

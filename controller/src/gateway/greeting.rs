@@ -4,14 +4,14 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use lastrites_model::machine::LinkId;
-use lastrites_model::{NodeId, printable};
+use lastrites_model::{NodeId, excerpt};
 use lastrites_protocol::PublicKey;
 use lastrites_protocol::message::{Hello, HostDetails, Refusal, RefusalCause, Report, ToAgent, ToController};
 use tokio::time::{Instant, timeout_at};
 
 use super::End;
 use super::wire::Wire;
-use crate::controller::Context;
+use crate::context::Context;
 use crate::fleet::joining;
 use crate::lobby::Seat;
 use crate::store::{Actor, ledgers};
@@ -124,5 +124,5 @@ fn trimmed(host: &HostDetails) -> HostDetails {
 }
 
 fn trim(text: &str) -> String {
-    printable(text).chars().take(DETAIL_CHARS).collect()
+    excerpt(text, DETAIL_CHARS)
 }

@@ -17,7 +17,7 @@ pub(crate) use ssh::ed25519;
 
 use self::greeting::Arrival;
 use self::wire::Wire;
-use crate::controller::Context;
+use crate::context::Context;
 use crate::error::Error;
 use crate::lobby::Seat;
 use crate::store::Actor;

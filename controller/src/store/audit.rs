@@ -36,12 +36,12 @@ pub(super) async fn insert(tx: &mut Tx<'_>, Entry { node, refused, what }: Entry
 
 /// With a `selector`, only those of the nodes that have its labels.
 pub(crate) async fn list(conn: &mut Conn, wanted: &AuditQuery, selector: &Labels) -> Result<Page<AuditEntry>> {
-    let (time, id) = position(wanted.after.as_deref(), wanted.since_ms.unwrap_or(0))?;
-    let (only, first_free) = if wanted.node.is_some() { (" AND a.node = $4", 5) } else { ("", 4) };
+    let (time, id) = position(wanted.after.as_deref(), wanted.since.map_or(0, lastrites_model::Time::as_millis))?;
+    let (only, first_free) = if wanted.node_id.is_some() { (" AND a.node = $4", 5) } else { ("", 4) };
     let labelled = nodes::has_labels("a.node", first_free, selector);
     let sql =
         format!("SELECT * FROM audit a WHERE (a.at, a.id) > ($1, $2){only}{labelled} ORDER BY a.at, a.id LIMIT $3");
-    let texts = wanted.node.iter().map(NodeId::as_str).chain(nodes::label_texts(selector));
+    let texts = wanted.node_id.iter().map(NodeId::as_str).chain(nodes::label_texts(selector));
     let found = texts.fold(query(sql).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
     Ok(page(each(found.scan(conn).await?, read)?, |entry| (entry.at, &entry.id)))
 }
@@ -52,7 +52,7 @@ fn read(row: &Row) -> Result<AuditEntry> {
         at: row.time("at")?,
         actor: row.text("actor")?,
         from: row.optional("address", Row::text)?,
-        node: row.optional("node", Row::parsed)?,
+        node_id: row.optional("node", Row::parsed)?,
         refused: row.flag("refused")?,
         what: row.text("what")?,
     })

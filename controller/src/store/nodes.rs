@@ -254,7 +254,7 @@ fn read(row: &Row) -> Result<Node> {
         labels: row.json("labels")?,
         vars: row.json("vars")?,
         runbook: row.parsed("runbook")?,
-        teardown: row.optional("teardown", Row::parsed)?,
+        teardown_id: row.optional("teardown", Row::parsed)?,
         conflicts_with,
         host_resource_id: row.optional("host_resource", Row::text)?,
         hostname,
@@ -262,7 +262,7 @@ fn read(row: &Row) -> Result<Node> {
         addresses,
         macs,
         agent_release: row.text("agent_release")?,
-        token: row.parsed("token")?,
+        token_id: row.parsed("token")?,
         joined_at: row.time("joined_at")?,
         link_changed_at: row.time("link_changed_at")?,
     })

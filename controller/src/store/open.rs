@@ -1,12 +1,13 @@
 //! Opens the database and brings its tables up to date.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use lastrites_model::Secret;
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{AnyConnection, Connection, Executor, SqlSafeStr};
@@ -119,11 +120,5 @@ fn pool(database: &Database, size: u32, setup: &'static str) -> Result<Pool, sql
 }
 
 fn url(path: &Path) -> String {
-    path.as_os_str().as_bytes().iter().fold("sqlite://".to_owned(), |mut url, byte| {
-        match byte {
-            b'/' | b'.' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => url.push(char::from(*byte)),
-            _ => drop(write!(url, "%{byte:02X}")),
-        }
-        url
-    })
+    format!("sqlite://{}", percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC))
 }

@@ -73,7 +73,7 @@ pub(crate) async fn after(conn: &mut Conn, run: &RunId, seq: u64) -> Result<Vec<
         .await?;
     each(rows, |row| {
         Ok(api::Output {
-            run: run.clone(),
+            run_id: run.clone(),
             seq: row.number("seq")?,
             step: row.parsed("step")?,
             attempt: row.number("attempt")?,

@@ -12,10 +12,12 @@ use sqlx::postgres::PgListener;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Conn;
+use super::open::MIGRATIONS;
 use super::row::{json, number};
 use super::sql::{Pool, query};
 use crate::error::{Error, Result};
-use crate::wake::{Topic, Wakeups, lock};
+use crate::lock::lock;
+use crate::wake::{Topic, Wakeups};
 
 macro_rules! clock {
     () => {
@@ -62,11 +64,17 @@ impl Shared {
         Time::from_millis(Time::from(SystemTime::now()).as_millis() + self.skew_ms.load(Ordering::Relaxed))
     }
 
-    /// The time of a batch that has the lock. Fails if others have cleared up after this controller.
+    /// The time of a batch that has the lock. Fails if others have cleared up after this controller, or a
+    /// newer release has migrated the database under it.
     pub(super) async fn admit(&self, conn: &mut Conn) -> Result<Time> {
         let holder = self.lease.get().map(|lease| lease.holder.to_string());
-        let sql = concat!("SELECT ", clock!(), " AS now, (SELECT COUNT(*) FROM controllers WHERE id = $1) AS held");
-        let row = query(sql).bind(holder.clone()).fetch_one(conn).await?;
+        let sql = concat!(
+            "SELECT ",
+            clock!(),
+            " AS now, (SELECT COUNT(*) FROM controllers WHERE id = $1
+            AND NOT EXISTS (SELECT FROM _sqlx_migrations WHERE version > $2)) AS held"
+        );
+        let row = query(sql).bind(holder.clone()).bind(number(MIGRATIONS.len() as u64)).fetch_one(conn).await?;
         if holder.is_some() && !(row.flag("held")? && self.holds_lease()) {
             self.give_up_lease();
             return Err(Error::LeaseLost);

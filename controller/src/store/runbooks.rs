@@ -124,7 +124,7 @@ fn summary(row: &Row) -> Result<RunbookSummary> {
         name: row.parsed("name")?,
         version: row.number("version")?,
         outline: row.json("outline")?,
-        nodes: row.number("nodes")?,
+        node_count: row.number("nodes")?,
         set_at: row.time("set_at")?,
         set_by: row.text("set_by")?,
     })

@@ -15,7 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::row::{Row, Value};
 use crate::error::{Error, Result};
-use crate::wake::lock;
+use crate::lock::lock;
 
 /// For a lock that another process holds, such as `lastrites key create --data-dir`.
 const BUSY_TIME: Duration = Duration::from_secs(5);

@@ -64,7 +64,7 @@ pub struct ApiKey {
 pub struct CreatedKey {
     /// Shown this once: the controller keeps only a hash.
     #[schema(value_type = String)]
-    pub key: Secret<String>,
+    pub api_key: Secret<String>,
     #[serde(flatten)]
     pub details: ApiKey,
 }
@@ -78,7 +78,7 @@ pub struct AuditEntry {
     /// The address that the controller saw. Behind a load balancer it is that one's.
     pub from: Option<String>,
     #[schema(value_type = Option<String>)]
-    pub node: Option<NodeId>,
+    pub node_id: Option<NodeId>,
     pub refused: bool,
     /// For people to read. It may quote a node.
     pub what: String,
@@ -91,9 +91,9 @@ pub struct AuditEntry {
 pub struct AuditQuery {
     /// Only this node's, by id.
     #[param(value_type = Option<String>)]
-    pub node: Option<NodeId>,
-    /// Only from this time on, in milliseconds since 1970.
-    pub since_ms: Option<i64>,
+    pub node_id: Option<NodeId>,
+    /// Only from this time on.
+    pub since: Option<Time>,
     /// The `next` of the page before.
     pub after: Option<String>,
 }

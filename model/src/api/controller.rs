@@ -24,7 +24,7 @@ impl FleetId {
 pub struct ControllerInfo {
     /// The same for every controller of one database, and for a restored copy of it.
     #[schema(value_type = String)]
-    pub fleet: FleetId,
+    pub fleet_id: FleetId,
     /// Of the key that asks. Nodes that lack any of these labels are left out of its lists.
     #[schema(value_type = BTreeMap<String, String>)]
     pub selector: Labels,

@@ -1,7 +1,9 @@
 //! The JSON of the HTTPS API, which is also what the command line prints with `--json`.
 //!
 //! Requests refuse unknown fields, so that an older controller never passes over a setting such as
-//! `dry_run`. Responses allow them.
+//! `dry_run`. Responses allow them. So a new field of a request is left out while it is unset, and a new
+//! field of a response has a default. Only [`Code`] and [`WatchEvent`] may gain variants: an older client
+//! could not read another state, and must not guess at it.
 
 mod access;
 mod controller;
@@ -67,4 +69,4 @@ macro_rules! named {
         }
     };
 }
-use named;
+pub(crate) use named;

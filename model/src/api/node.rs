@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::named;
+use super::{Problem, named};
+use crate::machine::{Stop, Subject};
 use crate::runbook::RunbookName;
 use crate::{Labels, NodeId, RunId, Time, TokenId, Vars};
 
@@ -40,7 +41,7 @@ pub struct Node {
     pub runbook: RunbookName,
     /// Its teardown, if one has been asked for since it joined or was revived.
     #[schema(value_type = Option<String>)]
-    pub teardown: Option<RunId>,
+    pub teardown_id: Option<RunId>,
     /// For a node in conflict, the one that had the instance id first.
     #[schema(value_type = Option<String>)]
     pub conflicts_with: Option<NodeId>,
@@ -53,10 +54,22 @@ pub struct Node {
     pub agent_release: String,
     /// The token that it joined with.
     #[schema(value_type = String)]
-    pub token: TokenId,
+    pub token_id: TokenId,
     pub joined_at: Time,
     /// When its link last came up or went down.
     pub link_changed_at: Time,
+}
+
+impl Node {
+    /// Its name and id, as messages put them.
+    pub fn subject(&self) -> Subject<'_> {
+        Subject { id: &self.id, name: &self.name }
+    }
+
+    /// Why nothing can run on it, if it is in conflict.
+    pub fn conflict(&self) -> Option<Problem> {
+        Some(Stop::Claimant { incumbent: self.conflicts_with.clone()? }.explain(self.subject(), None))
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
@@ -67,7 +80,7 @@ pub struct NodeQuery {
     pub selector: Option<String>,
     /// Only those that joined with this token.
     #[param(value_type = Option<String>)]
-    pub token: Option<TokenId>,
+    pub token_id: Option<TokenId>,
     /// The `next` of the page before.
     pub after: Option<String>,
 }

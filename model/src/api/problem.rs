@@ -33,8 +33,10 @@ pub enum Code {
     Blocked,
     /// Bad usage, configuration or input.
     Invalid,
-    /// No such runbook, token, run or route.
+    /// No such runbook, token, key, secret or run.
     NotFound,
+    /// No such route.
+    Unsupported,
     /// The word fits more than one node.
     Ambiguous,
     UnknownNode,
@@ -62,7 +64,7 @@ impl Code {
     pub fn exit_code(self) -> u8 {
         match self {
             Self::StepFailed | Self::Cancelled | Self::Blocked => 1,
-            Self::Invalid | Self::NotFound | Self::Ambiguous => 2,
+            Self::Invalid | Self::NotFound | Self::Unsupported | Self::Ambiguous => 2,
             Self::UnknownNode | Self::NodeUnreachable => 3,
             Self::ControllerUnreachable | Self::Unauthorized | Self::Forbidden | Self::Internal => 4,
             Self::OutcomeUnknown | Self::Stale | Self::Conflict | Self::Interrupted | Self::Other => 5,

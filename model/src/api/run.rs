@@ -195,7 +195,7 @@ pub struct RunStep {
 pub struct RunQuery {
     /// Only this node's, by id.
     #[param(value_type = Option<String>)]
-    pub node: Option<NodeId>,
+    pub node_id: Option<NodeId>,
     /// The `next` of the page before.
     pub after: Option<String>,
 }
@@ -212,7 +212,7 @@ pub struct WatchRequest {
 #[serde(deny_unknown_fields)]
 pub struct Cursor {
     #[schema(value_type = String)]
-    pub run: RunId,
+    pub run_id: RunId,
     /// The `seq` of the last output that you have. 0 for all of it.
     pub after: u64,
 }
@@ -234,7 +234,7 @@ pub enum WatchEvent {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Output {
     #[schema(value_type = String)]
-    pub run: RunId,
+    pub run_id: RunId,
     /// Counts from 1 through the whole run.
     pub seq: u64,
     #[schema(value_type = String)]

@@ -15,7 +15,7 @@ pub struct RunbookSummary {
     #[serde(flatten)]
     pub outline: Outline,
     /// Nodes that have it and are not torn down. They keep it even if it is deleted.
-    pub nodes: u64,
+    pub node_count: u64,
     pub set_at: Time,
     pub set_by: String,
 }

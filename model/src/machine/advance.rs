@@ -4,7 +4,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-use lastrites_protocol::{AttemptId, BootId, JournalId};
+use lastrites_protocol::{AttemptId, BootId, JournalId, REPEAT_LIMIT};
 
 use super::attempt::{Phase, Site};
 use super::run::{Kind, PassedOver, State, Waiting};
@@ -14,9 +14,6 @@ use crate::runbook::{IfUnreachable, OnFailure, Side, Step};
 
 /// The least that a node with a link, or with a step under way, is given to answer.
 const ANSWER_TIME: Duration = Duration::from_secs(5);
-/// How often one pass repeats a `repeatable` step whose result keeps getting lost. The step may be
-/// what crashes the host.
-const REPEAT_LIMIT: usize = 3;
 const RETRY_PAUSE_CAP: Duration = Duration::from_secs(30);
 
 /// Who caused the transition, and so could carry out an order.
@@ -173,11 +170,13 @@ impl Head<'_> {
     }
 
     fn distrust_old_progress(&mut self) -> Gate {
-        if !self.connected {
+        // A restart of the controller does not undo what it knew of a node that was connected.
+        if !self.connected && self.redial_by.is_none_or(|by| by <= self.facts.now) {
             return Continue(());
         }
-        if std::mem::take(&mut self.run.pass.resume) {
+        if self.run.pass.resume {
             self.run.vouch(self.boot, self.facts.now);
+            self.run.pass.resume = !self.connected;
         }
         self.run.distrust(self.boot, self.facts.now).map_or(Continue(()), |stop| Break(State::Stopped(stop)))
     }

@@ -18,8 +18,8 @@ const REMEMBERED_REQUESTS: usize = 64;
 
 enum Presence {
     Connected(Option<BootId>),
-    /// Its link went with a controller, and it has had no time to dial again.
-    Expected,
+    /// Its link went with a controller, and it has had no time to dial again. This was its boot then.
+    Expected(Option<BootId>),
     Away,
 }
 
@@ -162,7 +162,7 @@ fn ask_of(ledger: &mut Ledger, index: usize, ask: Ask, facts: &Facts) -> Result<
     let turn = ledger.runs.iter().map(|run| run.pass.turn).max().unwrap_or(0) + 1;
     let presence = match (&ledger.link, ledger.redial_by) {
         (Some(_), _) => Presence::Connected(ledger.boot.clone()),
-        (None, Some(by)) if facts.now < by => Presence::Expected,
+        (None, Some(by)) if facts.now < by => Presence::Expected(ledger.boot.clone()),
         (None, _) => Presence::Away,
     };
     let (run, Ask { plan, mut options, .. }) = (&mut ledger.runs[index], ask);
@@ -173,7 +173,10 @@ fn ask_of(ledger: &mut Ledger, index: usize, ask: Ask, facts: &Facts) -> Result<
         return Ok(run.id.clone());
     }
     if !run.is_active() {
-        let namesake = |step: &Step| run.latest(&step.name).is_some_and(Attempt::is_done);
+        let namesake = |step: &Step| {
+            let let_go = matches!(run.passed_over.get(&step.name), Some(PassedOver::Asked | PassedOver::Tolerated));
+            (let_go && !run.attempts.is_empty()) || run.latest(&step.name).is_some_and(Attempt::is_done)
+        };
         if run.plan.runbook != plan.runbook && !options.resume && plan.outline.steps.iter().any(namesake) {
             let stop = Stop::OtherRunbook { was: run.plan.runbook.clone() };
             return Err(Refusal::Distrusted(stop, Box::new(run.clone())));
@@ -201,22 +204,25 @@ fn success_stands(
     let skipped = run.passed_over.values().any(|why| *why == PassedOver::Unreachable);
     // A finished task is history, but a finished teardown is a claim about the node today.
     let is_teardown = run.key().is_none();
+    let heed_distrust = |run: &mut Run, boot: &Option<BootId>| {
+        match run.distrust(boot.as_ref(), facts.now).filter(|_| is_teardown || skipped) {
+            Some(stop) if !options.resume => return Err(Refusal::Distrusted(stop, Box::new(run.clone()))),
+            Some(_) => run.vouch(boot.as_ref(), facts.now),
+            None => {}
+        }
+        Ok(())
+    };
     let mut still_running = false;
     match (presence, &facts.standing) {
         (Presence::Connected(boot), _) => {
-            if let Some(stop) = run.distrust(boot.as_ref(), facts.now).filter(|_| is_teardown || skipped) {
-                if !options.resume {
-                    return Err(Refusal::Distrusted(stop, Box::new(run.clone())));
-                }
-                run.vouch(boot.as_ref(), facts.now);
-            }
+            heed_distrust(run, boot)?;
             still_running = run.attempts.iter().any(|attempt| attempt.is_only_assumed(boot.as_ref()));
         }
         // The host under this instance id may by now be the claimant, which nothing has torn down.
         (_, Standing::Contested { claimant }) if is_teardown => {
             return Err(Refusal::Stop(Stop::Contested { claimant: claimant.clone() }));
         }
-        (Presence::Expected, _) => {}
+        (Presence::Expected(boot), _) => heed_distrust(run, boot)?,
         (Presence::Away, _) => return Ok(true),
     }
     if skipped {

@@ -1,9 +1,8 @@
 //! One run, and what can be read off its attempts.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use lastrites_protocol::{AttemptId, BootId, NodeId, Outcome, RunId, StepName, Vars};
+use lastrites_protocol::{AttemptId, BootId, NodeId, Outcome, RunId, StepName, TRUSTED_FOR, Vars};
 use serde::{Deserialize, Serialize};
 
 use super::attempt::{Site, Vouch};
@@ -11,9 +10,6 @@ use super::{Attempt, Holder};
 use crate::Time;
 use crate::api::{Key, Reason, SecretName};
 use crate::runbook::{IfUnreachable, Outline, RunbookName, Side, Step};
-
-/// Progress older than this is not trusted on a node that is still connected.
-const TRUSTED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// One version of a runbook.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,7 +122,7 @@ pub enum Stop {
     },
     Rebooted,
     Aged,
-    /// Steps of these names were done, but they were another runbook's.
+    /// Steps of these names were done or passed over, but they were another runbook's.
     OtherRunbook {
         was: RunbookName,
     },

@@ -8,6 +8,9 @@ use super::Side;
 use super::fields::{Fields, Span, nearest, shown};
 use crate::parse_duration;
 
+/// Well within what a JSON parser reads back.
+const DEPTH_LIMIT: usize = 32;
+
 /// A step's `with`, with its fields unfilled.
 pub type With = Map<String, Value>;
 
@@ -136,7 +139,7 @@ fn settings(
 
 impl Shape {
     fn read(self, value: &DeValue<'_>) -> Result<Value, String> {
-        let value = json(value)?;
+        let value = json(value, DEPTH_LIMIT)?;
         let all = |is: fn(&Value) -> bool| value.as_array().is_some_and(|list| !list.is_empty() && list.iter().all(is));
         let (fits, expected) = match self {
             Self::Text => (
@@ -160,8 +163,9 @@ impl Shape {
     }
 }
 
-/// Also checks the fields of each string. The TOML parser has bounded the depth.
-fn json(value: &DeValue<'_>) -> Result<Value, String> {
+/// Also checks the fields of each string.
+fn json(value: &DeValue<'_>, levels: usize) -> Result<Value, String> {
+    let inner = |item| json(item, levels.checked_sub(1).ok_or(format!("it is nested over {DEPTH_LIMIT} deep"))?);
     Ok(match value {
         DeValue::String(text) => template::pieces(text).map(|_| text.as_ref().into())?,
         DeValue::Boolean(flag) => (*flag).into(),
@@ -176,11 +180,11 @@ fn json(value: &DeValue<'_>) -> Result<Value, String> {
             .ok_or("a number is not finite")?
             .into(),
         DeValue::Datetime(time) => time.to_string().into(),
-        DeValue::Array(list) => list.iter().map(|item| json(item.get_ref())).collect::<Result<Vec<_>, _>>()?.into(),
+        DeValue::Array(list) => list.iter().map(|item| inner(item.get_ref())).collect::<Result<Vec<_>, _>>()?.into(),
         DeValue::Table(table) => {
             let entries = table.iter().map(|(key, item)| match key.get_ref().contains("{{") {
                 true => Err("a key can hold no field".to_owned()),
-                false => Ok((key.get_ref().to_string(), json(item.get_ref())?)),
+                false => Ok((key.get_ref().to_string(), inner(item.get_ref())?)),
             });
             entries.collect::<Result<With, _>>()?.into()
         }

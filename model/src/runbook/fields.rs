@@ -7,7 +7,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::Mistake;
-use crate::printable;
+use crate::excerpt;
 
 pub(super) type Span = Range<usize>;
 
@@ -115,5 +115,5 @@ pub(super) fn nearest<'k>(name: &str, keys: &[&'k str]) -> &'k str {
 }
 
 pub(super) fn shown(text: &str) -> String {
-    printable(text).chars().take(60).collect()
+    excerpt(text, 60)
 }

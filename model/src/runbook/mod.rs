@@ -1,6 +1,7 @@
 //! Runbooks: from the files that a user wrote to a checked list of steps.
 
 mod built_in;
+mod depth;
 mod fields;
 mod parse;
 mod source;
@@ -11,14 +12,14 @@ use lastrites_protocol::{StepBody, StepName, Vars, checked_string};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::api::SecretName;
+use crate::api::{SecretName, named};
 
 pub use built_in::{Setting, Shape, Signature, With};
 pub use source::{Format, Mistake, Mistakes, Source};
 
 /// The most bytes in a runbook, with the files that it names.
 pub const SIZE_LIMIT: usize = 1 << 20;
-pub const STEP_LIMIT: usize = 200;
+const STEP_LIMIT: usize = 200;
 
 checked_string!(
     RunbookName,
@@ -66,22 +67,24 @@ pub struct Step {
     pub secrets: Vec<SecretName>,
 }
 
-/// Where a step runs.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Side {
-    #[default]
-    Node,
-    Controller,
+named! {
+    /// Where a step runs.
+    #[derive(Default)]
+    Side {
+        #[default]
+        Node = "node",
+        Controller = "controller",
+    }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum IfUnreachable {
-    #[default]
-    Fail,
-    /// Pass over the node's steps, and still run the controller's.
-    Skip,
+named! {
+    #[derive(Default)]
+    IfUnreachable {
+        #[default]
+        Fail = "fail",
+        /// Pass over the node's steps, and still run the controller's.
+        Skip = "skip",
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

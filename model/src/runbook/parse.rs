@@ -61,6 +61,7 @@ pub(super) fn toml(
     built_ins: Option<&[Signature]>,
     read_file: ReadFile<'_>,
 ) -> Result<Runbook, Vec<Mistake>> {
+    super::depth::check(text).map_err(|mistake| vec![mistake])?;
     let (table, errors) = DeTable::parse_recoverable(text);
     let mut mistakes = Vec::new();
     let runbook = runbook(table.get_ref(), built_ins, read_file, &mut mistakes);

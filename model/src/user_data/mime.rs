@@ -3,11 +3,14 @@
 //! A mail library would decode and rewrite headers and bodies. Here a part stays as it was written,
 //! unless cloud-init would misread it.
 
+use std::collections::HashSet;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 const DEPTH_LIMIT: usize = 16;
 const ENCODING: &str = "Content-Transfer-Encoding";
+const BOUNDARY: &str = "=_lastrites_";
 const BASE64_LINE: usize = 76;
 
 #[derive(Clone)]
@@ -115,13 +118,15 @@ impl Part {
 
 pub(super) fn multipart<'a>(parts: impl Iterator<Item = &'a Part>) -> String {
     let parts: Vec<_> = parts.map(Part::written).collect();
-    let mut boundary = "=_lastrites_0".to_owned();
-    for next in 1.. {
-        if !parts.iter().any(|part| part.contains(&boundary)) {
-            break;
-        }
-        boundary = format!("=_lastrites_{next}");
-    }
+    let digits = |after: &str| after.bytes().take_while(u8::is_ascii_digit).count();
+    let taken: HashSet<_> = parts
+        .iter()
+        .flat_map(|part| part.split(BOUNDARY).skip(1))
+        .map(|after| &after[..digits(after).min(7)])
+        .collect();
+    // Seven digits are more numbers than a file within the limit can hold.
+    let free = (0..).map(|number| format!("{number:07}")).find(|number| !taken.contains(number.as_str()));
+    let boundary = BOUNDARY.to_owned() + &free.unwrap_or_default();
     let parts: String = parts.iter().map(|part| format!("--{boundary}\n{part}\n")).collect();
     format!("Content-Type: multipart/mixed; boundary=\"{boundary}\"\nMIME-Version: 1.0\n\n{parts}--{boundary}--\n")
 }

@@ -122,7 +122,7 @@ mod tests {
         ControllerInfo {
             selector: crate::Labels::new(),
             restored_at: None,
-            fleet: crate::api::FleetId::random(),
+            fleet_id: crate::api::FleetId::random(),
             release: "1.2.3".to_owned(),
             addresses: addresses.iter().map(|address| address.parse().unwrap()).collect(),
             ca_pem: format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", "A".repeat(592)),

@@ -184,6 +184,26 @@ fn a_success_is_trusted_for_a_day_while_the_node_lives_and_for_ever_once_it_is_g
 }
 
 #[test]
+fn a_restart_of_the_controller_does_not_make_progress_from_before_a_reboot_trusted_again() {
+    let with_controller = format!("{TWO_STEPS}on = 'controller'\n");
+    for outcome in [Outcome::SUCCESS, Outcome::Exited(1)] {
+        let mut world = begun(&with_controller);
+        end(&mut world, 0, &Outcome::SUCCESS);
+        end(&mut world, 0, &outcome);
+        world.crash_host(0, |host| host.reboot(false));
+        world.connect(0);
+        world.settle();
+        world.crash_controller();
+
+        let answer = world.teardown(0, RunOptions::default(), false).map(|run| run.error.map(|error| error.code));
+        assert!(matches!(answer, Err(Refusal::Distrusted(Stop::Rebooted, _)) | Ok(Some(Code::Stale))), "{answer:?}");
+        ask(&mut world, 0, resume());
+        world.run_out();
+        assert_eq!((world.teardown_view(0).exit_code, world.judge.runs_of("stop")), (Some(0), 1));
+    }
+}
+
+#[test]
 fn a_resume_vouches_for_one_boot_only() {
     let mut world = begun(TWO_STEPS);
     world.run_out();
@@ -290,6 +310,17 @@ fn another_runbook_s_step_of_the_same_name_counts_only_on_resume() {
     assert!(matches!(refusal, Err(Refusal::Distrusted(Stop::OtherRunbook { .. }, _))));
     ask(&mut world, 0, resume());
     assert_eq!((world.judge.runs_of("stop"), world.judge.runs_of("leave")), (1, 2));
+}
+
+#[test]
+fn a_failure_that_one_runbook_allowed_does_not_excuse_another_s_step_of_the_same_name() {
+    let mut world = begun(&TWO_STEPS.replacen("run = ''", "run = ''\non_failure = 'continue'", 1));
+    end(&mut world, 0, &Outcome::Exited(1));
+    end(&mut world, 0, &Outcome::Exited(1));
+    world.set_runbook(outline(TWO_STEPS));
+    world.plan.runbook = "other".parse().unwrap();
+    let refusal = world.teardown(0, RunOptions::default(), false);
+    assert!(matches!(refusal, Err(Refusal::Distrusted(Stop::OtherRunbook { .. }, _))));
 }
 
 #[test]

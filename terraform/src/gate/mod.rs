@@ -10,8 +10,7 @@ use std::io::Write;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
 
-use lastrites_client::{Client, Selector};
-use lastrites_model::NodeId;
+use lastrites_client::Client;
 use lastrites_model::api::{Code, Node, NodeState, Problem};
 use tempfile::TempDir;
 
@@ -19,8 +18,8 @@ pub use self::arguments::Arguments;
 use self::program::Program;
 use crate::plan::{PlanFile, SavedPlan};
 use crate::state::{Revision, State};
-use crate::verdict::{By, Fleet, Row};
-use crate::verdicts::{VARIABLE, Verdicts};
+use crate::verdict::{By, Row};
+use crate::verdict_file::{VARIABLE, Verdicts};
 
 const PLAN: &str = "plan";
 const VERDICTS: &str = "verdicts.json";
@@ -177,24 +176,4 @@ impl Gate {
             Err(error) => Err(Problem::invalid(format!("cannot write {}: {error}", path.display()))),
         }
     }
-}
-
-/// Asks the controller for its nodes, and for what has become of those `named` that it does not list.
-pub async fn survey(client: &Client, selector: Option<&Selector>, named: &[NodeId]) -> Result<Fleet, Problem> {
-    let (controller, nodes) = (client.controller().await?, client.nodes(selector).await?);
-    let mut fleet = Fleet {
-        id: Some(controller.fleet),
-        is_partial: !controller.selector.is_empty() || controller.restored_at.is_some(),
-        nodes,
-        heirs: Default::default(),
-    };
-    let listed: HashSet<_> = fleet.nodes.iter().map(|node| &node.id).collect();
-    for id in named.iter().filter(|id| !listed.contains(id)) {
-        match client.heir(id).await {
-            Ok(heir) => drop(fleet.heirs.insert(id.clone(), heir.map(|heir| heir.id))),
-            Err(problem) if problem.code == Code::UnknownNode => {}
-            Err(problem) => return Err(problem),
-        }
-    }
-    Ok(fleet)
 }

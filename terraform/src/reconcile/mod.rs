@@ -9,12 +9,12 @@ use std::collections::{HashMap, HashSet};
 use lastrites_model::NodeId;
 use lastrites_model::api::{Node, NodeState};
 
+use crate::Fleet;
 use crate::groups::grouped;
 use crate::hosts::{Clues, Directory, Evidence, Fit, Host, HostType, HostTypes, is_bare_metal, spelling};
 use crate::object::Object;
 use crate::records::{GUARD, Guard};
 use crate::state::State;
-use crate::verdict::Fleet;
 
 pub struct Comparison<'s, 'f> {
     pub hosts: Vec<Compared<'s, 'f>>,
@@ -61,7 +61,7 @@ pub fn compare<'s, 'f>(state: &'s State<'s>, fleet: &'f Fleet, host_types: &[Hos
     let mut hosts: Vec<_> = hosts.collect();
 
     let by_id: HashMap<_, _> = fleet.nodes.iter().map(|node| (&node.id, node)).collect();
-    let guarded = guards(state).filter(|guard| Some(&guard.fleet) == fleet.id.as_ref()).filter_map(|guard| {
+    let guarded = guards(state).filter(|guard| Some(&guard.fleet_id) == fleet.id.as_ref()).filter_map(|guard| {
         let heir = fleet.heirs.get(&guard.node_id).and_then(Option::as_ref);
         Some((guard.host_resource_id, *by_id.get(heir.unwrap_or(&guard.node_id))?))
     });
@@ -139,7 +139,7 @@ fn settle<'f>(hosts: &mut [Compared<'_, 'f>], evidence: Evidence, find: impl Fn(
 }
 
 impl<'f> Found<'f> {
-    pub fn nodes(&self) -> Vec<&'f Node> {
+    pub(crate) fn nodes(&self) -> Vec<&'f Node> {
         match self {
             Self::Node(node, _) => vec![node],
             Self::Ambiguous(nodes, _) => nodes.clone(),

@@ -199,7 +199,7 @@ fn a_match_that_stronger_evidence_contradicts_is_marked_and_gets_no_guard() {
 
 #[test]
 fn a_machine_that_was_installed_anew_is_its_new_node_and_not_its_old_guard_s() {
-    let guard = json!({ "id": "guard-1", "fleet": "fleet-1", "node_id": crate::samples::id(9), "instance_id": "m9", "host_resource_id": "a" });
+    let guard = json!({ "id": "guard-1", "fleet_id": "fleet-1", "node_id": crate::samples::id(9), "instance_id": "m9", "host_resource_id": "a" });
     let hosts = [
         ("matchbox_group.a", json!({ "id": "a", "selector": { "mac": "52:54:00:00:00:01" } })),
         ("lastrites_guard.a", guard),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use lastrites_model::api::NodeState;
 
-use super::pairing::{Pairing, is_live, subject};
+use super::pairing::{Pairing, is_live};
 use super::teardowns::{Doomed, DoomedNodes};
 use crate::groups::grouped;
 use crate::plan::Manner;
@@ -64,7 +64,7 @@ fn loose_attachments(pairing: &Pairing<'_, '_>, doomed: &[&Doomed<'_, '_>], warn
                 "{} may be destroyed while {} is torn down, since {} does not depend on it. If the teardown needs \
                  it, add it to the guard's depends_on, and apply that first",
                 object.label(),
-                subject(doomed.node),
+                doomed.node.subject(),
                 pairing.entries[*guard].object.label()
             ));
         }
@@ -88,7 +88,7 @@ fn hosts_that_may_go(pairing: &Pairing<'_, '_>, warnings: &mut Vec<String>) {
                  it goes with no teardown: pass --host-type {}=ATTRIBUTE",
                 guard.label(),
                 object.label(),
-                subject(node),
+                node.subject(),
                 object.resource_type
             ));
         }

@@ -9,7 +9,7 @@ use super::{By, Judgement, Row};
 use crate::object::Attributes;
 use crate::plan::{Entry, Manner};
 use crate::records::Hook;
-use crate::verdicts::Verdict;
+use crate::verdict_file::Verdict;
 
 pub(super) fn decide<'f>(pairing: &Pairing<'_, 'f>, doomed: &DoomedNodes<'_, 'f>, judgement: &mut Judgement<'f>) {
     for tie in pairing.ties.iter().filter(|tie| !tie.is_guard) {

@@ -13,15 +13,17 @@ mod tests;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::str::FromStr;
 
+use lastrites_client::Order;
 use lastrites_model::NodeId;
-use lastrites_model::api::{FleetId, Key, Node, NodeState, Problem, Reason};
+use lastrites_model::api::{Key, Node, NodeState, Problem, Reason, RunOptions, TaskRequest, TeardownRequest};
 use serde::Serialize;
 
 use self::pairing::Pairing;
+use crate::Fleet;
 use crate::hosts::{HostType, HostTypes};
 use crate::plan::Plan;
 use crate::records::{self, GUARD, HOOK};
-use crate::verdicts::Verdict;
+use crate::verdict_file::Verdict;
 
 /// What the caller has said.
 #[derive(Debug, Clone, Default)]
@@ -37,19 +39,6 @@ pub struct Rules {
 pub struct Match {
     address: String,
     node: Option<NodeId>,
-}
-
-/// What the controller knows.
-#[derive(Debug, Clone, Default)]
-pub struct Fleet {
-    /// None if it was not asked, since the plan could touch no node.
-    pub id: Option<FleetId>,
-    /// The key has a selector, or a restore is unconfirmed, so there may be more nodes than these.
-    pub is_partial: bool,
-    /// Oldest first.
-    pub nodes: Vec<Node>,
-    /// For each forgotten node that the plan names, the claimant that took its place.
-    pub heirs: HashMap<NodeId, Option<NodeId>>,
 }
 
 #[derive(Debug, Default)]
@@ -136,6 +125,24 @@ impl<'f> Judgement<'f> {
         let ending: HashSet<_> =
             self.rows.iter().filter(|row| row.by == By::Gate && row.hook.is_none()).map(id).collect();
         self.rows.iter().filter(|row| row.by == By::Gate || (row.by == By::Hook && ending.contains(&id(row)))).collect()
+    }
+
+    /// What [`Self::first`] comes to, in order: hooks, then teardowns. One order has one reason.
+    pub fn orders(&self, options: &RunOptions) -> Vec<(Order, Vec<&'f Node>)> {
+        let (rows, options) = (self.first(), |reason| RunOptions { reason, ..options.clone() });
+        let hooks = rows.iter().filter_map(|row| {
+            let (key, records::Hook { runbook, vars, .. }) = row.hook.clone()?;
+            Some((Order::Task(TaskRequest { runbook, key, vars, options: options(row.reason) }), vec![row.node?]))
+        });
+        let teardowns = rows.iter().filter(|row| row.hook.is_none());
+        let teardowns: BTreeMap<_, _> =
+            teardowns.filter_map(|row| Some((&row.node?.id, (row.node?, row.reason)))).collect();
+        let teardowns = Reason::ALL.iter().map(|&wanted| {
+            let nodes = teardowns.values().filter(|(_, reason)| *reason == Some(wanted)).map(|(node, _)| *node);
+            let request = TeardownRequest { options: options(Some(wanted)), ..TeardownRequest::default() };
+            (Order::Teardown(request), nodes.collect())
+        });
+        hooks.chain(teardowns).filter(|(_, nodes)| !nodes.is_empty()).collect()
     }
 
     /// Of the nodes as they are after the apply: those that a guard was to tear down and did not, and

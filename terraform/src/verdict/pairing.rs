@@ -5,7 +5,6 @@ use std::collections::{HashMap, HashSet};
 
 use lastrites_model::NodeId;
 use lastrites_model::api::{Node, NodeState, Problem};
-use lastrites_model::machine::Subject;
 
 use super::{By, Fleet, Judgement, Row, Rules};
 use crate::groups::grouped;
@@ -40,10 +39,6 @@ pub(super) struct Tie<'f> {
     pub(super) node: Option<&'f Node>,
     /// The objects that may be its host. Only one alone is an answer.
     pub(super) hosts: Vec<usize>,
-}
-
-pub(super) fn subject(node: &Node) -> Subject<'_> {
-    Subject { id: &node.id, name: &node.name }
 }
 
 pub(super) fn is_live(node: &Node) -> bool {
@@ -130,13 +125,13 @@ impl<'p, 'f> Pairing<'p, 'f> {
         };
         let heir = self.fleet.heirs.get(&record.node_id);
         let node = nodes.get(heir.and_then(Option::as_ref).unwrap_or(&record.node_id)).copied();
-        if Some(&record.fleet) != self.fleet.id.as_ref() || (node.is_none() && heir != Some(&None)) {
+        if Some(&record.fleet_id) != self.fleet.id.as_ref() || (node.is_none() && heir != Some(&None)) {
             let namesakes = self.hosts_by_spelling.get(&spelling(&record.instance_id)).map(Vec::as_slice);
             let named = record.host_resource_id.as_deref().map(|id| self.with_id(id));
             let host_goes = named.or(namesakes).unwrap_or_default().iter().any(|host| self.goes(*host));
-            let why = match Some(&record.fleet) == self.fleet.id.as_ref() {
+            let why = match Some(&record.fleet_id) == self.fleet.id.as_ref() {
                 true => format!("is on {}, which the controller does not know", record.node_id),
-                false => format!("was made on another controller ({})", record.fleet),
+                false => format!("was made on another controller ({})", record.fleet_id),
             };
             let hint = "Point LASTRITES_CONFIG at the controller that has the node. If that is lost for good, put the \
                         node in the provider's `skip_nodes`, and use Terraform without the gate.";

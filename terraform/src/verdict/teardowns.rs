@@ -7,12 +7,12 @@ use lastrites_model::{NodeId, shell_word};
 
 use super::identity::{Identity, flag};
 use super::machines::Machines;
-use super::pairing::{Pairing, Tie, is_live, subject};
+use super::pairing::{Pairing, Tie, is_live};
 use super::{By, Judgement, Row, Rules};
 use crate::groups::grouped;
 use crate::hosts::is_bare_metal;
 use crate::plan::{End, Entry, Manner};
-use crate::verdicts::Verdict;
+use crate::verdict_file::Verdict;
 
 /// A node whose host goes.
 pub(super) struct Doomed<'p, 'f> {
@@ -133,14 +133,14 @@ fn out_of_sight(host: &str) -> Problem {
         "cannot tell whether {host} is a node, since the API key sees only some nodes, or a restore is unconfirmed"
     ))
     .hint(format!(
-        "Use a key whose selector covers it, or run `lastrites restore --confirm`. If it has no agent, pass `{}`.",
+        "Use a key whose selector covers it, or run `lastrites confirm-restore`. If it has no agent, pass `{}`.",
         flag(host, "none")
     ))
 }
 
 /// Credentials for the wrong account or region make every host look deleted.
 fn lives_on(host: &str, node: &Node) -> Problem {
-    Problem::invalid(format!("Terraform found {host} deleted, but its node {} is connected", subject(node))).hint(
+    Problem::invalid(format!("Terraform found {host} deleted, but its node {} is connected", node.subject())).hint(
         format!(
             "Check the cloud provider's account and region. A host that has just died shows as connected for under a \
          minute. If the node is to go all the same, run `lastrites teardown {}` first.",
@@ -153,7 +153,7 @@ fn not_up_yet(host: &str, node: &Node) -> Problem {
     let message = format!(
         "{host} is replaced under create_before_destroy with no guard, so {} would be torn down before its \
          replacement is up",
-        subject(node)
+        node.subject()
     );
     Problem::invalid(message)
         .hint("Pass --before-replacement to accept that, or first give the host a lastrites_guard.")
@@ -165,7 +165,7 @@ fn whose_host(pairing: &Pairing<'_, '_>, tie: &Tie<'_>, what: &str, node: &Node)
         true => "no host in the state has its id".to_owned(),
         false => format!("it may be any of {}", labels.join(", ")),
     };
-    let message = format!("{what}, and the gate cannot tell which resource is the host of {}: {why}", subject(node));
+    let message = format!("{what}, and the gate cannot tell which resource is the host of {}: {why}", node.subject());
     // An attachment may have that id too, so it is only offered.
     let likely = pairing.with_id(&node.instance_id).iter().map(|at| &pairing.entries[*at].object);
     let hint = match likely.min_by_key(|object| object.depends_on.len()).filter(|_| labels.is_empty()) {

@@ -54,7 +54,7 @@ impl Case {
     }
 
     fn guard(self, node: u8, more: Value, depends_on: &[&str], actions: &[&str]) -> Self {
-        let mut values = json!({ "id": "guard-1", "fleet": FLEET, "node_id": id(node), "instance_id": "i-1" });
+        let mut values = json!({ "id": "guard-1", "fleet_id": FLEET, "node_id": id(node), "instance_id": "i-1" });
         values.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
         let address = if values.get("before").is_some() { "lastrites_hook.h" } else { "lastrites_guard.g" };
         self.object(address, values, depends_on, actions)
@@ -230,7 +230,7 @@ fn a_guard_follows_a_promotion_and_is_never_judged_against_another_controller() 
     let case =
         |more| aws().host("aws_instance.web", "i-1", &["delete"]).guard(7, more, &["aws_instance.web"], &["delete"]);
     case(json!({})).judge().refuses("which the controller does not know");
-    case(json!({ "fleet": "fleet-2", "node_id": id(1) })).judge().refuses("was made on another controller");
+    case(json!({ "fleet_id": "fleet-2", "node_id": id(1) })).judge().refuses("was made on another controller");
     for (heir, by) in [(Some(id(1)), "Guard"), (None, "Gate")] {
         let mut case = case(json!({}));
         case.fleet.heirs.insert(id(7), heir);

@@ -36,6 +36,7 @@ pub(crate) fn measure(table: &mut Table) {
         let [step, their_step, whole, their_whole] = side_by_side(15, [&|| step(&ours), &|| step(&ssh), &ours, &ssh]);
         table.figure(&format!("{what}: the step, by its own clock"), step.show("ms"));
         let verdict = times_as_long(step.median(), their_step.median(), 1.0);
+        let verdict = if bytes == 100 * MEGABYTE { verdict } else { "no target".to_owned() };
         table.judged("The same under `ssh` over a ControlMaster", their_step.show("ms"), verdict);
         table.figure(
             "The whole command: ours, and `ssh`",

@@ -1,17 +1,17 @@
 //! The hosts to adopt: words that are safe to hand to `ssh`, and files of them.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::net::Ipv6Addr;
 use std::path::Path;
 use std::str::FromStr;
 
 use lastrites_model::api::Problem;
-use lastrites_model::{decode_text, printable};
+use lastrites_model::{printable, read_text};
 
 use crate::words::{self, NAMED_AT_MOST};
 
-const FILE_LIMIT: usize = 4 << 20;
+const FILE_LIMIT_MIB: u64 = 4;
 const WORD_LIMIT: usize = 320;
 
 /// `[USER@]HOST` or `ssh://[USER@]HOST[:PORT]`. No part of it can pass for an option, or mean
@@ -77,13 +77,11 @@ pub(super) fn read(path: &Path) -> Result<Vec<Host>, Problem> {
     let is_stdin = path == Path::new("-");
     let name = if is_stdin { "stdin".into() } else { path.to_string_lossy() };
     let unreadable = |why: String| Problem::invalid(format!("cannot read hosts from {name}: {why}"));
-    let mut bytes = Vec::new();
-    let mut take = |source: &mut dyn Read| source.take(FILE_LIMIT as u64 + 1).read_to_end(&mut bytes);
-    let read = if is_stdin { take(&mut io::stdin()) } else { File::open(path).and_then(|mut file| take(&mut file)) };
-    if read.map_err(|error| unreadable(error.to_string()))? > FILE_LIMIT {
-        return Err(unreadable(format!("it is past the limit of {} MiB", FILE_LIMIT >> 20)));
-    }
-    let text = decode_text(&bytes).map_err(|why| unreadable(why.to_string()))?;
+    let text = match is_stdin {
+        true => read_text(io::stdin(), FILE_LIMIT_MIB),
+        false => File::open(path).and_then(|file| read_text(file, FILE_LIMIT_MIB)),
+    };
+    let text = text.map_err(|error| unreadable(error.to_string()))?;
 
     let (mut hosts, mut mistakes) = (Vec::new(), Vec::new());
     for (number, line) in (1..).zip(text.split(['\n', '\r'])) {

@@ -36,7 +36,7 @@ impl<'a> Supplies<'a> {
             return Ok(binary.clone());
         }
         let bytes = self.client.agent(arch).await?;
-        let digest = digest(&SHA256, &bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        let digest = hex::encode(digest(&SHA256, &bytes));
         Ok(binaries.entry(arch.to_owned()).or_insert(Rc::new(Binary { bytes, digest })).clone())
     }
 

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use lastrites_client::Client;
 use lastrites_model::api::{Code, Node, Problem, TokenRequest};
-use lastrites_model::machine::{Stop, Subject};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{Labels, NodeId, TokenId, format_duration, millis, printable};
 use tokio::time::{Instant, sleep};
@@ -157,10 +156,7 @@ impl Visit<'_> {
             Err(problem) => return Err(problem),
         };
         self.node = Some(node.clone());
-        match node.conflicts_with.clone() {
-            Some(incumbent) => Err(Stop::Claimant { incumbent }.explain(Subject { id, name: &node.name }, None)),
-            None => Ok(node),
-        }
+        node.conflict().map_or(Ok(node), Err)
     }
 }
 

@@ -13,7 +13,8 @@ use serde_json::json;
 use tokio::signal::unix::SignalKind;
 
 use self::stage::{Stage, cannot};
-use super::fleet::{self, NodeResult, Nodes};
+use super::results::{self, NodeResult};
+use super::targets::Nodes;
 use super::teardown::Teardown;
 use super::{Exit, node};
 use crate::screen::{Screen, paint};
@@ -45,7 +46,7 @@ impl Demo {
         let exit = toured.map(|results| {
             let config = self.keep.then(|| stage.admin_file.to_string_lossy());
             screen.document(&json!({ "teardown": results, "admin_config": config }));
-            fleet::exit_code(&results)
+            results::exit_code(&results)
         });
         if self.keep && exit == Ok(0) {
             invite(&stage, screen);
@@ -96,7 +97,7 @@ async fn tour(stage: &mut Stage, screen: &Screen) -> Result<Vec<NodeResult>, Pro
     typed(screen, "lastrites teardown i-web-1");
     let nodes = Nodes { words: vec!["i-web-1".parse().map_err(Problem::invalid)?], ..Nodes::default() };
     let results = Teardown { nodes, ..Teardown::default() }.carry_out(&stage.client, screen).await?;
-    if fleet::exit_code(&results) != 0 {
+    if results::exit_code(&results) != 0 {
         return Ok(results);
     }
 

@@ -1,18 +1,17 @@
 //! `lastrites terraform apply` and `destroy`: plan, show, ask, tear down, apply.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use lastrites_client::{Client, Order};
-use lastrites_model::api::{Code, Node, Problem, Reason, RunOptions, TaskRequest, TeardownRequest};
+use lastrites_client::Client;
+use lastrites_model::api::{Code, Node, Problem, RunOptions};
 use lastrites_model::runbook::IfUnreachable;
 use lastrites_model::{millis, parse_duration, printable};
 use lastrites_terraform::gate::{Arguments, Gate};
 use lastrites_terraform::plan::{Plan, PlanFile};
-use lastrites_terraform::verdict::{By, Judgement, Row, judge};
-use lastrites_terraform::verdicts::Verdicts;
+use lastrites_terraform::verdict::{By, Judgement, judge};
+use lastrites_terraform::verdict_file::Verdicts;
 
 use super::report::{self, Report};
 use super::{Exit, Reading, look, unusable};
@@ -88,7 +87,7 @@ impl Flags {
                 gate.refuse_if_locked().await?;
                 gate.refuse_if_stale().await?;
                 begun = true;
-                self.run_first(screen, client, &own).await?;
+                self.run_first(screen, client, &judgement).await?;
             }
             begun = true;
             let (if_unreachable, wait_ms) = (self.if_unreachable, self.wait.map(millis));
@@ -133,31 +132,11 @@ impl Flags {
         Ok((gate, true))
     }
 
-    /// Hooks, then teardowns. One order has one reason, and none begins after one has failed.
-    async fn run_first(&self, screen: &Screen, client: &Client, rows: &[&Row<'_>]) -> Result<(), Problem> {
-        let options = |reason| RunOptions {
-            reason,
-            wait_ms: self.wait.map(millis),
-            if_unreachable: self.if_unreachable,
-            ..RunOptions::default()
-        };
-        let hooks = rows.iter().filter_map(|row| {
-            let (key, hook) = row.hook.clone()?;
-            let vars = hook.vars.unwrap_or_default();
-            Some((
-                Order::Task(TaskRequest { runbook: hook.runbook, key, vars, options: options(row.reason) }),
-                vec![row.node?],
-            ))
-        });
-        let teardowns = rows.iter().filter(|row| row.hook.is_none());
-        let teardowns: BTreeMap<_, _> =
-            teardowns.filter_map(|row| Some((&row.node?.id, (row.node?, row.reason)))).collect();
-        let teardowns = Reason::ALL.iter().map(|&wanted| {
-            let nodes = teardowns.values().filter(|(_, reason)| *reason == Some(wanted)).map(|(node, _)| *node);
-            let request = TeardownRequest { options: options(Some(wanted)), ..TeardownRequest::default() };
-            (Order::Teardown(request), nodes.collect::<Vec<_>>())
-        });
-        for (order, nodes) in hooks.chain(teardowns).filter(|(_, nodes)| !nodes.is_empty()) {
+    /// No order begins after one has failed.
+    async fn run_first(&self, screen: &Screen, client: &Client, judgement: &Judgement<'_>) -> Result<(), Problem> {
+        let options =
+            RunOptions { wait_ms: self.wait.map(millis), if_unreachable: self.if_unreachable, ..RunOptions::default() };
+        for (order, nodes) in judgement.orders(&options) {
             let outcomes = live::carry_out(client, screen, order, &nodes, false).await?;
             let failures = nodes.iter().zip(&outcomes).filter(|(_, outcome)| outcome.exit_code() != 0);
             if let Some((_, worst)) = failures.clone().max_by_key(|(_, outcome)| outcome.exit_code()) {

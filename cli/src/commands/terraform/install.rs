@@ -19,21 +19,21 @@ pub(crate) struct Install {
 
 impl Install {
     pub(super) fn execute(self, screen: &Screen) -> Exit {
-        let Installed { mirror, path, version, platform, change, warnings } = install(self.dir.as_deref())?;
+        let Installed { mirror, path, version, platform, result, warnings } = install(self.dir.as_deref())?;
         let (mirror, path) = (mirror.to_string_lossy(), path.to_string_lossy());
-        match change {
+        match result {
             Change::Unchanged => screen.note(format_args!("The provider is installed already, as {path}")),
             _ => screen.note(format_args!("Installed the provider as {path}")),
         }
         screen.note("Put this in each module that uses it, and run `terraform init`:\n");
         let document = json!({
-            "source": SOURCE, "version": version, "platform": platform, "path": path, "change": change,
+            "source": SOURCE, "version": version, "platform": platform, "path": path, "result": result,
             "warnings": warnings,
         });
         screen.result(&document, || {
             format!("terraform {{\n  required_providers {{\n    lastrites = {{ source = \"{SOURCE}\" }}\n  }}\n}}")
         });
-        match change {
+        match result {
             // `init -upgrade` does not help here: it keeps the checksums of a version that stays the same.
             Change::Replaced => screen.note(format_args!(
                 "\nIt replaced another build of {version}, whose checksum is in the .terraform.lock.hcl of each \

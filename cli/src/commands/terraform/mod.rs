@@ -12,9 +12,9 @@ use clap::{Args, Subcommand};
 use lastrites_client::Client;
 use lastrites_model::api::Problem;
 use lastrites_terraform::HostType;
-use lastrites_terraform::gate::survey;
 use lastrites_terraform::plan::Plan;
-use lastrites_terraform::verdict::{Fleet, Match, Need, Rules, need};
+use lastrites_terraform::verdict::{Match, Need, Rules, need};
+use lastrites_terraform::{Fleet, survey};
 
 use super::{Exit, client};
 use crate::screen::Screen;

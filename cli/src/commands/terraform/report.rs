@@ -25,12 +25,12 @@ pub(super) struct Report<'a> {
 #[derive(Serialize, PartialEq)]
 pub(super) struct Line<'a> {
     address: &'a str,
-    node: Option<&'a NodeId>,
+    node_id: Option<&'a NodeId>,
     node_name: Option<&'a str>,
     reason: Option<Reason>,
     runbook: Option<&'a RunbookName>,
     connected: Option<bool>,
-    hook: Option<&'a Key>,
+    hook_id: Option<&'a Key>,
     by: By,
 }
 
@@ -53,12 +53,12 @@ impl<'a> Line<'a> {
     fn of(Row { address, node, reason, hook, by, .. }: &'a Row<'_>) -> Self {
         Self {
             address,
-            node: node.map(|node| &node.id),
+            node_id: node.map(|node| &node.id),
             node_name: node.map(|node| node.name.as_str()),
             reason: *reason,
             runbook: hook.as_ref().map(|(_, hook)| &hook.runbook).or(node.map(|node| &node.runbook)),
             connected: node.map(|node| node.connected),
-            hook: hook.as_ref().map(|(id, _)| id),
+            hook_id: hook.as_ref().map(|(id, _)| id),
             by: *by,
         }
     }

@@ -9,7 +9,6 @@ use lastrites_model::{overlay_vars, shell_word};
 use lastrites_protocol::template::{self, Piece, Values};
 
 use super::task::{Failure, Task};
-use crate::fleet::membership::subject;
 use crate::store::nodes;
 
 /// What a record says of its machine. Leave out what it does not say.
@@ -96,7 +95,7 @@ impl Task {
         match rivals.iter().filter(may_get_them).find(|rival| self.fill_as(rival, template).is_none()) {
             Some(rival) => Err(Failure::Passing(format!(
                 "the newer node {} has this name, and lacks a var of {template:?} that would tell the two apart",
-                subject(rival)
+                rival.subject()
             ))),
             None => Ok(()),
         }
@@ -148,7 +147,7 @@ fn owner(node: &Node, rivals: &[Node], elders: &[Node], marks: &Marks) -> Result
         let (ours, foreign): (Vec<_>, Vec<_>) = named.iter().partition(|value| has(node, value));
         if let Some((value, namesake)) = foreign.iter().find_map(|value| Some((value, namesake_with(value)?))) {
             let age = if rivals.contains(namesake) { "newer" } else { "older" };
-            return other(format!("its {what} {value} is that of the {age} node {}", subject(namesake)), true);
+            return other(format!("its {what} {value} is that of the {age} node {}", namesake.subject()), true);
         }
         let mismatch = foreign.first().filter(|_| ours.is_empty() && mismatch_counts);
         match (
@@ -181,9 +180,9 @@ fn owner(node: &Node, rivals: &[Node], elders: &[Node], marks: &Marks) -> Result
         (Some(why), ..) => other(format!("{why}, so it is another machine's"), !rivals.is_empty()),
         (None, Some(_), ..) => Ok(Owner::ThisMachine),
         (None, None, Some(rival), _) => {
-            other(format!("the newer node {} has the name too, and nothing shows whose it is", subject(rival)), true)
+            other(format!("the newer node {} has the name too, and nothing shows whose it is", rival.subject()), true)
         }
-        (None, None, None, Some(elder)) => Err(format!("all that it says of its machine fits {} too", subject(elder))),
+        (None, None, None, Some(elder)) => Err(format!("all that it says of its machine fits {} too", elder.subject())),
         (None, None, None, None) => Ok(Owner::Unrivalled),
     }
 }
@@ -198,7 +197,7 @@ mod tests {
         let node = json!({
             "id": format!("node-{number:016x}"), "name": "web", "instance_id": instance_id, "state": "in-service",
             "connected": true, "labels": {}, "vars": {}, "runbook": "web", "hostname": "h", "machine_id": machine_id,
-            "addresses": ["172.17.0.1", address], "macs": [], "agent_release": "1", "token": "token-0000000000000001",
+            "addresses": ["172.17.0.1", address], "macs": [], "agent_release": "1", "token_id": "token-0000000000000001",
             "joined_at": "2030-01-01T00:00:00Z", "link_changed_at": "2030-01-01T00:00:00Z",
         });
         serde_json::from_value(node).unwrap()

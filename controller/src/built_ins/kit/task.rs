@@ -14,7 +14,7 @@ use tokio::io::AsyncReadExt;
 
 use super::connections::Connection;
 use super::web;
-use crate::controller::Context;
+use crate::context::Context;
 use crate::error::Error;
 use crate::store::{Actor, notes};
 

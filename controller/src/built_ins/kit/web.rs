@@ -2,10 +2,10 @@
 
 use std::error::Error;
 use std::fmt::Display;
-use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use lastrites_model::causes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::header::HeaderValue;
 use reqwest::{Certificate, Client, Identity, RequestBuilder, StatusCode, Url};
@@ -191,14 +191,4 @@ pub(in crate::built_ins) fn secret_header(value: &str, file: &std::path::Path) -
 
 pub(in crate::built_ins) fn last_cause(error: &(dyn Error + 'static)) -> String {
     causes(error).last().map(ToString::to_string).unwrap_or_default()
-}
-
-pub(in crate::built_ins) fn causes<'a>(
-    error: &'a (dyn Error + 'static),
-) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    // The `source` of an I/O error passes over the error that it wraps.
-    std::iter::successors(Some(error), |&error| match error.downcast_ref().and_then(io::Error::get_ref) {
-        Some(inner) => Some(inner),
-        None => error.source(),
-    })
 }

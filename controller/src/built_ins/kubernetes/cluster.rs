@@ -8,13 +8,14 @@ use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessR
 use kube::api::{ListParams, PostParams};
 use kube::core::Status;
 use kube::{Api, Client, Error, Resource};
+use lastrites_model::causes;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 
 use super::kubeconfig::Kubernetes;
-use crate::built_ins::kit::web::{causes, last_cause};
+use crate::built_ins::kit::web::last_cause;
 use crate::built_ins::{Failure, Task};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);

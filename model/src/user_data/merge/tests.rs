@@ -74,8 +74,14 @@ fn nested_multiparts_keep_their_parts_their_order_and_their_headers() {
 
 #[test]
 fn a_file_that_holds_our_boundary_is_not_cut_at_it() {
-    let own = "#!/bin/sh\ncat <<END\n--=_lastrites_0\n--=_lastrites_1--\nEND\n";
+    let own = "#!/bin/sh\ncat <<END\n--=_lastrites_0000000\n--=_lastrites_0000001--\nEND\n";
     assert_eq!(theirs(own), [(SCRIPT.to_owned(), own.to_owned())]);
+}
+
+#[test]
+fn a_file_full_of_our_boundaries_gets_the_next_one() {
+    let own = (0..200_000).fold("#!/bin/sh\n".to_owned(), |text, number| text + &format!("=_lastrites_{number:07}\n"));
+    assert!(merged(&own).starts_with("Content-Type: multipart/mixed; boundary=\"=_lastrites_0200000\""));
 }
 
 #[test]

@@ -4,9 +4,9 @@
 //! write that the main side cannot, and reads see both.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -115,16 +115,21 @@ impl Folder {
 }
 
 fn replace(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
-    let (path, draft) = (folder.join(name), folder.join(format!("{name}.new")));
-    if fs::read(&path).is_ok_and(|present| present == bytes) {
-        return Ok(());
-    }
+    let path = folder.join(name);
+    if fs::read(&path).is_ok_and(|present| present == bytes) { Ok(()) } else { write_whole(&path, bytes, 0o600) }
+}
+
+/// Durably. It is renamed into place, so a reader never sees half of it, and a program that is running
+/// keeps its old self.
+pub(crate) fn write_whole(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let draft = path.with_added_extension("lastrites-new");
     let write = || {
         let mut file = Folder::create_file(&draft)?;
         file.write_all(bytes)?;
+        file.set_permissions(Permissions::from_mode(mode))?;
         file.sync_all()?;
-        fs::rename(&draft, &path)?;
-        File::open(folder)?.sync_all()
+        fs::rename(&draft, path)?;
+        File::open(path.parent().unwrap_or(path))?.sync_all()
     };
     write().inspect_err(|_| _ = fs::remove_file(&draft))
 }

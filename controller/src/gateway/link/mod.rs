@@ -2,28 +2,28 @@
 //!
 //! Everything is looked up in this node's own ledger, so no frame can touch another node's runs.
 
+mod poweroff;
+
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use lastrites_model::api::RunOptions;
-use lastrites_model::machine::{Action, Ask, Event, LinkId, News};
-use lastrites_model::{NodeId, RunId, printable};
+use lastrites_model::machine::{Action, Event, LinkId, News};
+use lastrites_model::{NodeId, RunId, excerpt};
 use lastrites_protocol::message::{Finished, Output, Report, ToAgent, ToController};
 use lastrites_protocol::{AttemptId, Outcome};
 
 use super::End;
 use super::greeting::Arrival;
 use super::wire::Wire;
-use crate::controller::Context;
+use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::fleet::engine::{self, Applied};
-use crate::fleet::membership;
 use crate::fleet::orders::{self, Launch};
 use crate::store::ledgers::{self, Stored};
-use crate::store::{Actor, Tx, nodes, output, runbooks, runs};
+use crate::store::{Actor, Tx, nodes, output, runbooks};
 use crate::wake::{Subscription, Topic};
 
 const REASON_CHARS: usize = 1000;
@@ -34,8 +34,8 @@ struct Link<'a> {
     node: NodeId,
     id: LinkId,
     from: IpAddr,
-    /// The last `Ping` sent, and the last challenge that was known then.
-    ping: Option<(u64, u64)>,
+    /// The last `Ping` sent, and the challenge that was open then.
+    ping: Option<(u64, Option<u64>)>,
     pings: u64,
     cancels_sent: BTreeSet<AttemptId>,
     /// The run that the node is waiting for before it powers off.
@@ -145,7 +145,8 @@ impl<'a> Link<'a> {
         if stored.link() != Some(&self.id) {
             return Err(End::Replaced);
         }
-        let mut probe = stored.challenges > stored.answered;
+        let challenge = Some(stored.challenges).filter(|last| *last > stored.answered);
+        let mut probe = challenge.is_some();
         let mut cancels = BTreeSet::new();
         for errand in stored.ledger.errands() {
             match errand {
@@ -162,7 +163,7 @@ impl<'a> Link<'a> {
         self.cancels_sent = cancels;
         if probe {
             self.pings += 1;
-            self.ping = Some((self.pings, if stored.challenges > stored.answered { stored.challenges } else { 0 }));
+            self.ping = Some((self.pings, challenge));
             wire.send(&ToAgent::Ping(self.pings)).await?;
         }
         Ok(())
@@ -173,7 +174,7 @@ impl<'a> Link<'a> {
             ToController::Pong(number) => {
                 let Some((_, challenge)) = self.ping.take_if(|(sent, _)| *sent == number) else { return Ok(()) };
                 let (mut tx, stored) = self.begin(None).await?;
-                if challenge > 0 {
+                if let Some(challenge) = challenge {
                     ledgers::answer(&mut tx, &self.node, &self.id, challenge).await?;
                 }
                 launch(wire, self.commit(tx, stored, News::Answered).await?).await
@@ -203,37 +204,6 @@ impl<'a> Link<'a> {
                 Err(End::Misbehaved("greeted twice"))
             }
         }
-    }
-
-    async fn begin_shutdown(&mut self, wire: &mut Wire) -> Result<(), End> {
-        let mark = self.context.store.mark();
-        let (mut tx, stored) = self.begin(None).await?;
-        let node = membership::member(&mut tx, &self.node).await?;
-        let plan = runbooks::plan(&mut tx, &node.runbook).await?;
-        let ask = Ask { plan, options: RunOptions::default(), by: tx.actor() };
-        let applied = match self.commit(tx, stored, News::ShuttingDown(Box::new(ask))).await {
-            Err(Error::Refused(problem)) => {
-                self.context.store.settle(mark).await?;
-                return wire.send(&ToAgent::Farewell(problem.message)).await;
-            }
-            other => other?,
-        };
-        let Some(run) = applied.run.as_ref().map(|run| run.id.clone()) else {
-            return wire.send(&ToAgent::Farewell("the runbook's on_shutdown is off".to_owned())).await;
-        };
-        self.last_run = Some((run.clone(), self.context.store.subscribe([Topic::Run(run)])));
-        launch(wire, applied).await?;
-        self.see_off(wire).await
-    }
-
-    /// Lets the node power off, once its last run is over.
-    async fn see_off(&mut self, wire: &mut Wire) -> Result<(), End> {
-        let Some((id, _)) = &self.last_run else { return Ok(()) };
-        let run = runs::view(&mut self.context.store.read().await?, id).await?;
-        let Some(run) = run.filter(|run| run.exit_code.is_some()) else { return Ok(()) };
-        self.last_run = None;
-        let verdict = run.error.map_or_else(|| format!("the teardown {} has succeeded", run.id), |error| error.message);
-        wire.send(&ToAgent::Farewell(verdict)).await
     }
 
     async fn keep(&self, output: &Output) -> Result<(), End> {
@@ -274,6 +244,6 @@ async fn launch(wire: &mut Wire, applied: Applied) -> Result<(), End> {
 /// A node's own words go into messages and the store.
 fn trim(outcome: &mut Outcome) {
     if let Outcome::NotStarted(why) | Outcome::Failed(why) = outcome {
-        *why = printable(why).chars().take(REASON_CHARS).collect();
+        *why = excerpt(why, REASON_CHARS);
     }
 }

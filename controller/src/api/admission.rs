@@ -1,4 +1,4 @@
-//! What every request under `/v1` passes through: the key on its way in, and errors on their way out.
+//! What every request under `/v1` passes through: its key is checked, and a refusal is recorded.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -6,16 +6,16 @@ use std::sync::Arc;
 use axum::Extension;
 use axum::body::Body;
 use axum::extract::{MatchedPath, Request, State};
+use axum::http::Method;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
-use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 use lastrites_model::Secret;
-use lastrites_model::api::{Code, ErrorBody, Problem};
+use lastrites_model::api::{Code, Problem};
 
-use super::{Shared, rights};
-use crate::controller::Context;
+use super::{Shared, extract, rights};
+use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::store::{Actor, Caller, keys};
 use crate::wake::{Subscription, Topic};
@@ -61,7 +61,7 @@ async fn serve(
     actor: &mut Actor,
     peer: SocketAddr,
     route: &str,
-    mut request: Request,
+    request: Request,
     next: Next,
 ) -> Result<Response> {
     let (store, method) = (&context.store, request.method().clone());
@@ -78,6 +78,7 @@ async fn serve(
     caller.refuse_unless_active(caller.key.state)?;
     rights::check(&mut conn, actor, &caller, method.as_str(), route, request.uri().path()).await?;
     drop(conn);
+    let mut request = extract::only_declared(route, request).await?;
 
     request.extensions_mut().insert(actor.clone());
     let mut lapse = Box::pin(lapse(context.clone(), caller, revocations));
@@ -110,26 +111,5 @@ async fn lapse(context: Arc<Context>, caller: Arc<Caller>, mut revocations: Subs
         if let Err(error) = async { caller.vouch(&mut store.read().await?, store.now()).await }.await {
             return error;
         }
-    }
-}
-
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        let error = match self {
-            Self::Refused(problem) => problem,
-            failure => {
-                tracing::error!("{failure}");
-                Problem::new(Code::Internal, failure.to_string()).hint("See the controller's log.")
-            }
-        };
-        let status = match error.code {
-            Code::Invalid => StatusCode::BAD_REQUEST,
-            Code::Unauthorized => StatusCode::UNAUTHORIZED,
-            Code::Forbidden => StatusCode::FORBIDDEN,
-            Code::NotFound | Code::UnknownNode => StatusCode::NOT_FOUND,
-            Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
-            _ => StatusCode::CONFLICT,
-        };
-        (status, Extension(error.clone()), axum::Json(ErrorBody { error })).into_response()
     }
 }

@@ -1,21 +1,21 @@
 //! `lastrites run`: starting a task, and looking at any run.
 
+mod logs;
+
 use std::num::NonZeroUsize;
-use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use console::Style;
-use lastrites_client::{Client, NodeWord, Order, Watch};
-use lastrites_model::api::{
-    Cursor, Key, Problem, Reason, Run, RunOptions, RunState, StepState, TaskRequest, WatchEvent,
-};
-use lastrites_model::runbook::{IfUnreachable, RunbookName};
-use lastrites_model::{RunId, StepName, check_vars, millis, parse_duration, printable};
-use serde::Serialize;
+use lastrites_client::{Client, NodeWord, Order};
+use lastrites_model::api::{Key, Problem, Run, RunState, StepState, TaskRequest};
+use lastrites_model::runbook::RunbookName;
+use lastrites_model::{RunId, check_vars, printable};
 
+use self::logs::logs;
+use super::run_flags::RunFlags;
 use super::{Exit, client};
-use crate::live::{self, Lines};
-use crate::screen::{Screen, paint};
+use crate::live;
+use crate::screen::Screen;
 use crate::table::{Cell, cell, fields, table};
 use crate::values::{self, Pair};
 use crate::{signals, words};
@@ -63,38 +63,6 @@ pub(crate) struct Start {
     flags: RunFlags,
 }
 
-/// How to go about a teardown or a task.
-#[derive(Args, Default)]
-pub(super) struct RunFlags {
-    /// Why the host goes. Scripts see it as LASTRITES_REASON [default: unknown]
-    #[arg(long, value_parser = values::reason())]
-    reason: Option<Reason>,
-    /// How long to wait for a node that is not connected [default: 2m]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    pub(super) wait: Option<Duration>,
-    /// After that wait: fail, or skip its steps and run the controller's [default: the runbook's]
-    #[arg(long, value_name = "ACTION", value_parser = values::if_unreachable())]
-    if_unreachable: Option<IfUnreachable>,
-    /// Run a step whose outcome is unknown again, and keep progress that is no longer trusted
-    #[arg(long)]
-    resume: bool,
-    /// Pass over this step. May repeat
-    #[arg(long, value_name = "STEP")]
-    skip: Vec<StepName>,
-    /// Print the run's id once it is accepted, and do not wait. Exit 0 then does not mean done
-    #[arg(long)]
-    pub(super) detach: bool,
-}
-
-/// What one attempt of a step wrote.
-#[derive(Serialize)]
-struct Log {
-    step: StepName,
-    attempt: u32,
-    #[serde(serialize_with = "as_text")]
-    output: Vec<u8>,
-}
-
 impl Command {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
         let client = &client(screen)?;
@@ -109,13 +77,6 @@ impl Command {
             Self::Cancel { run } => cancel(client, screen, &run).await?,
         }
         Ok(0)
-    }
-}
-
-impl RunFlags {
-    pub(super) fn options(&self) -> RunOptions {
-        let &Self { reason, wait, if_unreachable, resume, ref skip, detach: _ } = self;
-        RunOptions { request_id: None, reason, wait_ms: wait.map(millis), if_unreachable, resume, skip: skip.clone() }
     }
 }
 
@@ -142,11 +103,7 @@ impl Start {
 
 async fn list(client: &Client, screen: &Screen, node: Option<NodeWord>, limit: usize) -> Result<(), Problem> {
     let node = match node {
-        // An id needs no look-up, and still finds the runs of a node that is forgotten.
-        Some(word) => Some(match word.to_string().parse() {
-            Ok(id) => id,
-            Err(_) => client.resolve(&word).await?.node.id,
-        }),
+        Some(word) => Some(client.id_of(&word).await?),
         None => None,
     };
     let mut runs = client.runs(node.as_ref(), limit.saturating_add(1)).await?;
@@ -192,7 +149,7 @@ fn describe(run: &Run) -> String {
         };
         [
             cell(&step.name),
-            cell(words::side(step.on)),
+            cell(step.on.as_str()),
             Cell::styled(step.state, style),
             cell(step.attempts),
             cell(words::time_taken(step).unwrap_or_default()),
@@ -216,40 +173,6 @@ fn state(state: RunState) -> Cell {
         RunState::Failed | RunState::Cancelled | RunState::Unreachable | RunState::Unknown => Style::new().red(),
     };
     Cell::styled(state, style)
-}
-
-async fn logs(client: &Client, screen: &Screen, run: RunId, follow: bool) -> Result<(), Problem> {
-    let mut watch = Watch::new(client, vec![Cursor { run, after: 0 }], follow, None);
-    let (mut logs, mut lines, mut last) = (Vec::<Log>::new(), Lines::default(), None);
-    while let Some(event) = watch.next().await? {
-        let output = match event {
-            WatchEvent::Output(output) => output,
-            WatchEvent::Run(run) => {
-                last = Some(run);
-                continue;
-            }
-            WatchEvent::Heartbeat => continue,
-        };
-        if logs.last().is_none_or(|log| (&log.step, log.attempt) != (&output.step, output.attempt)) {
-            if !screen.is_json() {
-                screen.stream(&lines.flush());
-                let heading = format!("▸ step {}, attempt {}", printable(output.step.as_str()), output.attempt);
-                screen.note(paint(heading).cyan());
-            }
-            logs.push(Log { step: output.step, attempt: output.attempt, output: Vec::new() });
-        }
-        match logs.last_mut().filter(|_| screen.is_json()) {
-            Some(log) => log.output.extend(output.data),
-            None => screen.stream(&lines.push(&output.data)),
-        }
-        if screen.stdout_is_gone() {
-            return Ok(());
-        }
-    }
-    screen.stream(&lines.flush());
-    screen.document(&logs);
-    last.iter().for_each(|run| screen.note(standing(run)));
-    Ok(())
 }
 
 async fn cancel(client: &Client, screen: &Screen, id: &RunId) -> Result<(), Problem> {
@@ -276,8 +199,4 @@ fn standing(run: &Run) -> String {
         Some(code) => format!("{what} is over: {} (exit {code}).", run.state),
         None => format!("{what} is still {}.", run.state),
     }
-}
-
-fn as_text<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(&String::from_utf8_lossy(bytes))
 }

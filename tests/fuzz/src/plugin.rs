@@ -1,0 +1,44 @@
+//! The provider's values, from its own files: it is a program, and has no library to link.
+#![expect(dead_code, reason = "only the codec is called")]
+
+#[path = "../../../terraform/provider/plugin/codec.rs"]
+mod codec;
+#[path = "../../../terraform/provider/plugin/diagnostic.rs"]
+mod diagnostic;
+#[path = "../../../terraform/provider/plugin/messages.rs"]
+mod messages;
+#[path = "../../../terraform/provider/plugin/schema.rs"]
+mod schema;
+#[path = "../../../terraform/provider/plugin/value.rs"]
+mod value;
+
+use self::diagnostic::Diagnostic;
+use self::messages::DynamicValue;
+use self::schema::{Attribute, Schema, Type};
+use self::value::{Object, Value};
+
+const SCHEMA: Schema = Schema {
+    version: 0,
+    description: "",
+    attributes: &[
+        Attribute::optional("b", Type::Bool, ""),
+        Attribute::optional("l", Type::List, ""),
+        Attribute::optional("m", Type::Map, ""),
+        Attribute::optional("n", Type::Number, ""),
+        Attribute::optional("s", Type::String, ""),
+    ],
+};
+
+pub(crate) fn values(bytes: &[u8]) -> bool {
+    let packed = codec::decode(&SCHEMA, Some(&DynamicValue { msgpack: bytes.to_vec() }));
+    // A null plan is the order to destroy.
+    assert_eq!(packed == Ok(None), bytes == b"\xc0");
+    let objects: Vec<_> = [packed, codec::decode_json(&SCHEMA, bytes)].into_iter().flatten().collect();
+    for object in &objects {
+        let written = codec::encode(object.as_ref());
+        let again = codec::decode(&SCHEMA, Some(&written)).expect("it reads what it writes");
+        assert_eq!(codec::encode(again.as_ref()), written);
+        assert_eq!(again.as_ref().map(|it| it.get("s")), object.as_ref().map(|it| it.get("s")));
+    }
+    !objects.is_empty()
+}

@@ -1,0 +1,53 @@
+//! Plans and states, read and then held against a small fleet.
+
+use std::sync::LazyLock;
+
+use lastrites_model::api::RunOptions;
+use lastrites_terraform::plan::Plan;
+use lastrites_terraform::verdict::{Rules, judge, need};
+use lastrites_terraform::{Fleet, State, reconcile};
+use serde_json::json;
+
+static FLEET: LazyLock<Fleet> = LazyLock::new(|| {
+    let node = |(number, state): (usize, &str)| {
+        let node = json!({
+            "id": format!("node-{number:016}"), "name": format!("web-{number}"), "instance_id": format!("i-{number}"),
+            "cloud": "aws", "state": state, "connected": number != 2, "labels": {}, "vars": {}, "runbook": "web",
+            "hostname": "web", "addresses": [format!("192.0.2.{number}")], "macs": [format!("02:00:00:00:00:0{number}")],
+            "agent_release": "1", "token_id": "token-0000000000000001",
+            "joined_at": "2030-01-01T00:00:00Z", "link_changed_at": "2030-01-01T00:00:00Z",
+        });
+        serde_json::from_value(node).expect("it is a node")
+    };
+    let states = ["in-service", "in-service", "in-service", "torn-down", "conflict"];
+    Fleet { id: "fleet-1".parse().ok(), nodes: states.into_iter().enumerate().map(node).collect(), ..Fleet::default() }
+});
+
+pub(crate) fn plans(bytes: &[u8]) -> bool {
+    let Some(plan) = str::from_utf8(bytes).ok().and_then(|text| Plan::parse(text).ok()) else { return false };
+    let rules = Rules::default();
+    need(&plan, &rules);
+    let judgement = judge(&plan, &FLEET, &rules);
+    assert!(judgement.decides_as(&judge(&plan, &FLEET, &rules)));
+    // Only an instance id or a guard starts a run, however well an address, a name or a MAC fits.
+    let text = serde_json::from_slice::<serde_json::Value>(bytes).map(|json| json.to_string().to_lowercase());
+    let text = text.unwrap_or_default() + &String::from_utf8_lossy(bytes);
+    for node in judgement.orders(&RunOptions::default()).into_iter().flat_map(|(_, nodes)| nodes) {
+        assert!(text.contains(&node.instance_id) || text.contains(node.id.as_str()), "{}", node.subject());
+    }
+    true
+}
+
+pub(crate) fn states(bytes: &[u8]) -> bool {
+    let Some(state) = str::from_utf8(bytes).ok().and_then(|text| State::parse(text).ok()) else { return false };
+    reconcile::nodes_named(&state);
+    let comparison = reconcile::compare(&state, &FLEET, &[]);
+    for node in comparison.hosts.iter().filter_map(|host| host.node()) {
+        assert!(!comparison.nodes_not_in_state.contains(&node), "{}", node.subject());
+    }
+    // People paste these, and append them to their configuration.
+    for text in [comparison.guards(), comparison.imports(), comparison.hosts_file()] {
+        assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
+    }
+    true
+}

@@ -1,0 +1,40 @@
+//! What agent and controller take from each other.
+
+use std::fmt::Debug;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use futures_util::FutureExt;
+use lastrites_protocol::message::{ToAgent, ToController};
+use lastrites_protocol::{FRAME_LIMIT, Frame, FrameReader, Message, StepBody, Token};
+use ring::digest::{SHA256, digest};
+
+pub(crate) fn frames(bytes: &[u8]) -> bool {
+    let body = StepBody::from_bytes(bytes).ok();
+    body.iter().for_each(|body| assert_eq!(StepBody::from_bytes(&body.to_bytes()).ok().as_ref(), Some(body)));
+    messages::<ToAgent>(bytes).len() + messages::<ToController>(bytes).len() > 0 || body.is_some()
+}
+
+/// They mean the same when they are sent on.
+fn messages<M: Message + PartialEq + Debug>(bytes: &[u8]) -> Vec<M> {
+    let messages = read(bytes);
+    assert_eq!(read::<M>(&messages.iter().flat_map(M::to_frame).collect::<Vec<_>>()), messages);
+    messages
+}
+
+fn read<M: Message>(bytes: &[u8]) -> Vec<M> {
+    let mut reader = FrameReader::new(bytes, FRAME_LIMIT);
+    let frames = std::iter::from_fn(|| reader.next().now_or_never().expect("a slice never waits").ok());
+    frames.filter_map(|frame| if let Frame::Known(message) = frame { Some(message) } else { None }).collect()
+}
+
+/// The bytes are tried as its text, and as its fields under a checksum that fits.
+pub(crate) fn tokens(bytes: &[u8]) -> bool {
+    let sealed = BASE64_URL_SAFE_NO_PAD.encode([bytes, &digest(&SHA256, bytes).as_ref()[..4]].concat());
+    let texts = [String::from_utf8_lossy(bytes).into_owned(), format!("lrt1_{sealed}")];
+    let tokens: Vec<Token> = texts.iter().flat_map(|text| text.parse()).collect();
+    for token in &tokens {
+        assert!(!token.addresses.is_empty() && !token.host_keys.is_empty());
+        assert_eq!(token.encode().expose().parse().as_ref(), Ok(token));
+    }
+    !tokens.is_empty()
+}
