@@ -57,6 +57,8 @@ fn a_request_that_is_not_understood_whole_changes_nothing() {
     changes_nothing(&fleet.cli, || {
         https.call("POST", &teardown, json!({ "dryrun": true })).is_refused(400, "dryrun");
         https.call("POST", &teardown, "{\"dry_run\": tr").is_refused(400, "JSON");
+        https.call("POST", &format!("{teardown}?dry_run=true"), "").is_refused(400, "takes no query");
+        https.call("DELETE", &format!("/v1/nodes/{}", agent.id), json!({ "dry_run": true })).is_refused(400, "dry_run");
         https.get(&teardown).is_refused(404, "no such route");
         https.call("POST", "/v1/nodes/web-1/teardown", "").is_refused(400, "node id");
         https.get("/v1/resolve?node=").is_refused(400, "empty");

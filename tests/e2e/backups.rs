@@ -72,9 +72,9 @@ fn an_unknown_node_is_not_excused_until_the_restore_is_confirmed() {
     fleet.cli.run(&format!("teardown {}", old.id)).exits(5).says("may have been revived");
     let lines = ["teardown newer --missing-ok", "teardown --selector role=web --missing-ok --yes"];
     for line in lines {
-        fleet.cli.run(line).exits(2).says("restore --confirm");
+        fleet.cli.run(line).exits(2).says("confirm-restore");
     }
-    fleet.cli.ok("restore --confirm").says("is confirmed");
+    fleet.cli.ok("confirm-restore").says("is confirmed");
     for line in lines {
         fleet.cli.ok(line);
     }

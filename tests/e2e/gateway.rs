@@ -160,7 +160,7 @@ fn the_controller_forwards_nothing() {
 
 #[test]
 fn a_frame_may_have_4_kib_before_joining_and_2_mib_after() {
-    let fleet = fleet();
+    let fleet = crate::limits::capped_fleet(&[step("stop", "true")]);
     let host = StandIn::new(&fleet, "rogue");
     changes_nothing(&fleet.cli, || {
         let mut link = host.dial();

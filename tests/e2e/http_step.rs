@@ -79,7 +79,7 @@ fn forbidden_is_a_failure_that_shows_no_credential_and_a_new_one_is_read_at_the_
         .says("who is Bearer ***?")
         .never_says(TOKEN)
         .never_says("\x1b");
-    let run = text(&cli.node(&node.id)["teardown"]);
+    let run = text(&cli.node(&node.id)["teardown_id"]);
     cli.ok(&format!("run show {run} --json")).says("403").never_says(TOKEN);
     cli.ok(&format!("run logs {run}")).says("403").never_says(TOKEN);
 
@@ -144,7 +144,7 @@ fn a_cancel_ends_the_waiting() {
     let (node, cli) = (office.node(), &office.fleet.cli);
     let mut teardown = cli.spawn("teardown web-1");
     teardown.wait_for("waiting: cannot reach");
-    cli.ok(&format!("run cancel {}", text(&cli.node(&node.id)["teardown"])));
+    cli.ok(&format!("run cancel {}", text(&cli.node(&node.id)["teardown_id"])));
     teardown.wait().exits(1).says("cancelled");
 }
 

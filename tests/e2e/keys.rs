@@ -108,7 +108,7 @@ fn a_selector_confines_a_key_on_every_route_and_an_outside_node_is_never_merely_
         }
     }
     https
-        .call("POST", "/v1/watch", json!({ "runs": [{ "run": run, "after": 0 }], "follow": false }))
+        .call("POST", "/v1/watch", json!({ "runs": [{ "run_id": run, "after": 0 }], "follow": false }))
         .is_refused(403, "selector");
     https.call("POST", "/v1/bind", json!({ "node": "other", "host_resource_id": "x" })).is_refused(403, "selector");
     for line in
@@ -120,7 +120,7 @@ fn a_selector_confines_a_key_on_every_route_and_an_outside_node_is_never_merely_
     assert!(cli.list("run").is_empty() && fleet.cli.node("other")["host_resource_id"].is_null());
     cli.run("teardown --selector env=prod --missing-ok --yes").exits(4).says("only the nodes with env=test");
     cli.ok("teardown --selector env=test --yes");
-    assert!(audit(&cli, "").iter().all(|entry| entry["node"] == own.id.as_str()));
+    assert!(audit(&cli, "").iter().all(|entry| entry["node_id"] == own.id.as_str()));
     assert_eq!([&own, &other].map(|agent: &Agent| agent.ran().len()), [1, 1]);
     fleet.cli.run("key create boss --role admin --selector env=test").exits(2).says("confine an admin");
 }
@@ -210,7 +210,7 @@ fn the_audit_trail_has_who_what_and_where_with_refusals_and_nothing_that_did_not
 fn revoking_a_token_lists_the_nodes_that_it_admitted_and_later_joins_are_on_record() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let (admitted, other) = (fleet.join("web-1"), fleet.join("web-2"));
-    let id = text(&fleet.cli.node(&admitted.id)["token"]);
+    let id = text(&fleet.cli.node(&admitted.id)["token_id"]);
     fleet.cli.ok(&format!("token revoke {id}")).says(&admitted.id).never_says(&other.id);
 
     let mut late = Agent::new(&fleet.site.host(), "late", admitted.token.as_deref().unwrap());

@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "a helper that fails is a test that fails")]
 
 // What the tests below share, beside the crate's library.
+mod help;
 mod https;
 mod records;
 mod stand_in;
@@ -16,15 +17,17 @@ mod commands;
 mod conflicts;
 mod crashes;
 mod crowds;
+mod demo;
 mod environment;
-mod first_use;
 mod folders;
+mod formats;
 mod gateway;
 mod http_step;
 mod identity;
 mod keys;
 mod limits;
 mod lost_results;
+mod manual;
 mod naming;
 mod network;
 mod output;
@@ -41,6 +44,7 @@ mod secrets;
 mod shutdown;
 mod states;
 mod step_settings;
+mod surface;
 mod tasks;
 mod terminal;
 mod tokens;

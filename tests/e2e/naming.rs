@@ -137,3 +137,14 @@ fn what_an_unset_variable_leaves_is_an_error_and_never_all_nodes() {
         fleet.cli.run("node forget ''").exits(2);
     });
 }
+
+#[test]
+fn forgetting_a_name_that_has_come_round_again_spares_the_successor() {
+    let fleet = Fleet::new(&[step("stop", "true")]);
+    let old = fleet.join("web-1");
+    fleet.cli.ok("teardown web-1");
+    let new = fleet.join("web-1");
+    fleet.cli.run("node forget web-1").exits(2).says(&old.id).says(&new.id);
+    fleet.cli.ok(&format!("node forget {}", old.id));
+    assert_eq!(fleet.cli.node("web-1")["id"], new.id);
+}

@@ -89,8 +89,6 @@ fn a_file_that_is_no_whole_plan_is_refused_with_the_cause_and_none_of_its_conten
             cli.run(&format!("terraform {verb} plan")).exits(2).says(cause).never_says("hunter2");
         }
     }
-    std::fs::File::create(site.path("plan")).unwrap().set_len((512 << 20) + 1).unwrap();
-    cli.run("terraform check plan").exits(2).says("512 MiB");
     site.write("plan", &whole);
     cli.run("terraform apply --yes plan").exits(2).says("Terraform cannot apply");
 }

@@ -50,11 +50,11 @@ fn the_same_build_is_left_alone_and_another_replaces_it_whole_with_advice_on_the
     let site = packaged();
     let path = installed(&site, "home/.terraform.d/plugins");
     let first = install(&site, &[], &["--json"]).exits(0).never_says("lock").json();
-    assert_eq!((text(&first["change"]), PathBuf::from(text(&first["path"]))), ("added".into(), path.clone()));
+    assert_eq!((text(&first["result"]), PathBuf::from(text(&first["path"]))), ("added".into(), path.clone()));
 
     // What a running Terraform would still have open.
     fs::hard_link(&path, site.path("running")).unwrap();
-    assert_eq!(install(&site, &[], &["--json"]).exits(0).never_says("lock").json()["change"], "unchanged");
+    assert_eq!(install(&site, &[], &["--json"]).exits(0).never_says("lock").json()["result"], "unchanged");
     assert_eq!(path.metadata().unwrap().nlink(), 2);
 
     site.write(format!("usr/lib/lastrites/{PROGRAM}"), "second build");

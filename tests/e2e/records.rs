@@ -6,7 +6,7 @@ use serde_json::Value;
 /// The id of the node's teardown.
 #[track_caller]
 pub(crate) fn teardown_id(cli: &Cli, node: &str) -> String {
-    text(&cli.node(node)["teardown"])
+    text(&cli.node(node)["teardown_id"])
 }
 
 /// The node's teardown, as `run show` gives it.

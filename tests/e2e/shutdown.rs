@@ -56,7 +56,7 @@ fn a_poweroff_runs_the_whole_teardown_with_the_reason_shutdown() {
     assert_eq!(node["state"], "torn-down");
     fleet
         .cli
-        .ok(&format!("run logs {}", text(&node["teardown"])))
+        .ok(&format!("run logs {}", text(&node["teardown_id"])))
         .says("drain for shutdown")
         .says("leave for shutdown");
 }
@@ -161,7 +161,7 @@ fn a_node_in_conflict_runs_nothing_as_it_powers_off() {
 fn a_step_that_is_cancelled_at_the_limit_is_not_taken_for_the_disconnect_that_it_expected() {
     let (fleet, mut agent) = fleet(ALL, &[step("leave", "gate hold").with("expect_disconnect = true")]);
     stop_unit(&mut agent, "halt.target", &["--timeout=8s"]).wait().exits(0).says("cancelling it");
-    let run = fleet.cli.json(&format!("run show {}", text(&fleet.cli.node(&agent.id)["teardown"])));
+    let run = fleet.cli.json(&format!("run show {}", text(&fleet.cli.node(&agent.id)["teardown_id"])));
     assert_eq!((&run["steps"][0]["state"], &run["exit_code"]), (&"cancelled".into(), &1.into()));
 }
 

@@ -33,7 +33,7 @@ fn binary(name: &str) -> PathBuf {
     path
 }
 
-fn workspace() -> &'static Path {
+pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this package is inside the workspace")
 }
 

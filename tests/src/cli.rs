@@ -38,6 +38,13 @@ impl Cli {
         self.host.spawn(cli_binary(), words).wait()
     }
 
+    /// Runs a script that stops at its first failure, with the programs on its `PATH`.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> Finished {
+        let host = self.host.env("PROGRAMS", cli_binary().with_file_name(""));
+        host.spawn("sh", ["-ec", &format!("PATH=$PROGRAMS:$PATH\n{script}")]).wait()
+    }
+
     /// It must exit 0.
     #[track_caller]
     pub fn ok(&self, line: &str) -> Finished {

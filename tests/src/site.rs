@@ -11,7 +11,7 @@ use std::{fs, thread};
 use lastrites_protocol::random_bytes;
 use tempfile::TempDir;
 
-use crate::{Host, procfs, steps};
+use crate::{Host, procfs, steps, until};
 
 /// Below the ports that the kernel hands out, and not the one that a real controller has.
 const PORT: u16 = 17422;
@@ -85,14 +85,25 @@ impl Site {
         loop {
             let [x, y, z]: [u8; 3] = random_bytes();
             let address = SocketAddr::from(([127, x.max(1), y, z.clamp(1, 254)], PORT));
-            // The UDP port is the claim on the TCP port, and holds across processes.
-            match UdpSocket::bind(address) {
-                Ok(claim) => self.0.claims.lock().unwrap_or_else(PoisonError::into_inner).push(claim),
-                Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => continue,
-                Err(error) => panic!("cannot use the loopback address {address}: {error}"),
+            if self.try_claim(address) {
+                return address;
             }
-            return address;
         }
+    }
+
+    /// Waits until no other test has this address, and keeps it.
+    pub fn claim(&self, address: SocketAddr) {
+        until(&format!("{address} is free"), || self.try_claim(address));
+    }
+
+    /// The UDP port is the claim on the TCP port, and holds across processes.
+    fn try_claim(&self, address: SocketAddr) -> bool {
+        match UdpSocket::bind(address) {
+            Ok(claim) => self.0.claims.lock().unwrap_or_else(PoisonError::into_inner).push(claim),
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => return false,
+            Err(error) => panic!("cannot use the loopback address {address}: {error}"),
+        }
+        true
     }
 
     /// Where the next process's logs go, but for their extension.

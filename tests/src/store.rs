@@ -63,9 +63,13 @@ impl Store {
 
     /// Runs SQL behind the controller's back, and gives the number of rows that it returns.
     pub fn execute(&self, sql: &str) -> usize {
-        let sqlite = format!("sqlite://{}", self.data_dir.join(FILES[0]).display());
-        run(self.url.as_ref().unwrap_or(&sqlite), sql).len()
+        self.url.as_ref().map_or_else(|| execute_on_file(&self.data_dir.join(FILES[0]), sql), |url| run(url, sql).len())
     }
+}
+
+/// As [`Store::execute`], on any SQLite database.
+pub fn execute_on_file(file: &Path, sql: &str) -> usize {
+    run(&format!("sqlite://{}", file.display()), sql).len()
 }
 
 fn each_table(url: &str, template: &str) -> String {

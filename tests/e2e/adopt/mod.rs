@@ -11,7 +11,7 @@ use std::{env, fs};
 use lastrites_tests::{Controller, Fleet, Site, agent_binary, step};
 
 /// Its command line finds the stand-in, and its controller hands out the agent.
-fn fleet() -> Fleet {
+pub(crate) fn fleet() -> Fleet {
     let site = Site::new();
     for (folder, name, target) in [
         ("bin", "ssh", concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/adopt/ssh.sh").into()),

@@ -71,7 +71,7 @@ fn after_a_crash_that_hid_the_last_delete_a_new_client_stays_even_if_its_agent_h
     chef.fleet.controller.start();
     chef.teardown(&old).exits(0);
     assert_eq!(chef.holds("web"), BOTH);
-    let run = text(&chef.fleet.cli.node(&old.id)["teardown"]);
+    let run = text(&chef.fleet.cli.node(&old.id)["teardown_id"]);
     chef.fleet.cli.ok(&format!("run logs {run}")).says("left the Chef client web: a client with another key");
 }
 

@@ -1,6 +1,6 @@
 //! Each configuration under `examples/` keeps the order that it promises, on Terraform and on OpenTofu.
 
-mod stand_ins;
+pub(crate) mod stand_ins;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -11,7 +11,7 @@ const HOSTS: [(&str, &str); 3] =
     [("aws_instance", "aws"), ("digitalocean_droplet", "digitalocean"), ("hcloud_server", "hetzner")];
 
 /// It relies on the layout of `terraform fmt`.
-pub(super) fn without_cloud(example: &str) -> String {
+pub(crate) fn without_cloud(example: &str) -> String {
     let mut lines = example.lines().filter(|line| !line.trim_start().starts_with('#') && !line.is_empty());
     let (mut configuration, mut renames) = (String::new(), Vec::new());
     while let Some(head) = lines.next() {

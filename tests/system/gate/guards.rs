@@ -28,7 +28,7 @@ fn a_host_that_is_forgotten_while_its_guard_goes_is_spared() {
     for program in PROGRAMS {
         let scene = guarded(program);
         scene.workspace.configure(forget(WEB));
-        assert_eq!(row(&scene.workspace.gate("apply --yes --json").exits(0), "spared")["node"], scene.web.id);
+        assert_eq!(row(&scene.workspace.gate("apply --yes --json").exits(0), "spared")["node_id"], scene.web.id);
         assert!(scene.workspace.resources().is_empty());
         scene.assert_no_run();
     }
@@ -41,7 +41,7 @@ fn a_guard_that_does_not_depend_on_its_host_is_not_trusted_to_come_first() {
     let loose = guard("").replace("terraform_data.web.id", &format!("{:?}", scene.web.instance_id));
     workspace.apply(format!("{}{loose}", vm("web")));
 
-    assert_eq!(row(&workspace.gate("destroy --yes --json").exits(0), "gate")["node"], scene.web.id);
+    assert_eq!(row(&workspace.gate("destroy --yes --json").exits(0), "gate")["node_id"], scene.web.id);
     scene.assert_destroyed_after(&["stop"]);
 }
 

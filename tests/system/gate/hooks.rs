@@ -32,7 +32,7 @@ fn a_hook_that_goes_with_its_resource_runs_and_the_node_stays_in_service() {
     let scene = with_volume("");
     let hook = scene.workspace.attributes("lastrites_hook.volume");
     let replaced = scene.workspace.gate("apply --yes --json -- -replace=terraform_data.volume").exits(0);
-    assert_eq!(row(&replaced, "hook")["hook"], hook["id"]);
+    assert_eq!(row(&replaced, "hook")["hook_id"], hook["id"]);
     assert_eq!(scene.web.ran(), ["unmount"]);
     assert_eq!(scene.fleet.cli.node(&scene.web.id)["state"], "in-service");
 }

@@ -47,11 +47,11 @@ fn host_resource_id_tells_the_gate_which_of_two_namesakes_goes_and_when_it_stays
     let (workspace, ours) = boot(&fleet, "uuid-ours", "none", BY_NAME_AND_RESOURCE);
 
     let kept = workspace.gate("apply --yes --json -- -replace=lastrites_guard.web").exits(0);
-    assert_eq!(row(&kept, "spared")["node"], ours.id);
+    assert_eq!(row(&kept, "spared")["node_id"], ours.id);
     assert!(fleet.cli.list("run").is_empty());
 
     let destroyed = workspace.gate("destroy --yes --json").exits(0);
-    assert_eq!(row(&destroyed, "guard")["node"], ours.id);
+    assert_eq!(row(&destroyed, "guard")["node_id"], ours.id);
     assert_eq!((ours.ran().len(), theirs.ran().len()), (1, 0));
 }
 
@@ -60,7 +60,7 @@ fn host_resource_id_finds_the_node_of_a_host_that_goes_without_its_guard() {
     let fleet = fleet();
     let (workspace, host) = boot(&fleet, "uuid-ours", "none", BY_NAME_AND_RESOURCE);
     let replaced = workspace.gate("apply --yes --json -- -target=terraform_data.web -replace=terraform_data.web");
-    assert_eq!(row(&replaced.exits(0), "gate")["node"], host.id);
+    assert_eq!(row(&replaced.exits(0), "gate")["node_id"], host.id);
     assert_eq!(host.ran(), ["stop"]);
 }
 

@@ -41,11 +41,11 @@ fn with_json_stdout_is_one_document_and_terraform_speaks_on_stderr() {
     let destroyed = scene.workspace.gate("destroy --yes --json").exits(0);
     assert!(destroyed.stderr.contains("terraform_data.web: Destroying..."));
     let expected = json!({
-        "address": WEB, "node": scene.web.id, "node_name": "web", "reason": "destroy", "runbook": "web",
-        "connected": true, "hook": null, "by": "guard",
+        "address": WEB, "node_id": scene.web.id, "node_name": "web", "reason": "destroy", "runbook": "web",
+        "connected": true, "hook_id": null, "by": "guard",
     });
     assert_eq!(row(&destroyed, "guard"), expected);
-    assert_eq!(row(&destroyed, "gate")["node"], db.id);
+    assert_eq!(row(&destroyed, "gate")["node_id"], db.id);
     assert_eq!(row(&destroyed, "no-agent")["address"], "terraform_data.idle");
     let document = destroyed.json();
     assert_eq!(json!([document["applied"], document["exit_code"], document["error"]]), json!([true, 0, null]));

@@ -4,7 +4,8 @@ use std::fs;
 
 use lastrites_tests::Site;
 
-use super::dist::{bash, built_programs, dist, finish, slow, workspace};
+use super::dist::{bash, built_programs, dist, finish, slow};
+use lastrites_tests::workspace;
 
 const AGENT_FILES: &str = "
 drwx------ /var/lib/lastrites

@@ -1,9 +1,9 @@
 //! However the programs reach a machine, they run `lastrites demo` and install the provider there, away
 //! from the checkout.
 
-use lastrites_tests::{Site, text};
+use lastrites_tests::{Site, example, text, workspace};
 
-use super::dist::{bash, built_programs, finish, slow, workspace};
+use super::dist::{bash, built_programs, finish, slow};
 
 #[track_caller]
 fn assert_works(site: &Site, program: &str) {
@@ -37,11 +37,11 @@ fn the_controllers_package_runs_the_demo_without_the_agents_package() {
 #[test]
 fn cargo_install_from_git_gives_programs_that_run_the_demo() {
     let site = Site::new();
-    let mut cargo = slow(env!("CARGO"));
-    cargo.args(["install", "--debug", "--locked", "--git", &format!("file://{}", workspace().display())]);
-    cargo.args(["lastrites", "lastrites-agent", "lastrites-terraform", "--root"]).arg(site.path("installed"));
+    let mut cargo = slow("sh");
+    let line = example("first-use", "cargo install").trim_end().to_owned() + r#" --debug --root "$0" "$@""#;
+    cargo.args(["-c", &line]).arg(site.path("installed"));
     // Only the build folder is shared, or the programs that other tests are running would be replaced.
     cargo.env("CARGO_BUILD_BUILD_DIR", built_programs().parent().unwrap());
-    finish(cargo.arg("--target-dir").arg(site.path("target")).current_dir(site.folder())).unwrap();
+    finish(cargo.arg("--target-dir").arg(site.path("target")).current_dir(workspace())).unwrap();
     assert_works(&site, "installed/bin/lastrites");
 }

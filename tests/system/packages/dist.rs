@@ -8,7 +8,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use lastrites_tests::{Finished, Site, cli_binary};
+use lastrites_tests::{Finished, Site, cli_binary, workspace};
 
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -21,10 +21,6 @@ static DIST: LazyLock<Result<PathBuf, String>> = LazyLock::new(|| {
 
 pub(super) fn dist() -> &'static Path {
     DIST.as_ref().unwrap_or_else(|why| panic!("packaging/build failed:\n{why}"))
-}
-
-pub(super) fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this package is inside the workspace")
 }
 
 pub(super) fn built_programs() -> PathBuf {

@@ -80,6 +80,20 @@ fn a_script_whose_lease_lapses_is_unknown_and_its_controller_can_change_nothing_
 }
 
 #[test]
+fn a_controller_whose_database_a_newer_release_has_migrated_changes_nothing_more() {
+    let mut pair = Pair::new("", &[step("stop", "true")]);
+    let agent = pair.fleet.join("web-1");
+    pair.second.store().execute(
+        "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
+         VALUES (999, 'newer', TRUE, '', 0)",
+    );
+    pair.cli.run("token create --runbook web").exits(4);
+    pair.second.process().wait().exits(4);
+    pair.second.spawn().wait().exits(2).says("from a newer release");
+    assert_eq!((pair.second.store().execute("SELECT id FROM tokens"), agent.ran().len()), (1, 0));
+}
+
+#[test]
 fn a_controller_that_is_stopped_hands_its_lease_back() {
     let mut pair = Pair::new("lease = '10m'", &[step("stop", "true")]);
     let agent = pair.join_second("web-1");
@@ -103,7 +117,8 @@ fn a_fleet_moves_from_sqlite_in_mid_teardown_and_no_wrong_pairing_starts() {
     let (agent, server) = (fleet.join("web-1"), Postgres::new(&fleet.site));
     let mut teardown = fleet.cli.spawn("teardown web-1");
     teardown.wait_for("stopping");
-    let line = format!("move --data-dir {} --database-url {}", fleet.controller.data_dir.display(), server.url());
+    let line =
+        format!("move-to-postgres --data-dir {} --database-url {}", fleet.controller.data_dir.display(), server.url());
     fleet.cli.run(&line).exits(2).says("another controller");
     fleet.controller.stop();
     fleet.controller.database_url = Some(server.url());

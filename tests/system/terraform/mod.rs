@@ -2,13 +2,17 @@
 
 mod stack;
 
-use lastrites_tests::{Process, is_alive, step, until};
+use lastrites_tests::{Process, example, is_alive, step, until};
 
 use self::stack::Stack;
 use crate::lab::Lab;
 
 const TEARDOWN_SCRIPT: &str = include_str!("../../../examples/teardown.sh");
 const EVERYTHING: [&str; 3] = ["terraform_data.host", "terraform_data.network", "terraform_data.teardown"];
+
+fn plain() -> String {
+    example("local-exec", "# runs before the host goes")
+}
 
 /// A service on the host. Once it is told to stop, it lingers until the gate `drain` is open.
 fn start_app(lab: &Lab) -> Process {
@@ -48,7 +52,7 @@ fn destroy(stack: &Stack, app: &mut Process) {
 fn a_destroy_stops_the_app_on_a_host_with_no_open_port_before_its_network_goes() {
     let lab = Lab::unwired(&[]);
     lab.fleet.set_file("web", "teardown.sh", TEARDOWN_SCRIPT);
-    let stack = Stack::apply(lab, "The recipe");
+    let stack = Stack::apply(lab, &plain());
     let mut app = start_app(&stack.lab);
 
     assert_eq!(stack.lab.node.listeners(), "");
@@ -62,7 +66,7 @@ fn a_destroy_stops_the_app_on_a_host_with_no_open_port_before_its_network_goes()
 fn a_failing_script_stops_the_destroy_and_the_next_succeeds_with_a_corrected_one() {
     let lab = Lab::unwired(&[]);
     lab.fleet.set_file("web", "teardown.sh", "echo 'the app is busy' >&2; exit 9");
-    let stack = Stack::apply(lab, "The recipe");
+    let stack = Stack::apply(lab, &plain());
     let mut app = start_app(&stack.lab);
 
     let failed = stack.workspace.run("destroy -auto-approve").exits(1);
@@ -76,7 +80,7 @@ fn a_failing_script_stops_the_destroy_and_the_next_succeeds_with_a_corrected_one
 
 #[test]
 fn an_absent_controller_stops_the_destroy_and_a_teardown_by_hand_lets_the_next_go_on() {
-    let mut stack = Stack::apply(Lab::unwired(&[step("stop", "")]), "The recipe");
+    let mut stack = Stack::apply(Lab::unwired(&[step("stop", "")]), &plain());
     stack.lab.fleet.controller.stop();
 
     stack.workspace.run("destroy -auto-approve").exits(1).says("cannot reach the controller");
@@ -92,7 +96,7 @@ fn an_absent_controller_stops_the_destroy_and_a_teardown_by_hand_lets_the_next_g
 #[test]
 fn a_replacement_tears_down_the_old_host_alone_and_each_teardown_has_its_callers_reason() {
     let lab = Lab::unwired(&[step("stop", "echo \"the reason is $LASTRITES_REASON\"")]);
-    let stack = Stack::apply(lab, "Passing a reason");
+    let stack = Stack::apply(lab, &example("local-exec", "TEARDOWN_REASON"));
 
     let replacing = stack.workspace.env("TEARDOWN_REASON", "replace");
     replacing.ok("apply -auto-approve -replace=terraform_data.host").says("the reason is replace");

@@ -5,7 +5,6 @@ use nix::unistd::Pid;
 
 use crate::lab::Lab;
 
-const PAGE: &str = include_str!("../../../docs/local-exec.md");
 const STAND_INS: &str = include_str!("stand_ins.tf");
 
 pub(super) struct Stack {
@@ -16,16 +15,16 @@ pub(super) struct Stack {
 }
 
 impl Stack {
-    /// Applies the recipe under this heading, and waits for the host to join the runbook `web`.
+    /// Applies the recipe under this block, and waits for the host to join the runbook `web`.
     #[track_caller]
-    pub(super) fn apply(lab: Lab, heading: &str) -> Self {
+    pub(super) fn apply(lab: Lab, block: &str) -> Self {
         let workspace = Workspace::new(&lab.fleet, Program::Terraform)
             .env("TF_VAR_node", lab.node.pid())
             .env("TF_VAR_node_address", lab.node.address.to_string())
             .env("TF_VAR_hub_address", lab.hub.address.to_string())
             .env("TF_VAR_token", lab.fleet.cli.token("--runbook web"));
         workspace.write("stand_ins.tf", STAND_INS);
-        workspace.apply(recipe(heading));
+        workspace.apply(recipe(block));
         let mut stack = Self { lab, workspace, node_id: String::new() };
         stack.node_id = stack.wait_for_host();
         stack
@@ -49,13 +48,9 @@ impl Stack {
     }
 }
 
-/// The first block of HCL under a heading of the page, with stand-ins for its two AWS resources.
-fn recipe(heading: &str) -> String {
-    let block = || {
-        let section = PAGE.split("\n## ").find(|section| section.lines().next() == Some(heading))?;
-        Some(section.split_once("```hcl\n")?.1.split_once("```")?.0)
-    };
-    (block().unwrap_or_else(|| panic!("docs/local-exec.md has no recipe under {heading:?}")))
+/// With stand-ins for its two AWS resources.
+fn recipe(block: &str) -> String {
+    block
         .replace("aws_instance.web", "terraform_data.host")
         .replace("aws_eip_association.web", "terraform_data.network")
 }

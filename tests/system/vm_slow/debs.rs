@@ -1,5 +1,7 @@
 //! The debs, installed, upgraded and removed in a guest.
 
+use lastrites_tests::example;
+
 use crate::vm::cloud::{Cloud, built, step};
 use crate::vm::guest::Guest;
 
@@ -61,16 +63,14 @@ fn the_packaged_controller_serves_unprivileged_and_the_agents_package_takes_over
     let mut guest = cloud.guest("i-both", NO_USER_DATA, &[CONTROLLER[0], CONTROLLER[1], AGENT[0]].map(built));
     guest.boot();
     guest.mount_seed();
-    install(&mut guest, CONTROLLER[0]);
+    // `tests/system/run` has run its first line.
+    let lines = example("packages", "dpkg --install").replace("packaging/build\n", "");
+    guest.sh(&lines.replace("target/dist/lastrites_0.1.0_amd64.deb", &format!("/mnt/{}", CONTROLLER[0])));
     assert_eq!(main_pid(&mut guest, "lastrites"), "0");
     guest.sh("lastrites demo");
 
     // The address is the one that QEMU gives the guest itself.
-    guest.sh(
-        r#"echo 'LASTRITES_SERVE_FLAGS="--listen 0.0.0.0:7422 --advertise 10.0.2.15"' >>/etc/lastrites/controller.env
-        systemctl enable --now lastrites"#,
-    );
-    guest.until(&format!("{ADMIN}; lastrites node list"));
+    guest.sh(&example("packages", "systemctl enable").replace("lastrites.example.com", "10.0.2.15"));
     let controller = main_pid(&mut guest, "lastrites");
     assert_eq!(guest.sh(&format!("stat --format %U /proc/{controller}")), "lastrites");
     let status = guest.sh(&format!("cat /proc/{controller}/status"));
@@ -100,6 +100,16 @@ fn the_packaged_controller_serves_unprivileged_and_the_agents_package_takes_over
     guest.sh(&format!("{ADMIN}; lastrites teardown i-both"));
     assert_eq!(guest.sh("cat /root/ran"), "once");
 
-    guest.sh("dpkg --purge lastrites-agent lastrites");
+    guest.sh("dpkg --purge lastrites-agent");
+    guest.sh(&format!(
+        "{ADMIN}; cd /root; lastrites token create --runbook web >token; ssh-keygen -q -t ed25519 -N '' -f ops
+        cp /usr/lib/lastrites/lastrites-agent-x86_64 lastrites-agent\n{}{}",
+        example("install", "--token-file"),
+        example("security", "--trusted-signers")
+    ));
+    guest.until(node);
+    assert!(guest.sh(&format!("{ADMIN}; lastrites rehearse i-both --wait 1m 2>&1 || :")).contains("only signed steps"));
+
+    guest.sh("lastrites-agent uninstall; dpkg --purge lastrites");
     assert_eq!(guest.sh("find /etc /usr /var/lib -name '*lastrites*' -prune"), "/var/lib/lastrites-controller");
 }

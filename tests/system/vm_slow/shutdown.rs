@@ -71,7 +71,7 @@ fn a_node_that_powers_off_alone_reports_later_and_once_revived_is_held_to_its_ti
     assert_eq!(cloud.await_node(&mut guest), id);
     // Not torn down, since the host has booted again and its services are back.
     cli.wait_for_node(&id, "state", "tearing-down");
-    let run = text(&cli.node(&id)["teardown"]);
+    let run = text(&cli.node(&id)["teardown_id"]);
     until("its output arrives", || cli.ok(&format!("run logs {run}")).stdout.contains("stopped alone"));
     cli.run("teardown i-alone").exits(5);
     assert_eq!(guest.began().len(), 2);

@@ -1,33 +1,11 @@
-//! What a new user tries first.
+//! `lastrites demo`.
 
 use std::fs;
 
-use lastrites_tests::{Cli, Site, cli_binary, eventually, text};
+use lastrites_tests::{Cli, Site, eventually, text};
 use nix::sys::signal::Signal;
 
 use crate::records::column;
-
-#[test]
-fn the_first_lines_of_the_guide_tear_a_node_down() {
-    let site = Site::new();
-    site.write("teardown.sh", "echo \"goodbye from $LASTRITES_NODE_NAME\"\n");
-    // But for the address, and the last line, which clears up.
-    let lines = r#"
-        lastrites serve --data-dir ./data --listen "$ADDRESS" &
-        serve=$!
-        export LASTRITES_CONFIG=./data/admin.toml
-        until lastrites node list; do sleep 0.2; done
-        lastrites runbook set web teardown.sh
-        export LASTRITES_TOKEN=$(lastrites token create --runbook web)
-        lastrites-agent run --state-dir ./node --name web-1 --instance-id i-0abc &
-        lastrites node wait i-0abc --timeout 30s
-        lastrites teardown i-0abc
-        kill $serve $!
-    "#;
-    let path = format!("{}:{}", cli_binary().parent().unwrap().display(), std::env::var("PATH").unwrap());
-    let host = site.host().env("PATH", path).env("ADDRESS", site.address().to_string());
-    host.spawn("sh", ["-ec", lines]).wait().exits(0).says("goodbye from web-1").says("torn down");
-}
 
 #[test]
 fn the_demo_tears_a_node_down_and_leaves_nothing_behind() {
