@@ -130,7 +130,10 @@ impl Controller {
         loops.shutdown().await;
         if lease_lost {
             let problem = Problem::new(Code::Internal, Error::LeaseLost.to_string());
-            return Err(problem.hint("The database was out of reach, or this process was paused. Start it again."));
+            return Err(problem.hint(
+                "The database was out of reach, or this process was paused: start it again. \
+                 If a newer release has migrated the database, upgrade first.",
+            ));
         }
         self.context.store.close().await;
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use lastrites_tests::{Cli, Controller, Finished, Fleet, Host, Site, Step, step};
+use lastrites_tests::{Agent, Cli, Controller, Finished, Fleet, Host, Site, Step, step};
 use serde_json::json;
 
 use crate::https::Https;
@@ -20,6 +20,13 @@ fn capped(host: &Host, mebibytes: usize) -> Host {
 pub(crate) fn capped_fleet(steps: &[Step]) -> Fleet {
     // Each of its threads has a stack.
     Fleet::start(Controller::new(&capped(&Site::new().host().env("TOKIO_WORKER_THREADS", "2"), 256)), steps)
+}
+
+/// The cap is that of its supervisors and steps too.
+fn capped_node(fleet: &Fleet, name: &str) -> Agent {
+    let mut agent = fleet.agent_on(&capped(&fleet.site.host(), 64), name);
+    fleet.connect(&mut agent);
+    agent
 }
 
 /// A script of exactly this size, whose last line is the one that matters.
@@ -41,7 +48,7 @@ fn vars_of(size: usize) -> Vec<(String, String)> {
 fn a_runbook_of_1_mib_runs_with_256_kib_of_vars_and_a_byte_more_is_refused() {
     let fleet = capped_fleet(&[]);
     fleet.set_file("web", "web.sh", script_of(MIB, "echo ${#LASTRITES_VAR_V3}"));
-    let _agent = fleet.join("web-1");
+    let _agent = capped_node(&fleet, "web-1");
     set_pairs(&fleet, "var", vars_of(256 * KIB)).exits(0);
 
     changes_nothing(&fleet.cli, || {
@@ -73,15 +80,39 @@ fn a_runbook_may_have_200_steps_and_no_more() {
     fleet.site.write("web.toml", steps(201));
     changes_nothing(&fleet.cli, || drop(fleet.cli.run("runbook set web web.toml").exits(2).says("limit of 200")));
 
-    let _agent = fleet.join("web-1");
+    let _agent = capped_node(&fleet, "web-1");
     let skipped: String = (1..199).map(|number| format!(" --skip s{number}")).collect();
     assert_eq!(fleet.cli.ok(&format!("teardown web-1{skipped}")).stdout, "0\n199\n");
 }
 
 #[test]
+fn output_far_past_every_cap_on_memory_is_cut_to_8_mib() {
+    let fleet = capped_fleet(&[step("talk", "yes $(printf %01023d 0) | head -c 400M")]);
+    let _agent = capped_node(&fleet, "web-1");
+    let (gap, output) =
+        (format!("\n[lastrites: {} bytes left out]\n", 392 * MIB), fleet.cli.ok("teardown web-1").stdout);
+    assert_eq!((output.find(&gap), output.len()), (Some(4 * MIB), 8 * MIB + gap.len()));
+}
+
+#[test]
+fn a_text_that_its_fields_fill_past_2_mib_fails_its_step() {
+    let fleet = capped_fleet(&[]);
+    let unmount =
+        |count| format!("[[step]]\nname = 'a'\nuses = 'unmount'\nwith.path = '/{}'", "{{vars.v}}".repeat(count));
+    fleet.set_file("web", "web.toml", unmount(32));
+    let _agent = capped_node(&fleet, "web-1");
+    set_pairs(&fleet, "var", [("v".to_owned(), "x".repeat(64 * KIB))]).exits(0);
+    // Its slash is the byte too many, and 50,000 fields would make 3 GiB.
+    for count in [32, 50_000] {
+        fleet.set_file("web", "web.toml", unmount(count));
+        fleet.cli.run("rehearse web-1").exits(1).says("2 MiB");
+    }
+}
+
+#[test]
 fn a_node_may_have_256_labels_and_256_vars_and_no_more() {
     let fleet = capped_fleet(&[step("count", "env | grep -c ^LASTRITES_VAR_")]);
-    let _agent = fleet.join("web-1");
+    let _agent = capped_node(&fleet, "web-1");
     let pairs = |count: usize| (0..count).map(|number| (format!("k{number}"), "v".to_owned()));
     for flag in ["label", "var"] {
         set_pairs(&fleet, flag, pairs(256)).exits(0);
@@ -110,14 +141,14 @@ fn a_name_may_have_255_bytes_and_no_more() {
     let fleet = capped_fleet(&[step("stop", "echo ${#LASTRITES_NODE_NAME}")]);
     let refused = fleet.agent(&"n".repeat(256));
     changes_nothing(&fleet.cli, || drop(refused.spawn().wait().exits(2).says("limit of 255")));
-    let agent = fleet.join(&"n".repeat(255));
+    let agent = capped_node(&fleet, &"n".repeat(255));
     assert_eq!(fleet.cli.ok(&format!("teardown {}", agent.name)).stdout, "255\n");
 }
 
 #[test]
 fn each_name_and_value_has_its_length() {
     let fleet = capped_fleet(&[step("stop", "true")]);
-    let _agent = fleet.join("web-1");
+    let _agent = capped_node(&fleet, "web-1");
     fleet.site.write("web.sh", "true");
     for (line, most, says) in [
         ("lastrites runbook set $x web.sh", 100, "100"),
@@ -162,9 +193,11 @@ fn each_setting_of_a_step_has_its_bound() {
     }
 
     // TOML's parser bounds tables and dotted keys apart, so together they nest thousands deep.
-    let deepest = format!("{}1{}", format!("{{ {} = ", ["k"; 75].join(".")).repeat(75), "}".repeat(75));
-    let source = json!({ "format": "toml", "text": format!("[[step]]\n{}", request(deepest)) });
-    Https::new(&fleet.controller).call("PUT", "/v1/runbooks/web", source).is_refused(400, "deep");
+    for equals in ["=", "=,", "=\n"] {
+        let deepest = format!("{}1{}", format!("{{ {} {equals} ", ["k"; 75].join(".")).repeat(75), "}".repeat(75));
+        let source = json!({ "format": "toml", "text": format!("[[step]]\n{}", request(deepest)) });
+        Https::new(&fleet.controller).call("PUT", "/v1/runbooks/web", source).is_refused(400, "100 deep");
+    }
 }
 
 #[test]

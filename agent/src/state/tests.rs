@@ -178,10 +178,11 @@ fn the_spare_takes_a_write_that_the_disk_refuses_until_the_disk_is_back() {
     let host = Host::new();
     let state = host.joined(&token());
     // A folder in the draft's place fails the write, even for root.
-    let obstacle = state.identity.folder(&state.root).main.join("assignment.json.new");
+    let obstacle = state.identity.folder(&state.root).main.join("assignment.json.lastrites-new");
     fs::create_dir(&obstacle).unwrap();
     state.store_assignment(assignment("spare"));
     assert_eq!(read_vars(&host.location).unwrap()["var"], "spare");
+    assert!(!fs::read_to_string(obstacle.with_extension("")).unwrap_or_default().contains("spare"));
     fs::remove_dir(&obstacle).unwrap();
     state.store_assignment(assignment("main"));
     assert_eq!(read_vars(&host.location).unwrap()["var"], "main");

@@ -174,8 +174,11 @@ fn ask_of(ledger: &mut Ledger, index: usize, ask: Ask, facts: &Facts) -> Result<
     }
     if !run.is_active() {
         let namesake = |step: &Step| {
-            let let_go = matches!(run.passed_over.get(&step.name), Some(PassedOver::Asked | PassedOver::Tolerated));
-            (let_go && !run.attempts.is_empty()) || run.latest(&step.name).is_some_and(Attempt::is_done)
+            let let_go = match run.passed_over.get(&step.name) {
+                Some(PassedOver::Asked) => !is_abandoned(run),
+                why => why == Some(&PassedOver::Tolerated),
+            };
+            let_go || run.latest(&step.name).is_some_and(Attempt::is_done)
         };
         if run.plan.runbook != plan.runbook && !options.resume && plan.outline.steps.iter().any(namesake) {
             let stop = Stop::OtherRunbook { was: run.plan.runbook.clone() };
@@ -233,14 +236,21 @@ fn success_stands(
     Ok(!skipped && !still_running)
 }
 
+fn is_untouched(run: &Run) -> bool {
+    run.attempts.is_empty() && run.state != State::Succeeded
+}
+
+/// What a caller said of a request that came to nothing is not the next caller's wish.
+fn is_abandoned(run: &Run) -> bool {
+    is_untouched(run) || run.state == State::Stopped(Stop::Cancelled)
+}
+
 fn begin_pass(run: &mut Run, turn: u64, facts: &Facts) {
     let number = run.pass.number + 1;
     let if_unreachable = run.plan.outline.if_unreachable;
     run.pass = Pass { number, turn, wait_ms: millis(DEFAULT_WAIT), if_unreachable, ..Pass::default() };
-    // What a caller said of a request that came to nothing is not the next caller's wish.
-    let untouched = run.attempts.is_empty() && run.state != State::Succeeded;
-    let abandoned = untouched || run.state == State::Stopped(Stop::Cancelled);
-    if untouched {
+    let abandoned = is_abandoned(run);
+    if is_untouched(run) {
         run.reason = Reason::Unknown;
     }
     run.passed_over.retain(|step, why| match why {

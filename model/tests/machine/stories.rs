@@ -324,6 +324,19 @@ fn a_failure_that_one_runbook_allowed_does_not_excuse_another_s_step_of_the_same
 }
 
 #[test]
+fn a_skip_for_one_runbook_does_not_excuse_another_s_step_of_the_same_name() {
+    let mut world = World::new(outline(TWO_STEPS));
+    world.disconnect(0);
+    ask(&mut world, 0, RunOptions { skip: skip("leave").skip, ..without_the_node() });
+    assert_eq!(code(&world, 0), None);
+    world.connect(0);
+    world.settle();
+    world.plan.runbook = "other".parse().unwrap();
+    let refusal = world.teardown(0, RunOptions::default(), false);
+    assert!(matches!(refusal, Err(Refusal::Distrusted(Stop::OtherRunbook { .. }, _))));
+}
+
+#[test]
 fn a_node_is_not_skipped_before_it_could_have_dialled_a_restarted_controller() {
     let mut world = World::new(outline(TWO_STEPS));
     world.crash_controller();

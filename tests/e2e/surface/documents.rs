@@ -15,7 +15,7 @@ fn shape(value: &Value) -> String {
             Some((_, name)) => (*name).to_owned(),
             None => format!(
                 "{{{}}}",
-                Vec::from_iter(fields.iter().map(|(key, it)| format!("{key}: {}", shape(it)))).join(", ")
+                Vec::from_iter(fields.iter().map(|(key, it)| format!("{key}: {}", shape_of_field(key, it)))).join(", ")
             ),
         },
         Value::Array(items) => format!("[{}]", items.first().map(shape).unwrap_or_default()),
@@ -24,6 +24,11 @@ fn shape(value: &Value) -> String {
         Value::Bool(_) => "flag".to_owned(),
         Value::Null => "null".to_owned(),
     }
+}
+
+fn shape_of_field(key: &str, value: &Value) -> String {
+    // It is set if the tests themselves run in a cloud.
+    shape(if key == "cloud" { &Value::Null } else { value })
 }
 
 #[test]
