@@ -17,7 +17,8 @@ from_debian() {
         done
         ((${#missing[@]})) || return 0
         ((round > 1)) || apt-get update --quiet=2
-        DEBIAN_FRONTEND=noninteractive apt-get install --quiet=2 --yes --no-install-recommends "${missing[@]}"
+        DEBIAN_FRONTEND=noninteractive apt-get install --quiet=2 --yes --no-install-recommends \
+            --option Dpkg::Options::=--force-unsafe-io "${missing[@]}"
     done
 }
 
