@@ -91,6 +91,17 @@ impl Resource for Guard {
             );
             call.warn(Diagnostic::new(format!("{} is already torn down", subject(&state)), detail));
         }
+        if node.state == NodeState::TearingDown {
+            let detail = format!(
+                "Destroying its guard goes on with it, as does `lastrites teardown {0}`. If the host is to stay, start \
+                 its services and run `lastrites node revive {0}`.",
+                node.id
+            );
+            call.warn(Diagnostic::new(
+                format!("The teardown of {} has begun, and not finished", subject(&state)),
+                detail,
+            ));
+        }
         Ok(Some(state))
     }
 

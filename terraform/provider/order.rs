@@ -69,17 +69,17 @@ impl Failure {
         let Self { problem, run, tail } = self;
         let output = run.as_ref().and_then(|run| tail.of_stopped_step(run));
         let remedy = match problem.code {
-            // The controller's own hint names flags, which an apply cannot pass.
-            Code::NodeUnreachable => Some(
-                "If the host is up, run `lastrites-agent status` on it. If it is dead, set `if_unreachable = \"skip\"` \
-                 in the provider block, which runs the controller's steps alone. `wait` there shortens the waiting."
-                    .to_owned(),
-            ),
+            // The controller's own hint names only flags, which an apply cannot pass.
+            Code::NodeUnreachable => Some(format!(
+                "{} With Terraform alone, add `provider \"lastrites\" {{ if_unreachable = \"skip\" }}`, where `wait` \
+                 shortens the waiting. Take both out afterwards, since they hold for every node.",
+                problem.hint.unwrap_or_default()
+            )),
             _ => problem.hint,
         };
         let next = format!(
-            "The next apply asks again. Edits to resources may wait behind this destroy, but the provider's settings \
-             do not. To give up, and go on with nothing more run, {}",
+            "The same Terraform command asks again. An edit to a `lastrites_runbook` or a guard is not applied by a \
+             destroy, and in an apply may wait behind this one. To give up, and go on with nothing more run, {}",
             skip_advice(skip)
         );
         let paragraphs = [output, remedy, Some(next)];

@@ -13,7 +13,10 @@ fn a_rehearsal_runs_each_check_and_no_step_and_changes_nothing() {
     ]);
     let agent = fleet.join_with("web-1", "--runbook web --label role=web");
     changes_nothing(&fleet.cli, || {
-        assert_eq!(fleet.cli.ok("rehearse web-1").stdout, "checked stop\nchecked forget\n");
+        assert_eq!(
+            fleet.cli.ok("rehearse web-1").says("No step's script was run").stdout,
+            "checked stop\nchecked forget\n"
+        );
         assert_eq!(fleet.cli.json("rehearse --selector role=web")[0]["run"]["kind"], "rehearsal");
     });
     assert!(agent.ran().is_empty());

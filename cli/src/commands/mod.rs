@@ -41,10 +41,13 @@ The controller is named by LASTRITES_CONFIG (a file such as its admin.toml), or 
 LASTRITES_URL, LASTRITES_API_KEY and LASTRITES_CA_FILE. To try it all: lastrites demo
 
 Exit codes:
-  0  done, or done before                 4  the controller is unreachable, or refused the key
-  1  a step failed, or cancelled          5  the outcome is unknown, and a person must choose
-  2  bad usage or input                   6  Terraform failed, under `lastrites terraform`
-  3  the node is unreachable or unknown";
+  0  done, or done before
+  1  a step failed, or the run was cancelled
+  2  bad usage or input
+  3  the node is unreachable or unknown
+  4  the controller is unreachable, or refused the key
+  5  the outcome is unknown, and a person must choose
+  6  Terraform failed, under `lastrites terraform`";
 
 /// Runs a host's teardown before the host is destroyed
 #[derive(Parser)]
@@ -78,7 +81,7 @@ pub(crate) enum Command {
     Node(node::Command),
     /// Run the teardown of nodes, and exit 0 only when it is done
     Teardown(teardown::Teardown),
-    /// Find out whether a teardown would work now, changing nothing
+    /// Try the link, and each step's interpreter, user and check, changing nothing
     Rehearse(rehearse::Rehearse),
     /// Start a runbook on a node that stays in service, and inspect any run
     #[command(subcommand)]

@@ -29,6 +29,12 @@ impl Rehearse {
         let client = &client(screen)?;
         let targets = self.nodes.find(client, screen, Purpose::Rehearsal, self.wait, false).await?;
         let order = Order::Rehearsal(RehearsalRequest { wait_ms: self.wait.map(millis) });
-        results::conclude(screen, &results::carry_out(client, screen, order, targets, Manner::default()).await?)
+        let results = results::carry_out(client, screen, order, targets, Manner::default()).await?;
+        let exit_code = results::conclude(screen, &results)?;
+        if exit_code == 0 {
+            screen
+                .note("No step's script was run or parsed: only its interpreter, its user and any `check` were tried.");
+        }
+        Ok(exit_code)
     }
 }

@@ -53,7 +53,7 @@ impl Story {
     /// The first snapshot. Steps that it shows as over were not run for this caller.
     pub(super) fn accepted(&mut self, run: &Run) {
         if run.kind == RunKind::Rehearsal {
-            self.noun = "check of step";
+            self.noun = "rehearsal of step";
         }
         for step in &run.steps {
             match step.state {

@@ -46,8 +46,9 @@ impl Stop {
             Self::Failed { step, outcome } => (
                 format!("step {step} for {node} {}", printable(&outcome.to_string())),
                 format!(
-                    "Mend the cause, or the script with `lastrites runbook set`. Then `{again}` goes on from this \
-                     step; with `--skip {}` it passes over it.",
+                    "Mend the cause, or the script with `lastrites runbook set {} FILE`. Then `{again}` goes on from \
+                     this step; with `--skip {}` it passes over it.",
+                    run.map_or("NAME", |run| run.plan.runbook.as_str()),
                     shell_word(step.as_str())
                 ),
             ),

@@ -162,7 +162,7 @@ fn not_up_yet(host: &str, node: &Node) -> Problem {
 fn whose_host(pairing: &Pairing<'_, '_>, tie: &Tie<'_>, what: &str, node: &Node) -> Problem {
     let labels: Vec<_> = tie.hosts.iter().take(5).map(|at| pairing.entries[*at].object.label()).collect();
     let why = match labels.is_empty() {
-        true => "no host in the state has its id".to_owned(),
+        true => "no resource of a known host type has its id".to_owned(),
         false => format!("it may be any of {}", labels.join(", ")),
     };
     let message = format!("{what}, and the gate cannot tell which resource is the host of {}: {why}", node.subject());

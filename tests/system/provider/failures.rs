@@ -33,9 +33,11 @@ fn a_failing_teardown_fails_the_destroy_shows_its_last_lines_and_keeps_host_and_
             .says(r"| line 100. | the disk is \u{1b}[31mbusy")
             .never_says("line 50.")
             .never_says("all is well")
-            .says("lastrites runbook set")
+            .says("lastrites runbook set web FILE")
+            .says("is not applied by a destroy")
             .says(&format!("skip_nodes = [\"{id}\"]"));
         assert_eq!(stack.workspace.resources(), GUARDED);
+        passes(&stack.workspace, APPLY).says("has begun, and not finished");
         assert_eq!(stack.host.ran(), ["first", "unmount"]);
     }
 }
@@ -113,7 +115,9 @@ fn if_unreachable_leads_past_a_dead_node_and_still_runs_the_controller_s_steps()
         let stack = Stack::on(program, &steps, &guarded(r#"wait = "0s""#));
         stack.host.lose(&stack.fleet.cli);
         stack.workspace.configure("");
-        fails(&stack.workspace, APPLY).says("is unreachable").says(r#"if_unreachable = "skip""#);
+        fails(&stack.workspace, APPLY)
+            .says(&format!("lastrites teardown {} --if-unreachable skip", stack.host.id))
+            .says(r#"if_unreachable = "skip""#);
         assert_eq!(stack.workspace.resources(), GUARDED);
 
         set_provider(&stack.workspace, r#"if_unreachable = "skip""#);
