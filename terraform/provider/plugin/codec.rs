@@ -9,11 +9,14 @@ use super::{Diagnostic, Object, Schema, Type, Value};
 const UNKNOWN: i8 = 0;
 /// An unknown value with hints, such as that it will not be null.
 const REFINED_UNKNOWN: i8 = 12;
+/// A byte that begins no msgpack value, and that rmpv reads as null.
+const RESERVED: u8 = 0xc1;
 
 /// None only for an explicit null, since a null plan is the order to destroy.
 pub(super) fn decode(schema: &Schema, value: Option<&DynamicValue>) -> Result<Option<Object>, Diagnostic> {
     let mut bytes = value.map_or(&[][..], |value| &value.msgpack);
-    let packed = rmpv::decode::read_value(&mut bytes).ok().filter(|_| bytes.is_empty());
+    let is_reserved = bytes == [RESERVED];
+    let packed = rmpv::decode::read_value(&mut bytes).ok().filter(|_| bytes.is_empty() && !is_reserved);
     object(schema, packed.and_then(unpack).ok_or_else(|| unreadable("It is not the msgpack of a Terraform value."))?)
 }
 
@@ -167,7 +170,7 @@ mod tests {
         assert!(decode(&SCHEMA, None).is_err());
         let wrong_types =
             [&b"\x81\xa1s\x01"[..], b"\x81\xa1m\x81\xa1k\xc3", b"\x81\xa1s\xd4\x05\0", b"\x81\xa1s\xa1\xff"];
-        for bytes in [&b""[..], b"\xc0\xc0", b"\x81\xa1s", b"\x01"].into_iter().chain(wrong_types) {
+        for bytes in [&b""[..], b"\xc1", b"\xc0\xc0", b"\x81\xa1s", b"\x01"].into_iter().chain(wrong_types) {
             assert!(decoded(bytes).is_err(), "{bytes:?}");
         }
     }
