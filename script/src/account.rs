@@ -1,7 +1,7 @@
 //! Who a script runs as, and the environment that a login would give them.
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::{fs, io};
 
 use nix::unistd::{Gid, Uid, User, getgrouplist};
@@ -18,6 +18,7 @@ pub(crate) struct Account {
     pub(crate) environment: Environment,
 }
 
+#[derive(Clone)]
 pub(crate) struct Ids {
     pub(crate) uid: Uid,
     pub(crate) gid: Gid,
@@ -44,6 +45,10 @@ impl Account {
             return Err(format!("only root can run a step as {wanted:?}, and this is uid {ours}"));
         };
         Ok(Self { switch_to, environment: login_environment(Some(user)) })
+    }
+
+    pub(crate) fn search_path(&self) -> &OsStr {
+        self.environment.get("PATH").map(OsString::as_os_str).unwrap_or_default()
     }
 }
 

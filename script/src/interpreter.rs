@@ -1,10 +1,17 @@
-//! Reads a script's `#!` line as the kernel would, and checks that what it names is there.
+//! Chooses a script's interpreter, by its `#!` line or for want of one, and checks that it is there.
 
-use std::ffi::OsStr;
+use std::borrow::Cow;
+use std::ffi::{OsStr, OsString};
+use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 const BLANK: [char; 2] = [' ', '\t'];
+/// Those whose `-n` is known to run nothing, and to accept what is valid.
+const SHELLS: [&str; 4] = ["sh", "bash", "dash", "ash"];
+/// Unlike `sh -e`, bash by itself goes on after a failure inside `$( )`, and expands no alias.
+const STRICT_BASH: &str = "set -e -o pipefail; shopt -s expand_aliases; shopt -s inherit_errexit 2>/dev/null || :;";
+const STRICT_SH: &str = "set -e; if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi;";
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Interpreter {
@@ -16,12 +23,18 @@ pub(crate) struct Interpreter {
 impl Interpreter {
     /// `search_path` is the `PATH` that the script will have.
     pub(crate) fn find(script: &str, search_path: &OsStr) -> Result<Self, String> {
-        let interpreter = Self::parse(script)?;
+        let interpreter = match shebang(script) {
+            Some(line) => Self::parse(&script[line])?,
+            None => {
+                let bash = on_path("/bin:/usr/bin".as_ref(), "bash").or_else(|| on_path(search_path, "bash"));
+                Self { program: bash.unwrap_or_else(|| "/bin/sh".into()), argument: None }
+            }
+        };
         if let Some(fault) = fault(&interpreter.program) {
             return Err(format!("the interpreter {:?} {fault}", interpreter.program));
         }
         match interpreter.behind_env() {
-            Some(name) if !is_on(search_path, name) => {
+            Some(name) if on_path(search_path, name).is_none() => {
                 let hint = if name.contains(BLANK) { "; to pass options, use `env -S`" } else { "" };
                 Err(format!("the interpreter {name:?} is not on the PATH {search_path:?}{hint}"))
             }
@@ -29,16 +42,47 @@ impl Interpreter {
         }
     }
 
+    /// The script as a file that runs the same way when it starts itself again. No line of code moves.
+    pub(crate) fn file_text<'a>(&self, script: &'a str) -> Cow<'a, str> {
+        match shebang(script) {
+            Some(Range { start: 0, .. }) => script.into(),
+            Some(line) => {
+                let before = script[..line.start].rsplit_once('\n').map(|(lines, _)| format!("\n{lines}"));
+                [&script[line.clone()], &before.unwrap_or_default(), &script[line.end..]].concat().into()
+            }
+            None if self.program.ends_with("bash") => {
+                // `sudo` and its like hand a file with no `#!` line to `sh`.
+                let bash = self.program.to_string_lossy().replace('\'', r"'\''");
+                format!(r#"[ -n "${{BASH_VERSION-}}" ] || exec '{bash}' "$0" "$@"; {STRICT_BASH} {script}"#).into()
+            }
+            None => format!("{STRICT_SH} {script}").into(),
+        }
+    }
+
     /// What comes before the script's path.
     pub(crate) fn arguments(&self) -> impl Iterator<Item = &str> {
         // Node resolves the path to a file before it reads it, and a script in memory has none.
-        let is_node = self.behind_env().map_or(self.program.as_path(), Path::new).ends_with("node");
+        let is_node = self.name() == Some("node");
         self.argument.as_deref().into_iter().chain(is_node.then_some("--preserve-symlinks-main"))
     }
 
-    fn parse(script: &str) -> Result<Self, String> {
-        let first_line = script.split('\n').next().unwrap_or_default();
-        let line = first_line.strip_prefix("#!").unwrap_or("/bin/sh -e").trim_matches(BLANK);
+    /// The words that start it with no options, if it is a shell that can check a script.
+    pub(crate) fn shell(&self, search_path: &OsStr) -> Option<Vec<OsString>> {
+        let name = self.name().filter(|name| SHELLS.contains(name))?;
+        let program = self.behind_env().map_or(Some(self.program.clone()), |name| on_path(search_path, name))?;
+        let applet = self.program.ends_with("busybox").then(|| name.into());
+        Some([program.into()].into_iter().chain(applet).collect())
+    }
+
+    /// Of the program that reads the script in the end.
+    fn name(&self) -> Option<&str> {
+        let applet = self.argument.as_deref().filter(|_| self.program.ends_with("busybox"));
+        self.behind_env().or(applet).map_or(self.program.as_path(), Path::new).file_name()?.to_str()
+    }
+
+    /// Splits a `#!` line as the kernel would.
+    fn parse(line: &str) -> Result<Self, String> {
+        let line = line.strip_prefix("#!").unwrap_or(line).trim_matches(BLANK);
         let (program, argument) = match line.split_once(BLANK) {
             Some((program, rest)) => (program, Some(rest.trim_start_matches(BLANK).to_owned())),
             None => (line, None),
@@ -63,12 +107,38 @@ impl Interpreter {
     }
 }
 
-fn is_on(search_path: &OsStr, name: &str) -> bool {
+/// Where the `#!` line is, if only blank space and comments come before it.
+fn shebang(script: &str) -> Option<Range<usize>> {
+    let (mut start, mut follows_comment) = (0, false);
+    for line in script.split('\n') {
+        let text = line.trim_start();
+        // Further down, `#!!!` and `#! mind this` are comments like any other.
+        let names_a_path = |rest: &str| rest.split_whitespace().next().is_some_and(|word| word.contains('/'));
+        if text.strip_prefix("#!").is_some_and(|rest| !follows_comment || names_a_path(rest)) {
+            return Some(start + line.len() - text.len()..start + line.len());
+        }
+        if !text.is_empty() && !text.starts_with('#') {
+            break;
+        }
+        follows_comment |= !text.is_empty();
+        start += line.len() + 1;
+    }
+    None
+}
+
+/// The shell that a script asks for, on whatever host. With no `#!` line, that may be any `sh`.
+pub(crate) fn shell_name(script: &str) -> Option<&'static str> {
+    let Some(line) = shebang(script) else { return Some("sh") };
+    let interpreter = Interpreter::parse(&script[line]).ok()?;
+    SHELLS.into_iter().find(|shell| interpreter.name() == Some(shell))
+}
+
+pub(crate) fn on_path(search_path: &OsStr, name: &str) -> Option<PathBuf> {
     let root = Path::new("/");
     if name.contains('/') {
-        return fault(&root.join(name)).is_none();
+        return Some(root.join(name)).filter(|program| fault(program).is_none());
     }
-    std::env::split_paths(search_path).any(|folder| fault(&root.join(folder).join(name)).is_none())
+    std::env::split_paths(search_path).map(|folder| root.join(folder).join(name)).find(|it| fault(it).is_none())
 }
 
 fn fault(program: &Path) -> Option<String> {
@@ -86,16 +156,14 @@ mod tests {
     #[test]
     fn the_first_line_is_split_once_as_the_kernel_does() {
         for (script, program, argument) in [
-            ("echo", "/bin/sh", Some("-e")),
-            ("\n#!/bin/bash", "/bin/sh", Some("-e")),
-            ("#!/bin/bash\necho a b", "/bin/bash", None),
-            ("#! \t/bin/bash \t-e  -u \n", "/bin/bash", Some("-e  -u")),
+            ("#!/bin/bash", "/bin/bash", None),
+            ("#! \t/bin/bash \t-e  -u ", "/bin/bash", Some("-e  -u")),
             ("#!bash", "/bash", None),
         ] {
             let expected = Interpreter { program: program.into(), argument: argument.map(Into::into) };
             assert_eq!(Interpreter::parse(script), Ok(expected), "{script:?}");
         }
-        assert!(Interpreter::parse("#! \necho").is_err());
+        assert!(Interpreter::parse("#! ").is_err());
     }
 
     #[test]

@@ -9,6 +9,7 @@ use crate::account::Account;
 use crate::interpreter::Interpreter;
 use crate::mask::Masker;
 use crate::spawn::Launch;
+use crate::syntax;
 use crate::watch::{self, Ended, Limits};
 
 /// How long a script's process group has between TERM and KILL.
@@ -26,7 +27,7 @@ pub struct Job {
 impl Job {
     /// The error is the text for [`Outcome::NotStarted`].
     ///
-    /// With `rehearse`, the script's user and interpreter are checked all the same, but the job
+    /// With `rehearse`, the script's user, interpreter and syntax are checked all the same, but the job
     /// runs the step's `check`, or nothing if it has none.
     pub fn prepare(body: &StepBody, rehearse: bool, env: Vec<(String, String)>) -> Result<Self, String> {
         let Work::Script { script, check, user } = &body.work else { return Err("it is no script".to_owned()) };
@@ -39,11 +40,14 @@ impl Job {
             check_variable(&name, &value)?;
             account.environment.insert(name, value.into());
         }
-        let search_path = account.environment.get("PATH").cloned().unwrap_or_default();
-        let interpreter = Interpreter::find(script, &search_path)?;
+        let checked = |text: &str| {
+            let interpreter = Interpreter::find(text, account.search_path())?;
+            syntax::check(text, &interpreter, &account).map(|()| interpreter)
+        };
+        let interpreter = checked(script)?;
         let (text, interpreter) = match (rehearse, check) {
             (false, _) => (script, interpreter),
-            (true, Some(check)) => (check, Interpreter::find(check, &search_path)?),
+            (true, Some(check)) => (check, checked(check).map_err(|why| format!("its check: {why}"))?),
             (true, None) => return Ok(Self { launch: None, masker, grace: GRACE }),
         };
         let launch = Launch::new(text, interpreter, account)

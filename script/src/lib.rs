@@ -11,10 +11,12 @@ mod kept;
 mod mask;
 mod nss;
 mod spawn;
+mod syntax;
 mod watch;
 mod watchdog;
 
 pub use account::login_path;
 pub use job::Job;
 pub use nss::confine_look_ups;
+pub use syntax::{check_syntax, check_syntax_for_any_host};
 pub use watch::Ended;

@@ -2,8 +2,9 @@
 //!
 //! The script's text lives in memory, so a full disk or a `noexec` mount cannot stop it.
 
+use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, PipeWriter, Write};
+use std::io::{self, PipeWriter, Seek, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -30,7 +31,7 @@ pub(crate) struct Launch {
 
 impl Launch {
     pub(crate) fn new(text: &str, interpreter: Interpreter, account: Account) -> io::Result<Self> {
-        Ok(Self { script: in_memory(text)?, interpreter, account })
+        Ok(Self { script: in_memory(&interpreter.file_text(text))?, interpreter, account })
     }
 
     pub(crate) fn program(&self) -> PathBuf {
@@ -38,43 +39,51 @@ impl Launch {
     }
 
     /// The script is killed if the calling thread ends before it does.
-    #[expect(unsafe_code, reason = "the child is set up between fork and exec")]
     pub(crate) fn spawn(self, output: PipeWriter) -> io::Result<Child> {
         let Self { script, interpreter, account } = self;
         if let Some(ids) = &account.switch_to {
             // `> /dev/stderr` opens the pipe anew, which only its owner may do.
             fchown(&output, Some(ids.uid), Some(ids.gid))?;
         }
-        let mut command = Command::new(&interpreter.program);
-        command
+        let path = format!("/proc/self/fd/{}", script.as_raw_fd());
+        command(interpreter.program.as_ref(), account.switch_to, Some(script))
             .args(interpreter.arguments())
-            .arg(format!("/proc/self/fd/{}", script.as_raw_fd()))
-            .current_dir("/")
-            .env_clear()
+            .arg(path)
             .envs(account.environment)
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)
             .stderr(output)
-            .process_group(0);
-        let (parent, last_signal) = (Pid::this(), libc::SIGRTMAX());
-        let set_up = move || {
-            close_others_on_exec();
-            fcntl(&script, FcntlArg::F_SETFD(FdFlag::empty()))?;
-            reset_signals(last_signal)?;
-            account.switch_to.as_ref().map_or(Ok(()), become_user)?;
-            // After the change of user, which would clear it.
-            die_with(parent)
-        };
-        // SAFETY: `set_up` only makes system calls. It neither allocates nor takes a lock.
-        unsafe { command.pre_exec(set_up) }.spawn()
+            .spawn()
     }
 }
 
+/// In `/` and a process group of its own, with no environment, and no descriptor above 2 but `inherited`.
+#[expect(unsafe_code, reason = "the child is set up between fork and exec")]
+pub(crate) fn command(program: &OsStr, user: Option<Ids>, inherited: Option<OwnedFd>) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir("/").env_clear().process_group(0);
+    let (parent, last_signal) = (Pid::this(), libc::SIGRTMAX());
+    let set_up = move || {
+        close_others_on_exec();
+        if let Some(inherited) = &inherited {
+            fcntl(inherited, FcntlArg::F_SETFD(FdFlag::empty()))?;
+        }
+        reset_signals(last_signal)?;
+        user.as_ref().map_or(Ok(()), become_user)?;
+        // After the change of user, which would clear it.
+        die_with(parent)
+    };
+    // SAFETY: `set_up` only makes system calls. It neither allocates nor takes a lock.
+    unsafe { command.pre_exec(set_up) };
+    command
+}
+
 #[expect(unsafe_code, reason = "fcntl returns the duplicate as a bare number")]
-fn in_memory(text: &str) -> io::Result<OwnedFd> {
+pub(crate) fn in_memory(text: &str) -> io::Result<OwnedFd> {
     let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
     let mut file = File::from(memfd_create("lastrites-script", flags)?);
     file.write_all(text.as_bytes())?;
+    file.rewind()?;
     // A shell reads its script as it goes, and every child of the script inherits this file.
     let seals = SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SHRINK;
     fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;

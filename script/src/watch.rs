@@ -160,7 +160,7 @@ impl Output<'_> {
 }
 
 /// Which of `fds` can be read without blocking. It may return early with none.
-fn readable<const N: usize>(fds: [Option<BorrowedFd<'_>>; N], limit: Duration) -> [bool; N] {
+pub(crate) fn readable<const N: usize>(fds: [Option<BorrowedFd<'_>>; N], limit: Duration) -> [bool; N] {
     let mut polled: Vec<_> = fds.iter().flatten().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
     // Rounded up, or the last millisecond would be spent spinning.
     let millis = limit.as_nanos().div_ceil(1_000_000);

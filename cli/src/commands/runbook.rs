@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use clap::Subcommand;
 use lastrites_model::api::{self, Problem, RunbookSummary};
-use lastrites_model::runbook::{Format, OnFailure, Runbook, RunbookName, SIZE_LIMIT, Source, Step};
+use lastrites_model::runbook::{Format, Mistake, Mistakes, OnFailure, Runbook, RunbookName, SIZE_LIMIT, Source, Step};
 use lastrites_model::{format_duration, printable};
+use lastrites_script::check_syntax_for_any_host;
 
 use super::{Exit, client};
 use crate::live::Lines;
@@ -102,10 +103,19 @@ fn load(screen: &Screen, file: &Path) -> Result<Result<(Source, Runbook), u8>, P
     if loaded.as_ref().is_ok_and(|(source, _)| source.text.trim().is_empty()) {
         screen.warn(format_args!("{name} is empty, so a teardown with it does nothing and succeeds"));
     }
+    let loaded = loaded.and_then(|(source, runbook)| match syntax_errors(&runbook) {
+        list if list.is_empty() => Ok((source, runbook)),
+        list => Err(Mistakes { text: source.text, list }),
+    });
     Ok(loaded.map_err(|found| {
         screen.note(mistakes::quoted(&name, &found, console::colors_enabled_stderr()));
         screen.error_document(&Problem::invalid(mistakes::listed(&name, &found)))
     }))
+}
+
+fn syntax_errors(runbook: &Runbook) -> Vec<Mistake> {
+    let errors = runbook.scripts().filter_map(|script| Some((check_syntax_for_any_host(script.text).err()?, script)));
+    errors.map(|(why, script)| Mistake { message: format!("{script}: {}", printable(&why)), span: None }).collect()
 }
 
 /// One byte past the limit is enough to refuse a file, which may have no end.

@@ -3,8 +3,9 @@
 use axum::extract::State;
 use axum::{Extension, Json};
 use lastrites_model::api::{Page, Problem, Runbook, RunbookSummary};
-use lastrites_model::runbook::{RunbookName, Side, Source};
+use lastrites_model::runbook::{self, RunbookName, Side, Source};
 use lastrites_protocol::{StepBody, Work};
+use lastrites_script::check_syntax;
 use russh::keys::PublicKey;
 use russh::keys::ssh_key::SshSig;
 use utoipa_axum::routes;
@@ -56,6 +57,7 @@ async fn set_runbook(
                 .hint("Connections are `[connections.NAME]` in the file given to `lastrites serve --config`.")
         })?;
     }
+    check_own_scripts(&runbook).await?;
     let mut tx = context.store.begin(actor).await?;
     if runbooks::get(&mut tx, &name).await?.is_none_or(|current| current.source != source) {
         let version = runbooks::add_version(&mut tx, &name, &source, &runbook).await?;
@@ -84,6 +86,17 @@ async fn delete_runbook(
 
 async fn existing(conn: &mut Conn, name: &RunbookName) -> Result<Runbook> {
     Ok(runbooks::get(conn, name).await?.ok_or_else(|| no_runbook(name))?)
+}
+
+/// The controller is their host, so its own shell is the judge. A node checks the others.
+async fn check_own_scripts(runbook: &runbook::Runbook) -> Result<(), Problem> {
+    for script in runbook.scripts().filter(|script| script.step.on == Side::Controller) {
+        let (text, user) = (script.text.to_owned(), script.user.map(str::to_owned));
+        if let Ok(Err(why)) = tokio::task::spawn_blocking(move || check_syntax(&text, user.as_deref())).await {
+            return Err(Problem::invalid(format!("{script}: {why}")));
+        }
+    }
+    Ok(())
 }
 
 /// Only a node knows whom it trusts. But one that no node could accept is better refused now than at a teardown.

@@ -8,7 +8,9 @@ mod source;
 #[cfg(test)]
 mod tests;
 
-use lastrites_protocol::{StepBody, StepName, Vars, checked_string};
+use std::fmt;
+
+use lastrites_protocol::{StepBody, StepName, Vars, Work, checked_string};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -104,6 +106,33 @@ pub enum OnShutdown {
     /// The controller's steps are left for a later teardown.
     NodeSteps,
     All,
+}
+
+impl Runbook {
+    /// Each step's script, and then its check.
+    pub fn scripts(&self) -> impl Iterator<Item = StepScript<'_>> {
+        self.bodies.iter().flat_map(|body| {
+            let (Work::Script { script, check, user }, Some(step)) = (&body.work, self.outline.step(&body.name)) else {
+                return Vec::new();
+            };
+            let found = |text, is_check| StepScript { step, is_check, text, user: user.as_deref() };
+            [found(script, false)].into_iter().chain(check.as_deref().map(|check| found(check, true))).collect()
+        })
+    }
+}
+
+/// It is displayed as the place where the runbook has it.
+pub struct StepScript<'a> {
+    pub step: &'a Step,
+    pub is_check: bool,
+    pub text: &'a str,
+    pub user: Option<&'a str>,
+}
+
+impl fmt::Display for StepScript<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {} of step {}", if self.is_check { "check" } else { "script" }, self.step.name)
+    }
 }
 
 impl Outline {

@@ -1,0 +1,60 @@
+//! Finds lines that were meant to end a here-document, and do not because of the blanks around them.
+//!
+//! It goes by the text alone, so it only says where to look. The shell has the last word.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::ops::Range;
+
+pub(super) struct MissedMarker<'a> {
+    pub(super) word: &'a str,
+    /// Of the line, without its end.
+    pub(super) span: Range<usize>,
+    /// From 1.
+    number: usize,
+    /// No later line ends the here-document either.
+    pub(super) is_last_chance: bool,
+}
+
+impl fmt::Display for MissedMarker<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (number, word) = (self.number, self.word);
+        write!(f, "syntax error: line {number}: `{word}` does not end its here-document: remove the blanks around it")
+    }
+}
+
+pub(super) fn missed_markers(script: &str) -> Vec<MissedMarker<'_>> {
+    let (mut lines, mut start) = (Vec::new(), 0);
+    let mut places = HashMap::<&str, Vec<usize>>::new();
+    for (index, line) in script.split('\n').enumerate() {
+        lines.push((start, line));
+        places.entry(line.trim()).or_default().push(index);
+        start += line.len() + 1;
+    }
+    let (mut missed, mut at) = (Vec::new(), 0);
+    while let Some((_, line)) = lines.get(at) {
+        at += 1;
+        let Some((word, strips_tabs)) = opened_by(line) else { continue };
+        let places = places.get(word).map_or(&[][..], |all| &all[all.partition_point(|index| *index < at)..]);
+        let Some(&first) = places.first() else { continue };
+        let ends = |line: &str| word == if strips_tabs { line.trim_start_matches('\t') } else { line };
+        let end = places.iter().copied().find(|index| ends(lines[*index].1));
+        let opens = |range: Range<usize>| lines[range].iter().any(|it| opened_by(it.1).is_some_and(|it| it.0 == word));
+        // If another is opened before it, the marker is that one's, in a script that this one writes.
+        if end.is_none_or(|end| !opens(at..first) && opens(first..end)) {
+            let (start, line) = lines[first];
+            let span = start..start + line.len();
+            missed.push(MissedMarker { word, span, number: first + 1, is_last_chance: end.is_none() });
+        }
+        at = end.map_or(lines.len(), |end| end + 1);
+    }
+    missed
+}
+
+/// The end marker, and whether it may be indented with tabs.
+fn opened_by(line: &str) -> Option<(&str, bool)> {
+    let (_, rest) = line.split_once("<<").filter(|(before, _)| !before.trim_start().starts_with('#'))?;
+    let word = rest.strip_prefix('-').unwrap_or(rest).trim_start().trim_start_matches(['"', '\'', '\\']);
+    let word = word.split(|c: char| c.is_whitespace() || "\"'<>|&;()".contains(c)).next()?;
+    (!word.is_empty()).then_some((word, rest.starts_with('-')))
+}

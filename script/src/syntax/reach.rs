@@ -1,0 +1,70 @@
+//! What running a script changes about how it is parsed, which a shell under `-n` cannot know.
+
+/// As many as any script has. Each is searched for every line that may be a payload's marker.
+const SELF_READS: usize = 16;
+
+pub(super) fn may_turn_on_extglob(script: &str) -> bool {
+    script.contains("extglob") || script.split_whitespace().any(|word| matches!(word, "source" | "." | "eval"))
+}
+
+/// An alias may stand for part of a compound command, as in `alias begin='{'`.
+pub(super) fn changes_the_grammar(script: &str) -> bool {
+    const PAIRS: [(&[&str], &str); 6] = [
+        (&["{"], "}"),
+        (&["("], ")"),
+        (&["if"], "then"),
+        (&["then"], "fi"),
+        (&["for", "while", "until"], "do"),
+        (&["do"], "done"),
+    ];
+    script.lines().filter_map(|line| line.trim_start().strip_prefix("alias ")?.split_once('=')).any(|(_, value)| {
+        let count = |wanted: &[&str]| value.split([' ', '\t', ';', '\'', '"']).filter(|it| wanted.contains(it)).count();
+        PAIRS.iter().any(|(open, close)| count(open) != count(&[close]))
+    })
+}
+
+/// The beginnings of `script` after which the shell reads no further, provided that they are complete.
+/// What follows may be a payload that the script unpacks, or a program in another language.
+pub(super) fn possible_ends(script: &str) -> impl Iterator<Item = &str> {
+    let (mut end, mut is_continued, mut self_reads) = (0, false, Vec::<&str>::new());
+    script.split_inclusive('\n').filter_map(move |whole| {
+        let (start, line) = (end, whole.trim());
+        end += whole.len();
+        if is_marker(line) && self_reads.iter().any(|read| read.contains(line)) {
+            return Some(&script[..start]);
+        }
+        let code = line.split(" #").next().filter(|code| !code.is_empty() && !code.starts_with('#'))?.trim_end();
+        if self_reads.len() < SELF_READS && ["$0", "${0", "BASH_SOURCE"].iter().any(|name| code.contains(name)) {
+            self_reads.push(code);
+        }
+        let is_conditional = std::mem::replace(&mut is_continued, code.ends_with(['|', '\\']) || code.ends_with("&&"));
+        (!is_conditional && (ends_in_exit(code) || is_exec(code))).then(|| &script[..end])
+    })
+}
+
+/// Such as `__ARCHIVE__` or `PAYLOAD:`.
+fn is_marker(line: &str) -> bool {
+    line.len() >= 4
+        && line.contains(char::is_alphabetic)
+        && (line.starts_with("__") || !line.contains(char::is_lowercase))
+}
+
+fn ends_in_exit(code: &str) -> bool {
+    let is_status = |word: &str| {
+        word.chars().all(|c| c.is_ascii_alphanumeric() || "$?_{}\"".contains(c))
+            && word.matches('"').count().is_multiple_of(2)
+    };
+    let last = code.trim_end_matches(';').rsplit(';').next().unwrap_or_default();
+    match last.split_whitespace().collect::<Vec<_>>()[..] {
+        ["exit"] => true,
+        ["exit", status] => is_status(status),
+        _ => false,
+    }
+}
+
+/// With a program, and not just redirections. A script that is also Python hides the word in quotes.
+fn is_exec(code: &str) -> bool {
+    let mut words = code.split_whitespace();
+    words.next().is_some_and(|word| word.trim_matches(['"', '\'']) == "exec")
+        && words.next().is_some_and(|word| !word.contains(['<', '>', '\\']))
+}
