@@ -5,7 +5,9 @@
 
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::sync::mpsc;
 use std::{fs, thread};
@@ -62,13 +64,33 @@ impl Group {
 
     /// Signal 0 would not do: it counts zombies, of which the leader is one.
     pub(crate) fn has_living_members(&self) -> bool {
-        let Ok(processes) = fs::read_dir("/proc") else { return true };
+        self.living_members().map_or(true, |mut members| members.next().is_some())
+    }
+
+    /// Whether a member reads from a pipe, as the `tee` of `exec > >(tee log)` does, and a daemon does not.
+    /// It may not have made that its stdin yet.
+    pub(crate) fn has_filter(&self) -> bool {
+        // Only the links are looked at: what they lead to may be on a dead mount.
+        let is_read_end = |link: &Path| {
+            link.read_link().is_ok_and(|target| target.as_os_str().as_encoded_bytes().starts_with(b"pipe:"))
+                && link.symlink_metadata().is_ok_and(|link| link.permissions().mode() & 0o400 != 0)
+        };
+        self.living_members().into_iter().flatten().any(|process| match fs::read_dir(process.join("fd")) {
+            Ok(descriptors) => descriptors.flatten().any(|descriptor| is_read_end(&descriptor.path())),
+            // As that of `sudo tee`, to an agent that is not root.
+            Err(error) => error.kind() == io::ErrorKind::PermissionDenied,
+        })
+    }
+
+    /// Their folders in `/proc`.
+    fn living_members(&self) -> io::Result<impl Iterator<Item = PathBuf>> {
         let id = self.id().to_string();
-        processes
-            .flatten()
-            .filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit))
-            .filter_map(|entry| fs::read(entry.path().join("stat")).ok())
-            .any(|stat| living_group(&String::from_utf8_lossy(&stat)) == Some(&id))
+        let is_member = move |process: &PathBuf| {
+            fs::read(process.join("stat")).is_ok_and(|stat| living_group(&String::from_utf8_lossy(&stat)) == Some(&id))
+        };
+        let processes = fs::read_dir("/proc")?.flatten();
+        let processes = processes.filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit));
+        Ok(processes.map(|entry| entry.path()).filter(is_member))
     }
 
     /// How the leader ended. One that is stuck in the kernel is reaped whenever it does end.

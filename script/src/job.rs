@@ -6,22 +6,25 @@ use std::time::Duration;
 use lastrites_protocol::{Outcome, SECRET_PREFIX, StepBody, Work};
 
 use crate::account::Account;
+use crate::environment::check_variable;
 use crate::interpreter::Interpreter;
 use crate::mask::Masker;
 use crate::spawn::Launch;
 use crate::syntax;
 use crate::watch::{self, Ended, Limits};
 
-/// How long a script's process group has between TERM and KILL.
-const GRACE: Duration = Duration::from_secs(10);
-/// The kernel's limit on one `NAME=value`, with its closing NUL.
-const VARIABLE_LIMIT: usize = 128 << 10;
+const LIMITS: Limits = Limits {
+    grace: Duration::from_secs(10),
+    last_output: Duration::from_millis(500),
+    silent_filter: Duration::from_secs(2),
+    busy_filter: Duration::from_secs(10),
+};
 
 pub struct Job {
     /// `None` for the rehearsal of a step that has no check.
     launch: Option<Launch>,
     masker: Masker,
-    grace: Duration,
+    limits: Limits,
 }
 
 impl Job {
@@ -37,8 +40,9 @@ impl Job {
             if name.starts_with(SECRET_PREFIX) {
                 masker.add(&value);
             }
+            let value = value.into();
             check_variable(&name, &value)?;
-            account.environment.insert(name, value.into());
+            account.environment.insert(name, value);
         }
         let checked = |text: &str| {
             let interpreter = Interpreter::find(text, account.search_path())?;
@@ -48,11 +52,9 @@ impl Job {
         let (text, interpreter) = match (rehearse, check) {
             (false, _) => (script, interpreter),
             (true, Some(check)) => (check, checked(check).map_err(|why| format!("its check: {why}"))?),
-            (true, None) => return Ok(Self { launch: None, masker, grace: GRACE }),
+            (true, None) => return Ok(Self { launch: None, masker, limits: LIMITS }),
         };
-        let launch = Launch::new(text, interpreter, account)
-            .map_err(|error| format!("cannot hold the script in memory: {error}"))?;
-        Ok(Self { launch: Some(launch), masker, grace: GRACE })
+        Ok(Self { launch: Some(Launch::new(text, interpreter, account)), masker, limits: LIMITS })
     }
 
     /// Blocks until the script ends. `cancel` becoming readable, by a byte or by EOF, cancels it.
@@ -62,21 +64,10 @@ impl Job {
     /// any gap and the tail once the script has ended.
     pub fn run(self, timeout: Duration, cancel: BorrowedFd<'_>, output: &mut dyn FnMut(&[u8])) -> Ended {
         match self.launch {
-            Some(launch) => watch::run(launch, Limits { timeout, grace: self.grace }, cancel, self.masker, output),
+            Some(launch) => watch::run(launch, timeout, self.limits, cancel, self.masker, output),
             None => Ended::without_output(Outcome::SUCCESS),
         }
     }
-}
-
-/// `exec` would refuse these too, but without saying which variable is at fault.
-fn check_variable(name: &str, value: &str) -> Result<(), String> {
-    if value.contains('\0') {
-        return Err(format!("the variable {name} holds a NUL byte"));
-    }
-    if name.len() + value.len() + 2 > VARIABLE_LIMIT {
-        return Err(format!("the variable {name} is past the kernel's limit of 128 KiB"));
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -86,22 +77,63 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn a_grandchild_that_ignores_term_is_killed_after_the_grace() {
-        let script = "sh -c 'trap \"\" TERM; echo $$; exec sleep 300' &\nwait".into();
-        let body = StepBody {
-            signature: None,
-            name: "stop".parse().unwrap(),
-            work: Work::Script { script, check: None, user: None },
-        };
-        let job = Job { grace: Duration::from_millis(50), ..Job::prepare(&body, false, Vec::new()).unwrap() };
-        let (cancel, mut trigger) = io::pipe().unwrap();
-        let mut pid = String::new();
+    fn job(script: &str, limits: Limits) -> Job {
+        let work = Work::Script { script: script.into(), check: None, user: None };
+        let body = StepBody { signature: None, name: "stop".parse().unwrap(), work };
+        Job { limits, ..Job::prepare(&body, false, Vec::new()).unwrap() }
+    }
+
+    /// Cancels the job at its first output.
+    fn cancelled(job: Job) -> (Outcome, String) {
+        let ((cancel, mut trigger), mut output) = (io::pipe().unwrap(), String::new());
         let ended = job.run(Duration::MAX, cancel.as_fd(), &mut |bytes| {
-            pid += str::from_utf8(bytes).unwrap();
+            output += str::from_utf8(bytes).unwrap();
             trigger.write_all(&[0]).unwrap();
         });
-        assert_eq!(ended.outcome, Outcome::Cancelled);
+        (ended.outcome, output)
+    }
+
+    fn outcome(job: Job) -> Outcome {
+        let (cancel, _trigger) = io::pipe().unwrap();
+        job.run(Duration::MAX, cancel.as_fd(), &mut |_| {}).outcome
+    }
+
+    const NEVER: Duration = Duration::MAX;
+    const SHORT: Duration = Duration::from_millis(20);
+    /// It ends by SIGPIPE once the job's output is closed.
+    const DAEMON: &str = "while echo tick; do sleep 0.01; done";
+
+    #[test]
+    fn a_daemon_is_not_waited_for_as_a_filter_is() {
+        let limits = Limits { last_output: SHORT, silent_filter: NEVER, busy_filter: NEVER, ..LIMITS };
+        assert_eq!(outcome(job(&format!("{DAEMON} &"), limits)), Outcome::SUCCESS);
+    }
+
+    #[test]
+    fn a_filter_that_a_daemon_keeps_open_does_not_hold_the_step() {
+        let busy = Limits { last_output: SHORT, silent_filter: NEVER, busy_filter: SHORT, ..LIMITS };
+        assert_eq!(outcome(job(&format!("exec > >(cat); {DAEMON} &"), busy)), Outcome::SUCCESS);
+
+        let folder = tempfile::tempdir().unwrap();
+        let script = format!("exec > >(cat); while [ -d {:?} ]; do sleep 0.01; done &", folder.path());
+        assert_eq!(
+            outcome(job(&script, Limits { silent_filter: SHORT, busy_filter: NEVER, ..busy })),
+            Outcome::SUCCESS
+        );
+    }
+
+    #[test]
+    fn a_cancel_ends_the_wait_for_output_and_leaves_the_scripts_own_result() {
+        let script = format!("(until grep -q ') Z' /proc/$$/stat; do sleep 0.01; done; {DAEMON}) &");
+        let limits = Limits { last_output: NEVER, ..LIMITS };
+        assert_eq!(cancelled(job(&script, limits)).0, Outcome::SUCCESS);
+    }
+
+    #[test]
+    fn a_grandchild_that_ignores_term_is_killed_after_the_grace() {
+        let script = "sh -c 'trap \"\" TERM; echo $$; exec sleep 300' &\nwait";
+        let (outcome, pid) = cancelled(job(script, Limits { grace: SHORT, ..LIMITS }));
+        assert_eq!(outcome, Outcome::Cancelled);
         let pid: u32 = pid.trim().parse().unwrap();
         let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"));
         assert!(stat.as_ref().map_or(true, |stat| stat.contains(") Z ") || stat.contains(") X ")), "{stat:?}");

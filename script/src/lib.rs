@@ -4,6 +4,8 @@
 //! [`Job::run`] starts it, and blocks until it ends.
 
 mod account;
+mod environment;
+mod file;
 mod group;
 mod interpreter;
 mod job;
@@ -15,7 +17,7 @@ mod syntax;
 mod watch;
 mod watchdog;
 
-pub use account::login_path;
+pub use environment::login_path;
 pub use job::Job;
 pub use nss::confine_look_ups;
 pub use syntax::{check_syntax, check_syntax_for_any_host};

@@ -1,52 +1,50 @@
 //! Starts a script's process, with nothing of its parent's state left in it.
-//!
-//! The script's text lives in memory, so a full disk or a `noexec` mount cannot stop it.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{self, PipeWriter, Seek, Write};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::io::{self, PipeWriter};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use nix::fcntl::{FcntlArg, FdFlag, SealFlag, fcntl};
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::libc;
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, fchown, getppid, setgid, setgroups, setuid};
 
 use crate::account::{Account, Ids};
+use crate::file::{Readers, ScriptFile};
 use crate::interpreter::Interpreter;
 
-/// Descriptors 0 to 9 are a shell script's own to redirect.
-const LOWEST_SCRIPT_FD: RawFd = 10;
-
 pub(crate) struct Launch {
-    script: OwnedFd,
+    text: String,
+    readers: Option<Readers>,
     interpreter: Interpreter,
     account: Account,
 }
 
 impl Launch {
-    pub(crate) fn new(text: &str, interpreter: Interpreter, account: Account) -> io::Result<Self> {
-        Ok(Self { script: in_memory(&interpreter.file_text(text))?, interpreter, account })
+    pub(crate) fn new(script: &str, interpreter: Interpreter, account: Account) -> Self {
+        Self { text: interpreter.file_text(script).into_owned(), readers: Readers::of(script), interpreter, account }
     }
 
     pub(crate) fn program(&self) -> PathBuf {
         self.interpreter.program.clone()
     }
 
+    pub(crate) fn write_file(&self) -> io::Result<ScriptFile> {
+        ScriptFile::new(&self.text, self.account.switch_to.as_ref(), self.readers.as_ref())
+    }
+
     /// The script is killed if the calling thread ends before it does.
-    pub(crate) fn spawn(self, output: PipeWriter) -> io::Result<Child> {
-        let Self { script, interpreter, account } = self;
+    pub(crate) fn spawn(self, path: PathBuf, inherited: OwnedFd, output: PipeWriter) -> io::Result<Child> {
+        let Self { interpreter, account, .. } = self;
         if let Some(ids) = &account.switch_to {
             // `> /dev/stderr` opens the pipe anew, which only its owner may do.
             fchown(&output, Some(ids.uid), Some(ids.gid))?;
         }
-        let path = format!("/proc/self/fd/{}", script.as_raw_fd());
-        command(interpreter.program.as_ref(), account.switch_to, Some(script))
+        command(interpreter.program.as_ref(), account.switch_to, Some(inherited))
             .args(interpreter.arguments())
             .arg(path)
             .envs(account.environment)
@@ -76,20 +74,6 @@ pub(crate) fn command(program: &OsStr, user: Option<Ids>, inherited: Option<Owne
     // SAFETY: `set_up` only makes system calls. It neither allocates nor takes a lock.
     unsafe { command.pre_exec(set_up) };
     command
-}
-
-#[expect(unsafe_code, reason = "fcntl returns the duplicate as a bare number")]
-pub(crate) fn in_memory(text: &str) -> io::Result<OwnedFd> {
-    let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
-    let mut file = File::from(memfd_create("lastrites-script", flags)?);
-    file.write_all(text.as_bytes())?;
-    file.rewind()?;
-    // A shell reads its script as it goes, and every child of the script inherits this file.
-    let seals = SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SHRINK;
-    fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;
-    let duplicate = fcntl(&file, FcntlArg::F_DUPFD_CLOEXEC(LOWEST_SCRIPT_FD))?;
-    // SAFETY: the descriptor was made just now, and nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(duplicate) })
 }
 
 /// Keeps what this process was handed by its own parent from a script that may run as another user.

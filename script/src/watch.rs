@@ -9,6 +9,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 
+use crate::file::ScriptFile;
 use crate::group::Group;
 use crate::kept::Kept;
 use crate::mask::Masker;
@@ -21,10 +22,19 @@ const PIPE_SIZE: i32 = 256 << 10;
 const AFTER_KILL: Duration = Duration::from_secs(5);
 /// Nothing announces that a process group has emptied, so one that is being ended is looked at.
 const LOOK_EVERY: Duration = Duration::from_millis(25);
+/// More than filters hold back. It keeps a daemon's flood from pushing the script's own output out.
+const LATE_OUTPUT: usize = 1 << 20;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Limits {
-    pub(crate) timeout: Duration,
+    /// For a script's process group, between TERM and KILL.
     pub(crate) grace: Duration,
+    /// For the output to end after the script has. It is short, because `(sleep 1; reboot) &` counts on
+    /// the result being out in time.
+    pub(crate) last_output: Duration,
+    /// In its place while a filter is left: since the last output, and in all.
+    pub(crate) silent_filter: Duration,
+    pub(crate) busy_filter: Duration,
 }
 
 /// How a script ended.
@@ -51,6 +61,7 @@ impl Ended {
 
 pub(crate) fn run(
     launch: Launch,
+    timeout: Duration,
     limits: Limits,
     cancel: BorrowedFd<'_>,
     masker: Masker,
@@ -60,7 +71,14 @@ pub(crate) fn run(
         return Ended::without_output(Outcome::Cancelled);
     }
     let program = launch.program();
-    let started = io::pipe().and_then(|(reader, writer)| Ok((Group::start(|| launch.spawn(writer))?, reader)));
+    let ScriptFile { path, descriptor, folder: _until_the_end } = match launch.write_file() {
+        Ok(file) => file,
+        Err(error) => {
+            return Ended::without_output(Outcome::NotStarted(format!("cannot hold the script in memory: {error}")));
+        }
+    };
+    let started =
+        io::pipe().and_then(|(reader, writer)| Ok((Group::start(|| launch.spawn(path, descriptor, writer))?, reader)));
     let (group, pipe) = match started {
         Ok(started) => started,
         Err(error) => {
@@ -70,9 +88,11 @@ pub(crate) fn run(
     };
     let _ = fcntl(&pipe, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE));
     let mut output = Output { pipe: Some(pipe), buffer: vec![0; READ_SIZE], masker, kept: Kept::new(sink) };
-    let interruption = wait(&group, &mut output, cancel, limits.timeout);
+    let interruption = wait(&group, &mut output, cancel, timeout);
     if interruption.is_some() {
         terminate(&group, &mut output, limits.grace);
+    } else {
+        read_to_end(&group, &mut output, cancel, &limits);
     }
     let own_outcome = group.reap();
     // A script that exits 0 from its TERM trap has still not done its job.
@@ -89,6 +109,31 @@ fn wait(group: &Group, output: &mut Output<'_>, cancel: BorrowedFd<'_>, timeout:
             [_, true, _] => return Some(Outcome::Cancelled),
             _ if left.is_zero() => return Some(Outcome::TimedOut),
             [_, _, true] => _ = output.read(),
+            _ => {}
+        }
+    }
+}
+
+/// What the script wrote last may still be on its way through a child, as with `exec > >(tee log)`.
+fn read_to_end(group: &Group, output: &mut Output<'_>, cancel: BorrowedFd<'_>, limits: &Limits) {
+    let start = Instant::now();
+    let (mut heard, mut room) = (start, LATE_OUTPUT);
+    let (mut patience, mut is_extended) = (limits.last_output, false);
+    while output.fd().is_some() && room > 0 {
+        if start.elapsed() >= patience {
+            if is_extended || !group.has_filter() {
+                return;
+            }
+            (patience, is_extended) = (limits.busy_filter, true);
+        }
+        let mut left = patience.saturating_sub(start.elapsed());
+        if is_extended {
+            let Some(silence_left) = limits.silent_filter.checked_sub(heard.elapsed()) else { return };
+            left = left.min(silence_left);
+        }
+        match readable([Some(cancel), output.fd()], left) {
+            [true, _] => return,
+            [_, true] => (room, heard) = (room.saturating_sub(output.read()), Instant::now()),
             _ => {}
         }
     }

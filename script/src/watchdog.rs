@@ -15,17 +15,17 @@ pub(crate) struct Watchdog(Child);
 impl Watchdog {
     /// Nothing is ever written to its stdin, which ends when this process does.
     pub(crate) fn start(group: Pid) -> io::Result<Self> {
-        Command::new("/bin/sh")
-            .args(["-c", "read -r _; kill -s KILL -- \"-$1\"", "lastrites-watchdog", &group.to_string()])
-            .current_dir("/")
-            .env_clear()
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn()
-            .map(Self)
+        let mut command = at_end_of_input("lastrites-watchdog", "kill -s KILL -- \"-$1\"");
+        command.arg(group.to_string()).stdin(Stdio::piped()).spawn().map(Self)
     }
+}
+
+/// A shell that runs `commands` once its stdin has ended. `name` is what `ps` shows.
+pub(crate) fn at_end_of_input(name: &str, commands: &str) -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", &format!("read -r _; {commands}"), name]).current_dir("/").env_clear().process_group(0);
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    command
 }
 
 impl Drop for Watchdog {

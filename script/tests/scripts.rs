@@ -108,9 +108,18 @@ fn a_script_inherits_no_blocked_signal() {
 
 #[test]
 fn a_script_is_on_no_disk_and_cannot_be_changed() {
-    let (outcome, output) = run(job("readlink $0; if (echo >> $0) 2>/dev/null; then exit 9; fi"));
+    let (outcome, output) = run(job("echo $0 | xargs readlink; if (echo >> $0) 2>/dev/null; then exit 9; fi"));
     assert_eq!(outcome, Outcome::SUCCESS);
     assert!(output.starts_with("/memfd:"), "{output}");
+}
+
+#[test]
+fn a_script_that_hands_its_path_on_is_on_no_disk_either_and_is_gone_afterwards() {
+    let (outcome, output) = run(job("stat --file-system --format %T $0; echo $0"));
+    assert_eq!(outcome, Outcome::SUCCESS);
+    let path = output.strip_prefix("tmpfs\n").unwrap().trim();
+    // Where no tmpfs allows programs, it is still a descriptor.
+    assert!(path.starts_with("/proc/self/") || !std::path::Path::new(path).exists(), "{path}");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use lastrites_client::Client;
 use lastrites_model::api::{self, Code, NodeState};
-use lastrites_model::runbook::{Format, RunbookName, Source};
+use lastrites_model::runbook::{self, Format, Mistakes, RunbookName, Signature, Source};
 use lastrites_model::{decode_text, printable};
 use tokio::sync::Mutex;
 
@@ -42,6 +42,10 @@ impl Resource for Runbook {
             .collect()
     }
 
+    fn plan_create(_call: &mut Call, config: &Object, _planned: &mut Object) -> Result<(), Diagnostic> {
+        load(config, Source::load_new).map(drop)
+    }
+
     fn plan_update(_call: &mut Call, plan: &mut Plan<'_>) -> Result<(), Diagnostic> {
         for (attribute, _) in FORMATS {
             let clean = |object: &Object| decode_text(object.text(attribute)?.as_bytes()).ok();
@@ -50,6 +54,8 @@ impl Resource for Runbook {
             }
         }
         if !plan.planned.is_known() || source(&plan.planned) != source(plan.prior) {
+            // Not in `validate`, or a runbook that an earlier release took would stop every plan and destroy.
+            load(plan.config, Source::load_new)?;
             plan.planned.set("version", Value::Unknown);
         }
         Ok(())
@@ -151,6 +157,13 @@ async fn find(client: &Client, name: &RunbookName) -> Result<Option<api::Runbook
 
 /// As the controller would keep it, or None while any of it is unknown. What is known is checked.
 fn source(object: &Object) -> Result<Option<Source>, Diagnostic> {
+    load(object, Source::load)
+}
+
+type ReadFile<'a> = &'a mut dyn FnMut(&str) -> Result<Vec<u8>, String>;
+type Load = fn(Format, &[u8], Option<&[Signature]>, ReadFile<'_>) -> Result<(Source, runbook::Runbook), Mistakes>;
+
+fn load(object: &Object, load: Load) -> Result<Option<Source>, Diagnostic> {
     let mut given = FORMATS.into_iter().filter_map(|(name, format)| Some((name, format, object.text(name)?)));
     let all_known = ["script", "toml", "files"].into_iter().all(|name| object.get(name).is_known());
     let (attribute, format, text) = match (given.next(), given.next()) {
@@ -174,7 +187,7 @@ fn source(object: &Object) -> Result<Option<Source>, Diagnostic> {
         let text = if file.is_known() { file.text() } else { Some("true") };
         text.map(Vec::from).ok_or_else(|| "`files` has no entry with this path as its key".to_owned())
     };
-    let (source, _) = Source::load(format, text.as_bytes(), None, &mut read_file)
+    let (source, _) = load(format, text.as_bytes(), None, &mut read_file)
         .map_err(|mistakes| Diagnostic::new("Invalid runbook", mistakes.to_string()).at(attribute))?;
     Ok(all_known.then_some(source))
 }

@@ -142,10 +142,3 @@ fn a_flag_with_a_wrong_value_starts_nothing() {
         }
     });
 }
-
-#[test]
-fn an_empty_script_is_taken_with_a_warning() {
-    let fleet = Fleet::new(&[]);
-    fleet.site.write("empty.sh", "\n");
-    fleet.cli.ok("runbook set web empty.sh").says("empty.sh is empty");
-}

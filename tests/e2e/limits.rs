@@ -169,13 +169,13 @@ fn each_name_and_value_has_its_length() {
 #[test]
 fn each_setting_of_a_step_has_its_bound() {
     let fleet = capped_fleet(&[]);
-    let script = |setting: String| format!("name = 'a'\nrun = ''\n{setting}");
+    let script = |setting: String| format!("name = 'a'\nrun = ':'\n{setting}");
     let secrets = |count| format!("secrets = {:?}", Vec::from_iter((0..count).map(|number| format!("s{number}"))));
     let nested = |depth| format!("{}1{}", "[".repeat(depth), "]".repeat(depth));
     let request =
         |body| format!("name = 'a'\nuses = 'http'\nwith = {{ connection = 'c', method = 'PUT', body = {body} }}");
     let cases: [(&dyn Fn(usize) -> String, _, _); 5] = [
-        (&|length| format!("name = '{}'\nrun = ''", "x".repeat(length)), 100, "100"),
+        (&|length| format!("name = '{}'\nrun = ':'", "x".repeat(length)), 100, "100"),
         (&|days| script(format!("timeout = '{days}d'")), 30, "30 days"),
         (&|count| script(format!("retries = {count}")), 100, "100"),
         (&|count| script(secrets(count)), 10, "at most 10"),

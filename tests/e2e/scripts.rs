@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use lastrites_tests::{Agent, Finished, Fleet, is_alive, step, until};
 use nix::unistd::Pid;
+use serde_json::json;
 
 /// One node, on which any file can be tried.
 struct Bench {
@@ -58,7 +59,51 @@ fn a_file_saved_on_windows_runs_as_the_clean_one() {
 #[test]
 fn a_script_with_no_interpreter_line_stops_at_its_first_failure() {
     let bench = Bench::new();
-    assert_eq!(bench.tear_down("web.sh", "echo one\nfalse\necho two\n").exits(1).stdout, "one\n");
+    for failure in ["false", "false | cat", "false &>/dev/null", "pid=$(false; echo 1)"] {
+        let script = format!("echo one\n{failure}\necho two\n");
+        assert_eq!(bench.tear_down("web.sh", script).exits(1).stdout, "one\n", "{failure}");
+    }
+}
+
+#[test]
+fn a_script_with_no_interpreter_line_is_bash_with_its_lines_where_they_were() {
+    let bench = Bench::new();
+    for head in ["alias say=echo", "alias say=echo #!/bin/sh"] {
+        let script = format!("{head}\nif [[ -d / ]]; then say line $LINENO; fi\n");
+        assert_eq!(bench.tear_down("web.sh", script).exits(0).stdout, "line 2\n");
+    }
+    assert_eq!(bench.tear_down("web.sh", "# Drains.\n#!!! Mind this.\necho $LINENO\n").exits(0).stdout, "3\n");
+}
+
+#[test]
+fn an_interpreter_line_may_be_indented_or_follow_blank_lines_and_comments() {
+    let bench = Bench::new();
+    for head in ["    ", "\t", "\n", "\n  \n  ", "# Drains the web tier.\n", "\n  # Ours.\n\n  "] {
+        // Only a line that is honoured goes on after `false`.
+        let script = format!("{head}#!/bin/bash\nif [[ -d / ]]; then false; echo $LINENO; fi\n");
+        let expected = format!("{}\n", head.matches('\n').count() + 2);
+        assert_eq!(bench.tear_down("web.sh", script).exits(0).stdout, expected, "{head:?}");
+    }
+}
+
+#[test]
+fn a_script_that_runs_itself_again_keeps_its_shell_and_still_stops_at_a_failure() {
+    let bench = Bench::new();
+    for again in ["exec \"$0\"", "exec sh \"$0\"", "exec env \"$0\"", "bash \"$0\""] {
+        let script = format!("[ $# = 1 ] || {again} again\n[[ -d / ]] && echo $1\nfalse | cat\necho unreached\n");
+        assert_eq!(bench.tear_down("web.sh", script).exits(1).stdout, "again\n", "{again}");
+    }
+}
+
+#[test]
+fn output_through_a_filter_arrives_whole() {
+    let late = "until grep -qs ') Z' /proc/$$/stat || [ ! -e /proc/$$ ]; do sleep 0.01; done; cat";
+    for filter in ["tee -a /dev/null", late] {
+        let script = format!("#!/bin/bash\nexec > >({filter}) 2>&1\necho farewell");
+        let step = |number, on| format!("[[step]]\nname = '{on}{number}'\non = '{on}'\nrun = {}\n", json!(script));
+        let steps: String = (0..5).flat_map(|number| [step(number, "node"), step(number, "controller")]).collect();
+        assert_eq!(Bench::new().tear_down("web.toml", steps).exits(0).stdout, "farewell\n".repeat(10));
+    }
 }
 
 #[test]
@@ -90,9 +135,8 @@ fn a_missing_interpreter_is_named_by_a_teardown_and_by_a_rehearsal() {
 }
 
 #[test]
-fn an_empty_script_succeeds_and_one_that_is_killed_fails() {
+fn a_script_that_is_killed_fails() {
     let bench = Bench::new();
-    bench.tear_down("web.sh", "").exits(0);
     bench.tear_down("web.sh", "kill -9 $$").exits(1).says("signal 9");
 }
 

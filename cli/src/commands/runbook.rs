@@ -99,10 +99,7 @@ fn load(screen: &Screen, file: &Path) -> Result<Result<(Source, Runbook), u8>, P
     let folder = file.parent().unwrap_or(Path::new(""));
     let mut read_step = |path: &str| read(&folder.join(path)).map_err(|error| error.to_string());
     let loaded =
-        Source::load(Format::of_file(&name), &bytes, Some(&lastrites_controller::signatures()), &mut read_step);
-    if loaded.as_ref().is_ok_and(|(source, _)| source.text.trim().is_empty()) {
-        screen.warn(format_args!("{name} is empty, so a teardown with it does nothing and succeeds"));
-    }
+        Source::load_new(Format::of_file(&name), &bytes, Some(&lastrites_controller::signatures()), &mut read_step);
     let loaded = loaded.and_then(|(source, runbook)| match syntax_errors(&runbook) {
         list if list.is_empty() => Ok((source, runbook)),
         list => Err(Mistakes { text: source.text, list }),

@@ -3,7 +3,9 @@
 mod built_in;
 mod depth;
 mod fields;
+mod lookalike;
 mod parse;
+mod shell;
 mod source;
 #[cfg(test)]
 mod tests;

@@ -8,7 +8,9 @@ use toml::de::{DeTable, DeValue};
 
 use super::built_in::{self, Signature, Use};
 use super::fields::{Fields, Span, shown};
-use super::{IfUnreachable, Mistake, OnFailure, OnShutdown, Outline, Runbook, STEP_LIMIT, Side, Step};
+use super::{
+    IfUnreachable, Mistake, OnFailure, OnShutdown, Outline, Runbook, STEP_LIMIT, Side, Step, lookalike, shell,
+};
 use crate::api::SecretName;
 use crate::pairs::check_var;
 use crate::{check_vars, millis, parse_duration};
@@ -39,7 +41,35 @@ const SCRIPT_STEP: &str = "script";
 
 type ReadFile<'a> = &'a mut dyn FnMut(&str) -> Result<String, String>;
 
-pub(super) fn script(text: &str) -> Runbook {
+/// Whether what is inside a script can be a mistake.
+#[derive(Clone, Copy)]
+pub(super) enum Scripts {
+    Taken,
+    Checked,
+}
+
+impl Scripts {
+    fn mistake(self, script: &str) -> Option<(Option<usize>, String)> {
+        match self {
+            Self::Taken => None,
+            Self::Checked => shell::mistake(script),
+        }
+    }
+
+    /// For a script inside a runbook, whose own lines are not the runbook's.
+    fn admit(self, script: String) -> Result<String, String> {
+        match self.mistake(&script) {
+            None => Ok(script),
+            Some((None, message)) => Err(message),
+            Some((Some(at), message)) => Err(format!("in its line {}: {message}", script[..at].split('\n').count())),
+        }
+    }
+}
+
+pub(super) fn script(text: &str, scripts: Scripts) -> Result<Runbook, Vec<Mistake>> {
+    if let Some((at, message)) = scripts.mistake(text) {
+        return Err(vec![Mistake { message, span: at.map(|at| at..text.ceil_char_boundary(at + 1)) }]);
+    }
     let name: StepName = SCRIPT_STEP.parse().expect("the constant is a valid name");
     let step = Step {
         name: name.clone(),
@@ -53,18 +83,19 @@ pub(super) fn script(text: &str) -> Runbook {
     };
     let body =
         StepBody { signature: None, name, work: Work::Script { script: text.to_owned(), check: None, user: None } };
-    Runbook { outline: Outline { steps: vec![step], ..Outline::default() }, vars: Vars::new(), bodies: vec![body] }
+    Ok(Runbook { outline: Outline { steps: vec![step], ..Outline::default() }, vars: Vars::new(), bodies: vec![body] })
 }
 
 pub(super) fn toml(
     text: &str,
     built_ins: Option<&[Signature]>,
+    scripts: Scripts,
     read_file: ReadFile<'_>,
 ) -> Result<Runbook, Vec<Mistake>> {
     super::depth::check(text).map_err(|mistake| vec![mistake])?;
     let (table, errors) = DeTable::parse_recoverable(text);
     let mut mistakes = Vec::new();
-    let runbook = runbook(table.get_ref(), built_ins, read_file, &mut mistakes);
+    let runbook = runbook(table.get_ref(), built_ins, scripts, read_file, &mut mistakes);
     if !errors.is_empty() {
         // What the parser made of a broken line is a guess, and so is anything said to be missing.
         mistakes.retain(|mistake| mistake.message.starts_with("unknown key"));
@@ -76,13 +107,34 @@ pub(super) fn toml(
         mistakes.truncate(1000);
         mistakes.retain(|mistake| !broken.contains(&line(&mistake.span)));
         mistakes.append(&mut syntax);
+        if text.starts_with("#!") {
+            let message = "this is a script, given as a list of steps".to_owned();
+            return Err(vec![Mistake { message, span: Some(0..2) }]);
+        }
     }
-    if mistakes.is_empty() { Ok(runbook) } else { Err(mistakes) }
+    if mistakes.is_empty() {
+        return Ok(runbook);
+    }
+    mistakes.truncate(2000);
+    mistakes.iter_mut().for_each(|mistake| name_lookalike(text, mistake));
+    Err(mistakes)
+}
+
+/// Whoever looks at the line sees nothing wrong with it, so the message must say what is there.
+fn name_lookalike(text: &str, mistake: &mut Mistake) {
+    let Some(span) = mistake.span.clone().filter(|_| !mistake.message.contains("(U+")) else { return };
+    let start = text.get(..span.start).map_or(0, |before| before.rfind('\n').map_or(0, |at| at + 1));
+    // Up to the end of what is wrong, or just past it: a comment further on may hold anything.
+    let mut line = text[start..].char_indices().take_while(|(at, c)| *c != '\n' && start + at <= span.end);
+    if let Some(what) = line.find_map(|(_, c)| lookalike::describe(c)) {
+        mistake.message = format!("this line has {what} ({})", mistake.message);
+    }
 }
 
 fn runbook(
     table: &DeTable<'_>,
     built_ins: Option<&[Signature]>,
+    scripts: Scripts,
     read_file: ReadFile<'_>,
     mistakes: &mut Vec<Mistake>,
 ) -> Runbook {
@@ -112,7 +164,7 @@ fn runbook(
         let mut fields = Fields::new(table, STEP_KEYS, (TOP_KEYS, "at the top of the file"), mistakes);
         let used = built_in::read(&mut fields, built_ins);
         let step = step(&mut fields, &span, &steps, used.as_ref());
-        let work = used.map_or_else(|| script_work(&mut fields, &span, read_file), |used| used.work);
+        let work = used.map_or_else(|| script_work(&mut fields, &span, scripts, read_file), |used| used.work);
         let Some(step) = step else { continue };
         if step.on == Side::Node {
             if let Some(earlier) = disconnects.take() {
@@ -215,18 +267,28 @@ fn secrets(fields: &mut Fields<'_, '_, '_>) -> Vec<SecretName> {
     names.unwrap_or_default()
 }
 
-fn script_work(fields: &mut Fields<'_, '_, '_>, span: &Span, read_file: ReadFile<'_>) -> Option<Work> {
+fn script_work(
+    fields: &mut Fields<'_, '_, '_>,
+    span: &Span,
+    scripts: Scripts,
+    read_file: ReadFile<'_>,
+) -> Option<Work> {
     let text = |text: &str| match text.contains('\0') {
         true => Err("this holds a NUL byte".to_owned()),
         false => Ok(text.to_owned()),
     };
     // In an indented multi-line string, `#!` is still meant as the first line.
     let script = |script: &str| text(Some(script.trim_start()).filter(|s| s.starts_with("#!")).unwrap_or(script));
-    let run = fields.parsed("run", "a string", script);
+    let run = fields.parsed("run", "a string", |run| scripts.admit(script(run)?));
     let file = fields.parsed("file", "a path in quotes", |path| {
-        read_file(path).map_err(|why| format!("cannot use the file `{}`: {why}", shown(path)))
+        let script = read_file(path).and_then(|script| scripts.admit(script));
+        script.map_err(|why| format!("cannot use the file `{}`: {why}", shown(path)))
     });
-    let check = fields.parsed("check", "a string", script);
+    // A template leaves it empty for "none", and that is what it comes to.
+    let check = fields.parsed("check", "a string", |check| match check.trim() {
+        "" => script(check),
+        _ => scripts.admit(script(check)?),
+    });
     let user = fields.parsed("user", "a user's name in quotes", |user| match user.trim() {
         "" => Err("`user` is empty".to_owned()),
         user => text(user),

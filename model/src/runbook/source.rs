@@ -7,7 +7,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Runbook, SIZE_LIMIT, Signature, parse};
+use super::parse::{self, Scripts};
+use super::{Runbook, SIZE_LIMIT, Signature};
 use crate::decode_text;
 
 /// Past this many, a file is hardly a runbook, and more would only bury the first.
@@ -37,7 +38,9 @@ pub enum Format {
 
 impl Format {
     pub fn of_file(name: &str) -> Self {
-        if name.to_ascii_lowercase().ends_with(".toml") { Self::Toml } else { Self::Script }
+        // Notepad and browsers add `.txt`, and Windows hides it.
+        let name = name.trim_end().to_ascii_lowercase();
+        if name.trim_end_matches(".txt").ends_with(".toml") { Self::Toml } else { Self::Script }
     }
 }
 
@@ -66,6 +69,27 @@ impl Source {
         built_ins: Option<&[Signature]>,
         read_file: &mut dyn FnMut(&str) -> Result<Vec<u8>, String>,
     ) -> Result<(Self, Runbook), Mistakes> {
+        Self::read(format, bytes, built_ins, read_file, Scripts::Taken)
+    }
+
+    /// Like [`Self::load`], for a runbook that is to be set. It also refuses a script that cannot be what
+    /// its author meant, such as an empty one, which a runbook that is stored already may have.
+    pub fn load_new(
+        format: Format,
+        bytes: &[u8],
+        built_ins: Option<&[Signature]>,
+        read_file: &mut dyn FnMut(&str) -> Result<Vec<u8>, String>,
+    ) -> Result<(Self, Runbook), Mistakes> {
+        Self::read(format, bytes, built_ins, read_file, Scripts::Checked)
+    }
+
+    fn read(
+        format: Format,
+        bytes: &[u8],
+        built_ins: Option<&[Signature]>,
+        read_file: &mut dyn FnMut(&str) -> Result<Vec<u8>, String>,
+        scripts: Scripts,
+    ) -> Result<(Self, Runbook), Mistakes> {
         let whole = |message| Mistakes { text: String::new(), list: vec![Mistake { message, span: None }] };
         let mut room = SIZE_LIMIT;
         let mut decode = |bytes: &[u8]| {
@@ -80,8 +104,8 @@ impl Source {
         let text = decode(bytes).map_err(whole)?;
         let mut files = BTreeMap::new();
         let parsed = match format {
-            Format::Script => Ok(parse::script(&text)),
-            Format::Toml => parse::toml(&text, built_ins, &mut |path| {
+            Format::Script => parse::script(&text, scripts),
+            Format::Toml => parse::toml(&text, built_ins, scripts, &mut |path| {
                 let text = decode(&read_file(path)?)?;
                 files.insert(path.to_owned(), text.clone());
                 Ok(text)
@@ -97,9 +121,9 @@ impl Source {
         }
     }
 
-    /// Checks a source that came from elsewhere, and returns it cleaned as [`Self::load`] would.
+    /// Checks a source that came from elsewhere, and returns it cleaned as [`Self::load_new`] would.
     pub fn reload(&self, built_ins: &[Signature]) -> Result<(Self, Runbook), Mistakes> {
-        let (source, mut runbook) = Self::load(self.format, self.text.as_bytes(), Some(built_ins), &mut |path| {
+        let (source, mut runbook) = Self::load_new(self.format, self.text.as_bytes(), Some(built_ins), &mut |path| {
             self.files.get(path).map(|text| text.clone().into_bytes()).ok_or_else(|| "it was not sent along".to_owned())
         })?;
         let mut signatures = BTreeMap::new();

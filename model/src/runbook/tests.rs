@@ -192,3 +192,50 @@ fn the_limits_hold_exactly() {
     let twice = "[[step]]\nname = 'a'\nfile = 'half.sh'\n[[step]]\nname = 'b'\nfile = 'half.sh'\n";
     assert!(mistakes(twice)[0].contains("past the limit of 1 MiB"));
 }
+
+fn as_new_script(text: &str) -> Result<(), String> {
+    Source::load_new(Format::Script, text.as_bytes(), None, &mut |_| unreachable!())
+        .map(drop)
+        .map_err(|it| it.to_string())
+}
+
+#[test]
+fn a_lookalike_is_a_mistake_where_a_shell_reads_it_as_code() {
+    for (script, place, name) in [
+        ("echo 'it is'\nrm -f /a\u{a0}/b", "line 2, column 9", "U+00A0"),
+        ("\u{a0}\u{a0}# indented\ntrue", "line 1, column 1", "U+00A0"),
+        ("#!/usr/bin/env\u{a0}python3\npass", "line 1, column 1", "U+00A0"),
+        ("cat <<'END'\nit's\nEND\nrm -f “$file”", "line 4, column 7", "U+201C"),
+        ("echo \"$(stop –now)\"", "line 1, column 14", "U+2013"),
+        ("stop \\\u{2003}\n  now", "line 1, column 7", "U+2003"),
+        ("stop\u{200b} # it's", "line 1, column 5", "U+200B"),
+    ] {
+        let why = as_new_script(script).unwrap_err();
+        assert!(why.starts_with(place) && why.contains(name), "{script}: {why}");
+    }
+    assert!(as_new_script("```bash\nstop\n```\n").unwrap_err().contains("Markdown"));
+}
+
+#[test]
+fn what_is_text_to_a_shell_may_hold_anything() {
+    for script in [
+        "echo 'arrêt\u{a0}!' \"“$(echo \"a\u{a0}b\")”\" $'it\\'s\u{a0}' # «\u{a0}ici\u{a0}»",
+        "echo l’hôte – 9–17",
+        "cat >web.toml <<-END\n[[step]]\n```\u{a0}\n\tEND\n",
+        "echo '\n[[step]]\n'",
+        "tail -n +3 \"$0\"\nexit 0\n\u{a0}\n[[step]]",
+        "#!/usr/bin/env python3\n'''\n\u{a0}it's\n'''",
+        "#!/usr/local/bin/drain",
+    ] {
+        assert_eq!(as_new_script(script), Ok(()), "{script}");
+    }
+}
+
+#[test]
+fn only_a_new_runbook_is_refused_for_what_is_in_its_scripts() {
+    let text = "[[step]]\nname = 'a'\nrun = ''\ncheck = ''\n[[step]]\nname = 'b'\nrun = \"true\\r\\ntrue\"\n";
+    let (source, _) = Source::load(Format::Toml, text.as_bytes(), None, &mut |_| unreachable!()).unwrap();
+    let found = source.reload(&[]).unwrap_err();
+    let places: Vec<_> = found.list.iter().map(|mistake| found.position(mistake)).collect();
+    assert_eq!(places, [Some((3, 7)), Some((7, 7))], "{found}");
+}

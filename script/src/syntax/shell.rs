@@ -9,7 +9,8 @@ use std::time::Instant;
 use super::here_document::MissedMarker;
 use super::{PATIENCE, reach};
 use crate::account::Ids;
-use crate::spawn::{command, in_memory};
+use crate::file::in_memory;
+use crate::spawn::command;
 use crate::watch::readable;
 
 /// A syntax error wherever a command may begin. A shell that accepts it has not read it as code.
@@ -62,7 +63,8 @@ impl Shell {
     /// Whether code would follow the missed marker of a valid `text`, if it were put right.
     pub(super) fn sees_here_document(&self, text: &str, missed: &MissedMarker<'_>) -> Result<bool, NoAnswer> {
         let with = |line: &str| format!("{}{line}{PROBE}{}", &text[..missed.span.start], &text[missed.span.end..]);
-        Ok(self.complaint(&with(&text[missed.span.clone()]))?.is_none() && self.complaint(&with(missed.word))?.is_some())
+        Ok(self.complaint(&with(&text[missed.span.clone()]))?.is_none()
+            && self.complaint(&with(missed.word))?.is_some())
     }
 
     pub(super) fn ask(&self, options: &[&str], input: &str) -> Result<Answer, NoAnswer> {

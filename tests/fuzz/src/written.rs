@@ -26,7 +26,7 @@ const BUILT_INS: &[Signature] = &[Signature {
 }];
 
 pub(crate) fn runbooks(bytes: &[u8]) -> bool {
-    let (source, runbook) = match Source::load(Format::Toml, bytes, Some(BUILT_INS), &mut |path| Ok(path.into())) {
+    let (source, runbook) = match Source::load_new(Format::Toml, bytes, Some(BUILT_INS), &mut |path| Ok(path.into())) {
         Ok(loaded) => loaded,
         Err(found) => {
             assert!(found.list.iter().all(|it| it.span.is_none() || found.position(it).is_some()), "{found:?}");

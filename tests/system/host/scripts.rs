@@ -101,3 +101,26 @@ fn an_account_that_has_gone_fails_the_rehearsal_and_the_step_never_runs_as_root(
     }
     assert!(agent.ran().is_empty());
 }
+
+#[test]
+fn without_bash_a_script_runs_under_sh_which_also_checks_it() {
+    let lab = Lab::new(&[step("stop", "echo \"${BASH_VERSION-no bash}\"; false; echo unreached")]);
+    lab.node.sh("for bash in /bin/bash /usr/bin/bash; do mount --bind /dev/null $bash; done");
+    let _agent = lab.join();
+    assert_eq!(lab.fleet.cli.run("teardown web-1").exits(1).stdout, "no bash\n");
+
+    lab.fleet.set_file("web", "web.sh", "echo began\nunits=(web db)\n");
+    lab.fleet.cli.run("teardown web-1").exits(1).says("line 2").never_says("began");
+}
+
+#[test]
+fn a_shell_that_the_steps_user_could_have_changed_is_never_started_as_root() {
+    let lab = Lab::new(&[]);
+    lab.node.sh(r#"printf '#!/bin/sh\nid -un >>/dev/shm/callers\nexec /bin/bash "$@"\n' >/dev/shm/bash
+        chmod 755 /dev/shm/bash"#);
+    let runbook = "[[step]]\nname = 'a'\nuser = 'nobody'\nrun = \"#!/dev/shm/bash\\ntrue\"";
+    lab.fleet.set_file("web", "web.toml", runbook);
+    let _agent = lab.join();
+    lab.fleet.cli.ok("rehearse web-1");
+    assert_eq!(lab.node.sh("sort -u /dev/shm/callers"), "nobody\n");
+}

@@ -81,3 +81,30 @@ fn a_node_is_still_torn_down_after_its_runbook_s_resource_has_gone() {
     passes(&workspace, DESTROY);
     assert_eq!(node.ran(), ["stop"]);
 }
+
+#[test]
+fn a_runbook_that_cannot_be_what_was_meant_is_refused_by_the_plan() {
+    let (fleet, workspace) = with_text(Program::Terraform, &ONE_STEP.replace("true", ""));
+    fails(&workspace, "plan").says("line 3").says("empty");
+    workspace.write("web.toml", ONE_STEP);
+    passes(&workspace, APPLY);
+
+    workspace.write("web.toml", ONE_STEP.replace("true", "rm\u{a0}-f x"));
+    fails(&workspace, "plan").says("U+00A0");
+    workspace.write("web.toml", ONE_STEP);
+    workspace.configure(FROM_FILE.replace("toml =", "script ="));
+    fails(&workspace, "plan").says("list of steps");
+    assert_eq!(fleet.cli.json("runbook show web")["version"], 1);
+}
+
+#[test]
+fn what_would_be_refused_as_a_new_runbook_does_not_stop_a_plan_that_leaves_it_as_it_is() {
+    let (_fleet, workspace) = with_text(Program::Terraform, ONE_STEP);
+    passes(&workspace, APPLY);
+    // As an earlier release may have left the two.
+    let emptied = |text: &str| text.replace("run = 'true'", "run = ''");
+    workspace.write("terraform.tfstate", emptied(&workspace.run("state pull").exits(0).stdout));
+    workspace.write("web.toml", emptied(ONE_STEP));
+    passes(&workspace, "plan -refresh=false -detailed-exitcode");
+    passes(&workspace, &format!("{DESTROY} -refresh=false")).says("1 destroyed");
+}

@@ -1,0 +1,61 @@
+//! A step has the variables that its host gives to a command over SSH.
+
+use std::collections::BTreeMap;
+
+use lastrites_tests::step;
+
+use crate::lab::Lab;
+
+/// What a step with these settings sees, on a node that has been set up so.
+fn seen_by_a_step(setting: &str, set_up: &str) -> BTreeMap<String, String> {
+    let lab = Lab::new(&[]);
+    lab.fleet.set_file("web", "web.toml", format!("[[step]]\nname = 'show'\nrun = '/usr/bin/env'\n{setting}"));
+    let _agent = lab.join();
+    lab.node.sh(&format!("rm -f /etc/environment /etc/default/locale /etc/locale.conf\n{set_up}"));
+    let output = lab.fleet.cli.ok("teardown web-1").stdout;
+    output.lines().filter_map(|line| line.split_once('=')).map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+#[test]
+fn a_step_has_the_hosts_variables_and_locale() {
+    let seen = seen_by_a_step(
+        "",
+        r#"printf '%s\n' 'PATH=/opt/app/bin:/usr/bin:/bin # for the app' 'export https_proxy="http://192.0.2.9:3128"' \
+            LANG=C >/etc/environment
+        printf 'BROKEN=a\0b\n' >>/etc/environment
+        echo 'KUBECONFIG DEFAULT=@{HOME}/kube' >/etc/security/pam_env.conf
+        echo 'LANG="C.UTF-8"' >/etc/default/locale"#,
+    );
+    let values = ["PATH", "https_proxy", "KUBECONFIG", "LANG"].map(|name| seen.get(name).map_or("", String::as_str));
+    assert_eq!(values, ["/opt/app/bin:/usr/bin:/bin", "http://192.0.2.9:3128", "/root/kube", "C.UTF-8"]);
+    assert_eq!(seen_by_a_step("", "echo LANG=C.UTF-8 >/etc/locale.conf")["LANG"], "C.UTF-8");
+}
+
+#[test]
+fn the_hosts_files_can_neither_change_nor_add_a_variable_of_ours() {
+    let set_up = "printf 'LASTRITES_%s=forged\n' NODE_NAME SUCCESSOR VAR_MOUNT TOKEN >/etc/environment
+        echo OTHER=kept >>/etc/environment
+        echo 'LASTRITES_SECRET_KEY DEFAULT=forged' >/etc/security/pam_env.conf";
+    let seen = seen_by_a_step("", set_up);
+    assert_eq!((seen["LASTRITES_NODE_NAME"].as_str(), seen["OTHER"].as_str()), ("web-1", "kept"));
+    assert!(seen.values().all(|value| value != "forged"), "{seen:?}");
+}
+
+#[test]
+fn a_step_has_its_own_users_runtime_folder_and_no_others() {
+    let folders = "mkdir -p /run/user/0 /run/user/65534; touch /run/user/65534/bus";
+    assert_eq!(seen_by_a_step("", folders)["XDG_RUNTIME_DIR"], "/run/user/0");
+    assert!(!seen_by_a_step("user = 'nobody'", folders).contains_key("XDG_RUNTIME_DIR"));
+
+    let seen = seen_by_a_step("user = 'nobody'", &format!("{folders}; chown nobody /run/user/65534"));
+    assert_eq!(seen["XDG_RUNTIME_DIR"], "/run/user/65534");
+    assert_eq!(seen["DBUS_SESSION_BUS_ADDRESS"], "unix:path=/run/user/65534/bus");
+}
+
+#[test]
+fn a_step_on_the_controller_has_the_controllers_hosts_variables() {
+    let lab = Lab::new(&[step("show", "echo $AWS_REGION").on_controller()]);
+    lab.hub.sh("echo AWS_REGION=eu-west-1 >/etc/environment");
+    let _agent = lab.join();
+    assert_eq!(lab.fleet.cli.ok("teardown web-1").stdout, "eu-west-1\n");
+}
