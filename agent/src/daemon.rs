@@ -1,19 +1,19 @@
 //! The agent's loop: dial, serve the link until it ends, decide what its end means, and dial again.
 
-use std::convert::Infallible;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 
 use lastrites_protocol::message::{Introduce, RefusalCause, ToAgent, ToController};
 use lastrites_protocol::{Address, BootId, Token};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
 use crate::journal::Journal;
 use crate::link::{Dialler, Failure, Link, Proxy};
 use crate::signers::Signers;
-use crate::state::{Instance, State};
+use crate::state::{Here, Instance, State};
 use crate::steps::{Steps, Terms};
-use crate::{Error, Location, Status, host};
+use crate::{Error, Location, Status, going_down, host, syntax};
 
 pub struct Options {
     pub location: Location,
@@ -28,17 +28,26 @@ pub struct Options {
     pub trusted_signers: Option<PathBuf>,
 }
 
-/// Runs the agent until it cannot go on. Drop the future to stop it: its steps carry on.
+/// Runs the agent until `stop`, or until it cannot go on. Its steps carry on either way.
 ///
 /// The binary that calls this must also answer to [`SUPERVISE`](crate::SUPERVISE).
-pub async fn run(options: Options, mut on_connect: impl FnMut(&Status)) -> Result<Infallible, Error> {
+pub async fn run(
+    options: Options,
+    stop: impl Future<Output = ()>,
+    mut on_connect: impl FnMut(&Status),
+) -> Result<(), Error> {
     options.trusted_signers.as_deref().map(Signers::read).transpose().map_err(Error::Signers)?;
     let mut dialler = Dialler::new(options.proxy.clone());
-    let mut daemon = Daemon::start(options)?;
+    let (mut daemon, mut stop) = (Daemon::start(options)?, pin!(stop));
     loop {
-        let failure = match daemon.dial(&mut dialler).await {
-            Ok(link) => match daemon.serve(link, None, &mut on_connect).await {
-                Ok(_) => Failure::Broken("the controller said farewell unasked".to_owned()),
+        let dialled = tokio::select! {
+            () = &mut stop => return Ok(()),
+            dialled = daemon.dial(&mut dialler) => dialled,
+        };
+        let failure = match dialled {
+            Ok(link) => match daemon.serve(link, None, &mut stop, &mut on_connect).await {
+                Ok(Parting::Stopped) => return Ok(()),
+                Ok(Parting::Farewell(_)) => Failure::Broken("the controller said farewell unasked".to_owned()),
                 Err(failure) => failure,
             },
             Err(failure) => failure,
@@ -55,6 +64,12 @@ pub(crate) struct LastLink<'a> {
     pub(crate) first_on_path: Option<&'a Path>,
 }
 
+/// How a link ends well.
+pub(crate) enum Parting {
+    Farewell(String),
+    Stopped,
+}
+
 pub(crate) struct Daemon {
     name: String,
     boot: BootId,
@@ -67,19 +82,10 @@ pub(crate) struct Daemon {
 
 impl Daemon {
     pub(crate) fn start(options: Options) -> Result<Self, Error> {
-        let root = Path::new("/");
-        let instance_id = options.instance_id.or_else(|| host::instance_id(root));
-        let introduce = Introduce {
-            name: options.name.unwrap_or_else(host::name),
-            instance_id: instance_id.ok_or(Error::NoInstanceId)?,
-            cloud: host::cloud(root),
-        };
-        introduce.check().map_err(Error::Introduction)?;
-        let Introduce { name, instance_id, cloud } = introduce;
-        let boot = host::boot_id().map_err(Error::io("read the boot id from /proc"))?;
-
-        let instance = Instance { id: instance_id, cloud };
-        let state = State::open(&options.location, &instance, options.token)?;
+        let (name, here) = (options.name.unwrap_or_else(host::name), Here::read(options.instance_id)?);
+        let Instance { id: instance_id, cloud } = here.instance()?;
+        Introduce { name: name.clone(), instance_id, cloud }.check().map_err(Error::Introduction)?;
+        let (state, boot) = (State::open(&options.location, &here, options.token)?, here.evidence.boot);
         if state.identity().forgotten {
             return Err(forgotten(&state, &name));
         }
@@ -90,17 +96,18 @@ impl Daemon {
     }
 
     pub(crate) async fn dial(&self, dialler: &mut Dialler) -> Result<Link, Failure> {
-        dialler.dial(&self.state.identity().credentials(&self.name)).await
+        let (boot, journal) = (self.boot.clone(), self.journal.id().clone());
+        dialler.dial(&self.state.identity().credentials(&self.name, boot, journal, self.state.checkpoint())).await
     }
 
-    /// Ends well only with the controller's farewell. The link is closed by the time this returns,
-    /// so the next report is the last word on it.
+    /// The link is closed by the time this returns, so the next report is the last word on it.
     pub(crate) async fn serve(
         &mut self,
         mut link: Link,
         last: Option<LastLink<'_>>,
+        stop: &mut (impl Future<Output = ()> + Unpin),
         on_connect: &mut impl FnMut(&Status),
-    ) -> Result<String, Failure> {
+    ) -> Result<Parting, Failure> {
         let address = link.address().clone();
         info!("connected to {address} as {}", link.node_id());
         self.state.welcome(link.node_id().clone());
@@ -117,15 +124,19 @@ impl Daemon {
         }
         let mut time_is_up = false;
         loop {
-            let message = match last.filter(|_| !time_is_up) {
-                Some(last) => timeout_at(last.deadline, link.next()).await.ok(),
-                None => Some(link.next().await),
-            };
-            let Some(message) = message else {
-                warn!("the time for the teardown is up: cancelling it");
-                time_is_up = true;
-                steps.cancel_all();
-                continue;
+            let deadline = last.filter(|_| !time_is_up).map(|last| last.deadline);
+            let message = tokio::select! {
+                message = link.next() => message,
+                () = &mut *stop => {
+                    going_down::report(&mut link, steps.journal(), steps.open()).await;
+                    return Ok(Parting::Stopped);
+                }
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
+                    warn!("the time for the teardown is up: cancelling it");
+                    time_is_up = true;
+                    steps.cancel_all();
+                    continue;
+                }
             };
             match message {
                 Ok(ToAgent::Start(order)) if time_is_up => steps.decline(order.attempt, "the host is powering off"),
@@ -138,7 +149,9 @@ impl Daemon {
                     self.state.amend(|identity| identity.learn(&assignment, &address));
                     self.state.store_assignment(assignment);
                 }
-                Ok(ToAgent::Farewell(verdict)) => return Ok(verdict),
+                Ok(ToAgent::Checkpoint(checkpoint)) => self.state.store_checkpoint(&checkpoint),
+                Ok(ToAgent::CheckSyntax(ask)) => syntax::check(ask, self.trusted_signers.clone(), link.outbox()),
+                Ok(ToAgent::Farewell(verdict)) => return Ok(Parting::Farewell(verdict)),
                 Ok(_) => return Err(Failure::Broken(format!("{address} sent a message out of turn"))),
                 Err(Failure::Broken(why)) => return Err(Failure::Broken(format!("lost the link to {address}: {why}"))),
                 Err(failure) => return Err(failure),

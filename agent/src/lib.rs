@@ -3,6 +3,7 @@
 //! | module | job |
 //! |---|---|
 //! | [`link`] | Dials, greets and carries frames. It knows nothing of disks or steps. |
+//! | `host` | What the host says of itself, and whether it is the one that it was. |
 //! | `state` | The state folder: identity, trust, the assignment and the status. |
 //! | `journal` | Records each attempt, and alone decides whether one may start. |
 //! | `steps` | Starts attempts under supervisors that outlive the agent, and follows them. |
@@ -16,6 +17,7 @@ mod built_ins;
 mod daemon;
 mod error;
 mod folder;
+mod going_down;
 mod hash;
 mod host;
 pub mod install;
@@ -25,6 +27,7 @@ mod shutdown;
 mod signers;
 mod state;
 mod steps;
+mod syntax;
 mod systemd;
 
 pub use daemon::{Options, run};

@@ -5,6 +5,7 @@ mod arguments;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
+use std::pin::Pin;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{env, fmt, thread};
@@ -62,7 +63,14 @@ fn main() -> ExitCode {
             0
         }),
         Command::Shutdown { timeout, trusted_signers } => {
-            until_stopped(shut_down(location, Proxy::from_env(), trusted_signers, shutdown_limit(&timeout))).map(|()| 0)
+            let work = shut_down(location, Proxy::from_env(), trusted_signers, shutdown_limit(&timeout));
+            let unless_stopped = async |stop: Stop| {
+                tokio::select! {
+                    result = work => result,
+                    () = stop => Ok(()),
+                }
+            };
+            as_service(unless_stopped).map(|()| 0)
         }
         Command::Status => Status::read(&location).map(|status| {
             if json {
@@ -99,7 +107,7 @@ fn run_agent(
             print_json(status);
         }
     };
-    until_stopped(async { lastrites_agent::run(options, on_connect).await.map(|never| match never {}) })
+    as_service(async |stop| lastrites_agent::run(options, stop, on_connect).await)
 }
 
 fn install_agent(Joining { name, instance_id, token_file, trusted_signers }: Joining, json: bool) -> Result<(), Error> {
@@ -115,8 +123,11 @@ fn install_agent(Joining { name, instance_id, token_file, trusted_signers }: Joi
     Ok(())
 }
 
-/// Does the work, with a log, until it ends or SIGTERM or SIGINT comes.
-fn until_stopped(work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+/// Ready once SIGTERM or SIGINT has come.
+type Stop = Pin<Box<dyn Future<Output = ()>>>;
+
+/// Does the work, with a log.
+fn as_service(work: impl AsyncFnOnce(Stop) -> Result<(), Error>) -> Result<(), Error> {
     // A log that cannot be written, on a full disk for one, must not stop the agent.
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
     let runtime =
@@ -124,11 +135,13 @@ fn until_stopped(work: impl Future<Output = Result<(), Error>>) -> Result<(), Er
     let result = runtime.block_on(async {
         let listen = |kind| signal(kind).map_err(Error::io("listen for signals"));
         let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-        tokio::select! {
-            result = work => result,
-            _ = terminate.recv() => Ok(()),
-            _ = interrupt.recv() => Ok(()),
-        }
+        let stop = async move {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        };
+        work(Box::pin(stop)).await
     });
     // Dropping it would wait for a name look-up that hangs.
     runtime.shutdown_background();

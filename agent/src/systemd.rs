@@ -7,6 +7,8 @@ use crate::Error;
 
 pub(crate) const AGENT_UNIT: &str = "lastrites-agent.service";
 pub(crate) const SHUTDOWN_UNIT: &str = "lastrites-shutdown.service";
+const POWEROFF_TARGETS: &[&str] = &["poweroff.target", "halt.target"];
+const REBOOT_TARGETS: &[&str] = &["reboot.target", "kexec.target", "soft-reboot.target"];
 
 /// The test that sd_booted(3) makes.
 pub(crate) fn is_running() -> bool {
@@ -26,17 +28,27 @@ pub(crate) fn systemctl(arguments: &[&str]) -> Result<String, Error> {
 
 /// A unit that is stopping is told nothing of why. The target that systemd is heading for tells.
 pub(crate) fn is_powering_off() -> Result<bool, Error> {
-    Ok(heads_for_poweroff(&systemctl(&["list-jobs", "--no-legend", "--full", "--plain"])?))
+    Ok(heads_for_poweroff(&jobs()?))
+}
+
+/// For good, or for a reboot.
+pub(crate) fn is_going_down() -> Result<bool, Error> {
+    jobs().map(|jobs| starts(&jobs, POWEROFF_TARGETS) || starts(&jobs, REBOOT_TARGETS))
+}
+
+fn jobs() -> Result<String, Error> {
+    systemctl(&["list-jobs", "--no-legend", "--full", "--plain"])
 }
 
 fn heads_for_poweroff(jobs: &str) -> bool {
-    let starts = |targets: &[&str]| {
-        jobs.lines().any(|job| match job.split_whitespace().collect::<Vec<_>>()[..] {
-            [_, unit, "start", ..] => targets.contains(&unit),
-            _ => false,
-        })
-    };
-    starts(&["poweroff.target", "halt.target"]) && !starts(&["reboot.target", "kexec.target", "soft-reboot.target"])
+    starts(jobs, POWEROFF_TARGETS) && !starts(jobs, REBOOT_TARGETS)
+}
+
+fn starts(jobs: &str, targets: &[&str]) -> bool {
+    jobs.lines().any(|job| match job.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, unit, "start", ..] => targets.contains(&unit),
+        _ => false,
+    })
 }
 
 #[cfg(test)]

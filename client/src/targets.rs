@@ -114,7 +114,10 @@ impl fmt::Display for Selector {
 
 impl From<Node> for Target {
     fn from(node: Node) -> Self {
-        Self { word: node.id.to_string(), found: Ok(Resolved { node, predecessors: Vec::new() }) }
+        Self {
+            word: node.id.to_string(),
+            found: Ok(Resolved { node, predecessors: Vec::new(), forgotten: Vec::new() }),
+        }
     }
 }
 
@@ -258,7 +261,11 @@ mod tests {
     fn a_node_that_is_named_twice_is_one_target_and_keeps_its_predecessors() {
         let found = |word: &str, number, predecessors: &[NodeId]| Target {
             word: word.to_owned(),
-            found: Ok(Resolved { node: node(number, "in-service", true, "web"), predecessors: predecessors.to_vec() }),
+            found: Ok(Resolved {
+                node: node(number, "in-service", true, "web"),
+                predecessors: predecessors.to_vec(),
+                forgotten: Vec::new(),
+            }),
         };
         let unknown = Target { word: "gone".to_owned(), found: Err(Problem::new(Code::UnknownNode, "no such node")) };
         let earlier = [NodeId::random()];

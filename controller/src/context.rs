@@ -34,4 +34,12 @@ impl Context {
         self.metrics.store_errors.inc();
         tracing::error!("{error}");
     }
+
+    /// For one that has cost a node its link. A record that cannot be read is that node's alone.
+    pub(crate) fn report_turning_away(&self, error: &Error) {
+        if matches!(error, Error::Store(_)) {
+            self.store.note_trouble();
+        }
+        self.report(error);
+    }
 }

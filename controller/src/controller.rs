@@ -121,6 +121,8 @@ impl Controller {
         let mut loops = JoinSet::new();
         loops.spawn(driver::drive(self.context.clone()));
         loops.spawn(driver::keep_up(self.context.clone()));
+        let context = self.context.clone();
+        loops.spawn(async move { context.store.beat().await });
         let lease_lost = tokio::select! {
             () = self.listener.serve() => false,
             Some(Err(error)) = loops.join_next() => std::panic::resume_unwind(error.into_panic()),

@@ -10,7 +10,7 @@ mod time;
 pub mod user_data;
 
 pub use causes::causes;
-pub use lastrites_protocol::{Address, NodeId, RunId, Secret, StepBody, StepName, TokenId, Vars, random_id};
+pub use lastrites_protocol::{Address, NodeId, RunId, Secret, StepBody, StepName, TokenId, Vars, random_id, uuid};
 pub use pairs::{Labels, check_labels, check_pairs, check_vars, overlay_vars};
 pub use text::{NotText, decode_text, defuse, excerpt, printable, read_text, shell_word};
-pub use time::{Time, format_duration, millis, parse_duration};
+pub use time::{Monotonic, Time, format_duration, millis, parse_duration};

@@ -13,6 +13,7 @@ mod secret;
 mod step;
 pub mod template;
 mod token;
+pub mod uuid;
 
 pub use codec::DecodeError;
 pub use frame::{FRAME_LIMIT, Frame, FrameError, FrameReader, GREETING_LIMIT, Message};

@@ -13,12 +13,30 @@ use tokio::sync::oneshot;
 pub const USER: &str = "lastrites";
 /// The only thing that a controller offers over SSH.
 pub const SUBSYSTEM: &str = "lastrites";
-/// Each side sends an SSH keepalive after this much quiet.
-pub const KEEPALIVE: Duration = Duration::from_secs(15);
+
+/// Each side sends an SSH keepalive after this much quiet. The link's other periods follow from it.
+///
+/// Both sides must agree on it, so only a debug build can be told another: the tests shorten it with
+/// `LASTRITES_TEST_KEEPALIVE_MS`.
+pub fn keepalive() -> Duration {
+    let told = cfg!(debug_assertions).then(|| std::env::var("LASTRITES_TEST_KEEPALIVE_MS").ok()?.parse().ok());
+    told.flatten().map_or(Duration::from_secs(15), Duration::from_millis)
+}
+
 /// A link from which nothing has come for this long is dead.
-pub const DEAD_AFTER: Duration = Duration::from_secs(45);
+pub fn dead_after() -> Duration {
+    keepalive() * 3
+}
+
 /// The longest that an agent waits between two dials.
-pub const BACKOFF_CAP: Duration = Duration::from_secs(30);
+pub fn backoff_cap() -> Duration {
+    keepalive() * 2
+}
+
+/// An agent that is alive has dialled a controller that has listened for this long.
+pub fn reconnect_period() -> Duration {
+    backoff_cap() + keepalive()
+}
 
 /// Cuts its [`Severable`] stream when dropped.
 #[must_use]

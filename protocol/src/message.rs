@@ -3,6 +3,7 @@
 //! ```text
 //! agent                        controller
 //!   Hello, Introduce     ──▶
+//!   History              ──▶                    if its Hello has the capability
 //!                        ◀──   Hello
 //!                        ◀──   TokenWanted      only for a key that it does not know
 //!   Join                 ──▶
@@ -68,6 +69,12 @@ messages! {
         8 => Finished(Finished),
         /// The host is powering off, and asks for its own teardown. Answered by `Farewell`.
         9 => ShuttingDown(()),
+        10 => History(History),
+        /// The system is going down while this attempt, which expects a disconnect, still runs.
+        /// Answered by `Proceed`.
+        11 => GoingDown(AttemptId),
+        /// Answers the `CheckSyntax` with the same number.
+        12 => SyntaxChecked(SyntaxChecked),
     }
 }
 
@@ -83,7 +90,8 @@ messages! {
         5 => Assignment(Assignment),
         6 => Ping(u64),
         7 => Start(Order),
-        /// Answers `Started` for an order with `expect_disconnect`, once that is in the store.
+        /// Answers `Started` or `GoingDown` for an order with `expect_disconnect`, once that is in
+        /// the store.
         8 => Proceed(AttemptId),
         /// End the attempt if it runs. It is answered by its `Finished`.
         9 => Cancel(AttemptId),
@@ -91,6 +99,9 @@ messages! {
         10 => Recorded(AttemptId),
         /// Nothing more will be ordered for this shutdown. Says how it went, for the agent's log.
         11 => Farewell(String),
+        /// To be on the node's disk before it answers anything that follows.
+        12 => Checkpoint(Checkpoint),
+        13 => CheckSyntax(CheckSyntax),
     }
 }
 
@@ -106,8 +117,18 @@ pub struct Hello {
 }
 
 impl Hello {
+    /// The agent sends `History`, and keeps each `Checkpoint`.
+    pub const HISTORY: &str = "history";
+    /// The agent answers `CheckSyntax`.
+    pub const CHECK_SYNTAX: &str = "check-syntax";
+
     pub fn ours() -> Self {
-        Self { min_version: 1, max_version: 1, capabilities: Vec::new(), release: env!("CARGO_PKG_VERSION").into() }
+        let capabilities = [Self::HISTORY, Self::CHECK_SYNTAX].map(str::to_owned).into();
+        Self { min_version: 1, max_version: 1, capabilities, release: env!("CARGO_PKG_VERSION").into() }
+    }
+
+    pub fn can(&self, capability: &str) -> bool {
+        self.capabilities.iter().any(|name| name == capability)
     }
 
     /// The newest version of the protocol that both sides speak.
@@ -146,6 +167,28 @@ impl Introduce {
         }
         Ok(())
     }
+}
+
+/// What a controller needs in order to tell the host from a copy, and to notice what a restore lost.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History {
+    pub boot: BootId,
+    pub journal: JournalId,
+    /// The node whose state folder it started on, if it cannot tell whether it is that host or a copy.
+    pub may_be: Option<NodeId>,
+    /// The last that it was sent under this key.
+    pub checkpoint: Option<Checkpoint>,
+}
+
+/// The little of its controller's records that a node keeps, for the day that they are restored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// Milliseconds since the Unix epoch, by the controller's clock.
+    pub joined_at_ms: i64,
+    pub round: u32,
+    /// How often that round's teardown has been set going. A controller that counts fewer has lost
+    /// the record of one.
+    pub teardown_passes: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -295,4 +338,19 @@ pub struct Output {
 pub struct Finished {
     pub attempt: AttemptId,
     pub outcome: Outcome,
+}
+
+/// Has the node's own shell read scripts that a run will need, without running them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CheckSyntax {
+    pub number: u64,
+    /// Each is a [`StepBody`](crate::StepBody).
+    pub bodies: Vec<serde_bytes::ByteBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SyntaxChecked {
+    pub number: u64,
+    /// The steps that cannot run, each with what its shell said.
+    pub errors: Vec<(StepName, String)>,
 }

@@ -26,6 +26,8 @@ fn listing<M: Message + Debug + PartialEq>(messages: impl IntoIterator<Item = M>
     listing
 }
 
+const CHECKPOINT: Checkpoint = Checkpoint { joined_at_ms: 1_800_000_000_000, round: 3, teardown_passes: 2 };
+
 fn attempt() -> AttemptId {
     AttemptId { run: "run-0123456789abcdef".parse().unwrap(), step: "stop".parse().unwrap(), number: 300 }
 }
@@ -85,7 +87,17 @@ fn frames_from_the_agent_keep_their_bytes() {
         Outcome::Failed("why".into()),
     ];
     let finishes = outcomes.map(|outcome| ToController::Finished(Finished { attempt: attempt(), outcome }));
-    insta::assert_snapshot!("to_controller", listing(messages.into_iter().chain(finishes)));
+    let optional = [
+        ToController::History(History {
+            boot: "boot".parse().unwrap(),
+            journal: "journal".parse().unwrap(),
+            may_be: Some("node-0123456789abcdef".parse().unwrap()),
+            checkpoint: Some(CHECKPOINT),
+        }),
+        ToController::GoingDown(attempt()),
+        ToController::SyntaxChecked(SyntaxChecked { number: 5, errors: vec![(attempt().step, "why".into())] }),
+    ];
+    insta::assert_snapshot!("to_controller", listing(messages.into_iter().chain(finishes).chain(optional)));
 }
 
 #[test]
@@ -145,7 +157,11 @@ fn frames_from_the_controller_keep_their_bytes() {
     ];
     let causes = [RefusalCause::Token, RefusalCause::Forgotten, RefusalCause::Clone, RefusalCause::Other];
     let refusals = causes.map(|cause| ToAgent::Refused(Refusal { cause, message: "no".into() }));
-    insta::assert_snapshot!("to_agent", listing(messages.into_iter().chain(refusals)));
+    let optional = [
+        ToAgent::Checkpoint(CHECKPOINT),
+        ToAgent::CheckSyntax(CheckSyntax { number: 5, bodies: vec![vec![1, 255].into()] }),
+    ];
+    insta::assert_snapshot!("to_agent", listing(messages.into_iter().chain(refusals).chain(optional)));
 }
 
 #[test]

@@ -87,6 +87,33 @@ fn a_torn_down_node_gives_up_its_instance_id_and_its_success_is_not_the_next_hos
     assert_eq!(fleet.cli.node(&new.id)["state"], "in-service");
     fleet.cli.run(&format!("node revive {}", old.id)).exits(5).says(&new.id);
 
+    // It may be a retry of the first.
+    changes_nothing(&fleet.cli, || drop(fleet.cli.run(&line).exits(2).says(&new.id)));
+    fleet.cli.ok(&format!("{line} --yes"));
     fleet.cli.ok(&line);
     assert_eq!((old.ran().len(), new.ran().len()), (1, 1));
+}
+
+#[test]
+fn forgetting_an_instance_id_twice_spares_the_claimant_and_a_host_that_joins_later() {
+    for is_claimant in [true, false] {
+        let fleet = Fleet::new(&[step("stop", "true")]);
+        let old = fleet.join("web-1");
+        let line = format!("node forget {}", old.instance_id.as_ref().unwrap());
+        let new = is_claimant.then(|| claimant(&fleet, &old));
+        fleet.cli.ok(&line);
+        let new = new.unwrap_or_else(|| claimant(&fleet, &old));
+        changes_nothing(&fleet.cli, || drop(fleet.cli.run(&line).exits(2).says(&new.id)));
+    }
+}
+
+#[test]
+fn forgetting_a_claimant_s_name_twice_spares_the_next_host_of_that_name() {
+    let (fleet, incumbent, _) = contested();
+    let mut stray = fleet.agent("stray");
+    stray.instance_id.clone_from(&incumbent.instance_id);
+    fleet.connect(&mut stray);
+    fleet.cli.ok("node forget stray");
+    let next = fleet.join("stray");
+    changes_nothing(&fleet.cli, || drop(fleet.cli.run("node forget stray").exits(2).says(&next.id)));
 }

@@ -97,6 +97,23 @@ fn a_clone_that_takes_over_in_the_middle_of_a_step_neither_repeats_it_nor_vouche
 }
 
 #[test]
+fn an_original_that_returns_to_find_a_clone_in_its_place_stops_the_teardown_of_either() {
+    let fleet = fleet();
+    let mut original = fleet.join("web-1");
+    let id = original.id.clone();
+    fleet.lose(&mut original);
+    let mut clone = clone_of(&fleet, &original);
+    clone.instance_id.clone_from(&original.instance_id);
+    fleet.connect(&mut clone);
+    fleet.connect(&mut original);
+
+    fleet.cli.run(&format!("teardown {id}")).exits(5).says(&original.id);
+    fleet.cli.ok(&format!("node forget {id}"));
+    fleet.cli.ok(&format!("teardown {}", original.instance_id.as_ref().unwrap()));
+    assert_eq!((clone.ran().len(), original.ran().len()), (0, 1));
+}
+
+#[test]
 fn a_forgotten_node_is_shut_out_until_it_is_given_a_new_token() {
     let fleet = fleet();
     let mut agent = fleet.join("web-1");

@@ -172,3 +172,42 @@ fn a_copy_of_the_whole_data_folder_serves_the_same_fleet() {
     fleet.cli.ok(&format!("teardown {}", agent.id));
     assert_eq!(agent.ran(), ["stop"]);
 }
+
+#[test]
+fn a_controller_step_of_a_teardown_that_began_after_the_backup_is_unknown() {
+    let (stop, bill) = (step("stop", "true"), step("bill", "true").on_controller());
+    for steps in [&[stop, bill.clone()][..], &[bill]] {
+        let mut fleet = Fleet::new(steps);
+        let agent = fleet.join("web-1");
+        back_up(&mut fleet);
+        fleet.cli.ok("node wait web-1");
+        fleet.cli.ok("teardown web-1");
+        // A var that has arrived shows that the news before it has too.
+        fleet.cli.ok(&format!("node set {} --var done=yes", agent.id));
+        agent.command("vars --wait done").wait().exits(0);
+
+        restore(&mut fleet);
+        fleet.cli.ok("node wait web-1");
+        fleet.cli.run("teardown web-1").exits(5).says("step bill");
+        fleet.cli.ok("teardown web-1 --skip bill");
+        assert_eq!(agent.ran().len(), steps.len());
+    }
+}
+
+#[test]
+fn namesakes_that_join_a_restored_database_again_keep_their_order() {
+    let mut fleet = Fleet::new(&[step("stop", "echo \"successor=${LASTRITES_SUCCESSOR-none}\"")]);
+    let (mut older, mut newer) = (fleet.agent("web-1"), fleet.agent("web-1"));
+    back_up(&mut fleet);
+    for agent in [&mut older, &mut newer] {
+        fleet.connect(agent);
+        fleet.cli.ok(&format!("rehearse {}", agent.id));
+        agent.kill();
+    }
+
+    restore(&mut fleet);
+    fleet.connect(&mut newer);
+    fleet.connect(&mut older);
+    fleet.cli.ok(&format!("teardown {}", older.id)).says(&format!("successor={}", newer.id));
+    fleet.cli.ok(&format!("teardown {}", newer.id)).says("successor=none");
+}

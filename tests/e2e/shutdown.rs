@@ -27,7 +27,7 @@ fn await_assignment(fleet: &Fleet, agent: &Agent, mark: &str) {
 }
 
 /// A host whose only `systemctl` is this script.
-fn with_systemctl(site: &Site, script: &str) -> Host {
+pub(crate) fn with_systemctl(site: &Site, script: &str) -> Host {
     let file = site.write("bin/systemctl.new", format!("#!/bin/sh\n{script}\n"));
     fs::set_permissions(&file, Permissions::from_mode(0o755)).unwrap();
     // Copied by another process, since a file that this one has had open for writing may be busy.
@@ -130,7 +130,11 @@ fn a_poweroff_joins_a_teardown_that_is_going() {
 
 #[test]
 fn a_poweroff_does_not_wait_for_the_step_that_caused_it() {
-    let (fleet, mut agent) = fleet(ALL, &[step("off", "gate hold").with("expect_disconnect = true")]);
+    let fleet = Fleet::new(&[]);
+    fleet.set("web", ALL, &[step("off", "gate hold").with("expect_disconnect = true")]);
+    let mut agent = fleet.agent_on(&with_systemctl(&fleet.site, ""), "web-1");
+    fleet.connect(&mut agent);
+    await_assignment(&fleet, &agent, "joined");
     let mut caller = fleet.cli.spawn("teardown web-1");
     fleet.site.gate("hold").wait();
     power_off(&mut agent).wait().exits(0).says("powering the host off");

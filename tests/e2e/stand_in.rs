@@ -1,4 +1,5 @@
 //! An agent that says only what a test tells it to, for what the real one would never say.
+//! Like the first release's, it has no capabilities.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -121,7 +122,7 @@ impl StandIn {
 
     pub(crate) fn introduce(&self, link: &mut Link) {
         let introduce = Introduce { name: self.name.clone(), instance_id: self.name.clone(), cloud: None };
-        link.send(&ToController::Hello(Hello::ours()));
+        link.send(&ToController::Hello(Hello { capabilities: Vec::new(), ..Hello::ours() }));
         link.send(&ToController::Introduce(introduce));
     }
 

@@ -1,9 +1,9 @@
-//! `retries`, `timeout` and `expect_disconnect`, and cancelling a step.
+//! `retries` and `timeout`, and cancelling a step.
 
 use lastrites_tests::{Fleet, Site, is_alive, step, until};
 use nix::unistd::Pid;
 
-use crate::records::{step_states, teardown, teardown_id, wait_for_steps};
+use crate::records::{teardown, teardown_id, wait_for_steps};
 
 /// Leaves a child that heeds TERM and one that does not, and notes all three process ids.
 const FAMILY: &str = r#"
@@ -101,39 +101,4 @@ fn a_cancel_reaches_a_node_that_was_away_when_it_was_given() {
     agent.start();
     wait_for_steps(&fleet.cli, &agent.id, &["cancelled"]);
     assert!(!is_alive(script));
-}
-
-#[test]
-fn a_link_lost_in_a_step_that_expects_it_is_recorded_as_assumed() {
-    let leave = step("leave", "gate hold").with("expect_disconnect = true");
-    let fleet = Fleet::new(&[leave, step("forget", "true").on_controller()]);
-    let mut agent = fleet.join("web-1");
-    let mut caller = fleet.cli.spawn("teardown web-1");
-    fleet.site.gate("hold").wait();
-    agent.kill();
-    caller.wait().exits(0).says("assumed");
-    assert_eq!(step_states(&fleet.cli, &agent.id), ["assumed", "succeeded"]);
-}
-
-#[test]
-fn a_link_lost_before_such_a_step_began_counts_for_nothing() {
-    let (fleet, relay) =
-        Fleet::behind_relay(&[step("first", "gate hold"), step("leave", "true").with("expect_disconnect = true")]);
-    let mut agent = fleet.join("web-1");
-    let mut caller = fleet.cli.spawn("teardown web-1 --wait 0");
-    fleet.site.gate("hold").wait();
-    relay.freeze_answers();
-    fleet.site.gate("hold").open();
-    wait_for_steps(&fleet.cli, &agent.id, &["succeeded", "running"]);
-    agent.kill();
-    relay.cut();
-    caller.wait().exits(5);
-    assert_eq!(agent.ran(), ["first"]);
-}
-
-#[test]
-fn a_step_that_expects_a_disconnect_and_fails_with_its_link_up_has_failed() {
-    let fleet = Fleet::new(&[step("leave", "exit 4").with("expect_disconnect = true")]);
-    let _agent = fleet.join("web-1");
-    fleet.cli.run("teardown web-1").exits(1).says("status 4");
 }

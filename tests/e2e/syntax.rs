@@ -94,3 +94,19 @@ fn a_script_with_extended_patterns_and_a_payload_runs() {
     fleet.cli.ok("rehearse web-1");
     assert_eq!(fleet.cli.ok("teardown web-1").stdout, ")( it's <<data\n");
 }
+
+#[test]
+fn an_error_in_a_later_step_stops_a_teardown_before_its_first() {
+    for broken in BROKEN.into_iter().take(2) {
+        let fleet = Fleet::new(&[]);
+        let steps = [step("drain", "true").on_controller(), step("first", "true"), step("stop", broken)];
+        put(&fleet, &runbook(&fleet.site, "", &steps));
+        let agent = fleet.join("web-1");
+        fleet.cli.run("teardown web-1").exits(1).says("step stop");
+        assert!(agent.ran().is_empty());
+        assert_eq!(fleet.cli.node("web-1")["state"], "in-service");
+
+        fleet.cli.ok("teardown web-1 --skip stop");
+        assert_eq!(agent.ran(), ["drain", "first"]);
+    }
+}

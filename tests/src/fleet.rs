@@ -18,7 +18,11 @@ impl Fleet {
     /// Likewise, but its agents dial it through a relay. The command line does not.
     #[track_caller]
     pub fn behind_relay(steps: &[Step]) -> (Self, Relay) {
-        let site = Site::new();
+        Self::behind_relay_on(&Site::new(), steps)
+    }
+
+    #[track_caller]
+    pub fn behind_relay_on(site: &Site, steps: &[Step]) -> (Self, Relay) {
         let mut controller = Controller::new(&site.host());
         let relay = Relay::new(site.address(), controller.listen);
         controller.advertise = vec![relay.address().to_string()];

@@ -24,6 +24,7 @@ mod terminal;
 mod terraform;
 mod vm;
 mod wait;
+mod wall_clock;
 
 pub use agent::Agent;
 pub use binaries::{agent_binary, cli_binary, provider_binary, workspace};
@@ -45,3 +46,4 @@ pub use terminal::Session;
 pub use terraform::{Program, REQUIRED_PROVIDERS, Workspace};
 pub use vm::{Booted, Vm, vm};
 pub use wait::{eventually, until};
+pub use wall_clock::WallClock;

@@ -23,6 +23,8 @@ struct State {
     spared: Option<Way>,
     /// Those with a lower number are closed.
     cut_below: usize,
+    /// New connections are closed at once.
+    refuses: bool,
     /// Reads that wait in frozen connections.
     held: usize,
 }
@@ -89,6 +91,15 @@ impl Relay {
         self.state.send_modify(|state| state.frozen_below = 0);
     }
 
+    /// The connections so far go on, and no new one gets through until [`Self::admit`].
+    pub fn refuse(&self) {
+        self.state.send_modify(|state| state.refuses = true);
+    }
+
+    pub fn admit(&self) {
+        self.state.send_modify(|state| state.refuses = false);
+    }
+
     /// Closes the connections so far. What was held back is lost.
     pub fn cut(&self) {
         self.state.send_modify(|state| state.cut_below = state.accepted);
@@ -104,6 +115,9 @@ impl Relay {
 async fn accept(socket: std::net::TcpListener, target: SocketAddr, state: watch::Sender<State>) {
     let listener = TcpListener::from_std(socket).expect("it is a socket");
     while let Ok((near, _)) = listener.accept().await {
+        if state.borrow().refuses {
+            continue;
+        }
         let number = state.borrow().accepted;
         state.send_modify(|state| state.accepted += 1);
         tokio::spawn(carry(near, target, number, state.clone()));

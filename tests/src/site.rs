@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::net::{SocketAddr, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 use std::{fs, thread};
 
 use lastrites_protocol::random_bytes;
@@ -27,13 +28,15 @@ struct Grounds {
     _folder: TempDir,
     claims: Mutex<Vec<UdpSocket>>,
     logs: AtomicUsize,
+    keepalive: OnceLock<Duration>,
 }
 
 impl Default for Site {
     fn default() -> Self {
         let folder = tempfile::Builder::new().prefix("lastrites-test-").tempdir().expect("a temporary folder");
         let path = folder.path().canonicalize().expect("the folder exists");
-        let site = Self(Arc::new(Grounds { path, _folder: folder, claims: Mutex::default(), logs: 0.into() }));
+        let (claims, logs, keepalive) = Default::default();
+        let site = Self(Arc::new(Grounds { path, _folder: folder, claims, logs, keepalive }));
         for name in [LOGS, "home", "tmp"] {
             fs::create_dir(site.path(name)).expect("the folder is writable");
         }
@@ -43,13 +46,24 @@ impl Default for Site {
 }
 
 impl Site {
+    pub const SHORT_KEEPALIVE: Duration = Duration::from_secs(3);
+
     pub fn new() -> Self {
         Self::default()
     }
 
+    /// For a test that waits out a dead link or a reconnect period. Each is three keepalives long.
+    pub fn with_short_keepalive() -> Self {
+        let site = Self::new();
+        site.0.keepalive.get_or_init(|| Self::SHORT_KEEPALIVE);
+        site
+    }
+
     /// Starts commands as they are, with no wrapper.
     pub fn host(&self) -> Host {
-        Host::new(self)
+        let told =
+            |host: Host, period: &Duration| host.env("LASTRITES_TEST_KEEPALIVE_MS", period.as_millis().to_string());
+        self.0.keepalive.get().into_iter().fold(Host::new(self), told)
     }
 
     pub fn folder(&self) -> &Path {

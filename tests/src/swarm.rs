@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use lastrites_agent::link::{Credentials, Dialler, Link};
 use lastrites_protocol::message::{
-    Entry, Finished, HostDetails, Introduce, Join, Order, Report, ToAgent, ToController,
+    Entry, Finished, History, HostDetails, Introduce, Join, Order, Report, SyntaxChecked, ToAgent, ToController,
 };
 use lastrites_protocol::{BootId, JournalId, Outcome, Secret, Token, random_bytes, random_id};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -69,15 +69,16 @@ impl Node {
             addresses: vec!["192.0.2.1".to_owned(), "2001:db8::1".to_owned()],
             macs: vec!["00:00:5e:00:53:01".to_owned()],
         };
+        let boot = BootId::try_from(random_id("boot")).expect("it is short and plain");
+        let journal = JournalId::try_from(random_id("journal")).expect("it is short and plain");
         let credentials = Credentials {
+            history: History { boot: boot.clone(), journal: journal.clone(), may_be: None, checkpoint: None },
             key: Secret::new(random_bytes()),
             introduce: Introduce { name, instance_id: random_id("i"), cloud: None },
             join: Join { token: token.id.clone(), secret: token.secret.clone() },
             addresses: token.addresses.clone(),
             host_keys: token.host_keys.clone(),
         };
-        let boot = BootId::try_from(random_id("boot")).expect("it is short and plain");
-        let journal = JournalId::try_from(random_id("journal")).expect("it is short and plain");
         Self { credentials, report: Report { boot, journal, round: 0, entries: Vec::new(), host }, tally }
     }
 
@@ -111,6 +112,11 @@ impl Node {
                     let entry = Entry { attempt, round, reason: context.reason, boot, age_secs: 0, outcome: None };
                     tell(&entry);
                     self.report.entries.push(entry);
+                }
+                ToAgent::Checkpoint(checkpoint) => self.credentials.history.checkpoint = Some(checkpoint),
+                ToAgent::CheckSyntax(ask) => {
+                    let checked = SyntaxChecked { number: ask.number, errors: Vec::new() };
+                    outbox.send_first(&ToController::SyntaxChecked(checked));
                 }
                 ToAgent::Recorded(attempt) => {
                     let entries = self.report.entries.iter_mut().filter(|entry| entry.attempt == attempt);

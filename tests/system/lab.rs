@@ -17,15 +17,29 @@ impl Lab {
     /// The two machines are wired together, and these steps are the runbook `web`.
     #[track_caller]
     pub(crate) fn new(steps: &[Step]) -> Self {
-        let lab = Self::unwired(steps);
+        Self::on(&Site::new(), steps)
+    }
+
+    #[track_caller]
+    pub(crate) fn with_short_keepalive(steps: &[Step]) -> Self {
+        Self::on(&Site::with_short_keepalive(), steps)
+    }
+
+    #[track_caller]
+    fn on(site: &Site, steps: &[Step]) -> Self {
+        let lab = Self::unwired_on(site, steps);
         lab.hub.wire_to(&lab.node);
         lab
     }
 
     #[track_caller]
     pub(crate) fn unwired(steps: &[Step]) -> Self {
-        let site = Site::new();
-        let (hub, node) = (Machine::new(&site, "hub", 1), Machine::new(&site, "node", 2));
+        Self::unwired_on(&Site::new(), steps)
+    }
+
+    #[track_caller]
+    fn unwired_on(site: &Site, steps: &[Step]) -> Self {
+        let (hub, node) = (Machine::new(site, "hub", 1), Machine::new(site, "node", 2));
         let mut controller = Controller::new(&hub.host);
         controller.listen = (hub.address, PORT).into();
         Self { fleet: Fleet::start(controller, steps), hub, node }
@@ -60,7 +74,7 @@ impl Lab {
     /// Waits until both sides have given up on the link.
     #[track_caller]
     pub(crate) fn wait_for_dead_link(&self, agent: &mut Agent) {
-        // The log comes first, since reading it for most of a minute starts no process.
+        // The log comes first, since reading it starts no process.
         agent.process().wait_for("lost the link");
         until("the agent says that it has no link", || agent.status()["connected"] == false);
         self.fleet.cli.wait_for_node(&agent.id, "connected", false);

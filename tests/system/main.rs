@@ -5,6 +5,7 @@ mod lab;
 mod machine;
 mod neighbours;
 mod recipe;
+mod signs;
 
 mod chef;
 mod consul;
@@ -23,6 +24,7 @@ mod provider;
 mod recipes;
 mod reconcile;
 mod route53;
+mod storm;
 mod terraform;
 mod unmount;
 mod vm;

@@ -71,13 +71,12 @@ pub fn install(request: Request) -> Result<Installed, Error> {
         return Err(Error::NoToken);
     }
     let settings = settings::updated(&files::read(SETTINGS_FILE)?, &request, &|name| std::env::var(name).ok())?;
-    let instance_id = request.instance_id.clone().or_else(|| settings::instance_id(&settings));
-    let instance_id = instance_id.or_else(|| host::instance_id(Path::new("/"))).ok_or(Error::NoInstanceId)?;
+    let here = state::Here::read(request.instance_id.clone().or_else(|| settings::instance_id(&settings)))?;
+    let instance_id = here.instance()?.id;
     // A mere upgrade must not make another node of it.
     if request.token.is_none()
         && request.instance_id.is_none()
-        && let Some(joined) = state::joined_as(&Location::from_env(STATE_DIR.into()))
-        && joined != instance_id
+        && let Some(joined) = state::would_abandon(&Location::from_env(STATE_DIR.into()), &here)
     {
         return Err(Error::OtherInstance { joined, now: instance_id });
     }

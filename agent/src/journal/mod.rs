@@ -120,6 +120,10 @@ impl Journal {
         }
     }
 
+    pub(crate) fn id(&self) -> &JournalId {
+        &self.id
+    }
+
     pub(crate) fn has(&self, attempt: &AttemptId) -> bool {
         self.records.contains_key(&Key::of(attempt))
     }

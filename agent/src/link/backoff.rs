@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use lastrites_protocol::link::BACKOFF_CAP;
+use lastrites_protocol::link::backoff_cap;
 
 const FIRST_CEILING: Duration = Duration::from_millis(500);
 
@@ -20,7 +20,7 @@ impl Backoff {
 
     pub(super) fn next(&mut self, random: u16) -> Duration {
         let delay = self.ceiling * random.into() / u16::MAX.into();
-        self.ceiling = (self.ceiling * 2).min(BACKOFF_CAP);
+        self.ceiling = (self.ceiling * 2).min(backoff_cap());
         delay
     }
 }
@@ -47,7 +47,7 @@ mod tests {
             for (failures, draw) in (0..).zip(draws) {
                 let ceiling = (0.5 * 2f64.powi(failures)).min(30.0);
                 let delay = backoff.next(draw);
-                prop_assert!(delay <= BACKOFF_CAP);
+                prop_assert!(delay <= backoff_cap());
                 prop_assert!((delay.as_secs_f64() - ceiling * f64::from(draw) / 65535.0).abs() < 1e-6);
             }
         }

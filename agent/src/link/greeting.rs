@@ -11,6 +11,7 @@ pub(super) async fn greet(frames: &mut Frames, credentials: &Credentials) -> Res
     let ours = Hello::ours();
     frames.outbox().send_first(&ToController::Hello(ours.clone()));
     frames.outbox().send_first(&ToController::Introduce(credentials.introduce.clone()));
+    frames.outbox().send_first(&ToController::History(credentials.history.clone()));
 
     let ToAgent::Hello(theirs) = frames.next().await? else { return Err(out_of_turn()) };
     if ours.common_version(&theirs).is_none() {

@@ -22,7 +22,7 @@ mod proxy;
 mod ssh;
 mod tcp;
 
-use lastrites_protocol::message::{Introduce, Join, Refusal, ToAgent};
+use lastrites_protocol::message::{History, Introduce, Join, Refusal, ToAgent};
 use lastrites_protocol::{Address, NodeId, PublicKey, Secret};
 
 pub use self::dialler::Dialler;
@@ -36,6 +36,7 @@ pub struct Credentials {
     /// The seed of the node's ed25519 key.
     pub key: Secret<[u8; 32]>,
     pub introduce: Introduce,
+    pub history: History,
     /// Sent only to a controller that does not know the key.
     pub join: Join,
     pub addresses: Vec<Address>,

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use lastrites_protocol::link::{DEAD_AFTER, KEEPALIVE, SUBSYSTEM, Severable, USER};
+use lastrites_protocol::link::{SUBSYSTEM, Severable, USER, dead_after, keepalive};
 use lastrites_protocol::{Address, PublicKey};
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::{Algorithm, PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
@@ -46,11 +46,11 @@ pub(super) async fn open(socket: TcpStream, address: &Address, credentials: &Cre
 
 fn config() -> client::Config {
     client::Config {
-        keepalive_interval: Some(KEEPALIVE),
+        keepalive_interval: Some(keepalive()),
         // russh gives up one interval after this many have gone unanswered.
-        keepalive_max: (DEAD_AFTER.as_secs() / KEEPALIVE.as_secs() - 1) as usize,
+        keepalive_max: (dead_after().as_millis() / keepalive().as_millis() - 1) as usize,
         // This also bounds a write to a full socket, during which no keepalive is sent.
-        inactivity_timeout: Some(DEAD_AFTER),
+        inactivity_timeout: Some(dead_after()),
         preferred: Preferred { key: Cow::Borrowed(&[Algorithm::Ed25519]), ..Preferred::DEFAULT },
         ..client::Config::default()
     }

@@ -7,6 +7,7 @@ mod alone;
 mod next;
 mod shim;
 
+use std::future::pending;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
 pub use self::shim::{SHIM, shim};
-use crate::daemon::{Daemon, LastLink};
+use crate::daemon::{Daemon, LastLink, Parting};
 use crate::journal::{Answer, Attempt, Journal};
 use crate::link::{Dialler, Failure, Proxy};
 use crate::state::{self, assignment};
@@ -107,16 +108,19 @@ async fn tear_down(
     let mut patience = Instant::now() + REACH;
     while let Ok(dialled) = timeout_at(patience.min(last.deadline), daemon.dial(&mut dialler)).await {
         let failure = match dialled {
-            // The link outlasts the deadline: if it went first, a step that expects a disconnect
-            // would be taken for done.
-            Ok(link) => match timeout_at(last.deadline + CANCELLING, daemon.serve(link, Some(last), &mut |_| {})).await
+            // The link outlasts the deadline, for the outcome of the step that is cancelled then.
+            Ok(link) => match timeout_at(
+                last.deadline + CANCELLING,
+                daemon.serve(link, Some(last), &mut pending(), &mut |_| {}),
+            )
+            .await
             {
-                Ok(Ok(verdict)) => return Ok(Some(verdict)),
+                Ok(Ok(Parting::Farewell(verdict))) => return Ok(Some(verdict)),
                 Ok(Err(failure)) => {
                     patience = Instant::now() + REACH;
                     failure
                 }
-                Err(_) => return Ok(None),
+                Ok(Ok(Parting::Stopped)) | Err(_) => return Ok(None),
             },
             Err(failure) => failure,
         };

@@ -1,7 +1,9 @@
 //! Who this node is, and which controller it trusts.
 
-use lastrites_protocol::message::{Assignment, Introduce, Join};
-use lastrites_protocol::{Address, NodeId, PublicKey, Secret, Token, random_bytes};
+use std::path::Path;
+
+use lastrites_protocol::message::{Assignment, Checkpoint, History, Introduce, Join};
+use lastrites_protocol::{Address, BootId, JournalId, NodeId, PublicKey, Secret, Token, random_bytes, uuid};
 use serde::{Deserialize, Serialize};
 use tracing::info;
 
@@ -9,15 +11,35 @@ use super::KEYS;
 use crate::Error;
 use crate::folder::Folder;
 use crate::hash::hash;
+use crate::host::{self, Evidence, Sameness, compare};
 use crate::link::Credentials;
 
 const FILE: &str = "identity.json";
 
-/// The machine that a key was made on.
+/// What a node joined as.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Instance {
     pub(crate) id: String,
     pub(crate) cloud: Option<String>,
+}
+
+/// The host that the agent is starting on.
+pub(crate) struct Here {
+    /// The instance id that the agent was told to use.
+    pub(crate) given_id: Option<String>,
+    pub(crate) evidence: Evidence,
+}
+
+impl Here {
+    pub(crate) fn read(given_id: Option<String>) -> Result<Self, Error> {
+        let boot = host::boot_id().map_err(Error::io("read the boot id from /proc"))?;
+        Ok(Self { given_id, evidence: Evidence::read(Path::new("/"), boot) })
+    }
+
+    pub(crate) fn instance(&self) -> Result<Instance, Error> {
+        let id = self.given_id.as_ref().or(self.evidence.best_id()).ok_or(Error::NoInstanceId)?;
+        Ok(Instance { id: id.clone(), cloud: self.evidence.cloud.clone() })
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -25,6 +47,8 @@ pub(crate) struct Identity {
     /// An ed25519 seed.
     key: Secret<[u8; 32]>,
     pub(crate) instance: Instance,
+    /// The host at the last start. None in a folder that only the first release has used.
+    host: Option<Evidence>,
     /// Set once a controller has welcomed this key.
     pub(crate) node_id: Option<NodeId>,
     pub(crate) forgotten: bool,
@@ -32,6 +56,9 @@ pub(crate) struct Identity {
     /// The node that this folder was, until its successor has joined. A start with the wrong
     /// instance id or token must not cost a host its place.
     previous: Option<Box<Identity>>,
+    /// This host may be `previous`, which is therefore kept for the boot that shows it.
+    #[serde(default)]
+    may_be_previous: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -57,28 +84,32 @@ impl Trust {
 
 impl Identity {
     /// The identity to start with, given what is stored and what the agent was told.
-    pub(super) fn for_start(stored: Option<Self>, instance: &Instance, token: Option<Token>) -> Result<Self, Error> {
+    pub(super) fn for_start(stored: Option<Self>, here: &Here, token: Option<Token>) -> Result<Self, Error> {
         let Some(mut identity) = stored else {
             return Ok(Self {
                 key: Secret::new(random_bytes()),
-                instance: instance.clone(),
+                instance: here.instance()?,
+                host: Some(here.evidence.clone()),
                 node_id: None,
                 forgotten: false,
                 trust: token.ok_or(Error::NoToken)?.into(),
                 previous: None,
+                may_be_previous: false,
             });
         };
         let token = token.unwrap_or_else(|| identity.trust.token.clone());
         // Another controller must not take this journal's steps for those of its own runbooks.
-        let fits = |it: &Self| it.instance.id == instance.id && it.trust.knows(&token);
-        if !fits(&identity) {
+        let sameness = |it: &Self| if it.trust.knows(&token) { it.sameness(here) } else { Sameness::Other };
+        if sameness(&identity) != Sameness::Same {
             match identity.previous.take() {
-                Some(previous) if fits(&previous) => identity = *previous,
+                Some(previous) if sameness(&previous) == Sameness::Same => identity = *previous,
                 previous => {
-                    info!("the state folder was made on another instance, or for another controller: joining anew");
+                    info!("the state folder may be from another host, or is for another controller: joining anew");
                     let joined = identity.node_id.is_some().then(|| Box::new(identity.clone()));
                     identity.renew();
+                    identity.host = None;
                     identity.previous = joined.or(previous);
+                    identity.may_be_previous = identity.previous.as_deref().map(sameness) == Some(Sameness::Unsure);
                 }
             }
         }
@@ -90,9 +121,35 @@ impl Identity {
             }
         }
         if identity.node_id.is_none() {
-            identity.instance = instance.clone();
+            let instance = here.instance()?;
+            // The controller may know the key under the old id, although no welcome came.
+            if instance.id != identity.instance.id {
+                identity.renew();
+            }
+            identity.instance = instance;
         }
+        let now = here.evidence.clone();
+        identity.host = Some(match identity.host.take() {
+            Some(earlier) => now.or(earlier),
+            None => now,
+        });
         Ok(identity)
+    }
+
+    pub(super) fn sameness(&self, Here { given_id, evidence: now }: &Here) -> Sameness {
+        let is_its_id = |id: &String| uuid::same(id, &self.instance.id);
+        match &self.host {
+            _ if given_id.as_ref().is_some_and(|given| *given != self.instance.id) => Sameness::Other,
+            Some(then) => compare(then, now),
+            None if [given_id.as_ref(), now.best_id(), now.placeholder.as_ref()]
+                .into_iter()
+                .flatten()
+                .any(is_its_id) =>
+            {
+                Sameness::Same
+            }
+            None => Sameness::Other,
+        }
     }
 
     pub(super) fn renew(&mut self) {
@@ -102,7 +159,8 @@ impl Identity {
     }
 
     pub(super) fn welcome(&mut self, node_id: NodeId) {
-        (self.node_id, self.previous) = (Some(node_id), None);
+        self.node_id = Some(node_id);
+        self.previous.take_if(|_| !self.may_be_previous);
     }
 
     /// Whether a key's folder is still needed.
@@ -122,10 +180,18 @@ impl Identity {
         }
     }
 
-    pub(crate) fn credentials(&self, name: &str) -> Credentials {
+    pub(crate) fn credentials(
+        &self,
+        name: &str,
+        boot: BootId,
+        journal: JournalId,
+        checkpoint: Option<Checkpoint>,
+    ) -> Credentials {
         let Trust { token, addresses, host_keys } = &self.trust;
         let Instance { id, cloud } = self.instance.clone();
+        let may_be = self.previous.as_ref().filter(|_| self.may_be_previous).and_then(|it| it.node_id.clone());
         Credentials {
+            history: History { boot, journal, may_be, checkpoint },
             key: self.key.clone(),
             introduce: Introduce { name: name.into(), instance_id: id, cloud },
             join: Join { token: token.id.clone(), secret: token.secret.clone() },

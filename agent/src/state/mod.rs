@@ -2,10 +2,11 @@
 //!
 //! ```text
 //! format                 the version of this layout
-//! identity.json          key, instance id, token, trusted addresses and host keys
+//! identity.json          key, instance id, evidence of the host, token, trusted addresses and host keys
 //! status.json            what `status` prints
 //! keys/HASH/             all that belongs to one key
 //!     assignment.json
+//!     checkpoint.json
 //!     journal/
 //! ```
 //!
@@ -19,20 +20,22 @@ mod status;
 
 use std::fs::File;
 
-use lastrites_protocol::message::Assignment;
+use lastrites_protocol::message::{Assignment, Checkpoint};
 use lastrites_protocol::{NodeId, Token};
 use tracing::warn;
 
 pub use self::assignment::read_vars;
-pub(crate) use self::identity::{Identity, Instance};
+pub(crate) use self::identity::{Here, Identity, Instance};
 pub use self::location::Location;
 pub use self::status::Status;
 use crate::folder::Folder;
 use crate::hash::is_hash;
+use crate::host::Sameness;
 use crate::{Error, journal};
 
 const KEYS: &str = "keys";
 const JOURNAL: &str = "journal";
+const CHECKPOINT: &str = "checkpoint.json";
 
 pub(crate) struct State {
     root: Folder,
@@ -41,12 +44,12 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub(crate) fn open(location: &Location, instance: &Instance, token: Option<Token>) -> Result<Self, Error> {
+    pub(crate) fn open(location: &Location, here: &Here, token: Option<Token>) -> Result<Self, Error> {
         if token.is_none() && location.is_absent() {
             return Err(Error::NoToken);
         }
         let (root, lock) = location.claim()?;
-        let identity = Identity::for_start(Identity::read(&root)?, instance, token)?;
+        let identity = Identity::for_start(Identity::read(&root)?, here, token)?;
         location::initialise(&root)?;
         identity.write(&root)?;
         let state = Self { root, identity, _lock: lock };
@@ -93,6 +96,16 @@ impl State {
         }
     }
 
+    pub(crate) fn checkpoint(&self) -> Option<Checkpoint> {
+        self.identity.folder(&self.root).read(CHECKPOINT).inspect_err(|error| warn!("{error}")).ok().flatten()
+    }
+
+    pub(crate) fn store_checkpoint(&self, checkpoint: &Checkpoint) {
+        if let Err(error) = self.identity.folder(&self.root).write(CHECKPOINT, checkpoint) {
+            warn!("{error}");
+        }
+    }
+
     pub(crate) fn store_status(&self, status: &Status) {
         if let Err(error) = status.write(&self.root) {
             warn!("{error}");
@@ -118,10 +131,10 @@ pub(crate) fn instance_id(location: &Location) -> Result<String, Error> {
     Ok(Identity::read(&location.find()?)?.ok_or(Error::NoToken)?.instance.id)
 }
 
-/// The same, but None unless it has joined.
-pub(crate) fn joined_as(location: &Location) -> Option<String> {
+/// That of a node which has joined, and which a start here would leave behind.
+pub(crate) fn would_abandon(location: &Location, here: &Here) -> Option<String> {
     let identity = Identity::read(&location.find().ok()?).ok()??;
-    identity.node_id.map(|_| identity.instance.id)
+    (identity.node_id.is_some() && identity.sameness(here) != Sameness::Same).then_some(identity.instance.id)
 }
 
 #[cfg(test)]

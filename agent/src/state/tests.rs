@@ -22,7 +22,7 @@ impl Host {
     }
 
     fn start(&self, instance_id: &str, token: Option<&Token>) -> Result<State, Error> {
-        State::open(&self.location, &Instance { id: instance_id.into(), cloud: None }, token.cloned())
+        State::open(&self.location, &Here::read(Some(instance_id.into()))?, token.cloned())
     }
 
     /// A node that has joined at `first:1`, and been told to use `moved:1`.
@@ -60,11 +60,15 @@ fn assignment(var: &str) -> Assignment {
 }
 
 fn key(state: &State) -> Secret<[u8; 32]> {
-    state.identity().credentials("web").key
+    credentials(state).key
+}
+
+fn credentials(state: &State) -> crate::link::Credentials {
+    state.identity().credentials("web", "boot".parse().unwrap(), "journal".parse().unwrap(), None)
 }
 
 fn trusted(state: &State) -> (String, Vec<PublicKey>) {
-    let credentials = state.identity().credentials("web");
+    let credentials = credentials(state);
     (credentials.addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(" "), credentials.host_keys)
 }
 

@@ -55,6 +55,15 @@ impl<'a> Steps<'a> {
         steps
     }
 
+    pub(crate) fn journal(&self) -> &Journal {
+        self.journal
+    }
+
+    /// The attempts that the controller has yet to record.
+    pub(crate) fn open(&self) -> Vec<AttemptId> {
+        self.followed.keys().cloned().collect()
+    }
+
     pub(crate) fn note_round(&mut self, round: u32) {
         self.journal.note_round(round);
     }
@@ -93,7 +102,7 @@ impl<'a> Steps<'a> {
     }
 
     pub(crate) fn recorded(&mut self, id: &AttemptId) {
-        if matches!(self.journal.answer(id), Answer::Follow(it) if Fifo::Cancel.is_held(&it)) {
+        if matches!(self.journal.answer(id), Answer::Follow(it) if is_running(&it)) {
             return warn!("the controller has recorded {id}, which still runs: keeping it open");
         }
         // A follower that found the files gone would call the attempt lost.
@@ -134,6 +143,10 @@ pub(crate) fn start(journal: &mut Journal, order: Order, terms: Terms<'_>) -> An
 
 pub(crate) fn cancel(attempt: &Attempt) {
     Fifo::Cancel.poke(attempt);
+}
+
+pub(crate) fn is_running(attempt: &Attempt) -> bool {
+    Fifo::Cancel.is_held(attempt)
 }
 
 /// Whether it is running, and has said that it may cut the link.

@@ -85,6 +85,7 @@ impl Stage {
         let mut peer = Peer { key, reader: FrameReader::new(reader, FRAME_LIMIT), writer };
         assert!(matches!(peer.hear().await, ToController::Hello(_)));
         assert!(matches!(peer.hear().await, ToController::Introduce(_)));
+        assert!(matches!(peer.hear().await, ToController::History(_)));
         peer.say(ToAgent::Hello(Hello::ours())).await;
         Some(peer)
     }

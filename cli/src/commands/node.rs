@@ -1,5 +1,6 @@
 //! `lastrites node`.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Subcommand};
@@ -85,7 +86,7 @@ impl Command {
                 show(screen, &client.change_node(&set.named.find(client).await?.id, &change).await?);
             }
             Self::Revive(named) => {
-                let node = client.revive_node(&named.find(client).await?.id).await?;
+                let node = client.revive_node(&named.find_unless_successor(client).await?.id).await?;
                 screen.result(&node, || format!("{} is in service.", words::node(&node)));
             }
             Self::Forget(named) => {
@@ -105,13 +106,14 @@ impl Named {
         Ok(client.resolve(&self.node).await?.node)
     }
 
-    /// Whoever tidies up after a host by its name must not shut out the one that has replaced it.
+    /// A command that is run again must not reach the host that has taken the first one's place.
     async fn find_unless_successor(&self, client: &Client) -> Result<Node, Problem> {
-        let Resolved { node, predecessors } = client.resolve(&self.node).await?;
-        if predecessors.is_empty() {
+        let Resolved { node, predecessors, forgotten } = client.resolve(&self.node).await?;
+        let earlier: BTreeSet<_> = predecessors.into_iter().chain(forgotten).collect();
+        if earlier.is_empty() {
             return Ok(node);
         }
-        let earlier = words::some_of(predecessors.iter().map(ToString::to_string));
+        let earlier = words::some_of(earlier.iter().map(ToString::to_string));
         Err(Problem::invalid(format!("that is now {}, which took the place of {earlier}", node.subject()))
             .hint("Nothing was changed. Give the id of the node that you mean."))
     }

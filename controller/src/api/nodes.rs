@@ -65,9 +65,9 @@ async fn resolve_node(
 ) -> Result<Json<Resolved>> {
     let store = &context.store;
     let look = || async {
-        let Resolved { node, predecessors } = resolve(&mut store.read().await?, &query.node).await?;
-        actor.may_reach(&node)?;
-        Ok(Resolved { node: if query.wait_ms.is_some() { present(node)? } else { node }, predecessors })
+        let found = resolve(&mut store.read().await?, &query.node).await?;
+        actor.may_reach(&found.node)?;
+        Ok(if query.wait_ms.is_some() { Resolved { node: present(found.node)?, ..found } } else { found })
     };
     arrival(store, query.wait_ms.unwrap_or(0), look).await.map(Json)
 }

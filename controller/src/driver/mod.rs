@@ -24,7 +24,7 @@ use crate::wake::Topic;
 
 const BATCH: i64 = 64;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-/// Timers are wall-clock times, and the wall clock may jump while the loop sleeps.
+/// In case a wake-up is lost.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 
 /// Never returns.
@@ -49,7 +49,7 @@ pub(crate) async fn drive(context: Arc<Context>) {
 /// Ticks the nodes that are due, and returns how long it is until the next one is.
 async fn tick_due(context: &Arc<Context>, steps: &mut JoinSet<()>) -> Result<Duration> {
     let soonest = ledgers::soonest(&mut context.store.read().await?, &context.id, BATCH).await?;
-    let now = context.store.now();
+    let now = context.store.monotonic();
     let mut pause = Ok(soonest.first().map_or(LONGEST_SLEEP, |(_, due)| due.since(now).min(LONGEST_SLEEP)));
     let tick = async |(node, _)| (apply(context, &node, Event::Tick(context.id.clone())).await, node);
     // All at once, so that they share a commit.

@@ -77,15 +77,16 @@ fn choose(request: &BindRequest, fits: &[Known]) -> std::result::Result<Node, Pr
 
 /// A name comes round again, so its earlier bearers are not the host that is being waited for.
 fn may_be_meant(request: &BindRequest, Known { node, bound_as, .. }: &Known) -> bool {
-    let is_its_resource = |id: &String| node.host_resource_id.as_ref().unwrap_or(&node.instance_id) == id;
-    let free = match (&request.host_resource_id, node.instance_id == request.node) {
+    let is_its_resource =
+        |id: &String| node.host_resource_id.as_ref().map_or_else(|| node.has_instance_id(id), |own| own == id);
+    let free = match (&request.host_resource_id, node.has_instance_id(&request.node)) {
         (None, true) => true,
         (Some(id), true) => node.host_resource_id.is_none() || is_its_resource(id),
         (Some(id), false) => bound_as.is_none() || is_its_resource(id),
         (None, false) => node.host_resource_id.is_none() && bound_as.as_ref().is_none_or(|word| *word == request.node),
     };
     let going = matches!(node.state, NodeState::TornDown | NodeState::TearingDown);
-    free && (!going || node.instance_id == request.node) && (request.cloud.is_none() || node.cloud == request.cloud)
+    free && (!going || node.has_instance_id(&request.node)) && (request.cloud.is_none() || node.cloud == request.cloud)
 }
 
 /// The node, or the claimant that was promoted in its place. None if it was forgotten with none.

@@ -45,7 +45,8 @@ pub(crate) async fn apply_to(tx: &mut Tx<'_>, old: Stored, event: Event) -> Resu
         Some(runbook) => runs::places(tx, runbook, &old.node).await?,
         None => Places::default(),
     };
-    let facts = Facts { now: tx.now(), standing: old.standing.clone(), places, fresh_id: RunId::random() };
+    let (clocks, listening) = (tx.clocks(), tx.listening());
+    let facts = Facts { clocks, listening, standing: old.standing.clone(), places, fresh_id: RunId::random() };
     let executor = match &event {
         Event::Tick(controller) | Event::Executed(controller, ..) => Some(controller.clone()),
         _ => None,
@@ -57,7 +58,7 @@ pub(crate) async fn apply_to(tx: &mut Tx<'_>, old: Stored, event: Event) -> Resu
     for action in actions {
         match action {
             Action::Start(attempt) => start = Some(attempt),
-            Action::Probe | Action::Cancel(_) => tx.wake(Topic::Errands(old.node.clone())),
+            Action::Probe | Action::CheckSyntax(_) | Action::Cancel(_) => tx.wake(Topic::Errands(old.node.clone())),
             Action::WakeAt(time) => due_at = Some(time),
         }
     }
@@ -141,6 +142,9 @@ fn wake_watchers(tx: &mut Tx<'_>, old: &Stored, new: &Ledger) {
         if new.link.is_some() {
             tx.wake(Topic::Arrival);
         }
+    }
+    if new.checkpoint(tx.now()) != old.ledger.checkpoint(tx.now()) {
+        tx.wake(Topic::Errands(node.clone()));
     }
     let progress = |ledger: &Ledger| {
         let on_its_own = ledger.teardown().filter(|run| run.plan().outline.on_shutdown != OnShutdown::Off);

@@ -4,7 +4,7 @@ use lastrites_model::api::{Token, TokenState};
 use lastrites_model::machine::Subject;
 use lastrites_model::{NodeId, Time, printable};
 use lastrites_protocol::PublicKey;
-use lastrites_protocol::message::{Introduce, Join, Refusal, RefusalCause};
+use lastrites_protocol::message::{History, Introduce, Join, Refusal, RefusalCause};
 use wildmatch::WildMatch;
 
 use crate::error::Result;
@@ -35,6 +35,7 @@ pub(crate) async fn join(
     key: &PublicKey,
     introduce: &Introduce,
     join: &Join,
+    history: Option<&History>,
 ) -> Result<Verdict> {
     if let Some(verdict) = recognise(tx, key, introduce).await? {
         return Ok(verdict);
@@ -45,7 +46,16 @@ pub(crate) async fn join(
         Err(refusal) => return Ok(Err(refusal)),
     };
     let incumbent = nodes::holder(tx, &introduce.instance_id, introduce.cloud.as_deref()).await?.map(|node| node.id);
-    nodes::insert(tx, &Newcomer { id: &id, key, introduce, token: &token, conflicts_with: incumbent.as_ref() }).await?;
+    let newcomer = Newcomer {
+        id: &id,
+        key,
+        introduce,
+        token: &token,
+        conflicts_with: incumbent.as_ref(),
+        may_be: history.and_then(|it| it.may_be.as_ref()),
+        first_joined_at: history.and_then(|it| it.checkpoint).map(|it| Time::from_millis(it.joined_at_ms)),
+    };
+    nodes::insert(tx, &newcomer).await?;
     ledgers::insert(tx, &id).await?;
     // One that shuts down on its own must know that it has a successor.
     for namesake in nodes::connected_as(tx, &introduce.name).await? {

@@ -5,7 +5,7 @@ use lastrites_model::{NodeId, Time};
 
 use super::engine;
 use crate::error::Result;
-use crate::store::{Tx, controllers, fleet, ledgers, runs};
+use crate::store::{Tx, controllers, fleet, ledgers, nodes, runs};
 
 /// After every lease.
 pub(crate) const EVER: i64 = i64::MAX;
@@ -24,11 +24,11 @@ pub(crate) async fn clear_up(tx: &mut Tx<'_>, before: Time, seat: Option<&str>) 
 
 /// Returns the nodes that had a run that was open.
 pub(crate) async fn after_restore(tx: &mut Tx<'_>) -> Result<Vec<NodeId>> {
-    let (nodes, now) = (runs::nodes_with_open_runs(tx).await?, tx.now());
-    for node in &nodes {
+    let (open, now) = (runs::nodes_with_open_runs(tx).await?, tx.now());
+    for node in &nodes::ids(tx).await? {
         engine::apply(tx, node, Event::Restored(ControllerId::random())).await?;
     }
     fleet::set_restored_at(tx, Some(now)).await?;
     tx.audit(None, "the fleet was restored from a backup".to_owned());
-    Ok(nodes)
+    Ok(open)
 }

@@ -15,7 +15,7 @@ pub(crate) async fn resolve(conn: &mut Conn, word: &str) -> Result<Resolved> {
     }
     // An id always means its node, whatever another has named itself: it is the way out of doubt.
     if let Ok(id) = word.parse::<NodeId>() {
-        return Ok(Resolved { node: member(conn, &id).await?, predecessors: Vec::new() });
+        return Ok(Resolved { node: member(conn, &id).await?, predecessors: Vec::new(), forgotten: Vec::new() });
     }
     Ok(choose(word, &nodes::called(conn, word).await?)?)
 }
@@ -26,7 +26,7 @@ fn choose(word: &str, fits: &[Known]) -> std::result::Result<Resolved, Problem> 
         fits.iter().filter(|fit| !fit.forgotten).map(|fit| &fit.node).filter(|node| keep(node)).collect()
     };
     let in_service = among(&|node| matches!(node.state, NodeState::InService | NodeState::TearingDown));
-    let mut torn_down = among(&|node| node.state == NodeState::TornDown && node.instance_id == word);
+    let mut torn_down = among(&|node| node.state == NodeState::TornDown && node.has_instance_id(word));
     // Earlier lives of one host give way to its last. Hosts on other clouds do not.
     if let Some(last) = torn_down.last().copied() {
         torn_down.retain(|node| node.id == last.id || node.cloud != last.cloud);
@@ -50,15 +50,21 @@ fn choose(word: &str, fits: &[Known]) -> std::result::Result<Resolved, Problem> 
             return Err(Problem::new(Code::UnknownNode, message).hint(hint));
         }
     };
-    let same_host = |other: &Node| {
-        node.instance_id == word && other.instance_id == word && other.cloud == node.cloud && other.name != word
+    let others = |keep: &dyn Fn(&Known) -> bool| -> Vec<NodeId> {
+        fits.iter().filter(|fit| fit.node.id != node.id && keep(fit)).map(|fit| fit.node.id.clone()).collect()
     };
-    let gone = fits.iter().filter(|fit| {
-        fit.node.state == NodeState::TornDown || (fit.forgotten && fit.node.state != NodeState::Conflict)
+    let shares_id = |other: &Node| {
+        node.has_instance_id(word) && other.has_instance_id(word) && other.cloud == node.cloud && other.name != word
+    };
+    let predecessors = others(&|Known { node: other, forgotten, .. }| match other.state {
+        // A retry that finds the last of them torn down reaches nothing new.
+        NodeState::TornDown => !(shares_id(other) && node.state == NodeState::TornDown),
+        // Forgetting a node is how an operator says that its instance id is now another's.
+        NodeState::InService => *forgotten && !shares_id(other),
+        NodeState::TearingDown => *forgotten,
+        NodeState::Conflict => false,
     });
-    let predecessors =
-        gone.filter(|fit| fit.node.id != node.id && !same_host(&fit.node)).map(|fit| fit.node.id.clone());
-    Ok(Resolved { predecessors: predecessors.collect(), node })
+    Ok(Resolved { predecessors, forgotten: others(&|fit| fit.forgotten), node })
 }
 
 /// The node, if a step could run on it now.

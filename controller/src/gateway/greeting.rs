@@ -1,26 +1,22 @@
-//! From a proven key to a known node: versions, joining, and telling a reconnect from a clone.
+//! From a proven key to a known node: versions, joining, and what the node knows.
 
 use std::net::IpAddr;
 use std::time::Duration;
 
 use lastrites_model::machine::LinkId;
-use lastrites_model::{NodeId, excerpt};
+use lastrites_model::{Monotonic, NodeId, excerpt};
 use lastrites_protocol::PublicKey;
-use lastrites_protocol::message::{Hello, HostDetails, Refusal, RefusalCause, Report, ToAgent, ToController};
-use tokio::time::{Instant, timeout_at};
+use lastrites_protocol::message::{Hello, History, HostDetails, Refusal, RefusalCause, Report, ToAgent, ToController};
 
-use super::End;
 use super::wire::Wire;
+use super::{End, challenge};
 use crate::context::Context;
 use crate::fleet::joining;
 use crate::lobby::Seat;
-use crate::store::{Actor, ledgers};
-use crate::wake::Topic;
+use crate::store::Actor;
 
 /// For each message of the greeting.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// How long a node's present link has to show that it still answers.
-const CHALLENGE_TIME: Duration = Duration::from_secs(5);
 /// Caps on what a node may store about itself.
 const DETAIL_CHARS: usize = 255;
 const DETAIL_COUNT: usize = 64;
@@ -31,6 +27,11 @@ pub(super) struct Arrival {
     pub(super) replaces: Option<LinkId>,
     pub(super) release: String,
     pub(super) report: Report,
+    /// None from an agent that keeps none.
+    pub(super) history: Option<History>,
+    pub(super) checks_syntax: bool,
+    /// As of when the node dialled.
+    pub(super) listening_since: Monotonic,
 }
 
 macro_rules! expect {
@@ -48,6 +49,7 @@ pub(super) async fn greet(
     wire: &mut Wire,
     from: IpAddr,
     seat: &mut Seat,
+    listening_since: Monotonic,
 ) -> Result<Arrival, End> {
     let refuse = |message| End::Refused(Refusal { cause: RefusalCause::Other, message });
     let ours = Hello::ours();
@@ -61,6 +63,7 @@ pub(super) async fn greet(
     }
     let introduce = expect!(wire, seat, Introduce);
     introduce.check().map_err(refuse)?;
+    let mut history = if theirs.can(Hello::HISTORY) { Some(expect!(wire, seat, History)) } else { None };
 
     let known = joining::recognise(&mut context.store.read().await?, key, &introduce).await?;
     let verdict = match known {
@@ -72,45 +75,27 @@ pub(super) async fn greet(
             joining::check_token(&mut context.store.read().await?, &join, &introduce, context.store.now())
                 .await?
                 .map_err(End::Refused)?;
+            if let Some(History { may_be, .. }) = &mut history
+                && let Some(original) = may_be
+                && challenge::answers(context, original, from).await?
+            {
+                *may_be = None;
+            }
             let mut tx = context.store.begin(Actor::Node(id.clone(), from)).await?;
-            let verdict = joining::join(&mut tx, id, key, &introduce, &join).await?;
+            let verdict = joining::join(&mut tx, id, key, &introduce, &join, history.as_ref()).await?;
             tx.commit().await?;
             verdict
         }
     };
     let node = verdict.map_err(End::Refused)?;
-    let replaces = challenge(context, &node, from).await?;
+    let replaces = challenge::make_way(context, &node, history.as_ref(), from).await?;
 
     wire.allow_large_frames();
     wire.send(&ToAgent::Welcome(node.clone())).await?;
     let mut report = expect!(wire, seat, Report);
     report.host = trimmed(&report.host);
-    Ok(Arrival { node, replaces, release: trim(&theirs.release), report })
-}
-
-/// If the node has a link, asks its owner, which may be another controller, to probe it. An answer
-/// means that two hosts hold one key.
-async fn challenge(context: &Context, node: &NodeId, from: IpAddr) -> Result<Option<LinkId>, End> {
-    let store = &context.store;
-    let mut changes = store.subscribe([Topic::Link(node.clone())]);
-    let Some(link) = ledgers::load(&mut store.read().await?, node).await?.link().cloned() else { return Ok(None) };
-    let mut tx = store.begin(Actor::Node(node.clone(), from)).await?;
-    let asked = ledgers::challenge(&mut tx, node, &link).await?;
-    tx.commit().await?;
-
-    let deadline = Instant::now() + CHALLENGE_TIME;
-    while let Some(asked) = asked {
-        let timed_out = timeout_at(deadline, changes.next()).await.is_err();
-        let stored = ledgers::load(&mut store.read().await?, node).await?;
-        if stored.answered >= asked {
-            let message = format!("{node} is connected from another host with this key, so this one is a clone");
-            return Err(End::Refused(Refusal { cause: RefusalCause::Clone, message }));
-        }
-        if timed_out || stored.link() != Some(&link) {
-            break;
-        }
-    }
-    Ok(Some(link))
+    let (release, checks_syntax) = (trim(&theirs.release), theirs.can(Hello::CHECK_SYNTAX));
+    Ok(Arrival { node, replaces, release, report, history, checks_syntax, listening_since })
 }
 
 fn trimmed(host: &HostDetails) -> HostDetails {

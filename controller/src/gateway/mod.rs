@@ -1,7 +1,9 @@
 //! The agents' side of the port: SSH, then the greeting, then the link for as long as it lasts.
 
+mod challenge;
 mod greeting;
 mod link;
+mod silence;
 mod ssh;
 mod wire;
 
@@ -57,9 +59,10 @@ impl Gateway {
     }
 
     async fn admit(&self, stream: TcpStream, peer: SocketAddr, mut seat: Seat) -> Option<(Box<Arrival>, Box<Wire>)> {
+        let listening_since = self.context.store.listening().since;
         let accepted = self.ssh.accept(stream, &mut seat).await;
         let (key, mut wire) = accepted.inspect_err(|end| tracing::debug!(%peer, "no SSH link: {end}")).ok()?;
-        match greeting::greet(&self.context, &key, &mut wire, peer.ip(), &mut seat).await {
+        match greeting::greet(&self.context, &key, &mut wire, peer.ip(), &mut seat, listening_since).await {
             Ok(arrival) => return Some((arrival.into(), wire.into())),
             Err(End::Refused(refusal)) => {
                 self.context.metrics.links_refused.inc();
@@ -68,7 +71,7 @@ impl Gateway {
                 self.context.record_refusal(Actor::Anonymous(peer.ip()), peer.ip(), None, &what).await;
                 wire.close_with(&ToAgent::Refused(refusal)).await;
             }
-            Err(End::Store(error)) => self.context.report(&error),
+            Err(End::Store(error)) => self.context.report_turning_away(&error),
             Err(end) => tracing::debug!(%peer, "no greeting: {end}"),
         }
         None

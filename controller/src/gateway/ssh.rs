@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lastrites_protocol::PublicKey;
-use lastrites_protocol::link::{DEAD_AFTER, KEEPALIVE, SUBSYSTEM, Severable};
+use lastrites_protocol::link::{SUBSYSTEM, Severable, dead_after, keepalive};
 use russh::keys::PrivateKey;
 use russh::server::{Auth, ChannelOpenHandle, Config, Handler, Msg, Session, VerifiedPublicKey};
 use russh::{Channel, ChannelId, MethodKind, MethodSet, SshId};
@@ -13,6 +13,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 
 use super::End;
+use super::silence::Watched;
 use super::wire::Wire;
 use crate::lobby::Seat;
 
@@ -30,8 +31,8 @@ fn config(host_key: PrivateKey) -> Config {
         methods: MethodSet::from(&[MethodKind::PublicKey][..]),
         auth_rejection_time_initial: Some(Duration::ZERO),
         max_auth_attempts: 3,
-        keepalive_interval: Some(KEEPALIVE),
-        inactivity_timeout: Some(DEAD_AFTER),
+        keepalive_interval: Some(keepalive()),
+        inactivity_timeout: Some(dead_after()),
         channel_buffer_size: 16,
         ..Config::default()
     }
@@ -57,7 +58,8 @@ impl Server {
             let _there = threads.enter();
             TcpStream::from_std(stream)
         });
-        let (stream, lifeline) = Severable::new(moved.map_err(russh::Error::from)?);
+        let (stream, heard) = Watched::new(moved.map_err(russh::Error::from)?);
+        let (stream, lifeline) = Severable::new(stream);
         let (config, (ready, opened)) = (self.config.clone(), oneshot::channel());
         let login = threads.spawn(async {
             russh::server::run_stream(config, stream, Door { key: None, channel: None, ready: Some(ready) }).await?;
@@ -65,7 +67,7 @@ impl Server {
         });
         let login = seat.within(LOGIN_DEADLINE, login).await.and_then(Result::ok);
         let (key, channel) = login.ok_or(End::Misbehaved("did not log in in time"))??;
-        Ok((key, Wire::new(channel.into_stream(), lifeline)))
+        Ok((key, Wire::new(channel.into_stream(), lifeline, heard)))
     }
 }
 

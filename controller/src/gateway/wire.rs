@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use lastrites_protocol::link::{DEAD_AFTER, Lifeline};
+use lastrites_protocol::link::{Lifeline, dead_after};
 use lastrites_protocol::message::{Output, ToAgent, ToController};
 use lastrites_protocol::{FRAME_LIMIT, Frame, FrameError, FrameReader, GREETING_LIMIT, Message};
 use russh::ChannelStream;
@@ -12,6 +12,7 @@ use tokio::io::{AsyncWriteExt, ReadHalf};
 use tokio::sync::mpsc;
 
 use super::End;
+use super::silence::LastHeard;
 use crate::store::output::PIECE_SIZE;
 
 const OUTBOX_FRAMES: usize = 16;
@@ -26,24 +27,30 @@ pub(super) struct Wire {
     /// Read while looking for more output.
     ahead: Option<Received>,
     outbox: mpsc::Sender<Vec<u8>>,
+    heard: LastHeard,
     _lifeline: Lifeline,
 }
 
 impl Wire {
-    pub(super) fn new(stream: ChannelStream<Msg>, lifeline: Lifeline) -> Self {
+    pub(super) fn new(stream: ChannelStream<Msg>, lifeline: Lifeline, heard: LastHeard) -> Self {
         let (reader, mut writer) = tokio::io::split(stream);
         let (outbox, mut frames) = mpsc::channel::<Vec<u8>>(OUTBOX_FRAMES);
         // A task of its own: SSH stops while a channel goes unread, so a writer that waited for its
         // window in the reader's place could wait for ever.
         tokio::spawn(async move {
             while let Some(frame) = frames.recv().await {
-                let written = tokio::time::timeout(DEAD_AFTER * 4, writer.write_all(&frame)).await;
+                let written = tokio::time::timeout(dead_after() * 4, writer.write_all(&frame)).await;
                 if !matches!(written, Ok(Ok(()))) {
                     break;
                 }
             }
         });
-        Self { reader: FrameReader::new(reader, GREETING_LIMIT), ahead: None, outbox, _lifeline: lifeline }
+        Self { reader: FrameReader::new(reader, GREETING_LIMIT), ahead: None, outbox, heard, _lifeline: lifeline }
+    }
+
+    /// Whether nothing has come for a full keepalive period, not even the connection's end.
+    pub(super) fn is_silent(&self) -> bool {
+        self.heard.is_silent()
     }
 
     /// For a node that has joined.
@@ -52,7 +59,7 @@ impl Wire {
     }
 
     pub(super) async fn send(&mut self, message: &ToAgent) -> Result<(), End> {
-        self.outbox.send_timeout(message.to_frame(), DEAD_AFTER).await.map_err(|_| End::Misbehaved("stopped reading"))
+        self.outbox.send_timeout(message.to_frame(), dead_after()).await.map_err(|_| End::Misbehaved("stopped reading"))
     }
 
     /// The next message of a known kind. Safe to use in `select!`.

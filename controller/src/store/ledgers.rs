@@ -1,7 +1,7 @@
 //! Each node's ledger: its link, its timer, and the version that transitions swap.
 
-use lastrites_model::machine::{ControllerId, Ledger, Link, LinkId, REDIAL, Standing, Subject};
-use lastrites_model::{NodeId, RunId, Time};
+use lastrites_model::machine::{ControllerId, Ledger, Link, LinkId, Standing, Subject};
+use lastrites_model::{Monotonic, NodeId, RunId};
 
 use super::row::{Row, each, json, maybe, number};
 use super::sql::query;
@@ -15,7 +15,7 @@ pub(crate) struct Stored {
     pub(crate) name: String,
     pub(crate) standing: Standing,
     pub(crate) ledger: Ledger,
-    pub(crate) due_at: Option<Time>,
+    pub(crate) due_at: Option<Monotonic>,
     /// How many times a second link has asked whether this node's link still answers.
     pub(crate) challenges: u64,
     /// The last of those that it has answered.
@@ -53,7 +53,9 @@ pub(crate) async fn insert(tx: &mut Tx<'_>, node: &NodeId) -> Result<()> {
 pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<Stored> {
     let row = query(
         "SELECT l.*, n.name, n.conflicts_with,
-            (SELECT MIN(c.id) FROM nodes c WHERE c.conflicts_with = n.id AND c.forgotten = 0) AS claimant
+            (SELECT MIN(c.id) FROM nodes c WHERE c.conflicts_with = n.id AND c.forgotten = 0) AS claimant,
+            (SELECT MIN(o.id) FROM nodes o JOIN ledgers x ON x.node = o.id
+             WHERE o.may_be = n.id AND o.forgotten = 0 AND x.state <> 'torn-down') AS other
          FROM ledgers l JOIN nodes n ON n.id = l.node WHERE l.node = $1",
     )
     .bind(node.as_str())
@@ -64,20 +66,20 @@ pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<Stored> {
         ledger.link =
             Some(Link { id, controller: row.parsed("link_controller")?, since: row.time("link_changed_at")? });
     }
-    ledger.redial_by = row.optional("redial_by", Row::time)?;
+    ledger.redial_by = row.optional("redial_by", monotonic)?;
     let teardown: Option<RunId> = row.optional("teardown", Row::parsed)?;
     ledger.runs = runs::open(conn, node, teardown.as_ref()).await?;
     let standing = match (row.optional("conflicts_with", Row::parsed)?, row.optional("claimant", Row::parsed)?) {
         (Some(incumbent), _) => Standing::Claimant { incumbent },
         (None, Some(claimant)) => Standing::Contested { claimant },
-        (None, None) => Standing::Sole,
+        (None, None) => row.optional("other", Row::parsed)?.map_or(Standing::Sole, |other| Standing::MayBe { other }),
     };
     Ok(Stored {
         node: node.clone(),
         name: row.text("name")?,
         standing,
         ledger,
-        due_at: row.optional("due_at", Row::time)?,
+        due_at: row.optional("due_at", monotonic)?,
         challenges: row.number("challenges")?,
         answered: row.number("answered")?,
         version: row.number("version")?,
@@ -85,7 +87,7 @@ pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<Stored> {
 }
 
 /// Replaces the ledger, but for its runs, if nobody else has since it was read.
-pub(crate) async fn swap(tx: &mut Tx<'_>, old: &Stored, new: &Ledger, due_at: Option<Time>) -> Result<()> {
+pub(crate) async fn swap(tx: &mut Tx<'_>, old: &Stored, new: &Ledger, due_at: Option<Monotonic>) -> Result<()> {
     let link = new.link.as_ref();
     let swapped = query(
         "UPDATE ledgers SET version = version + 1, state = $3, teardown = $4, link = $5, link_controller = $6,
@@ -99,11 +101,11 @@ pub(crate) async fn swap(tx: &mut Tx<'_>, old: &Stored, new: &Ledger, due_at: Op
     .bind(new.teardown().map(|run| run.id().to_string()))
     .bind(link.map(|link| link.id.to_string()))
     .bind(link.map(|link| link.controller.to_string()))
-    .bind((new.link != old.ledger.link).then(|| tx.now().as_millis()))
-    .bind(due_at.map(Time::as_millis))
+    .bind((new.link != old.ledger.link).then(|| link.map_or(tx.now(), |link| link.since).as_millis()))
+    .bind(due_at.map(Monotonic::as_millis))
     .bind(tx.actor())
     .bind(json(new))
-    .bind(new.redial_by.map(Time::as_millis))
+    .bind(new.redial_by.map(Monotonic::as_millis))
     .execute(tx)
     .await?;
     if swapped == 1 { Ok(()) } else { Err(Error::Raced) }
@@ -112,20 +114,24 @@ pub(crate) async fn swap(tx: &mut Tx<'_>, old: &Stored, new: &Ledger, due_at: Op
 /// Has the node looked at again soon, since something outside its ledger has changed.
 pub(crate) async fn nudge(tx: &mut Tx<'_>, node: &NodeId) -> Result<()> {
     let sql = "UPDATE ledgers SET version = version + 1, due_at = $2 WHERE node = $1";
-    query(sql).bind(node.as_str()).bind(tx.now().as_millis()).execute(tx).await?;
+    query(sql).bind(node.as_str()).bind(tx.clocks().monotonic.as_millis()).execute(tx).await?;
     tx.wake(Topic::Due);
     Ok(())
 }
 
 /// The nodes whose timers come first, whether or not they are due yet. One that is linked to another
 /// controller is left to that one: if it has died, the node's silence says nothing of the node.
-pub(crate) async fn soonest(conn: &mut Conn, controller: &ControllerId, limit: i64) -> Result<Vec<(NodeId, Time)>> {
+pub(crate) async fn soonest(
+    conn: &mut Conn,
+    controller: &ControllerId,
+    limit: i64,
+) -> Result<Vec<(NodeId, Monotonic)>> {
     let found = query(
         "SELECT node, due_at FROM ledgers WHERE due_at IS NOT NULL AND COALESCE(link_controller, $1) = $1
          ORDER BY due_at LIMIT $2",
     );
     let found = found.bind(controller.as_str()).bind(limit);
-    each(found.fetch_all(conn).await?, |row| Ok((row.parsed("node")?, row.time("due_at")?)))
+    each(found.fetch_all(conn).await?, |row| Ok((row.parsed("node")?, monotonic(row, "due_at")?)))
 }
 
 /// Asks the owner of `link` to show that it still answers. None if it is no longer the node's.
@@ -143,17 +149,25 @@ pub(crate) async fn answer(tx: &mut Tx<'_>, node: &NodeId, link: &LinkId, challe
     Ok(())
 }
 
-/// Drops a dead controller's links in one go. Right only for nodes that have no open run.
+/// Drops a dead controller's links in one go, and gives each node that is expected back a full
+/// reconnect period. Right only where open runs have been told of its death.
 pub(crate) async fn unlink_all(tx: &mut Tx<'_>, controller: &ControllerId) -> Result<()> {
+    let redial_by = (tx.clocks().monotonic + tx.listening().reconnect_period).as_millis();
     query(
-        "UPDATE ledgers SET version = version + 1, link = NULL, link_controller = NULL, link_changed_at = $2,
-            redial_by = $3
-         WHERE link_controller = $1",
+        "UPDATE ledgers SET version = version + 1, link = NULL, link_controller = NULL, redial_by = $3,
+            link_changed_at = CASE WHEN link IS NULL THEN link_changed_at ELSE $2 END,
+            due_at = CASE WHEN due_at < $3 THEN due_at ELSE $3 END
+         WHERE link_controller = $1 OR redial_by IS NOT NULL",
     )
     .bind(controller.as_str())
     .bind(tx.now().as_millis())
-    .bind((tx.now() + REDIAL).as_millis())
+    .bind(redial_by)
     .execute(tx)
     .await?;
+    tx.wake(Topic::Due);
     Ok(())
+}
+
+fn monotonic(row: &Row, column: &str) -> Result<Monotonic> {
+    row.number(column).map(Monotonic::from_millis)
 }

@@ -3,6 +3,7 @@
 
 mod actor;
 pub(crate) mod audit;
+mod clock;
 pub(crate) mod controllers;
 pub(crate) mod copy;
 pub(crate) mod fleet;
@@ -23,13 +24,16 @@ pub(crate) mod secrets;
 mod sql;
 mod sqlite;
 pub(crate) mod tokens;
+mod uptime;
 mod writer;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use lastrites_model::{NodeId, Time};
+use lastrites_model::machine::{Clocks, Listening};
+use lastrites_model::{Monotonic, NodeId, Time};
+use lastrites_protocol::link::{keepalive, reconnect_period};
 
 pub(crate) use self::actor::{Actor, Caller};
 pub(crate) use self::open::{Database, Serving};
@@ -45,6 +49,7 @@ pub(crate) struct Store {
     readers: sql::Pool,
     /// None where no controller has opened it.
     sealing_key: Option<secrets::SealingKey>,
+    uptime: uptime::Uptime,
 }
 
 /// A database that does not answer must not keep a controller from stopping.
@@ -73,6 +78,31 @@ pub(crate) struct Mark(u64);
 impl Store {
     pub(crate) fn now(&self) -> Time {
         self.writer.now()
+    }
+
+    pub(crate) fn monotonic(&self) -> Monotonic {
+        self.writer.clock.now(self.now())
+    }
+
+    fn clocks(&self) -> Clocks {
+        Clocks { wall: self.now(), monotonic: self.monotonic() }
+    }
+
+    pub(crate) fn listening(&self) -> Listening {
+        Listening { since: self.uptime.since(|| self.clocks()), reconnect_period: reconnect_period() }
+    }
+
+    /// A node may have been turned away, so each gets a full reconnect period from now.
+    pub(crate) fn note_trouble(&self) {
+        self.uptime.interrupt();
+    }
+
+    /// Shows that the controller is not paused. Never returns.
+    pub(crate) async fn beat(&self) {
+        loop {
+            self.listening();
+            tokio::time::sleep(uptime::HEARTBEAT).await;
+        }
     }
 
     /// None on SQLite, which has one controller.
@@ -104,7 +134,11 @@ impl Store {
     }
 
     async fn begin_unvouched(&self, actor: Actor) -> Result<Tx<'_>> {
-        let turn = self.writer.take_turn(matches!(actor, Actor::Key(_))).await?;
+        let (asked, turn) = (Instant::now(), self.writer.take_turn(matches!(actor, Actor::Key(_))).await);
+        if turn.is_err() || asked.elapsed() > keepalive() {
+            self.note_trouble();
+        }
+        let turn = turn?;
         let (topics, entries, announcements) = Default::default();
         Ok(Tx { store: self, now: turn.now(), turn, actor, topics, entries, announcements })
     }
@@ -151,6 +185,14 @@ impl Store {
 impl Tx<'_> {
     pub(crate) fn now(&self) -> Time {
         self.now
+    }
+
+    pub(crate) fn clocks(&self) -> Clocks {
+        self.store.clocks()
+    }
+
+    pub(crate) fn listening(&self) -> Listening {
+        self.store.listening()
     }
 
     pub(crate) fn actor(&self) -> String {

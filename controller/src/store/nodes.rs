@@ -1,7 +1,7 @@
 //! Who each node is. Forgotten nodes are left out, but where a function says otherwise.
 
 use lastrites_model::api::{Node, NodeState, Page, Token};
-use lastrites_model::{Labels, NodeId, Time, TokenId};
+use lastrites_model::{Labels, NodeId, Time, TokenId, uuid};
 use lastrites_protocol::PublicKey;
 use lastrites_protocol::message::{HostDetails, Introduce};
 
@@ -41,8 +41,16 @@ pub(crate) async fn with_key(conn: &mut Conn, key: &PublicKey) -> Result<Option<
 
 /// Every node with this name or instance id, oldest first.
 pub(crate) async fn called(conn: &mut Conn, word: &str) -> Result<Vec<Known>> {
-    let found = query(select_nodes!("n.name = $1 OR n.instance_id = $1 ORDER BY n.joined_at")).bind(word);
-    each(found.fetch_all(conn).await?, known)
+    let spellings = uuid::spellings(word).unwrap_or_else(|| [word, word].map(str::to_owned));
+    let found = query(select_nodes!("n.name = $1 OR n.instance_id IN ($1, $2, $3, $4, $5) ORDER BY n.joined_at"));
+    let both_cases = spellings.into_iter().flat_map(|spelling| [spelling.to_ascii_uppercase(), spelling]);
+    let mut fits = each(both_cases.fold(found.bind(word), |found, id| found.bind(id)).fetch_all(conn).await?, known)?;
+    fits.retain(|fit| fit.node.name == word || fit.node.has_instance_id(word));
+    Ok(fits)
+}
+
+pub(crate) async fn ids(conn: &mut Conn) -> Result<Vec<NodeId>> {
+    each(query("SELECT id FROM nodes WHERE forgotten = 0").scan(conn).await?, |row| row.parsed("id"))
 }
 
 /// The node in service that has this instance id.
@@ -153,6 +161,9 @@ pub(crate) struct Newcomer<'a> {
     pub(crate) introduce: &'a Introduce,
     pub(crate) token: &'a Token,
     pub(crate) conflicts_with: Option<&'a NodeId>,
+    pub(crate) may_be: Option<&'a NodeId>,
+    /// When this key joined before, by a record that a restore has lost.
+    pub(crate) first_joined_at: Option<Time>,
 }
 
 pub(crate) async fn insert(tx: &mut Tx<'_>, new: &Newcomer<'_>) -> Result<()> {
@@ -165,8 +176,8 @@ pub(crate) async fn insert(tx: &mut Tx<'_>, new: &Newcomer<'_>) -> Result<()> {
     let newest = row.optional("newest", Row::time)?.map_or(0, Time::as_millis);
     query(
         "INSERT INTO nodes (id, public_key, name, instance_id, cloud, token, joined_at, runbook, conflicts_with,
-                            forgotten, changed_by, agent_release, host, labels, vars)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, $10, '', $11, $12, '{}')",
+                            forgotten, changed_by, agent_release, host, labels, vars, may_be)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, $10, '', $11, $12, '{}', $13)",
     )
     .bind(new.id.as_str())
     .bind(new.key.0.to_vec())
@@ -174,12 +185,13 @@ pub(crate) async fn insert(tx: &mut Tx<'_>, new: &Newcomer<'_>) -> Result<()> {
     .bind(new.introduce.instance_id.as_str())
     .bind(new.introduce.cloud.as_deref().unwrap_or_default())
     .bind(new.token.id.as_str())
-    .bind(tx.now().as_millis().max(newest + 1))
+    .bind(new.first_joined_at.filter(|at| *at < tx.now()).map_or(tx.now().as_millis().max(newest + 1), Time::as_millis))
     .bind(new.token.runbook.as_str())
     .bind(new.conflicts_with.map(NodeId::to_string))
     .bind(tx.actor())
     .bind(json(&HostDetails::default()))
     .bind(json(&new.token.labels))
+    .bind(new.may_be.map(NodeId::to_string))
     .execute(tx)
     .await?;
     index_labels(tx, new.id, &new.token.labels).await
@@ -213,6 +225,12 @@ pub(crate) async fn mark_bound(tx: &mut Tx<'_>, id: &NodeId, word: &str) -> Resu
 pub(crate) async fn describe(tx: &mut Tx<'_>, id: &NodeId, release: &str, host: &HostDetails) -> Result<()> {
     let sql = "UPDATE nodes SET agent_release = $2, host = $3 WHERE id = $1 AND (agent_release <> $2 OR host <> $3)";
     query(sql).bind(id.as_str()).bind(release).bind(json(host)).execute(tx).await?;
+    Ok(())
+}
+
+/// The node has dialled in, so no other is its host.
+pub(crate) async fn end_doubt(tx: &mut Tx<'_>, id: &NodeId) -> Result<()> {
+    query("UPDATE nodes SET may_be = NULL WHERE may_be = $1").bind(id.as_str()).execute(tx).await?;
     Ok(())
 }
 

@@ -21,7 +21,10 @@ use crate::StartError;
 use crate::metrics::Metrics;
 
 /// The number of the last one is the database's format version. A released one never changes.
-pub(super) const MIGRATIONS: &[(&str, &str)] = &[("initial", include_str!("../../migrations/0001_initial.sql"))];
+pub(super) const MIGRATIONS: &[(&str, &str)] = &[
+    ("initial", include_str!("../../migrations/0001_initial.sql")),
+    ("evidence", include_str!("../../migrations/0002_evidence.sql")),
+];
 
 /// Both sync each commit: an order must not outlive the record of it.
 const SQLITE_WRITER: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
@@ -100,7 +103,7 @@ impl Store {
         };
         let (metrics, sealing_key) = serving.map(|it| (it.metrics, it.sealing_key)).unzip();
         let writer = Writer::new(pool(1, for_writer)?, shared, room, metrics.unwrap_or_default());
-        Ok(Self { writer, readers: pool(READERS, for_readers)?, sealing_key })
+        Ok(Self { writer, readers: pool(READERS, for_readers)?, sealing_key, uptime: Default::default() })
     }
 }
 

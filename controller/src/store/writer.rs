@@ -13,6 +13,7 @@ use std::time::{Instant, SystemTime};
 use lastrites_model::Time;
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, oneshot};
 
+use super::clock::Clock;
 use super::room::Room;
 use super::sql::{Conn, Pool};
 use super::{Shared, postgres};
@@ -30,6 +31,7 @@ pub(super) struct Writer {
     pub(super) pool: Pool,
     pub(super) shared: Option<Shared>,
     pub(super) wakeups: Arc<Wakeups>,
+    pub(super) clock: Clock,
     metrics: Arc<Metrics>,
     room: Option<Room>,
     /// Tokio's mutex is first come, first served.
@@ -57,8 +59,18 @@ pub(super) struct Turn(OwnedMutexGuard<Option<Batch>>);
 
 impl Writer {
     pub(super) fn new(pool: Pool, shared: Option<Shared>, room: Option<Room>, metrics: Arc<Metrics>) -> Arc<Self> {
-        let (wakeups, batch, failed_batches) = Default::default();
-        Arc::new(Self { pool, shared, wakeups, metrics, room, batch, queue: Semaphore::new(QUEUE), failed_batches })
+        let (wakeups, clock, batch, failed_batches) = Default::default();
+        Arc::new(Self {
+            pool,
+            shared,
+            wakeups,
+            clock,
+            metrics,
+            room,
+            batch,
+            queue: Semaphore::new(QUEUE),
+            failed_batches,
+        })
     }
 
     pub(super) fn now(&self) -> Time {

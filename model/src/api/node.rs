@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{Problem, named};
 use crate::machine::{Stop, Subject};
 use crate::runbook::RunbookName;
-use crate::{Labels, NodeId, RunId, Time, TokenId, Vars};
+use crate::{Labels, NodeId, RunId, Time, TokenId, Vars, uuid};
 
 named! {
     NodeState {
@@ -66,6 +66,12 @@ impl Node {
         Subject { id: &self.id, name: &self.name }
     }
 
+    /// Azure's own spelling of an id may be another than the one that the host reads from its firmware.
+    pub fn has_instance_id(&self, word: &str) -> bool {
+        let is_azure = self.cloud.as_deref().is_some_and(|cloud| cloud.starts_with("azure"));
+        self.instance_id == word || (is_azure && uuid::same(&self.instance_id, word))
+    }
+
     /// Why nothing can run on it, if it is in conflict.
     pub fn conflict(&self) -> Option<Problem> {
         Some(Stop::Claimant { incumbent: self.conflicts_with.clone()? }.explain(self.subject(), None))
@@ -104,6 +110,11 @@ pub struct Resolved {
     /// by this word may be a retry that is about to hit their successor.
     #[schema(value_type = Vec<String>)]
     pub predecessors: Vec<NodeId>,
+    /// Other nodes that the word fitted too, and that were forgotten. If there are any, forgetting
+    /// the node by this word may be a retry.
+    #[serde(default)]
+    #[schema(value_type = Vec<String>)]
+    pub forgotten: Vec<NodeId>,
 }
 
 /// Asks for the node of a host that Terraform has just made.

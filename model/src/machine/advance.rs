@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use lastrites_protocol::{AttemptId, BootId, JournalId, REPEAT_LIMIT};
 
-use super::attempt::{Phase, Site};
+use super::attempt::Site;
 use super::run::{Kind, PassedOver, State, Waiting};
-use super::{Attempt, ControllerId, Facts, Ledger, Run, Standing, Stop};
+use super::{Attempt, ControllerId, Facts, Ledger, Run, Scene, Standing, Stop, restore};
 use crate::Time;
 use crate::runbook::{IfUnreachable, OnFailure, Side, Step};
 
@@ -28,8 +28,11 @@ pub(super) enum Cue {
 type Gate<T = ()> = ControlFlow<State, T>;
 
 /// Moves the queue as far as it can go, and returns the attempt to start, if any.
-pub(super) fn queue(ledger: &mut Ledger, cue: &Cue, facts: &Facts) -> Option<AttemptId> {
+pub(super) fn queue(ledger: &mut Ledger, cue: &Cue, &Scene { facts, now }: &Scene<'_>) -> Option<AttemptId> {
     let connected = ledger.link.is_some();
+    let excused_until = ledger.excused_until(facts).map(|until| ledger.offset.time(until));
+    // Only the controller that has the link knows whether it has been listening.
+    let may_give_up = ledger.link.as_ref().is_none_or(|link| *cue == Cue::Ready(link.controller.clone()));
     let mut order: Vec<usize> = (0..ledger.runs.len()).filter(|index| ledger.runs[*index].is_active()).collect();
     // One that was let past keeps the lead once it has begun.
     order.sort_by_key(|index| (!ledger.runs[*index].pass.begun, ledger.runs[*index].pass.turn));
@@ -39,13 +42,13 @@ pub(super) fn queue(ledger: &mut Ledger, cue: &Cue, facts: &Facts) -> Option<Att
         // A run that gave up on a step may have left it running.
         let busy = |run: &Run| run.in_flight().any(|attempt| connected || !attempt.is_on_node());
         let others_busy = ledger.runs.iter().enumerate().any(|(other, run)| other != index && busy(run));
-        let Ledger { boot, journal, runs, redial_by, .. } = ledger;
+        let Ledger { boot, journal, runs, redial_by, checks_syntax, disputed, restored, .. } = ledger;
         let run = &mut runs[index];
         if !at_head {
             // It may have been let past an earlier run, which has since got going.
             let state = if run.pass.cancelled { State::Stopped(Stop::Cancelled) } else { State::Active(Waiting::Turn) };
             (run.pass.deadline, run.pass.reached) = (None, false);
-            run.set_state(state, facts.now);
+            run.set_state(state, now);
             continue;
         }
         let (boot, journal) = (boot.as_ref(), journal.as_ref());
@@ -53,15 +56,21 @@ pub(super) fn queue(ledger: &mut Ledger, cue: &Cue, facts: &Facts) -> Option<Att
             run,
             cue,
             facts,
+            now,
             connected,
             others_busy,
             boot,
             journal,
-            redial_by: *redial_by,
+            is_expected: redial_by.is_some(),
+            excused_until,
+            may_give_up,
+            checks_syntax: *checks_syntax,
+            disputed: *disputed,
+            restored,
             started: &mut started,
         };
         let state = head.decide();
-        run.set_state(state, facts.now);
+        run.set_state(state, now);
         // Waiting for a node that is away, with nothing begun, is no reason to hold up the others.
         at_head = !run.is_active() || (run.state == State::Active(Waiting::Node) && !connected && !run.pass.begun);
     }
@@ -72,11 +81,18 @@ struct Head<'a> {
     run: &'a mut Run,
     cue: &'a Cue,
     facts: &'a Facts,
+    now: Time,
     connected: bool,
     others_busy: bool,
     boot: Option<&'a BootId>,
     journal: Option<&'a JournalId>,
-    redial_by: Option<Time>,
+    /// Its link went through a controller's trouble, and it has had no time to dial again.
+    is_expected: bool,
+    excused_until: Option<Time>,
+    may_give_up: bool,
+    checks_syntax: bool,
+    disputed: bool,
+    restored: &'a mut bool,
     started: &'a mut Option<AttemptId>,
 }
 
@@ -102,6 +118,9 @@ impl Head<'_> {
         if self.run.pass.cancelled && self.run.remaining().next().is_some() {
             return Break(State::Stopped(Stop::Cancelled));
         }
+        if let (Standing::Contested { claimant }, true) = (&self.facts.standing, self.disputed) {
+            return Break(State::Stopped(Stop::Disputed { claimant: claimant.clone() }));
+        }
         self.refuse_to_guess()?;
         self.distrust_old_progress()?;
         let step = self.next_step()?;
@@ -112,7 +131,10 @@ impl Head<'_> {
         if self.needs_node() && !(self.connected && self.run.pass.reached) {
             return self.await_node();
         }
-        if self.take_place()? {
+        if self.connected && self.checks_syntax && self.run.needs_syntax_check() {
+            return Break(State::Active(Waiting::Syntax));
+        }
+        if self.doubt_backup()? || self.take_place()? {
             return Continue(());
         }
         match (step.on, self.cue, self.journal) {
@@ -171,14 +193,14 @@ impl Head<'_> {
 
     fn distrust_old_progress(&mut self) -> Gate {
         // A restart of the controller does not undo what it knew of a node that was connected.
-        if !self.connected && self.redial_by.is_none_or(|by| by <= self.facts.now) {
+        if !self.connected && !self.is_expected {
             return Continue(());
         }
         if self.run.pass.resume {
-            self.run.vouch(self.boot, self.facts.now);
+            self.run.vouch(self.boot, self.now);
             self.run.pass.resume = !self.connected;
         }
-        self.run.distrust(self.boot, self.facts.now).map_or(Continue(()), |stop| Break(State::Stopped(stop)))
+        self.run.distrust(self.boot, self.now).map_or(Continue(()), |stop| Break(State::Stopped(stop)))
     }
 
     /// The step to run now, with this pass's failures taken into account.
@@ -192,7 +214,9 @@ impl Head<'_> {
             match (last.failure(), last.ended_at) {
                 (_, Some(ended_at)) if failures <= step.retries as usize => {
                     let at = ended_at + Duration::from_secs(1 << (failures - 1).min(8)).min(RETRY_PAUSE_CAP);
-                    return if self.facts.now < at { Break(State::Active(Waiting::Retry(at))) } else { Continue(step) };
+                    // It ended in the future if the clock was set back while no controller ran.
+                    let is_pausing = (ended_at..at).contains(&self.now);
+                    return if is_pausing { Break(State::Active(Waiting::Retry(at))) } else { Continue(step) };
                 }
                 (Some(outcome), _) if step.on_failure == OnFailure::Stop => {
                     return Break(State::Stopped(Stop::Failed { step: step.name, outcome: outcome.clone() }));
@@ -211,6 +235,18 @@ impl Head<'_> {
             Some(Stop::Failed { step: attempt.id.step.clone(), outcome: attempt.failure()?.clone() })
         });
         obstacle.clone().or(failed).map_or(State::Succeeded, State::Stopped)
+    }
+
+    /// A node that a backup has in service, and that does not dial in, may well have been torn down since.
+    /// True if its controller steps have been taken for lost.
+    fn doubt_backup(&mut self) -> Gate<bool> {
+        if !*self.restored || !matches!(self.run.kind, Kind::Teardown { .. }) {
+            return Continue(false);
+        }
+        self.await_reconnect()?;
+        *self.restored = false;
+        restore::lose_controller_steps(self.run, &ControllerId::unknown(), self.now);
+        Continue(true)
     }
 
     /// The limit, if this run has yet to get a place under it.
@@ -241,13 +277,13 @@ impl Head<'_> {
     /// With a claimant about, even the controller's steps need the incumbent to show that it is
     /// still the host which they would act on.
     fn needs_node(&self) -> bool {
-        self.run.remaining().any(|step| step.on == Side::Node) || self.claimant().is_some()
+        self.run.remaining_on_node().next().is_some() || self.claimant().is_some()
     }
 
     fn claimant(&self) -> Option<Stop> {
         match &self.facts.standing {
             Standing::Contested { claimant } => Some(Stop::Contested { claimant: claimant.clone() }),
-            Standing::Sole | Standing::Claimant { .. } => None,
+            Standing::Sole | Standing::Claimant { .. } | Standing::MayBe { .. } => None,
         }
     }
 
@@ -256,17 +292,24 @@ impl Head<'_> {
             self.wait_out(ANSWER_TIME)?;
         } else if self.claimant().is_none() || self.run.pass.begun {
             self.wait_out(Duration::ZERO)?;
+        } else {
+            self.await_reconnect()?;
         }
         self.go_without_node()
     }
 
     fn wait_out(&mut self, at_least: Duration) -> Gate {
         let wait = Duration::from_millis(self.run.pass.wait_ms).max(at_least);
-        // No caller's haste may skip the steps of a node that has had no time to dial again.
-        let redial_by = self.redial_by.filter(|_| self.run.pass.if_unreachable == IfUnreachable::Skip);
-        let deadline = self.facts.now + wait;
-        let deadline = *self.run.pass.deadline.get_or_insert(redial_by.map_or(deadline, |by| by.max(deadline)));
-        if self.facts.now < deadline { Break(State::Active(Waiting::Node)) } else { Continue(()) }
+        let deadline = *self.run.pass.deadline.get_or_insert(self.now + wait);
+        self.await_reconnect()?;
+        if self.now < deadline || !self.may_give_up { Break(State::Active(Waiting::Node)) } else { Continue(()) }
+    }
+
+    /// No caller's haste holds a controller's trouble against the node.
+    fn await_reconnect(&mut self) -> Gate {
+        let Some(until) = self.excused_until.filter(|until| self.now < *until) else { return Continue(()) };
+        self.run.pass.deadline = self.run.pass.deadline.max(Some(until));
+        Break(State::Active(Waiting::Node))
     }
 
     fn go_without_node(&mut self) -> Gate {
@@ -276,8 +319,11 @@ impl Head<'_> {
         if self.run.pass.if_unreachable == IfUnreachable::Fail {
             return Break(State::Stopped(Stop::Unreachable));
         }
-        let on_node = self.run.remaining().filter(|step| step.on == Side::Node);
-        let skipped: Vec<_> = on_node.map(|step| (step.name.clone(), PassedOver::Unreachable)).collect();
+        if let Standing::MayBe { other } = &self.facts.standing {
+            return Break(State::Stopped(Stop::MayBe { other: other.clone() }));
+        }
+        let skipped: Vec<_> =
+            self.run.remaining_on_node().map(|step| (step.clone(), PassedOver::Unreachable)).collect();
         self.run.passed_over.extend(skipped);
         Continue(())
     }
@@ -286,20 +332,9 @@ impl Head<'_> {
         let earlier = self.run.attempts.iter().filter(|attempt| attempt.id.step == step.name);
         let number = earlier.map(|attempt| attempt.id.number).max().unwrap_or(0).saturating_add(1);
         let id = AttemptId { run: self.run.id.clone(), step: step.name.clone(), number };
-        self.run.attempts.push(Attempt {
-            id: id.clone(),
-            pass: self.run.pass.number,
-            site,
-            phase: Phase::Ordered,
-            boot: self.boot.cloned(),
-            timeout_ms: step.timeout_ms,
-            expect_disconnect: step.expect_disconnect,
-            cancelled: false,
-            assume_at: None,
-            ordered_at: self.facts.now,
-            ended_at: None,
-            vouched: None,
-        });
+        let mut attempt = Attempt::new(id.clone(), self.run.pass.number, site, step.timeout_ms, self.now);
+        (attempt.boot, attempt.expect_disconnect) = (self.boot.cloned(), step.expect_disconnect);
+        self.run.attempts.push(attempt);
         // An order that never arrived gives up its id, and leave to repeat that one is not for this.
         self.run.pass.may_repeat.retain(|allowed| *allowed != id);
         self.run.pass.begun = true;

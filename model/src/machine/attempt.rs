@@ -26,7 +26,10 @@ pub struct Attempt {
     pub(super) timeout_ms: u64,
     pub(super) expect_disconnect: bool,
     pub(super) cancelled: bool,
-    /// When a lost link will count as its success, unless the node is back by then.
+    /// The node has said, on its last link, that its system is going down under this attempt.
+    #[serde(default)]
+    pub(super) going_down: bool,
+    /// When that will count as its success, unless the node is back by then.
     pub(super) assume_at: Option<Time>,
     pub(super) ordered_at: Time,
     pub(super) ended_at: Option<Time>,
@@ -62,6 +65,24 @@ pub(super) struct Vouch {
 }
 
 impl Attempt {
+    pub(super) fn new(id: AttemptId, pass: u32, site: Site, timeout_ms: u64, ordered_at: Time) -> Self {
+        Self {
+            id,
+            pass,
+            site,
+            phase: Phase::Ordered,
+            boot: None,
+            timeout_ms,
+            expect_disconnect: false,
+            cancelled: false,
+            going_down: false,
+            assume_at: None,
+            ordered_at,
+            ended_at: None,
+            vouched: None,
+        }
+    }
+
     pub fn is_on_node(&self) -> bool {
         !matches!(self.site, Site::Controller(_))
     }
@@ -117,7 +138,7 @@ impl Attempt {
         }
     }
 
-    /// Whether losing the link now is what the step said it would do.
+    /// Whether evidence that the host or its network is down would count as its success.
     pub(super) fn may_be_assumed(&self) -> bool {
         self.expect_disconnect && !self.cancelled && matches!(self.phase, Phase::Started | Phase::Assumed)
     }

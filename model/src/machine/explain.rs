@@ -22,7 +22,9 @@ impl Stop {
             Self::Unreachable => Code::NodeUnreachable,
             Self::Unknown { .. } => Code::OutcomeUnknown,
             Self::Rebooted | Self::Aged | Self::OtherRunbook { .. } => Code::Stale,
-            Self::Contested { .. } | Self::Claimant { .. } => Code::Conflict,
+            Self::Contested { .. } | Self::Claimant { .. } | Self::Disputed { .. } | Self::MayBe { .. } => {
+                Code::Conflict
+            }
             Self::Interrupted | Self::ShutDown => Code::Interrupted,
         }
     }
@@ -110,6 +112,20 @@ impl Stop {
                 format!(
                     "If {claimant} is the host now, run `lastrites node forget {id}`, which promotes it. If it is not, \
                      run `lastrites node forget {claimant}`. Then ask again."
+                ),
+            ),
+            Self::Disputed { claimant } => (
+                format!("two hosts have been {node}, one a copy of the other, and the other is now {claimant}"),
+                format!(
+                    "`lastrites node show` gives the addresses of each. If {claimant} is the original, run `lastrites \
+                     node forget {id}`, which promotes it. If it is the copy, run `lastrites node forget {claimant}`."
+                ),
+            ),
+            Self::MayBe { other } => (
+                format!("{node} is away, and {other} may be the same host under another instance id"),
+                format!(
+                    "If it is, run `lastrites teardown {other}`. If it is a copy, and this host is dead, run `{again}` \
+                     with `--skip STEP` for each of the node's steps."
                 ),
             ),
             Self::Claimant { incumbent } => (

@@ -1,12 +1,14 @@
 //! All that the controller holds about one node's link and runs.
 
+use lastrites_protocol::message::Checkpoint;
 use lastrites_protocol::{AttemptId, BootId, JournalId, RunId, checked_string, random_id};
 use serde::{Deserialize, Serialize};
 
+use super::clock::Offset;
 use super::run::{Kind, State, Waiting};
-use super::{Action, Attempt, Run};
-use crate::Time;
+use super::{Action, Attempt, Facts, Run, Scene};
 use crate::api::NodeState;
+use crate::{Monotonic, Time};
 
 checked_string!(
     /// One life of one controller's process.
@@ -21,6 +23,11 @@ impl ControllerId {
     pub fn random() -> Self {
         Self(random_id("controller"))
     }
+
+    /// One of which there is no record.
+    pub(super) fn unknown() -> Self {
+        Self("controller-unknown".to_owned())
+    }
 }
 
 impl LinkId {
@@ -34,12 +41,31 @@ impl LinkId {
 pub struct Ledger {
     #[serde(skip)]
     pub link: Option<Link>,
-    /// Set if its link went with a controller. Until then, having none says nothing of the node.
+    /// Set if a controller's trouble took its link, until it has had time to dial again. While it is
+    /// set, the node is taken to be alive.
     #[serde(skip)]
-    pub redial_by: Option<Time>,
+    pub redial_by: Option<Monotonic>,
+    #[serde(default)]
+    pub(super) offset: Offset,
+    /// The [`Listening::since`](super::Listening) of the controller that took its last link, as of then.
+    pub(super) linked_while: Option<Monotonic>,
     /// As of the last link.
     pub(super) boot: Option<BootId>,
     pub(super) journal: Option<JournalId>,
+    #[serde(default)]
+    pub(super) checks_syntax: bool,
+    /// A few that it had before, oldest first. Each boot and each copy of a state folder has its own.
+    #[serde(default)]
+    pub(super) earlier_journals: Vec<JournalId>,
+    /// Two hosts that are both alive have each been this node, and one of them is now its claimant.
+    #[serde(default)]
+    pub(super) disputed: bool,
+    /// How many passes of this round's teardown the node has been told of.
+    #[serde(default)]
+    pub(super) teardown_passes: u32,
+    /// It is from a backup, and the node has not said since what has happened.
+    #[serde(default)]
+    pub(super) restored: bool,
     /// Goes up when the node is revived or its teardown restarted. Only this round's teardown
     /// counts.
     pub(super) round: u32,
@@ -58,6 +84,20 @@ pub struct Link {
 impl Ledger {
     pub fn round(&self) -> u32 {
         self.round
+    }
+
+    pub fn checkpoint(&self, joined_at: Time) -> Checkpoint {
+        Checkpoint { joined_at_ms: joined_at.as_millis(), round: self.round, teardown_passes: self.teardown_passes }
+    }
+
+    /// As of the last link.
+    pub fn boot(&self) -> Option<&BootId> {
+        self.boot.as_ref()
+    }
+
+    /// Whether a host with that journal has been this node before the present one.
+    pub fn had_journal(&self, journal: &JournalId) -> bool {
+        self.earlier_journals.contains(journal)
     }
 
     pub fn teardown(&self) -> Option<&Run> {
@@ -91,21 +131,49 @@ impl Ledger {
     pub fn errands(&self) -> Vec<Action> {
         let cancelled = self.runs.iter().flat_map(Run::in_flight).filter(|attempt| attempt.cancelled);
         let mut errands: Vec<_> = cancelled.map(|attempt| Action::Cancel(attempt.id.clone())).collect();
-        if self.link.is_some() && self.runs.iter().any(|run| run.state == State::Active(Waiting::Node)) {
-            errands.push(Action::Probe);
+        for run in self.runs.iter().filter(|_| self.link.is_some()) {
+            if run.state == State::Active(Waiting::Node) && !errands.contains(&Action::Probe) {
+                errands.push(Action::Probe);
+            }
+            // Beside the probe, so that it costs no round trip of its own.
+            if self.checks_syntax && run.needs_syntax_check() && run.is_waiting_for_node() {
+                errands.push(Action::CheckSyntax(run.pass_id()));
+            }
         }
         errands
     }
 
+    pub(super) fn is_linked_elsewhere(&self, controller: &ControllerId) -> bool {
+        self.link.as_ref().is_some_and(|link| link.controller != *controller)
+    }
+
+    /// Whether a wait or a timeout is running.
+    pub(super) fn is_timing(&self) -> bool {
+        self.runs.iter().any(|run| run.is_active() || (run.is_open() && self.link.is_some()))
+    }
+
+    /// Until then, the node's absence or silence may be the controller's own doing.
+    pub(super) fn excused_until(&self, facts: &Facts) -> Option<Monotonic> {
+        let saw_it_all = self.linked_while == Some(facts.listening.since) && self.redial_by.is_none();
+        (!saw_it_all).then(|| facts.listening.long_enough_at()).max(self.redial_by)
+    }
+
+    /// When an attempt that is under way is given up on, or assumed done.
+    pub(super) fn due_of(&self, attempt: &Attempt, facts: &Facts) -> Option<Time> {
+        let excused_until = self.excused_until(facts).map(|until| self.offset.time(until));
+        attempt.due(self.link.as_ref()).map(|due| excused_until.map_or(due, |until| due.max(until)))
+    }
+
     /// When something next happens if no news comes.
-    pub(super) fn due(&self, now: Time) -> Option<Time> {
+    pub(super) fn due(&self, Scene { facts, now }: &Scene<'_>) -> Option<Monotonic> {
         let waits = self.runs.iter().filter_map(|run| match run.state {
             State::Active(Waiting::Node) => run.pass.deadline,
             State::Active(Waiting::Retry(at)) => Some(at),
-            State::Active(Waiting::Controller) => Some(now),
+            State::Active(Waiting::Controller) => Some(*now),
             _ => None,
         });
-        let attempts = self.runs.iter().flat_map(Run::in_flight).filter_map(|attempt| attempt.due(self.link.as_ref()));
-        waits.chain(attempts).min()
+        let attempts = self.runs.iter().flat_map(Run::in_flight).filter_map(|attempt| self.due_of(attempt, facts));
+        let redial = self.redial_by.and(self.excused_until(facts));
+        waits.chain(attempts).map(|time| self.offset.monotonic(time)).chain(redial).min()
     }
 }

@@ -9,26 +9,29 @@
 
 mod advance;
 mod attempt;
+mod clock;
 mod explain;
 mod ledger;
+mod link;
 mod news;
 mod request;
+mod restore;
 mod run;
 mod view;
 
-use lastrites_protocol::message::Report;
 use lastrites_protocol::{AttemptId, NodeId, Outcome, RunId, StepName, Vars};
 use serde::{Deserialize, Serialize};
 
 pub use attempt::Attempt;
+pub use clock::{Clocks, Listening};
 pub use ledger::{ControllerId, Ledger, Link, LinkId};
-pub use news::REDIAL;
+pub use link::{Arrival, LinkEnd};
 pub use run::{Plan, Run, Stop};
 pub use view::Subject;
 
-use crate::Time;
 use crate::api::{Key, RunOptions};
 use crate::runbook::RunbookName;
+use crate::{Monotonic, Time};
 use advance::Cue;
 
 #[derive(Debug, Clone)]
@@ -46,14 +49,10 @@ pub enum Event {
     Cancel(RunId),
     Revive,
     Forget,
-    /// A link has come up, in place of any other. `plan` is the node's runbook, for a teardown that
-    /// only the node knows of.
-    Linked {
-        link: LinkId,
-        controller: ControllerId,
-        report: Report,
-        plan: Plan,
-    },
+    /// A link has come up, in place of any other.
+    Linked(Box<Arrival>),
+    /// A host that was this node has dialled again, while another answers as the node.
+    Disputed,
     /// News on a link. It counts only while that link is the node's.
     FromNode(LinkId, News),
     /// A controller has run one of its steps.
@@ -73,8 +72,19 @@ pub enum News {
     /// The node is powering off, and asks for its own teardown.
     ShuttingDown(Box<Ask>),
     Started(AttemptId),
+    /// The system is going down while the attempt runs.
+    GoingDown(AttemptId),
     Finished(AttemptId, Outcome),
-    LinkLost,
+    /// To an [`Action::CheckSyntax`], with the steps that cannot run.
+    SyntaxChecked(PassId, Vec<(StepName, String)>),
+    LinkLost(LinkEnd),
+}
+
+/// One pass of one run.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PassId {
+    pub run: RunId,
+    pub number: u32,
 }
 
 /// A caller's request for a run.
@@ -90,7 +100,8 @@ pub struct Ask {
 /// commits the result.
 #[derive(Debug, Clone)]
 pub struct Facts {
-    pub now: Time,
+    pub clocks: Clocks,
+    pub listening: Listening,
     pub standing: Standing,
     /// Of the runbook that [`Event::limited_runbook`] names.
     pub places: Places,
@@ -98,12 +109,27 @@ pub struct Facts {
     pub fresh_id: RunId,
 }
 
+/// The facts, with the time by the ledger's clock.
+struct Scene<'a> {
+    facts: &'a Facts,
+    now: Time,
+}
+
 /// Whether the node has its instance id to itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Standing {
     Sole,
-    Contested { claimant: NodeId },
-    Claimant { incumbent: NodeId },
+    Contested {
+        claimant: NodeId,
+    },
+    Claimant {
+        incumbent: NodeId,
+    },
+    /// Since it was last connected, `other` has joined from its state folder under another instance
+    /// id, and cannot tell whether it is the same host.
+    MayBe {
+        other: NodeId,
+    },
 }
 
 /// Other nodes' teardowns that hold a place under a runbook's `max_parallel`.
@@ -128,10 +154,12 @@ pub enum Action {
     Start(AttemptId),
     /// Whoever has the node's link: see whether it answers.
     Probe,
+    /// Whoever has the node's link: have it check the syntax of the pass's remaining node steps.
+    CheckSyntax(PassId),
     /// Whoever runs this attempt: end it.
     Cancel(AttemptId),
     /// Some controller: send a [`Event::Tick`] then. It replaces any earlier such action.
-    WakeAt(Time),
+    WakeAt(Monotonic),
 }
 
 #[derive(Debug, Clone)]
@@ -165,46 +193,58 @@ pub enum Refusal {
 }
 
 pub fn transition(mut ledger: Ledger, event: Event, facts: &Facts) -> Result<Transition, Refusal> {
+    // A new controller's monotonic clock may be another one, and every wait then begins anew.
+    if !ledger.is_timing() || matches!(&event, Event::ControllerGone(gone) if !ledger.is_linked_elsewhere(gone)) {
+        ledger.offset.follow(facts.clocks);
+    }
+    let now = ledger.offset.time(facts.clocks.monotonic);
+    let scene = &Scene { facts, now };
+    link::end_reconnect_period(&mut ledger, facts);
+
     let (mut cue, mut run) = (Cue::Other, None);
     match event {
-        Event::Teardown { ask, restart } => run = Some(request::teardown(&mut ledger, ask, restart, facts)?),
-        Event::Task { ask, key, vars } => run = Some(request::task(&mut ledger, ask, key, vars, facts)?),
-        Event::Rehearse(ask) => run = Some(request::rehearse(&mut ledger, ask, facts)?),
-        Event::Cancel(id) => run = Some(request::cancel(&mut ledger, id, facts)?),
+        Event::Teardown { ask, restart } => run = Some(request::teardown(&mut ledger, ask, restart, scene)?),
+        Event::Task { ask, key, vars } => run = Some(request::task(&mut ledger, ask, key, vars, scene)?),
+        Event::Rehearse(ask) => run = Some(request::rehearse(&mut ledger, ask, scene)?),
+        Event::Cancel(id) => run = Some(request::cancel(&mut ledger, id, now)?),
         Event::Revive => request::revive(&mut ledger)?,
-        Event::Forget => request::forget(&mut ledger, facts),
-        Event::Linked { link, controller, report, plan } => {
-            news::linked(&mut ledger, link, controller, report, plan, facts);
+        Event::Forget => request::forget(&mut ledger, now),
+        Event::Linked(arrival) => {
+            link::came_up(&mut ledger, *arrival, scene);
             cue = Cue::NodeSpoke;
         }
+        Event::Disputed => ledger.disputed = true,
         Event::FromNode(link, news) => {
             if ledger.link.as_ref().is_none_or(|current| current.id != link) {
                 return Err(Refusal::LinkReplaced);
             }
             match news {
                 News::Answered => {}
-                News::ShuttingDown(ask) => run = request::shutdown(&mut ledger, *ask, facts)?,
-                News::Started(id) => news::started(&mut ledger, &id, facts.now),
-                News::Finished(id, outcome) => news::finished(&mut ledger, &id, outcome, facts.now),
-                News::LinkLost => news::link_lost(&mut ledger, facts.now),
+                News::ShuttingDown(ask) => run = request::shutdown(&mut ledger, *ask, scene)?,
+                News::Started(id) => news::started(&mut ledger, &id, now),
+                News::GoingDown(id) => news::going_down(&mut ledger, &id, now),
+                News::Finished(id, outcome) => news::finished(&mut ledger, &id, outcome, now),
+                News::SyntaxChecked(pass, errors) => news::syntax_checked(&mut ledger, &pass, errors, now),
+                News::LinkLost(end) => link::lost(&mut ledger, end, scene),
             }
             if ledger.link.is_some() {
                 cue = Cue::NodeSpoke;
             }
         }
         Event::Executed(controller, id, outcome) => {
-            news::executed(&mut ledger, &controller, &id, outcome, facts.now);
+            news::executed(&mut ledger, &controller, &id, outcome, now);
             cue = Cue::Ready(controller);
         }
-        Event::ControllerGone(controller) => news::controller_gone(&mut ledger, &controller, facts.now),
-        Event::Restored(controller) => news::restored(&mut ledger, &controller, facts.now),
+        Event::ControllerGone(controller) => link::controller_gone(&mut ledger, &controller, scene),
+        Event::Restored(controller) => restore::restored(&mut ledger, &controller, now),
         Event::Tick(controller) => cue = Cue::Ready(controller),
     }
-    news::drop_assumptions(&mut ledger, facts.now);
-    news::time_passed(&mut ledger, facts.now);
-    let mut actions: Vec<_> = advance::queue(&mut ledger, &cue, facts).into_iter().map(Action::Start).collect();
+    news::drop_assumptions(&mut ledger, now);
+    news::time_passed(&mut ledger, scene);
+    restore::count_pass(&mut ledger);
+    let mut actions: Vec<_> = advance::queue(&mut ledger, &cue, scene).into_iter().map(Action::Start).collect();
     actions.extend(ledger.errands());
-    actions.extend(ledger.due(facts.now).map(Action::WakeAt));
+    actions.extend(ledger.due(scene).map(Action::WakeAt));
     Ok(Transition { ledger, actions, run })
 }
 

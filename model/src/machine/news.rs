@@ -1,36 +1,16 @@
-//! What is learned of links and attempts. Nothing here starts a step.
+//! What is learned of attempts. Nothing here starts a step.
 
-use std::time::Duration;
-
-use lastrites_protocol::link::DEAD_AFTER;
-use lastrites_protocol::message::{Entry, Report};
-use lastrites_protocol::{AttemptId, BootId, Outcome};
+use lastrites_protocol::message::Report;
+use lastrites_protocol::{AttemptId, BootId, Outcome, StepName};
 
 use super::attempt::{Phase, Site};
-use super::run::{Kind, PassedOver, State};
-use super::{Attempt, ControllerId, Facts, Ledger, Link, LinkId, Plan, Run, Stop};
+use super::run::{PassedOver, State};
+use super::{Attempt, ControllerId, Ledger, PassId, Run, Scene, Stop};
 use crate::Time;
-use crate::runbook::{OnFailure, Side};
+use crate::runbook::OnFailure;
 
-/// How long a node has to come back before its lost link counts as the disconnect that a step
-/// expected. An agent that was merely restarted is back by then, with the truth.
-const RETURN_GRACE: Duration = Duration::from_secs(3);
-/// The least that a node is given to dial again after its controller died. It is above the
-/// agent's longest backoff.
-pub const REDIAL: Duration = DEAD_AFTER;
-/// Bounds on what a node's word can add to its ledger.
-const ROUND_LIMIT: u32 = 1 << 30;
-const ADOPTION_LIMIT: usize = 1000;
-
-pub(super) fn linked(
-    ledger: &mut Ledger,
-    id: LinkId,
-    controller: ControllerId,
-    report: Report,
-    plan: Plan,
-    facts: &Facts,
-) {
-    let Report { boot, journal, round, entries, .. } = report;
+/// Holds each attempt whose result is missing against the journal of a node that has just connected.
+pub(super) fn reported(ledger: &mut Ledger, Report { boot, journal, entries, .. }: &Report, now: Time) {
     let attempts = ledger.runs.iter().flat_map(|run| &run.attempts);
     for attempt in
         attempts.filter(|attempt| attempt.is_on_node() && attempt.is_unresolved()).cloned().collect::<Vec<_>>()
@@ -38,89 +18,26 @@ pub(super) fn linked(
         let entry = entries.iter().find(|entry| entry.attempt == attempt.id);
         // Only in the very boot and journal that the order named does a missing record prove that
         // the order never arrived. Then it is as if it had not been given.
-        let same_history = attempt.boot.as_ref() == Some(&boot) && attempt.site == Site::Node(journal.clone());
+        let same_history = attempt.boot.as_ref() == Some(boot) && attempt.site == Site::Node(journal.clone());
         if entry.is_none() && attempt.phase == Phase::Ordered && same_history {
-            withdraw(ledger, &attempt.id, facts.now);
+            withdraw(ledger, &attempt.id, now);
             continue;
         }
-        update(ledger, &attempt.id, facts.now, |attempt| {
+        update(ledger, &attempt.id, now, |attempt| {
             attempt.assume_at = None;
+            // In the same boot, it has not gone down after all.
+            attempt.going_down &= attempt.boot.as_ref() != Some(boot);
             match entry.map(|entry| &entry.outcome) {
-                Some(Some(outcome)) => finish(attempt, outcome.clone(), Some(&boot), facts.now),
+                Some(Some(outcome)) => finish(attempt, outcome.clone(), Some(boot), now),
                 // Its result follows, even if it had been given up on.
                 Some(None) if attempt.phase == Phase::Ordered || attempt.is_lost() => {
-                    attempt.enter(Phase::Journalled, facts.now);
+                    attempt.enter(Phase::Journalled, now);
                 }
                 Some(None) => {}
-                None => finish(attempt, Outcome::Lost, Some(&boot), facts.now),
+                None => finish(attempt, Outcome::Lost, Some(boot), now),
             }
         });
     }
-    catch_up(ledger, round, facts.now);
-    adopt(ledger, entries, plan, facts);
-    ledger.redial_by = None;
-    ledger.link = Some(Link { id, controller, since: facts.now });
-    (ledger.boot, ledger.journal) = (Some(boot), Some(journal));
-}
-
-/// A store that was restored may have missed a revival.
-fn catch_up(ledger: &mut Ledger, round: u32, now: Time) {
-    if round <= ledger.round || round > ROUND_LIMIT {
-        return;
-    }
-    match ledger.teardown_mut() {
-        Some(run) if run.attempts.is_empty() && run.state != State::Succeeded => run.kind = Kind::Teardown { round },
-        Some(run) if run.is_active() || run.has_place => {
-            run.cancel_attempts();
-            run.set_state(State::Stopped(Stop::Superseded), now);
-        }
-        _ => {}
-    }
-    ledger.round = round;
-}
-
-/// Takes in steps of this round's teardown that there is no record of ordering.
-fn adopt(ledger: &mut Ledger, entries: Vec<Entry>, plan: Plan, facts: &Facts) {
-    let round = ledger.round;
-    let mut strays = entries;
-    strays.retain(|entry| entry.round == Some(round) && ledger.attempt(&entry.attempt).is_none());
-    if strays.is_empty() {
-        return;
-    }
-    if ledger.teardown().is_none() {
-        // Never under the id that the node gave, which could be another node's run.
-        let run = Run::new(facts.fresh_id.clone(), Kind::Teardown { round }, plan, "the node".to_owned(), facts.now);
-        ledger.runs.push(run);
-    }
-    let Some(run) = ledger.teardown_mut() else { return };
-    let room = ADOPTION_LIMIT.saturating_sub(run.attempts.iter().filter(|a| a.site == Site::Adopted).count());
-    // The newest count most, since a step's last attempt decides.
-    for entry in strays.drain(strays.len().saturating_sub(room)..) {
-        let ordered_at = facts.now.minus(Duration::from_secs(entry.age_secs));
-        let step = run.plan.outline.step(&entry.attempt.step);
-        if !run.is_active() {
-            run.reason = entry.reason.parse().unwrap_or(run.reason);
-        }
-        let mut attempt = Attempt {
-            pass: run.pass.number,
-            site: Site::Adopted,
-            phase: Phase::Journalled,
-            boot: Some(entry.boot),
-            timeout_ms: step.map_or(0, |step| step.timeout_ms),
-            expect_disconnect: false,
-            cancelled: false,
-            assume_at: None,
-            ordered_at,
-            ended_at: None,
-            vouched: None,
-            id: entry.attempt,
-        };
-        if let Some(outcome) = entry.outcome {
-            attempt.enter(Phase::Ended(outcome), facts.now);
-        }
-        run.attempts.push(attempt);
-    }
-    review(run, facts.now);
 }
 
 pub(super) fn started(ledger: &mut Ledger, id: &AttemptId, now: Time) {
@@ -140,8 +57,22 @@ pub(super) fn finished(ledger: &mut Ledger, id: &AttemptId, outcome: Outcome, no
     });
 }
 
-pub(super) fn link_lost(ledger: &mut Ledger, now: Time) {
-    lose_link(ledger, |_| now + RETURN_GRACE);
+pub(super) fn going_down(ledger: &mut Ledger, id: &AttemptId, now: Time) {
+    update(ledger, id, now, |attempt| attempt.going_down = attempt.may_be_assumed());
+}
+
+/// An error in a step that must succeed stops the pass before it has begun.
+pub(super) fn syntax_checked(ledger: &mut Ledger, pass: &PassId, errors: Vec<(StepName, String)>, now: Time) {
+    let is_asking = |run: &&mut Run| run.is_active() && run.pass_id() == *pass && run.needs_syntax_check();
+    let Some(run) = ledger.runs.iter_mut().find(is_asking) else { return };
+    run.pass.syntax_checked = true;
+    let must_succeed = |name: &StepName| {
+        run.remaining_on_node().any(|remaining| remaining == name)
+            && run.plan.outline.step(name).is_some_and(|step| step.on_failure == OnFailure::Stop)
+    };
+    if let Some((step, why)) = errors.into_iter().find(|(step, _)| must_succeed(step)) {
+        run.set_state(State::Stopped(Stop::Failed { step, outcome: Outcome::NotStarted(why) }), now);
+    }
 }
 
 pub(super) fn executed(ledger: &mut Ledger, controller: &ControllerId, id: &AttemptId, outcome: Outcome, now: Time) {
@@ -150,63 +81,6 @@ pub(super) fn executed(ledger: &mut Ledger, controller: &ControllerId, id: &Atte
             attempt.enter(Phase::Ended(outcome), now);
         }
     });
-}
-
-pub(super) fn controller_gone(ledger: &mut Ledger, controller: &ControllerId, now: Time) {
-    // While no controller answered, the node could not have come back however well it was.
-    let patience = |run: &Run| now + REDIAL.max(Duration::from_millis(run.pass.wait_ms));
-    if ledger.link.as_ref().is_none_or(|link| link.controller == *controller) {
-        if ledger.link.is_some() {
-            ledger.redial_by = Some(now + REDIAL);
-        }
-        lose_link(ledger, patience);
-        for run in ledger.runs.iter_mut().filter(|run| run.is_active()) {
-            run.pass.deadline = Some(patience(run));
-        }
-    }
-    for attempt in ledger.runs.iter_mut().flat_map(|run| &mut run.attempts) {
-        if attempt.in_flight() && attempt.site == Site::Controller(controller.clone()) {
-            attempt.enter(Phase::Ended(Outcome::Lost), now);
-        }
-    }
-}
-
-/// The node's journal will tell of its steps. Nothing can tell of the controller's, so each that was
-/// still to come is taken for lost.
-pub(super) fn restored(ledger: &mut Ledger, controller: &ControllerId, now: Time) {
-    for run in ledger.runs.iter_mut().filter(|run| run.is_open()) {
-        let remaining: Vec<_> = run.remaining().cloned().collect();
-        for attempt in run.attempts.iter_mut().filter(|attempt| attempt.in_flight() && !attempt.is_on_node()) {
-            attempt.enter(Phase::Ended(Outcome::Lost), now);
-        }
-        for step in remaining.iter().filter(|step| step.on == Side::Controller) {
-            if run.latest(&step.name).is_some_and(Attempt::is_lost) {
-                continue;
-            }
-            let number = run.latest(&step.name).map_or(0, |attempt| attempt.id.number).saturating_add(1);
-            run.attempts.push(Attempt {
-                id: AttemptId { run: run.id.clone(), step: step.name.clone(), number },
-                pass: run.pass.number,
-                site: Site::Controller(controller.clone()),
-                phase: Phase::Ended(Outcome::Lost),
-                boot: None,
-                timeout_ms: step.timeout_ms,
-                expect_disconnect: false,
-                cancelled: false,
-                assume_at: None,
-                ordered_at: now,
-                ended_at: Some(now),
-                vouched: None,
-            });
-        }
-        // Never a step that was not ordered, which somebody might then pass over.
-        let lost = remaining.iter().find(|step| step.on == Side::Controller).map(|step| &step.name);
-        let step = lost.or(run.in_flight().next().map(|attempt| &attempt.id.step)).cloned();
-        if run.is_active() {
-            let stop = step.map_or(Stop::Interrupted, |step| Stop::Unknown { step, absent: false });
-            run.set_state(State::Stopped(stop), now);
-        }
-    }
 }
 
 /// A run that is going assumes nothing of a step while its node is there to tell.
@@ -219,21 +93,11 @@ pub(super) fn drop_assumptions(ledger: &mut Ledger, now: Time) {
     }
 }
 
-pub(super) fn time_passed(ledger: &mut Ledger, now: Time) {
-    let overdue = |attempt: &&Attempt| attempt.due(ledger.link.as_ref()).is_some_and(|due| due <= now);
+pub(super) fn time_passed(ledger: &mut Ledger, Scene { facts, now }: &Scene<'_>) {
+    let overdue = |attempt: &&Attempt| ledger.due_of(attempt, facts).is_some_and(|due| due <= *now);
     let ids: Vec<_> = ledger.runs.iter().flat_map(Run::in_flight).filter(overdue).map(|a| a.id.clone()).collect();
     for id in ids {
-        update(ledger, &id, now, |attempt| attempt.give_up(now));
-    }
-}
-
-fn lose_link(ledger: &mut Ledger, assume_at: impl Fn(&Run) -> Time) {
-    ledger.link = None;
-    for run in &mut ledger.runs {
-        let at = assume_at(run);
-        for attempt in run.attempts.iter_mut().filter(|attempt| attempt.in_flight() && attempt.may_be_assumed()) {
-            attempt.assume_at = Some(at);
-        }
+        update(ledger, &id, *now, |attempt| attempt.give_up(*now));
     }
 }
 
@@ -241,7 +105,8 @@ fn lose_link(ledger: &mut Ledger, assume_at: impl Fn(&Run) -> Time) {
 fn finish(attempt: &mut Attempt, outcome: Outcome, boot: Option<&BootId>, now: Time) {
     // A step that takes its host down is killed by that, with or without time to record it.
     let cut_short = matches!(outcome, Outcome::Lost | Outcome::Signalled(_));
-    let took_host_down = cut_short && attempt.may_be_assumed() && attempt.boot.as_ref() != boot;
+    let had_evidence = attempt.may_be_assumed() && (attempt.going_down || attempt.phase == Phase::Assumed);
+    let took_host_down = cut_short && had_evidence && attempt.boot.as_ref() != boot;
     attempt.enter(if took_host_down { Phase::Assumed } else { Phase::Ended(outcome) }, now);
 }
 
@@ -255,7 +120,7 @@ fn withdraw(ledger: &mut Ledger, id: &AttemptId, now: Time) {
     review(run, now);
 }
 
-fn update(ledger: &mut Ledger, id: &AttemptId, now: Time, change: impl FnOnce(&mut Attempt)) {
+pub(super) fn update(ledger: &mut Ledger, id: &AttemptId, now: Time, change: impl FnOnce(&mut Attempt)) {
     let Some((index, run)) = find(ledger, id) else { return };
     let attempt = &mut run.attempts[index];
     let before = attempt.phase.clone();
@@ -273,7 +138,7 @@ fn update(ledger: &mut Ledger, id: &AttemptId, now: Time, change: impl FnOnce(&m
 
 /// Corrects what a run that is over says of itself, after late news. It may lose its success here
 /// but never gain one, which takes a caller and all the checks of a pass.
-fn review(run: &mut Run, now: Time) {
+pub(super) fn review(run: &mut Run, now: Time) {
     if !matches!(run.state, State::Succeeded | State::Stopped(Stop::Unknown { .. } | Stop::Interrupted)) {
         return;
     }

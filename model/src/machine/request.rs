@@ -7,10 +7,10 @@ use lastrites_protocol::{BootId, Outcome, RunId, Vars};
 use super::advance::{self, Cue};
 use super::attempt::Phase;
 use super::run::{Kind, Pass, PassedOver, State, Waiting};
-use super::{Ask, Attempt, Facts, Ledger, Refusal, Run, Standing, Stop};
+use super::{Ask, Attempt, Ledger, Refusal, Run, Scene, Standing, Stop};
 use crate::api::{Key, Reason, RunOptions};
-use crate::millis;
 use crate::runbook::{IfUnreachable, OnFailure, OnShutdown, Step};
+use crate::{Time, millis};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(120);
 /// How many request ids a run remembers. A caller repeats a request within minutes, or never.
@@ -23,7 +23,7 @@ enum Presence {
     Away,
 }
 
-pub(super) fn teardown(ledger: &mut Ledger, ask: Ask, restart: bool, facts: &Facts) -> Result<RunId, Refusal> {
+pub(super) fn teardown(ledger: &mut Ledger, ask: Ask, restart: bool, scene: &Scene<'_>) -> Result<RunId, Refusal> {
     if let Some(run) = ledger.runs.iter().find(|run| has_answered(run, &ask.options)) {
         return Ok(run.id.clone());
     }
@@ -35,14 +35,14 @@ pub(super) fn teardown(ledger: &mut Ledger, ask: Ask, restart: bool, facts: &Fac
     let kind = Kind::Teardown { round: ledger.round };
     let index = match ledger.runs.iter().position(|run| run.kind == kind) {
         Some(index) => index,
-        None => create(ledger, kind, &ask, facts),
+        None => create(ledger, kind, &ask, scene),
     };
     ledger.runs[index].has_place |= has_place;
-    ask_of(ledger, index, ask, facts)
+    ask_of(ledger, index, ask, scene)
 }
 
 /// None if the runbook says that nothing is to be done.
-pub(super) fn shutdown(ledger: &mut Ledger, mut ask: Ask, facts: &Facts) -> Result<Option<RunId>, Refusal> {
+pub(super) fn shutdown(ledger: &mut Ledger, mut ask: Ask, scene: &Scene<'_>) -> Result<Option<RunId>, Refusal> {
     let mode = ask.plan.outline.on_shutdown;
     if mode == OnShutdown::Off {
         return Ok(None);
@@ -53,7 +53,7 @@ pub(super) fn shutdown(ledger: &mut Ledger, mut ask: Ask, facts: &Facts) -> Resu
         ledger.boot.as_ref().and_then(|boot| format!("shutdown-{boot}-{}", ledger.round).parse().ok());
     ask.options.reason = (!going).then_some(Reason::Shutdown);
     let only_before = ledger.teardown().is_some_and(|run| run.pass.node_steps_only);
-    let id = teardown(ledger, ask, false, facts)?;
+    let id = teardown(ledger, ask, false, scene)?;
     if let Some(run) = ledger.teardown_mut().filter(|run| run.is_active()) {
         run.pass.shutting_down = true;
         run.pass.is_the_nodes |= !going;
@@ -62,10 +62,10 @@ pub(super) fn shutdown(ledger: &mut Ledger, mut ask: Ask, facts: &Facts) -> Resu
     Ok(Some(id))
 }
 
-pub(super) fn task(ledger: &mut Ledger, ask: Ask, key: Key, vars: Vars, facts: &Facts) -> Result<RunId, Refusal> {
+pub(super) fn task(ledger: &mut Ledger, ask: Ask, key: Key, vars: Vars, scene: &Scene<'_>) -> Result<RunId, Refusal> {
     let Some(index) = ledger.runs.iter().position(|run| run.key() == Some(&key)) else {
-        let index = create(ledger, Kind::Task { key, vars }, &ask, facts);
-        return ask_of(ledger, index, ask, facts);
+        let index = create(ledger, Kind::Task { key, vars }, &ask, scene);
+        return ask_of(ledger, index, ask, scene);
     };
     let run = &ledger.runs[index];
     // Work done for other vars is not the work that this caller means.
@@ -75,11 +75,11 @@ pub(super) fn task(ledger: &mut Ledger, ask: Ask, key: Key, vars: Vars, facts: &
     if has_answered(run, &ask.options) {
         return Ok(run.id.clone());
     }
-    ask_of(ledger, index, ask, facts)
+    ask_of(ledger, index, ask, scene)
 }
 
-pub(super) fn rehearse(ledger: &mut Ledger, mut ask: Ask, facts: &Facts) -> Result<RunId, Refusal> {
-    let obstacle = obstacle(ledger, &ask, facts);
+pub(super) fn rehearse(ledger: &mut Ledger, mut ask: Ask, scene: &Scene<'_>) -> Result<RunId, Refusal> {
+    let obstacle = obstacle(ledger, &ask, scene);
     // Checks change nothing, so each may be repeated, and one that fails need not hide the rest.
     let outline = &mut ask.plan.outline;
     (outline.max_parallel, outline.if_unreachable) = (None, IfUnreachable::Fail);
@@ -88,31 +88,31 @@ pub(super) fn rehearse(ledger: &mut Ledger, mut ask: Ask, facts: &Facts) -> Resu
         step.on_failure = OnFailure::Continue;
     }
     ask.options.wait_ms.get_or_insert(0);
-    let index = create(ledger, Kind::Rehearsal { obstacle }, &ask, facts);
-    ask_of(ledger, index, ask, facts)
+    let index = create(ledger, Kind::Rehearsal { obstacle }, &ask, scene);
+    ask_of(ledger, index, ask, scene)
 }
 
 /// What would stop a teardown before its first step, found by asking for one on a copy.
-fn obstacle(ledger: &Ledger, ask: &Ask, facts: &Facts) -> Option<Stop> {
+fn obstacle(ledger: &Ledger, ask: &Ask, scene: &Scene<'_>) -> Option<Stop> {
     let mut copy = Ledger { runs: ledger.teardown().into_iter().cloned().collect(), ..ledger.clone() };
     let plain = Ask { options: RunOptions::default(), ..ask.clone() };
-    if let Err(Refusal::Distrusted(stop, _) | Refusal::Stop(stop)) = teardown(&mut copy, plain, false, facts) {
+    if let Err(Refusal::Distrusted(stop, _) | Refusal::Stop(stop)) = teardown(&mut copy, plain, false, scene) {
         return Some(stop);
     }
-    advance::queue(&mut copy, &Cue::Other, facts);
+    advance::queue(&mut copy, &Cue::Other, scene);
     match &copy.teardown()?.state {
         State::Stopped(stop) => Some(stop.clone()),
         State::Active(_) | State::Succeeded => None,
     }
 }
 
-pub(super) fn cancel(ledger: &mut Ledger, id: RunId, facts: &Facts) -> Result<RunId, Refusal> {
+pub(super) fn cancel(ledger: &mut Ledger, id: RunId, now: Time) -> Result<RunId, Refusal> {
     let Some(run) = ledger.runs.iter_mut().find(|run| run.id == id) else { return Err(Refusal::NoSuchRun(id)) };
     match run.state {
         State::Succeeded => return Err(Refusal::AlreadySucceeded(id)),
         State::Active(_) => run.pass.cancelled = true,
         State::Stopped(_) if run.has_place || run.in_flight().next().is_some() => {
-            run.set_state(State::Stopped(Stop::Cancelled), facts.now);
+            run.set_state(State::Stopped(Stop::Cancelled), now);
         }
         State::Stopped(_) => {}
     }
@@ -128,19 +128,19 @@ pub(super) fn revive(ledger: &mut Ledger) -> Result<(), Refusal> {
     }
     run.has_place = false;
     run.cancel_attempts();
-    ledger.round += 1;
+    (ledger.round, ledger.teardown_passes) = (ledger.round + 1, 0);
     Ok(())
 }
 
-pub(super) fn forget(ledger: &mut Ledger, facts: &Facts) {
-    ledger.link = None;
+pub(super) fn forget(ledger: &mut Ledger, now: Time) {
+    (ledger.link, ledger.redial_by) = (None, None);
     for run in &mut ledger.runs {
         run.cancel_attempts();
         for attempt in run.attempts.iter_mut().filter(|attempt| attempt.in_flight() && attempt.is_on_node()) {
-            attempt.enter(Phase::Ended(Outcome::Lost), facts.now);
+            attempt.enter(Phase::Ended(Outcome::Lost), now);
         }
         if run.is_active() || run.has_place {
-            run.set_state(State::Stopped(Stop::Forgotten), facts.now);
+            run.set_state(State::Stopped(Stop::Forgotten), now);
         }
     }
 }
@@ -149,27 +149,31 @@ fn has_answered(run: &Run, options: &RunOptions) -> bool {
     options.request_id.as_ref().is_some_and(|id| run.requests.contains(id))
 }
 
-fn create(ledger: &mut Ledger, kind: Kind, ask: &Ask, facts: &Facts) -> usize {
-    ledger.runs.push(Run::new(facts.fresh_id.clone(), kind, ask.plan.clone(), ask.by.clone(), facts.now));
+fn create(ledger: &mut Ledger, kind: Kind, ask: &Ask, scene: &Scene<'_>) -> usize {
+    ledger.runs.push(Run::new(scene.facts.fresh_id.clone(), kind, ask.plan.clone(), ask.by.clone(), scene.now));
     ledger.runs.len() - 1
 }
 
 /// Joins the run if it is going, and otherwise sets it going if anything is left to do.
-fn ask_of(ledger: &mut Ledger, index: usize, ask: Ask, facts: &Facts) -> Result<RunId, Refusal> {
-    if let Standing::Claimant { incumbent } = &facts.standing {
+fn ask_of(ledger: &mut Ledger, index: usize, ask: Ask, scene: &Scene<'_>) -> Result<RunId, Refusal> {
+    if let Standing::Claimant { incumbent } = &scene.facts.standing {
         return Err(Refusal::Stop(Stop::Claimant { incumbent: incumbent.clone() }));
+    }
+    // Even a success that it has may be the copy's.
+    if let (Standing::Contested { claimant }, true) = (&scene.facts.standing, ledger.disputed) {
+        return Err(Refusal::Stop(Stop::Disputed { claimant: claimant.clone() }));
     }
     let turn = ledger.runs.iter().map(|run| run.pass.turn).max().unwrap_or(0) + 1;
     let presence = match (&ledger.link, ledger.redial_by) {
         (Some(_), _) => Presence::Connected(ledger.boot.clone()),
-        (None, Some(by)) if facts.now < by => Presence::Expected(ledger.boot.clone()),
-        (None, _) => Presence::Away,
+        (None, Some(_)) => Presence::Expected(ledger.boot.clone()),
+        (None, None) => Presence::Away,
     };
     let (run, Ask { plan, mut options, .. }) = (&mut ledger.runs[index], ask);
     run.requests.extend(options.request_id.take());
     run.requests.drain(..run.requests.len().saturating_sub(REMEMBERED_REQUESTS));
 
-    if run.state == State::Succeeded && success_stands(run, &presence, &mut options, facts)? {
+    if run.state == State::Succeeded && success_stands(run, &presence, &mut options, scene)? {
         return Ok(run.id.clone());
     }
     if !run.is_active() {
@@ -186,7 +190,7 @@ fn ask_of(ledger: &mut Ledger, index: usize, ask: Ask, facts: &Facts) -> Result<
         }
         run.has_place &= run.plan.runbook == plan.runbook && plan.outline.max_parallel.is_some();
         run.plan = plan;
-        begin_pass(run, turn, facts);
+        begin_pass(run, turn, scene);
     }
     let connected = matches!(presence, Presence::Connected(_));
     let running = |attempt: &&Attempt| options.skip.contains(&attempt.id.step) && (connected || !attempt.is_on_node());
@@ -202,21 +206,21 @@ fn success_stands(
     run: &mut Run,
     presence: &Presence,
     options: &mut RunOptions,
-    facts: &Facts,
+    scene: &Scene<'_>,
 ) -> Result<bool, Refusal> {
     let skipped = run.passed_over.values().any(|why| *why == PassedOver::Unreachable);
     // A finished task is history, but a finished teardown is a claim about the node today.
     let is_teardown = run.key().is_none();
     let heed_distrust = |run: &mut Run, boot: &Option<BootId>| {
-        match run.distrust(boot.as_ref(), facts.now).filter(|_| is_teardown || skipped) {
+        match run.distrust(boot.as_ref(), scene.now).filter(|_| is_teardown || skipped) {
             Some(stop) if !options.resume => return Err(Refusal::Distrusted(stop, Box::new(run.clone()))),
-            Some(_) => run.vouch(boot.as_ref(), facts.now),
+            Some(_) => run.vouch(boot.as_ref(), scene.now),
             None => {}
         }
         Ok(())
     };
     let mut still_running = false;
-    match (presence, &facts.standing) {
+    match (presence, &scene.facts.standing) {
         (Presence::Connected(boot), _) => {
             heed_distrust(run, boot)?;
             still_running = run.attempts.iter().any(|attempt| attempt.is_only_assumed(boot.as_ref()));
@@ -224,6 +228,9 @@ fn success_stands(
         // The host under this instance id may by now be the claimant, which nothing has torn down.
         (_, Standing::Contested { claimant }) if is_teardown => {
             return Err(Refusal::Stop(Stop::Contested { claimant: claimant.clone() }));
+        }
+        (_, Standing::MayBe { other }) if is_teardown && skipped => {
+            return Err(Refusal::Stop(Stop::MayBe { other: other.clone() }));
         }
         (Presence::Expected(boot), _) => heed_distrust(run, boot)?,
         (Presence::Away, _) => return Ok(true),
@@ -245,7 +252,7 @@ fn is_abandoned(run: &Run) -> bool {
     is_untouched(run) || run.state == State::Stopped(Stop::Cancelled)
 }
 
-fn begin_pass(run: &mut Run, turn: u64, facts: &Facts) {
+fn begin_pass(run: &mut Run, turn: u64, scene: &Scene<'_>) {
     let number = run.pass.number + 1;
     let if_unreachable = run.plan.outline.if_unreachable;
     run.pass = Pass { number, turn, wait_ms: millis(DEFAULT_WAIT), if_unreachable, ..Pass::default() };
@@ -259,7 +266,7 @@ fn begin_pass(run: &mut Run, turn: u64, facts: &Facts) {
         PassedOver::Unreachable => false,
         PassedOver::Dropped => run.plan.outline.step(step).is_none(),
     });
-    run.set_state(State::Active(Waiting::Turn), facts.now);
+    run.set_state(State::Active(Waiting::Turn), scene.now);
 }
 
 /// What a caller says outright holds also for a run that it joins: it may be the first caller

@@ -6,7 +6,7 @@ use lastrites_protocol::{AttemptId, BootId, NodeId, Outcome, RunId, StepName, TR
 use serde::{Deserialize, Serialize};
 
 use super::attempt::{Site, Vouch};
-use super::{Attempt, Holder};
+use super::{Attempt, Holder, PassId};
 use crate::Time;
 use crate::api::{Key, Reason, SecretName};
 use crate::runbook::{IfUnreachable, Outline, RunbookName, Side, Step};
@@ -70,6 +70,12 @@ pub(super) struct Pass {
     pub(super) may_repeat: Vec<AttemptId>,
     /// The node has spoken since this pass came to need it.
     pub(super) reached: bool,
+    /// The node has checked the syntax of its steps.
+    #[serde(default)]
+    pub(super) syntax_checked: bool,
+    /// It is among the ledger's `teardown_passes`.
+    #[serde(default)]
+    pub(super) counted: bool,
     /// A step has been ordered.
     pub(super) begun: bool,
     /// When to stop waiting for the node.
@@ -98,6 +104,8 @@ pub(super) enum Waiting {
     Turn,
     Place,
     Node,
+    /// For the node, which has answered, to check the syntax of its steps.
+    Syntax,
     /// For a controller to take up the next step.
     Controller,
     Step,
@@ -131,6 +139,14 @@ pub enum Stop {
     },
     Claimant {
         incumbent: NodeId,
+    },
+    /// It has been two hosts, and the claimant is the other.
+    Disputed {
+        claimant: NodeId,
+    },
+    /// It is away, and that node may be its host.
+    MayBe {
+        other: NodeId,
     },
     /// News came that no caller was waiting for.
     Interrupted,
@@ -190,6 +206,24 @@ impl Run {
     /// Goes up each time that a caller sets the run going.
     pub fn pass_number(&self) -> u32 {
         self.pass.number
+    }
+
+    pub(super) fn pass_id(&self) -> PassId {
+        PassId { run: self.id.clone(), number: self.pass.number }
+    }
+
+    pub fn remaining_on_node(&self) -> impl Iterator<Item = &StepName> {
+        self.remaining().filter(|step| step.on == Side::Node).map(|step| &step.name)
+    }
+
+    /// A rehearsal checks each step in its turn, and a host that is powering off does what it can.
+    pub(super) fn needs_syntax_check(&self) -> bool {
+        let Pass { syntax_checked, begun, shutting_down, .. } = self.pass;
+        !(syntax_checked || begun || shutting_down || self.is_rehearsal()) && self.remaining_on_node().next().is_some()
+    }
+
+    pub(super) fn is_waiting_for_node(&self) -> bool {
+        matches!(self.state, State::Active(Waiting::Node | Waiting::Syntax))
     }
 
     pub fn key(&self) -> Option<&Key> {

@@ -30,7 +30,7 @@ impl Run {
     pub fn state(&self) -> RunState {
         match &self.state {
             State::Active(Waiting::Turn | Waiting::Place) => RunState::Queued,
-            State::Active(Waiting::Node) => RunState::Waiting,
+            State::Active(Waiting::Node | Waiting::Syntax) => RunState::Waiting,
             State::Active(Waiting::Controller | Waiting::Step | Waiting::Retry(_)) => RunState::Running,
             State::Succeeded => RunState::Succeeded,
             State::Stopped(stop) => match stop.code() {
@@ -78,7 +78,7 @@ impl Run {
             (Waiting::Place, _) => Some(format!("a place under the max_parallel of runbook {}", self.plan.runbook)),
             (Waiting::Node, Some(deadline)) if !connected => Some(format!("the node to connect, until {deadline}")),
             (Waiting::Retry(at), _) => Some(format!("the next try, at {at}")),
-            (Waiting::Node | Waiting::Controller | Waiting::Step, _) => None,
+            (Waiting::Node | Waiting::Syntax | Waiting::Controller | Waiting::Step, _) => None,
         }
     }
 

@@ -2,8 +2,8 @@
 
 use lastrites_model::Time;
 use lastrites_model::machine::News;
-use lastrites_protocol::message::{Entry, HostDetails, Order, Report};
-use lastrites_protocol::{AttemptId, BootId, JournalId, Outcome};
+use lastrites_protocol::message::{Checkpoint, Entry, HostDetails, Order, Report};
+use lastrites_protocol::{AttemptId, BootId, JournalId, Outcome, StepName};
 
 #[derive(Default)]
 pub(crate) struct Host {
@@ -11,6 +11,9 @@ pub(crate) struct Host {
     journals: u32,
     round: u32,
     records: Vec<Record>,
+    pub(crate) checkpoint: Option<Checkpoint>,
+    /// Steps that its shell cannot read.
+    pub(crate) malformed: Vec<StepName>,
 }
 
 struct Record {

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use lastrites_model::api::{self, Key, RunKind, RunState, StepState};
-use lastrites_model::machine::{Action, Ask, Event, Ledger, News, Run, Standing};
+use lastrites_model::machine::{Action, Ask, Event, Ledger, LinkEnd, News, Run, Standing};
 use lastrites_model::runbook::{IfUnreachable, OnFailure, OnShutdown, Side, Step};
 use lastrites_model::{RunId, StepName, Time};
 use lastrites_protocol::{AttemptId, BootId, Outcome};
 
 use crate::host::Host;
-use crate::world::{NODES, World, view};
+use crate::world::{NODES, RECONNECT_PERIOD, World, view};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -28,6 +28,8 @@ pub(crate) struct Judge {
     /// When each node last spoke, and when its link last went.
     spoke: [u64; NODES],
     unlinked: [u64; NODES],
+    /// Since when the controller had been listening, as of each node's last link.
+    linked_while: [Option<Time>; NODES],
     powering_off: [u64; NODES],
     /// Goes up with each revival or restart.
     lives: [u32; NODES],
@@ -65,6 +67,8 @@ struct Execution {
     told: Option<u64>,
     /// The controller was told that it had started.
     known_started: bool,
+    /// After that, it was told that the system was going down, or heard the link fall silent.
+    has_evidence: bool,
 }
 
 struct Asked {
@@ -104,6 +108,7 @@ impl Judge {
             outcome: None,
             told: None,
             known_started: false,
+            has_evidence: false,
         });
     }
 
@@ -166,11 +171,16 @@ impl Judge {
     ) {
         self.clock += 1;
         let (node, ledger) = (&world.nodes[n], &world.nodes[n].ledger);
-        self.hear(n, before, event);
+        if matches!(event, Event::Linked(_)) {
+            self.linked_while[n] = Some(world.listening_since);
+        }
+        let has_listened = self.linked_while[n] == Some(world.listening_since)
+            || world.now.since(world.listening_since) >= RECONNECT_PERIOD;
+        self.hear(n, before, event, has_listened);
         if before.link.is_some() && ledger.link != before.link {
             self.unlinked[n] = self.clock;
         }
-        if ledger.round() != before.round() && !matches!(event, Event::Linked { .. }) {
+        if ledger.round() != before.round() && !matches!(event, Event::Linked(_)) {
             self.lives[n] += 1;
         }
         if let (Event::Teardown { ask, .. } | Event::Task { ask, .. } | Event::Rehearse(ask), Some(id)) =
@@ -185,7 +195,7 @@ impl Judge {
             match action {
                 Action::Start(id) => self.ordered(world, n, id),
                 Action::Cancel(id) => drop(self.cancels.insert(id.clone())),
-                Action::Probe | Action::WakeAt(_) => {}
+                Action::Probe | Action::CheckSyntax(_) | Action::WakeAt(_) => {}
             }
         }
         for run in &ledger.runs {
@@ -195,6 +205,13 @@ impl Judge {
             }
             let shown = view(node, ledger, run.id());
             assert_eq!(shown.exit_code == Some(0), shown.state == RunState::Succeeded);
+            let is_news = was.is_none_or(|was| was.state() != run.state() || was.pass_number() != run.pass_number());
+            let skipped = |run: &api::Run| {
+                run.steps.iter().any(|step| step.detail.as_ref().is_some_and(|detail| detail.contains("out of reach")))
+            };
+            let gave_up = (is_news && shown.state == RunState::Unreachable)
+                || (skipped(&shown) && was.is_none_or(|_| !skipped(&view(node, before, run.id()))));
+            assert!(!gave_up || has_listened, "promise 6: {} gave up on a node that nobody listened for", run.id());
             self.seen.extend(shown.error.iter().map(|error| format!("{:?}", error.code)));
             if shown.state == RunState::Succeeded && !self.restored {
                 let fresh =
@@ -208,10 +225,11 @@ impl Judge {
         }
     }
 
-    fn hear(&mut self, n: usize, before: &Ledger, event: &Event) {
+    fn hear(&mut self, n: usize, before: &Ledger, event: &Event, has_listened: bool) {
         let mut results = Vec::new();
         match event {
-            Event::Linked { report, .. } => {
+            Event::Linked(arrival) => {
+                let report = &arrival.report;
                 (self.boots[n], self.spoke[n]) = (Some(report.boot.clone()), self.clock);
                 results
                     .extend(report.entries.iter().filter_map(|entry| Some((&entry.attempt, entry.outcome.as_ref()?))));
@@ -223,8 +241,16 @@ impl Judge {
                     "promise 7: a replaced link was heard"
                 );
                 match news {
-                    News::LinkLost => return,
-                    News::Answered => {}
+                    News::LinkLost(end) => {
+                        let here = self.executions.iter_mut().filter(|e| e.order.node == n && e.known_started);
+                        return here.for_each(|e| e.has_evidence |= *end == LinkEnd::Silent && has_listened);
+                    }
+                    News::GoingDown(id) => self
+                        .executions
+                        .iter_mut()
+                        .filter(|e| e.id == *id)
+                        .for_each(|e| e.has_evidence |= e.known_started),
+                    News::Answered | News::SyntaxChecked(..) => {}
                     News::ShuttingDown(_) => self.powering_off[n] = self.clock,
                     News::Started(id) => {
                         self.executions.iter_mut().filter(|e| e.id == *id).for_each(|e| e.known_started = true)
@@ -313,7 +339,7 @@ impl Judge {
         match node.standing {
             Standing::Claimant { .. } => panic!("promise 7: {id} starts on a node in conflict"),
             Standing::Contested { .. } => assert!(present, "promise 7: {id} starts for an absent incumbent"),
-            Standing::Sole => {}
+            Standing::Sole | Standing::MayBe { .. } => {}
         }
 
         let overdue = |e: &Execution| world.now.since(e.order.at) > Duration::from_millis(e.order.step.timeout_ms);
@@ -355,7 +381,7 @@ impl Judge {
         let true_to_life = match shown.state {
             StepState::Succeeded => last.is_some_and(|last| last.outcome == Some(Outcome::SUCCESS)),
             StepState::Assumed => last.is_some_and(|last| {
-                last.order.step.expect_disconnect && last.known_started && self.unlinked[n] > last.order.clock
+                last.order.step.expect_disconnect && last.has_evidence && self.unlinked[n] > last.order.clock
             }),
             StepState::Tolerated | StepState::Failed => {
                 let allowed =

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use lastrites_model::api::{NodeState, RunOptions};
-use lastrites_model::machine::{Event, Ledger, News, Standing};
+use lastrites_model::machine::{Event, Ledger, LinkEnd, News, Standing};
 use lastrites_model::runbook::{IfUnreachable, OnFailure, OnShutdown, Outline, Side, Step};
 use lastrites_protocol::Outcome;
 use proptest::prelude::*;
@@ -32,7 +32,8 @@ enum Op {
     Contest(bool),
     Connect,
     Cut,
-    Disconnect,
+    EndLink(LinkEnd),
+    GoDown,
     Straggle,
     Down(bool),
     Up(bool),
@@ -46,6 +47,7 @@ enum Op {
     /// The step starts, and the host loses all trace of it before the controller has heard.
     StartAndLose(bool),
     CrashController,
+    PauseController(u64),
     Wait(u64),
     Backup,
     Restore,
@@ -95,7 +97,8 @@ fn op() -> impl Strategy<Value = Op> {
         2 => prop::bool::weighted(0.3).prop_map(Op::Contest),
         12 => Just(Op::Connect),
         2 => Just(Op::Cut),
-        4 => Just(Op::Disconnect),
+        5 => select(&[LinkEnd::Closed, LinkEnd::Silent, LinkEnd::Dropped][..]).prop_map(Op::EndLink),
+        2 => Just(Op::GoDown),
         2 => Just(Op::Straggle),
         8 => prop::bool::weighted(0.2).prop_map(Op::Down),
         8 => prop::bool::weighted(0.2).prop_map(Op::Up),
@@ -108,6 +111,7 @@ fn op() -> impl Strategy<Value = Op> {
         2 => (0..3usize).prop_map(Op::RollBackJournal),
         2 => any::<bool>().prop_map(Op::StartAndLose),
         2 => Just(Op::CrashController),
+        2 => select(&[3, 60, 1000][..]).prop_map(Op::PauseController),
         8 => select(&[1, 4, 30, 130, 130, 1000, 90_000][..]).prop_map(Op::Wait),
     ]
 }
@@ -139,7 +143,8 @@ fn play(world: &mut World, backup: &mut [Ledger], n: usize, op: Op) {
         }
         Op::Connect => world.connect(n),
         Op::Cut => world.cut(n),
-        Op::Disconnect => world.disconnect(n),
+        Op::EndLink(end) => world.end_link(n, end),
+        Op::GoDown => world.go_down(n),
         Op::Straggle => world.straggle(n),
         Op::Down(again) => drop(world.deliver_down(n, again)),
         Op::Up(again) => drop(world.deliver_up(n, again)),
@@ -160,6 +165,7 @@ fn play(world: &mut World, backup: &mut [Ledger], n: usize, op: Op) {
             world.crash_host(n, |host| if reboot { host.reboot(true) } else { host.roll_back(1) });
         }
         Op::CrashController => world.crash_controller(),
+        Op::PauseController(seconds) => world.pause_controller(Duration::from_secs(seconds)),
         Op::Wait(seconds) => world.wait(Duration::from_secs(seconds)),
         Op::Backup => backup[n] = world.nodes[n].ledger.clone(),
         Op::Restore => world.restore(n, backup[n].clone()),

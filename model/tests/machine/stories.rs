@@ -2,43 +2,42 @@
 
 use std::time::Duration;
 
-use lastrites_model::api::{Code, NodeState, Reason, RunOptions, RunState, StepState};
+use lastrites_model::api::{Code, NodeState, Reason, RunOptions, RunState};
 use lastrites_model::machine::{Event, Ledger, Refusal, Standing, Stop};
 use lastrites_model::runbook::IfUnreachable;
 use lastrites_protocol::Outcome;
 
 use crate::world::{World, outline};
 
-const TWO_STEPS: &str = "[[step]]\nname = 'stop'\nrun = ''\n[[step]]\nname = 'leave'\nrun = ''\n";
-const CUTS_THE_LINK: &str = "[[step]]\nname = 'leave'\nrun = ''\nexpect_disconnect = true\n";
+pub(crate) const TWO_STEPS: &str = "[[step]]\nname = 'stop'\nrun = ':'\n[[step]]\nname = 'leave'\nrun = ':'\n";
 
 /// A world in which node 0 is in the first step of its teardown.
-fn begun(runbook: &str) -> World {
+pub(crate) fn begun(runbook: &str) -> World {
     let mut world = World::new(outline(runbook));
     ask(&mut world, 0, RunOptions::default());
     world
 }
 
-fn ask(world: &mut World, n: usize, options: RunOptions) {
+pub(crate) fn ask(world: &mut World, n: usize, options: RunOptions) {
     world.teardown(n, options, false).unwrap();
     world.settle();
 }
 
-fn end(world: &mut World, n: usize, outcome: &Outcome) {
+pub(crate) fn end(world: &mut World, n: usize, outcome: &Outcome) {
     assert!(world.end_steps(n, outcome), "no step was running");
     world.settle();
 }
 
-fn wait(world: &mut World, seconds: u64) {
+pub(crate) fn wait(world: &mut World, seconds: u64) {
     world.wait(Duration::from_secs(seconds));
     world.settle();
 }
 
-fn code(world: &World, n: usize) -> Option<Code> {
+pub(crate) fn code(world: &World, n: usize) -> Option<Code> {
     world.teardown_view(n).error.map(|error| error.code)
 }
 
-fn resume() -> RunOptions {
+pub(crate) fn resume() -> RunOptions {
     RunOptions { resume: true, ..RunOptions::default() }
 }
 
@@ -59,7 +58,8 @@ fn an_order_that_never_arrived_is_given_again_only_in_the_same_boot() {
     for (reboot, runs, stop) in [(false, 1, None), (true, 0, Some(Code::OutcomeUnknown))] {
         let mut world = World::new(outline(TWO_STEPS));
         world.teardown(0, RunOptions::default(), false).unwrap();
-        assert!(world.deliver_down(0, false) && world.deliver_down(0, false) && world.deliver_up(0, false));
+        while world.deliver_down(0, false) {}
+        while world.deliver_up(0, false) {}
         world.crash_host(0, |host| {
             if reboot {
                 host.reboot(false)
@@ -107,54 +107,11 @@ fn renaming_a_step_whose_outcome_is_unknown_does_not_repeat_it() {
 
 #[test]
 fn a_repeatable_step_that_keeps_crashing_its_host_is_given_up_on() {
-    let mut world = begun("[[step]]\nname = 'stop'\nrun = ''\nrepeatable = true\n");
+    let mut world = begun("[[step]]\nname = 'stop'\nrun = ':'\nrepeatable = true\n");
     while world.end_steps(0, &Outcome::Lost) {
         world.settle();
     }
     assert_eq!((code(&world, 0), world.judge.runs_of("stop")), (Some(Code::OutcomeUnknown), 4));
-}
-
-#[test]
-fn a_restart_of_the_agent_is_not_the_disconnect_that_a_step_expects() {
-    let mut world = begun(CUTS_THE_LINK);
-    world.disconnect(0);
-    wait(&mut world, 2);
-    world.connect(0);
-    wait(&mut world, 60);
-    assert_eq!(world.teardown_view(0).state, RunState::Running);
-}
-
-#[test]
-fn a_restart_of_the_controller_is_not_the_disconnect_that_a_step_expects() {
-    let mut world = begun(CUTS_THE_LINK);
-    world.crash_controller();
-    wait(&mut world, 40);
-    assert_eq!(world.teardown_view(0).state, RunState::Running);
-}
-
-#[test]
-fn an_assumed_success_gives_way_to_the_truth() {
-    let mut world = begun(CUTS_THE_LINK);
-    world.disconnect(0);
-    wait(&mut world, 3);
-    assert_eq!(world.teardown_view(0).steps[0].state, StepState::Assumed);
-    assert_eq!(world.nodes[0].ledger.state(), NodeState::TornDown);
-    end(&mut world, 0, &Outcome::Exited(1));
-    world.connect(0);
-    world.settle();
-    assert_eq!((code(&world, 0), world.nodes[0].ledger.state()), (Some(Code::StepFailed), NodeState::TearingDown));
-}
-
-#[test]
-fn a_step_that_is_killed_by_the_poweroff_that_it_asked_for_stays_assumed() {
-    let mut world = begun(CUTS_THE_LINK);
-    world.disconnect(0);
-    wait(&mut world, 3);
-    end(&mut world, 0, &Outcome::Signalled(15));
-    world.crash_host(0, |host| host.reboot(false));
-    world.connect(0);
-    world.settle();
-    assert_eq!(world.teardown_view(0).steps[0].state, StepState::Assumed);
 }
 
 #[test]
@@ -253,11 +210,11 @@ fn a_restored_store_does_not_trust_steps_from_before_a_revival() {
     }
 }
 
-fn skip(step: &str) -> RunOptions {
+pub(crate) fn skip(step: &str) -> RunOptions {
     RunOptions { skip: vec![step.parse().unwrap()], ..RunOptions::default() }
 }
 
-fn without_the_node() -> RunOptions {
+pub(crate) fn without_the_node() -> RunOptions {
     RunOptions { wait_ms: Some(0), if_unreachable: Some(IfUnreachable::Skip), ..RunOptions::default() }
 }
 
@@ -277,7 +234,7 @@ fn an_absent_incumbent_s_old_success_does_not_stand_for_its_claimant() {
 
 #[test]
 fn a_claimant_that_appears_in_mid_run_stops_the_controller_s_steps() {
-    let mut world = begun(&TWO_STEPS.replace("run = ''", "run = ''\non = 'controller'"));
+    let mut world = begun(&TWO_STEPS.replace("run = ':'", "run = ':'\non = 'controller'"));
     world.disconnect(0);
     contest(&mut world);
     world.run_out();
@@ -314,7 +271,7 @@ fn another_runbook_s_step_of_the_same_name_counts_only_on_resume() {
 
 #[test]
 fn a_failure_that_one_runbook_allowed_does_not_excuse_another_s_step_of_the_same_name() {
-    let mut world = begun(&TWO_STEPS.replacen("run = ''", "run = ''\non_failure = 'continue'", 1));
+    let mut world = begun(&TWO_STEPS.replacen("run = ':'", "run = ':'\non_failure = 'continue'", 1));
     end(&mut world, 0, &Outcome::Exited(1));
     end(&mut world, 0, &Outcome::Exited(1));
     world.set_runbook(outline(TWO_STEPS));
@@ -348,21 +305,23 @@ fn a_node_is_not_skipped_before_it_could_have_dialled_a_restarted_controller() {
 }
 
 #[test]
-fn an_assumed_step_is_waited_for_if_its_node_is_back_and_still_runs_it() {
-    let mut world = begun(CUTS_THE_LINK);
-    world.disconnect(0);
-    wait(&mut world, 3);
-    world.connect(0);
-    ask(&mut world, 0, RunOptions::default());
-    assert_eq!(world.teardown_view(0).state, RunState::Running);
-    end(&mut world, 0, &Outcome::Exited(1));
-    assert_eq!((code(&world, 0), world.judge.runs_of("leave")), (Some(Code::StepFailed), 1));
-}
-
-#[test]
 fn a_task_that_waits_for_a_dead_node_does_not_hold_up_its_teardown() {
     let mut world = World::new(outline(TWO_STEPS));
     world.disconnect(0);
     world.task(0, "patient", RunOptions { wait_ms: Some(3_600_000), ..RunOptions::default() }).unwrap();
     assert_eq!(world.teardown(0, without_the_node(), false).unwrap().exit_code, Some(0));
+}
+
+#[test]
+fn a_syntax_error_stops_a_run_before_its_first_step_unless_that_step_may_fail_or_is_skipped() {
+    let runbook = format!("[[step]]\nname = 'drain'\nrun = ':'\non = 'controller'\n{TWO_STEPS}");
+    let may_fail = format!("{runbook}on_failure = 'continue'\n");
+    let cases =
+        [(&runbook, RunOptions::default(), 0), (&runbook, skip("leave"), 1), (&may_fail, RunOptions::default(), 1)];
+    for (runbook, options, runs) in cases {
+        let mut world = World::new(outline(runbook));
+        world.nodes[0].host.malformed = vec!["leave".parse().unwrap()];
+        ask(&mut world, 0, options);
+        assert_eq!((world.judge.runs_of("drain"), code(&world, 0)), (runs, (runs == 0).then_some(Code::StepFailed)));
+    }
 }

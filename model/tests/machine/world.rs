@@ -6,17 +6,22 @@ use std::time::Duration;
 use lastrites_model::api::{self, Key, RunOptions};
 use lastrites_model::machine::*;
 use lastrites_model::runbook::{Format, OnShutdown, Outline, Source};
-use lastrites_model::{NodeId, RunId, Time};
-use lastrites_protocol::message::Order;
+use lastrites_model::{Monotonic, NodeId, RunId, Time};
+use lastrites_protocol::message::{Checkpoint, Order};
 use lastrites_protocol::{AttemptId, Outcome, StepContext};
 
 use crate::host::Host;
 use crate::judge::Judge;
 
 pub(crate) const NODES: usize = 3;
+pub(crate) const RECONNECT_PERIOD: Duration = Duration::from_secs(45);
 
 pub(crate) struct World {
+    /// The true time, which the monotonic clock keeps.
     pub(crate) now: Time,
+    /// How far the controller's wall clock has been set from that.
+    pub(crate) wall_ahead_ms: i64,
+    pub(crate) listening_since: Time,
     pub(crate) plan: Plan,
     pub(crate) nodes: Vec<Node>,
     pub(crate) judge: Judge,
@@ -50,6 +55,8 @@ struct Wire {
 enum Down {
     Start(Box<Order>),
     Ping,
+    Checkpoint(Checkpoint),
+    CheckSyntax(PassId),
     Cancel(AttemptId),
     Recorded(AttemptId),
     Round(u32),
@@ -74,6 +81,8 @@ impl World {
         };
         let mut world = Self {
             now: Time::from_millis(1_800_000_000_000),
+            wall_ahead_ms: 0,
+            listening_since: Time::from_millis(1_800_000_000_000),
             plan: Plan { runbook: "web".parse().unwrap(), version: 1, outline },
             nodes: (0..NODES).map(node).collect(),
             judge: Judge::default(),
@@ -110,7 +119,12 @@ impl World {
 
         let places = event.limited_runbook(&ledger).map(|_| self.places(n)).unwrap_or_default();
         let fresh_id = self.fresh("run").parse().unwrap();
-        let facts = Facts { now: self.now, standing: self.nodes[n].standing.clone(), places, fresh_id };
+        let clocks = Clocks {
+            wall: Time::from_millis(self.now.as_millis() + self.wall_ahead_ms),
+            monotonic: monotonic(self.now),
+        };
+        let listening = Listening { since: monotonic(self.listening_since), reconnect_period: RECONNECT_PERIOD };
+        let facts = Facts { clocks, listening, standing: self.nodes[n].standing.clone(), places, fresh_id };
         let Transition { mut ledger, actions, run } = transition(ledger, event.clone(), &facts)?;
         ledger.runs.extend(shelved);
         let before = std::mem::replace(&mut self.nodes[n].ledger, ledger);
@@ -119,6 +133,10 @@ impl World {
         judge.transition(self, n, &before, &event, run.as_ref(), &actions);
         self.judge = judge;
         self.nodes[n].due = None;
+        let checkpoint = self.nodes[n].ledger.checkpoint(Time::from_millis(0));
+        if self.nodes[n].host.checkpoint.map_or(checkpoint.teardown_passes > 0, |kept| kept != checkpoint) {
+            self.send(n, Down::Checkpoint(checkpoint));
+        }
         actions.into_iter().for_each(|action| self.act(n, action));
         if self.nodes[n].ledger.round() != before.round() {
             self.send(n, Down::Round(self.nodes[n].ledger.round()));
@@ -165,9 +183,10 @@ impl World {
                 }
             }
             Action::Probe => self.send(n, Down::Ping),
+            Action::CheckSyntax(pass) => self.send(n, Down::CheckSyntax(pass)),
             Action::Cancel(id) if node.ledger.attempt(&id).unwrap().1.is_on_node() => self.send(n, Down::Cancel(id)),
             Action::Cancel(_) => {}
-            Action::WakeAt(time) => node.due = Some(time),
+            Action::WakeAt(time) => node.due = Some(Time::from_millis(time.as_millis())),
         }
     }
 
@@ -242,29 +261,43 @@ impl World {
         let link: LinkId = self.fresh("link").parse().unwrap();
         let (report, news) = self.nodes[n].host.report(self.now);
         self.nodes[n].wire = Some(Wire { id: link.clone(), down: VecDeque::new(), up: news.into() });
-        let event = Event::Linked { link, controller: self.controller.clone(), report, plan: self.plan.clone() };
-        self.apply(n, event).unwrap();
+        let arrival = Arrival {
+            link,
+            controller: self.controller.clone(),
+            listening_since: monotonic(self.listening_since),
+            report,
+            checkpoint: self.nodes[n].host.checkpoint,
+            checks_syntax: true,
+            plan: self.plan.clone(),
+        };
+        self.apply(n, Event::Linked(Box::new(arrival))).unwrap();
         self.send(n, Down::Round(self.nodes[n].ledger.round()));
     }
 
-    /// Silently: the controller does not know until [`Self::notice`].
+    /// Silently: the controller does not know until the link is [ended](Self::end_link).
     pub(crate) fn cut(&mut self, n: usize) {
         let node = &mut self.nodes[n];
         if let Some(Wire { id, up, .. }) = node.wire.take() {
             node.stragglers.extend(up.into_iter().map(|news| (id.clone(), news)));
-            node.stragglers.push((id, News::LinkLost));
+            node.stragglers.push((id, News::LinkLost(LinkEnd::Closed)));
         }
     }
 
-    pub(crate) fn notice(&mut self, n: usize) {
-        if let (None, Some(link)) = (&self.nodes[n].wire, self.nodes[n].ledger.link.clone()) {
-            self.apply(n, Event::FromNode(link.id, News::LinkLost)).unwrap();
+    pub(crate) fn end_link(&mut self, n: usize, end: LinkEnd) {
+        self.cut(n);
+        if let Some(link) = self.nodes[n].ledger.link.clone() {
+            self.apply(n, Event::FromNode(link.id, News::LinkLost(end))).unwrap();
         }
     }
 
     pub(crate) fn disconnect(&mut self, n: usize) {
-        self.cut(n);
-        self.notice(n);
+        self.end_link(n, LinkEnd::Closed);
+    }
+
+    /// The agent says so of whatever is running.
+    pub(crate) fn go_down(&mut self, n: usize) {
+        let news = self.nodes[n].host.running().into_iter().map(News::GoingDown).collect();
+        self.say(n, news);
     }
 
     pub(crate) fn straggle(&mut self, n: usize) {
@@ -282,6 +315,16 @@ impl World {
         let host = &mut self.nodes[n].host;
         let news = match message {
             Down::Ping => vec![News::Answered],
+            Down::Checkpoint(checkpoint) => {
+                host.checkpoint = Some(checkpoint);
+                Vec::new()
+            }
+            Down::CheckSyntax(pass) => {
+                vec![News::SyntaxChecked(
+                    pass,
+                    host.malformed.iter().map(|step| (step.clone(), "no fi".into())).collect(),
+                )]
+            }
             Down::Start(order) => {
                 let id = order.attempt.clone();
                 let (starts, news) = host.admit(*order, self.now);
@@ -352,7 +395,15 @@ impl World {
         damage(&mut self.nodes[n].host);
     }
 
+    pub(crate) fn pause_controller(&mut self, duration: Duration) {
+        self.now = self.now + duration;
+        self.listening_since = self.now;
+        self.tick();
+    }
+
     pub(crate) fn crash_controller(&mut self) {
+        self.now = self.now + Duration::from_millis(1);
+        self.listening_since = self.now;
         let next = self.fresh("controller").parse().unwrap();
         let dead = std::mem::replace(&mut self.controller, next);
         for n in 0..NODES {
@@ -378,6 +429,12 @@ impl World {
         self.judge.store_was_restored();
         let dead = self.nodes[n].ledger.link.as_ref().map_or(self.controller.clone(), |link| link.controller.clone());
         self.apply(n, Event::ControllerGone(dead)).unwrap();
+    }
+
+    /// As [`Self::restore`], by the command that says so.
+    pub(crate) fn restore_backup(&mut self, n: usize, ledger: Ledger) {
+        self.restore(n, ledger);
+        self.apply(n, Event::Restored(self.controller.clone())).unwrap();
     }
 
     /// The driver's loop, once over. True if it changed anything.
@@ -423,6 +480,10 @@ impl World {
         }
         panic!("the fleet never comes to rest");
     }
+}
+
+fn monotonic(time: Time) -> Monotonic {
+    Monotonic::from_millis(time.as_millis())
 }
 
 pub(crate) fn view(node: &Node, ledger: &Ledger, id: &RunId) -> api::Run {

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::str::FromStr;
 
 use lastrites_model::api::Node;
+use lastrites_model::uuid;
 
 pub use self::clues::Evidence;
 pub(crate) use self::clues::{Clues, Directory};
@@ -140,7 +141,7 @@ impl Host {
     pub(crate) fn spellings(&self) -> Vec<String> {
         let Some(id) = self.instance_id.as_deref().map(spelling) else { return Vec::new() };
         let is_azure = self.host_type.cloud.as_deref().and_then(cloud_itself) == Some("azure");
-        let swapped = byte_swapped(&id).filter(|swapped| is_azure && *swapped != id);
+        let swapped = uuid::spellings(&id).map(|[_, swapped]| swapped).filter(|swapped| is_azure && *swapped != id);
         swapped.into_iter().chain([id]).collect()
     }
 
@@ -162,23 +163,10 @@ impl Host {
 
 /// An instance id in the form in which it is compared: a UUID has no case.
 pub(crate) fn spelling(instance_id: &str) -> String {
-    if uuid_fields(instance_id).is_some() { instance_id.to_ascii_lowercase() } else { instance_id.to_owned() }
+    uuid::spellings(instance_id).map_or_else(|| instance_id.to_owned(), |[lower_case, _]| lower_case)
 }
 
 fn cloud_itself(name: &str) -> Option<&str> {
     let name = name.strip_suffix("-china").or(name.strip_suffix("-gov")).unwrap_or(name);
     Some(name).filter(|name| !NO_CLOUD_IN_PARTICULAR.contains(name))
-}
-
-fn uuid_fields(text: &str) -> Option<Vec<&str>> {
-    let fields: Vec<_> = text.split('-').collect();
-    let is_hex = text.bytes().all(|b| b == b'-' || b.is_ascii_hexdigit());
-    (is_hex && fields.iter().map(|field| field.len()).eq([8, 4, 4, 4, 12])).then_some(fields)
-}
-
-/// The firmware of Azure's first generation gives a UUID's first three fields in the other order.
-fn byte_swapped(uuid: &str) -> Option<String> {
-    let swap = |field: &str| (0..field.len()).step_by(2).rev().map(|at| &field[at..at + 2]).collect::<String>();
-    let fields = uuid_fields(uuid)?;
-    Some(format!("{}-{}-{}-{}-{}", swap(fields[0]), swap(fields[1]), swap(fields[2]), fields[3], fields[4]))
 }

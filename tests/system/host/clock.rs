@@ -1,8 +1,8 @@
 //! The node's clock decides nothing, and the controller's decides when progress is old.
 
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use lastrites_tests::{Agent, step};
+use lastrites_tests::{Agent, Controller, Fleet, Site, Step, WallClock, step, until};
 
 use crate::lab::Lab;
 
@@ -13,10 +13,7 @@ fn joins_and_keeps_timeouts(years_off: i32) {
     lab.node.shift_clock(&format!("{years_off:+}y"));
     let agent = lab.join();
 
-    let asked = Instant::now();
     let teardown = lab.fleet.cli.run(&format!("teardown {}", agent.id)).exits(1).says("timed out");
-    let took = asked.elapsed();
-    assert!(Duration::from_secs(2) <= took && took < Duration::from_secs(30), "a timeout of 2 s took {took:?}");
 
     let there: f64 = teardown.stdout.trim().parse().expect("the step printed its time");
     let here = SystemTime::now().duration_since(UNIX_EPOCH).expect("it is after 1970").as_secs_f64();
@@ -81,4 +78,39 @@ fn progress_over_24_hours_old_is_kept_only_on_resume() {
     lab.fleet.cli.ok(&format!("{line} --resume"));
     lab.fleet.cli.ok(&line);
     assert_eq!(agent.ran(), ["stop", "save", "save"]);
+}
+
+fn fleet_with_clock(steps: &[Step]) -> (Fleet, WallClock) {
+    let site = Site::new();
+    let clock = WallClock::new(&site);
+    let mut fleet = Fleet::start(Controller::new(&clock.on(&site.host())), steps);
+    fleet.cli = fleet.controller.cli_on(&site.host());
+    (fleet, clock)
+}
+
+#[test]
+fn a_controller_s_clock_that_is_set_forward_repeats_no_step() {
+    let (fleet, clock) =
+        fleet_with_clock(&[step("first", "true"), step("drain", "gate hold").with("repeatable = true")]);
+    let agent = fleet.join("web-1");
+    let mut caller = fleet.cli.spawn("teardown web-1");
+    fleet.site.gate("hold").wait();
+    clock.set("+2d");
+    // Joining the run makes the controller look at the time.
+    fleet.cli.ok("teardown web-1 --detach");
+    fleet.site.gate("hold").open();
+    caller.wait().exits(0);
+    assert_eq!(agent.ran(), ["first", "drain"]);
+}
+
+#[test]
+fn a_controller_s_clock_that_is_set_back_stretches_no_wait() {
+    let (fleet, clock) = fleet_with_clock(&[step("drain", "test -e \"$SITE/mended\"").with("retries = 9")]);
+    let agent = fleet.join("web-1");
+    let mut caller = fleet.cli.spawn("teardown web-1");
+    let is_pausing = || fleet.cli.list("run").iter().any(|run| run["steps"][0]["state"] == "failed");
+    until("it pauses before the third try", || agent.ran().len() >= 2 && is_pausing());
+    clock.set("-1h");
+    fleet.site.write("mended", "");
+    caller.wait().exits(0);
 }

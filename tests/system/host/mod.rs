@@ -5,6 +5,7 @@ mod cloud_init;
 mod controller_disk;
 mod disk;
 mod environment;
+mod identity;
 mod openssh;
 mod own_path;
 mod reboot;

@@ -5,7 +5,7 @@ use lastrites_tests::{Step, step};
 use crate::lab::Lab;
 
 fn lab(leave: Step) -> Lab {
-    Lab::new(&[step("stop", ""), leave, step("forget", "").on_controller()])
+    Lab::with_short_keepalive(&[step("stop", ""), leave, step("forget", "").on_controller()])
 }
 
 fn leave() -> Step {
@@ -39,7 +39,10 @@ fn a_step_that_cuts_the_link_unexpectedly_is_not_assumed_done() {
 
 #[test]
 fn a_link_that_is_lost_before_the_step_starts_does_not_count_as_its_disconnect() {
-    let lab = Lab::new(&[step("stop", "echo stopping; gate stop"), leave().with("expect_disconnect = true")]);
+    let lab = Lab::with_short_keepalive(&[
+        step("stop", "echo stopping; gate stop"),
+        leave().with("expect_disconnect = true"),
+    ]);
     let agent = lab.join();
     let mut teardown = lab.fleet.cli.spawn(&format!("teardown {} --wait 1s", agent.id));
     teardown.wait_for("stopping");

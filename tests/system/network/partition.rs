@@ -5,7 +5,10 @@ use lastrites_tests::{Agent, Process, step, until};
 use crate::lab::Lab;
 
 fn lab() -> Lab {
-    Lab::new(&[step("stop", "echo stopping; gate stop; echo stopped"), step("save", "gate save; echo saved")])
+    Lab::with_short_keepalive(&[
+        step("stop", "echo stopping; gate stop; echo stopped"),
+        step("save", "gate save; echo saved"),
+    ])
 }
 
 #[track_caller]

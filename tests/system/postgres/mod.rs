@@ -2,12 +2,11 @@
 #![expect(clippy::unwrap_used, reason = "a helper that fails is a test that fails")]
 
 mod controllers;
-mod storm;
 
 use lastrites_tests::{Controller, Fleet, Postgres};
 
 /// Not started yet. It has a copy of the first one's folder.
-fn further_controller(fleet: &Fleet) -> Controller {
+pub(crate) fn further_controller(fleet: &Fleet) -> Controller {
     let mut further = Controller::new(&fleet.site.host());
     fleet.site.copy(&fleet.controller.data_dir, &further.data_dir);
     further.database_url.clone_from(&fleet.controller.database_url);

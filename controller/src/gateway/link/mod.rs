@@ -2,19 +2,20 @@
 //!
 //! Everything is looked up in this node's own ledger, so no frame can touch another node's runs.
 
+mod errands;
 mod poweroff;
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use lastrites_model::machine::{Action, Event, LinkId, News};
-use lastrites_model::{NodeId, RunId, excerpt};
-use lastrites_protocol::message::{Finished, Output, Report, ToAgent, ToController};
+use lastrites_model::machine::{self, Event, LinkEnd, LinkId, News, Standing};
+use lastrites_model::{NodeId, RunId, Time, excerpt};
+use lastrites_protocol::message::{Finished, Output, SyntaxChecked, ToAgent, ToController};
 use lastrites_protocol::{AttemptId, Outcome};
 
+use self::errands::Sent;
 use super::End;
 use super::greeting::Arrival;
 use super::wire::Wire;
@@ -34,35 +35,30 @@ struct Link<'a> {
     node: NodeId,
     id: LinkId,
     from: IpAddr,
-    /// The last `Ping` sent, and the challenge that was open then.
-    ping: Option<(u64, Option<u64>)>,
-    pings: u64,
-    cancels_sent: BTreeSet<AttemptId>,
+    /// For its checkpoints. None if it keeps none.
+    joined_at: Option<Time>,
+    sent: Sent,
     /// The run that the node is waiting for before it powers off.
     last_run: Option<(RunId, Subscription)>,
 }
 
 pub(super) async fn serve(context: &Context, arrival: Box<Arrival>, mut wire: Box<Wire>, peer: SocketAddr) {
     let (node, id) = (arrival.node.clone(), LinkId::random());
-    let mut link = Link {
-        context,
-        node,
-        id,
-        from: peer.ip(),
-        ping: None,
-        pings: 0,
-        cancels_sent: BTreeSet::new(),
-        last_run: None,
-    };
+    let mut link = Link { context, node, id, from: peer.ip(), joined_at: None, sent: Sent::default(), last_run: None };
     let Err(end) = link.run(arrival, &mut wire, peer).await;
+    let how = match end {
+        End::Store(_) => LinkEnd::Dropped,
+        _ if wire.is_silent() => LinkEnd::Silent,
+        _ => LinkEnd::Closed,
+    };
     drop(wire);
     match end {
-        End::Store(error) => context.report(&error),
+        End::Store(error) => context.report_turning_away(&error),
         end => tracing::info!(node = %link.node, %peer, "disconnected: {end}"),
     }
     // A link that stays on record would make every teardown wait for it.
-    while let Err(error) = Box::pin(link.record_loss()).await {
-        context.report(&error);
+    while let Err(error) = Box::pin(link.record_loss(how)).await {
+        context.report_turning_away(&error);
         tokio::time::sleep(RETRY_PAUSE).await;
     }
 }
@@ -84,21 +80,19 @@ impl<'a> Link<'a> {
     }
 
     /// Returns a subscription to changes of the node's assignment.
-    async fn arrive(&self, arrival: Box<Arrival>, wire: &mut Wire, peer: SocketAddr) -> Result<Subscription, End> {
-        let Arrival { replaces, release, report, .. } = *arrival;
-        let applied = self.record_arrival(replaces, &release, report).await?;
+    async fn arrive(&mut self, arrival: Box<Arrival>, wire: &mut Wire, peer: SocketAddr) -> Result<Subscription, End> {
+        let applied = self.record_arrival(*arrival).await?;
         self.context.metrics.links_opened.inc();
         tracing::info!(node = %self.node, %peer, "connected");
+        if self.joined_at.is_some() && self.sent.checkpoint.is_none() {
+            self.run_errands(wire).await?;
+        }
         let assignment = self.assign(wire).await?;
         launch(wire, applied).await.map(|()| assignment)
     }
 
-    async fn record_arrival(
-        &self,
-        replaces: Option<LinkId>,
-        release: &str,
-        mut report: Report,
-    ) -> Result<Applied, End> {
+    async fn record_arrival(&mut self, arrival: Arrival) -> Result<Applied, End> {
+        let Arrival { replaces, release, mut report, history, checks_syntax, listening_since, .. } = arrival;
         let mut tx = self.context.store.begin(Actor::Node(self.node.clone(), self.from)).await?;
         let stored = ledgers::load(&mut tx, &self.node).await?;
         let known = nodes::get(&mut tx, &self.node).await?.filter(|known| !known.forgotten);
@@ -106,20 +100,32 @@ impl<'a> Link<'a> {
         let unchallenged = stored.link().is_some_and(|link| Some(link) != replaces.as_ref());
         let (Some(known), false) = (known, unchallenged) else { return Err(End::Replaced) };
 
-        nodes::describe(&mut tx, &self.node, release, &report.host).await?;
+        nodes::describe(&mut tx, &self.node, &release, &report.host).await?;
+        if stored.standing != Standing::Sole {
+            nodes::end_doubt(&mut tx, &self.node).await?;
+        }
         report.entries.iter_mut().filter_map(|entry| entry.outcome.as_mut()).for_each(trim);
-        let plan = runbooks::plan(&mut tx, &known.node.runbook).await?;
-        let event = Event::Linked { link: self.id.clone(), controller: self.context.id.clone(), report, plan };
-        let applied = engine::apply_to(&mut tx, stored, event).await?;
+        self.joined_at = history.is_some().then_some(known.node.joined_at);
+        self.sent.checkpoint = history.and_then(|history| history.checkpoint);
+        let arrival = machine::Arrival {
+            link: self.id.clone(),
+            controller: self.context.id.clone(),
+            listening_since,
+            report,
+            checkpoint: self.sent.checkpoint,
+            checks_syntax,
+            plan: runbooks::plan(&mut tx, &known.node.runbook).await?,
+        };
+        let applied = engine::apply_to(&mut tx, stored, Event::Linked(Box::new(arrival))).await?;
         tx.commit().await?;
         Ok(applied)
     }
 
-    async fn record_loss(&self) -> Result<()> {
+    async fn record_loss(&self, how: LinkEnd) -> Result<()> {
         let mut tx = self.context.store.begin(Actor::Node(self.node.clone(), self.from)).await?;
         let stored = ledgers::load(&mut tx, &self.node).await?;
         if stored.link() == Some(&self.id) {
-            self.commit(tx, stored, News::LinkLost).await.map(drop)
+            self.commit(tx, stored, News::LinkLost(how)).await.map(drop)
         } else {
             tx.undo().await
         }
@@ -140,54 +146,25 @@ impl<'a> Link<'a> {
         }
     }
 
-    async fn run_errands(&mut self, wire: &mut Wire) -> Result<(), End> {
-        let stored = ledgers::load(&mut self.context.store.read().await?, &self.node).await?;
-        if stored.link() != Some(&self.id) {
-            return Err(End::Replaced);
-        }
-        let challenge = Some(stored.challenges).filter(|last| *last > stored.answered);
-        let mut probe = challenge.is_some();
-        let mut cancels = BTreeSet::new();
-        for errand in stored.ledger.errands() {
-            match errand {
-                Action::Probe => probe = true,
-                Action::Cancel(id) if stored.ledger.attempt(&id).is_some_and(|(_, attempt)| attempt.is_on_node()) => {
-                    cancels.insert(id);
-                }
-                Action::Cancel(_) | Action::Start(_) | Action::WakeAt(_) => {}
-            }
-        }
-        for id in cancels.difference(&self.cancels_sent) {
-            wire.send(&ToAgent::Cancel(id.clone())).await?;
-        }
-        self.cancels_sent = cancels;
-        if probe {
-            self.pings += 1;
-            self.ping = Some((self.pings, challenge));
-            wire.send(&ToAgent::Ping(self.pings)).await?;
-        }
-        Ok(())
-    }
-
     async fn hear(&mut self, message: ToController, wire: &mut Wire) -> Result<(), End> {
         match message {
             ToController::Pong(number) => {
-                let Some((_, challenge)) = self.ping.take_if(|(sent, _)| *sent == number) else { return Ok(()) };
+                let Some((_, challenge)) = self.sent.ping.take_if(|(sent, _)| *sent == number) else { return Ok(()) };
                 let (mut tx, stored) = self.begin(None).await?;
                 if let Some(challenge) = challenge {
                     ledgers::answer(&mut tx, &self.node, &self.id, challenge).await?;
                 }
                 launch(wire, self.commit(tx, stored, News::Answered).await?).await
             }
-            ToController::Started(id) => {
+            ToController::SyntaxChecked(SyntaxChecked { number, errors }) => {
+                let asked = self.sent.syntax_checks.iter().find(|(sent, _)| *sent == number);
+                let Some((_, pass)) = asked.cloned() else { return Ok(()) };
+                let errors = errors.into_iter().map(|(step, why)| (step, excerpt(&why, REASON_CHARS))).collect();
                 let (tx, stored) = self.begin(None).await?;
-                let held = stored.ledger.attempt(&id).is_some_and(|(_, attempt)| attempt.expects_disconnect());
-                let applied = self.commit(tx, stored, News::Started(id.clone())).await?;
-                if held {
-                    wire.send(&ToAgent::Proceed(id)).await?;
-                }
-                launch(wire, applied).await
+                launch(wire, self.commit(tx, stored, News::SyntaxChecked(pass, errors)).await?).await
             }
+            ToController::Started(id) => self.acknowledge(News::Started(id.clone()), id, wire).await,
+            ToController::GoingDown(id) => self.acknowledge(News::GoingDown(id.clone()), id, wire).await,
             ToController::Output(output) => self.keep(&output).await,
             ToController::Finished(Finished { attempt, mut outcome }) => {
                 trim(&mut outcome);
@@ -200,10 +177,23 @@ impl<'a> Link<'a> {
                 tracing::warn!(node = %self.node, "the agent does not know frames of kind {kind}");
                 Ok(())
             }
-            ToController::Hello(_) | ToController::Introduce(_) | ToController::Join(_) | ToController::Report(_) => {
-                Err(End::Misbehaved("greeted twice"))
-            }
+            ToController::Hello(_)
+            | ToController::Introduce(_)
+            | ToController::History(_)
+            | ToController::Join(_)
+            | ToController::Report(_) => Err(End::Misbehaved("greeted twice")),
         }
+    }
+
+    /// The node holds back what may cut the link until it knows that the news is in the store.
+    async fn acknowledge(&self, news: News, id: AttemptId, wire: &mut Wire) -> Result<(), End> {
+        let (tx, stored) = self.begin(None).await?;
+        let held = stored.ledger.attempt(&id).is_some_and(|(_, attempt)| attempt.expects_disconnect());
+        let applied = self.commit(tx, stored, news).await?;
+        if held {
+            wire.send(&ToAgent::Proceed(id)).await?;
+        }
+        launch(wire, applied).await
     }
 
     async fn keep(&self, output: &Output) -> Result<(), End> {

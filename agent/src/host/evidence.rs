@@ -1,0 +1,191 @@
+//! Reads what tells one host from another, and leaves out what many hosts have in common.
+
+use std::fs;
+use std::path::Path;
+
+use lastrites_protocol::{BootId, uuid};
+use serde::{Deserialize, Serialize};
+
+/// cloud-init's id for this boot, then the one that it last saw.
+const INSTANCE_ID_FILES: [&str; 2] = ["run/cloud-init/.instance-id", "var/lib/cloud/data/instance-id"];
+const MACHINE_ID_FILES: [&str; 2] = ["etc/machine-id", "var/lib/dbus/machine-id"];
+/// What cloud-init's data sources give when they have no id, and what its manual's examples do.
+const PLACEHOLDER_IDS: [&str; 12] = [
+    "nocloud",
+    "id-ovf",
+    "iid-AZURE-NODE",
+    "iid-abcdefg",
+    "iid-datasource",
+    "iid-datasource-none",
+    "iid-datasource-wsl",
+    "iid-dsconfigdrive",
+    "iid-dsopennebula",
+    "iid-dsopenstack",
+    "iid-dsovf",
+    "iid-local01",
+];
+const PLACEHOLDER_CLOUDS: [&str; 2] = ["none", "unknown"];
+/// What firmware ships with where its vendor has set none, besides those of a few repeated digits.
+const PLACEHOLDER_UUIDS: [&str; 3] = [
+    "03000200-0400-0500-0006-000700080009",
+    "12345678-1234-5678-90ab-cddeefaabbcc",
+    // Dell's, with no service tag.
+    "4c4c4544-0000-2010-8020-80c04f202020",
+];
+const FEWEST_UUID_DIGITS: usize = 6;
+const CONTAINER_MARKS: [&str; 3] = ["run/systemd/container", "run/host/container-manager", "run/.containerenv"];
+
+/// None is no evidence either way.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Evidence {
+    /// cloud-init's.
+    pub(crate) instance_id: Option<String>,
+    pub(crate) cloud: Option<String>,
+    pub(crate) machine_id: Option<String>,
+    pub(crate) dmi_uuid: Option<String>,
+    pub(crate) boot: BootId,
+    /// What cloud-init gave in place of an id.
+    #[serde(skip)]
+    pub(crate) placeholder: Option<String>,
+}
+
+impl Evidence {
+    pub(crate) fn read(root: &Path, boot: BootId) -> Self {
+        let given = INSTANCE_ID_FILES.into_iter().find_map(|file| first_line(&root.join(file)));
+        // An image that was exported from Docker keeps its mark, and may well boot as a machine.
+        let in_container = CONTAINER_MARKS.iter().any(|mark| root.join(mark).exists())
+            || (root.join(".dockerenv").exists() && given.is_none());
+        // A container sees its host's.
+        let dmi = |name| first_line(&root.join("sys/class/dmi/id").join(name)).filter(|_| !in_container);
+        let vendor = dmi("sys_vendor");
+
+        let placeholder = given.clone().filter(|id| PLACEHOLDER_IDS.contains(&id.as_str()));
+        let instance_id = given.filter(|_| placeholder.is_none()).map(|id| {
+            // Told to trust its cache, cloud-init gives a copy the original's id. EC2's firmware cannot.
+            let tag = dmi("board_asset_tag").filter(|_| vendor.as_deref() == Some("Amazon EC2"));
+            tag.filter(|tag| tag.starts_with("i-")).unwrap_or(id)
+        });
+        let cloud = match first_line(&root.join("run/cloud-init/cloud-id")) {
+            Some(cloud) if PLACEHOLDER_CLOUDS.contains(&cloud.as_str()) => None,
+            // Its images name the data source that they read.
+            Some(_) if vendor.as_deref() == Some("DigitalOcean") => Some("digitalocean".to_owned()),
+            cloud => cloud,
+        };
+        let dmi_uuid = dmi("product_uuid").filter(|uuid| is_real(uuid));
+        Self { instance_id, cloud, machine_id: machine_id(root), dmi_uuid, boot, placeholder }
+    }
+
+    /// What a node joins under, unless it is given one.
+    pub(crate) fn best_id(&self) -> Option<&String> {
+        self.instance_id.as_ref().or(self.machine_id.as_ref())
+    }
+
+    /// One boot that lacks something does not erase what the same host showed before.
+    pub(crate) fn or(self, earlier: Self) -> Self {
+        Self {
+            instance_id: self.instance_id.or(earlier.instance_id),
+            cloud: self.cloud.or(earlier.cloud),
+            machine_id: self.machine_id.or(earlier.machine_id),
+            dmi_uuid: self.dmi_uuid.or(earlier.dmi_uuid),
+            ..self
+        }
+    }
+}
+
+pub(super) fn machine_id(root: &Path) -> Option<String> {
+    MACHINE_ID_FILES.into_iter().find_map(|file| first_line(&root.join(file))).filter(|id| id != "uninitialized")
+}
+
+fn is_real(uuid: &str) -> bool {
+    let digits = ('0'..='9').chain('a'..='f').filter(|digit| uuid.to_ascii_lowercase().contains(*digit));
+    uuid::spellings(uuid).is_some()
+        && digits.count() >= FEWEST_UUID_DIGITS
+        && !PLACEHOLDER_UUIDS.iter().any(|placeholder| uuid::same(placeholder, uuid))
+}
+
+fn first_line(path: &Path) -> Option<String> {
+    let text = fs::read_to_string(path).ok()?;
+    Some(text.lines().next()?.trim().to_owned()).filter(|line| !line.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const THIS_BOOT: &str = "run/cloud-init/.instance-id";
+    const LAST_SEEN: &str = "var/lib/cloud/data/instance-id";
+    const CLOUD: &str = "run/cloud-init/cloud-id";
+    const MACHINE: &str = "etc/machine-id";
+    const VENDOR: &str = "sys/class/dmi/id/sys_vendor";
+    const DMI: &str = "sys/class/dmi/id/product_uuid";
+    const UUID: &str = "6f1d2c3b-8a47-4e95-b0d6-17c2e9a45f38";
+
+    fn read(files: &[(&str, &str)]) -> Evidence {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in files {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, format!("{text}\n")).unwrap();
+        }
+        Evidence::read(root.path(), "boot".parse().unwrap())
+    }
+
+    fn id_with(files: &[(&str, &str)]) -> Option<String> {
+        read(files).best_id().cloned()
+    }
+
+    #[test]
+    fn this_boots_instance_id_wins_over_one_baked_into_the_image() {
+        let files = [(THIS_BOOT, "i-new"), (LAST_SEEN, "i-old"), (MACHINE, "abc")];
+        assert_eq!(id_with(&files).unwrap(), "i-new");
+        assert_eq!(id_with(&files[1..]).unwrap(), "i-old");
+        assert_eq!(id_with(&files[2..]).unwrap(), "abc");
+    }
+
+    #[test]
+    fn on_ec2_the_firmware_wins_over_cloud_inits_cache() {
+        let files = [(THIS_BOOT, "i-old"), ("sys/class/dmi/id/board_asset_tag", "i-new"), (VENDOR, "Amazon EC2")];
+        assert_eq!(id_with(&files).unwrap(), "i-new");
+        assert_eq!(id_with(&files[..2]).unwrap(), "i-old");
+    }
+
+    #[test]
+    fn a_placeholder_leads_to_the_machine_id_and_not_to_a_stale_id() {
+        for placeholder in PLACEHOLDER_IDS {
+            let files = [(THIS_BOOT, placeholder), (LAST_SEEN, "i-old"), (MACHINE, "abc")];
+            assert_eq!(id_with(&files).unwrap(), "abc");
+        }
+    }
+
+    #[test]
+    fn an_image_that_has_not_booted_yet_has_no_id() {
+        assert_eq!(id_with(&[(MACHINE, "")]), None);
+        assert_eq!(id_with(&[(MACHINE, "uninitialized")]), None);
+    }
+
+    #[test]
+    fn the_cloud_is_named_only_if_cloud_init_found_one() {
+        assert_eq!(read(&[(CLOUD, "aws")]).cloud.unwrap(), "aws");
+        assert_eq!(read(&[(CLOUD, "configdrive"), (VENDOR, "DigitalOcean")]).cloud.unwrap(), "digitalocean");
+        assert_eq!(read(&[(CLOUD, "none"), (VENDOR, "DigitalOcean")]).cloud, None);
+    }
+
+    #[test]
+    fn a_dmi_uuid_that_many_machines_or_containers_share_is_no_evidence() {
+        assert_eq!(read(&[(DMI, UUID)]).dmi_uuid.unwrap(), UUID);
+        assert!(read(&[(DMI, UUID), (".dockerenv", ""), (THIS_BOOT, "i-1")]).dmi_uuid.is_some());
+        for mark in CONTAINER_MARKS.into_iter().chain([".dockerenv"]) {
+            assert_eq!(read(&[(DMI, UUID), (mark, "lxc")]).dmi_uuid, None);
+        }
+        for shared in [
+            "00000000-0000-0000-0000-000000000000",
+            "FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF",
+            "11111111-2222-3333-4444-555555555555",
+            "00020003-0004-0005-0006-000700080009",
+            "03000200-0400-0500-0006-000700080009",
+            "Not Settable",
+        ] {
+            assert_eq!(read(&[(DMI, shared)]).dmi_uuid, None, "{shared}");
+        }
+    }
+}

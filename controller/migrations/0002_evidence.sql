@@ -1,0 +1,8 @@
+-- The node whose state folder this one joined from, until that node shows itself to be another host.
+ALTER TABLE nodes ADD COLUMN may_be TEXT;
+CREATE INDEX nodes_in_doubt ON nodes (may_be) WHERE may_be IS NOT NULL;
+
+-- From here on due_at, redial_by and lease_until are by the fleet's monotonic clock, and redial_by is
+-- cleared when its time is up.
+UPDATE ledgers SET redial_by = NULL WHERE state = 'torn-down';
+UPDATE ledgers SET due_at = redial_by WHERE due_at IS NULL;

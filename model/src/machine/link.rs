@@ -1,0 +1,112 @@
+//! A node's link coming and going, and what that does and does not prove.
+
+use std::time::Duration;
+
+use lastrites_protocol::message::{Checkpoint, Report};
+use lastrites_protocol::{JournalId, Outcome};
+
+use super::attempt::{Phase, Site};
+use super::{Attempt, ControllerId, Facts, Ledger, Link, LinkId, Plan, Run, Scene, Standing, news, restore};
+use crate::{Monotonic, Time};
+
+/// How long an agent that was stopped by a poweroff has to be replaced by the one that tears the
+/// node down, which may know more of the step.
+const RETURN_GRACE: Duration = Duration::from_secs(3);
+const JOURNALS_KEPT: usize = 8;
+
+#[derive(Debug, Clone)]
+pub struct Arrival {
+    pub link: LinkId,
+    pub controller: ControllerId,
+    /// The controller's [`Listening::since`](super::Listening) when the node dialled.
+    pub listening_since: Monotonic,
+    pub report: Report,
+    pub checkpoint: Option<Checkpoint>,
+    pub checks_syntax: bool,
+    /// The node's runbook, for a teardown that only the node knows of.
+    pub plan: Plan,
+}
+
+/// How a link ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LinkEnd {
+    /// By the agent, or by something on the way.
+    Closed,
+    /// Nothing came for a full keepalive period, not even its end.
+    Silent,
+    /// By the controller, for trouble of its own.
+    Dropped,
+}
+
+pub(super) fn came_up(ledger: &mut Ledger, arrival: Arrival, scene: &Scene<'_>) {
+    let Arrival { link: id, controller, listening_since, report, checkpoint, checks_syntax, plan } = arrival;
+    news::reported(ledger, &report, scene.now);
+    let Report { boot, journal, round, entries, .. } = report;
+    restore::catch_up(ledger, restore::Journal { round, entries, checkpoint }, plan, scene);
+    note_journal(ledger, journal);
+    ledger.disputed &= scene.facts.standing != Standing::Sole;
+    ledger.link = Some(Link { id, controller, since: scene.now });
+    (ledger.redial_by, ledger.linked_while) = (None, Some(listening_since));
+    (ledger.boot, ledger.checks_syntax) = (Some(boot), checks_syntax);
+}
+
+fn note_journal(ledger: &mut Ledger, journal: JournalId) {
+    let earlier = &mut ledger.earlier_journals;
+    earlier.extend(ledger.journal.take());
+    earlier.retain(|known| *known != journal);
+    earlier.drain(..earlier.len().saturating_sub(JOURNALS_KEPT));
+    ledger.journal = Some(journal);
+}
+
+pub(super) fn lost(ledger: &mut Ledger, end: LinkEnd, Scene { facts, now }: &Scene<'_>) {
+    let is_excused = ledger.excused_until(facts).is_some_and(|until| facts.clocks.monotonic < until);
+    let is_the_controllers = is_excused || end == LinkEnd::Dropped;
+    if is_the_controllers {
+        ledger.redial_by = Some(facts.clocks.monotonic + facts.listening.reconnect_period);
+    }
+    unlink(ledger, |_| *now + RETURN_GRACE);
+    if end == LinkEnd::Silent && !is_the_controllers {
+        let cut = ledger.runs.iter().flat_map(Run::in_flight).filter(|attempt| attempt.may_be_assumed());
+        for id in cut.map(|attempt| attempt.id.clone()).collect::<Vec<_>>() {
+            news::update(ledger, &id, *now, |attempt| attempt.enter(Phase::Assumed, *now));
+        }
+    }
+}
+
+pub(super) fn controller_gone(ledger: &mut Ledger, controller: &ControllerId, Scene { facts, now }: &Scene<'_>) {
+    let period = facts.listening.reconnect_period;
+    // While no controller answered, the node could not have come back however well it was.
+    let patience = |run: &Run| *now + period.max(Duration::from_millis(run.pass.wait_ms));
+    if !ledger.is_linked_elsewhere(controller) {
+        if ledger.link.is_some() || ledger.redial_by.is_some() {
+            ledger.redial_by = Some(facts.clocks.monotonic + period);
+        }
+        unlink(ledger, patience);
+        for run in ledger.runs.iter_mut().filter(|run| run.is_active()) {
+            run.pass.deadline = Some(patience(run));
+        }
+    }
+    let ran_there =
+        |attempt: &&mut Attempt| attempt.in_flight() && attempt.site == Site::Controller(controller.clone());
+    for attempt in ledger.runs.iter_mut().flat_map(|run| &mut run.attempts).filter(ran_there) {
+        attempt.enter(Phase::Ended(Outcome::Lost), *now);
+    }
+}
+
+/// A node that has not dialled a controller which was listening all the while is away of itself.
+pub(super) fn end_reconnect_period(ledger: &mut Ledger, facts: &Facts) {
+    if ledger.excused_until(facts).is_some_and(|until| until <= facts.clocks.monotonic) {
+        ledger.redial_by = None;
+    }
+}
+
+/// A step that its node said was taking the system down is assumed done at `assume_at`.
+fn unlink(ledger: &mut Ledger, assume_at: impl Fn(&Run) -> Time) {
+    ledger.link = None;
+    for run in &mut ledger.runs {
+        let at = assume_at(run);
+        for attempt in run.attempts.iter_mut().filter(|attempt| attempt.in_flight()) {
+            attempt.assume_at = (attempt.going_down && attempt.may_be_assumed()).then_some(at);
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! A wall clock that a test can set under a running process, through libfaketime.
+
+use std::env::consts::ARCH;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use lastrites_protocol::random_id;
+
+use crate::{Host, Site};
+
+pub struct WallClock {
+    file: PathBuf,
+}
+
+impl WallClock {
+    /// It shows the true time until it is set.
+    pub fn new(site: &Site) -> Self {
+        Self { file: site.write(random_id("clock"), "+0\n") }
+    }
+
+    /// What is started there reads this clock. Its monotonic clock is the real one.
+    #[track_caller]
+    pub fn on(&self, host: &Host) -> Host {
+        let library = format!("/usr/lib/{ARCH}-linux-gnu/faketime/libfaketimeMT.so.1");
+        assert!(Path::new(&library).exists(), "{library} is missing");
+        let host = host.env("LD_PRELOAD", library).env("FAKETIME_TIMESTAMP_FILE", &self.file);
+        host.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+    }
+
+    /// To an offset from the true time, such as `-1h`.
+    pub fn set(&self, offset: &str) {
+        let draft = self.file.with_extension("new");
+        fs::write(&draft, format!("{offset}\n")).and_then(|()| fs::rename(draft, &self.file)).expect("it is writable");
+    }
+}

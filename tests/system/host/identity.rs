@@ -1,0 +1,159 @@
+//! A host keeps its node all its life, and a copy of its disk never gets it.
+
+use lastrites_tests::{Agent, Fleet, step};
+use nix::sys::signal::Signal;
+
+use crate::signs::{Signs, new_uuid};
+
+const IN_HASTE: &str = "--if-unreachable skip --wait 0";
+
+fn fleet() -> Fleet {
+    Fleet::new(&[step("stop", "true")])
+}
+
+fn agent(fleet: &Fleet, signs: &Signs) -> Agent {
+    let mut agent = fleet.agent_on(&signs.boot(&fleet.site), "web");
+    agent.instance_id = None;
+    agent
+}
+
+fn join(fleet: &Fleet, signs: &Signs) -> Agent {
+    let mut agent = agent(fleet, signs);
+    fleet.connect(&mut agent);
+    agent
+}
+
+fn reboot(fleet: &Fleet, agent: &mut Agent, signs: &Signs) {
+    fleet.lose(agent);
+    agent.host = signs.boot(&fleet.site);
+    fleet.connect(agent);
+}
+
+/// Not started yet.
+fn copy_of(fleet: &Fleet, original: &Agent, signs: &Signs) -> Agent {
+    let mut copy = agent(fleet, signs);
+    copy.instance_id.clone_from(&original.instance_id);
+    fleet.site.copy(&original.state_dir, &copy.state_dir);
+    copy
+}
+
+#[test]
+fn a_new_instance_id_a_boot_with_none_and_a_new_machine_id_each_keep_the_node() {
+    let (fleet, first) = (fleet(), Signs::new());
+    let mut agent = join(&fleet, &first);
+    let (id, edited) = (agent.id.clone(), Signs { instance_id: "i-edited".into(), ..first });
+    let no_data_source = Signs { instance_id: "iid-datasource-none".into(), cloud: "none", ..edited.clone() };
+    for signs in [&edited, &no_data_source, &Signs { machine_id: Signs::new().machine_id, ..edited.clone() }] {
+        reboot(&fleet, &mut agent, signs);
+        assert_eq!(agent.id, id);
+    }
+    fleet.cli.ok(&format!("teardown {id} {IN_HASTE}"));
+    assert_eq!(agent.ran(), ["stop"]);
+}
+
+#[test]
+fn a_cloned_disk_gets_nothing_of_an_original_that_is_off() {
+    let (fleet, signs) = (fleet(), Signs::new());
+    let mut original = join(&fleet, &signs);
+    fleet.cli.ok("node set web --var whose=the-originals");
+    original.command("vars --wait whose").wait().exits(0);
+    fleet.lose(&mut original);
+    let mut copy = copy_of(&fleet, &original, &Signs { dmi_uuid: new_uuid(), ..signs.clone() });
+    fleet.connect(&mut copy);
+
+    fleet.cli.run(&format!("teardown {} {IN_HASTE}", signs.instance_id)).exits(5).says(&copy.id);
+    copy.command("vars").wait().never_says("the-originals");
+    assert!(original.ran().is_empty() && copy.ran().is_empty());
+}
+
+#[test]
+fn an_image_with_an_instance_id_baked_in_is_a_claimant() {
+    let fleet = fleet();
+    let mut original = fleet.agent_on(&Signs::new().boot(&fleet.site), "web");
+    fleet.connect(&mut original);
+    fleet.lose(&mut original);
+    let mut copy = copy_of(&fleet, &original, &Signs::new());
+    fleet.connect(&mut copy);
+    assert_eq!(fleet.cli.node(&copy.id)["conflicts_with"], original.id);
+}
+
+#[test]
+fn a_copy_that_only_its_boot_tells_apart_does_not_displace_an_original_that_is_paused() {
+    let (fleet, signs) = (fleet(), Signs { dmi_uuid: String::new(), ..Signs::new() });
+    let mut original = join(&fleet, &signs);
+    original.process().signal(Signal::SIGSTOP);
+    let mut copy = copy_of(&fleet, &original, &signs);
+    copy.start();
+    copy.process().wait_for("another boot");
+    original.process().signal(Signal::SIGCONT);
+    copy.wait_connected();
+
+    fleet.cli.ok(&format!("teardown {}", signs.instance_id));
+    assert_eq!(original.ran(), ["stop"]);
+    copy.stop().never_says("starting");
+}
+
+#[test]
+fn a_new_instance_id_with_no_real_uuid_is_another_node_and_the_first_is_not_skipped() {
+    let placeholder = "03000200-0400-0500-0006-000700080009".to_owned();
+    for (dmi_uuid, in_container) in [(String::new(), false), (placeholder, false), (new_uuid(), true)] {
+        let (fleet, signs) = (fleet(), Signs { dmi_uuid, in_container, ..Signs::new() });
+        let mut agent = join(&fleet, &signs);
+        let first = agent.id.clone();
+        reboot(&fleet, &mut agent, &Signs { instance_id: "i-edited".into(), ..signs });
+        assert_ne!(agent.id, first);
+
+        fleet.cli.run(&format!("teardown {first} {IN_HASTE}")).exits(5).says(&agent.id);
+        fleet.cli.ok("teardown i-edited");
+        fleet.cli.ok(&format!("teardown {first} {IN_HASTE}"));
+        assert_eq!((fleet.site.ran(&first).len(), agent.ran().len()), (0, 1));
+    }
+}
+
+#[test]
+fn a_host_with_no_uuid_has_its_node_again_after_one_boot_with_no_data_source() {
+    let (fleet, signs) = (fleet(), Signs { dmi_uuid: String::new(), ..Signs::new() });
+    let mut agent = join(&fleet, &signs);
+    let first = agent.id.clone();
+    reboot(&fleet, &mut agent, &Signs { instance_id: "iid-datasource-none".into(), cloud: "none", ..signs.clone() });
+    assert_ne!(agent.id, first);
+    reboot(&fleet, &mut agent, &signs);
+    assert_eq!(agent.id, first);
+}
+
+#[test]
+fn a_copy_casts_no_doubt_on_an_original_that_answers() {
+    let (fleet, signs) = (fleet(), Signs { dmi_uuid: String::new(), ..Signs::new() });
+    let mut original = join(&fleet, &signs);
+    let mut copy = copy_of(&fleet, &original, &Signs { instance_id: "i-copy".into(), ..signs });
+    fleet.connect(&mut copy);
+    fleet.lose(&mut original);
+    fleet.cli.ok(&format!("teardown {} {IN_HASTE}", original.id));
+}
+
+#[test]
+fn hosts_that_share_a_placeholder_are_in_no_conflict() {
+    let fleet = fleet();
+    for placeholder in ["iid-dsopennebula", "id-ovf", "iid-AZURE-NODE", "iid-local01"] {
+        let signs = Signs { instance_id: placeholder.into(), ..Signs::new() };
+        let node = fleet.cli.node(&join(&fleet, &signs).id);
+        assert_eq!(node["instance_id"], signs.machine_id);
+    }
+}
+
+#[test]
+fn a_droplet_is_on_digitalocean_whatever_its_data_source() {
+    let fleet = fleet();
+    let agent = join(&fleet, &Signs { cloud: "configdrive", vendor: "DigitalOcean", ..Signs::new() });
+    assert_eq!(fleet.cli.node(&agent.id)["cloud"], "digitalocean");
+}
+
+#[test]
+fn on_azure_alone_an_instance_id_is_found_in_either_byte_order() {
+    let (reported, asked) = ("3B2C1D6F-478A-954E-B0D6-17C2E9A45F38", "6f1d2c3b-8a47-4e95-b0d6-17c2e9a45f38");
+    for (cloud, exit) in [("azure", 0), ("openstack", 3)] {
+        let fleet = fleet();
+        let _agent = join(&fleet, &Signs { cloud, instance_id: reported.into(), ..Signs::new() });
+        fleet.cli.run(&format!("teardown {asked}")).exits(exit);
+    }
+}
