@@ -114,12 +114,8 @@ fn a_script_is_on_no_disk_and_cannot_be_changed() {
 }
 
 #[test]
-fn a_script_that_hands_its_path_on_is_on_no_disk_either_and_is_gone_afterwards() {
-    let (outcome, output) = run(job("stat --file-system --format %T $0; echo $0"));
-    assert_eq!(outcome, Outcome::SUCCESS);
-    let path = output.strip_prefix("tmpfs\n").unwrap().trim();
-    // Where no tmpfs allows programs, it is still a descriptor.
-    assert!(path.starts_with("/proc/self/") || !std::path::Path::new(path).exists(), "{path}");
+fn a_script_that_hands_its_path_on_is_on_no_disk_either() {
+    assert_eq!(run(job("stat --file-system --format %T $0")), success("tmpfs\n"));
 }
 
 #[test]

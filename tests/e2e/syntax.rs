@@ -26,7 +26,7 @@ fn the_command_line_refuses_a_syntax_error_in_a_script_a_step_or_a_check() {
         fleet.site.write("web.sh", script);
         fleet.site.write("file.toml", "[[step]]\nname = 'stop'\nfile = 'web.sh'\n");
         fleet.site.write("check.toml", format!("[[step]]\nname = 'stop'\nrun = 'true'\ncheck = {}\n", json!(script)));
-        for (file, place) in [("web.sh", "step script"), ("file.toml", "step stop"), ("check.toml", "check of step")] {
+        for (file, place) in [("web.sh", "web.sh"), ("file.toml", "step stop"), ("check.toml", "check of step")] {
             fleet.cli.run(&format!("runbook check {file}")).exits(2).says(place).says("line ");
             fleet.cli.run(&format!("runbook set web {file}")).exits(2);
         }

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use clap::Subcommand;
 use lastrites_model::api::{self, Problem, RunbookSummary};
-use lastrites_model::runbook::{Format, Mistake, Mistakes, OnFailure, Runbook, RunbookName, SIZE_LIMIT, Source, Step};
+use lastrites_model::runbook::{
+    Format, Mistake, Mistakes, OnFailure, Runbook, RunbookName, SIZE_LIMIT, Source, Step, StepScript,
+};
 use lastrites_model::{format_duration, printable};
 use lastrites_script::check_syntax_for_any_host;
 
@@ -100,7 +102,7 @@ fn load(screen: &Screen, file: &Path) -> Result<Result<(Source, Runbook), u8>, P
     let mut read_step = |path: &str| read(&folder.join(path)).map_err(|error| error.to_string());
     let loaded =
         Source::load_new(Format::of_file(&name), &bytes, Some(&lastrites_controller::signatures()), &mut read_step);
-    let loaded = loaded.and_then(|(source, runbook)| match syntax_errors(&runbook) {
+    let loaded = loaded.and_then(|(source, runbook)| match syntax_errors(&runbook, source.format) {
         list if list.is_empty() => Ok((source, runbook)),
         list => Err(Mistakes { text: source.text, list }),
     });
@@ -110,9 +112,12 @@ fn load(screen: &Screen, file: &Path) -> Result<Result<(Source, Runbook), u8>, P
     }))
 }
 
-fn syntax_errors(runbook: &Runbook) -> Vec<Mistake> {
-    let errors = runbook.scripts().filter_map(|script| Some((check_syntax_for_any_host(script.text).err()?, script)));
-    errors.map(|(why, script)| Mistake { message: format!("{script}: {}", printable(&why)), span: None }).collect()
+fn syntax_errors(runbook: &Runbook, format: Format) -> Vec<Mistake> {
+    let error = |script: StepScript<'_>| {
+        let why = printable(&check_syntax_for_any_host(script.text).err()?).into_owned();
+        Some(Mistake { message: if format == Format::Script { why } else { format!("{script}: {why}") }, span: None })
+    };
+    runbook.scripts().filter_map(error).collect()
 }
 
 /// One byte past the limit is enough to refuse a file, which may have no end.

@@ -116,17 +116,19 @@ pub(super) fn toml(
         return Ok(runbook);
     }
     mistakes.truncate(2000);
-    mistakes.iter_mut().for_each(|mistake| name_lookalike(text, mistake));
+    mistakes.iter_mut().for_each(|mistake| name_what_was_pasted(text, mistake));
     Err(mistakes)
 }
 
-/// Whoever looks at the line sees nothing wrong with it, so the message must say what is there.
-fn name_lookalike(text: &str, mistake: &mut Mistake) {
+/// A parser's complaint does not tell what a web page has left in a line, and mostly an editor does not show it.
+fn name_what_was_pasted(text: &str, mistake: &mut Mistake) {
     let Some(span) = mistake.span.clone().filter(|_| !mistake.message.contains("(U+")) else { return };
     let start = text.get(..span.start).map_or(0, |before| before.rfind('\n').map_or(0, |at| at + 1));
     // Up to the end of what is wrong, or just past it: a comment further on may hold anything.
     let mut line = text[start..].char_indices().take_while(|(at, c)| *c != '\n' && start + at <= span.end);
-    if let Some(what) = line.find_map(|(_, c)| lookalike::describe(c)) {
+    if text[start..].starts_with("```") {
+        mistake.message = shell::FENCE.to_owned();
+    } else if let Some(what) = line.find_map(|(_, c)| lookalike::describe(c)) {
         mistake.message = format!("this line has {what} ({})", mistake.message);
     }
 }

@@ -2,6 +2,8 @@
 
 use super::lookalike::{describe, is_dash, is_quote, is_unseen};
 
+pub(super) const FENCE: &str = "this is the fence of a Markdown code block: remove it";
+
 /// What is wrong with a script, and the byte that it is at, unless it is about all of it.
 pub(super) fn mistake(script: &str) -> Option<(Option<usize>, String)> {
     let is_comment_or_blank = |line: &&str| line.trim().is_empty() || line.trim_start().starts_with('#');
@@ -92,5 +94,5 @@ fn foreign(line: &str) -> Option<&'static str> {
              `toml` in Terraform or the API",
         );
     }
-    squeezed.starts_with("```").then_some("this is the fence of a Markdown code block: remove it")
+    squeezed.starts_with("```").then_some(FENCE)
 }

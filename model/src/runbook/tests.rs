@@ -213,7 +213,12 @@ fn a_lookalike_is_a_mistake_where_a_shell_reads_it_as_code() {
         let why = as_new_script(script).unwrap_err();
         assert!(why.starts_with(place) && why.contains(name), "{script}: {why}");
     }
+}
+
+#[test]
+fn the_fence_of_a_markdown_block_is_named() {
     assert!(as_new_script("```bash\nstop\n```\n").unwrap_err().contains("Markdown"));
+    assert!(mistakes("```toml\n[[step]]\nname = 'a'\nrun = 'true'\n```\n")[0].contains("Markdown"));
 }
 
 #[test]
