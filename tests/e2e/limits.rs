@@ -87,7 +87,7 @@ fn a_runbook_may_have_200_steps_and_no_more() {
 
 #[test]
 fn output_far_past_every_cap_on_memory_is_cut_to_8_mib() {
-    let fleet = capped_fleet(&[step("talk", "yes $(printf %01023d 0) | head -c 400M")]);
+    let fleet = capped_fleet(&[step("talk", "head -c 400M <(yes $(printf %01023d 0))")]);
     let _agent = capped_node(&fleet, "web-1");
     let (gap, output) =
         (format!("\n[lastrites: {} bytes left out]\n", 392 * MIB), fleet.cli.ok("teardown web-1").stdout);

@@ -1,4 +1,4 @@
-//! The whole product, through its two binaries. These tests need only Rust and a POSIX shell.
+//! The whole product, through its two binaries. These tests need only Rust and bash.
 #![expect(clippy::unwrap_used, reason = "a helper that fails is a test that fails")]
 
 // What the tests below share, beside the crate's library.
