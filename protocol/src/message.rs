@@ -174,15 +174,17 @@ impl Introduce {
 pub struct History {
     pub boot: BootId,
     pub journal: JournalId,
-    /// The node whose state folder it started on, if it cannot tell whether it is that host or a copy.
+    /// The node whose state folder it started on, if it may be that host, and could not stay that node.
     pub may_be: Option<NodeId>,
     /// The last that it was sent under this key.
     pub checkpoint: Option<Checkpoint>,
 }
 
 /// The little of its controller's records that a node keeps, for the day that they are restored.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
+    /// The node's when it was sent. A copy of the state folder takes this with it.
+    pub boot: BootId,
     /// Milliseconds since the Unix epoch, by the controller's clock.
     pub joined_at_ms: i64,
     pub round: u32,

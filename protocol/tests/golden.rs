@@ -26,7 +26,9 @@ fn listing<M: Message + Debug + PartialEq>(messages: impl IntoIterator<Item = M>
     listing
 }
 
-const CHECKPOINT: Checkpoint = Checkpoint { joined_at_ms: 1_800_000_000_000, round: 3, teardown_passes: 2 };
+fn checkpoint() -> Checkpoint {
+    Checkpoint { boot: "boot".parse().unwrap(), joined_at_ms: 1_800_000_000_000, round: 3, teardown_passes: 2 }
+}
 
 fn attempt() -> AttemptId {
     AttemptId { run: "run-0123456789abcdef".parse().unwrap(), step: "stop".parse().unwrap(), number: 300 }
@@ -92,7 +94,7 @@ fn frames_from_the_agent_keep_their_bytes() {
             boot: "boot".parse().unwrap(),
             journal: "journal".parse().unwrap(),
             may_be: Some("node-0123456789abcdef".parse().unwrap()),
-            checkpoint: Some(CHECKPOINT),
+            checkpoint: Some(checkpoint()),
         }),
         ToController::GoingDown(attempt()),
         ToController::SyntaxChecked(SyntaxChecked { number: 5, errors: vec![(attempt().step, "why".into())] }),
@@ -158,7 +160,7 @@ fn frames_from_the_controller_keep_their_bytes() {
     let causes = [RefusalCause::Token, RefusalCause::Forgotten, RefusalCause::Clone, RefusalCause::Other];
     let refusals = causes.map(|cause| ToAgent::Refused(Refusal { cause, message: "no".into() }));
     let optional = [
-        ToAgent::Checkpoint(CHECKPOINT),
+        ToAgent::Checkpoint(checkpoint()),
         ToAgent::CheckSyntax(CheckSyntax { number: 5, bodies: vec![vec![1, 255].into()] }),
     ];
     insta::assert_snapshot!("to_agent", listing(messages.into_iter().chain(refusals).chain(optional)));

@@ -34,6 +34,8 @@ const PLACEHOLDER_UUIDS: [&str; 3] = [
 ];
 const FEWEST_UUID_DIGITS: usize = 6;
 const CONTAINER_MARKS: [&str; 3] = ["run/systemd/container", "run/host/container-manager", "run/.containerenv"];
+/// The kernel gives it a fixed number.
+const ROOT_PID_NAMESPACE: &str = "pid:[4026531836]";
 
 /// None is no evidence either way.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,14 +49,20 @@ pub(crate) struct Evidence {
     /// What cloud-init gave in place of an id.
     #[serde(skip)]
     pub(crate) placeholder: Option<String>,
+    /// Then others on its machine read the same DMI UUID.
+    #[serde(skip)]
+    pub(crate) may_be_container: bool,
 }
 
 impl Evidence {
     pub(crate) fn read(root: &Path, boot: BootId) -> Self {
         let given = INSTANCE_ID_FILES.into_iter().find_map(|file| first_line(&root.join(file)));
-        // An image that was exported from Docker keeps its mark, and may well boot as a machine.
+        let init = fs::read(root.join("proc/1/environ")).unwrap_or_default();
         let in_container = CONTAINER_MARKS.iter().any(|mark| root.join(mark).exists())
-            || (root.join(".dockerenv").exists() && given.is_none());
+            || init.split(|byte| *byte == 0).any(|variable| variable == b"container=lxc");
+        // Application containers leave no sure mark, and run no cloud-init.
+        let pid_namespace = fs::read_link(root.join("proc/self/ns/pid"));
+        let may_be_container = given.is_none() && pid_namespace.is_ok_and(|it| it != Path::new(ROOT_PID_NAMESPACE));
         // A container sees its host's.
         let dmi = |name| first_line(&root.join("sys/class/dmi/id").join(name)).filter(|_| !in_container);
         let vendor = dmi("sys_vendor");
@@ -72,7 +80,7 @@ impl Evidence {
             cloud => cloud,
         };
         let dmi_uuid = dmi("product_uuid").filter(|uuid| is_real(uuid));
-        Self { instance_id, cloud, machine_id: machine_id(root), dmi_uuid, boot, placeholder }
+        Self { instance_id, cloud, machine_id: machine_id(root), dmi_uuid, boot, placeholder, may_be_container }
     }
 
     /// What a node joins under, unless it is given one.
@@ -173,8 +181,8 @@ mod tests {
     #[test]
     fn a_dmi_uuid_that_many_machines_or_containers_share_is_no_evidence() {
         assert_eq!(read(&[(DMI, UUID)]).dmi_uuid.unwrap(), UUID);
-        assert!(read(&[(DMI, UUID), (".dockerenv", ""), (THIS_BOOT, "i-1")]).dmi_uuid.is_some());
-        for mark in CONTAINER_MARKS.into_iter().chain([".dockerenv"]) {
+        assert_eq!(read(&[(DMI, UUID), ("proc/1/environ", "container=lxc\0TERM=linux")]).dmi_uuid, None);
+        for mark in CONTAINER_MARKS {
             assert_eq!(read(&[(DMI, UUID), (mark, "lxc")]).dmi_uuid, None);
         }
         for shared in [

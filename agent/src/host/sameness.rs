@@ -47,6 +47,7 @@ pub(crate) fn compare(then: &Evidence, now: &Evidence) -> Sameness {
     let new_machine_id = sign(&then.machine_id, &now.machine_id) == Changed;
     let dmi = match sign(&then.dmi_uuid, &now.dmi_uuid) {
         Changed if has_fixed_id(then) && gets_new_uuids(then) && !new_machine_id => OneIsMissing,
+        Equal if now.may_be_container => OneIsMissing,
         dmi => dmi,
     };
     match (instance, dmi, new_machine_id) {
@@ -106,7 +107,15 @@ mod tests {
         });
         let mut next = || words.next().unwrap();
         let (cloud, instance_id, machine_id, dmi_uuid) = (next(), next(), next(), next());
-        Evidence { cloud, instance_id, machine_id, dmi_uuid, boot: next().unwrap().parse().unwrap(), placeholder: None }
+        Evidence {
+            cloud,
+            instance_id,
+            machine_id,
+            dmi_uuid,
+            boot: next().unwrap().parse().unwrap(),
+            placeholder: None,
+            may_be_container: false,
+        }
     }
 
     #[test]
@@ -145,5 +154,11 @@ mod tests {
         for (what, then, now, expected) in cases {
             assert_eq!(compare(&host(then), &host(now)), expected, "{what}: {then}, and then {now}");
         }
+    }
+
+    #[test]
+    fn in_what_may_be_a_container_the_same_uuid_does_not_outweigh_a_new_machine_id() {
+        let now = Evidence { may_be_container: true, ..host("- - m2 A b1") };
+        assert_eq!(compare(&host("- - m1 A b1"), &now), Unsure);
     }
 }

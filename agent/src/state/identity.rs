@@ -15,6 +15,8 @@ use crate::host::{self, Evidence, Sameness, compare};
 use crate::link::Credentials;
 
 const FILE: &str = "identity.json";
+/// Of those that the host may have been.
+const NODES_KEPT: usize = 8;
 
 /// What a node joined as.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -56,7 +58,7 @@ pub(crate) struct Identity {
     /// The node that this folder was, until its successor has joined. A start with the wrong
     /// instance id or token must not cost a host its place.
     previous: Option<Box<Identity>>,
-    /// This host may be `previous`, which is therefore kept for the boot that shows it.
+    /// This host may be one of those before, which are therefore kept for the boot that shows it.
     #[serde(default)]
     may_be_previous: bool,
 }
@@ -101,17 +103,19 @@ impl Identity {
         // Another controller must not take this journal's steps for those of its own runbooks.
         let sameness = |it: &Self| if it.trust.knows(&token) { it.sameness(here) } else { Sameness::Other };
         if sameness(&identity) != Sameness::Same {
-            match identity.previous.take() {
-                Some(previous) if sameness(&previous) == Sameness::Same => identity = *previous,
-                previous => {
+            let mut known: Vec<_> = identity.clone().lineage().filter(|it| it.node_id.is_some()).collect();
+            match known.iter().position(|it| sameness(it) == Sameness::Same) {
+                Some(at) => identity = known.remove(at),
+                None => {
                     info!("the state folder may be from another host, or is for another controller: joining anew");
-                    let joined = identity.node_id.is_some().then(|| Box::new(identity.clone()));
                     identity.renew();
                     identity.host = None;
-                    identity.previous = joined.or(previous);
-                    identity.may_be_previous = identity.previous.as_deref().map(sameness) == Some(Sameness::Unsure);
                 }
             }
+            // The oldest is most likely the one that a guard is bound to.
+            known.drain(..known.len().saturating_sub(NODES_KEPT));
+            identity.may_be_previous = known.iter().any(|it| sameness(it) == Sameness::Unsure);
+            identity.previous = known.into_iter().rfold(None, |previous, it| Some(Box::new(Self { previous, ..it })));
         }
         // A unit file gives the same token at every start, long after its addresses are stale.
         if token != identity.trust.token {
@@ -134,6 +138,16 @@ impl Identity {
             None => now,
         });
         Ok(identity)
+    }
+
+    /// Itself and the nodes that the folder was before, newest first.
+    fn lineage(self) -> impl Iterator<Item = Self> {
+        let mut next = Some(self);
+        std::iter::from_fn(move || {
+            let mut identity = next.take()?;
+            next = identity.previous.take().map(|previous| *previous);
+            Some(identity)
+        })
     }
 
     pub(super) fn sameness(&self, Here { given_id, evidence: now }: &Here) -> Sameness {
@@ -189,7 +203,9 @@ impl Identity {
     ) -> Credentials {
         let Trust { token, addresses, host_keys } = &self.trust;
         let Instance { id, cloud } = self.instance.clone();
-        let may_be = self.previous.as_ref().filter(|_| self.may_be_previous).and_then(|it| it.node_id.clone());
+        // One with the same instance id would be a claimant, if it could join.
+        let previous = self.previous.as_ref().filter(|it| self.may_be_previous || it.instance.id == id);
+        let may_be = previous.and_then(|it| it.node_id.clone());
         Credentials {
             history: History { boot, journal, may_be, checkpoint },
             key: self.key.clone(),

@@ -143,7 +143,7 @@ fn wake_watchers(tx: &mut Tx<'_>, old: &Stored, new: &Ledger) {
             tx.wake(Topic::Arrival);
         }
     }
-    if new.checkpoint(tx.now()) != old.ledger.checkpoint(tx.now()) {
+    if new.checkpoint(tx.now()) != old.ledger.checkpoint(tx.now()) && new.link.is_some() {
         tx.wake(Topic::Errands(node.clone()));
     }
     let progress = |ledger: &Ledger| {

@@ -53,9 +53,12 @@ pub(crate) async fn join(
         token: &token,
         conflicts_with: incumbent.as_ref(),
         may_be: history.and_then(|it| it.may_be.as_ref()),
-        first_joined_at: history.and_then(|it| it.checkpoint).map(|it| Time::from_millis(it.joined_at_ms)),
+        first_joined_at: history.and_then(|it| it.checkpoint.as_ref()).map(|it| Time::from_millis(it.joined_at_ms)),
     };
     nodes::insert(tx, &newcomer).await?;
+    if let Some(original) = newcomer.may_be {
+        nodes::set_doubted(tx, original, false).await?;
+    }
     ledgers::insert(tx, &id).await?;
     // One that shuts down on its own must know that it has a successor.
     for namesake in nodes::connected_as(tx, &introduce.name).await? {
@@ -78,6 +81,12 @@ pub(crate) async fn check_token(
         message: format!("{why}; make another with `lastrites token create`"),
     };
     Ok(admit(tokens::prove(conn, &join.token, &join.secret, now).await?, &introduce.name).map_err(refusal))
+}
+
+/// Whether the token is real and not revoked, though it may admit nobody.
+pub(crate) async fn is_genuine(conn: &mut Conn, join: &Join, now: Time) -> Result<bool> {
+    let token = tokens::prove(conn, &join.token, &join.secret, now).await?;
+    Ok(token.is_some_and(|token| token.state != TokenState::Revoked))
 }
 
 fn admit(token: Option<Token>, name: &str) -> std::result::Result<Token, String> {

@@ -116,6 +116,11 @@ pub(crate) async fn forget(tx: &mut Tx<'_>, id: &NodeId) -> Result<Forgotten> {
         nodes::update(tx, &claimant).await?;
     }
     nodes::forget(tx, id, promoted.as_ref()).await?;
+    if let Some(incumbent) = &node.conflicts_with
+        && nodes::claimants(tx, incumbent).await?.is_empty()
+    {
+        engine::apply(tx, incumbent, Event::Upheld).await?;
+    }
     let promoted = match promoted {
         Some(promoted) => Some(member(tx, &promoted).await?),
         None => None,

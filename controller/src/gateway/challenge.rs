@@ -35,13 +35,20 @@ pub(super) async fn make_way(
 ) -> Result<Option<LinkId>, End> {
     let stored = ledgers::load(&mut context.store.read().await?, node).await?;
     let refuse = |cause, message| Err(End::Refused(Refusal { cause, message }));
+    if stored.link().is_some() {
+        let mut tx = context.store.begin(Actor::Node(node.clone(), from)).await?;
+        engine::apply(&mut tx, node, Event::Dialled).await?;
+        tx.commit().await?;
+    }
     match challenge(context, &stored, from).await? {
         Response::Answered => {
-            // It may be the original, whose place a copy took while it was away.
-            if newcomer.is_some_and(|newcomer| stored.ledger.had_journal(&newcomer.journal)) {
+            if newcomer.is_some_and(|newcomer| stored.ledger.may_be_original(newcomer)) {
                 let mut tx = context.store.begin(Actor::Node(node.clone(), from)).await?;
                 engine::apply(&mut tx, node, Event::Disputed).await?;
-                tx.audit(Some(node), format!("{} was found to have been two hosts", stored.subject()));
+                tx.audit(
+                    Some(node),
+                    format!("{} was found to be two hosts, either of which may be the copy", stored.subject()),
+                );
                 tx.commit().await?;
             }
             let message = format!("{node} is connected from another host with this key, so this one is a clone");

@@ -13,7 +13,7 @@ use super::{End, challenge};
 use crate::context::Context;
 use crate::fleet::joining;
 use crate::lobby::Seat;
-use crate::store::Actor;
+use crate::store::{Actor, nodes};
 
 /// For each message of the greeting.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -72,15 +72,22 @@ pub(super) async fn greet(
             wire.send(&ToAgent::TokenWanted(())).await?;
             let (join, id) = (expect!(wire, seat, Join), NodeId::random());
             // A wrong token must not queue for the one writer.
-            joining::check_token(&mut context.store.read().await?, &join, &introduce, context.store.now())
-                .await?
-                .map_err(End::Refused)?;
+            let (store, now) = (&context.store, context.store.now());
+            let admitted = joining::check_token(&mut store.read().await?, &join, &introduce, now).await?;
             if let Some(History { may_be, .. }) = &mut history
-                && let Some(original) = may_be
-                && challenge::answers(context, original, from).await?
+                && let Some(original) = may_be.take()
+                && joining::is_genuine(&mut store.read().await?, &join, now).await?
+                && !challenge::answers(context, &original, from).await?
             {
-                *may_be = None;
+                // It cannot be drained, and so the node must not pass for dead.
+                if admitted.is_err() {
+                    let mut tx = store.begin(Actor::Anonymous(from)).await?;
+                    nodes::set_doubted(&mut tx, &original, true).await?;
+                    tx.commit().await?;
+                }
+                *may_be = Some(original);
             }
+            admitted.map_err(End::Refused)?;
             let mut tx = context.store.begin(Actor::Node(id.clone(), from)).await?;
             let verdict = joining::join(&mut tx, id, key, &introduce, &join, history.as_ref()).await?;
             tx.commit().await?;

@@ -52,7 +52,7 @@ pub(crate) async fn insert(tx: &mut Tx<'_>, node: &NodeId) -> Result<()> {
 /// With the node's teardown and its open runs. The node must exist, but may be forgotten.
 pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<Stored> {
     let row = query(
-        "SELECT l.*, n.name, n.conflicts_with,
+        "SELECT l.*, n.name, n.conflicts_with, n.doubted,
             (SELECT MIN(c.id) FROM nodes c WHERE c.conflicts_with = n.id AND c.forgotten = 0) AS claimant,
             (SELECT MIN(o.id) FROM nodes o JOIN ledgers x ON x.node = o.id
              WHERE o.may_be = n.id AND o.forgotten = 0 AND x.state <> 'torn-down') AS other
@@ -72,7 +72,10 @@ pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<Stored> {
     let standing = match (row.optional("conflicts_with", Row::parsed)?, row.optional("claimant", Row::parsed)?) {
         (Some(incumbent), _) => Standing::Claimant { incumbent },
         (None, Some(claimant)) => Standing::Contested { claimant },
-        (None, None) => row.optional("other", Row::parsed)?.map_or(Standing::Sole, |other| Standing::MayBe { other }),
+        (None, None) => match row.optional("other", Row::parsed)? {
+            None if !row.flag("doubted")? => Standing::Sole,
+            other => Standing::MayBe { other },
+        },
     };
     Ok(Stored {
         node: node.clone(),
@@ -157,7 +160,7 @@ pub(crate) async fn unlink_all(tx: &mut Tx<'_>, controller: &ControllerId) -> Re
         "UPDATE ledgers SET version = version + 1, link = NULL, link_controller = NULL, redial_by = $3,
             link_changed_at = CASE WHEN link IS NULL THEN link_changed_at ELSE $2 END,
             due_at = CASE WHEN due_at < $3 THEN due_at ELSE $3 END
-         WHERE link_controller = $1 OR redial_by IS NOT NULL",
+         WHERE link_controller = $1 OR (link IS NULL AND redial_by IS NOT NULL)",
     )
     .bind(controller.as_str())
     .bind(tx.now().as_millis())

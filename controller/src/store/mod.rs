@@ -89,7 +89,7 @@ impl Store {
     }
 
     pub(crate) fn listening(&self) -> Listening {
-        Listening { since: self.uptime.since(|| self.clocks()), reconnect_period: reconnect_period() }
+        Listening { since: self.uptime.since(|| self.monotonic()), reconnect_period: reconnect_period() }
     }
 
     /// A node may have been turned away, so each gets a full reconnect period from now.

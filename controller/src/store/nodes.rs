@@ -231,6 +231,13 @@ pub(crate) async fn describe(tx: &mut Tx<'_>, id: &NodeId, release: &str, host: 
 /// The node has dialled in, so no other is its host.
 pub(crate) async fn end_doubt(tx: &mut Tx<'_>, id: &NodeId) -> Result<()> {
     query("UPDATE nodes SET may_be = NULL WHERE may_be = $1").bind(id.as_str()).execute(tx).await?;
+    set_doubted(tx, id, false).await
+}
+
+/// Whether a host that may be the node's has been refused as a new node.
+pub(crate) async fn set_doubted(tx: &mut Tx<'_>, id: &NodeId, doubted: bool) -> Result<()> {
+    let sql = "UPDATE nodes SET doubted = $2 WHERE id = $1 AND doubted <> $2";
+    query(sql).bind(id.as_str()).bind(i64::from(doubted)).execute(tx).await?;
     Ok(())
 }
 

@@ -118,8 +118,8 @@ impl Head<'_> {
         if self.run.pass.cancelled && self.run.remaining().next().is_some() {
             return Break(State::Stopped(Stop::Cancelled));
         }
-        if let (Standing::Contested { claimant }, true) = (&self.facts.standing, self.disputed) {
-            return Break(State::Stopped(Stop::Disputed { claimant: claimant.clone() }));
+        if self.disputed {
+            return Break(State::Stopped(Stop::Disputed { claimant: self.facts.standing.claimant() }));
         }
         self.refuse_to_guess()?;
         self.distrust_old_progress()?;
@@ -281,10 +281,7 @@ impl Head<'_> {
     }
 
     fn claimant(&self) -> Option<Stop> {
-        match &self.facts.standing {
-            Standing::Contested { claimant } => Some(Stop::Contested { claimant: claimant.clone() }),
-            Standing::Sole | Standing::Claimant { .. } | Standing::MayBe { .. } => None,
-        }
+        self.facts.standing.claimant().map(|claimant| Stop::Contested { claimant })
     }
 
     fn await_node(&mut self) -> Gate {

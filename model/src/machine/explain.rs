@@ -114,14 +114,31 @@ impl Stop {
                      run `lastrites node forget {claimant}`. Then ask again."
                 ),
             ),
-            Self::Disputed { claimant } => (
-                format!("two hosts have been {node}, one a copy of the other, and the other is now {claimant}"),
+            Self::Disputed { claimant: None } => (
+                format!("two hosts have had the key of {node}, one a copy of the other, and the other could not join"),
+                format!(
+                    "`lastrites node show {id}` gives the addresses of the one that kept it. If that is the original, \
+                     run `lastrites node revive {id}`. If not, give the original a new token, and then run \
+                     `lastrites node forget {id}`."
+                ),
+            ),
+            Self::Disputed { claimant: Some(claimant) } => (
+                format!(
+                    "two hosts have had the key of {node}, one a copy of the other, and the other is now {claimant}"
+                ),
                 format!(
                     "`lastrites node show` gives the addresses of each. If {claimant} is the original, run `lastrites \
                      node forget {id}`, which promotes it. If it is the copy, run `lastrites node forget {claimant}`."
                 ),
             ),
-            Self::MayBe { other } => (
+            Self::MayBe { other: None } => (
+                format!("{node} is away, and a host that may be the same one has tried to join with a spent token"),
+                format!(
+                    "Give that host a new token, and tear down the node that it becomes. If it is a copy, and this \
+                     host is dead, run `{again}` with `--skip STEP` for each of the node's steps."
+                ),
+            ),
+            Self::MayBe { other: Some(other) } => (
                 format!("{node} is away, and {other} may be the same host under another instance id"),
                 format!(
                     "If it is, run `lastrites teardown {other}`. If it is a copy, and this host is dead, run `{again}` \

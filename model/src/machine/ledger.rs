@@ -1,6 +1,6 @@
 //! All that the controller holds about one node's link and runs.
 
-use lastrites_protocol::message::Checkpoint;
+use lastrites_protocol::message::{Checkpoint, History};
 use lastrites_protocol::{AttemptId, BootId, JournalId, RunId, checked_string, random_id};
 use serde::{Deserialize, Serialize};
 
@@ -41,8 +41,8 @@ impl LinkId {
 pub struct Ledger {
     #[serde(skip)]
     pub link: Option<Link>,
-    /// Set if a controller's trouble took its link, until it has had time to dial again. While it is
-    /// set, the node is taken to be alive.
+    /// Set if a controller's trouble took its link, or it is known to be dialling, until it has had time
+    /// to connect. While it is set, the node is taken to be alive.
     #[serde(skip)]
     pub redial_by: Option<Monotonic>,
     #[serde(default)]
@@ -57,7 +57,7 @@ pub struct Ledger {
     /// A few that it had before, oldest first. Each boot and each copy of a state folder has its own.
     #[serde(default)]
     pub(super) earlier_journals: Vec<JournalId>,
-    /// Two hosts that are both alive have each been this node, and one of them is now its claimant.
+    /// Two live hosts have had its key, and the one that kept it may be the copy. Only an operator can say.
     #[serde(default)]
     pub(super) disputed: bool,
     /// How many passes of this round's teardown the node has been told of.
@@ -86,8 +86,10 @@ impl Ledger {
         self.round
     }
 
-    pub fn checkpoint(&self, joined_at: Time) -> Checkpoint {
-        Checkpoint { joined_at_ms: joined_at.as_millis(), round: self.round, teardown_passes: self.teardown_passes }
+    /// None until the node has connected.
+    pub fn checkpoint(&self, joined_at: Time) -> Option<Checkpoint> {
+        let Self { round, teardown_passes, .. } = *self;
+        Some(Checkpoint { boot: self.boot.clone()?, joined_at_ms: joined_at.as_millis(), round, teardown_passes })
     }
 
     /// As of the last link.
@@ -95,9 +97,10 @@ impl Ledger {
         self.boot.as_ref()
     }
 
-    /// Whether a host with that journal has been this node before the present one.
-    pub fn had_journal(&self, journal: &JournalId) -> bool {
-        self.earlier_journals.contains(journal)
+    /// For a second host with the node's key. It is surely the copy only if it has never been the node,
+    /// and the present host has not rebooted since the state folder was copied.
+    pub fn may_be_original(&self, History { journal, checkpoint, .. }: &History) -> bool {
+        self.earlier_journals.contains(journal) || checkpoint.as_ref().map(|it| &it.boot) != self.boot.as_ref()
     }
 
     pub fn teardown(&self) -> Option<&Run> {

@@ -6,7 +6,7 @@ use lastrites_protocol::message::{Checkpoint, Report};
 use lastrites_protocol::{JournalId, Outcome};
 
 use super::attempt::{Phase, Site};
-use super::{Attempt, ControllerId, Facts, Ledger, Link, LinkId, Plan, Run, Scene, Standing, news, restore};
+use super::{Attempt, ControllerId, Facts, Ledger, Link, LinkId, Plan, Run, Scene, news, restore};
 use crate::{Monotonic, Time};
 
 /// How long an agent that was stopped by a poweroff has to be replaced by the one that tears the
@@ -44,7 +44,6 @@ pub(super) fn came_up(ledger: &mut Ledger, arrival: Arrival, scene: &Scene<'_>) 
     let Report { boot, journal, round, entries, .. } = report;
     restore::catch_up(ledger, restore::Journal { round, entries, checkpoint }, plan, scene);
     note_journal(ledger, journal);
-    ledger.disputed &= scene.facts.standing != Standing::Sole;
     ledger.link = Some(Link { id, controller, since: scene.now });
     (ledger.redial_by, ledger.linked_while) = (None, Some(listening_since));
     (ledger.boot, ledger.checks_syntax) = (Some(boot), checks_syntax);
@@ -56,6 +55,12 @@ fn note_journal(ledger: &mut Ledger, journal: JournalId) {
     earlier.retain(|known| *known != journal);
     earlier.drain(..earlier.len().saturating_sub(JOURNALS_KEPT));
     ledger.journal = Some(journal);
+}
+
+/// Whoever dials is alive, so the silence of the link on record is no evidence. That link may take a
+/// keepalive period to time out, and then the node has to dial once more.
+pub(super) fn dialled(ledger: &mut Ledger, facts: &Facts) {
+    ledger.redial_by = Some(facts.clocks.monotonic + facts.listening.reconnect_period * 2);
 }
 
 pub(super) fn lost(ledger: &mut Ledger, end: LinkEnd, Scene { facts, now }: &Scene<'_>) {

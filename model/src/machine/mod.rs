@@ -51,8 +51,12 @@ pub enum Event {
     Forget,
     /// A link has come up, in place of any other.
     Linked(Box<Arrival>),
-    /// A host that was this node has dialled again, while another answers as the node.
+    /// A host with the node's key has dialled, while the node has a link.
+    Dialled,
+    /// That link answers, and [either host may be the original](Ledger::may_be_original).
     Disputed,
+    /// An operator has forgotten the node's last claimant.
+    Upheld,
     /// News on a link. It counts only while that link is the node's.
     FromNode(LinkId, News),
     /// A controller has run one of its steps.
@@ -125,11 +129,17 @@ pub enum Standing {
     Claimant {
         incumbent: NodeId,
     },
-    /// Since it was last connected, `other` has joined from its state folder under another instance
-    /// id, and cannot tell whether it is the same host.
+    /// Since it was last connected, a host that may be the same one has dialled from its state folder under
+    /// a new key. `other` is that host's node, if it could join.
     MayBe {
-        other: NodeId,
+        other: Option<NodeId>,
     },
+}
+
+impl Standing {
+    fn claimant(&self) -> Option<NodeId> {
+        if let Self::Contested { claimant } = self { Some(claimant.clone()) } else { None }
+    }
 }
 
 /// Other nodes' teardowns that hold a place under a runbook's `max_parallel`.
@@ -207,13 +217,18 @@ pub fn transition(mut ledger: Ledger, event: Event, facts: &Facts) -> Result<Tra
         Event::Task { ask, key, vars } => run = Some(request::task(&mut ledger, ask, key, vars, scene)?),
         Event::Rehearse(ask) => run = Some(request::rehearse(&mut ledger, ask, scene)?),
         Event::Cancel(id) => run = Some(request::cancel(&mut ledger, id, now)?),
-        Event::Revive => request::revive(&mut ledger)?,
+        Event::Revive => {
+            request::revive(&mut ledger)?;
+            ledger.disputed = false;
+        }
         Event::Forget => request::forget(&mut ledger, now),
         Event::Linked(arrival) => {
             link::came_up(&mut ledger, *arrival, scene);
             cue = Cue::NodeSpoke;
         }
+        Event::Dialled => link::dialled(&mut ledger, facts),
         Event::Disputed => ledger.disputed = true,
+        Event::Upheld => ledger.disputed = false,
         Event::FromNode(link, news) => {
             if ledger.link.as_ref().is_none_or(|current| current.id != link) {
                 return Err(Refusal::LinkReplaced);

@@ -160,8 +160,8 @@ fn ask_of(ledger: &mut Ledger, index: usize, ask: Ask, scene: &Scene<'_>) -> Res
         return Err(Refusal::Stop(Stop::Claimant { incumbent: incumbent.clone() }));
     }
     // Even a success that it has may be the copy's.
-    if let (Standing::Contested { claimant }, true) = (&scene.facts.standing, ledger.disputed) {
-        return Err(Refusal::Stop(Stop::Disputed { claimant: claimant.clone() }));
+    if ledger.disputed {
+        return Err(Refusal::Stop(Stop::Disputed { claimant: scene.facts.standing.claimant() }));
     }
     let turn = ledger.runs.iter().map(|run| run.pass.turn).max().unwrap_or(0) + 1;
     let presence = match (&ledger.link, ledger.redial_by) {

@@ -56,11 +56,11 @@ pub(super) fn count_pass(ledger: &mut Ledger) {
 
 pub(super) fn catch_up(ledger: &mut Ledger, journal: Journal, plan: Plan, scene: &Scene<'_>) {
     let Journal { round, entries: mut strays, checkpoint } = journal;
-    follow_round(ledger, round.max(checkpoint.map_or(0, |it| it.round)), scene.now);
+    follow_round(ledger, round.max(checkpoint.as_ref().map_or(0, |it| it.round)), scene.now);
     let (round, was_restored) = (ledger.round, std::mem::take(&mut ledger.restored));
     strays.retain(|entry| entry.round == Some(round) && ledger.attempt(&entry.attempt).is_none());
 
-    let passes = checkpoint.filter(|it| it.round == round).map_or(0, |it| it.teardown_passes.min(COUNT_LIMIT));
+    let passes = checkpoint.as_ref().filter(|it| it.round == round).map_or(0, |it| it.teardown_passes.min(COUNT_LIMIT));
     let missed_a_pass = passes > ledger.teardown_passes;
     ledger.teardown_passes = ledger.teardown_passes.max(passes);
     // With no checkpoint, nothing shows that a teardown which had stopped was not resumed.

@@ -140,13 +140,13 @@ pub enum Stop {
     Claimant {
         incumbent: NodeId,
     },
-    /// It has been two hosts, and the claimant is the other.
+    /// Its host may be a copy. The claimant is the other, if that could join.
     Disputed {
-        claimant: NodeId,
+        claimant: Option<NodeId>,
     },
     /// It is away, and that node may be its host.
     MayBe {
-        other: NodeId,
+        other: Option<NodeId>,
     },
     /// News came that no caller was waiting for.
     Interrupted,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lastrites_model::api::{Code, NodeState, RunOptions, RunState, StepState};
-use lastrites_model::machine::LinkEnd;
+use lastrites_model::machine::{Event, LinkEnd};
 use lastrites_protocol::Outcome;
 
 use crate::stories::{ask, begun, code, end, wait};
@@ -53,6 +53,16 @@ fn the_word_that_the_system_is_going_down_holds_until_the_node_is_back_in_the_sa
         };
         assert_eq!(state_after(go_down), state);
     }
+}
+
+#[test]
+fn silence_is_no_evidence_while_the_node_is_dialling() {
+    let redial = |world: &mut World| {
+        world.apply(0, Event::Dialled).unwrap();
+        wait(world, 60);
+        world.end_link(0, LinkEnd::Silent);
+    };
+    assert_eq!(state_after(redial), StepState::Unknown);
 }
 
 #[test]

@@ -134,7 +134,7 @@ impl World {
         self.judge = judge;
         self.nodes[n].due = None;
         let checkpoint = self.nodes[n].ledger.checkpoint(Time::from_millis(0));
-        if self.nodes[n].host.checkpoint.map_or(checkpoint.teardown_passes > 0, |kept| kept != checkpoint) {
+        if let Some(checkpoint) = checkpoint.filter(|it| self.nodes[n].host.checkpoint.as_ref() != Some(it)) {
             self.send(n, Down::Checkpoint(checkpoint));
         }
         actions.into_iter().for_each(|action| self.act(n, action));
@@ -266,7 +266,7 @@ impl World {
             controller: self.controller.clone(),
             listening_since: monotonic(self.listening_since),
             report,
-            checkpoint: self.nodes[n].host.checkpoint,
+            checkpoint: self.nodes[n].host.checkpoint.clone(),
             checks_syntax: true,
             plan: self.plan.clone(),
         };

@@ -1,6 +1,6 @@
 //! A host keeps its node all its life, and a copy of its disk never gets it.
 
-use lastrites_tests::{Agent, Fleet, step};
+use lastrites_tests::{Agent, Fleet, Site, step};
 use nix::sys::signal::Signal;
 
 use crate::signs::{Signs, new_uuid};
@@ -20,6 +20,8 @@ fn agent(fleet: &Fleet, signs: &Signs) -> Agent {
 fn join(fleet: &Fleet, signs: &Signs) -> Agent {
     let mut agent = agent(fleet, signs);
     fleet.connect(&mut agent);
+    // Its answer shows that it has stored all that it was sent.
+    fleet.cli.ok(&format!("rehearse {}", agent.id));
     agent
 }
 
@@ -156,4 +158,68 @@ fn on_azure_alone_an_instance_id_is_found_in_either_byte_order() {
         let _agent = join(&fleet, &Signs { cloud, instance_id: reported.into(), ..Signs::new() });
         fleet.cli.run(&format!("teardown {asked}")).exits(exit);
     }
+}
+
+#[test]
+fn an_original_that_boots_after_its_copy_stops_the_teardown_also_if_it_cannot_join() {
+    for uses in ["", "--uses 1"] {
+        let (fleet, signs) = (fleet(), Signs { dmi_uuid: String::new(), ..Signs::new() });
+        let mut original = agent(&fleet, &signs);
+        original.token = Some(fleet.cli.token(&format!("--runbook web {uses}")));
+        fleet.connect(&mut original);
+        fleet.lose(&mut original);
+        let mut copy = copy_of(&fleet, &original, &signs);
+        fleet.connect(&mut copy);
+        original.host = signs.boot(&fleet.site);
+        original.start();
+        original.process().wait_for("is a clone");
+
+        fleet.cli.run(&format!("teardown {}", copy.id)).exits(5).says("two hosts");
+        assert!(copy.ran().is_empty());
+        fleet.cli.ok(&format!("node revive {}", copy.id));
+        fleet.cli.ok(&format!("teardown {}", copy.id));
+    }
+}
+
+#[test]
+fn a_host_in_doubt_whose_token_is_spent_still_keeps_its_node_from_being_skipped() {
+    let (fleet, signs) = (fleet(), Signs { dmi_uuid: String::new(), ..Signs::new() });
+    let mut agent = agent(&fleet, &signs);
+    agent.token = Some(fleet.cli.token("--runbook web --uses 1"));
+    fleet.connect(&mut agent);
+    fleet.lose(&mut agent);
+    agent.host = Signs { instance_id: "i-edited".into(), ..signs }.boot(&fleet.site);
+    agent.spawn().wait().exits(2).says("used up");
+
+    let line = format!("teardown {} {IN_HASTE}", agent.id);
+    fleet.cli.run(&line).exits(5);
+    fleet.cli.ok(&format!("{line} --skip stop"));
+}
+
+#[test]
+fn a_host_in_doubt_finds_each_node_that_it_has_been() {
+    let (fleet, signs) = (fleet(), Signs { dmi_uuid: String::new(), ..Signs::new() });
+    let mut agent = join(&fleet, &Signs { instance_id: "i-1".into(), ..signs.clone() });
+    for id in ["i-2", "i-3", "i-1", "i-2"] {
+        reboot(&fleet, &mut agent, &Signs { instance_id: id.into(), ..signs.clone() });
+        assert_eq!(fleet.cli.node(id)["id"], agent.id);
+    }
+    assert_eq!(fleet.cli.list("node").len(), 3);
+}
+
+#[test]
+fn the_silent_link_of_a_host_that_has_rebooted_and_is_dialling_is_no_disconnect() {
+    let leave = step("leave", "echo leaving; gate hold; exit 1").with("expect_disconnect = true");
+    let steps = [leave, step("forget", "true").on_controller()];
+    let ((fleet, relay), signs) = (Fleet::behind_relay_on(&Site::with_short_keepalive(), &steps), Signs::new());
+    let mut agent = join(&fleet, &signs);
+    let mut caller = fleet.cli.spawn("teardown web --wait 0");
+    caller.wait_for("leaving");
+    relay.forget();
+    fleet.site.gate("hold").finish_step();
+    agent.kill();
+    agent.host = signs.boot(&fleet.site);
+    agent.start();
+    caller.wait().exits(1);
+    assert_eq!(agent.ran(), ["leave"]);
 }

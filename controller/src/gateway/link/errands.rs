@@ -35,8 +35,9 @@ impl Link<'_> {
             return Err(End::Replaced);
         }
         // First, so that the node has it by the time that it answers.
-        let checkpoint = self.joined_at.map(|joined_at| stored.ledger.checkpoint(joined_at));
-        if let Some(checkpoint) = checkpoint.filter(|it| self.sent.checkpoint.replace(*it) != Some(*it)) {
+        let checkpoint = self.joined_at.and_then(|joined_at| stored.ledger.checkpoint(joined_at));
+        if let Some(checkpoint) = checkpoint.filter(|it| self.sent.checkpoint.replace(it.clone()).as_ref() != Some(it))
+        {
             wire.send(&ToAgent::Checkpoint(checkpoint)).await?;
         }
 

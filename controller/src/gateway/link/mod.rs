@@ -112,7 +112,7 @@ impl<'a> Link<'a> {
             controller: self.context.id.clone(),
             listening_since,
             report,
-            checkpoint: self.sent.checkpoint,
+            checkpoint: self.sent.checkpoint.clone(),
             checks_syntax,
             plan: runbooks::plan(&mut tx, &known.node.runbook).await?,
         };
