@@ -8,6 +8,7 @@ pub mod runbook;
 mod text;
 mod time;
 pub mod user_data;
+pub mod yaml;
 
 pub use causes::causes;
 pub use lastrites_protocol::{Address, NodeId, RunId, Secret, StepBody, StepName, TokenId, Vars, random_id, uuid};

@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "a helper that fails is a test that fails")]
 
 // What the tests below share, beside the crate's library.
+mod certificates;
 mod help;
 mod https;
 mod records;
@@ -15,6 +16,7 @@ mod bad_input;
 mod cloud_init;
 mod commands;
 mod conflicts;
+mod connection_tls;
 mod controller_trouble;
 mod crashes;
 mod crowds;
@@ -27,6 +29,7 @@ mod gateway;
 mod http_step;
 mod identity;
 mod keys;
+mod kubeconfigs;
 mod limits;
 mod lost_results;
 mod manual;
@@ -41,6 +44,7 @@ mod queueing;
 mod recipes;
 mod rehearsals;
 mod restores;
+mod retry_after;
 mod runbook_files;
 mod scripts;
 mod secrets;

@@ -6,8 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use lastrites_tests::Site;
-use rustls::pki_types::PrivateKeyDer;
+use rustls::version::TLS13;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
+
+use crate::certificates::Certified;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Request {
@@ -22,6 +24,7 @@ pub(crate) type Reply = Option<(String, String)>;
 
 pub(crate) struct WebService {
     requests: Arc<Mutex<Vec<Request>>>,
+    tls: Arc<Mutex<Option<Arc<ServerConfig>>>>,
 }
 
 pub(crate) fn status(code: u16) -> Reply {
@@ -37,27 +40,6 @@ impl Request {
 impl WebService {
     /// `reply` is also told how many requests came before.
     pub(crate) fn start(address: SocketAddr, reply: impl Fn(&Request, usize) -> Reply + Send + 'static) -> Self {
-        Self::serve(address, None, reply)
-    }
-
-    /// Writes its own certificate to the site's `ca.pem`.
-    pub(crate) fn with_tls(site: &Site, address: SocketAddr) -> Self {
-        let made = rcgen::generate_simple_self_signed([address.ip().to_string()]).unwrap();
-        site.write("ca.pem", made.cert.pem());
-        let key = PrivateKeyDer::try_from(made.signing_key.serialize_der()).unwrap();
-        #[allow(deprecated, reason = "ring is the project's one backend")]
-        let builder = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-        Self::serve(address, Some(Arc::new(builder.with_single_cert(vec![made.cert.into()], key).unwrap())), |_, _| {
-            status(204)
-        })
-    }
-
-    fn serve(
-        address: SocketAddr,
-        tls: Option<Arc<ServerConfig>>,
-        reply: impl Fn(&Request, usize) -> Reply + Send + 'static,
-    ) -> Self {
         let (listener, requests) = (TcpListener::bind(address).unwrap(), Arc::<Mutex<Vec<_>>>::default());
         let seen = requests.clone();
         let answer = move |request: Request| {
@@ -65,17 +47,32 @@ impl WebService {
             seen.lock().unwrap().push(request.clone());
             reply(&request, before)
         };
+        let service = Self { requests, tls: Arc::default() };
+        let tls = service.tls.clone();
         thread::spawn(move || {
             for socket in listener.incoming().flatten() {
-                match &tls {
-                    Some(tls) => {
-                        exchange(StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), socket), &answer)
-                    }
+                let tls = tls.lock().unwrap().clone();
+                match tls {
+                    Some(tls) => exchange(StreamOwned::new(ServerConnection::new(tls).unwrap(), socket), &answer),
                     None => exchange(socket, &answer),
                 };
             }
         });
-        Self { requests }
+        service
+    }
+
+    /// Writes its own certificate to the site's `ca.pem`.
+    pub(crate) fn with_tls(site: &Site, address: SocketAddr) -> Self {
+        let own = Certified::self_signed(&address.ip().to_string(), |it| it.is_ca = rcgen::IsCa::NoCa);
+        site.write("ca.pem", own.pem());
+        let service = Self::start(address, |_, _| status(204));
+        service.use_tls(own.server(&TLS13, None));
+        service
+    }
+
+    /// From the next connection on.
+    pub(crate) fn use_tls(&self, config: ServerConfig) {
+        *self.tls.lock().unwrap() = Some(Arc::new(config));
     }
 
     pub(crate) fn requests(&self) -> Vec<Request> {

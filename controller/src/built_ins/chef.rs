@@ -16,13 +16,14 @@ use ring::digest::{SHA256, digest};
 use ring::rand::SystemRandom;
 use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
 use rustls::pki_types::PrivateKeyDer;
-use rustls::pki_types::pem::PemObject;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::kit::connections::{Connection, Kind};
 use super::kit::ownership::{Marks, Owner};
 use super::kit::task::NODE_NAME;
+use super::kit::tls::Pem;
 use super::kit::web::{Answer, BaseUrl, Tls};
 use super::{BuiltIn, Failure, Task, Work};
 
@@ -202,13 +203,12 @@ impl<'a> Api<'a> {
     /// Chef's own default is the name with its domain. Records under that are not "already gone".
     async fn refuse_if_qualified(&self, template: &str) -> Result<(), Failure> {
         // The right to list is not asked of the connection, so a refusal only leaves this unchecked.
-        let names =
-            self.send(Method::GET, "nodes").await?.json::<BTreeMap<String, Value>>("GET /nodes").unwrap_or_default();
+        let names: BTreeMap<String, Value> = self.get_if_allowed("nodes").await?.unwrap_or_default();
         let prefix = format!("{}.", self.name);
         for Name(longer) in
             names.into_keys().filter(|name| name.starts_with(&prefix)).filter_map(|name| name.try_into().ok())
         {
-            let node = self.send(Method::GET, &format!("nodes/{longer}")).await?.json::<Record>("GET").ok();
+            let node: Option<Record> = self.get_if_allowed(&format!("nodes/{longer}")).await?;
             let Some(marks) = node.and_then(|node| marks(&node.automatic)) else { continue };
             if self.task.owner(template, &marks).await.is_ok_and(|owner| owner == Owner::ThisMachine) {
                 return Err(format!(
@@ -219,6 +219,14 @@ impl<'a> Api<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A server that is only busy has not refused.
+    async fn get_if_allowed<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Failure> {
+        match self.send(Method::GET, path).await?.json(format_args!("GET /{path}")) {
+            Err(passing @ Failure::Passing(_)) => Err(passing),
+            read => Ok(read.ok()),
+        }
     }
 
     async fn delete_client(&self, seen: &Record) -> Result<(), Failure> {
@@ -310,7 +318,7 @@ impl<'a> Api<'a> {
         for (line, number) in BASE64_STANDARD.encode(signature).as_bytes().chunks(SIGNATURE_LINE).zip(1..) {
             request = request.header(format!("x-ops-authorization-{number}"), line);
         }
-        Ok(self.server.url.send(request).await?)
+        Ok(self.server.url.send(self.task, request).await?)
     }
 }
 
@@ -327,9 +335,9 @@ fn named(answer: &Answer, asked: &str, name: &str) -> Result<Record, Failure> {
 }
 
 fn private_key(pem: &str, file: &Path) -> Result<RsaKeyPair, String> {
-    let key = match PrivateKeyDer::from_pem_slice(pem.as_bytes()) {
-        Ok(PrivateKeyDer::Pkcs1(key)) => RsaKeyPair::from_der(key.secret_pkcs1_der()).ok(),
-        Ok(PrivateKeyDer::Pkcs8(key)) => RsaKeyPair::from_pkcs8(key.secret_pkcs8_der()).ok(),
+    let key = match Pem::new(file.display(), pem).private_key() {
+        Some(PrivateKeyDer::Pkcs1(key)) => RsaKeyPair::from_der(key.secret_pkcs1_der()).ok(),
+        Some(PrivateKeyDer::Pkcs8(key)) => RsaKeyPair::from_pkcs8(key.secret_pkcs8_der()).ok(),
         _ => None,
     };
     key.ok_or_else(|| {

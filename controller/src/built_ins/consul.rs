@@ -99,7 +99,8 @@ struct Records {
     entry: Option<Entry>,
 }
 
-struct Consul {
+struct Consul<'a> {
+    task: &'a Task,
     url: BaseUrl,
     client: Client,
     token: Option<HeaderValue>,
@@ -158,7 +159,7 @@ async fn run(task: &Task) -> Result<(), Failure> {
 }
 
 /// The member goes first, or the leader could make its entry anew.
-async fn remove(task: &Task, consul: &Consul, name: &str, records: Records) -> Result<(), Failure> {
+async fn remove(task: &Task, consul: &Consul<'_>, name: &str, records: Records) -> Result<(), Failure> {
     for Member { name, addr, .. } in &records.members {
         consul.force_leave(name).await?;
         task.say(format_args!("pruned the member {name:?} ({addr})"));
@@ -187,15 +188,15 @@ impl Records {
     }
 }
 
-impl Consul {
-    async fn new(task: &Task) -> Result<Self, Failure> {
+impl<'a> Consul<'a> {
+    async fn new(task: &'a Task) -> Result<Self, Failure> {
         let Cluster { url, token_file, ca_file, cert_file, key_file } = task.connection()?;
         let tls = Tls { ca_file: ca_file.as_ref(), cert_file: cert_file.as_ref(), key_file: key_file.as_ref() };
         let token = match &token_file {
             Some(file) => Some(web::secret_header(task.credential(file).await?.expose(), file)?),
             None => None,
         };
-        Ok(Self { client: url.client(task, tls).await?, url, token })
+        Ok(Self { task, client: url.client(task, tls).await?, url, token })
     }
 
     async fn records(&self, name: &str) -> Result<Records, Failure> {
@@ -271,7 +272,7 @@ impl Consul {
         if let Some(body) = body {
             request = request.body(body.to_string());
         }
-        Ok(self.url.send(request).await?)
+        Ok(self.url.send(self.task, request).await?)
     }
 }
 

@@ -143,7 +143,7 @@ async fn run(task: &Task) -> Result<(), Failure> {
             outgoing.header("content-length", body.as_ref().map_or(0, String::len)).body(body.unwrap_or_default());
     }
     task.set_in_doubt(!repeatable);
-    let answer = service.url.send(if repeatable { outgoing.timeout(SILENCE) } else { outgoing }).await;
+    let answer = service.url.send(task, if repeatable { outgoing.timeout(SILENCE) } else { outgoing }).await;
     // With these two, a gateway says that it has lost the answer.
     let is_lost =
         answer.as_ref().map_or_else(|lost| lost.may_have_arrived, |answer| matches!(answer.status.as_u16(), 502 | 504));
@@ -181,8 +181,10 @@ async fn rehearse(
     let is_the_step = path.is_empty() && asked == "GET /";
     let method = if is_the_step { Method::OPTIONS } else { Method::GET };
     let probe = if is_the_step { "OPTIONS of the base URL".to_owned() } else { probe };
-    let answer =
-        service.url.send(client.request(method, service.url.join(path)?).headers(headers).timeout(SILENCE)).await?;
+    let answer = service
+        .url
+        .send(task, client.request(method, service.url.join(path)?).headers(headers).timeout(SILENCE))
+        .await?;
     // The base URL alone often redirects to itself with a slash.
     let is_redirected = answer.status.is_redirection() && !path.is_empty();
     if is_redirected || matches!(answer.status.as_u16(), 401 | 403 | 407 | 500 | 502..=504) {

@@ -48,7 +48,13 @@ fn work(uses: &str) -> Option<Work> {
     ALL.iter().find(|built_in| built_in.signature.name == uses)?.work
 }
 
-/// Tries once.
+/// Tries once, and not before the time that the server named to an earlier try.
 pub(crate) async fn run(uses: &str, task: &Task) -> Result<(), Failure> {
-    (work(uses).ok_or_else(|| format!("this controller has no built-in {uses}: upgrade it"))?.run)(task).await
+    let work = work(uses).ok_or_else(|| format!("this controller has no built-in {uses}: upgrade it"))?;
+    let retry_after = task.retry_after();
+    retry_after.wait().await;
+    (work.run)(task).await.map_err(|failure| match failure {
+        Failure::Passing(why) => Failure::Passing(retry_after.explain(why)),
+        lasting @ Failure::Lasting(_) => lasting,
+    })
 }

@@ -180,3 +180,15 @@ fn records_under_the_host_s_qualified_name_are_not_taken_for_gone() {
     chef.teardown(&other).exits(0).says("already gone");
     assert_eq!([chef.holds("app.example.com"), chef.holds("db.example.com")], [BOTH; 2]);
 }
+
+#[test]
+fn a_server_that_is_too_busy_to_list_its_nodes_is_waited_for_as_long_as_it_asks() {
+    let chef = Chef::new();
+    let app = chef.fleet.join("app");
+    chef.run(&app, "app.example.com", Some(json!({ "ec2": { "instance_id": app.instance_id } }))).exits(0);
+    chef.fault("LIST-nodes", "503 1");
+    let mut teardown = chef.fleet.cli.spawn("teardown app");
+    teardown.wait_for("(Retry-After: 1s)");
+    chef.fault("LIST-nodes", "");
+    teardown.wait().exits(1).says("its node app.example.com is this machine");
+}

@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use lastrites_tests::{Agent, Controller, Finished, Fleet, Process, Site, text, until};
 use serde_json::{Value, json};
 
-const CERTIFICATES: &str = r#"
-new="openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
-$new -subj /CN=authority -keyout ca.key -out ca.crt
-$new -subj /CN=front -keyout front.key -out front.crt -CA ca.crt -CAkey ca.key \
-    -addext "subjectAltName=IP:$0" -addext basicConstraints=CA:FALSE
+/// As a Chef server makes its own: self-signed, and an authority's.
+const CERTIFICATE: &str = r#"
+openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj "/O=YouCorp/CN=$0" -keyout front.key -out front.crt \
+    -config /dev/null -addext "subjectAltName=IP:$0" -addext basicConstraints=critical,CA:TRUE
 "#;
 
 pub(super) struct Chef {
@@ -38,7 +37,7 @@ impl Chef {
             format!("--use-auth --conf-root=. --ipaddress={0} --hostname={0} --port={1}", address.ip(), address.port());
         let mut goiardi = site.host().spawn("goiardi", flags.split(' '));
         let (ip, port) = (front_address.ip().to_string(), front_address.port().to_string());
-        site.host().spawn("sh", ["-ec", CERTIFICATES, &ip]).wait().exits(0);
+        site.host().spawn("sh", ["-ec", CERTIFICATE, &ip]).wait().exits(0);
         let mut front = site.host().under(["ruby"]).spawn(script("front.rb"), [&ip, &port, &url]);
         until("goiardi listens", || {
             assert!(goiardi.is_running(), "goiardi has ended");
@@ -46,7 +45,7 @@ impl Chef {
         });
         front.wait_for("listening");
 
-        let (acme, ca) = (format!("https://{front_address}/organizations/acme"), "ca_file = 'ca.crt'");
+        let (acme, ca) = (format!("https://{front_address}/organizations/acme"), "ca_file = 'front.crt'");
         let mut controller = Controller::new(&site.host());
         for (name, url, client, more) in [
             ("chef", url.as_str(), "lastrites", ""),

@@ -149,10 +149,12 @@ fn a_refusal_ends_the_step_and_its_rehearsal_and_is_named() {
     refused("main", "BADSIG");
     assert_eq!(knot.zone(), before);
 
-    scene
-        .fleet
-        .site
-        .write("key", format!("key \"strong\" {{\n\talgorithm hmac-sha512;\n\tsecret \"{SECRET}\";\n}};\n"));
+    scene.fleet.site.write(
+        "key",
+        format!(
+            "/*\n * Ours.\n */\nkey \"strong\" {{\n\talgorithm hmac-sha512; /* new */\n\tsecret \"{SECRET}\";\n}};\n"
+        ),
+    );
     refused("main", "its key is not the one");
     scene.set("connection = 'of-bind'", "2m");
     scene.run("teardown", &agent).exits(0);

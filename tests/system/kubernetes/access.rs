@@ -43,6 +43,18 @@ fn a_rehearsal_proves_permission_and_changes_nothing() {
 }
 
 #[test]
+fn a_client_certificate_that_openssl_signed_with_no_extensions_logs_in() {
+    let worker = Worker::new(&drain_and_delete());
+    let script = "openssl req -new -newkey rsa:2048 -nodes -subj /CN=lastrites -keyout kube/user.key |
+        openssl x509 -req -CA \"$0.crt\" -CAkey \"$0.key\" -set_serial 1 | tee kube/user.crt | openssl x509 -text";
+    let authority = worker.plane.site.path("clients").display().to_string();
+    worker.fleet.site.host().spawn("sh", ["-ec", script, &authority]).wait().exits(0).says("Version: 1");
+    worker.log_in_as(json!({ "client-certificate": "user.crt", "client-key": "user.key" }));
+    worker.tear_down().wait().exits(0);
+    assert_eq!(worker.node(), None);
+}
+
+#[test]
 fn a_plugin_is_run_again_when_its_token_expires_in_mid_drain() {
     let mut worker = Worker::new(&drain_and_delete());
     let accounts = format!("/api/v1/namespaces/{}/serviceaccounts", worker.name);

@@ -30,6 +30,19 @@ fn the_recipe_removes_a_dead_worker_but_for_daemon_set_and_mirror_pods() {
 }
 
 #[test]
+fn a_daemon_set_of_another_api_group_has_its_pod_evicted() {
+    let worker = Worker::new(&uses("drain", ""));
+    for (name, api_version) in [("builtin", "apps/v1"), ("custom", "apps.kruise.io/v1alpha1")] {
+        worker.run_pod(name, |pod| {
+            pod["metadata"]["ownerReferences"] = owned_by("DaemonSet");
+            pod["metadata"]["ownerReferences"][0]["apiVersion"] = json!(api_version);
+        });
+    }
+    worker.tear_down().wait().exits(0);
+    assert_eq!(worker.pods(), ["builtin"]);
+}
+
+#[test]
 fn a_drain_waits_for_a_budget_a_slow_pod_and_a_late_one_and_survives_kill_9() {
     let mut worker = Worker::new(&uses("drain", ""));
     worker.run_guarded_pod("db");

@@ -1,5 +1,6 @@
 //! `dns.delete`: takes a node's addresses out of a name.
 
+mod key_file;
 mod names;
 mod server;
 mod zone;

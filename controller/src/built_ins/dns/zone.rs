@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use hickory_proto::rr::rdata::tsig::TsigAlgorithm;
 use hickory_proto::rr::{Name, TSigner};
 use lastrites_protocol::Address;
 use serde::Deserialize;
 
+use super::key_file::{Key, KeyFile};
 use super::names::parse_name;
 use super::server::{FUDGE, Server};
 use crate::built_ins::kit::connections::Connection;
@@ -91,39 +91,35 @@ impl Zone {
         Ok(self.parse_key(&text).map_err(unfit)?)
     }
 
-    /// The bare secret, or what `tsig-keygen` prints. No error quotes it, and no answer holds it.
+    /// No error quotes the key, and no answer holds it.
     fn parse_key(&self, text: &str) -> Result<TSigner, &'static str> {
-        const EXPECTED: &str = "expected a secret in base64, or one `key \"NAME\" { … };` of BIND's";
-        let is_comment = |word: &&str| word.starts_with('#') || (word.starts_with("//") && text.contains('{'));
-        let words = text.lines().flat_map(|line| line.split_whitespace().take_while(|word| !is_comment(word)));
-        let words = words.flat_map(|word| word.split(['{', '}', ';'])).map(|word| word.trim_matches('"'));
-        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
-        let (name, algorithm, secret) = match words[..] {
-            ["key", name, "algorithm", algorithm, "secret", secret]
-            | ["key", name, "secret", secret, "algorithm", algorithm] => {
-                let (name, algorithm) =
-                    (Domain::try_from(name.to_owned())?, Algorithm::try_from(algorithm.to_owned())?);
-                if self.key_name.as_ref().is_some_and(|given| *given != name)
-                    || self.key_algorithm.as_ref().is_some_and(|given| *given != algorithm)
-                {
-                    return Err("its key is not the one that `key_name` and `key_algorithm` describe");
-                }
-                (name.0, algorithm.0, secret.to_owned())
-            }
-            // `openssl rand -base64 64` breaks its line.
-            [_, ..] if words.len() == text.trim().lines().count() || words.len() == 1 => {
+        const ANOTHER: &str = "its key is not the one that `key_name` and `key_algorithm` describe";
+        let (name, algorithm, secret) = match KeyFile::parse(text)? {
+            KeyFile::Secret(secret) => {
                 let name = self.key_name.clone().ok_or("it holds only a secret, so the connection needs `key_name`")?;
-                (name.0, self.key_algorithm.clone().map_or(TsigAlgorithm::HmacSha256, |it| it.0), words.concat())
+                (name, self.key_algorithm.clone().unwrap_or(Algorithm(TsigAlgorithm::HmacSha256)), secret)
             }
-            _ => return Err(EXPECTED),
+            KeyFile::Keys(mut keys) => {
+                let name_of = |key: &Key<'_>| Domain::try_from(key.name.to_owned());
+                keys.retain(|key| self.key_name.is_none() || name_of(key).ok() == self.key_name);
+                let key = keys.pop().ok_or(ANOTHER)?;
+                if !keys.is_empty() {
+                    return Err("it holds several keys, so the connection's `key_name` must name just one");
+                }
+                (name_of(&key)?, Algorithm::try_from(key.algorithm.to_owned())?, key.secret)
+            }
         };
-        TSigner::new(BASE64_STANDARD.decode(secret).map_err(|_| EXPECTED)?, algorithm, name, FUDGE)
-            .map_err(|_| EXPECTED)
+        if self.key_algorithm.as_ref().is_some_and(|given| *given != algorithm) {
+            return Err(ANOTHER);
+        }
+        TSigner::new(secret, algorithm.0, name.0, FUDGE).map_err(|_| "its key cannot sign")
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+
     use super::*;
 
     #[test]
@@ -151,6 +147,39 @@ mod tests {
             ["not base64", "# none", &of_bind.repeat(2), &of_bind.replace("k.", "j"), &of_bind.replace("sha512", "md5")]
         {
             assert!(secret(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_key_of_bind_is_read_as_bind_reads_it() {
+        let zone = |more: &str| {
+            toml::from_str::<Zone>(&format!("server = 'ns1'\nzone = 'example.com'\nkey_file = 'f'\n{more}")).unwrap()
+        };
+        let secret = |more: &str, text: &str| zone(more).parse_key(text).map(|it| BASE64_STANDARD.encode(it.key()));
+        let key = r#"key "k" { algorithm hmac-sha256; secret "AA//AAAA"; };"#;
+        let old = r#"key "old" { algorithm hmac-md5; secret "BBBB"; };"#;
+        for text in [
+            format!("/*\n * It's \"ours\".\n {old}\n */\n{key} /**/ // {old}"),
+            format!("# no /* comment\n{key}\n/* # */"),
+            key.replace("sha256;", "sha256/* since May */;//new\n"),
+            key.replace("; };", ";#new\n};"),
+            key.replace("AA//", "AA//\n\t "),
+            key.replace('"', ""),
+            key.replace(' ', "\u{a0}"),
+            r#"KEY k{SECRET"AA//AAAA";Algorithm"HMAC-SHA256";};"#.to_owned(),
+            format!("{key}\noptions {{ default-key \"k\"; }};\nserver 192.0.2.1 {{ keys {{ k; }}; }};"),
+        ] {
+            assert_eq!(secret("", &text).as_deref(), Ok("AA//AAAA"), "{text}");
+        }
+        assert_eq!(secret("key_name = 'K.'", &format!("{old}{key}{old}")).unwrap(), "AA//AAAA");
+        for (text, cause) in [
+            (format!("{old}{key}"), "`key_name`"),
+            (format!("/* {key}"), "comment"),
+            (key.replace("AAAA\"", "AAAA"), "quote"),
+            (key.replace("};", ""), "`};`"),
+            (key.replace("AA//AAAA", ""), "not base64"),
+        ] {
+            assert!(secret("", &text).unwrap_err().contains(cause), "{text}");
         }
     }
 }

@@ -13,6 +13,8 @@ use serde::de::DeserializeOwned;
 use tokio::io::AsyncReadExt;
 
 use super::connections::Connection;
+use super::retry_after::RetryAfter;
+use super::tls::Pem;
 use super::web;
 use crate::context::Context;
 use crate::error::Error;
@@ -42,6 +44,7 @@ pub(crate) struct Task {
 pub(crate) struct Standing {
     credentials: Vec<Secret<String>>,
     waiting_for: Option<String>,
+    retry_after: RetryAfter,
     in_doubt: bool,
     written: u64,
 }
@@ -108,6 +111,10 @@ impl Task {
         Ok(text.map_err(|why| format!("cannot use {}: {why}", path.display()))?)
     }
 
+    pub(in crate::built_ins) async fn pem(&self, path: &Path) -> Result<Pem, Failure> {
+        Ok(Pem::new(self.locate(path).display(), &self.read(path).await?))
+    }
+
     /// As [`Self::read`], trimmed, and masked from then on in all that the step says.
     pub(in crate::built_ins) async fn credential(&self, path: &Path) -> Result<Secret<String>, Failure> {
         let credential = self.read(path).await?.trim().to_owned();
@@ -152,6 +159,10 @@ impl Task {
 
     pub(crate) fn waiting_for(&self) -> Option<String> {
         self.standing().waiting_for.clone()
+    }
+
+    pub(in crate::built_ins) fn retry_after(&self) -> RetryAfter {
+        self.standing().retry_after.clone()
     }
 
     /// While this is set, a try that fails or is cut off has an unknown outcome, and is the last.

@@ -1,18 +1,18 @@
 //! HTTP to an outside system: one base URL, no redirects, and nothing taken from the environment.
 
-use std::error::Error;
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use lastrites_model::causes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::header::HeaderValue;
-use reqwest::{Certificate, Client, Identity, RequestBuilder, StatusCode, Url};
+use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::task::{Failure, Task};
+use super::tls::{self, Identity};
+use super::trust::Trust;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const BODY_LIMIT: usize = 16 << 20;
@@ -92,47 +92,43 @@ impl BaseUrl {
         Url::parse(&url).map_err(|error| format!("the path is not valid: {error}"))
     }
 
-    pub(in crate::built_ins) async fn client(&self, task: &Task, tls: Tls<'_>) -> Result<Client, Failure> {
+    pub(in crate::built_ins) async fn client(&self, task: &Task, files: Tls<'_>) -> Result<Client, Failure> {
         // A server may echo the path, and in a webhook's the long parts are its secret.
         self.0.path().split('/').filter(|part| part.len() >= SECRET_PART).for_each(|part| task.conceal(part));
-        let mut builder = Client::builder()
+        let trust = match files.ca_file {
+            Some(file) => Trust::Only(task.pem(file).await?.certificates()?),
+            None if self.0.scheme() == "http" => Trust::Only(Vec::new()),
+            None => Trust::System,
+        };
+        let identity = match (files.cert_file, files.key_file) {
+            (Some(certificate), Some(key)) => {
+                Some(Identity { certificate: task.pem(certificate).await?, key: task.pem(key).await? })
+            }
+            (None, None) => None,
+            _ => return Err("the connection needs both `cert_file` and `key_file`, or neither".to_owned().into()),
+        };
+        let builder = Client::builder()
             .user_agent(concat!("lastrites/", env!("CARGO_PKG_VERSION")))
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
-            .connect_timeout(CONNECT_TIMEOUT);
-        if let Some(file) = tls.ca_file {
-            let roots =
-                Certificate::from_pem_bundle(task.read(file).await?.as_bytes()).ok().filter(|roots| !roots.is_empty());
-            builder =
-                builder.tls_certs_only(roots.ok_or_else(|| format!("{} holds no certificate in PEM", file.display()))?);
-        } else if self.0.scheme() == "http" {
-            builder = builder.tls_certs_only([]);
-        }
-        match (tls.cert_file, tls.key_file) {
-            (Some(certificate), Some(key)) => {
-                let pem = format!("{}\n{}", task.read(certificate).await?, task.read(key).await?);
-                let unfit =
-                    |_| format!("{} and {} are no certificate and key in PEM", certificate.display(), key.display());
-                builder = builder.identity(Identity::from_pem(pem.as_bytes()).map_err(unfit)?);
-            }
-            (None, None) => {}
-            _ => return Err("the connection needs both `cert_file` and `key_file`, or neither".to_owned().into()),
-        }
-        Ok(builder.build().map_err(|error| format!("cannot set up TLS: {}", last_cause(&error)))?)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .tls_backend_preconfigured(tls::client_config(trust, identity)?);
+        Ok(builder.build().map_err(|error| format!("cannot set up TLS: {error}"))?)
     }
 
-    pub(in crate::built_ins) async fn send(&self, request: RequestBuilder) -> Result<Answer, Unanswered> {
+    pub(in crate::built_ins) async fn send(&self, task: &Task, request: RequestBuilder) -> Result<Answer, Unanswered> {
         let unanswered = |error: reqwest::Error| {
             let error = error.without_url();
             let verb = if error.is_connect() { "cannot reach" } else { "got no answer from" };
-            let why = format!("{verb} {}: {}", self.origin(), last_cause(&error));
-            // Waiting mends no certificate.
-            let lasts = error.is_builder() || causes(&error).any(|cause| cause.is::<rustls::Error>());
-            let failure = if lasts { Failure::Lasting(why) } else { Failure::Passing(why) };
+            let failure = match tls::failure(format!("{verb} {}", self.origin()), &error) {
+                Failure::Passing(why) if error.is_builder() => Failure::Lasting(why),
+                failure => failure,
+            };
             Unanswered { may_have_arrived: !error.is_connect() && !error.is_builder(), failure }
         };
         let mut response = request.send().await.map_err(unanswered)?;
+        task.retry_after().note(response.status(), response.headers());
         let mut answer = Answer { status: response.status(), body: Vec::new() };
         while answer.body.len() < BODY_LIMIT
             && let Some(chunk) = response.chunk().await.map_err(unanswered)?
@@ -187,8 +183,4 @@ pub(in crate::built_ins) fn secret_header(value: &str, file: &std::path::Path) -
         HeaderValue::from_str(value).map_err(|_| format!("{} must hold one line of text", file.display()))?;
     value.set_sensitive(true);
     Ok(value)
-}
-
-pub(in crate::built_ins) fn last_cause(error: &(dyn Error + 'static)) -> String {
-    causes(error).last().map(ToString::to_string).unwrap_or_default()
 }

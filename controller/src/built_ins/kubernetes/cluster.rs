@@ -8,14 +8,13 @@ use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessR
 use kube::api::{ListParams, PostParams};
 use kube::core::Status;
 use kube::{Api, Client, Error, Resource};
-use lastrites_model::causes;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 
-use super::kubeconfig::Kubernetes;
-use crate::built_ins::kit::web::last_cause;
+use super::access;
+use crate::built_ins::kit::tls;
 use crate::built_ins::{Failure, Task};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,9 +29,8 @@ pub(super) struct Cluster {
 
 impl Cluster {
     pub(super) async fn connect(task: &Task) -> Result<Self, Failure> {
-        let (config, origin) = task.connection::<Kubernetes>()?.config(task).await?;
-        let unfit = |error| format!("cannot use the kubeconfig's certificates: {}", last_cause(&error));
-        Ok(Self { client: Client::try_from(config).map_err(unfit)?, origin, was_let_in: false.into() })
+        let (client, origin) = access::client(task).await?;
+        Ok(Self { client, origin, was_let_in: false.into() })
     }
 
     pub(super) fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
@@ -58,12 +56,7 @@ impl Cluster {
             }
             Err(Error::Api(status)) => Ok(Err(status)),
             Err(Error::SerdeError(_) | Error::FromUtf8(_)) => Err(self.foreign()),
-            Err(error) => {
-                let why = format!("cannot reach {origin}: {}", last_cause(&error));
-                // Waiting mends no certificate.
-                let lasts = causes(&error).any(|cause| cause.is::<rustls::Error>());
-                Err(if lasts { Failure::Lasting(why) } else { Failure::Passing(why) })
-            }
+            Err(error) => Err(tls::failure(format!("cannot reach {origin}"), &error)),
         }
     }
 

@@ -91,7 +91,7 @@ async fn run(task: &Task) -> Result<(), Failure> {
     cordon(task, &target, &node).await?;
 
     let (mut pause, mut left_before) = (FIRST_PAUSE, None);
-    let mut arrivals = Arrivals::default();
+    let (mut arrivals, retry_after) = (Arrivals::default(), task.retry_after());
     loop {
         let (staying, pods): (Vec<_>, Vec<_>) = pods::on(&target).await?.into_iter().partition(Pod::stays);
         // After the list, which holds a successor's pods if it has come meanwhile.
@@ -127,8 +127,14 @@ async fn run(task: &Task) -> Result<(), Failure> {
         let (mut terminating, running): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| pod.due.is_some());
         let mut held = Vec::new();
         for (number, batch) in running.chunks(AT_ONCE).enumerate() {
-            if number > 0 && target.look().await?.is_none() {
-                return Ok(());
+            if number > 0 {
+                if let Some(why) = obstacles(&held, &[], false).filter(|_| retry_after.is_pending()) {
+                    task.waiting(retry_after.explain(why));
+                    retry_after.wait().await;
+                }
+                if target.look().await?.is_none() {
+                    return Ok(());
+                }
             }
             let evictions: Vec<_> = batch.iter().map(|pod| evict(task, &target.cluster, pod)).collect();
             for (pod, eviction) in batch.iter().zip(join_all(evictions).await) {
@@ -141,11 +147,11 @@ async fn run(task: &Task) -> Result<(), Failure> {
         }
         terminating.sort_by_key(|pod| (&pod.namespace, &pod.name));
         if let Some(why) = obstacles(&held, &terminating, !is_ready(&node) && patience.is_none()) {
-            task.waiting(why);
+            task.waiting(retry_after.explain(why));
         }
         let is_stuck = left_before.replace(pods.len()) == Some(pods.len());
         pause = if is_stuck { LONGEST_PAUSE.min(pause + FIRST_PAUSE) } else { FIRST_PAUSE };
-        sleep(pause).await;
+        tokio::join!(sleep(pause), retry_after.wait());
     }
 }
 

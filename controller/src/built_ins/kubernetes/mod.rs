@@ -1,5 +1,6 @@
 //! `kubernetes.drain` and `kubernetes.delete-node`.
 
+mod access;
 mod cluster;
 pub(super) mod delete_node;
 pub(super) mod drain;
@@ -7,3 +8,4 @@ mod kubeconfig;
 mod plugin;
 mod pods;
 mod target;
+mod transport;

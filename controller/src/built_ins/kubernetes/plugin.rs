@@ -94,7 +94,7 @@ pub(super) async fn run(task: &Task, folder: &Path, cluster: &Cluster, exec: &Ex
         // It may ask a service of its own, and nothing tells that one's bad minute from a refusal.
         return Err(Failure::Passing(about(&format!("failed ({status}): {said}"))));
     }
-    let granted = granted.filter(|granted| granted.token.is_some() || granted.client_key_data.is_some());
+    let granted = granted.filter(|it| [&it.token, &it.client_key_data].into_iter().flatten().any(|it| !it.is_empty()));
     Ok(granted.ok_or_else(|| about("printed no ExecCredential in JSON with a token or a key"))?)
 }
 

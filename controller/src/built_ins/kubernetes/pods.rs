@@ -25,6 +25,7 @@ pub(super) struct Pod {
     /// If it is terminating, the end of its grace period.
     pub(super) due: Option<SystemTime>,
     is_mirror: bool,
+    is_of_daemon_set: bool,
 }
 
 pub(super) async fn on(target: &Target<'_>) -> Result<Vec<Pod>, Failure> {
@@ -46,6 +47,9 @@ impl Pod {
             has_finished: matches!(phase, Some("Succeeded" | "Failed")),
             due: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0.into()),
             is_mirror: pod.annotations().contains_key(MIRROR),
+            // Another group may have a kind of this name, which promises nothing.
+            is_of_daemon_set: controller
+                .is_some_and(|owner| owner.api_version == "apps/v1" && owner.kind == "DaemonSet"),
         }
     }
 
@@ -55,7 +59,7 @@ impl Pod {
 
     /// It would be back at once, cordon or not.
     pub(super) fn stays(&self) -> bool {
-        self.is_mirror || self.is_of("DaemonSet")
+        self.is_mirror || self.is_of_daemon_set
     }
 }
 

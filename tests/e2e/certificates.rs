@@ -1,0 +1,148 @@
+//! Certificates as people's tools make them, and servers' TLS settings that use them.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair, PKCS_ECDSA_P256_SHA256,
+    PublicKeyData, SigningKey,
+};
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::{CryptoProvider, verify_tls13_signature_with_raw_key};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{CertificateError, DigitallySignedStruct, Error, ServerConfig, SignatureScheme, SupportedProtocolVersion};
+
+pub(crate) struct Certified {
+    der: CertificateDer<'static>,
+    key: KeyPair,
+}
+
+/// Lets in only the holder of one certificate.
+#[derive(Debug)]
+struct OneClient {
+    certificate: CertificateDer<'static>,
+    public_key: Vec<u8>,
+}
+
+impl Certified {
+    /// With `CA:TRUE`, as a Chef server and `openssl req -x509` make it, unless `change` says otherwise.
+    pub(crate) fn self_signed(name: &str, change: impl FnOnce(&mut CertificateParams)) -> Self {
+        let (mut params, key) = (authority(name), new_key());
+        change(&mut params);
+        Self { der: params.self_signed(&key).unwrap().into(), key }
+    }
+
+    /// A server's, from this authority, which has the name `issuer`.
+    pub(crate) fn issue(&self, issuer: &str, name: &str) -> Self {
+        let (params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), new_key());
+        Self { der: params.signed_by(&key, &Issuer::new(authority(issuer), &self.key)).unwrap().into(), key }
+    }
+
+    /// Self-signed and with no extensions, as `openssl x509 -req` makes it and rcgen cannot.
+    pub(crate) fn of_version_1(name: &str) -> Self {
+        let (key, sequence) = (new_key(), |parts: &[&[u8]]| der(0x30, &parts.concat()));
+        let ecdsa_with_sha256 = sequence(&[&der(6, &[0x2a, 0x86, 0x48, 0xce, 0x3d, 4, 3, 2])]);
+        let common_name = sequence(&[&der(0x31, &sequence(&[&der(6, &[0x55, 4, 3]), &der(0x0c, name.as_bytes())]))]);
+        let validity = sequence(&[&der(0x17, b"200101000000Z"), &der(0x18, b"29990101000000Z")]);
+        let (serial, public_key) = (der(2, &[1]), key.subject_public_key_info());
+        let signed = sequence(&[&serial, &ecdsa_with_sha256, &common_name, &validity, &common_name, &public_key]);
+        let signature = der(3, &[&[0][..], &key.sign(&signed).unwrap()].concat());
+        Self { der: sequence(&[&signed, &ecdsa_with_sha256, &signature]).into(), key }
+    }
+
+    /// The same certificate, in the hands of someone who lacks its key.
+    pub(crate) fn without_its_key(&self) -> Self {
+        Self { der: self.der.clone(), key: new_key() }
+    }
+
+    pub(crate) fn pem(&self) -> String {
+        format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(&self.der))
+    }
+
+    pub(crate) fn key_pem(&self) -> String {
+        self.key.serialize_pem()
+    }
+
+    /// With `client`, it demands that one's certificate, which takes TLS 1.3.
+    pub(crate) fn server(&self, version: &'static SupportedProtocolVersion, client: Option<&Self>) -> ServerConfig {
+        let key = PrivateKeyDer::try_from(self.key.serialize_der()).unwrap();
+        let key = CertifiedKey::new(vec![self.der.clone()], provider().key_provider.load_private_key(key).unwrap());
+        let builder = ServerConfig::builder_with_provider(Arc::new(provider())).with_protocol_versions(&[version]);
+        let builder = match client {
+            Some(Self { der, key }) => builder.unwrap().with_client_cert_verifier(Arc::new(OneClient {
+                certificate: der.clone(),
+                public_key: key.subject_public_key_info(),
+            })),
+            None => builder.unwrap().with_no_client_auth(),
+        };
+        builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(key)))
+    }
+}
+
+impl ClientCertVerifier for OneClient {
+    fn root_hint_subjects(&self) -> &[rustls::DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        presented: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        (*presented == self.certificate)
+            .then(ClientCertVerified::assertion)
+            .ok_or(CertificateError::UnknownIssuer.into())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Err(CertificateError::BadSignature.into())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        _: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let algorithms = provider().signature_verification_algorithms;
+        verify_tls13_signature_with_raw_key(message, &self.public_key[..].into(), signed, &algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        vec![SignatureScheme::ECDSA_NISTP256_SHA256]
+    }
+}
+
+fn authority(name: &str) -> CertificateParams {
+    let mut params = CertificateParams::new([name.to_owned()]).unwrap();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params
+}
+
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).unwrap()
+}
+
+fn der(tag: u8, content: &[u8]) -> Vec<u8> {
+    let length = match u16::try_from(content.len()).unwrap().to_be_bytes() {
+        [0, short @ ..0x80] => vec![short],
+        [0, low] => vec![0x81, low],
+        [high, low] => vec![0x82, high, low],
+    };
+    [&[tag][..], &length, content].concat()
+}
+
+#[allow(deprecated, reason = "ring is the project's one backend")]
+fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
