@@ -98,6 +98,21 @@ fn a_merged_document_holds_both_and_says_when_aws_would_refuse_it() {
 }
 
 #[test]
+fn final_modules_without_the_one_that_runs_our_script_are_warned_of_however_they_are_written() {
+    let fleet = fleet(&[ADVERTISED]);
+    for (config, is_warned_of) in [
+        ("\"cloud_final_modules\":\n- \"phone-home\"", true),
+        (r#"{"cloud_final_modules":["phone-home"]}"#, true),
+        ("cloud_final_modules:\n- phone-home\n# - scripts-user", true),
+        ("\"cloud_final_modules\":\n- \"scripts-user\"", false),
+    ] {
+        fleet.site.write("own.yaml", format!("#cloud-config\n{config}\n"));
+        let warnings = fleet.cli.json("cloud-init --runbook web --merge own.yaml")["warnings"].to_string();
+        assert_eq!(warnings.contains("scripts-user"), is_warned_of, "{config}");
+    }
+}
+
+#[test]
 fn an_agent_that_is_added_later_is_served_whole_with_no_key_and_no_restart() {
     let fleet = fleet(&[ADVERTISED]);
     let (anyone, path) = (Https::new(&fleet.controller).with_key(None), format!("/v1/agents/{ARCH}"));

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use percent_encoding::percent_decode_str;
 
 const DEPTH_LIMIT: usize = 16;
 const ENCODING: &str = "Content-Transfer-Encoding";
@@ -56,6 +57,18 @@ impl Part {
 
     pub(super) fn media_type(&self) -> String {
         self.header("Content-Type").and_then(|it| it.split(';').next()).unwrap_or("text/plain").trim().to_lowercase()
+    }
+
+    /// The body without its transfer encoding. None if it is not in that encoding.
+    pub(super) fn decoded(&self) -> Option<Vec<u8>> {
+        match self.header(ENCODING).map(str::to_lowercase).as_deref() {
+            Some("base64") => STANDARD.decode(self.body.split_whitespace().collect::<String>()).ok(),
+            // It is percent-encoding with another sign, which also joins two lines.
+            Some("quoted-printable") => {
+                Some(percent_decode_str(&self.body.replace("=\n", "").replace('%', "%25").replace('=', "%")).collect())
+            }
+            _ => Some(self.body.clone().into_bytes()),
+        }
     }
 
     /// The parts that hold content, in order. cloud-init reads nothing from their containers.

@@ -1,10 +1,13 @@
 //! User-data that makes a new host a node: our script, alone or joined with the user's own.
 
+mod contents;
 mod merge;
 mod mime;
+mod modules;
 mod proxy;
 mod script;
 
-pub use merge::{OWN_LIMIT, OwnUserData};
+pub use contents::OWN_LIMIT;
+pub use merge::OwnUserData;
 pub use proxy::{NoProxy, ProxyUrl};
 pub use script::Script;

@@ -1,32 +1,14 @@
 //! Joins our script with a user's own user-data, in the way that cloud-init reads it.
 
-use std::io::Read;
-
-use flate2::read::MultiGzDecoder;
-
+use super::contents::{self, SCRIPT, type_of, unpacked};
 use super::mime::{self, Part};
+use super::modules::Modules;
 use super::script::SIGNATURE;
 use crate::{Secret, decode_text};
 
-/// Of a file, and of what it holds if it is gzipped. Far more than any cloud takes.
-pub const OWN_LIMIT: usize = 4 << 20;
-
-const SCRIPT: &str = "text/x-shellscript";
 /// cloud-init runs scripts and `runcmd` in the order of their file names. Of the characters that it
 /// keeps in a name, this one's first is the lowest, so it comes even before `00-setup.sh`.
 const OUR_NAME: &str = "(lastrites)";
-/// How cloud-init tells a file's type. Where one beginning continues another, the longer is first.
-const TYPES: [(&str, &str); 9] = [
-    ("#!", SCRIPT),
-    ("#cloud-config-archive", "text/cloud-config-archive"),
-    ("#cloud-config-jsonp", "text/cloud-config-jsonp"),
-    ("#cloud-config", "text/cloud-config"),
-    ("#cloud-boothook", "text/cloud-boothook"),
-    ("#include-once", "text/x-include-once-url"),
-    ("#include", "text/x-include-url"),
-    ("#part-handler", "text/part-handler"),
-    ("## template: jinja", "text/jinja2"),
-];
 
 /// The user-data that a user had before lastrites.
 pub struct OwnUserData {
@@ -41,11 +23,10 @@ impl OwnUserData {
             return Err("it installs the lastrites agent already: merge the file that it was made from".to_owned());
         }
         let start = text.trim_start();
-        let begins = |with: &str| start.get(..with.len()).is_some_and(|start| start.eq_ignore_ascii_case(with));
-        let mut parts = match TYPES.into_iter().find(|(beginning, _)| begins(beginning)) {
+        let mut parts = match type_of(start) {
             // The kernel finds `#!` only at the very start.
-            Some((_, SCRIPT)) => vec![Part::new(SCRIPT, start)],
-            Some((_, media_type)) => vec![Part::new(media_type, &text)],
+            Some(SCRIPT) => vec![Part::new(SCRIPT, start)],
+            Some(media_type) => vec![Part::new(media_type, &text)],
             None if start.is_empty() => return Err("it is empty".to_owned()),
             None => document(start)?.leaves()?,
         };
@@ -66,30 +47,23 @@ impl OwnUserData {
 
     /// What in it may not go with our script as its owner expects.
     pub fn warnings(&self) -> Vec<String> {
-        let is_early = |part: &Part| part.media_type().starts_with("text/x-shellscript-per-");
-        let drops_scripts = |Part { body, .. }: &Part| {
-            body.lines().any(|line| line.starts_with("cloud_final_modules:"))
-                && !body.replace('_', "-").contains("scripts-user")
-        };
+        let (mut modules, mut is_early, mut unread) = (Modules::default(), false, None);
+        for content in self.parts.iter().flat_map(contents::of) {
+            is_early |= content.media_type.starts_with("text/x-shellscript-per-");
+            unread = unread.or(modules.merge(&content).err());
+        }
         let early = "cloud-init runs per-boot, per-instance and per-once scripts before the agent is installed";
         let dropped = "cloud_final_modules is set without scripts-user, so cloud-init will not install the agent";
-        [(self.parts.iter().any(is_early), early), (self.parts.iter().any(drops_scripts), dropped)]
-            .into_iter()
-            .filter(|(applies, _)| *applies)
-            .map(|(_, warning)| warning.to_owned())
-            .collect()
+        let unread = unread.map(|mistake| {
+            format!(
+                "a cloud-config is not valid YAML ({mistake}), so it may leave scripts-user out of \
+                 cloud_final_modules, and cloud-init would then not install the agent"
+            )
+        });
+        let warnings =
+            [is_early.then(|| early.to_owned()), modules.lack_scripts_user().then(|| dropped.to_owned()), unread];
+        warnings.into_iter().flatten().collect()
     }
-}
-
-fn unpacked(bytes: &[u8]) -> Result<Vec<u8>, String> {
-    let mut plain = Vec::new();
-    if bytes.starts_with(&[0x1f, 0x8b]) && bytes.len() <= OWN_LIMIT {
-        let mut decoder = MultiGzDecoder::new(bytes).take(OWN_LIMIT as u64 + 1);
-        decoder.read_to_end(&mut plain).map_err(|error| format!("its gzip is damaged: {error}"))?;
-    } else {
-        plain.extend(bytes);
-    }
-    if plain.len() > OWN_LIMIT { Err(format!("it is past the limit of {} MiB", OWN_LIMIT >> 20)) } else { Ok(plain) }
 }
 
 /// UTF-8 keeps its line endings here, since each part of a multipart has its own.

@@ -8,6 +8,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::*;
+use crate::user_data::contents::{OWN_LIMIT, TYPES};
 
 const OURS: &str = "#!/bin/sh\ntrue\n";
 const CONFIG: &str = "#cloud-config\nruncmd:\n- echo größe\n";
@@ -115,4 +116,99 @@ fn user_data_that_would_run_too_early_or_keep_ours_from_running_is_pointed_out()
     assert!(warnings("Content-Type: text/x-shellscript-per-boot\n\n#!/bin/sh\n").contains("before the agent"));
     assert!(warnings("#cloud-config\ncloud_final_modules: [phone_home]\n").contains("will not install"));
     assert_eq!(warnings("#cloud-config\ncloud_final_modules: [scripts_user]\n"), "");
+}
+
+fn loses_the_agent(own: impl AsRef<[u8]>) -> bool {
+    let warnings = OwnUserData::parse(own.as_ref()).unwrap().warnings();
+    assert!(warnings.iter().all(|warning| warning.contains("will not install")), "{warnings:?}");
+    !warnings.is_empty()
+}
+
+/// Each part is its headers, an empty line and its body.
+fn multipart(parts: &[&str]) -> String {
+    let parts: String = parts.iter().map(|part| format!("--a\n{part}\n")).collect();
+    format!("Content-Type: multipart/mixed; boundary=a\nMIME-Version: 1.0\n\n{parts}--a--\n")
+}
+
+#[test]
+fn the_final_modules_are_found_however_yaml_spells_them() {
+    for config in [
+        "cloud_final_modules:\n- MODULE\n",
+        "\"cloud_final_modules\":\n- \"MODULE\"\n",
+        "'cloud_final_modules' : [ [MODULE, always] ]",
+        r#"{"hostname":"web","cloud_final_modules":[{"name":"MODULE"}]}"#,
+        "---\n  hostname: web\n  cloud_final_modules:\n    - cc_MODULE.py\n...\n",
+        "cloud_final_modules:\n# - scripts-user\n- MODULE # no scripts-user\nruncmd: [echo scripts-user]\n",
+        "all: &all [MODULE]\ncloud_final_modules: *all\n",
+        "base: &base {cloud_final_modules: [MODULE]}\n<<: *base\n",
+        "cloud_final_modules: [scripts-user]\ncloud_final_modules: [MODULE]\n",
+        "write_files:\n- {content: !!binary /w==, permissions: 0644, 1: .inf}\ncloud_final_modules: [MODULE]\n",
+        "cloud_config_modules: [MODULE]\ncloud_final_modules:\n",
+    ] {
+        for (module, loses) in [("phone-home", true), ("scripts-user", false), ("scripts_user", false)] {
+            assert_eq!(
+                loses_the_agent(format!("#cloud-config\n{}", config.replace("MODULE", module))),
+                loses,
+                "{config}"
+            );
+        }
+    }
+    for harmless in [
+        "#cloud-config\n# cloud_final_modules: []\n",
+        "#cloud-config\nwrite_files:\n- content: |\n    cloud_final_modules: []\n",
+        "#cloud-config\ncloud_config_modules: [runcmd]\n",
+        "#!/bin/sh\ncat <<END\ncloud_final_modules: []\nEND\n",
+    ] {
+        assert!(!loses_the_agent(harmless), "{harmless}");
+    }
+}
+
+#[test]
+fn the_final_modules_are_found_in_each_kind_of_part() {
+    for (module, loses) in [("phone-home", true), ("scripts-user", false)] {
+        let config = format!("#cloud-config\ncloud_final_modules: [{module}]\n");
+        let encoded = |media_type: &str, encoding: &str, body: String| {
+            multipart(&[&format!("Content-Type: {media_type}\nContent-Transfer-Encoding: {encoding}\n\n{body}")])
+        };
+        for own in [
+            multipart(&[&format!("\n{config}")]),
+            encoded(SCRIPT, "7bit", config.clone()),
+            encoded("text/cloud-config", "base64", STANDARD.encode(&config["#cloud-config".len()..])),
+            encoded("text/cloud-config", "Quoted-Printable", config.replace("_final_", "=5Ffi=\nnal_")),
+            encoded("application/x-gzip", "base64", STANDARD.encode(gzip(config.as_bytes()))),
+            format!("#cloud-config-archive\n- 7\n- {config:?}\n"),
+            format!("#cloud-config-archive\n- type: text/cloud-config\n  content: {config:?}\n"),
+            format!("## template: jinja\n{config}{{% if a %}}\nfqdn: {{{{ v1.x }}}}.test\n{{% endif %}}\n"),
+            format!(
+                "#cloud-config-jsonp\n[{{\"op\": \"add\", \"path\": \"/cloud_final_modules\", \"value\": [{module:?}]}}]"
+            ),
+        ] {
+            assert_eq!(loses_the_agent(&own), loses, "{own}");
+        }
+    }
+}
+
+#[test]
+fn a_later_part_replaces_the_final_modules_unless_it_says_how_to_merge() {
+    let part = |header: &str, more: &str, module: &str| {
+        format!("Content-Type: text/cloud-config\n{header}\ncloud_final_modules: [{module}]\n{more}")
+    };
+    let (with, without) = (part("", "", "scripts-user"), part("", "", "phone-home"));
+    assert!(loses_the_agent(multipart(&[&with, &without])));
+    assert!(!loses_the_agent(multipart(&[&without, &with])));
+    for (header, more) in [
+        ("Merge-Type: list(append)+dict(recurse_array)+str()\n", ""),
+        ("", "merge_how:\n- {name: list, settings: [append]}\n- {name: dict, settings: [no_replace, recurse_list]}"),
+    ] {
+        assert!(!loses_the_agent(multipart(&[&with, &part(header, more, "phone-home")])));
+        assert!(!loses_the_agent(multipart(&[&without, &part(header, more, "scripts-user")])));
+    }
+    assert!(loses_the_agent(multipart(&[&without, &part("", "merge_how: dict(no_replace)", "scripts-user")])));
+}
+
+#[test]
+fn final_modules_that_cannot_be_read_are_pointed_out_by_their_line_alone() {
+    let own = OwnUserData::parse(b"#cloud-config\ncloud_final_modules: [scripts-user]\npassword: s3cret: x\n").unwrap();
+    let warnings = own.warnings().concat();
+    assert!(warnings.contains("line 3") && !warnings.contains("s3cret"), "{warnings}");
 }
