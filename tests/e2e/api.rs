@@ -38,7 +38,7 @@ fn every_route_of_the_openapi_document_refuses_a_missing_or_wrong_key() {
 
     changes_nothing(&fleet.cli, || {
         for key in [None, Some(""), Some("lrk1_wrong"), agent.token.as_deref()] {
-            let https = Https::new(&fleet.controller).with_key(key);
+            let https = Https::for_many_calls(&fleet.controller).with_key(key);
             for (path, methods) in paths.iter().filter(|(path, _)| path.starts_with("/v1/")) {
                 let path = path.replace("{id}", &agent.id).replace("{name}", "web");
                 for method in methods.as_object().unwrap().keys().filter(|_| !OPEN.contains(&path.as_str())) {
@@ -84,7 +84,7 @@ fn a_request_that_is_sent_again_does_not_try_a_failed_step_again() {
 #[test]
 fn a_list_that_is_longer_than_a_page_comes_whole() {
     let fleet = Fleet::new(&[step("stop", "true")]);
-    let api = Https::new(&fleet.controller);
+    let api = Https::for_many_calls(&fleet.controller);
     for name in (0..501).map(|number| format!("n{number}")) {
         for (method, path, body) in [
             ("POST", "/v1/tokens".to_owned(), json!({ "runbook": "web", "ttl_ms": null })),

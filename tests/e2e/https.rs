@@ -1,7 +1,7 @@
 //! Calls a controller's API directly, with none of the checks that the command line makes first.
 
 use lastrites_tests::Controller;
-use reqwest::{Certificate, Client, Method};
+use reqwest::{Certificate, Client, ClientBuilder, Method};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
@@ -20,13 +20,23 @@ pub(crate) struct Answer {
 impl Https {
     /// With the admin's key.
     pub(crate) fn new(controller: &Controller) -> Self {
+        Self::build(controller, Client::builder().pool_max_idle_per_host(0))
+    }
+
+    /// For many calls to a controller that stays up. It keeps its connection, and has an address of its
+    /// own, since the controller holds back its answers to one that it has refused often.
+    pub(crate) fn for_many_calls(controller: &Controller) -> Self {
+        Self::build(controller, Client::builder().local_address(controller.host.site.address().ip()))
+    }
+
+    fn build(controller: &Controller, client: ClientBuilder) -> Self {
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let ca = Certificate::from_pem(&std::fs::read(controller.data_dir.join("ca.pem")).unwrap()).unwrap();
         Self {
             url: format!("https://{}", controller.listen),
             key: Some(admin_key(controller)),
-            client: Client::builder().no_proxy().tls_certs_only([ca]).pool_max_idle_per_host(0).build().unwrap(),
+            client: client.no_proxy().tls_certs_only([ca]).build().unwrap(),
             runtime: Builder::new_current_thread().enable_all().build().unwrap(),
         }
     }

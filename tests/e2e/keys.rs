@@ -47,6 +47,7 @@ fn audit(cli: &Cli, flags: &str) -> Vec<Value> {
 fn each_route_of_the_openapi_document_admits_exactly_the_roles_that_it_should() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let keys = ROLES.map(|role| (role != "anyone").then(|| key(&fleet, &format!("a-{role} --role {role}"))));
+    let callers = keys.each_ref().map(|key| Https::for_many_calls(&fleet.controller).with_key(key.as_deref()));
     for (method, route) in operations(&fleet) {
         let wanted = format!("{method} {route}");
         let lines = ROUTES.lines().filter_map(|line| line.trim().split_once(' '));
@@ -56,7 +57,7 @@ fn each_route_of_the_openapi_document_admits_exactly_the_roles_that_it_should() 
         for (rank, key) in keys.iter().enumerate() {
             // Nothing has this id or name, so what is let in changes nothing.
             let path = route.replace("{id}", "none").replace("{name}", "none").replace("{arch}", "none");
-            let status = Https::new(&fleet.controller).with_key(key.as_deref()).call(&method, &path, "").status;
+            let status = callers[rank].call(&method, &path, "").status;
             let refusal = (rank < least).then_some(if key.is_some() { 403 } else { 401 });
             assert_eq!(
                 Some(status).filter(|status| [401, 403].contains(status)),
@@ -99,7 +100,7 @@ fn a_selector_confines_a_key_on_every_route_and_an_outside_node_is_never_merely_
     let run = text(&fleet.cli.list("run")[0]["id"]);
     let secret = key(&fleet, "ci --role operator --selector env=test");
     let (cli, https) =
-        (fleet.cli.env("LASTRITES_API_KEY", &secret), Https::new(&fleet.controller).with_key(Some(&secret)));
+        (fleet.cli.env("LASTRITES_API_KEY", &secret), Https::for_many_calls(&fleet.controller).with_key(Some(&secret)));
 
     for (method, route) in operations(&fleet).into_iter().filter(|(_, route)| route.contains("{id}")) {
         let path = route.replace("{id}", if route.contains("/runs/") { &run } else { &other.id });

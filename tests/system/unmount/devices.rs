@@ -59,8 +59,10 @@ fn a_mount_that_lives_on_in_another_namespace_fails_this_attempt_and_the_next() 
     let disk = Loop::mounted(&node);
     let mut container = node.hold(&["unshare", "--mount", "--propagation=private"], ":");
     let named = format!("in the mount namespace of pid {}", container.pid());
-    for path in ["data", "data", &disk.path] {
-        node.unmount("brief", path).exits(1).says("is still in use").says(&named);
+    node.unmount("brief", "data").exits(1).says("is still in use").says(&named);
+    assert!(node.mounted().is_empty());
+    for path in ["data", &disk.path] {
+        node.is_held_up(path, &named).says("is still in use");
         assert!(node.mounted().is_empty());
     }
     container.kill();
@@ -73,10 +75,10 @@ fn a_device_is_not_free_after_a_lazy_unmount_or_while_a_process_has_it_open() {
     let disk = Loop::mounted(&node);
     let mut user = node.hold(&[], "cd data");
     node.unmount("lazy", "data").exits(0).says(&format!("now held by pid {}", user.pid())).never_says("is free");
-    node.unmount("brief", "data").exits(1).says("a lazy unmount");
+    node.is_held_up("data", "a lazy unmount");
     user.kill();
     let raw = node.hold(&[], &format!("exec 3<{}", disk.path));
-    node.unmount("brief", &disk.path).exits(1).says(&format!("pid {}", raw.pid()));
+    node.is_held_up(&disk.path, &format!("pid {}", raw.pid()));
 }
 
 #[test]
@@ -85,7 +87,7 @@ fn a_bound_folder_goes_alone_but_a_disk_that_is_mounted_elsewhere_too_is_not_fre
     let disk = Loop::mounted(&node);
     disk.sh("mkdir data/sub; mount --bind data/sub one; mount --bind data/sub two");
     node.unmount("web", "one").exits(0).says("which stays mounted").never_says("is free");
-    node.unmount("brief", "data").exits(1).says("/two\" (name the device");
+    node.is_held_up("data", "/two\" (name the device");
     assert_eq!(node.mounted(), ["two"]);
 }
 
@@ -104,7 +106,7 @@ fn a_loop_device_and_a_swap_file_are_named() {
     let inner = Loop::on(&node, "data/image");
     // Real swap would be the whole machine's, so only its listing is played.
     inner.sh(r#"printf 'Filename Type\n%s file\n' "$PWD/data/my\\040swap" >swaps; mount --bind swaps /proc/swaps"#);
-    node.unmount("brief", "data").exits(1).says(&format!("the loop device {}", inner.path)).says("/data/my swap");
+    node.is_held_up("data", &format!("the loop device {}", inner.path)).says("/data/my swap");
 }
 
 #[test]
@@ -114,5 +116,5 @@ fn a_disk_under_lvm_or_dm_crypt_is_not_free() {
     // Not every kernel has the device mapper, so only its entry in /sys is played.
     disk.sh("mkdir -p holders/dm-0/dm; echo vg-data >holders/dm-0/dm/name
         mount --bind holders /sys/block/${disk#/dev/}/holders");
-    node.unmount("brief", &disk.path).exits(1).says("still in use, by /dev/mapper/vg-data");
+    node.is_held_up(&disk.path, "still in use, by /dev/mapper/vg-data");
 }

@@ -30,7 +30,7 @@ fn what_would_take_too_much_is_refused_and_nothing_is_unmounted() {
     for (path, why) in [("", "is empty"), ("/", "only a slash"), ("data", "is relative")] {
         node.lab.fleet.cli.run(&format!("run start web-1 --runbook web --var path={path}")).exits(1).says(why);
     }
-    node.unmount("brief", "hidden/inner").exits(1).says("is hidden by the mount at");
+    node.is_held_up("hidden/inner", "is hidden by the mount at");
     assert_eq!(node.lab.node.sh("cat /proc/self/mountinfo"), before);
 }
 

@@ -3,7 +3,7 @@
 mod devices;
 mod folders;
 
-use lastrites_tests::{Agent, Finished, Process};
+use lastrites_tests::{Agent, Finished, Process, text};
 
 use crate::lab::Lab;
 
@@ -36,6 +36,16 @@ impl Node {
     #[track_caller]
     fn unmount(&self, runbook: &str, path: &str) -> Finished {
         self.start(runbook, path).wait()
+    }
+
+    /// Waits until the step names this obstacle, and then cancels it.
+    #[track_caller]
+    fn is_held_up(&self, path: &str, obstacle: &str) -> Finished {
+        let (mut run, cli) = (self.start("web", path), &self.lab.fleet.cli);
+        run.wait_for(obstacle);
+        let going = cli.list("run").into_iter().find(|run| run["state"] == "running").expect("the step still waits");
+        cli.ok(&format!("run cancel {}", text(&going["id"])));
+        run.wait().exits(1)
     }
 
     /// The mount points inside the site, as the kernel writes them.
