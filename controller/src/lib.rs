@@ -12,6 +12,7 @@ mod config;
 mod context;
 mod controller;
 mod data_dir;
+mod descriptors;
 mod driver;
 mod enrolment;
 mod error;

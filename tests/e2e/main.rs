@@ -22,6 +22,7 @@ mod crashes;
 mod crowds;
 mod demo;
 mod disconnects;
+mod descriptors;
 mod environment;
 mod folders;
 mod formats;

@@ -1,0 +1,78 @@
+//! Callers that are idle or slow, and more than the controller has descriptors for, keep nobody out.
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lastrites_tests::{Controller, Fleet, Site, step};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::socket::{setsockopt, sockopt};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, ClientConnection, RootCertStore};
+
+use crate::https::admin_key;
+
+/// Each of the crowd sends this, with the admin's key for `KEY`, and then neither writes nor reads.
+fn crowd_keeps_nobody_out(size: usize, request: &str) {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+    let host = Site::new().host().under(["sh", "-c", r#"ulimit -n 1024 && exec "$@""#, "sh"]);
+    let steps = [step("stop", "gate stop"), step("bill", "true").on_controller()];
+    let mut fleet = Fleet::start(Controller::new(&host), &steps);
+    let early = fleet.join("early");
+    let link = fleet.cli.node(&early.id)["link_changed_at"].clone();
+    let mut teardown = fleet.cli.spawn("teardown early");
+    fleet.site.gate("stop").wait();
+
+    let (config, request) = (trusting(&fleet.controller), request.replace("KEY", &admin_key(&fleet.controller)));
+    let dial = |_| {
+        let mut socket = TcpStream::connect(fleet.controller.listen).unwrap();
+        socket.set_read_timeout(Some(Duration::from_secs(60))).and(socket.set_nodelay(true)).unwrap();
+        // What is never read must not fill the machine's memory.
+        setsockopt(&socket, sockopt::RcvBuf, &4096).unwrap();
+        let mut tls = ClientConnection::new(config.clone(), fleet.controller.listen.ip().into()).unwrap();
+        tls.writer().write_all(request.as_bytes()).unwrap();
+        while tls.is_handshaking() || tls.wants_write() {
+            tls.complete_io(&mut socket).expect("the controller takes one more");
+        }
+        socket
+    };
+    let _crowd: Vec<_> = (0..size).map(dial).collect();
+
+    let late = fleet.join("late");
+    fleet.site.gate("stop").open();
+    teardown.wait().exits(0);
+    fleet.cli.ok("teardown late");
+    assert_eq!([early.ran(), late.ran()], [["stop", "bill"]; 2]);
+    assert_eq!(fleet.cli.node(&early.id)["link_changed_at"], link);
+    fleet.controller.stop().never_says("Too many open files");
+}
+
+fn trusting(controller: &Controller) -> Arc<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(controller.data_dir.join("ca.pem")).unwrap()).unwrap();
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.retain(|group| group.name() == rustls::NamedGroup::X25519);
+    let config = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions().unwrap();
+    config.with_root_certificates(roots).with_no_client_auth().into()
+}
+
+#[test]
+fn idle_connections_keep_nobody_out() {
+    crowd_keeps_nobody_out(1100, "");
+}
+
+#[test]
+fn requests_that_never_end_keep_nobody_out() {
+    let head = "POST /v1/tokens HTTP/1.1\r\nhost: controller\r\nauthorization: Bearer KEY\r\ncontent-length: 100";
+    crowd_keeps_nobody_out(1030, &format!("{head}\r\n\r\n{{"));
+}
+
+#[test]
+fn downloads_that_nobody_reads_keep_nobody_out() {
+    let arch = std::env::consts::ARCH;
+    crowd_keeps_nobody_out(520, &format!("GET /v1/agents/{arch} HTTP/1.1\r\nhost: controller\r\n\r\n"));
+}
