@@ -1,5 +1,7 @@
 //! The data folder: its lock, the keys in it, and the first admin's configuration.
 
+mod restoration;
+
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -14,12 +16,17 @@ use russh::keys::PrivateKey;
 use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 
+use self::restoration::UNFINISHED;
+pub(crate) use self::restoration::{Receipt, Restoration};
 use crate::StartError;
 use crate::store::Database;
 use crate::store::secrets::SealingKey;
 use crate::tls::Authority;
 
 const DATABASE: &str = "lastrites.db";
+/// Its name from just before a move to PostgreSQL commits, and once that is known to have.
+const DATABASE_SET_ASIDE: &str = "lastrites.db.moving";
+const DATABASE_RETIRED: &str = "lastrites.db.moved";
 const HOST_KEY: &str = "ssh_host_key";
 const CA_KEY: &str = "ca.key";
 const CA_CERTIFICATE: &str = "ca.pem";
@@ -42,6 +49,15 @@ pub(crate) struct DataDir {
 
 impl DataDir {
     pub(crate) async fn open(path: &Path) -> Result<Self, StartError> {
+        let dir = Self::lock_at(path).await?;
+        if dir.has(UNFINISHED) {
+            let why = "a restore into it was interrupted: run `lastrites restore` again";
+            return Err(StartError::cannot("use the data folder", &dir.path)(why));
+        }
+        Ok(dir)
+    }
+
+    async fn lock_at(path: &Path) -> Result<Self, StartError> {
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(StartError::cannot("create", path))?;
         let path = path.canonicalize().map_err(StartError::cannot("open", path))?;
         let folder = File::open(&path).map_err(StartError::cannot("open", &path))?;
@@ -114,10 +130,19 @@ impl DataDir {
     }
 
     /// So that it can never be served beside the copy that has taken its place.
+    pub(crate) fn set_database_aside(&self) -> Result<(), StartError> {
+        self.rename(DATABASE, DATABASE_SET_ASIDE).map(drop)
+    }
+
+    /// Once the copy is known to be whole.
     pub(crate) fn retire_database(&self) -> Result<PathBuf, StartError> {
-        let (path, kept) = (self.path.join(DATABASE), self.path.join(format!("{DATABASE}.moved")));
-        fs::rename(&path, &kept).and_then(|()| self.folder.sync_all()).map_err(StartError::cannot("rename", &path))?;
-        Ok(kept)
+        self.rename(DATABASE_SET_ASIDE, DATABASE_RETIRED)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> Result<PathBuf, StartError> {
+        let (from, to) = (self.path.join(from), self.path.join(to));
+        fs::rename(&from, &to).and_then(|()| self.folder.sync_all()).map_err(StartError::cannot("rename", &from))?;
+        Ok(to)
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -135,16 +160,6 @@ impl DataDir {
 
     pub(crate) fn write_fleet(&self, id: &FleetId) -> Result<(), StartError> {
         self.write(FLEET, &format!("{id}\n"))
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        fs::read_dir(&self.path).is_ok_and(|entries| entries.flatten().all(|entry| entry.file_name() == "lost+found"))
-    }
-
-    /// Those that [`files`] gave.
-    pub(crate) fn put_files(&self, files: &[(String, String)]) -> Result<(), StartError> {
-        let known = FILES.iter().filter_map(|known| files.iter().find(|(name, _)| name == known));
-        known.into_iter().try_for_each(|(name, text)| self.write(name, text))
     }
 
     pub(crate) fn admin_file(&self) -> PathBuf {
@@ -176,9 +191,13 @@ impl DataDir {
         fs::read_to_string(&path).map_err(StartError::cannot("read", &path))
     }
 
+    fn draft_of(&self, name: &str) -> PathBuf {
+        self.path.join(format!("{name}.new"))
+    }
+
     /// The file is whole and on disk, or not there.
     fn write(&self, name: &str, text: &str) -> Result<(), StartError> {
-        let (draft, path) = (self.path.join(format!("{name}.new")), self.path.join(name));
+        let (draft, path) = (self.draft_of(name), self.path.join(name));
         let write = || {
             let mut file = private().create(true).truncate(true).open(&draft)?;
             file.write_all(text.as_bytes())?;
@@ -201,6 +220,12 @@ pub(crate) fn existing_database(folder: &Path, url: Option<&Secret<String>>) -> 
     let path = folder.join(if url.is_some() { FLEET } else { DATABASE });
     let found = path.canonicalize().map_err(StartError::cannot("find a controller's", &path))?;
     url.map_or(Ok(Database::Sqlite(found)), Database::postgres)
+}
+
+/// That of a move to PostgreSQL which was interrupted. Takes no lock.
+pub(crate) fn database_set_aside(folder: &Path) -> Option<Database> {
+    let path = folder.join(DATABASE_SET_ASIDE).canonicalize().ok();
+    path.filter(|_| !folder.join(DATABASE).exists()).map(Database::Sqlite)
 }
 
 /// None until a controller has started there, or on the folder that it is a copy of. Takes no lock.

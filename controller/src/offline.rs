@@ -1,16 +1,18 @@
-//! What whoever holds the data folder can do with no key.
+//! What whoever holds the data folder can do with no key. A database that is refused is left as it was.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+mod new_file;
+mod restore;
+
 use std::path::{Path, PathBuf};
 
-use lastrites_model::api::{CreatedKey, KeyRequest};
-use lastrites_model::{NodeId, Secret};
+use lastrites_model::Secret;
+use lastrites_model::api::{CreatedKey, FleetId, KeyRequest};
 
 use crate::StartError;
 use crate::data_dir::{self, DataDir, existing_database};
-use crate::fleet::{access, recovery};
-use crate::store::{Actor, Database, Store, copy, fleet};
+use crate::fleet::access;
+use crate::store::draft::Draft;
+use crate::store::{Actor, Database, Store, Tx, copy, fleet};
 
 /// Where a fleet's keys and records are.
 #[derive(Debug, Clone)]
@@ -23,8 +25,10 @@ pub struct Home {
 impl Home {
     /// The way back from a lost admin key. A controller may be serving.
     pub async fn create_key(&self, request: &KeyRequest) -> Result<CreatedKey, StartError> {
-        with_store(&existing_database(&self.data_dir, self.database_url.as_ref())?, async |store| {
-            self.check_fleet(store).await?;
+        let database = existing_database(&self.data_dir, self.database_url.as_ref())?;
+        with_store(&database, async |store| {
+            self.check_fleet(store, &database).await?;
+            store.migrate(&database).await?;
             let mut tx = store.begin(Actor::DataFolder).await?;
             let created = access::create_key(&mut tx, request).await?;
             Ok(tx.commit().await.map(|()| created)?)
@@ -32,136 +36,96 @@ impl Home {
         .await
     }
 
-    /// Writes a new file, whole or not at all. A controller may be serving.
+    /// Writes a new file, whole or not at all. A controller may be serving, also one of an earlier release: the
+    /// database is only read, and the backup has its format.
     pub async fn back_up(&self, file: &Path) -> Result<(), StartError> {
-        let from = existing_database(&self.data_dir, self.database_url.as_ref())?;
+        let database = existing_database(&self.data_dir, self.database_url.as_ref())?;
         if file.symlink_metadata().is_ok() {
             return Err(StartError::cannot("write", file)("it exists, and a backup replaces nothing"));
         }
         let file = std::path::absolute(file).map_err(StartError::cannot("write", file))?;
         let folder = file.parent().unwrap_or(&file);
-        let draft = Draft::new(folder)?;
-        with_store(&from, async |from| {
-            self.check_fleet(from).await?;
-            with_store(&draft.database(), async |to| {
-                let mut tx = to.begin(Actor::DataFolder).await?;
-                copy::records(from, &mut tx).await?;
-                copy::put_files(&mut tx, data_dir::files(&self.data_dir)?).await?;
-                tx.commit().await?;
-                Ok(to.checkpoint().await?)
-            })
-            .await
+        let content = with_store(&database, async |from| {
+            self.check_fleet(from, &database).await?;
+            let (files, format) = (data_dir::files(&self.data_dir)?, from.format(&database).await?);
+            let mut draft = Draft::new(folder, format).await?;
+            copy::records(from, &mut draft.conn).await?;
+            if from.format(&database).await? != format {
+                return Err(StartError(format!("{database} was migrated meanwhile: try again")));
+            }
+            copy::put_files(&mut draft.conn, files).await?;
+            Ok(draft.finish().await?)
         })
         .await?;
-        fs::rename(draft.file(), &file)
-            .and_then(|()| File::open(folder)?.sync_all())
-            .map_err(StartError::cannot("write", &file))
+        new_file::write(content, folder, &file).await.map_err(StartError::cannot("write", &file))
     }
 
-    /// Fills an empty folder, and an empty database. Returns the nodes that had a run that was open.
-    pub async fn restore(&self, file: &Path) -> Result<Vec<NodeId>, StartError> {
-        let mut backup = File::open(file).map_err(StartError::cannot("read", file))?;
-        let folder = DataDir::open(&self.data_dir).await?;
-        if !folder.is_empty() {
-            return Err(StartError::cannot("restore into", folder.path())("it is not empty"));
-        }
-        // Opening a database changes it, and may migrate it.
-        let draft = Draft::new(folder.path())?;
-        let (magic, mut start) = (b"SQLite format 3\0", Vec::new());
-        (&mut backup).take(magic.len() as u64).read_to_end(&mut start).map_err(StartError::cannot("read", file))?;
-        let is_no_backup =
-            |why: String| StartError(format!("{} is no whole backup of lastrites: {why}", file.display()));
-        if start != magic {
-            return Err(is_no_backup("it begins otherwise".to_owned()));
-        }
-        let copied =
-            data_dir::private().open(draft.file()).and_then(|mut to| io::copy(&mut start.chain(backup), &mut to));
-        copied.map_err(StartError::cannot("copy", file))?;
-
-        let from = Store::open(&draft.database(), None).await.map_err(|error| is_no_backup(error.0))?;
-        let restored = async {
-            let files = copy::files(&mut from.read().await?).await.map_err(|error| is_no_backup(error.to_string()))?;
-            with_store(&folder.database(self.database_url.as_ref())?, async |to| {
-                let mut tx = begin_in_empty(to).await?;
-                copy::records(&from, &mut tx).await?;
-                let open = recovery::after_restore(&mut tx).await?;
-                // First, so that what a crash leaves is a folder that no controller starts on.
-                folder.put_files(&files)?;
-                Ok(tx.commit().await.map(|()| open)?)
-            })
-            .await
-        };
-        let restored = restored.await;
-        from.close().await;
-        restored
-    }
-
-    /// From the folder's SQLite to an empty PostgreSQL. Returns where the old database is kept.
+    /// From the folder's SQLite to an empty PostgreSQL. Returns where the old database is kept. Wherever it is
+    /// stopped, it can be run again.
     pub async fn move_to_postgres(&self) -> Result<PathBuf, StartError> {
         let url = self.database_url.as_ref().ok_or_else(|| StartError("give --database-url".to_owned()))?;
-        let (from, to) = (existing_database(&self.data_dir, None)?, Database::postgres(url)?);
+        let (target, set_aside) = (Database::postgres(url)?, data_dir::database_set_aside(&self.data_dir));
+        let was_begun = set_aside.is_some();
+        let source = set_aside.map_or_else(|| existing_database(&self.data_dir, None), Ok)?;
         let folder = DataDir::open(&self.data_dir).await?;
-        with_store(&from, async |from| {
-            from.checkpoint().await?;
-            with_store(&to, async |to| {
-                let mut tx = begin_in_empty(to).await?;
-                copy::records(from, &mut tx).await?;
-                tx.audit(None, "the fleet was moved from SQLite".to_owned());
+        with_store(&target, async |to| match fleet_in(to, &target).await? {
+            Some(_) if was_begun => self.check_fleet(to, &target).await,
+            Some(id) => Err(is_not_empty(&id)),
+            None => {
+                let tx = with_store(&source, async |from| {
+                    self.check_fleet(from, &source).await?;
+                    let mut tx = begin_in_empty(to, &target).await?;
+                    from.migrate(&source).await?;
+                    from.checkpoint().await?;
+                    copy::records(from, &mut tx).await?;
+                    tx.audit(None, "the fleet was moved from SQLite".to_owned());
+                    Ok(tx)
+                })
+                .await?;
                 // First, so that no crash leaves two that can be served.
-                let kept = folder.retire_database()?;
-                let doubt =
-                    |error| format!("{error}. If PostgreSQL is still empty, give {} its old name", kept.display());
-                tx.commit().await.map_err(|error| StartError(doubt(error)))?;
-                Ok(kept)
-            })
-            .await
+                if !was_begun {
+                    folder.set_database_aside()?;
+                }
+                tx.commit().await.map_err(|error| StartError(format!("{error}. Run the same command again")))
+            }
         })
-        .await
+        .await?;
+        folder.retire_database()
     }
 
-    async fn check_fleet(&self, store: &Store) -> Result<(), StartError> {
-        let (stored, own) = (fleet::get(&mut store.read().await?).await?, data_dir::fleet(&self.data_dir)?);
-        if stored.is_some_and(|(id, _)| Some(id) == own) {
+    async fn check_fleet(&self, store: &Store, database: &Database) -> Result<(), StartError> {
+        let (stored, own) = (fleet_in(store, database).await?, data_dir::fleet(&self.data_dir)?);
+        if stored.is_some() && stored == own {
             return Ok(());
         }
         Err(StartError(format!("the database does not hold the fleet of {}", self.data_dir.display())))
     }
 }
 
-async fn begin_in_empty(store: &Store) -> Result<crate::store::Tx<'_>, StartError> {
-    let mut tx = store.begin(Actor::DataFolder).await?;
-    match fleet::get(&mut tx).await? {
-        Some((id, _)) => Err(StartError(format!("the database is not empty: it holds {id}"))),
-        None => Ok(tx),
+async fn fleet_in(store: &Store, database: &Database) -> Result<Option<FleetId>, StartError> {
+    if store.format(database).await? == 0 {
+        return Ok(None);
     }
+    Ok(fleet::get(&mut store.read().await?).await?.map(|(id, _)| id))
+}
+
+async fn begin_in_empty<'a>(store: &'a Store, database: &Database) -> Result<Tx<'a>, StartError> {
+    store.migrate(database).await?;
+    let mut tx = store.begin(Actor::DataFolder).await?;
+    // Again, now that it has the lock.
+    fleet::get(&mut tx).await?.map_or(Ok(tx), |(id, _)| Err(is_not_empty(&id)))
+}
+
+fn is_not_empty(fleet: &FleetId) -> StartError {
+    StartError(format!("the database is not empty: it holds {fleet}"))
 }
 
 async fn with_store<T>(
     database: &Database,
     work: impl AsyncFnOnce(&Store) -> Result<T, StartError>,
 ) -> Result<T, StartError> {
-    let store = Store::open(database, None).await?;
+    let store = Store::as_it_is(database)?;
     let result = work(&store).await;
     store.close().await;
     result
-}
-
-/// An empty, private database, in a folder that goes when this is dropped.
-struct Draft(tempfile::TempDir);
-
-impl Draft {
-    fn new(parent: &Path) -> Result<Self, StartError> {
-        let draft = tempfile::Builder::new().prefix(".lastrites-").tempdir_in(parent).map(Self);
-        draft
-            .and_then(|draft| data_dir::private().create(true).open(draft.file()).map(|_| draft))
-            .map_err(StartError::cannot("write in", parent))
-    }
-
-    fn file(&self) -> PathBuf {
-        self.0.path().join("draft.db")
-    }
-
-    fn database(&self) -> Database {
-        Database::Sqlite(self.file())
-    }
 }

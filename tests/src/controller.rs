@@ -80,6 +80,14 @@ impl Controller {
         self.process.as_mut().expect("the controller was started")
     }
 
+    /// Whether `/healthz` answers 200. It takes curl.
+    #[track_caller]
+    pub fn is_healthy(&self) -> bool {
+        let url = format!("https://{}/healthz", self.listen);
+        let flags = ["--silent", "--insecure", "--max-time", "60", "--write-out", "\n%{http_code}", &url];
+        self.host.spawn("curl", flags).wait().exits(0).stdout.ends_with("\n200")
+    }
+
     pub fn admin_file(&self) -> PathBuf {
         self.data_dir.join("admin.toml")
     }

@@ -1,5 +1,6 @@
 //! A PostgreSQL server of the test's own, with its default settings. It takes root.
 
+use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::fs::chown;
 
@@ -7,28 +8,50 @@ use nix::sys::signal::Signal;
 use nix::unistd::User;
 use tempfile::TempDir;
 
-use crate::{Process, Site};
+use crate::{Host, Process, Site};
 
 pub struct Postgres {
     process: Process,
-    site: Site,
+    host: Host,
     address: SocketAddr,
     folder: TempDir,
 }
 
 impl Postgres {
     pub fn new(site: &Site) -> Self {
-        let (folder, address) = (TempDir::new().expect("a temporary folder"), site.address());
+        Self::on(&site.host(), site.address())
+    }
+
+    /// It trusts whoever can reach that address.
+    pub fn on(host: &Host, address: SocketAddr) -> Self {
+        let folder = TempDir::new().expect("a temporary folder");
         let user = User::from_name("postgres").ok().flatten().expect("PostgreSQL is installed");
         chown(&folder, Some(user.uid.as_raw()), None).expect("this is root");
-        as_its_user(site, &format!("initdb --no-sync --auth trust {}", folder.path().display())).wait().exits(0);
-        let mut server = Self { process: serve(site, address, &folder), site: site.clone(), address, folder };
+        as_its_user(host, &format!("initdb --no-sync --auth trust {}", folder.path().display())).wait().exits(0);
+        fs::write(folder.path().join("pg_hba.conf"), "host all all all trust").expect("this is root");
+        let mut server = Self { process: serve(host, address, &folder), host: host.clone(), address, folder };
         server.process.wait_for("ready to accept connections");
         server
     }
 
     pub fn url(&self) -> String {
         format!("postgres://postgres@{}/postgres", self.address)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Starts `psql` with these commands, beside the server. It prints bare values.
+    pub fn psql(&self, commands: &[&str]) -> Process {
+        let flags = ["--no-psqlrc", "--quiet", "--tuples-only", "--no-align", "--set=ON_ERROR_STOP=1", &self.url()];
+        let commands = commands.iter().map(|command| format!("--command={command}"));
+        self.host.spawn("psql", flags.map(str::to_owned).into_iter().chain(commands))
+    }
+
+    #[track_caller]
+    pub fn ask(&self, sql: &str) -> String {
+        self.psql(&[sql]).wait().exits(0).stdout.trim().to_owned()
     }
 
     /// With no checkpoint, so that it has to recover.
@@ -38,7 +61,7 @@ impl Postgres {
     }
 
     pub fn start(&mut self) {
-        self.process = serve(&self.site, self.address, &self.folder);
+        self.process = serve(&self.host, self.address, &self.folder);
         self.process.wait_for("ready to accept connections");
     }
 }
@@ -51,12 +74,12 @@ impl Drop for Postgres {
     }
 }
 
-fn serve(site: &Site, address: SocketAddr, folder: &TempDir) -> Process {
+fn serve(host: &Host, address: SocketAddr, folder: &TempDir) -> Process {
     let (ip, port, folder) = (address.ip(), address.port(), folder.path().display());
-    as_its_user(site, &format!("postgres -D {folder} -h {ip} -p {port} -c unix_socket_directories="))
+    as_its_user(host, &format!("postgres -D {folder} -h {ip} -p {port} -c unix_socket_directories="))
 }
 
-fn as_its_user(site: &Site, line: &str) -> Process {
+fn as_its_user(host: &Host, line: &str) -> Process {
     let line = format!("--reuid postgres --regid postgres --clear-groups env --chdir / {line}");
-    site.host().spawn("setpriv", line.split(' '))
+    host.spawn("setpriv", line.split(' '))
 }

@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use lastrites_controller::StartError;
+use lastrites_model::api::Problem;
 use lastrites_model::printable;
 use serde_json::json;
 
 use super::home::{DatabaseFlag, refused};
 use super::{Exit, client};
 use crate::screen::Screen;
-use crate::words;
+use crate::{signals, words};
 
 #[derive(Args)]
 pub(crate) struct Backup {
@@ -24,7 +26,7 @@ pub(crate) struct Backup {
 
 impl Backup {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
-        self.database.with(self.data_dir).back_up(&self.file).await.map_err(refused)?;
+        unless_stopped(self.database.with(self.data_dir).back_up(&self.file)).await?;
         let file = self.file.to_string_lossy();
         screen.result(&json!({ "file": file }), || format!("Backed up to {}, with the keys.", printable(&file)));
         Ok(0)
@@ -44,7 +46,7 @@ pub(crate) struct Restore {
 
 impl Restore {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
-        let open = self.database.with(self.data_dir).restore(&self.file).await.map_err(refused)?;
+        let open = unless_stopped(self.database.with(self.data_dir).restore(&self.file)).await?;
         screen.result(&json!({ "nodes_with_open_runs": open }), || match open.len() {
             0 => "Restored. No run was open.".to_owned(),
             nodes => format!(
@@ -58,6 +60,15 @@ impl Restore {
              has dialled in, run `lastrites confirm-restore`: until then --missing-ok is refused.",
         );
         Ok(0)
+    }
+}
+
+/// On a signal the work is dropped, and so clears up after itself.
+async fn unless_stopped<T>(work: impl Future<Output = Result<T, StartError>>) -> Result<T, Problem> {
+    let stop = signals::stop()?;
+    tokio::select! {
+        done = work => done.map_err(refused),
+        interrupted = stop => Err(interrupted),
     }
 }
 

@@ -10,16 +10,16 @@ use utoipa_axum::routes;
 use super::{Routes, Shared, openapi};
 use crate::error::Result;
 use crate::metrics::Census;
-use crate::store::{keys, nodes, runs};
+use crate::store::{health, nodes, runs};
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(health)).routes(routes!(metrics)).routes(routes!(describe))
 }
 
-/// Whether the controller is up and can read its store.
+/// Whether the controller is up, and can change and read its store.
 #[utoipa::path(get, path = "/healthz", tag = "service", responses((status = OK, body = str)))]
 async fn health(State(context): Shared) -> Result<&'static str> {
-    keys::any(&mut context.store.read().await?).await?;
+    health::check(&context).await?;
     Ok("ok\n")
 }
 

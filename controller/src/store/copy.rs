@@ -3,14 +3,14 @@
 
 use super::row::{Row, each};
 use super::sql::query;
-use super::{Conn, Store, Tx};
+use super::{Conn, Store};
 use crate::error::Result;
 
 /// Few, since a row of output may hold megabytes.
 const ROWS_A_READ: usize = 64;
 
 /// Each comes after those that it refers to.
-const TABLES: [&str; 15] = [
+const TABLES: [&str; 16] = [
     "fleet",
     "controllers",
     "api_keys",
@@ -26,28 +26,35 @@ const TABLES: [&str; 15] = [
     "runs",
     "output",
     "step_notes",
+    "commits",
 ];
 
-/// As they were at one moment, whatever changes meanwhile.
-pub(crate) async fn records(from: &Store, to: &mut Tx<'_>) -> Result<()> {
+/// As they were at one moment, whatever changes meanwhile. Both must have the same format.
+pub(crate) async fn records(from: &Store, to: &mut Conn) -> Result<()> {
     let snapshot = &mut from.read().await?;
-    if from.shared().is_some() { from_postgres(snapshot, to).await } else { from_sqlite(snapshot, to).await }
+    let present = to.tables().await?;
+    let tables: Vec<_> = TABLES.into_iter().filter(|table| present.iter().any(|name| name == table)).collect();
+    match from.shared() {
+        Some(_) => from_postgres(snapshot, to, &tables).await?,
+        None => from_sqlite(snapshot, to, &tables).await?,
+    }
+    snapshot.commit().await
 }
 
-async fn from_postgres(from: &mut Conn, to: &mut Conn) -> Result<()> {
+async fn from_postgres(from: &mut Conn, to: &mut Conn, tables: &[&str]) -> Result<()> {
     from.begin("BEGIN ISOLATION LEVEL REPEATABLE READ").await?;
-    for table in TABLES {
+    for table in tables {
         query(format!("DECLARE of_{table} CURSOR FOR SELECT * FROM {table}")).execute(from).await?;
-        while let rows @ [_, ..] = &query(format!("FETCH {ROWS_A_READ} FROM of_{table}")).fetch_all(from).await?[..] {
+        while let rows @ [_, ..] = &query(format!("FETCH {ROWS_A_READ} FROM of_{table}")).scan(from).await?[..] {
             insert(to, table, rows).await?;
         }
     }
     Ok(())
 }
 
-async fn from_sqlite(from: &mut Conn, to: &mut Conn) -> Result<()> {
+async fn from_sqlite(from: &mut Conn, to: &mut Conn, tables: &[&str]) -> Result<()> {
     from.begin("BEGIN").await?;
-    for table in TABLES {
+    for table in tables {
         let sql = format!("SELECT rowid, * FROM {table} WHERE rowid > $1 ORDER BY rowid LIMIT {ROWS_A_READ}");
         let mut after = i64::MIN;
         while let rows @ [.., last] = &query(sql.clone()).bind(after).fetch_all(from).await?[..] {
@@ -59,6 +66,8 @@ async fn from_sqlite(from: &mut Conn, to: &mut Conn) -> Result<()> {
 }
 
 async fn insert(conn: &mut Conn, table: &str, rows: &[Row]) -> Result<()> {
+    // SQLite never waits, so a signal would not be seen before the end.
+    tokio::task::yield_now().await;
     for row in rows {
         // A null is left out, since SQLite gives it no type to be bound with.
         let columns = row.names.iter().zip(&row.values).filter(|(name, value)| *name != "rowid" && !value.is_null());
@@ -71,10 +80,10 @@ async fn insert(conn: &mut Conn, table: &str, rows: &[Row]) -> Result<()> {
     Ok(())
 }
 
-pub(crate) async fn put_files(tx: &mut Tx<'_>, files: Vec<(String, String)>) -> Result<()> {
-    query("CREATE TABLE files (name TEXT PRIMARY KEY, content TEXT NOT NULL)").execute(tx).await?;
+pub(crate) async fn put_files(conn: &mut Conn, files: Vec<(String, String)>) -> Result<()> {
+    query("CREATE TABLE files (name TEXT PRIMARY KEY, content TEXT NOT NULL)").execute(conn).await?;
     for (name, content) in files {
-        query("INSERT INTO files (name, content) VALUES ($1, $2)").bind(name).bind(content).execute(tx).await?;
+        query("INSERT INTO files (name, content) VALUES ($1, $2)").bind(name).bind(content).execute(conn).await?;
     }
     Ok(())
 }

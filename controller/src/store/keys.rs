@@ -15,10 +15,6 @@ use super::{Conn, Tx, hash};
 use crate::error::Result;
 use crate::wake::Topic;
 
-pub(crate) async fn any(conn: &mut Conn) -> Result<bool> {
-    Ok(query("SELECT name FROM api_keys LIMIT 1").fetch_optional(conn).await?.is_some())
-}
-
 /// Takes the place of any key of that name.
 pub(crate) async fn create(tx: &mut Tx<'_>, request: &KeyRequest) -> Result<Secret<String>> {
     let key = format!("lrk1_{}", URL_SAFE_NO_PAD.encode(random_bytes::<32>()));
@@ -51,7 +47,8 @@ pub(crate) async fn with_secret(conn: &mut Conn, key: &Secret<Vec<u8>>, now: Tim
 }
 
 pub(crate) async fn list(conn: &mut Conn, after: Option<&str>, now: Time) -> Result<Page<ApiKey>> {
-    let found = query("SELECT * FROM api_keys WHERE name > $1 ORDER BY name LIMIT $2");
+    let order = conn.bytewise();
+    let found = query(format!("SELECT * FROM api_keys WHERE name {order} > $1 ORDER BY name {order} LIMIT $2"));
     let rows = found.bind(after.unwrap_or_default()).bind(PAGE_SIZE).fetch_all(conn).await?;
     Ok(page_by_name(each(rows, |row| read(row, now))?, |key| key.name.as_str()))
 }

@@ -4,9 +4,12 @@
 mod actor;
 pub(crate) mod audit;
 mod clock;
+mod commits;
 pub(crate) mod controllers;
 pub(crate) mod copy;
+pub(crate) mod draft;
 pub(crate) mod fleet;
+pub(crate) mod health;
 pub(crate) mod keys;
 pub(crate) mod ledgers;
 pub(crate) mod nodes;
@@ -21,6 +24,7 @@ mod row;
 pub(crate) mod runbooks;
 pub(crate) mod runs;
 pub(crate) mod secrets;
+mod shrink;
 mod sql;
 mod sqlite;
 pub(crate) mod tokens;
@@ -50,6 +54,7 @@ pub(crate) struct Store {
     /// None where no controller has opened it.
     sealing_key: Option<secrets::SealingKey>,
     uptime: uptime::Uptime,
+    last_probe: health::LastProbe,
 }
 
 /// A database that does not answer must not keep a controller from stopping.
@@ -220,6 +225,7 @@ impl Tx<'_> {
         matches!(self.actor, Actor::Node(..))
     }
 
+    /// After an error the change has not been made, unless the controller has lost its lease, or has none.
     pub(crate) async fn commit(mut self) -> Result<()> {
         for entry in std::mem::take(&mut self.entries) {
             audit::insert(&mut self, entry).await?;

@@ -4,36 +4,38 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use lastrites_model::Secret;
+use lastrites_model::{Secret, millis};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::postgres::PgPoolOptions;
-use sqlx::{AnyConnection, Connection, Executor, SqlSafeStr};
+use sqlx::migrate::{Migration, MigrationType, Migrator};
+use sqlx::{Connection, Executor, SqlSafeStr, SqliteConnection};
 
+use super::postgres::{self, Access, Server};
 use super::room::Room;
+use super::row::number;
 use super::secrets::SealingKey;
-use super::sql::Pool;
+use super::sql::{Pool, query};
 use super::writer::Writer;
 use super::{Shared, Store, sqlite};
-use crate::StartError;
+use crate::error::{Error, Result};
 use crate::metrics::Metrics;
+use crate::{StartError, data_dir};
 
 /// The number of the last one is the database's format version. A released one never changes.
 pub(super) const MIGRATIONS: &[(&str, &str)] = &[
     ("initial", include_str!("../../migrations/0001_initial.sql")),
     ("evidence", include_str!("../../migrations/0002_evidence.sql")),
+    ("commits", include_str!("../../migrations/0003_commits.sql")),
 ];
 
-/// Both sync each commit: an order must not outlive the record of it.
+/// Each commit is synced: an order must not outlive the record of it.
 const SQLITE_WRITER: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-    PRAGMA temp_store = MEMORY; PRAGMA cache_size = -8000";
-/// A controller that is paused in mid-change must not keep the lock from the others.
-const POSTGRES_WRITER: &str = "SET synchronous_commit = on; SET idle_in_transaction_session_timeout = '10s';
-    SET default_transaction_isolation = 'read committed'";
+    PRAGMA temp_store = MEMORY; PRAGMA cache_size = -8000; PRAGMA journal_size_limit = 16777216";
+/// A migration may take long, and its lock outlasts its transactions. Servers before 14 lack the last setting.
+const POSTGRES_MIGRATOR: &str = "SET statement_timeout = 0; SET lock_timeout = 0;
+    SELECT set_config(name, current_setting('idle_in_transaction_session_timeout'), FALSE) FROM pg_settings
+    WHERE name = 'idle_session_timeout'";
 const READERS: u32 = 4;
-const CONNECT_TIME: Duration = Duration::from_secs(30);
 
 pub(crate) enum Database {
     Sqlite(PathBuf),
@@ -48,8 +50,8 @@ impl Database {
         Err(StartError("the database URL must begin with postgres://. For SQLite, give none".to_owned()))
     }
 
-    fn cannot<E: fmt::Display>(&self, verb: &str) -> impl FnOnce(E) -> StartError {
-        move |error| StartError(format!("cannot {verb} {self}: {error}"))
+    fn cannot(&self, verb: &str) -> impl FnOnce(Error) -> StartError {
+        move |error| StartError(format!("cannot {verb} {self}: {}", error.into_cause()))
     }
 }
 
@@ -72,56 +74,123 @@ pub(crate) struct Serving<'a> {
 
 impl Store {
     pub(crate) async fn open(database: &Database, serving: Option<Serving<'_>>) -> Result<Self, StartError> {
-        sqlx::any::install_default_drivers();
-        let (url, for_writer, for_readers) = match database {
-            Database::Sqlite(path) => (url(path), SQLITE_WRITER, "PRAGMA query_only = ON"),
+        let own_fleet = serving.as_ref().map(|serving| data_dir::fleet(serving.data_dir)).transpose()?.flatten();
+        let store = Self::new(database, serving)?;
+        store.writer.room.iter().for_each(Room::make_for_start);
+        if let Some(fleet) = own_fleet
+            && store.format(database).await? == 0
+        {
+            return Err(StartError(format!(
+                "the data folder is that of {fleet}, and the database is empty: correct --database-url, or fill it \
+                 with `lastrites move-to-postgres` or `lastrites restore`"
+            )));
+        }
+        store.migrate(database).await?;
+        if let Err(error) = store.make_shrinkable().await {
+            tracing::warn!("{error}");
+        }
+        Ok(store)
+    }
+
+    /// Changes nothing, and makes no table. For whoever may yet refuse the database, or only reads it.
+    pub(crate) fn as_it_is(database: &Database) -> Result<Self, StartError> {
+        Self::new(database, None)
+    }
+
+    fn new(database: &Database, serving: Option<Serving<'_>>) -> Result<Self, StartError> {
+        let (writer, readers, shared, room) = match database {
+            Database::Sqlite(file) => {
+                let pool = |size, setup| Pool::Sqlite(sqlite::Pool::new(file.clone(), size, setup));
+                let room = serving.as_ref().map(|serving| Room::new(serving.data_dir, file));
+                (pool(1, SQLITE_WRITER), pool(READERS, "PRAGMA query_only = ON"), None, room)
+            }
             Database::Postgres(url) => {
-                (url.expose().clone(), POSTGRES_WRITER, "SET default_transaction_read_only = on")
+                let server = Server::new(url.expose()).map_err(database.cannot("open"))?;
+                let pool = |size, access| Pool::Postgres(postgres::Pool::new(server.clone(), size, access));
+                let shared = Shared::new(server.clone(), pool(1, Access::Write));
+                (pool(1, Access::Write), pool(READERS, Access::Read), Some(shared), None)
             }
         };
-        // Not through a pool, which would try again for long, and then hide the cause.
-        let first = tokio::time::timeout(CONNECT_TIME, AnyConnection::connect(&url)).await;
-        let mut first = first.map_err(database.cannot("reach"))?.map_err(database.cannot("open"))?;
-        first.execute(for_writer).await.map_err(database.cannot("open"))?;
-        let migrations = MIGRATIONS.iter().zip(1..).map(|((name, sql), version)| {
-            Migration::new(version, (*name).into(), MigrationType::Simple, sql.into_sql_str(), false)
-        });
-        let migrated = Migrator::with_migrations(migrations.collect()).run(&mut first).await;
-        let _ = first.close().await;
-        migrated.map_err(|error| match error {
-            MigrateError::VersionMissing(version) => database.cannot("use")(format!(
-                "it has format {version}, from a newer release; this one reads up to {}: upgrade lastrites",
-                MIGRATIONS.len()
-            )),
-            other => database.cannot("migrate")(other),
-        })?;
-
-        let pool = |size, setup| pool(database, size, setup).map_err(database.cannot("open"));
-        let (shared, room) = match database {
-            Database::Sqlite(_) => (None, serving.as_ref().map(|it| Room { folder: it.data_dir.to_owned() })),
-            Database::Postgres(url) => (Some(Shared::new(url.clone(), pool(1, POSTGRES_WRITER)?)), None),
-        };
         let (metrics, sealing_key) = serving.map(|it| (it.metrics, it.sealing_key)).unzip();
-        let writer = Writer::new(pool(1, for_writer)?, shared, room, metrics.unwrap_or_default());
-        Ok(Self { writer, readers: pool(READERS, for_readers)?, sealing_key, uptime: Default::default() })
+        let writer = Writer::new(writer, shared, room, metrics.unwrap_or_default());
+        Ok(Self { writer, readers, sealing_key, uptime: Default::default(), last_probe: Default::default() })
+    }
+
+    /// 0 if it has no tables yet. One from a newer release is refused.
+    pub(crate) async fn format(&self, database: &Database) -> Result<usize, StartError> {
+        let read = async {
+            let conn = &mut self.read().await?;
+            if !conn.tables().await?.iter().any(|table| table == "_sqlx_migrations") {
+                return Ok(0);
+            }
+            let sql = "SELECT COALESCE(MAX(version), 0) AS format FROM _sqlx_migrations";
+            query(sql).fetch_one(conn).await?.number("format")
+        };
+        match read.await.map_err(database.cannot("open"))? {
+            format if format <= MIGRATIONS.len() => Ok(format),
+            format => Err(StartError(format!(
+                "cannot use {database}: it has format {format}, from a newer release; this one reads up to {}: \
+                 upgrade lastrites",
+                MIGRATIONS.len()
+            ))),
+        }
+    }
+
+    pub(crate) async fn migrate(&self, database: &Database) -> Result<(), StartError> {
+        if self.format(database).await? == MIGRATIONS.len() {
+            return Ok(());
+        }
+        let migrated = match database {
+            Database::Sqlite(file) => migrate_sqlite(file).await,
+            Database::Postgres(url) => self.migrate_postgres(url).await,
+        };
+        migrated.map_err(database.cannot("migrate"))
+    }
+
+    /// No timeout suits every migration, so another connection asks whether the server is still at it.
+    async fn migrate_postgres(&self, url: &Secret<String>) -> Result<()> {
+        let server = Server::new(url.expose())?;
+        let (mut conn, timeout) = (server.connect(Access::Write).await?, server.timeout());
+        let introduce = async {
+            conn.execute(POSTGRES_MIGRATOR).await?;
+            sqlx::query_scalar::<_, i64>("SELECT pg_backend_pid()::BIGINT").fetch_one(&mut conn).await
+        };
+        let pid = postgres::within(timeout, introduce).await??;
+        let watch = async {
+            loop {
+                tokio::time::sleep(timeout).await;
+                let at_work = query(
+                    "SELECT pid::BIGINT FROM pg_stat_activity WHERE pid = $1
+                     AND (wait_event_type IS DISTINCT FROM 'Client' OR state_change > now() - $2 * INTERVAL '1 ms')",
+                );
+                let at_work = at_work.bind(pid).bind(number(millis(timeout)));
+                if at_work.fetch_optional(&mut self.read().await?).await?.is_none() {
+                    return Err(Error::Store("the connection fell silent".to_owned()));
+                }
+            }
+        };
+        let migrator = Migrator::with_migrations(migrations());
+        tokio::select! {
+            migrated = migrator.run(&mut conn) => Ok(migrated.map_err(sqlx::Error::from)?),
+            lost = watch => lost,
+        }
     }
 }
 
-fn pool(database: &Database, size: u32, setup: &'static str) -> Result<Pool, sqlx::Error> {
-    match database {
-        Database::Sqlite(file) => Ok(Pool::Sqlite(sqlite::Pool::new(file.clone(), size, setup))),
-        Database::Postgres(url) => PgPoolOptions::new()
-            .max_connections(size)
-            // A server that has restarted has dropped them all.
-            .test_before_acquire(true)
-            .idle_timeout(None)
-            .max_lifetime(None)
-            .after_connect(move |conn, _| Box::pin(async move { conn.execute(setup).await.map(drop) }))
-            .connect_lazy(url.expose())
-            .map(Pool::Postgres),
-    }
+async fn migrate_sqlite(file: &Path) -> Result<()> {
+    let url = format!("sqlite://{}", percent_encode(file.as_os_str().as_bytes(), NON_ALPHANUMERIC));
+    let mut conn = SqliteConnection::connect(&url).await?;
+    // It takes effect only in a file that is still empty.
+    conn.execute("PRAGMA auto_vacuum = INCREMENTAL").await?;
+    conn.execute(SQLITE_WRITER).await?;
+    let migrated = Migrator::with_migrations(migrations()).run(&mut conn).await;
+    let _ = conn.close().await;
+    Ok(migrated.map_err(sqlx::Error::from)?)
 }
 
-fn url(path: &Path) -> String {
-    format!("sqlite://{}", percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC))
+pub(super) fn migrations() -> Vec<Migration> {
+    let numbered = MIGRATIONS.iter().zip(1..).map(|((name, sql), version)| {
+        Migration::new(version, (*name).into(), MigrationType::Simple, sql.into_sql_str(), false)
+    });
+    numbered.collect()
 }

@@ -1,20 +1,24 @@
 //! What several controllers need in order to share a PostgreSQL database: one lock for all writers,
 //! one clock, a lease each, and wake-ups that reach them all.
 
+mod pool;
+
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use lastrites_model::machine::ControllerId;
-use lastrites_model::{Secret, Time, millis};
-use sqlx::postgres::PgListener;
+use lastrites_model::{Time, millis};
+use sqlx::postgres::{PgListener, PgPoolOptions};
+use sqlx::{AssertSqlSafe, Executor};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::Conn;
+pub(super) use self::pool::{Access, Conn, Pace, Pool, Server, within};
+use super::commits::{self, Mark};
 use super::open::MIGRATIONS;
 use super::row::{json, number};
-use super::sql::{Pool, query};
+use super::sql::{self, query};
 use crate::error::{Error, Result};
 use crate::lock::lock;
 use crate::wake::{Topic, Wakeups};
@@ -40,9 +44,9 @@ const RENEWALS: u32 = 6;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Shared {
-    url: Secret<String>,
+    pub(super) server: Arc<Server>,
     /// Its own connection, so that no queue of changes or reads can cost it the lease.
-    renewer: Pool,
+    renewer: sql::Pool,
     /// The database's clock, less this machine's.
     skew_ms: AtomicI64,
     lease: OnceLock<Lease>,
@@ -56,8 +60,8 @@ struct Lease {
 }
 
 impl Shared {
-    pub(super) fn new(url: Secret<String>, renewer: Pool) -> Self {
-        Self { url, renewer, skew_ms: AtomicI64::new(0), lease: OnceLock::new() }
+    pub(super) fn new(server: Arc<Server>, renewer: sql::Pool) -> Self {
+        Self { server, renewer, skew_ms: AtomicI64::new(0), lease: OnceLock::new() }
     }
 
     pub(super) fn now(&self) -> Time {
@@ -66,7 +70,7 @@ impl Shared {
 
     /// The time of a batch that has the lock. Fails if others have cleared up after this controller, or a
     /// newer release has migrated the database under it.
-    pub(super) async fn admit(&self, conn: &mut Conn) -> Result<Time> {
+    pub(super) async fn admit(&self, conn: &mut sql::Conn) -> Result<Time> {
         let holder = self.lease.get().map(|lease| lease.holder.to_string());
         let sql = concat!(
             "SELECT ",
@@ -86,8 +90,40 @@ impl Shared {
         self.skew_ms.store(now.as_millis() - Time::from(SystemTime::now()).as_millis(), Ordering::Relaxed);
     }
 
+    /// Commits a batch. If no answer comes it may have taken effect all the same, or may yet, and an order in it
+    /// would be carried out by nobody. So this goes on asking for as long as the controller has its lease.
+    pub(super) async fn commit(&self, mut conn: sql::Conn, pool: &sql::Pool, topics: &BTreeSet<Topic>) -> Result<()> {
+        let mark = match self.lease.get() {
+            Some(lease) => Some(commits::mark(&mut conn, &lease.holder).await?),
+            None => None,
+        };
+        Self::notify(&mut conn, topics).await?;
+        let Err(error) = conn.commit().await else { return Ok(()) };
+        let Some(mark) = mark else { return Err(error) };
+        drop(conn);
+        tracing::warn!("{error}; asking whether the commit took effect");
+        while self.holds_lease() {
+            match self.has_committed(pool, &mark).await {
+                Ok(true) => return Ok(()),
+                Ok(false) => return Err(error),
+                Err(_) => sleep(RETRY_PAUSE).await,
+            }
+        }
+        self.give_up_lease();
+        Err(Error::LeaseLost)
+    }
+
+    async fn has_committed(&self, pool: &sql::Pool, mark: &Mark) -> Result<bool> {
+        let mut conn = pool.acquire().await?;
+        // The batch had the lock, so it is over one way or the other once this has it.
+        conn.begin(BEGIN).await?;
+        self.admit(&mut conn).await?;
+        let is_there = commits::confirm(&mut conn, mark).await?;
+        conn.commit().await.map(|()| is_there)
+    }
+
     /// They are delivered if and when the change commits, to this controller too.
-    pub(super) async fn notify(conn: &mut Conn, topics: &BTreeSet<Topic>) -> Result<()> {
+    async fn notify(conn: &mut sql::Conn, topics: &BTreeSet<Topic>) -> Result<()> {
         let lines: Vec<_> = topics.iter().map(json).collect();
         let sql = concat!("SELECT pg_notify(", channel!(), ", line)::TEXT FROM unnest(string_to_array($1, $2)) line");
         if !lines.is_empty() {
@@ -106,26 +142,33 @@ impl Shared {
         }
     }
 
-    async fn listen_until_cut(&self, wakeups: &Wakeups) -> Result<(), sqlx::Error> {
-        // Each renewal notifies, so this much silence is a dead connection.
-        let silence = self.lease.get().map_or(Duration::MAX, |lease| lease.length / 2);
+    async fn listen_until_cut(&self, wakeups: &Wakeups) -> Result<()> {
+        let limit = self.server.timeout();
         let connect = async {
-            let mut listener = PgListener::connect(self.url.expose()).await?;
+            let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
+            let mut listener = PgListener::connect_with(&pool.connect_lazy_with(self.server.options.clone())).await?;
             listener.eager_reconnect(false);
+            listener.execute(AssertSqlSafe(self.server.settings(Access::Read))).await?;
             let channel: String = sqlx::query_scalar(concat!("SELECT ", channel!())).fetch_one(&mut listener).await?;
             listener.listen(&channel).await.map(|()| listener)
         };
-        let mut listener = timeout(silence, connect).await.map_err(|_| sqlx::Error::PoolTimedOut)??;
+        let mut listener = within(limit, connect).await??;
         // Any of them may have been missed.
         wakeups.wake_all();
-        while let Ok(Some(notice)) = timeout(silence, listener.try_recv()).await.unwrap_or(Ok(None)) {
-            serde_json::from_str(notice.payload()).iter().for_each(|topic| wakeups.wake(topic));
+        loop {
+            match timeout(limit * 3 / 4, listener.try_recv()).await {
+                Ok(heard) => {
+                    let Some(notice) = heard? else { return Ok(()) };
+                    serde_json::from_str(notice.payload()).iter().for_each(|topic| wakeups.wake(topic));
+                }
+                Err(_) => _ = within(limit / 4, listener.execute("SELECT 1")).await??,
+            }
         }
-        Ok(())
     }
 
     /// `since` is from before the change that added its row began.
     pub(crate) fn take_lease(&self, holder: ControllerId, length: Duration, since: Instant) {
+        self.server.fit_timeout_to(length);
         let _ = self.lease.set(Lease { holder, length, until: Mutex::new(Some(since + length)) });
     }
 

@@ -1,50 +1,106 @@
-//! Finds and deletes what is old, a little at a time.
+//! Finds and deletes what is old, a little at a time. A search goes through its table once, in pages, and
+//! never passes again over what has stayed.
 
-use lastrites_model::{NodeId, Time};
+use lastrites_model::Time;
 
-use super::row::each;
+use super::row::Row;
 use super::sql::query;
 use super::{Conn, Tx};
 use crate::error::Result;
 
-const BATCH: i64 = 50;
-const PRUNED: &[u8] = b"[lastrites: this output was pruned]\n";
+const PAGE: i64 = 500;
+const PRUNED: &str = "[lastrites: this output was pruned]\n";
 
-/// Runs that have been over since before then, and still have their output.
-pub(crate) async fn runs_with_old_output(conn: &mut Conn, before: Time) -> Result<Vec<String>> {
-    let found = query(
-        "SELECT id FROM runs r WHERE is_open = 0 AND changed_at < $1
-         AND EXISTS (SELECT 1 FROM output o WHERE o.run = r.id AND o.data <> $2) LIMIT $3",
-    );
-    each(found.bind(before.as_millis()).bind(PRUNED).bind(BATCH).scan(conn).await?, |row| row.text("id"))
+#[derive(Clone, Copy)]
+pub(crate) enum Old {
+    /// Of runs that have been over since before then, and still have it.
+    Output(Time),
+    /// Torn-down nodes that have been neither seen nor used since before then, and that nobody contests.
+    Nodes(Time),
 }
 
-/// The last piece stays as a mark, and so that a later pass numbers its output on from there.
-pub(crate) async fn prune_output(tx: &mut Tx<'_>, run: &str) -> Result<()> {
-    let sql = "DELETE FROM output WHERE run = $1 AND seq < (SELECT MAX(seq) FROM output WHERE run = $1)";
-    query(sql).bind(run).scan(tx).await?;
-    query("UPDATE output SET data = $2 WHERE run = $1").bind(run).bind(PRUNED).execute(tx).await?;
-    Ok(())
+pub(crate) struct Found {
+    pub(crate) ids: Vec<String>,
+    /// Where the search goes on. None at the end of the table.
+    pub(crate) next: Option<String>,
 }
 
-/// Torn-down nodes that have been neither seen nor used since before then, and that nobody contests.
-pub(crate) async fn old_torn_down_nodes(conn: &mut Conn, before: Time) -> Result<Vec<NodeId>> {
-    let found = query(
-        "SELECT n.id FROM nodes n JOIN ledgers l ON l.node = n.id
-         WHERE n.forgotten = 0 AND l.state = 'torn-down' AND l.link IS NULL AND l.link_changed_at < $1
-         AND NOT EXISTS (SELECT 1 FROM runs r WHERE r.node = n.id AND (r.is_open = 1 OR r.changed_at >= $1))
-         AND NOT EXISTS (SELECT 1 FROM nodes c WHERE c.conflicts_with = n.id AND c.forgotten = 0) LIMIT $2",
-    );
-    each(found.bind(before.as_millis()).bind(BATCH).scan(conn).await?, |row| row.parsed("id"))
-}
-
-pub(crate) async fn delete_runs(tx: &mut Tx<'_>, node: &NodeId) -> Result<()> {
-    for sql in [
-        "DELETE FROM output WHERE run IN (SELECT id FROM runs WHERE node = $1)",
-        "DELETE FROM step_notes WHERE run IN (SELECT id FROM runs WHERE node = $1)",
-        "DELETE FROM runs WHERE node = $1",
-    ] {
-        query(sql).bind(node.as_str()).scan(tx).await?;
+impl Old {
+    /// Looks at one page of runs or of nodes.
+    pub(crate) async fn find(self, conn: &mut Conn, after: &str) -> Result<Found> {
+        let judged = self.judge(conn, ">", after).await?;
+        let next = judged.last().map(|(id, _)| id.clone());
+        Ok(Found { ids: judged.into_iter().filter_map(|(id, is_old)| is_old.then_some(id)).collect(), next })
     }
-    Ok(())
+
+    /// It was found with no lock, and may have been used since.
+    pub(crate) async fn still_holds(self, tx: &mut Tx<'_>, id: &str) -> Result<bool> {
+        Ok(self.judge(tx, "=", id).await?.iter().any(|(_, is_old)| *is_old))
+    }
+
+    /// No `EXISTS`, which PostgreSQL may answer by reading the whole of the other table for each page.
+    async fn judge(self, conn: &mut Conn, compared: &str, id: &str) -> Result<Vec<(String, bool)>> {
+        let (table, condition, before) = match self {
+            Self::Output(before) => (
+                "runs",
+                "is_open = 0 AND changed_at < $3
+                 AND (SELECT o.seq FROM output o WHERE o.run = t.id AND o.data <> $4 ORDER BY o.seq LIMIT 1) IS NOT NULL",
+                before,
+            ),
+            Self::Nodes(before) => (
+                "nodes",
+                "forgotten = 0 AND (SELECT l.link_changed_at FROM ledgers l
+                    WHERE l.node = t.id AND l.state = 'torn-down' AND l.link IS NULL) < $3
+                 AND (SELECT COUNT(*) FROM runs r WHERE r.node = t.id AND (r.is_open = 1 OR r.changed_at >= $3)) = 0
+                 AND (SELECT COUNT(*) FROM nodes c WHERE c.conflicts_with = t.id AND c.forgotten = 0) = 0",
+                before,
+            ),
+        };
+        let found = query(format!(
+            "SELECT id, CAST(CASE WHEN {condition} THEN 1 ELSE 0 END AS BIGINT) AS is_old
+             FROM {table} t WHERE id {compared} $1 ORDER BY id LIMIT $2"
+        ));
+        let rows = found.bind(id).bind(PAGE).bind(before.as_millis()).bind(PRUNED.as_bytes()).scan(conn).await?;
+        rows.iter().map(|row| Ok((row.text("id")?, row.flag("is_old")?))).collect()
+    }
+}
+
+/// Deletes at most so many of its pieces, and returns how many. If those are fewer, it is done. The last piece
+/// stays as a mark, and so that a later pass numbers its output on from there.
+pub(crate) async fn prune_output(tx: &mut Tx<'_>, run: &str, most: u32) -> Result<u64> {
+    let sql = "DELETE FROM output WHERE run = $1 AND seq < (SELECT MAX(seq) FROM output WHERE run = $1)
+        AND seq < (SELECT MIN(seq) FROM output WHERE run = $1) + $2";
+    let deleted = query(sql).bind(run).bind(i64::from(most)).execute_slowly(tx).await?;
+    if deleted < most.into() {
+        query("UPDATE output SET data = $2 WHERE run = $1").bind(run).bind(PRUNED.as_bytes()).execute(tx).await?;
+    }
+    Ok(deleted)
+}
+
+/// Deletes about so many rows of a node's output and runs, and returns how many. If those are fewer, nothing is
+/// left but the teardown, without which its ledger cannot be read.
+pub(crate) async fn thin_runs(tx: &mut Tx<'_>, node: &str, most: u32) -> Result<u64> {
+    let runs = query(
+        "SELECT r.id, l.teardown FROM runs r JOIN ledgers l ON l.node = r.node WHERE r.node = $1
+         ORDER BY r.created_at, r.id LIMIT $2",
+    );
+    let mut deleted = 0;
+    for row in runs.bind(node).bind(i64::from(most) + 1).fetch_all(tx).await? {
+        let run = row.text("id")?;
+        let sql = "DELETE FROM output WHERE run = $1 AND seq < (SELECT MIN(seq) FROM output WHERE run = $1) + $2";
+        deleted += query(sql).bind(run.as_str()).bind(i64::from(most)).execute_slowly(tx).await?;
+        if deleted >= most.into() {
+            break;
+        }
+        query("DELETE FROM step_notes WHERE run = $1").bind(run.as_str()).execute(tx).await?;
+        if row.optional("teardown", Row::text)?.as_ref() != Some(&run) {
+            deleted += query("DELETE FROM runs WHERE id = $1").bind(run).execute(tx).await?;
+        }
+    }
+    Ok(deleted)
+}
+
+/// Those that [`thin_runs`] has left.
+pub(crate) async fn delete_runs(tx: &mut Tx<'_>, node: &str) -> Result<()> {
+    query("DELETE FROM runs WHERE node = $1").bind(node).execute(tx).await.map(drop)
 }

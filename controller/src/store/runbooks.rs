@@ -27,7 +27,8 @@ macro_rules! select_summaries {
 }
 
 pub(crate) async fn list(conn: &mut Conn, after: Option<&str>) -> Result<Page<RunbookSummary>> {
-    let found = query(select_summaries!("", "AND r.name > $1 ORDER BY r.name LIMIT $2"));
+    let (start, order) = (select_summaries!("", ""), conn.bytewise());
+    let found = query(format!("{start} AND r.name {order} > $1 ORDER BY r.name {order} LIMIT $2"));
     let rows = found.bind(after.unwrap_or_default()).bind(PAGE_SIZE).scan(conn).await?;
     Ok(page_by_name(each(rows, summary)?, |runbook| runbook.name.as_str()))
 }

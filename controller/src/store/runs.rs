@@ -99,7 +99,7 @@ pub(crate) async fn places(conn: &mut Conn, runbook: &RunbookName, asking: &Node
     let rows = query(
         "SELECT r.id, r.node, r.place, n.name FROM runs r JOIN nodes n ON n.id = r.node
          WHERE r.runbook = $1 AND r.place IN ('held', 'broken') AND r.place IS NOT NULL AND r.node <> $2
-         ORDER BY r.created_at",
+         ORDER BY r.created_at, r.id",
     );
     let holders = each(rows.bind(runbook.as_str()).bind(asking.as_str()).fetch_all(conn).await?, |row| {
         let holder = Holder { run: row.parsed("id")?, node_id: row.parsed("node")?, node_name: row.text("name")? };
@@ -109,7 +109,8 @@ pub(crate) async fn places(conn: &mut Conn, runbook: &RunbookName, asking: &Node
 }
 
 pub(crate) async fn next_in_line(conn: &mut Conn, runbook: &RunbookName) -> Result<Option<NodeId>> {
-    let sql = "SELECT node FROM runs WHERE runbook = $1 AND place = 'wanted' ORDER BY created_at LIMIT 1";
+    // Without the id, runs of one millisecond would be in the order of their rows, which a copy does not keep.
+    let sql = "SELECT node FROM runs WHERE runbook = $1 AND place = 'wanted' ORDER BY created_at, id LIMIT 1";
     maybe(query(sql).bind(runbook.as_str()).fetch_optional(conn).await?, |row| row.parsed("node"))
 }
 

@@ -64,7 +64,10 @@ pub(crate) async fn open(tx: &mut Tx<'_>, name: &SecretName) -> Result<Result<Se
 }
 
 pub(crate) async fn list(conn: &mut Conn, after: Option<&str>) -> Result<Page<SecretSummary>> {
-    let found = query("SELECT name, set_at, set_by FROM secrets WHERE name > $1 ORDER BY name LIMIT $2");
+    let order = conn.bytewise();
+    let found = query(format!(
+        "SELECT name, set_at, set_by FROM secrets WHERE name {order} > $1 ORDER BY name {order} LIMIT $2"
+    ));
     let rows = found.bind(after.unwrap_or_default()).bind(PAGE_SIZE).fetch_all(conn).await?;
     Ok(page_by_name(each(rows, summary)?, |secret| secret.name.as_str()))
 }

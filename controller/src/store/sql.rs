@@ -2,18 +2,19 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
-use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgArguments, PgRow};
-use sqlx::{AssertSqlSafe, Column, PgPool, Postgres, Row as _, TypeInfo};
+use sqlx::{AssertSqlSafe, Column, Executor, Postgres, Row as _, TypeInfo};
 
-use super::row::{Row, Value};
+use super::postgres::{self, Pace};
+use super::row::{Row, Value, each};
 use super::sqlite;
 use crate::error::{Error, Result};
 
 pub(super) enum Pool {
     Sqlite(Arc<sqlite::Pool>),
-    Postgres(PgPool),
+    Postgres(Arc<postgres::Pool>),
 }
 
 /// Goes back to its pool when it is dropped. In mid-transaction it is closed instead, which undoes that.
@@ -24,10 +25,11 @@ pub(crate) struct Conn {
 
 enum Kind {
     Sqlite(sqlite::Conn),
-    Postgres(PoolConnection<Postgres>),
+    Postgres(postgres::Conn),
 }
 
 #[must_use]
+#[derive(Clone)]
 pub(super) struct Query {
     sql: Cow<'static, str>,
     values: Vec<Value>,
@@ -47,6 +49,14 @@ impl Pool {
         Ok(Conn { kind, is_in_transaction: false })
     }
 
+    /// How long it waits for a database that does not answer, or that another process has locked.
+    pub(super) fn timeout(&self) -> Duration {
+        match self {
+            Self::Sqlite(_) => sqlite::BUSY_TIME,
+            Self::Postgres(pool) => pool.timeout(),
+        }
+    }
+
     /// Waits for the connections that are in use.
     pub(super) async fn close(&self) {
         match self {
@@ -61,7 +71,33 @@ impl Conn {
     pub(super) async fn run(&mut self, statements: &'static str) -> Result<()> {
         match &mut self.kind {
             Kind::Sqlite(conn) => statements.split(';').try_for_each(|sql| conn.execute(sql, &[]).map(drop)),
-            Kind::Postgres(conn) => Ok(sqlx::raw_sql(statements).execute(&mut **conn).await.map(drop)?),
+            Kind::Postgres(conn) => conn.exchange(Pace::Quick, |it| it.execute(statements)).await.map(drop),
+        }
+    }
+
+    /// Likewise, for those that are run once, and may have a semicolon in a comment.
+    pub(super) async fn run_script(&mut self, script: &str) -> Result<()> {
+        match &mut self.kind {
+            Kind::Sqlite(conn) => conn.run_script(script),
+            Kind::Postgres(conn) => {
+                conn.exchange(Pace::Slow, |it| it.execute(AssertSqlSafe(script.to_owned()))).await.map(drop)
+            }
+        }
+    }
+
+    pub(super) async fn tables(&mut self) -> Result<Vec<String>> {
+        let sql = match self.kind {
+            Kind::Sqlite(_) => "SELECT name FROM sqlite_schema WHERE type = 'table'",
+            Kind::Postgres(_) => "SELECT tablename::TEXT AS name FROM pg_tables WHERE schemaname = current_schema()",
+        };
+        each(query(sql).fetch_all(self).await?, |row| row.text("name"))
+    }
+
+    /// The collation that orders text by its bytes, so that a list has one order in every database and locale.
+    pub(super) fn bytewise(&self) -> &'static str {
+        match self.kind {
+            Kind::Sqlite(_) => "COLLATE BINARY",
+            Kind::Postgres(_) => r#"COLLATE "C""#,
         }
     }
 
@@ -78,7 +114,7 @@ impl Conn {
     async fn run_slowly(&mut self, statement: &'static str) -> Result<()> {
         match &mut self.kind {
             Kind::Sqlite(conn) => sqlite::slowly(|| conn.execute(statement, &[]).map(drop)),
-            Kind::Postgres(_) => self.run(statement).await,
+            Kind::Postgres(conn) => conn.exchange(Pace::Slow, |it| it.execute(statement)).await.map(drop),
         }
     }
 }
@@ -88,7 +124,7 @@ impl Drop for Conn {
         match &mut self.kind {
             _ if !self.is_in_transaction => {}
             Kind::Sqlite(conn) => conn.close(),
-            Kind::Postgres(conn) => conn.close_on_drop(),
+            Kind::Postgres(conn) => conn.close(),
         }
     }
 }
@@ -103,7 +139,15 @@ impl Query {
     pub(super) async fn execute(self, conn: &mut Conn) -> Result<u64> {
         match &mut conn.kind {
             Kind::Sqlite(conn) => conn.execute(&self.sql, &self.values),
-            Kind::Postgres(conn) => Ok(self.for_postgres().execute(&mut **conn).await?.rows_affected()),
+            Kind::Postgres(conn) => self.execute_on(conn, Pace::Quick).await,
+        }
+    }
+
+    /// For one that changes many rows, or large ones.
+    pub(super) async fn execute_slowly(self, conn: &mut Conn) -> Result<u64> {
+        match &mut conn.kind {
+            Kind::Sqlite(conn) => sqlite::slowly(|| conn.execute(&self.sql, &self.values)),
+            Kind::Postgres(conn) => self.execute_on(conn, Pace::Slow).await,
         }
     }
 
@@ -111,7 +155,7 @@ impl Query {
     pub(super) async fn fetch_all(self, conn: &mut Conn) -> Result<Vec<Row>> {
         match &mut conn.kind {
             Kind::Sqlite(conn) => conn.fetch(&self.sql, &self.values),
-            Kind::Postgres(conn) => from_postgres(&self.for_postgres().fetch_all(&mut **conn).await?),
+            Kind::Postgres(it) => self.fetch_on(it, Pace::Quick, conn.is_in_transaction).await,
         }
     }
 
@@ -119,7 +163,7 @@ impl Query {
     pub(super) async fn scan(self, conn: &mut Conn) -> Result<Vec<Row>> {
         match &mut conn.kind {
             Kind::Sqlite(conn) => sqlite::slowly(|| conn.fetch(&self.sql, &self.values)),
-            Kind::Postgres(_) => self.fetch_all(conn).await,
+            Kind::Postgres(it) => self.fetch_on(it, Pace::Slow, conn.is_in_transaction).await,
         }
     }
 
@@ -129,6 +173,21 @@ impl Query {
 
     pub(super) async fn fetch_one(self, conn: &mut Conn) -> Result<Row> {
         self.fetch_optional(conn).await?.ok_or_else(|| Error::Corrupt("a row is missing".to_owned()))
+    }
+
+    async fn execute_on(self, conn: &mut postgres::Conn, pace: Pace) -> Result<u64> {
+        Ok(conn.exchange(pace, |it| it.execute(self.for_postgres())).await?.rows_affected())
+    }
+
+    /// A read that stands alone is asked once more if its connection is lost.
+    async fn fetch_on(self, conn: &mut postgres::Conn, pace: Pace, is_in_transaction: bool) -> Result<Vec<Row>> {
+        if !is_in_transaction {
+            let answer = conn.exchange(pace, |it| it.fetch_all(self.clone().for_postgres())).await;
+            if !conn.reopen_reader().await? {
+                return from_postgres(&answer?);
+            }
+        }
+        from_postgres(&conn.exchange(pace, |it| it.fetch_all(self.for_postgres())).await?)
     }
 
     fn for_postgres(self) -> sqlx::query::Query<'static, Postgres, PgArguments> {

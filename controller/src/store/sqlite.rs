@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::lock::lock;
 
 /// For a lock that another process holds, such as `lastrites key create --data-dir`.
-const BUSY_TIME: Duration = Duration::from_secs(5);
+pub(super) const BUSY_TIME: Duration = Duration::from_secs(5);
 /// More than the store has.
 const KEPT_STATEMENTS: usize = 200;
 
@@ -90,6 +90,10 @@ impl Conn {
             rows.push(Row { values: values.collect::<Result<_>>()?, names });
         }
         Ok(rows)
+    }
+
+    pub(super) fn run_script(&mut self, sql: &str) -> Result<()> {
+        Ok(self.connection.as_ref().expect("it has not been dropped").execute_batch(sql)?)
     }
 
     pub(super) fn close(&mut self) {

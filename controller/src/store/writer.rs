@@ -18,6 +18,7 @@ use super::room::Room;
 use super::sql::{Conn, Pool};
 use super::{Shared, postgres};
 use crate::error::{Error, Result};
+use crate::lock::lock;
 use crate::metrics::Metrics;
 use crate::wake::{Topic, Wakeups};
 
@@ -33,11 +34,13 @@ pub(super) struct Writer {
     pub(super) wakeups: Arc<Wakeups>,
     pub(super) clock: Clock,
     metrics: Arc<Metrics>,
-    room: Option<Room>,
+    pub(super) room: Option<Room>,
     /// Tokio's mutex is first come, first served.
     batch: Arc<Mutex<Option<Batch>>>,
     queue: Semaphore,
     failed_batches: AtomicU64,
+    /// Why the last try to open a batch failed, if it did.
+    failure: std::sync::Mutex<Option<String>>,
 }
 
 struct Batch {
@@ -47,6 +50,8 @@ struct Batch {
     room_for_output: u64,
     /// A change has begun and has not been kept.
     is_mid_change: bool,
+    /// Some change has been kept.
+    has_changes: bool,
     /// Why nothing in it can be committed.
     spoilt: Option<String>,
     topics: BTreeSet<Topic>,
@@ -59,18 +64,8 @@ pub(super) struct Turn(OwnedMutexGuard<Option<Batch>>);
 
 impl Writer {
     pub(super) fn new(pool: Pool, shared: Option<Shared>, room: Option<Room>, metrics: Arc<Metrics>) -> Arc<Self> {
-        let (wakeups, clock, batch, failed_batches) = Default::default();
-        Arc::new(Self {
-            pool,
-            shared,
-            wakeups,
-            clock,
-            metrics,
-            room,
-            batch,
-            queue: Semaphore::new(QUEUE),
-            failed_batches,
-        })
+        let (queue, (wakeups, clock, batch, failed_batches, failure)) = (Semaphore::new(QUEUE), Default::default());
+        Arc::new(Self { pool, shared, wakeups, clock, metrics, room, batch, queue, failed_batches, failure })
     }
 
     pub(super) fn now(&self) -> Time {
@@ -82,11 +77,18 @@ impl Writer {
     }
 
     pub(super) async fn take_turn(self: &Arc<Self>, is_urgent: bool) -> Result<Turn> {
+        let asked = Instant::now();
         let place = if is_urgent { None } else { self.queue.acquire().await.ok() };
         let mut slot = self.batch.clone().lock_owned().await;
         drop(place);
         if slot.is_none() {
-            *slot = Some(self.open().await?);
+            // Or each in a long queue would wait out the timeouts of all before it.
+            if let Some(why) = lock(&self.failure).clone().filter(|_| asked.elapsed() > self.pool.timeout()) {
+                return Err(Error::Store(why));
+            }
+            let opened = self.open().await;
+            *lock(&self.failure) = if let Err(Error::Store(why)) = &opened { Some(why.clone()) } else { None };
+            *slot = Some(opened?);
             tokio::spawn(self.clone().commit());
         }
         // An earlier change in this very batch may have cleared up after this controller.
@@ -108,26 +110,31 @@ impl Writer {
             Some(shared) => shared.admit(&mut conn).await?,
             None => self.now(),
         };
-        let (began, room_for_output) = ((now, Instant::now()), self.room.as_ref().map_or(u64::MAX, Room::make));
-        let (is_mid_change, spoilt, topics, announcements, waiters) = Default::default();
-        Ok(Batch { conn, began, room_for_output, is_mid_change, spoilt, topics, announcements, waiters })
+        let began = (now, Instant::now());
+        let room_for_output = match &self.room {
+            Some(room) => room.make(&mut conn).await?,
+            None => u64::MAX,
+        };
+        let (is_mid_change, has_changes, spoilt, topics, announcements, waiters) = Default::default();
+        Ok(Batch { conn, began, room_for_output, is_mid_change, has_changes, spoilt, topics, announcements, waiters })
     }
 
     /// A task of its own, so that no change that is dropped takes the others with it.
     async fn commit(self: Arc<Self>) {
         let mut slot = self.batch.lock().await;
         let Some(mut batch) = slot.take() else { return };
+        let is_whole = batch.undo_change().await;
+        let Batch { mut conn, has_changes, mut topics, announcements, waiters, .. } = batch;
         let committed = async {
-            batch.undo_change().await?;
-            if self.shared.is_some() {
-                Shared::notify(&mut batch.conn, &std::mem::take(&mut batch.topics)).await?;
+            is_whole?;
+            match self.shared.as_ref().filter(|_| has_changes) {
+                Some(shared) => shared.commit(conn, &self.pool, &std::mem::take(&mut topics)).await,
+                None => conn.commit().await,
             }
-            batch.conn.commit().await
         };
         let committed = committed.await.map_err(Error::into_cause);
-        let Batch { conn, topics, announcements, waiters, .. } = batch;
         self.failed_batches.fetch_add(committed.is_err().into(), Ordering::SeqCst);
-        drop((conn, slot));
+        drop(slot);
         if committed.is_ok() {
             topics.iter().for_each(|topic| self.wakeups.wake(topic));
             announcements.into_iter().for_each(|announce| announce(&self.metrics));
@@ -189,7 +196,7 @@ impl Turn {
     pub(super) async fn keep(mut self, topics: Vec<Topic>, announcements: Vec<Announcement>) -> Result<()> {
         let batch = self.batch_mut();
         batch.run("RELEASE change").await?;
-        batch.is_mid_change = false;
+        (batch.is_mid_change, batch.has_changes) = (false, true);
         batch.topics.extend(topics);
         batch.announcements.extend(announcements);
         self.await_commit().await

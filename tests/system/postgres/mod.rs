@@ -1,6 +1,10 @@
 //! Several controllers on one PostgreSQL. `tests/system/run` also runs the end-to-end tests on it.
 
 mod controllers;
+mod copies;
+mod health;
+mod silence;
+mod wire;
 
 use lastrites_tests::{Controller, Fleet, Postgres};
 

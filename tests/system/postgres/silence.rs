@@ -1,0 +1,173 @@
+//! A connection to the database that falls silent, with no reset, holds nothing up for long.
+
+use lastrites_tests::{Controller, Fleet, Postgres, Site, Step, step, until};
+
+use super::wire::{Lost, Wire};
+use crate::lab::PORT;
+use crate::machine::Machine;
+
+/// The timeouts follow the lease.
+const SHORT_LEASE: &str = "lease = '9s'";
+
+fn wired(config: &str, steps: &[Step]) -> (Fleet, Wire, Postgres) {
+    let site = Site::new();
+    let (server, mut controller) = (Postgres::new(&site), Controller::new(&site.host()));
+    let wire = Wire::new(&site, &server);
+    (controller.database_url, controller.config) = (Some(wire.url()), config.to_owned());
+    (Fleet::start(controller, steps), wire, server)
+}
+
+/// Tears one node down for each commit that a teardown makes.
+fn lose_each_commit(lost: Lost) {
+    let steps = [step("stop", "true"), step("bill", "true").on_controller(), step("save", "true")];
+    let (mut fleet, wire, _server) = wired(SHORT_LEASE, &steps);
+    for commits in 1.. {
+        let agent = fleet.join(&format!("web-{commits}"));
+        wire.fall_silent_at(&vec!["COMMIT"; commits], lost);
+        let mut teardown = fleet.cli.spawn(&format!("teardown {}", agent.name));
+        until("the teardown ends", || {
+            // As its unit would.
+            if matches!(lost, Lost::Statement) && !fleet.controller.process().is_running() {
+                fleet.controller.process().wait().exits(4);
+                let mut next = Controller::new(&fleet.site.host());
+                (next.data_dir, next.listen) = (fleet.controller.data_dir.clone(), fleet.controller.listen);
+                (next.database_url, next.config) = (Some(wire.url()), fleet.controller.config.clone());
+                next.start();
+                fleet.controller = next;
+            }
+            !teardown.is_running()
+        });
+        teardown.wait().exits(0);
+        assert_eq!(agent.ran(), ["stop", "bill", "save"], "commit {commits}");
+        if !wire.has_fallen_silent() {
+            return assert!(commits > steps.len());
+        }
+    }
+}
+
+#[test]
+fn whichever_commit_s_answer_is_lost_the_teardown_goes_on_and_each_step_runs_once() {
+    lose_each_commit(Lost::Answer);
+}
+
+#[test]
+fn whichever_commit_never_arrives_the_teardown_goes_on_and_each_step_runs_once() {
+    lose_each_commit(Lost::Statement);
+}
+
+#[test]
+fn a_caller_is_told_truly_whether_a_commit_with_no_answer_took_effect() {
+    let (fleet, wire, server) = wired(SHORT_LEASE, &[step("stop", "true")]);
+    for (lost, code, tokens) in [(Lost::Statement, 4, "0"), (Lost::Answer, 0, "1")] {
+        wire.fall_silent_at(&["COMMIT"], lost);
+        fleet.cli.run("token create --runbook web").exits(code);
+        assert_eq!(server.ask("SELECT COUNT(*) FROM tokens"), tokens);
+    }
+}
+
+#[test]
+fn a_writer_that_falls_silent_in_mid_transaction_fails_the_health_check_and_loses_its_lock() {
+    let (fleet, wire, _server) = wired(SHORT_LEASE, &[step("stop", "true")]);
+    wire.fall_silent_at(&["SAVEPOINT"], Lost::Answer);
+    assert!(!fleet.controller.is_healthy());
+    until("it is healthy again", || fleet.controller.is_healthy());
+
+    let in_audit_entry = "was asked for";
+    for (text, lost) in
+        [("LOCK TABLE", Lost::Answer), (in_audit_entry, Lost::Answer), (in_audit_entry, Lost::LastBytes)]
+    {
+        let agent = fleet.join(&format!("web-{}", fleet.cli.list("node").len()));
+        wire.fall_silent_at(&[text], lost);
+        fleet.cli.ok(&format!("teardown {}", agent.name));
+        assert!(wire.has_fallen_silent());
+        assert_eq!(agent.ran(), ["stop"]);
+    }
+}
+
+#[test]
+fn a_read_that_gets_no_answer_is_asked_again() {
+    let (fleet, wire, _server) = wired(SHORT_LEASE, &[step("stop", "true")]);
+    let agent = fleet.join("web-1");
+    wire.fall_silent_at(&["web-1"], Lost::Answer);
+    fleet.cli.ok("teardown web-1");
+    assert!(wire.has_fallen_silent());
+    assert_eq!(agent.ran(), ["stop"]);
+}
+
+#[test]
+fn a_silent_listener_fails_the_health_check_and_is_replaced_however_long_the_lease() {
+    let (fleet, wire, _server) = wired("lease = '10m'", &[step("stop", "true")]);
+    let agent = fleet.join("web-1");
+    assert!(fleet.controller.is_healthy());
+    assert_eq!(wire.silence_listeners(), 1);
+    assert!(!fleet.controller.is_healthy());
+    fleet.cli.ok("teardown web-1");
+    assert_eq!(agent.ran(), ["stop"]);
+}
+
+#[test]
+fn idle_connections_that_a_firewall_has_forgotten_cost_neither_a_request_nor_the_lease() {
+    let (fleet, wire, _server) = wired(SHORT_LEASE, &[step("stop", "true")]);
+    let agent = fleet.join("web-1");
+    wire.silence_all();
+    fleet.cli.ok("teardown web-1");
+    assert_eq!(agent.ran(), ["stop"]);
+    until("it is healthy", || fleet.controller.is_healthy());
+}
+
+#[test]
+fn a_request_waits_out_a_restart_of_the_database() {
+    let (fleet, wire, mut server) = wired("lease = '10m'", &[step("stop", "true")]);
+    server.crash();
+    let (refused, mut request) = (wire.refused(), fleet.cli.spawn("token create --runbook web"));
+    until("it has been refused again and again", || wire.refused() > refused + 20 || !request.is_running());
+    server.start();
+    request.wait().exits(0);
+}
+
+#[test]
+fn a_start_whose_connection_falls_silent_fails_and_the_next_one_works() {
+    let site = Site::new();
+    let (server, mut controller) = (Postgres::new(&site), Controller::new(&site.host()));
+    let wire = Wire::new(&site, &server);
+    controller.database_url = Some(wire.url());
+    for text in ["synchronous_commit", "CREATE TABLE fleet"] {
+        wire.fall_silent_at(&[text], Lost::Answer);
+        controller.spawn().wait().exits(2).says("PostgreSQL");
+    }
+    controller.start();
+}
+
+#[test]
+fn when_packets_are_dropped_in_mid_transaction_both_ends_give_their_connections_up() {
+    let site = Site::new();
+    let (hub, far) = (Machine::new(&site, "hub", 1), Machine::new(&site, "far", 2));
+    hub.wire_to(&far);
+    let (server, mut controller) = (Postgres::on(&far.host, (far.address, 5432).into()), Controller::new(&hub.host));
+    (controller.listen, controller.database_url) = ((hub.address, PORT).into(), Some(server.url()));
+    controller.config = "lease = '15s'".to_owned();
+    let fleet = Fleet::start(controller, &[step("stop", "true")]);
+    let mut agent = fleet.agent_on(&hub.host, "web-1");
+    fleet.connect(&mut agent);
+
+    let _holder = server.psql(&["BEGIN; LOCK TABLE fleet IN EXCLUSIVE MODE; SELECT pg_sleep(600)"]);
+    let sessions = |condition: &str| format!("FROM pg_stat_activity WHERE {condition}");
+    let count = |condition: &str| server.ask(&format!("SELECT COUNT(*) {}", sessions(condition)));
+    until("the lock is held", || count("wait_event = 'PgSleep'") == "1");
+    let mut teardown = fleet.cli.spawn("teardown web-1");
+    until("the controller waits for it", || count("wait_event_type = 'Lock'") != "0");
+    let from_hub = format!("client_addr = '{}'", hub.address);
+    let ports = server.ask(&format!("SELECT string_agg(client_port::TEXT, ', ') {}", sessions(&from_hub)));
+    for (machine, end) in [(&hub, "dport"), (&far, "sport")] {
+        let chain = format!("chain input {{ type filter hook input priority 0; tcp {end} {{ {ports} }} drop; }}");
+        machine.sh(&format!("nft 'table inet loss {{ {chain}; }}'"));
+    }
+    server.ask(&format!("SELECT pg_terminate_backend(pid) {}", sessions("wait_event = 'PgSleep'")));
+
+    teardown.wait().exits(0);
+    assert_eq!(agent.ran(), ["stop"]);
+    until("the server has ended the dead sessions", || {
+        count(&format!("{from_hub} AND client_port IN ({ports})")) == "0"
+    });
+    assert!(fleet.controller.is_healthy());
+}
