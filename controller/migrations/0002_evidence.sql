@@ -8,3 +8,7 @@ CREATE INDEX nodes_in_doubt ON nodes (may_be) WHERE may_be IS NOT NULL;
 -- cleared when its time is up.
 UPDATE ledgers SET redial_by = NULL WHERE state = 'torn-down';
 UPDATE ledgers SET due_at = redial_by WHERE due_at IS NULL;
+
+-- That clock and the database's own, at the controller's last renewal. Others set theirs by these.
+ALTER TABLE controllers ADD COLUMN monotonic_at BIGINT;
+ALTER TABLE controllers ADD COLUMN wall_at BIGINT;

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use lastrites_model::Time;
+use lastrites_model::Monotonic;
 use lastrites_model::api::{FleetId, KeyRequest, Role};
 use lastrites_model::machine::ControllerId;
 use tokio::time::Instant;
@@ -49,8 +49,8 @@ pub(crate) async fn enrol(store: &Store, new: Newcomer<'_>) -> Result<FleetId, S
     };
     fleet::set(&mut tx, &id, &new.marks).await?;
     // On SQLite, the lock on the data folder proves that every earlier controller is dead.
-    let now = tx.now();
-    let lapsed_before = if store.shared().is_some() { now } else { Time::from_millis(recovery::EVER) };
+    let now = tx.clocks().monotonic;
+    let lapsed_before = if store.shared().is_some() { now } else { Monotonic::from_millis(recovery::EVER) };
     recovery::clear_up(&mut tx, lapsed_before, Some(&seat)).await?;
     controllers::add(&mut tx, new.id, &seat, now + new.lease).await?;
     if fleet::restored_at(&mut tx).await?.is_some() {

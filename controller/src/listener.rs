@@ -105,6 +105,7 @@ impl Listener {
                     // Mostly for want of descriptors, which come back as others hang up.
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a connection");
+                        self.doors.gateway.note_turned_away();
                         tokio::time::sleep(ACCEPT_PAUSE).await;
                     }
                 },
@@ -122,7 +123,8 @@ impl Doors {
                 Box::pin(self.gateway.serve(stream, peer, seat)).await
             }
             Some((Kind::Caller, seat)) => Box::pin(self.serve_https(stream, peer, seat, share)).await?,
-            Some((Kind::Agent, _)) | None => {}
+            Some((Kind::Agent, _)) => self.gateway.note_turned_away(),
+            None => {}
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! A wall clock that a test can set under a running process, through libfaketime.
 
 use std::env::consts::ARCH;
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use lastrites_protocol::random_id;
@@ -15,6 +16,8 @@ pub struct WallClock {
 impl WallClock {
     /// It shows the true time until it is set.
     pub fn new(site: &Site) -> Self {
+        // A server that runs as another user reads it too.
+        fs::set_permissions(site.folder(), Permissions::from_mode(0o755)).expect("the folder is the test's own");
         Self { file: site.write(random_id("clock"), "+0\n") }
     }
 

@@ -58,7 +58,8 @@ async fn tick_due(context: &Arc<Context>, steps: &mut JoinSet<()>) -> Result<Dur
         // One node's trouble must not hold up the rest.
         match ticked {
             Ok(Some(step)) => drop(steps.spawn(run_steps(context.clone(), node, step))),
-            Ok(None) => {}
+            // The node's time to answer may have begun with this tick.
+            Ok(None) => context.store.wake_here(&Topic::Errands(node)),
             Err(error) => pause = Err(error),
         }
     }
@@ -90,10 +91,5 @@ async fn apply(context: &Context, node: &NodeId, event: Event) -> Result<Option<
         Some(Launch::Node(order)) => return Err(Error::Corrupt(format!("{} was ordered off its link", order.attempt))),
         None => None,
     };
-    let committed = tx.commit().await;
-    // The order may stand although the answer was lost, and then it would never end.
-    if let (Err(_), Some(_), Some(shared)) = (&committed, &step, context.store.shared()) {
-        shared.give_up_lease();
-    }
-    committed.map(|()| step)
+    tx.commit().await.map(|()| step)
 }

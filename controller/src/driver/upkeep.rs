@@ -40,11 +40,11 @@ pub(crate) async fn keep_up(context: Arc<Context>) {
 }
 
 async fn reap(Context { store, .. }: &Context) -> Result<()> {
-    if !controllers::any_lapsed(&mut store.read().await?, store.now()).await? {
+    if !controllers::any_lapsed(&mut store.read().await?, store.monotonic()).await? {
         return Ok(());
     }
     let mut tx = store.begin(Actor::Controller).await?;
-    let now = tx.now();
+    let now = tx.clocks().monotonic;
     recovery::clear_up(&mut tx, now, None).await?;
     tx.commit().await
 }

@@ -1,7 +1,7 @@
 //! Clears up after controllers that have died, and after a restore.
 
 use lastrites_model::machine::{ControllerId, Event};
-use lastrites_model::{NodeId, Time};
+use lastrites_model::{Monotonic, NodeId};
 
 use super::engine;
 use crate::error::Result;
@@ -11,7 +11,7 @@ use crate::store::{Tx, controllers, fleet, ledgers, nodes, runs};
 pub(crate) const EVER: i64 = i64::MAX;
 
 /// After those whose lease ended before that time, and any that had this seat.
-pub(crate) async fn clear_up(tx: &mut Tx<'_>, before: Time, seat: Option<&str>) -> Result<()> {
+pub(crate) async fn clear_up(tx: &mut Tx<'_>, before: Monotonic, seat: Option<&str>) -> Result<()> {
     for dead in controllers::remove(tx, before, seat).await? {
         for node in runs::nodes_with_open_runs(tx).await? {
             engine::apply(tx, &node, Event::ControllerGone(dead.clone())).await?;

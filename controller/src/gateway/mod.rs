@@ -51,6 +51,11 @@ impl Gateway {
         Ok(Self { context, ssh: ssh::Server::new(host_key)? })
     }
 
+    /// A connection that may have been a node's was refused for want of room.
+    pub(crate) fn note_turned_away(&self) {
+        self.context.store.note_trouble();
+    }
+
     /// Its parts are boxed, since an idle link would hold the memory of the largest of them.
     pub(crate) async fn serve(&self, stream: TcpStream, peer: SocketAddr, seat: Seat) {
         if let Some((arrival, wire)) = Box::pin(self.admit(stream, peer, seat)).await {

@@ -1,16 +1,31 @@
-//! The fleet's monotonic clock.
+//! The fleet's monotonic clock, as one controller keeps it.
 
-use std::sync::OnceLock;
+use std::sync::Mutex;
 use std::time::Instant;
 
 use lastrites_model::{Monotonic, Time};
 
+use crate::lock::lock;
+
 #[derive(Default)]
-pub(super) struct Clock(OnceLock<(Monotonic, Instant)>);
+pub(super) struct Clock(Mutex<Option<(Monotonic, Instant)>>);
 
 impl Clock {
+    /// It begins at the wall clock's time, unless it has caught up with another.
     pub(super) fn now(&self, wall: Time) -> Monotonic {
-        let (then, instant) = self.0.get_or_init(|| (Monotonic::from_millis(wall.as_millis()), Instant::now()));
-        *then + instant.elapsed()
+        let (then, instant) = *lock(&self.0).get_or_insert((Monotonic::from_millis(wall.as_millis()), Instant::now()));
+        then + instant.elapsed()
+    }
+
+    pub(super) fn is_set(&self) -> bool {
+        lock(&self.0).is_some()
+    }
+
+    /// Controllers that share a database all follow the one whose clock is furthest on.
+    pub(super) fn catch_up(&self, other: Monotonic) {
+        let mut anchor = lock(&self.0);
+        if anchor.is_none_or(|(then, instant)| then + instant.elapsed() < other) {
+            *anchor = Some((other, Instant::now()));
+        }
     }
 }

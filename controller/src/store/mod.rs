@@ -86,7 +86,7 @@ impl Store {
     }
 
     pub(crate) fn monotonic(&self) -> Monotonic {
-        self.writer.clock.now(self.now())
+        self.writer.monotonic()
     }
 
     fn clocks(&self) -> Clocks {
@@ -120,7 +120,7 @@ impl Store {
         let Some(shared) = self.shared() else { return std::future::pending().await };
         tokio::select! {
             () = shared.keep_lease() => {}
-            () = shared.listen(&self.writer.wakeups) => {}
+            () = shared.listen(&self.writer.wakeups, || self.note_trouble()) => {}
         }
     }
 
@@ -166,6 +166,11 @@ impl Store {
 
     pub(crate) fn subscribe(&self, topics: impl IntoIterator<Item = Topic>) -> Subscription {
         self.writer.wakeups.subscribe(topics)
+    }
+
+    /// On this controller alone, and at once, even if it hears nothing from the database.
+    pub(crate) fn wake_here(&self, topic: &Topic) {
+        self.writer.wakeups.wake(topic);
     }
 
     /// Leaves all of a SQLite database in its one file.

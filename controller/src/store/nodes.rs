@@ -42,7 +42,7 @@ pub(crate) async fn with_key(conn: &mut Conn, key: &PublicKey) -> Result<Option<
 /// Every node with this name or instance id, oldest first.
 pub(crate) async fn called(conn: &mut Conn, word: &str) -> Result<Vec<Known>> {
     let spellings = uuid::spellings(word).unwrap_or_else(|| [word, word].map(str::to_owned));
-    let found = query(select_nodes!("n.name = $1 OR n.instance_id IN ($1, $2, $3, $4, $5) ORDER BY n.joined_at"));
+    let found = query(select_nodes!("n.name = $1 OR n.instance_id IN ($1, $2, $3, $4, $5) ORDER BY n.joined_at, n.id"));
     let both_cases = spellings.into_iter().flat_map(|spelling| [spelling.to_ascii_uppercase(), spelling]);
     let mut fits = each(both_cases.fold(found.bind(word), |found, id| found.bind(id)).fetch_all(conn).await?, known)?;
     fits.retain(|fit| fit.node.name == word || fit.node.has_instance_id(word));
@@ -63,7 +63,7 @@ pub(crate) async fn holder(conn: &mut Conn, instance_id: &str, cloud: Option<&st
 }
 
 pub(crate) async fn claimants(conn: &mut Conn, incumbent: &NodeId) -> Result<Vec<Node>> {
-    let found = query(select_nodes!("n.conflicts_with = $1 AND n.forgotten = 0 ORDER BY n.joined_at"));
+    let found = query(select_nodes!("n.conflicts_with = $1 AND n.forgotten = 0 ORDER BY n.joined_at, n.id"));
     each(found.bind(incumbent.as_str()).fetch_all(conn).await?, read)
 }
 
@@ -84,7 +84,7 @@ pub(crate) async fn successor(conn: &mut Conn, node: &Node) -> Result<Option<Nod
 /// Those that joined later, under the node's name or this other one.
 pub(crate) async fn newer_namesakes(conn: &mut Conn, node: &Node, other_name: &str) -> Result<Vec<Node>> {
     let found =
-        query(select_nodes!("n.name IN ($1, $2) AND n.joined_at > $3 AND n.forgotten = 0 ORDER BY n.joined_at"));
+        query(select_nodes!("n.name IN ($1, $2) AND n.joined_at > $3 AND n.forgotten = 0 ORDER BY n.joined_at, n.id"));
     let found = found.bind(node.name.as_str()).bind(other_name).bind(node.joined_at.as_millis());
     each(found.fetch_all(conn).await?, read)
 }
@@ -95,8 +95,9 @@ pub(crate) async fn older_namesakes(conn: &mut Conn, node: &Node) -> Result<Vec<
 }
 
 pub(crate) async fn newer_in_service(conn: &mut Conn, node: &Node) -> Result<Vec<Node>> {
-    let found =
-        query(select_nodes!("n.joined_at > $1 AND n.forgotten = 0 AND l.state = 'in-service' ORDER BY n.joined_at"));
+    let found = query(select_nodes!(
+        "n.joined_at > $1 AND n.forgotten = 0 AND l.state = 'in-service' ORDER BY n.joined_at, n.id"
+    ));
     each(found.bind(node.joined_at.as_millis()).scan(conn).await?, read)
 }
 

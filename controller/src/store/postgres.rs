@@ -9,15 +9,16 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use lastrites_model::machine::ControllerId;
-use lastrites_model::{Time, millis};
+use lastrites_model::{Monotonic, Time, millis};
 use sqlx::postgres::{PgListener, PgPoolOptions};
 use sqlx::{AssertSqlSafe, Executor};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 pub(super) use self::pool::{Access, Conn, Pace, Pool, Server, within};
+use super::clock::Clock;
 use super::commits::{self, Mark};
 use super::open::MIGRATIONS;
-use super::row::{json, number};
+use super::row::{Row, json, number};
 use super::sql::{self, query};
 use crate::error::{Error, Result};
 use crate::lock::lock;
@@ -49,19 +50,20 @@ pub(crate) struct Shared {
     renewer: sql::Pool,
     /// The database's clock, less this machine's.
     skew_ms: AtomicI64,
+    pub(super) clock: Clock,
     lease: OnceLock<Lease>,
 }
 
 struct Lease {
     holder: ControllerId,
     length: Duration,
-    /// Never later than its end by the database's clock. None once it is lost.
+    /// Never later than its end by the fleet's monotonic clock. None once it is lost.
     until: Mutex<Option<Instant>>,
 }
 
 impl Shared {
     pub(super) fn new(server: Arc<Server>, renewer: sql::Pool) -> Self {
-        Self { server, renewer, skew_ms: AtomicI64::new(0), lease: OnceLock::new() }
+        Self { server, renewer, skew_ms: AtomicI64::new(0), clock: Clock::default(), lease: OnceLock::new() }
     }
 
     pub(super) fn now(&self) -> Time {
@@ -83,7 +85,23 @@ impl Shared {
             self.give_up_lease();
             return Err(Error::LeaseLost);
         }
+        if !self.clock.is_set() {
+            self.read_others_clocks(conn, Duration::MAX).await?;
+        }
         row.time("now").inspect(|now| self.note_time(*now))
+    }
+
+    /// The database's clock tells how long ago each was recorded. It may have been set since, so no more
+    /// than `at_most` of that is believed.
+    async fn read_others_clocks(&self, conn: &mut sql::Conn, at_most: Duration) -> Result<()> {
+        let sql = concat!(
+            "SELECT MAX(monotonic_at + LEAST(GREATEST(",
+            clock!(),
+            " - wall_at, 0), $1)) AS at FROM controllers"
+        );
+        let row = query(sql).bind(number(millis(at_most))).fetch_one(conn).await?;
+        row.optional("at", Row::number)?.into_iter().for_each(|at| self.clock.catch_up(Monotonic::from_millis(at)));
+        Ok(())
     }
 
     fn note_time(&self, now: Time) {
@@ -133,11 +151,12 @@ impl Shared {
     }
 
     /// Passes on the wake-ups of all controllers. Never returns.
-    pub(super) async fn listen(&self, wakeups: &Wakeups) {
+    pub(super) async fn listen(&self, wakeups: &Wakeups, on_cut: impl Fn()) {
         loop {
             if let Err(error) = self.listen_until_cut(wakeups).await {
                 tracing::debug!(%error, "cannot listen to the database");
             }
+            on_cut();
             sleep(RETRY_PAUSE).await;
         }
     }
@@ -191,8 +210,12 @@ impl Shared {
         let held_until = || lock(&lease.until).filter(|until| Instant::now() < *until);
         while let Some(until) = held_until() {
             let asked = Instant::now();
-            let renewal =
-                timeout_at(until.min(asked + lease.length / 3), self.renew(lease, number(millis(lease.length))));
+            let renewal = async {
+                let conn = &mut self.renewer.acquire().await?;
+                self.read_others_clocks(conn, lease.length / RENEWALS).await?;
+                self.record_lease(conn, lease, self.clock.now(self.now()) + lease.length).await
+            };
+            let renewal = timeout_at(until.min(asked + lease.length / 3), renewal);
             let pause = match renewal.await {
                 Ok(Ok(false)) => return self.give_up_lease(),
                 Ok(Ok(true)) => {
@@ -205,19 +228,18 @@ impl Shared {
         }
     }
 
-    /// Returns whether it had not lapsed.
-    async fn renew(&self, lease: &Lease, ms: i64) -> Result<bool> {
-        let renewed = query(concat!(
-            "UPDATE controllers SET lease_until = ",
+    /// False if others have cleared up after this controller.
+    async fn record_lease(&self, conn: &mut sql::Conn, lease: &Lease, until: Monotonic) -> Result<bool> {
+        let recorded = query(concat!(
+            "UPDATE controllers SET lease_until = $2, monotonic_at = $3, wall_at = ",
             clock!(),
-            " + $2 WHERE id = $1 AND lease_until >= ",
-            clock!(),
-            " RETURNING lease_until - $2 AS now, pg_notify(",
+            " WHERE id = $1 RETURNING wall_at AS now, pg_notify(",
             channel!(),
-            ", $3)::TEXT"
+            ", $4)::TEXT"
         ));
-        let renewed = renewed.bind(lease.holder.as_str()).bind(ms).bind(json(&Topic::Leases));
-        let Some(row) = renewed.fetch_optional(&mut self.renewer.acquire().await?).await? else { return Ok(false) };
+        let recorded = recorded.bind(lease.holder.as_str()).bind(until.as_millis());
+        let recorded = recorded.bind(self.clock.now(self.now()).as_millis()).bind(json(&Topic::Leases));
+        let Some(row) = recorded.fetch_optional(conn).await? else { return Ok(false) };
         self.note_time(row.time("now")?);
         Ok(true)
     }
@@ -225,8 +247,10 @@ impl Shared {
     /// So that the others need not wait for the lease to run out.
     pub(super) async fn close(&self) {
         self.give_up_lease();
-        if let Some(lease) = self.lease.get() {
-            let _ = self.renew(lease, -1).await;
+        if let Some(lease) = self.lease.get()
+            && let Ok(mut conn) = self.renewer.acquire().await
+        {
+            let _ = self.record_lease(&mut conn, lease, Monotonic::from_millis(0)).await;
         }
         self.renewer.close().await;
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Instant, SystemTime};
 
-use lastrites_model::Time;
+use lastrites_model::{Monotonic, Time};
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, oneshot};
 
 use super::clock::Clock;
@@ -32,7 +32,8 @@ pub(super) struct Writer {
     pub(super) pool: Pool,
     pub(super) shared: Option<Shared>,
     pub(super) wakeups: Arc<Wakeups>,
-    pub(super) clock: Clock,
+    /// Unless it is shared.
+    clock: Clock,
     metrics: Arc<Metrics>,
     pub(super) room: Option<Room>,
     /// Tokio's mutex is first come, first served.
@@ -70,6 +71,10 @@ impl Writer {
 
     pub(super) fn now(&self) -> Time {
         self.shared.as_ref().map_or_else(|| SystemTime::now().into(), Shared::now)
+    }
+
+    pub(super) fn monotonic(&self) -> Monotonic {
+        self.shared.as_ref().map_or(&self.clock, |shared| &shared.clock).now(self.now())
     }
 
     pub(super) fn failed_batches(&self) -> u64 {

@@ -13,7 +13,7 @@ use crate::Time;
 use crate::runbook::{IfUnreachable, OnFailure, Side, Step};
 
 /// The least that a node with a link, or with a step under way, is given to answer.
-const ANSWER_TIME: Duration = Duration::from_secs(5);
+pub(super) const ANSWER_TIME: Duration = Duration::from_secs(5);
 const RETRY_PAUSE_CAP: Duration = Duration::from_secs(30);
 
 /// Who caused the transition, and so could carry out an order.
@@ -299,12 +299,22 @@ impl Head<'_> {
         let wait = Duration::from_millis(self.run.pass.wait_ms).max(at_least);
         let deadline = *self.run.pass.deadline.get_or_insert(self.now + wait);
         self.await_reconnect()?;
+        // The first probe was only asked for, perhaps of a controller that did not hear.
+        if self.connected && self.run.pass.probed_for != Some(deadline) {
+            if self.may_give_up && deadline <= self.now + ANSWER_TIME {
+                self.run.pass.deadline = Some(self.now + ANSWER_TIME);
+                self.run.pass.probed_for = self.run.pass.deadline;
+            }
+            return Break(State::Active(Waiting::Node));
+        }
         if self.now < deadline || !self.may_give_up { Break(State::Active(Waiting::Node)) } else { Continue(()) }
     }
 
     /// No caller's haste holds a controller's trouble against the node.
     fn await_reconnect(&mut self) -> Gate {
         let Some(until) = self.excused_until.filter(|until| self.now < *until) else { return Continue(()) };
+        // With a link, it is probed once more after that.
+        let until = if self.connected { until + ANSWER_TIME } else { until };
         self.run.pass.deadline = self.run.pass.deadline.max(Some(until));
         Break(State::Active(Waiting::Node))
     }

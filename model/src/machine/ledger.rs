@@ -4,6 +4,7 @@ use lastrites_protocol::message::{Checkpoint, History};
 use lastrites_protocol::{AttemptId, BootId, JournalId, RunId, checked_string, random_id};
 use serde::{Deserialize, Serialize};
 
+use super::advance::ANSWER_TIME;
 use super::clock::Offset;
 use super::run::{Kind, State, Waiting};
 use super::{Action, Attempt, Facts, Run, Scene};
@@ -170,6 +171,9 @@ impl Ledger {
     /// When something next happens if no news comes.
     pub(super) fn due(&self, Scene { facts, now }: &Scene<'_>) -> Option<Monotonic> {
         let waits = self.runs.iter().filter_map(|run| match run.state {
+            State::Active(Waiting::Node) if self.link.is_some() && run.pass.probed_for != run.pass.deadline => {
+                run.pass.deadline.map(|deadline| deadline.minus(ANSWER_TIME))
+            }
             State::Active(Waiting::Node) => run.pass.deadline,
             State::Active(Waiting::Retry(at)) => Some(at),
             State::Active(Waiting::Controller) => Some(*now),

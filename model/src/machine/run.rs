@@ -80,6 +80,8 @@ pub(super) struct Pass {
     pub(super) begun: bool,
     /// When to stop waiting for the node.
     pub(super) deadline: Option<Time>,
+    /// The deadline, once the controller that has the link has set about probing it in time for that.
+    pub(super) probed_for: Option<Time>,
     pub(super) cancelled: bool,
     /// The host is powering off whatever happens, so there is no sense in waiting for a place.
     pub(super) shutting_down: bool,

@@ -51,6 +51,15 @@ fn a_wait_does_not_run_out_in_a_pause() {
 }
 
 #[test]
+fn a_node_has_its_time_to_answer_even_if_its_controller_hears_late_of_the_request() {
+    let mut world = World::new(outline(TWO_STEPS));
+    world.teardown(0, without_the_node(), false).unwrap();
+    world.wait(Duration::from_secs(10));
+    world.run_out();
+    assert_eq!(world.judge.runs_of("leave"), 1);
+}
+
+#[test]
 fn a_rehearsal_just_after_a_restart_waits_for_the_node() {
     let mut world = World::new(outline(TWO_STEPS));
     world.crash_controller();

@@ -46,7 +46,8 @@ fn a_host_that_died_unnoticed_is_unreachable_and_not_unknown() {
     let mut world = World::new(outline(TWO_STEPS));
     world.cut(0);
     ask(&mut world, 0, RunOptions::default());
-    wait(&mut world, 119);
+    wait(&mut world, 115);
+    wait(&mut world, 4);
     assert_eq!(world.teardown_view(0).state, RunState::Waiting);
     wait(&mut world, 1);
     assert_eq!(code(&world, 0), Some(Code::NodeUnreachable));

@@ -1,6 +1,6 @@
 //! What holds between two controllers, and the way there from SQLite.
 
-use lastrites_tests::{Agent, Cli, Controller, Fleet, Site, Step, is_alive, step, until};
+use lastrites_tests::{Agent, Cli, Controller, Fleet, Site, Step, WallClock, is_alive, step, until};
 use nix::sys::signal::Signal;
 
 use super::{Postgres, further_controller};
@@ -138,4 +138,32 @@ fn a_fleet_moves_from_sqlite_in_mid_teardown_and_no_wrong_pairing_starts() {
     stranger.spawn().wait().exits(2).says("other keys");
     stranger.database_url = Some(server.url().replace("postgres@", "nobody:private@"));
     stranger.spawn().wait().exits(2).says("nobody").never_says("private");
+}
+
+#[test]
+fn setting_the_database_s_clock_costs_no_lease_repeats_no_step_and_hides_no_death() {
+    for offset in ["+1h", "-1h"] {
+        let (site, steps) = (Site::new(), [step("drain", "gate hold").with("repeatable = true")]);
+        let (clock, mut first) = (WallClock::new(&site), Controller::new(&site.host()));
+        let server = Postgres::on(&clock.on(&site.host()), site.address());
+        (first.database_url, first.config) = (Some(server.url()), "lease = '6s'".to_owned());
+        let mut fleet = Fleet::start(first, &steps);
+        let agent = fleet.join("web-1");
+        let mut teardown = fleet.cli.spawn("teardown web-1");
+        site.gate("hold").wait();
+
+        clock.set(offset);
+        let has_moved = "SELECT abs(wall_at - monotonic_at) > 3000000 FROM controllers";
+        until("the lease is renewed by the new time", || server.ask(has_moved) == "t");
+        let mut second = further_controller(&fleet);
+        second.start();
+        let cli = fleet.cli.env("LASTRITES_URL", format!("https://{}", second.listen));
+        cli.ok("teardown web-1 --detach");
+        site.gate("hold").open();
+        teardown.wait().exits(0);
+        assert_eq!(agent.ran(), ["drain"]);
+
+        fleet.controller.kill();
+        cli.wait_for_node(&agent.id, "connected", false);
+    }
 }

@@ -20,23 +20,11 @@ fn wired(config: &str, steps: &[Step]) -> (Fleet, Wire, Postgres) {
 /// Tears one node down for each commit that a teardown makes.
 fn lose_each_commit(lost: Lost) {
     let steps = [step("stop", "true"), step("bill", "true").on_controller(), step("save", "true")];
-    let (mut fleet, wire, _server) = wired(SHORT_LEASE, &steps);
+    let (fleet, wire, _server) = wired(SHORT_LEASE, &steps);
     for commits in 1.. {
         let agent = fleet.join(&format!("web-{commits}"));
         wire.fall_silent_at(&vec!["COMMIT"; commits], lost);
         let mut teardown = fleet.cli.spawn(&format!("teardown {}", agent.name));
-        until("the teardown ends", || {
-            // As its unit would.
-            if matches!(lost, Lost::Statement) && !fleet.controller.process().is_running() {
-                fleet.controller.process().wait().exits(4);
-                let mut next = Controller::new(&fleet.site.host());
-                (next.data_dir, next.listen) = (fleet.controller.data_dir.clone(), fleet.controller.listen);
-                (next.database_url, next.config) = (Some(wire.url()), fleet.controller.config.clone());
-                next.start();
-                fleet.controller = next;
-            }
-            !teardown.is_running()
-        });
         teardown.wait().exits(0);
         assert_eq!(agent.ran(), ["stop", "bill", "save"], "commit {commits}");
         if !wire.has_fallen_silent() {
