@@ -8,11 +8,13 @@ use nix::sys::signal::Signal;
 use nix::unistd::User;
 use tempfile::TempDir;
 
-use crate::{Host, Process, Site};
+use crate::{Host, Process, Site, WallClock};
 
 pub struct Postgres {
     process: Process,
     host: Host,
+    /// The same, as the server's user.
+    own: Host,
     address: SocketAddr,
     folder: TempDir,
 }
@@ -24,12 +26,20 @@ impl Postgres {
 
     /// It trusts whoever can reach that address.
     pub fn on(host: &Host, address: SocketAddr) -> Self {
+        Self::initialise(host, as_its_user(host), address)
+    }
+
+    pub fn with_clock(site: &Site, clock: &WallClock) -> Self {
+        Self::initialise(&site.host(), clock.on(&as_its_user(&site.host())), site.address())
+    }
+
+    fn initialise(host: &Host, own: Host, address: SocketAddr) -> Self {
         let folder = TempDir::new().expect("a temporary folder");
         let user = User::from_name("postgres").ok().flatten().expect("PostgreSQL is installed");
         chown(&folder, Some(user.uid.as_raw()), None).expect("this is root");
-        as_its_user(host, &format!("initdb --no-sync --auth trust {}", folder.path().display())).wait().exits(0);
+        spawn(&own, &format!("initdb --no-sync --auth trust {}", folder.path().display())).wait().exits(0);
         fs::write(folder.path().join("pg_hba.conf"), "host all all all trust").expect("this is root");
-        let mut server = Self { process: serve(host, address, &folder), host: host.clone(), address, folder };
+        let mut server = Self { process: serve(&own, address, &folder), host: host.clone(), own, address, folder };
         server.process.wait_for("ready to accept connections");
         server
     }
@@ -61,7 +71,7 @@ impl Postgres {
     }
 
     pub fn start(&mut self) {
-        self.process = serve(&self.host, self.address, &self.folder);
+        self.process = serve(&self.own, self.address, &self.folder);
         self.process.wait_for("ready to accept connections");
     }
 }
@@ -76,10 +86,13 @@ impl Drop for Postgres {
 
 fn serve(host: &Host, address: SocketAddr, folder: &TempDir) -> Process {
     let (ip, port, folder) = (address.ip(), address.port(), folder.path().display());
-    as_its_user(host, &format!("postgres -D {folder} -h {ip} -p {port} -c unix_socket_directories="))
+    spawn(host, &format!("postgres -D {folder} -h {ip} -p {port} -c unix_socket_directories="))
 }
 
-fn as_its_user(host: &Host, line: &str) -> Process {
-    let line = format!("--reuid postgres --regid postgres --clear-groups env --chdir / {line}");
-    host.spawn("setpriv", line.split(' '))
+fn spawn(host: &Host, line: &str) -> Process {
+    host.spawn("env", line.split(' '))
+}
+
+fn as_its_user(host: &Host) -> Host {
+    host.under("setpriv --reuid postgres --regid postgres --clear-groups env --chdir /".split(' '))
 }

@@ -26,8 +26,10 @@ impl WallClock {
     pub fn on(&self, host: &Host) -> Host {
         let library = format!("/usr/lib/{ARCH}-linux-gnu/faketime/libfaketimeMT.so.1");
         assert!(Path::new(&library).exists(), "{library} is missing");
-        let host = host.env("LD_PRELOAD", library).env("FAKETIME_TIMESTAMP_FILE", &self.file);
-        host.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+        // Inside any wrapper, since the library cannot follow a change of user.
+        let (preload, file) =
+            (format!("LD_PRELOAD={library}"), format!("FAKETIME_TIMESTAMP_FILE={}", self.file.display()));
+        host.under(["env", &preload, &file, "FAKETIME_NO_CACHE=1", "FAKETIME_DONT_FAKE_MONOTONIC=1"])
     }
 
     /// To an offset from the true time, such as `-1h`.

@@ -145,7 +145,7 @@ fn setting_the_database_s_clock_costs_no_lease_repeats_no_step_and_hides_no_deat
     for offset in ["+1h", "-1h"] {
         let (site, steps) = (Site::new(), [step("drain", "gate hold").with("repeatable = true")]);
         let (clock, mut first) = (WallClock::new(&site), Controller::new(&site.host()));
-        let server = Postgres::on(&clock.on(&site.host()), site.address());
+        let server = Postgres::with_clock(&site, &clock);
         (first.database_url, first.config) = (Some(server.url()), "lease = '6s'".to_owned());
         let mut fleet = Fleet::start(first, &steps);
         let agent = fleet.join("web-1");

@@ -1,4 +1,5 @@
 //! Several controllers on one PostgreSQL. `tests/system/run` also runs the end-to-end tests on it.
+#![expect(clippy::unwrap_used, reason = "a helper that fails is a test that fails")]
 
 mod controllers;
 mod copies;
