@@ -14,7 +14,7 @@ use std::{fs, thread};
 
 use lastrites_protocol::Outcome;
 use nix::sys::signal::{Signal, killpg};
-use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
 use crate::watchdog::Watchdog;
@@ -67,19 +67,25 @@ impl Group {
         self.living_members().map_or(true, |mut members| members.next().is_some())
     }
 
-    /// Whether a member reads from a pipe, as the `tee` of `exec > >(tee log)` does, and a daemon does not.
-    /// It may not have made that its stdin yet.
-    pub(crate) fn has_filter(&self) -> bool {
-        // Only the links are looked at: what they lead to may be on a dead mount.
-        let is_read_end = |link: &Path| {
-            link.read_link().is_ok_and(|target| target.as_os_str().as_encoded_bytes().starts_with(b"pipe:"))
-                && link.symlink_metadata().is_ok_and(|link| link.permissions().mode() & 0o400 != 0)
-        };
-        self.living_members().into_iter().flatten().any(|process| match fs::read_dir(process.join("fd")) {
-            Ok(descriptors) => descriptors.flatten().any(|descriptor| is_read_end(&descriptor.path())),
-            // As that of `sudo tee`, to an agent that is not root.
-            Err(error) => error.kind() == io::ErrorKind::PermissionDenied,
-        })
+    /// Whether the script has ended. [`Self::leader_ended`] shows that a moment later.
+    pub(crate) fn has_leader_ended(&self) -> bool {
+        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT | WaitPidFlag::WNOHANG;
+        waitid(Id::Pid(self.id()), flags).is_ok_and(|status| status != WaitStatus::StillAlive)
+    }
+
+    /// Whether a member reads from a pipe, as the `tee` of `exec > >(tee log)` does, and is about to see its end:
+    /// no child in the background keeps that pipe open.
+    pub(crate) fn has_ending_filter(&self) -> bool {
+        let (mut read, mut kept_open, mut is_unseen) = (Vec::new(), Vec::new(), false);
+        for process in self.living_members().into_iter().flatten() {
+            match pipes_of(&process) {
+                Ok((reads, writes)) if reads.is_empty() => kept_open.extend(writes),
+                Ok((reads, _)) => read.extend(reads),
+                // As that of `sudo tee`, to an agent that is not root.
+                Err(error) => is_unseen |= error.kind() == io::ErrorKind::PermissionDenied,
+            }
+        }
+        (is_unseen || !read.is_empty()) && !read.iter().any(|pipe| kept_open.contains(pipe))
     }
 
     /// Their folders in `/proc`.
@@ -108,6 +114,19 @@ impl Group {
             Err(_) => Outcome::Lost,
         }
     }
+}
+
+/// Those that it reads, and those that it writes. Only the links are looked at: what they lead to may be on a
+/// dead mount.
+fn pipes_of(process: &Path) -> io::Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+    let (mut reads, mut writes) = (Vec::new(), Vec::new());
+    for link in fs::read_dir(process.join("fd"))?.flatten().map(|descriptor| descriptor.path()) {
+        let (Ok(target), Ok(link)) = (link.read_link(), link.symlink_metadata()) else { continue };
+        if target.as_os_str().as_encoded_bytes().starts_with(b"pipe:") {
+            if link.permissions().mode() & 0o400 != 0 { &mut reads } else { &mut writes }.push(target);
+        }
+    }
+    Ok((reads, writes))
 }
 
 /// `stat` reads `pid (name) state parent group …`, and a name may hold anything.

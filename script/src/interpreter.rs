@@ -12,6 +12,14 @@ const SHELLS: [&str; 4] = ["sh", "bash", "dash", "ash"];
 /// Unlike `sh -e`, bash by itself goes on after a failure inside `$( )`, and expands no alias.
 const STRICT_BASH: &str = "set -e -o pipefail; shopt -s expand_aliases; shopt -s inherit_errexit 2>/dev/null || :;";
 const STRICT_SH: &str = "set -e; if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi;";
+/// `grep -q` ends at its first match, and what writes to it then dies of SIGPIPE. Under pipefail that would make
+/// a condition false because it is true, so a pipeline that ends in one goes by its status alone. Bash runs this
+/// trap before each command of a pipeline, and `$_` is passed only to keep its value.
+const QUIET_GREP: &str = concat!(
+    r#"lastrites_pipefail() { case $BASH_COMMAND in *grep*" -"[qm]* | *grep*" -"[a-zA-Z][qm]* "#,
+    r#"| *grep*" -"[a-zA-Z][a-zA-Z][qm]* | *grep*" --"[qsm]*) set +o pipefail;; *) set -o pipefail;; esac; }; "#,
+    r#"trap '{ lastrites_pipefail "$_"; } 2>/dev/null' DEBUG;"#,
+);
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Interpreter {
@@ -53,8 +61,14 @@ impl Interpreter {
             None if self.program.ends_with("bash") => {
                 // `sudo` and its like hand a file with no `#!` line to `sh`.
                 let bash = self.program.to_string_lossy().replace('\'', r"'\''");
-                format!(r#"[ -n "${{BASH_VERSION-}}" ] || exec '{bash}' "$0" "$@"; {STRICT_BASH} {script}"#).into()
+                // The option that takes the trap into functions would do so for a script's RETURN trap too.
+                let inherit = if script.contains("RETURN") { "" } else { " set -T;" };
+                let trap =
+                    if pipes_into_quiet_grep(script) { format!("{inherit} {QUIET_GREP}") } else { String::new() };
+                format!(r#"[ -n "${{BASH_VERSION-}}" ] || exec '{bash}' "$0" "$@"; {STRICT_BASH}{trap} {script}"#)
+                    .into()
             }
+            None if pipes_into_quiet_grep(script) => format!("set -e; {script}").into(),
             None => format!("{STRICT_SH} {script}").into(),
         }
     }
@@ -105,6 +119,13 @@ impl Interpreter {
         };
         (!name.starts_with('-') && !name.contains(['=', '$', '"', '\'', '\\'])).then_some(name)
     }
+}
+
+/// A script that speaks of pipefail has made its own choice.
+fn pipes_into_quiet_grep(script: &str) -> bool {
+    let is_quiet = |word: &str| word.starts_with('-') && (word.contains(['q', 'm']) || word == "--silent");
+    let mut readers = script.split('|').skip(1).filter_map(|rest| rest.split_once("grep")?.1.lines().next());
+    !script.contains("pipefail") && readers.any(|arguments| arguments.split_whitespace().any(is_quiet))
 }
 
 /// Where the `#!` line is, if only blank space and comments come before it.

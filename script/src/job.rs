@@ -111,11 +111,22 @@ mod tests {
 
     #[test]
     fn a_filter_that_a_daemon_keeps_open_does_not_hold_the_step() {
+        let (limits, folder) = (
+            Limits { last_output: SHORT, silent_filter: NEVER, busy_filter: NEVER, ..LIMITS },
+            tempfile::tempdir().unwrap(),
+        );
+        for daemon in [DAEMON, &format!("while [ -d {:?} ]; do sleep 0.01; done", folder.path())] {
+            assert_eq!(outcome(job(&format!("exec > >(cat); {daemon} &"), limits)), Outcome::SUCCESS);
+        }
+    }
+
+    #[test]
+    fn a_filter_that_never_ends_does_not_hold_the_step() {
         let busy = Limits { last_output: SHORT, silent_filter: NEVER, busy_filter: SHORT, ..LIMITS };
-        assert_eq!(outcome(job(&format!("exec > >(cat); {DAEMON} &"), busy)), Outcome::SUCCESS);
+        assert_eq!(outcome(job(&format!("exec > >({DAEMON})"), busy)), Outcome::SUCCESS);
 
         let folder = tempfile::tempdir().unwrap();
-        let script = format!("exec > >(cat); while [ -d {:?} ]; do sleep 0.01; done &", folder.path());
+        let script = format!("exec > >(while [ -d {:?} ]; do sleep 0.01; done)", folder.path());
         assert_eq!(
             outcome(job(&script, Limits { silent_filter: SHORT, busy_filter: NEVER, ..busy })),
             Outcome::SUCCESS

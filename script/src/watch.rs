@@ -106,7 +106,7 @@ fn wait(group: &Group, output: &mut Output<'_>, cancel: BorrowedFd<'_>, timeout:
         let left = timeout.saturating_sub(start.elapsed());
         match readable([Some(group.leader_ended()), Some(cancel), output.fd()], left) {
             [true, _, _] => return None,
-            [_, true, _] => return Some(Outcome::Cancelled),
+            [_, true, _] => return (!group.has_leader_ended()).then_some(Outcome::Cancelled),
             _ if left.is_zero() => return Some(Outcome::TimedOut),
             [_, _, true] => _ = output.read(),
             _ => {}
@@ -121,7 +121,7 @@ fn read_to_end(group: &Group, output: &mut Output<'_>, cancel: BorrowedFd<'_>, l
     let (mut patience, mut is_extended) = (limits.last_output, false);
     while output.fd().is_some() && room > 0 {
         if start.elapsed() >= patience {
-            if is_extended || !group.has_filter() {
+            if is_extended || !group.has_ending_filter() {
                 return;
             }
             (patience, is_extended) = (limits.busy_filter, true);

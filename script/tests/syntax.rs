@@ -52,6 +52,8 @@ fn a_here_document_that_swallows_code_is_found_with_the_line_that_should_end_it(
             "cat <<END\nleaving\nEND \necho drained",
             "if true; then cat <<END\n  leaving\n  END\nfi\n",
             "cat <<END\n  leaving\n  END\necho drained\ncat <<END\nleft\nEND\n",
+            "cat <<END\nleaving\nEND # of it\necho drained\ncat <<END\nleft\nEND\n",
+            "cat <<END\nleaving\nEND;\necho drained\ncat <<END\nleft\nEND\n",
         ] {
             let why = refusal(&format!("{head}{body}"));
             assert!(why.contains(&format!("line {}: `END`", head.lines().count() + 3)), "{head}{body}: {why}");
@@ -88,6 +90,10 @@ fn what_a_script_turns_on_as_it_runs_is_valid() {
     passes("#!/bin/bash\nshopt -s extglob\nrm -f /nowhere/!(keep)\n");
     passes("source /etc/app/lib.sh\ncase $1 in +([0-9])) ;; esac\n");
     passes("#!/bin/sh\nalias try='{'\ntry true; }\n");
+    passes("#!/bin/sh\n[ -n \"$BASH_VERSION\" ] || exec bash \"$0\" \"$@\"\nunits=(web db)\n");
+    passes("exit $((0))\nnotes (and more\n");
+    refusal("#!/bin/sh\n[ -n \"$BASH_VERSION\" ] || exec bash \"$0\" \"$@\"\nfi\n");
+    refusal("#!/bin/bash\nfind . -name x\nrm -f /nowhere/!(keep)\n");
     refusal("#!/bin/bash\nrm -f /nowhere/!(keep)\n");
     refusal("#!/bin/bash\nshopt -s extglob\nrm -f /nowhere/!(keep)\nfi\n");
     refusal("#!/bin/bash\nshopt -s extglob\nrm -f /nowhere/!(keep)\ncat <<END\n END\n");

@@ -107,6 +107,18 @@ fn output_through_a_filter_arrives_whole() {
 }
 
 #[test]
+fn a_pipe_into_a_quiet_grep_is_true_when_it_matches_and_other_pipes_still_fail() {
+    let script = "if yes | grep -q y; then echo plain; fi
+        inside() { yes | grep -Eq y && echo inside; }
+        inside
+        true kept && echo \"$_\" 👩\u{200d}🚀
+        yes | grep --max-count=1 y
+        false | cat
+        echo unreached";
+    assert_eq!(Bench::new().tear_down("web.sh", script).exits(1).stdout, "plain\ninside\nkept 👩\u{200d}🚀\ny\n");
+}
+
+#[test]
 fn an_interpreter_line_is_honoured_with_its_argument() {
     let bench = Bench::new();
     assert_eq!(bench.tear_down("web.sh", "#!/bin/sh\nfalse\necho on\n").exits(0).stdout, "on\n");

@@ -65,6 +65,8 @@ fn first_in_code(script: &str) -> Option<(usize, String)> {
                 (_, '(') => open.push(')'),
                 (_, '#') if begins_word && before != '=' => break,
                 (_, '<') if before != '<' => end_markers.extend(end_marker(rest)),
+                // It joins the parts of an emoji.
+                (_, '\u{200d}') if !before.is_ascii() => {}
                 _ if is_unseen(c)
                     || begins_word && (is_quote(c) || is_dash(c) && rest.starts_with(char::is_alphabetic)) =>
                 {

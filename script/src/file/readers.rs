@@ -28,21 +28,27 @@ impl Readers {
     /// `None` for a script that does not hand its path on.
     pub(crate) fn of(script: &str) -> Option<Self> {
         let text = script.replace("\\\n", " ");
-        let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+        let lines: Vec<_> = text.lines().filter(|line| !line.trim_start().starts_with('#')).map(unquoted).collect();
+        let variables: Vec<_> = lines.iter().flat_map(|line| line.split(';')).filter_map(assigned_own_path).collect();
+        let holds_path = |word: &str| is_own_path(word) || variables.iter().any(|name| expands(word, name));
         let (mut is_handed_on, mut users) = (false, Vec::new());
-        for command in lines.flat_map(|line| line.split([';', '|', '&', '(', ')', '`'])) {
-            let words = command.split([' ', '\t', ',']).filter(|word| !word.is_empty());
-            let words: Vec<_> = words.skip_while(|word| KEYWORDS.contains(word)).collect();
-            if words.first().is_none_or(|first| ONLY_LOOK.contains(first)) {
-                continue;
+        for whole in lines.iter().flat_map(|line| line.split([';', '|', '&'])) {
+            // A function may pass it on among its arguments.
+            let may_get_it = holds_path(whole) || whole.contains("$@") || whole.contains("$*");
+            for command in whole.split(['(', ')', '`']) {
+                let words = command.split([' ', '\t', ',']).filter(|word| !word.is_empty());
+                let words: Vec<_> = words.skip_while(|word| KEYWORDS.contains(word)).collect();
+                if words.first().is_none_or(|first| ONLY_LOOK.contains(first)) {
+                    continue;
+                }
+                let own_path = words.iter().position(|word| holds_path(word));
+                is_handed_on |= own_path.is_some();
+                let mut becomes: Vec<_> = (0..words.len()).filter_map(|at| switch(&words[at..])).collect();
+                if becomes.is_empty() && own_path.is_some_and(|at| is_unknown_exec(&words[..at])) {
+                    becomes.push(None);
+                }
+                users.extend(becomes.into_iter().filter(|user| may_get_it && *user != Some("root")));
             }
-            let own_path = words.iter().position(|word| is_own_path(word));
-            is_handed_on |= own_path.is_some();
-            let mut becomes: Vec<_> = (0..words.len()).filter_map(|at| switch(&words[at..])).collect();
-            if becomes.is_empty() && own_path.is_some_and(|at| is_unknown_exec(&words[..at])) {
-                becomes.push(None);
-            }
-            users.extend(becomes.into_iter().filter(|user| *user != Some("root")));
         }
         let users: Option<_> = users.into_iter().map(|user| user.map(str::to_owned)).collect();
         is_handed_on.then(|| users.map_or(Self::Anyone, Self::Users))
@@ -51,6 +57,29 @@ impl Readers {
 
 fn is_own_path(word: &str) -> bool {
     OWN_PATH.iter().any(|name| word.contains(name))
+}
+
+/// In single quotes, `$0` is awk's or another shell's.
+fn unquoted(line: &str) -> String {
+    let parts = line.split('\'').enumerate();
+    parts.map(|(index, part)| part.replace("$0", if index % 2 == 1 { "" } else { "$0" })).collect::<Vec<_>>().join("'")
+}
+
+/// The variable, if the command gives one the script's whole path, and not just its folder or its name.
+fn assigned_own_path(command: &str) -> Option<&str> {
+    let (before, value) = command.split_once('=')?;
+    let name = before.split_whitespace().next_back()?;
+    let is_whole = value.contains("dirname") == value.contains("basename");
+    (is_own_path(value) && is_whole && name.chars().all(is_name_char)).then_some(name)
+}
+
+fn expands(text: &str, variable: &str) -> bool {
+    let mut names = text.split('$').skip(1).map(|rest| rest.trim_start_matches('{').split(|c| !is_name_char(c)).next());
+    names.any(|name| name == Some(variable))
+}
+
+fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
 }
 
 fn bare(word: &str) -> &str {
@@ -117,6 +146,7 @@ mod tests {
     fn a_script_that_only_names_or_reads_itself_needs_no_path() {
         for script in [
             "sudo -u app stop",
+            "awk '{ n++; print $0 }' log\nsu -c 'pg_ctl stop' postgres",
             "echo \"usage: $0\"; log \"${0##*/}\" \"$(basename \"$0\")\"; sudo -u \"$APP\" stop",
             "# exec sudo -u app \"$0\"\nps | awk '{ print $0 }'",
             "if [[ ${BASH_SOURCE[0]} == \"$0\" ]]; then tail -n +9 \"$0\" | tar x; fi",
@@ -129,6 +159,9 @@ mod tests {
     fn only_the_users_that_a_script_names_are_admitted() {
         for (script, users) in [
             ("exec flock /run/lock/x \"$0\"", ""),
+            ("PROG=$0\nlog \"$0 starting\"\nsystemd-run --on-active=5 poweroff; sudo -u \"$APP\" stop", ""),
+            ("as_app() { sudo -u app \"$@\"; }\nas_app \"$0\"", "app"),
+            ("SELF=\"$(cd \"$(dirname \"$0\")\" && pwd)/$(basename \"$0\")\"\nexec sudo -u app \"$SELF\"", "app"),
             ("exec bash -x \"$0\"", ""),
             ("[ $EUID = 0 ] || exec sudo -E \"$0\" -u x", ""),
             ("exec sudo -u app \"$0\" \"$@\"", "app"),

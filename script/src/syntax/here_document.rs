@@ -1,4 +1,4 @@
-//! Finds lines that were meant to end a here-document, and do not because of the blanks around them.
+//! Finds lines that were meant to end a here-document, and do not because of what is around them.
 //!
 //! It goes by the text alone, so it only says where to look. The shell has the last word.
 
@@ -19,7 +19,10 @@ pub(super) struct MissedMarker<'a> {
 impl fmt::Display for MissedMarker<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (number, word) = (self.number, self.word);
-        write!(f, "syntax error: line {number}: `{word}` does not end its here-document: remove the blanks around it")
+        write!(
+            f,
+            "syntax error: line {number}: `{word}` does not end its here-document: it must be alone on its line, with no blanks"
+        )
     }
 }
 
@@ -28,7 +31,8 @@ pub(super) fn missed_markers(script: &str) -> Vec<MissedMarker<'_>> {
     let mut places = HashMap::<&str, Vec<usize>>::new();
     for (index, line) in script.split('\n').enumerate() {
         lines.push((start, line));
-        places.entry(line.trim()).or_default().push(index);
+        let code = line.split(" #").next().unwrap_or(line);
+        places.entry(code.trim().trim_end_matches(';')).or_default().push(index);
         start += line.len() + 1;
     }
     let (mut missed, mut at) = (Vec::new(), 0);
@@ -53,7 +57,8 @@ pub(super) fn missed_markers(script: &str) -> Vec<MissedMarker<'_>> {
 
 /// The end marker, and whether it may be indented with tabs.
 fn opened_by(line: &str) -> Option<(&str, bool)> {
-    let (_, rest) = line.split_once("<<").filter(|(before, _)| !before.trim_start().starts_with('#'))?;
+    let code = Some(line).filter(|line| !line.trim_start().starts_with('#'))?;
+    let (_, rest) = code.split("<<<").find_map(|part| part.split_once("<<"))?;
     let word = rest.strip_prefix('-').unwrap_or(rest).trim_start().trim_start_matches(['"', '\'', '\\']);
     let word = word.split(|c: char| c.is_whitespace() || "\"'<>|&;()".contains(c)).next()?;
     (!word.is_empty()).then_some((word, rest.starts_with('-')))

@@ -15,7 +15,7 @@ use std::time::Duration;
 pub use self::portable::check_syntax_for_any_host;
 use self::shell::Shell;
 use crate::account::Account;
-use crate::interpreter::Interpreter;
+use crate::interpreter::{Interpreter, on_path};
 
 /// For all of one script's check, which takes milliseconds on a host that is well.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -37,7 +37,11 @@ pub fn check_syntax(script: &str, user: Option<&str>) -> Result<(), String> {
 }
 
 pub(crate) fn check(script: &str, interpreter: &Interpreter, account: &Account) -> Result<(), String> {
-    let Some(command) = interpreter.shell(account.search_path()) else { return Ok(()) };
+    let Some(mut command) = interpreter.shell(account.search_path()) else { return Ok(()) };
+    if reach::moves_to_bash(script) {
+        let Some(bash) = on_path(account.search_path(), "bash") else { return Ok(()) };
+        command = vec![bash.into()];
+    }
     // As the step's user, who may be the owner of the shell.
     mistake(script, &Shell::new(command, account.switch_to.clone())).map_or(Ok(()), Err)
 }

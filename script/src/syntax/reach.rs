@@ -4,7 +4,16 @@
 const SELF_READS: usize = 16;
 
 pub(super) fn may_turn_on_extglob(script: &str) -> bool {
-    script.contains("extglob") || script.split_whitespace().any(|word| matches!(word, "source" | "." | "eval"))
+    let mut programs = script.split(['\n', ';', '&', '|', '(', '{']).filter_map(|command| {
+        command.split_whitespace().find(|word| !["if", "then", "else", "do", "!"].contains(word))
+    });
+    script.contains("extglob") || programs.any(|word| matches!(word, "source" | "." | "eval"))
+}
+
+/// As in `[ -n "$BASH_VERSION" ] || exec bash "$0" "$@"`, after which another shell reads no further.
+pub(super) fn moves_to_bash(script: &str) -> bool {
+    let commands = script.lines().filter_map(|line| line.split_once("exec ")).map(|(_, command)| command);
+    commands.map(str::to_ascii_lowercase).any(|it| it.contains("bash") && (it.contains("$0") || it.contains("${0}")))
 }
 
 /// An alias may stand for part of a compound command, as in `alias begin='{'`.
@@ -51,7 +60,7 @@ fn is_marker(line: &str) -> bool {
 
 fn ends_in_exit(code: &str) -> bool {
     let is_status = |word: &str| {
-        word.chars().all(|c| c.is_ascii_alphanumeric() || "$?_{}\"".contains(c))
+        word.chars().all(|c| c.is_ascii_alphanumeric() || "$?_{}()+-\"".contains(c))
             && word.matches('"').count().is_multiple_of(2)
     };
     let last = code.trim_end_matches(';').rsplit(';').next().unwrap_or_default();
