@@ -116,7 +116,11 @@ pub(super) fn write(folder: &Path, on_postgres: bool) {
     held.release();
 
     fs::create_dir(folder.join("agents")).unwrap();
-    kept.iter().for_each(|agent| site.copy(&agent.state_dir, folder.join("agents").join(&agent.name)));
+    for agent in &kept {
+        // Or every other machine would take itself for a copy.
+        edit_identity(agent, "host", Value::Null);
+        site.copy(&agent.state_dir, folder.join("agents").join(&agent.name));
+    }
     let keep = |from: &Path, name: &str, to: &Path| drop(site.write(to.join(name), fs::read(from.join(name)).unwrap()));
     let (data, kept_data) = (&fleet.controller.data_dir, folder.join("data"));
     ["fleet", "ca.pem", "admin.toml"].into_iter().for_each(|name| keep(data, name, &kept_data));
@@ -165,11 +169,15 @@ fn with_plain_key(mut agent: Agent) -> Agent {
     agent.start();
     agent.process().wait_for("dialling again");
     agent.stop();
+    edit_identity(&agent, "key", json!(vec![agent.name.len(); 32]));
+    agent
+}
+
+fn edit_identity(agent: &Agent, field: &str, value: Value) {
     let (site, file) = (&agent.host.site, agent.state_dir.join("identity.json"));
     let mut identity: Value = serde_json::from_str(&site.read(&file)).unwrap();
-    identity["key"] = json!(vec![agent.name.len(); 32]);
+    identity[field] = value;
     site.write(file, identity.to_string());
-    agent
 }
 
 fn stop_in_every_way(fleet: &Fleet, token: &str) {
