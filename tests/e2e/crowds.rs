@@ -22,6 +22,8 @@ fn a_fleet_of_two_pages_is_torn_down_once_though_its_controller_is_killed_halfwa
     until("steps have begun", || !swarm.has_run(0));
     fleet.controller.restart();
 
+    // Only a stall is a failure, however slow the machine and the store.
+    (1..=10).for_each(|tenth| until("more steps have begun", || swarm.steps() >= tenth * 102));
     caller.wait().exits(0).says("510 of 510 nodes succeeded");
     assert!(swarm.has_run(2));
     let (nodes, runs) = (fleet.cli.list("node").into(), fleet.cli.json("run list --limit 1000"));

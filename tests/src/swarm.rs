@@ -48,6 +48,11 @@ impl Swarm {
         self.tallies.iter().all(|tally| tally.links.load(Relaxed) >= times)
     }
 
+    /// How many steps they have been ordered to start, in all.
+    pub fn steps(&self) -> usize {
+        self.tallies.iter().map(|tally| tally.steps.load(Relaxed)).sum()
+    }
+
     /// Whether each node has been ordered to start exactly so many steps.
     pub fn has_run(&self, steps: usize) -> bool {
         self.tallies.iter().all(|tally| tally.steps.load(Relaxed) == steps)

@@ -221,7 +221,9 @@ impl Run {
     /// A rehearsal checks each step in its turn, and a host that is powering off does what it can.
     pub(super) fn needs_syntax_check(&self) -> bool {
         let Pass { syntax_checked, begun, shutting_down, .. } = self.pass;
-        !(syntax_checked || begun || shutting_down || self.is_rehearsal()) && self.remaining_on_node().next().is_some()
+        // The first step is checked as it starts, which saves a commit where it is the only one.
+        let has_later_ones = self.remaining().skip(1).any(|step| step.on == Side::Node);
+        has_later_ones && !(syntax_checked || begun || shutting_down || self.is_rehearsal())
     }
 
     pub(super) fn is_waiting_for_node(&self) -> bool {
