@@ -83,7 +83,7 @@ pub(crate) struct Daemon {
 impl Daemon {
     pub(crate) fn start(options: Options) -> Result<Self, Error> {
         let (name, here) = (options.name.unwrap_or_else(host::name), Here::read(options.instance_id)?);
-        let Instance { id: instance_id, cloud } = here.instance()?;
+        let Instance { id: instance_id, cloud, .. } = here.instance()?;
         Introduce { name: name.clone(), instance_id, cloud }.check().map_err(Error::Introduction)?;
         let (state, boot) = (State::open(&options.location, &here, options.token)?, here.evidence.boot);
         if state.identity().forgotten {

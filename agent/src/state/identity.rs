@@ -23,6 +23,9 @@ const NODES_KEPT: usize = 8;
 pub(crate) struct Instance {
     pub(crate) id: String,
     pub(crate) cloud: Option<String>,
+    /// The host would not have had this id by itself.
+    #[serde(default)]
+    was_given: bool,
 }
 
 /// The host that the agent is starting on.
@@ -40,7 +43,11 @@ impl Here {
 
     pub(crate) fn instance(&self) -> Result<Instance, Error> {
         let id = self.given_id.as_ref().or(self.evidence.best_id()).ok_or(Error::NoInstanceId)?;
-        Ok(Instance { id: id.clone(), cloud: self.evidence.cloud.clone() })
+        Ok(Instance { id: id.clone(), cloud: self.evidence.cloud.clone(), was_given: self.overrides_id() })
+    }
+
+    fn overrides_id(&self) -> bool {
+        self.given_id.is_some() && self.given_id.as_ref() != self.evidence.best_id()
     }
 }
 
@@ -132,6 +139,7 @@ impl Identity {
             }
             identity.instance = instance;
         }
+        identity.instance.was_given |= identity.host.is_none() && here.overrides_id();
         let now = here.evidence.clone();
         identity.host = Some(match identity.host.take() {
             Some(earlier) => now.or(earlier),
@@ -154,6 +162,9 @@ impl Identity {
         let is_its_id = |id: &String| uuid::same(id, &self.instance.id);
         match &self.host {
             _ if given_id.as_ref().is_some_and(|given| *given != self.instance.id) => Sameness::Other,
+            _ if given_id.is_none() && self.instance.was_given && !now.best_id().is_some_and(is_its_id) => {
+                Sameness::Other
+            }
             Some(then) => compare(then, now),
             None if [given_id.as_ref(), now.best_id(), now.placeholder.as_ref()]
                 .into_iter()
@@ -202,7 +213,7 @@ impl Identity {
         checkpoint: Option<Checkpoint>,
     ) -> Credentials {
         let Trust { token, addresses, host_keys } = &self.trust;
-        let Instance { id, cloud } = self.instance.clone();
+        let Instance { id, cloud, .. } = self.instance.clone();
         // One with the same instance id would be a claimant, if it could join.
         let previous = self.previous.as_ref().filter(|it| self.may_be_previous || it.instance.id == id);
         let may_be = previous.and_then(|it| it.node_id.clone());

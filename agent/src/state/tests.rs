@@ -135,6 +135,15 @@ fn a_start_that_is_a_mistake_costs_the_node_nothing_unless_it_joins() {
 }
 
 #[test]
+fn a_start_without_the_instance_id_that_it_joined_under_is_another_node() {
+    let host = Host::new();
+    let original = key(&host.joined(&token()));
+    let mut here = Here::read(None).unwrap();
+    here.evidence.machine_id.get_or_insert("machine".into());
+    assert_ne!(key(&State::open(&host.location, &here, None).unwrap()), original);
+}
+
+#[test]
 fn a_forgotten_node_stays_so_until_it_is_given_another_token() {
     let (host, first) = (Host::new(), token());
     host.joined(&first).amend(|identity| identity.forgotten = true);
