@@ -14,7 +14,8 @@ const DAYS_MS: i64 = 3 * 24 * 60 * 60 * 1000;
 
 #[test]
 fn a_node_is_skipped_only_a_full_reconnect_period_after_the_controller_s_last_trouble() {
-    let troubles: [fn(&mut World); 4] = [
+    let troubles: [fn(&mut World); 5] = [
+        World::crash_controller,
         |world| world.end_link(0, LinkEnd::Dropped),
         |world| {
             world.pause_controller(Duration::from_secs(60));

@@ -295,17 +295,6 @@ fn a_skip_for_one_runbook_does_not_excuse_another_s_step_of_the_same_name() {
 }
 
 #[test]
-fn a_node_is_not_skipped_before_it_could_have_dialled_a_restarted_controller() {
-    let mut world = World::new(outline(TWO_STEPS));
-    world.crash_controller();
-    ask(&mut world, 0, without_the_node());
-    wait(&mut world, 44);
-    assert_eq!(world.teardown_view(0).state, RunState::Waiting);
-    wait(&mut world, 1);
-    assert_eq!(world.teardown_view(0).exit_code, Some(0));
-}
-
-#[test]
 fn a_task_that_waits_for_a_dead_node_does_not_hold_up_its_teardown() {
     let mut world = World::new(outline(TWO_STEPS));
     world.disconnect(0);
