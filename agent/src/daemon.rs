@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
 use crate::journal::Journal;
-use crate::link::{Dialler, Failure, Link, Proxy};
+use crate::link::{Connector, Failure, Link, Proxy};
 use crate::signers::Signers;
 use crate::state::{Here, Instance, State};
 use crate::steps::{Steps, Terms};
@@ -37,17 +37,17 @@ pub async fn run(
     mut on_connect: impl FnMut(&Status),
 ) -> Result<(), Error> {
     options.trusted_signers.as_deref().map(Signers::read).transpose().map_err(Error::Signers)?;
-    let mut dialler = Dialler::new(options.proxy.clone());
+    let mut connector = Connector::new(options.proxy.clone());
     let (mut daemon, mut stop) = (Daemon::start(options)?, pin!(stop));
     loop {
         let dialled = tokio::select! {
             () = &mut stop => return Ok(()),
-            dialled = daemon.dial(&mut dialler) => dialled,
+            dialled = daemon.connect(&mut connector) => dialled,
         };
         let failure = match dialled {
             Ok(link) => match daemon.serve(link, None, &mut stop, &mut on_connect).await {
                 Ok(Parting::Stopped) => return Ok(()),
-                Ok(Parting::Farewell(_)) => Failure::Broken("the controller said farewell unasked".to_owned()),
+                Ok(Parting::ShutdownEnded(_)) => Failure::Broken("the controller said farewell unasked".to_owned()),
                 Err(failure) => failure,
             },
             Err(failure) => failure,
@@ -66,7 +66,7 @@ pub(crate) struct LastLink<'a> {
 
 /// How a link ends well.
 pub(crate) enum Parting {
-    Farewell(String),
+    ShutdownEnded(String),
     Stopped,
 }
 
@@ -95,9 +95,9 @@ impl Daemon {
         Ok(Self { name, boot, state, journal, trusted_signers: options.trusted_signers, cause: None })
     }
 
-    pub(crate) async fn dial(&self, dialler: &mut Dialler) -> Result<Link, Failure> {
+    pub(crate) async fn connect(&self, connector: &mut Connector) -> Result<Link, Failure> {
         let (boot, journal) = (self.boot.clone(), self.journal.id().clone());
-        dialler.dial(&self.state.identity().credentials(&self.name, boot, journal, self.state.checkpoint())).await
+        connector.connect(&self.state.identity().credentials(&self.name, boot, journal, self.state.checkpoint())).await
     }
 
     /// The link is closed by the time this returns, so the next report is the last word on it.
@@ -145,13 +145,13 @@ impl Daemon {
                 Ok(ToAgent::Cancel(attempt)) => steps.cancel(attempt),
                 Ok(ToAgent::Recorded(attempt)) => steps.recorded(&attempt),
                 Ok(ToAgent::Assignment(assignment)) => {
-                    steps.note_round(assignment.round);
+                    steps.note_generation(assignment.generation);
                     self.state.amend(|identity| identity.learn(&assignment, &address));
                     self.state.store_assignment(assignment);
                 }
                 Ok(ToAgent::Checkpoint(checkpoint)) => self.state.store_checkpoint(&checkpoint),
                 Ok(ToAgent::CheckSyntax(ask)) => syntax::check(ask, self.trusted_signers.clone(), link.outbox()),
-                Ok(ToAgent::Farewell(verdict)) => return Ok(Parting::Farewell(verdict)),
+                Ok(ToAgent::ShutdownEnded(verdict)) => return Ok(Parting::ShutdownEnded(verdict)),
                 Ok(_) => return Err(Failure::Broken(format!("{address} sent a message out of turn"))),
                 Err(Failure::Broken(why)) => return Err(Failure::Broken(format!("lost the link to {address}: {why}"))),
                 Err(failure) => return Err(failure),

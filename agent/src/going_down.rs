@@ -15,7 +15,7 @@ use crate::link::Link;
 use crate::{steps, systemd};
 
 /// For the controller to have the news in its store.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// `open` are the attempts whose results the controller has yet to record. They must still be followed.
 pub(crate) async fn report(link: &mut Link, journal: &Journal, mut open: Vec<AttemptId>) {
@@ -40,5 +40,5 @@ pub(crate) async fn report(link: &mut Link, journal: &Journal, mut open: Vec<Att
             }
         }
     };
-    let _ = timeout(PATIENCE, tell).await;
+    let _ = timeout(TIMEOUT, tell).await;
 }

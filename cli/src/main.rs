@@ -2,6 +2,7 @@
 //! its answers mean, is the client crate's business.
 
 mod commands;
+mod exit;
 mod live;
 mod mistakes;
 mod screen;
@@ -16,7 +17,8 @@ use std::process::ExitCode;
 use clap::Parser;
 use lastrites_model::api::Problem;
 
-use crate::commands::{Cli, Exit};
+use crate::commands::Cli;
+use crate::exit::Exit;
 use crate::screen::Screen;
 
 fn main() -> ExitCode {

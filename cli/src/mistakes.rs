@@ -4,28 +4,28 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use lastrites_model::printable;
-use lastrites_model::runbook::{Mistake, Mistakes};
+use lastrites_model::runbook::{RunbookError, RunbookErrors};
 
 /// A longer line is only pointed to. The renderer's time grows with it, and nobody could read it.
 const LONGEST_QUOTED: usize = 1000;
 
 /// With the lines quoted, for a person.
-pub(crate) fn quoted(file: &str, mistakes: &Mistakes, colours: bool) -> String {
+pub(crate) fn quoted(file: &str, mistakes: &RunbookErrors, colours: bool) -> String {
     let renderer = if colours { Renderer::styled() } else { Renderer::plain() };
     let render = |mistake| renderer.render(&[group(file, mistakes, mistake)]);
     mistakes.list.iter().map(render).collect::<Vec<_>>().join("\n\n")
 }
 
 /// One line each, for a program.
-pub(crate) fn listed(file: &str, mistakes: &Mistakes) -> String {
-    let line = |mistake: &Mistake| match mistakes.position(mistake) {
+pub(crate) fn listed(file: &str, mistakes: &RunbookErrors) -> String {
+    let line = |mistake: &RunbookError| match mistakes.position(mistake) {
         Some((line, column)) => format!("{file}:{line}:{column}: {}", mistake.message),
         None => format!("{file}: {}", mistake.message),
     };
     mistakes.list.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-fn group<'a>(file: &'a str, mistakes: &'a Mistakes, mistake: &'a Mistake) -> Group<'a> {
+fn group<'a>(file: &'a str, mistakes: &'a RunbookErrors, mistake: &'a RunbookError) -> Group<'a> {
     let title = Level::ERROR.primary_title(printable(&mistake.message));
     let Some((line, column)) = mistakes.position(mistake) else {
         return title.element(Origin::path(file));
@@ -52,7 +52,7 @@ mod tests {
 
     use super::*;
 
-    fn mistakes(text: &str) -> Mistakes {
+    fn mistakes(text: &str) -> RunbookErrors {
         Source::load(Format::Toml, text.as_bytes(), None, &mut |_| Err("no files".into())).unwrap_err()
     }
 

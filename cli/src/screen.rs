@@ -11,7 +11,7 @@ use lastrites_model::api::{ErrorBody, Problem};
 use lastrites_model::printable;
 use serde::Serialize;
 
-use crate::commands::Exit;
+use crate::exit::Exit;
 
 #[derive(Clone)]
 pub(crate) struct Screen {

@@ -26,7 +26,7 @@ pub(crate) fn some_of(mut names: impl Iterator<Item = String>) -> String {
 }
 
 pub(crate) fn node(node: &Node) -> String {
-    node.subject().to_string()
+    node.node_ref().to_string()
 }
 
 pub(crate) fn pairs(pairs: &BTreeMap<String, String>) -> String {

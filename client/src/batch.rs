@@ -18,7 +18,7 @@ pub(crate) const CONCURRENCY: usize = 16;
 
 /// What each node of a batch is asked for.
 #[derive(Debug, Clone)]
-pub enum Order {
+pub enum BatchRequest {
     Teardown(TeardownRequest),
     Task(TaskRequest),
     Rehearsal(RehearsalRequest),
@@ -34,11 +34,11 @@ pub enum Event<'a> {
     Ended(&'a Outcome),
 }
 
-/// All progress is kept here, so [`Self::carry_out`] may be dropped at any point, and
+/// All progress is kept here, so [`Self::run_batch`] may be dropped at any point, and
 /// [`Self::finish`] still tells where each node stands.
 pub struct Batch<'a> {
     client: &'a Client,
-    order: Order,
+    order: BatchRequest,
     nodes: Vec<NodeId>,
     /// How often the order has been sent to each node.
     sent: Vec<AtomicU32>,
@@ -51,7 +51,7 @@ enum Slot {
     Ended(Outcome),
 }
 
-impl Order {
+impl BatchRequest {
     fn wait(&self) -> Option<Duration> {
         let wait_ms = match self {
             Self::Teardown(TeardownRequest { options, .. }) | Self::Task(TaskRequest { options, .. }) => {
@@ -81,7 +81,7 @@ impl Order {
 
 impl<'a> Batch<'a> {
     /// `nodes` must differ from each other. Events name a node by its index in them.
-    pub fn new(client: &'a Client, order: Order, nodes: Vec<NodeId>) -> Self {
+    pub fn new(client: &'a Client, order: BatchRequest, nodes: Vec<NodeId>) -> Self {
         let sent = nodes.iter().map(|_| AtomicU32::new(0)).collect();
         let slots = nodes.iter().map(|_| Slot::Unanswered).collect();
         Self { client, order, nodes, sent, slots }
@@ -89,7 +89,7 @@ impl<'a> Batch<'a> {
 
     /// Asks every node. Unless `detach` or a dry run, it then follows the runs until all are over.
     /// An error is the reason why some node has no outcome yet.
-    pub async fn carry_out(&mut self, detach: bool, tell: &mut impl FnMut(usize, Event<'_>)) -> Result<(), Problem> {
+    pub async fn run(&mut self, detach: bool, tell: &mut impl FnMut(usize, Event<'_>)) -> Result<(), Problem> {
         self.ask(detach || self.order.is_dry_run(), tell).await?;
         self.follow(tell).await
     }
@@ -187,7 +187,7 @@ async fn send(
     client: &Client,
     patience: &Patience<'_>,
     node: &NodeId,
-    order: &Order,
+    order: &BatchRequest,
     sent: &AtomicU32,
 ) -> Result<Accepted, Problem> {
     let attempt = async |order| {

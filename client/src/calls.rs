@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use lastrites_model::api::{
     Accepted, ApiKey, AuditEntry, AuditQuery, BindRequest, Claim, Confirmed, ControllerInfo, CreatedKey, CreatedToken,
-    Forgotten, Heir, KeyName, KeyRequest, Node, NodeChange, NodeQuery, Page, Problem, ResolveQuery, Resolved, Run,
-    RunQuery, Runbook, RunbookSummary, SecretName, SecretRequest, SecretSummary, Token, TokenRequest,
+    EffectiveNode, Forgotten, KeyName, KeyRequest, Node, NodeChange, NodeQuery, Page, Problem, ResolveQuery, Resolved,
+    Run, RunQuery, Runbook, RunbookSummary, SecretName, SecretRequest, SecretSummary, Token, TokenRequest,
 };
 use lastrites_model::runbook::{RunbookName, Source};
 use lastrites_model::{NodeId, RunId, TokenId, millis};
@@ -13,7 +13,7 @@ use reqwest::{Method, RequestBuilder};
 use serde::de::DeserializeOwned;
 
 use crate::patience::Patience;
-use crate::{Client, NodeWord, Order, Selector};
+use crate::{BatchRequest, Client, NodeIdentifier, Selector};
 
 impl Client {
     pub async fn controller(&self) -> Result<ControllerInfo, Problem> {
@@ -123,19 +123,23 @@ impl Client {
         self.pages(usize::MAX, |after| self.request(Method::GET, "nodes").query(&query(after))).await
     }
 
-    pub async fn resolve(&self, word: &NodeWord) -> Result<Resolved, Problem> {
+    pub async fn resolve(&self, word: &NodeIdentifier) -> Result<Resolved, Problem> {
         self.resolve_waiting(word, None).await
     }
 
     /// An id needs no look-up, and so still means a node that is forgotten.
-    pub async fn id_of(&self, word: &NodeWord) -> Result<NodeId, Problem> {
+    pub async fn id_of(&self, word: &NodeIdentifier) -> Result<NodeId, Problem> {
         match word.to_string().parse() {
             Ok(id) => Ok(id),
             Err(_) => Ok(self.resolve(word).await?.node.id),
         }
     }
 
-    pub(crate) async fn resolve_waiting(&self, word: &NodeWord, wait: Option<Duration>) -> Result<Resolved, Problem> {
+    pub(crate) async fn resolve_waiting(
+        &self,
+        word: &NodeIdentifier,
+        wait: Option<Duration>,
+    ) -> Result<Resolved, Problem> {
         let query = ResolveQuery { node: word.to_string(), wait_ms: wait.map(millis) };
         self.call(self.request(Method::GET, "resolve").query(&query)).await
     }
@@ -146,8 +150,8 @@ impl Client {
     }
 
     /// The node, or the claimant that was promoted in its place. None if it was forgotten with none.
-    pub async fn heir(&self, id: &NodeId) -> Result<Option<Node>, Problem> {
-        Ok(self.call::<Heir>(self.request(Method::GET, &format!("nodes/{id}/heir"))).await?.node)
+    pub async fn effective_node(&self, id: &NodeId) -> Result<Option<Node>, Problem> {
+        Ok(self.call::<EffectiveNode>(self.request(Method::GET, &format!("nodes/{id}/heir"))).await?.node)
     }
 
     pub async fn change_node(&self, id: &NodeId, change: &NodeChange) -> Result<Node, Problem> {
@@ -169,12 +173,12 @@ impl Client {
         self.call(self.request(Method::DELETE, &format!("nodes/{id}"))).await
     }
 
-    pub(crate) async fn order(&self, node: &NodeId, order: &Order) -> Result<Accepted, Problem> {
+    pub(crate) async fn order(&self, node: &NodeId, order: &BatchRequest) -> Result<Accepted, Problem> {
         let post = |what| self.request(Method::POST, &format!("nodes/{node}/{what}"));
         let request = match order {
-            Order::Teardown(request) => post("teardown").json(request),
-            Order::Task(request) => post("tasks").json(request),
-            Order::Rehearsal(request) => post("rehearsals").json(request),
+            BatchRequest::Teardown(request) => post("teardown").json(request),
+            BatchRequest::Task(request) => post("tasks").json(request),
+            BatchRequest::Rehearsal(request) => post("rehearsals").json(request),
         };
         self.call(request).await
     }

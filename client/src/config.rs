@@ -17,7 +17,7 @@ const CONFIG: &str = "LASTRITES_CONFIG";
 const URL: &str = "LASTRITES_URL";
 const API_KEY: &str = "LASTRITES_API_KEY";
 const CA_FILE: &str = "LASTRITES_CA_FILE";
-const FILE_LIMIT_MIB: u64 = 1;
+const FILE_LIMIT_MIB: usize = 1;
 
 #[derive(Debug, Clone)]
 pub struct Config {

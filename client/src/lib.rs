@@ -14,9 +14,9 @@ mod transport;
 mod wait;
 mod watch;
 
-pub use batch::{Batch, Event, Order};
+pub use batch::{Batch, BatchRequest, Event};
 pub use config::{Config, Explicit};
 pub use outcome::Outcome;
-pub use targets::{NodeWord, Purpose, Selection, Selector, Target};
-pub use transport::{Client, Contact};
+pub use targets::{NodeIdentifier, Purpose, Selection, Selector, Target};
+pub use transport::{Client, ConnectionEvent};
 pub use watch::Watch;

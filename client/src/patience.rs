@@ -7,7 +7,7 @@ use lastrites_model::api::{Code, Problem};
 use lastrites_model::format_duration;
 use tokio::time::{Instant, sleep};
 
-use crate::{Client, Contact};
+use crate::{Client, ConnectionEvent};
 
 /// Long enough for a controller to restart, however short the caller's own wait.
 const LEAST: Duration = Duration::from_secs(60);
@@ -60,7 +60,7 @@ impl<'a> Patience<'a> {
         let mut state = self.state();
         state.last_contact = Instant::now();
         if state.lost_at.take().is_some() {
-            self.client.tell(Contact::Regained);
+            self.client.tell(ConnectionEvent::Regained);
         }
     }
 
@@ -81,7 +81,7 @@ impl<'a> Patience<'a> {
         let Some(lost_at) = state.lost_at else {
             // Always once more: the time since the last contact may have been spent by the caller.
             state.lost_at = Some(Instant::now());
-            self.client.tell(Contact::Lost(&problem));
+            self.client.tell(ConnectionEvent::Lost(&problem));
             return Ok(FIRST_PAUSE);
         };
         if state.last_contact.elapsed() >= self.limit {

@@ -18,7 +18,7 @@ const UNSET: &str = "is a shell variable unset?";
 
 /// A node id, an instance id or a name.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct NodeWord(String);
+pub struct NodeIdentifier(String);
 
 /// Labels that a node must all have. There is at least one.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -48,7 +48,7 @@ pub struct Selection {
     pub left_torn_down: Vec<Node>,
 }
 
-impl FromStr for NodeWord {
+impl FromStr for NodeIdentifier {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -63,7 +63,7 @@ impl FromStr for NodeWord {
     }
 }
 
-impl fmt::Display for NodeWord {
+impl fmt::Display for NodeIdentifier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
     }
@@ -124,7 +124,7 @@ impl From<Node> for Target {
 impl Client {
     /// One target for each node, in the order given. A word that names no node is a target too, but
     /// one that is ambiguous fails them all, so that nothing is started.
-    pub async fn resolve_all(&self, words: &[NodeWord], wait: Option<Duration>) -> Result<Vec<Target>, Problem> {
+    pub async fn resolve_all(&self, words: &[NodeIdentifier], wait: Option<Duration>) -> Result<Vec<Target>, Problem> {
         let patience = &Patience::new(self, wait);
         let resolve = |word| async move {
             match patience.retry(|| self.resolve(word)).await {
@@ -155,7 +155,7 @@ impl Client {
     }
 
     /// Fails if a node that the controller does not know may yet be alive.
-    pub async fn check_knows_all(&self) -> Result<(), Problem> {
+    pub async fn check_restore_confirmed(&self) -> Result<(), Problem> {
         refuse_if_restored("--missing-ok", Patience::new(self, None).retry(|| self.controller()).await?.restored_at)
     }
 }
@@ -180,9 +180,14 @@ impl Selection {
                 (NodeState::TornDown, Purpose::Rehearsal) => selection.left_torn_down.push(node),
                 (NodeState::TornDown, Purpose::Restart) if !node.connected => selection.left_torn_down.push(node),
                 // One in conflict is taken and then refused: leaving it out would pass it off as done.
-                (NodeState::InService | NodeState::TearingDown | NodeState::TornDown | NodeState::Conflict, _) => {
-                    selection.nodes.push(node)
-                }
+                (
+                    NodeState::InService
+                    | NodeState::TearingDown
+                    | NodeState::TornDown
+                    | NodeState::Conflict
+                    | NodeState::Unrecognized(_),
+                    _,
+                ) => selection.nodes.push(node),
             }
         }
         selection
@@ -226,9 +231,9 @@ mod tests {
     #[test]
     fn a_word_that_a_script_has_mangled_is_refused() {
         for word in ["", " ", "i-0abc\r", " i-0abc", "i-1\ni-2"] {
-            assert!(word.parse::<NodeWord>().is_err(), "{word:?}");
+            assert!(word.parse::<NodeIdentifier>().is_err(), "{word:?}");
         }
-        assert!("web 1".parse::<NodeWord>().is_ok());
+        assert!("web 1".parse::<NodeIdentifier>().is_ok());
     }
 
     #[test]

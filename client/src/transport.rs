@@ -19,12 +19,12 @@ pub struct Client {
     /// Whether the controller has ever answered. Until it has, a failure is more likely a wrong
     /// address than a restart, and is not waited out.
     met: AtomicBool,
-    on_contact: Box<dyn Fn(Contact<'_>) + Send + Sync>,
+    on_connection_event: Box<dyn Fn(ConnectionEvent<'_>) + Send + Sync>,
 }
 
 /// A change in whether the controller answers, while a call waits for it.
 #[derive(Debug, Clone, Copy)]
-pub enum Contact<'a> {
+pub enum ConnectionEvent<'a> {
     Lost(&'a Problem),
     Regained,
 }
@@ -58,12 +58,12 @@ impl Client {
             Problem::invalid(format!("cannot set up TLS: {why}"))
                 .hint("Give the controller's CA as `ca_pem`, `ca_file` or LASTRITES_CA_FILE.")
         })?;
-        Ok(Self { http, config, met: AtomicBool::new(false), on_contact: Box::new(|_| {}) })
+        Ok(Self { http, config, met: AtomicBool::new(false), on_connection_event: Box::new(|_| {}) })
     }
 
     #[must_use]
-    pub fn on_contact(self, tell: impl Fn(Contact<'_>) + Send + Sync + 'static) -> Self {
-        Self { on_contact: Box::new(tell), ..self }
+    pub fn on_connection_event(self, tell: impl Fn(ConnectionEvent<'_>) + Send + Sync + 'static) -> Self {
+        Self { on_connection_event: Box::new(tell), ..self }
     }
 
     pub fn url(&self) -> &str {
@@ -74,8 +74,8 @@ impl Client {
         self.met.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn tell(&self, contact: Contact<'_>) {
-        (self.on_contact)(contact);
+    pub(crate) fn tell(&self, contact: ConnectionEvent<'_>) {
+        (self.on_connection_event)(contact);
     }
 
     pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {

@@ -7,7 +7,7 @@ use lastrites_model::{NodeId, RunId, format_duration};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::patience::{Patience, may_pass};
-use crate::{Client, NodeWord, Watch, diagnosis};
+use crate::{Client, NodeIdentifier, Watch, diagnosis};
 
 /// The most that the controller waits in one call.
 const LONGEST_CALL: Duration = Duration::from_secs(30);
@@ -18,7 +18,7 @@ const LEAST_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Client {
     /// Rides out a restart of the controller, but fails at once if it never answered.
-    pub async fn wait_for_node(&self, word: &NodeWord, limit: Duration) -> Result<Node, Problem> {
+    pub async fn wait_for_node(&self, word: &NodeIdentifier, limit: Duration) -> Result<Node, Problem> {
         self.await_arrival(limit, |wait| async move { Ok(self.resolve_waiting(word, Some(wait)).await?.node) }).await
     }
 
@@ -27,9 +27,9 @@ impl Client {
         self.await_arrival(limit, |wait| self.bind_waiting(request, wait)).await
     }
 
-    /// [`Self::heir`], through a restart of the controller.
-    pub async fn heir_patiently(&self, id: &NodeId) -> Result<Option<Node>, Problem> {
-        Patience::new(self, None).retry(|| self.heir(id)).await
+    /// [`Self::effective_node`], through a restart of the controller.
+    pub async fn effective_node_with_retries(&self, id: &NodeId) -> Result<Option<Node>, Problem> {
+        Patience::new(self, None).retry(|| self.effective_node(id)).await
     }
 
     async fn await_arrival<F>(&self, limit: Duration, ask: impl Fn(Duration) -> F) -> Result<Node, Problem>

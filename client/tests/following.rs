@@ -5,7 +5,7 @@
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use lastrites_client::{Batch, Client, Config, Event, Order, Outcome};
+use lastrites_client::{Batch, BatchRequest, Client, Config, Event, Outcome};
 use lastrites_model::api::{Code, RehearsalRequest, TeardownRequest};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use serde_json::{Value, json};
@@ -77,7 +77,7 @@ fn output(seq: u64) -> Value {
 }
 
 /// What came of an order after first contact, the `seq` of each output, and the requests.
-async fn carry_out(order: Order, answers: &[String]) -> (Outcome, Vec<u64>, Vec<Value>) {
+async fn run_batch(order: BatchRequest, answers: &[String]) -> (Outcome, Vec<u64>, Vec<Value>) {
     let (client, mut received) = serve([&[answer(200, &[json!({ "items": [] })])], answers].concat(), true).await;
     client.runbooks().await.unwrap();
     let mut seen = Vec::new();
@@ -87,13 +87,13 @@ async fn carry_out(order: Order, answers: &[String]) -> (Outcome, Vec<u64>, Vec<
         }
     };
     let mut batch = Batch::new(&client, order, vec![NODE.parse().unwrap()]);
-    let stopped_by = batch.carry_out(false, &mut tell).await.err();
+    let stopped_by = batch.run(false, &mut tell).await.err();
     let outcome = batch.finish(stopped_by, &mut tell).remove(0);
     (outcome, seen, std::iter::from_fn(|| received.try_recv().ok()).skip(1).collect())
 }
 
 async fn teardown(answers: &[String]) -> (Outcome, Vec<u64>, Vec<Value>) {
-    carry_out(Order::Teardown(TeardownRequest::default()), answers).await
+    run_batch(BatchRequest::Teardown(TeardownRequest::default()), answers).await
 }
 
 #[tokio::test]
@@ -127,7 +127,7 @@ async fn an_order_whose_answer_is_lost_is_sent_again_as_the_same_request_and_its
 #[tokio::test]
 async fn an_order_with_no_request_id_is_sent_once() {
     let answers = [NO_ANSWER, accepted(run("succeeded", Some(0)))];
-    let (outcome, _, requests) = carry_out(Order::Rehearsal(RehearsalRequest::default()), &answers).await;
+    let (outcome, _, requests) = run_batch(BatchRequest::Rehearsal(RehearsalRequest::default()), &answers).await;
     assert_eq!((outcome.exit_code(), requests.len()), (4, 1));
 }
 
@@ -161,8 +161,9 @@ async fn a_server_can_carry_out_an_order_in_a_task_of_its_own() {
     let (client, _requests) = serve(answers, true).await;
     let task = tokio::spawn(async move {
         let targets = client.resolve_all(&["gone".parse().unwrap()], None).await.unwrap();
-        let mut batch = Batch::new(&client, Order::Teardown(TeardownRequest::default()), vec![NODE.parse().unwrap()]);
-        let stopped_by = batch.carry_out(false, &mut |_, _| {}).await.err();
+        let mut batch =
+            Batch::new(&client, BatchRequest::Teardown(TeardownRequest::default()), vec![NODE.parse().unwrap()]);
+        let stopped_by = batch.run(false, &mut |_, _| {}).await.err();
         (targets[0].found.is_ok(), batch.finish(stopped_by, &mut |_, _| {})[0].exit_code())
     });
     assert_eq!(task.await.unwrap(), (false, 0));

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer};
 use crate::StartError;
 use crate::built_ins::Connections;
 
-const SIZE_LIMIT_MIB: u64 = 1;
+const SIZE_LIMIT_MIB: usize = 1;
 
 const LEASE: Duration = Duration::from_secs(30);
 const LEASES: RangeInclusive<Duration> = Duration::from_secs(3)..=Duration::from_secs(600);

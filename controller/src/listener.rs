@@ -26,7 +26,7 @@ use crate::gateway::Gateway;
 use crate::lobby::{Lobby, Seat};
 
 /// For the first byte, and again for a TLS handshake.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an HTTP connection may be idle, or take over a request's head.
 const HTTP_IDLE: Duration = Duration::from_secs(120);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -134,7 +134,7 @@ impl Doors {
         // With Nagle's algorithm a round trip takes 44 ms.
         stream.set_nodelay(true)?;
         let mut first = [0];
-        timeout(PATIENCE, stream.peek(&mut first)).await??;
+        timeout(TIMEOUT, stream.peek(&mut first)).await??;
         let (kind, lobby) = match first[0] {
             b'S' => (Kind::Agent, &self.agents),
             TLS_HANDSHAKE => (Kind::Caller, &self.callers),
@@ -158,7 +158,7 @@ impl Doors {
         mut seat: Seat,
         share: &Arc<Share>,
     ) -> io::Result<()> {
-        let stream = seat.within(PATIENCE, self.tls.accept(stream)).await.ok_or(io::ErrorKind::TimedOut)??;
+        let stream = seat.within(TIMEOUT, self.tls.accept(stream)).await.ok_or(io::ErrorKind::TimedOut)??;
         drop(seat);
         let router = TowerToHyperService::new(self.router.clone());
         let service = service_fn(move |mut request: hyper::Request<_>| {

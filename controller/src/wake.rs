@@ -23,7 +23,7 @@ pub(crate) enum Topic {
     /// Some controller has renewed its lease, or handed it back.
     Leases,
     /// There is something to do for whoever has this node's link or runs one of its steps.
-    Errands(NodeId),
+    PendingActions(NodeId),
     /// This node's link has come, gone or answered a challenge.
     Link(NodeId),
     /// This node's runbook, vars or round.

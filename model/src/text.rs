@@ -13,13 +13,11 @@ pub struct NotText {
 /// Reads a file as any common editor saves it: UTF-8, or UTF-16 with a byte order mark, and with
 /// any line ending. The result has no mark, and only `\n`.
 pub fn decode_text(bytes: &[u8]) -> Result<String, NotText> {
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => utf8(bytes)?.to_owned(),
-    };
-    if let Some(at) = text.find('\0') {
-        return Err(NotText { line: line_after(&text.as_bytes()[..at]), what: "a NUL byte" });
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let found = |c: char, what| text.find(c).map(|at| NotText { line: 1 + text[..at].matches('\n').count(), what });
+    let malformed = found(char::REPLACEMENT_CHARACTER, "invalid bytes (if it is text, save it as UTF-8)");
+    if let Some(error) = found('\0', "a NUL byte").or(malformed.filter(|_| is_malformed)) {
+        return Err(error);
     }
     let text = text.trim_start_matches('\u{feff}');
     if !text.contains('\n') {
@@ -29,37 +27,9 @@ pub fn decode_text(bytes: &[u8]) -> Result<String, NotText> {
     Ok(text.split('\n').map(|line| line.trim_end_matches('\r')).collect::<Vec<_>>().join("\n"))
 }
 
-/// All of `source`, [decoded](decode_text). It reads one byte past the limit at most.
-pub fn read_text(source: impl Read, limit_mib: u64) -> io::Result<String> {
-    let (mut bytes, limit) = (Vec::new(), limit_mib << 20);
-    if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::other(format!("it is past the limit of {limit_mib} MiB")));
-    }
-    decode_text(&bytes).map_err(io::Error::other)
-}
-
-fn utf8(bytes: &[u8]) -> Result<&str, NotText> {
-    str::from_utf8(bytes).map_err(|error| match bytes.iter().position(|byte| *byte == 0) {
-        Some(at) => NotText { line: line_after(&bytes[..at]), what: "a NUL byte" },
-        None => NotText {
-            line: line_after(&bytes[..error.valid_up_to()]),
-            what: "bytes that are not UTF-8 (if it is text, save it as UTF-8)",
-        },
-    })
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, NotText> {
-    let (units, odd) = bytes.as_chunks();
-    let mut text = String::new();
-    let broken = |text: &str| NotText { line: line_after(text.as_bytes()), what: "broken UTF-16" };
-    for c in char::decode_utf16(units.iter().copied().map(unit)) {
-        text.push(c.map_err(|_| broken(&text))?);
-    }
-    if odd.is_empty() { Ok(text) } else { Err(broken(&text)) }
-}
-
-fn line_after(bytes: &[u8]) -> usize {
-    1 + bytes.iter().filter(|byte| **byte == b'\n').count()
+/// Reads and [decodes](decode_text) all of `source`.
+pub fn read_text(source: impl Read, limit_mib: usize) -> io::Result<String> {
+    decode_text(&crate::limited::read(source, limit_mib << 20)?).map_err(io::Error::other)
 }
 
 /// Untrusted text, made safe for one line of a terminal or a log: control characters and those
@@ -67,18 +37,18 @@ fn line_after(bytes: &[u8]) -> usize {
 pub fn printable(text: &str) -> Cow<'_, str> {
     let unsafe_char = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(unsafe_char) {
-        return defuse(text);
+        return escape_ci_commands(text);
     }
     let mut safe = String::new();
     for c in text.chars() {
         if unsafe_char(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
-    defuse(&safe).into_owned().into()
+    escape_ci_commands(&safe).into_owned().into()
 }
 
 /// One line that no CI runner takes for a command to itself, such as one that sets a variable. A space
 /// goes into each mark: GitHub's `::name::` at a line's start, and `##[`, `##vso[` or `##teamcity[` anywhere.
-pub fn defuse(line: &str) -> Cow<'_, str> {
+pub fn escape_ci_commands(line: &str) -> Cow<'_, str> {
     let mut line = Cow::from(line);
     if line.trim_start().strip_prefix("::").is_some_and(|rest| rest.contains("::")) {
         line = line.replacen("::", ": :", 1).into();
@@ -125,10 +95,11 @@ mod tests {
 
     #[test]
     fn what_is_not_text_is_refused_with_its_line() {
-        let message = |bytes: &[u8]| decode_text(bytes).unwrap_err().to_string();
-        assert_eq!(message(b"\x7fELF\x02\0\xff"), "it is not text: line 1 holds a NUL byte");
-        assert!(message(b"true\necho gr\xf6\xdfe\n").contains("line 2 holds bytes that are not UTF-8"));
-        assert!(message(b"\xff\xfea\0\n\0b").contains("line 2 holds broken UTF-16"));
+        let line = |bytes: &[u8]| decode_text(bytes).unwrap_err().line;
+        assert_eq!(line(b"\x7fELF\x02\0\xff"), 1);
+        assert_eq!(line(b"true\necho gr\xf6\xdfe\n"), 2);
+        assert_eq!(line(b"\xff\xfea\0\n\0b"), 2);
+        assert_eq!(decode_text("\u{fffd}".as_bytes()).unwrap(), "\u{fffd}");
     }
 
     #[test]

@@ -10,8 +10,10 @@ documents() {
     "$generator" completions zsh >"$share/completions/_$1"
     "$generator" completions fish >"$share/completions/$1.fish"
     install --mode 644 LICENSE-APACHE LICENSE-MIT "$share"
-    # Either package holds an agent. The provider's crates are among those of lastrites, which uses its library.
-    third_party_licences "$1" lastrites-agent >"$share/LICENSE-THIRD-PARTY"
+    # Both packages contain an agent, and lastrites also contains the provider.
+    local crates=(lastrites-agent)
+    [[ $1 != lastrites ]] || crates+=(lastrites lastrites-terraform)
+    third_party_licences "${crates[@]}" >"$share/LICENSE-THIRD-PARTY"
 }
 
 # put MODE FILE DESTINATION

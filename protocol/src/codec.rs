@@ -1,33 +1,59 @@
-//! The one place that names bincode, so that it can be replaced by anything that writes the same
-//! bytes.
+//! The two encodings of a message. No other file names their libraries.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Caps what a length prefix may make the decoder allocate. Bincode counts an integer at its full
-/// width, so a dense frame claims several times its own size.
+/// Limits what a length prefix can make bincode allocate. Bincode counts an integer at its full
+/// width, so a dense frame needs several times its own size.
 const ALLOCATION_LIMIT: usize = 4 * crate::FRAME_LIMIT;
+/// Limits recursion into unknown fields. The deepest message has six levels.
+const DEPTH_LIMIT: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
 #[error("malformed data: {0}")]
 pub struct DecodeError(String);
 
-pub(crate) fn encode_into(value: &impl Serialize, buffer: &mut Vec<u8>) {
-    bincode::serde::encode_into_std_write(value, buffer, bincode::config::standard())
-        .expect("plain data always encodes into memory");
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Encoding {
+    /// Protocol version 1, and every token and step body. Fields have no names, so none can be added.
+    Bincode,
+    /// Protocol version 2. Fields have names, so a message can [gain fields](crate::added_field).
+    MessagePack,
 }
 
-pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
-    let mut buffer = Vec::new();
-    encode_into(value, &mut buffer);
-    buffer
-}
+impl Encoding {
+    pub(crate) fn encode_into(self, value: &impl Serialize, buffer: &mut Vec<u8>) {
+        let is_encoded = match self {
+            Self::Bincode => bincode::serde::encode_into_std_write(value, buffer, bincode::config::standard()).is_ok(),
+            Self::MessagePack => {
+                value.serialize(&mut rmp_serde::Serializer::new(buffer).with_struct_map().with_human_readable()).is_ok()
+            }
+        };
+        assert!(is_encoded, "plain data always encodes into memory");
+    }
 
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
-    let config = bincode::config::standard().with_limit::<ALLOCATION_LIMIT>();
-    match bincode::serde::decode_from_slice(bytes, config) {
-        Ok((value, used)) if used == bytes.len() => Ok(value),
-        Ok((_, used)) => Err(DecodeError(format!("{} bytes left over", bytes.len() - used))),
-        Err(error) => Err(DecodeError(error.to_string())),
+    pub(crate) fn encode(self, value: &impl Serialize) -> Vec<u8> {
+        let mut buffer = Vec::new();
+        self.encode_into(value, &mut buffer);
+        buffer
+    }
+
+    pub(crate) fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, DecodeError> {
+        match self {
+            Self::Bincode => {
+                let config = bincode::config::standard().with_limit::<ALLOCATION_LIMIT>();
+                match bincode::serde::decode_from_slice(bytes, config) {
+                    Ok((value, used)) if used == bytes.len() => Ok(value),
+                    Ok((_, used)) => Err(DecodeError(format!("{} bytes left over", bytes.len() - used))),
+                    Err(error) => Err(DecodeError(error.to_string())),
+                }
+            }
+            Self::MessagePack => {
+                let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
+                deserializer.set_max_depth(DEPTH_LIMIT);
+                // Serde's errors quote the input, which is untrusted text of any length and may be a secret.
+                T::deserialize(&mut deserializer).map_err(|_| DecodeError("not the expected MessagePack".to_owned()))
+            }
+        }
     }
 }

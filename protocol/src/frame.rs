@@ -1,26 +1,28 @@
-//! Framing: a 32-bit length, a 16-bit kind, then a bincode body of that length. Big-endian.
+//! Framing: a 32-bit length, a 16-bit kind, then a body of that length. Integers are big-endian.
+//! The top bit of the kind is set if the body is MessagePack, and clear if it is bincode.
 
 use std::io;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::DecodeError;
+use crate::{DecodeError, Encoding};
 
 /// The largest body between a joined node and its controller.
 pub const FRAME_LIMIT: usize = 2 << 20;
 /// The largest body that a controller takes from a node that has not joined.
-pub const GREETING_LIMIT: usize = 4 << 10;
+pub const HANDSHAKE_LIMIT: usize = 4 << 10;
 
 const HEADER_LEN: usize = 6;
+const MESSAGE_PACK_BIT: u16 = 1 << 15;
 /// Links are many and mostly idle, so a buffer is small except while a large frame passes.
 const IDLE_BUFFER: usize = 512;
 
 /// The messages of one direction of the link.
 pub trait Message: Sized {
     /// The whole frame, header and all.
-    fn to_frame(&self) -> Vec<u8>;
+    fn to_frame(&self, encoding: Encoding) -> Vec<u8>;
 
-    fn from_body(kind: u16, body: &[u8]) -> Result<Frame<Self>, DecodeError>;
+    fn from_body(kind: u16, encoding: Encoding, body: &[u8]) -> Result<Frame<Self>, DecodeError>;
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -42,9 +44,10 @@ pub enum FrameError {
     Io(#[from] io::Error),
 }
 
-pub(crate) fn frame(kind: u16, body: &impl serde::Serialize) -> Vec<u8> {
+pub(crate) fn frame(kind: u16, encoding: Encoding, body: &impl serde::Serialize) -> Vec<u8> {
+    let kind = if encoding == Encoding::MessagePack { kind | MESSAGE_PACK_BIT } else { kind };
     let mut frame = vec![0; HEADER_LEN];
-    crate::codec::encode_into(body, &mut frame);
+    encoding.encode_into(body, &mut frame);
     let length = u32::try_from(frame.len() - HEADER_LEN).unwrap_or(u32::MAX);
     frame[..4].copy_from_slice(&length.to_be_bytes());
     frame[4..HEADER_LEN].copy_from_slice(&kind.to_be_bytes());
@@ -72,12 +75,15 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
             let mut wanted = HEADER_LEN;
             if let Some(&[a, b, c, d, e, f]) = self.buffer.first_chunk() {
                 let (length, kind) = (u32::from_be_bytes([a, b, c, d]) as usize, u16::from_be_bytes([e, f]));
+                let encoding = if kind & MESSAGE_PACK_BIT == 0 { Encoding::Bincode } else { Encoding::MessagePack };
+                let kind = kind & !MESSAGE_PACK_BIT;
                 if length > self.limit {
                     return Err(FrameError::TooLarge { length, limit: self.limit });
                 }
                 wanted += length;
                 if let Some(body) = self.buffer.get(HEADER_LEN..wanted) {
-                    let frame = M::from_body(kind, body).map_err(|source| FrameError::Malformed { kind, source });
+                    let frame =
+                        M::from_body(kind, encoding, body).map_err(|source| FrameError::Malformed { kind, source });
                     self.buffer.drain(..wanted);
                     self.buffer.shrink_to(IDLE_BUFFER);
                     return frame;

@@ -1,26 +1,30 @@
-//! What agent and controller must agree on for years: messages, framing and the token.
+//! What the agent and the controller share: messages, framing, the join token and the step scheduler.
 //!
-//! Agents are rarely upgraded, so every byte here is a promise. Bincode has no field names: a
-//! struct can never gain a field and an enum only gains variants at its end. Anything else is a
-//! new kind of frame. The tests pin the bytes.
+//! Agents are rarely upgraded, so a controller must understand every released one. A message can
+//! [gain fields](added_field). Anything else needs a new kind of message. The tests pin the bytes.
 
+pub mod added_field;
 mod codec;
 mod frame;
 mod ids;
+pub mod limited;
 pub mod link;
 pub mod message;
+mod proxy;
+pub mod scheduler;
 mod secret;
 mod step;
 pub mod template;
 mod token;
 pub mod uuid;
 
-pub use codec::DecodeError;
-pub use frame::{FRAME_LIMIT, Frame, FrameError, FrameReader, GREETING_LIMIT, Message};
+pub use codec::{DecodeError, Encoding};
+pub use frame::{FRAME_LIMIT, Frame, FrameError, FrameReader, HANDSHAKE_LIMIT, Message};
 pub use ids::{AttemptId, BootId, InvalidName, JournalId, NodeId, RunId, StepName, TokenId, random_bytes, random_id};
+pub use proxy::HttpProxy;
 pub use secret::Secret;
 pub use step::{
-    OUTPUT_HEAD, OUTPUT_LIMIT, OUTPUT_TAIL, Outcome, REPEAT_LIMIT, SECRET_PREFIX, StepBody, StepContext, TRUSTED_FOR,
-    Vars, Work, secret_env_name, var_env_name,
+    OUTPUT_HEAD, OUTPUT_LIMIT, OUTPUT_TAIL, Outcome, RESULT_MAX_AGE, SECRET_PREFIX, StepBody, StepContext, Vars, Work,
+    secret_env_name, var_env_name,
 };
 pub use token::{Address, InvalidAddress, InvalidToken, PublicKey, Token};

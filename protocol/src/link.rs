@@ -38,41 +38,41 @@ pub fn reconnect_period() -> Duration {
     backoff_cap() + keepalive()
 }
 
-/// Cuts its [`Severable`] stream when dropped.
+/// Cuts its [`AbortableStream`] stream when dropped.
 #[must_use]
-pub struct Lifeline(#[expect(dead_code, reason = "held for its drop")] oneshot::Sender<()>);
+pub struct AbortGuard(#[expect(dead_code, reason = "held for its drop")] oneshot::Sender<()>);
 
-/// A stream whose reads and writes fail once its [`Lifeline`] is gone.
+/// A stream whose reads and writes fail once its [`AbortGuard`] is gone.
 ///
 /// The SSH library moves a socket into a task that cannot be aborted, and that waits for a silent
 /// peer to say goodbye. This closes the socket at once, whatever the peer does.
-pub struct Severable<S> {
+pub struct AbortableStream<S> {
     stream: S,
-    lifeline: Option<oneshot::Receiver<()>>,
+    abort_guard: Option<oneshot::Receiver<()>>,
 }
 
-impl<S: Unpin> Severable<S> {
-    pub fn new(stream: S) -> (Self, Lifeline) {
+impl<S: Unpin> AbortableStream<S> {
+    pub fn new(stream: S) -> (Self, AbortGuard) {
         let (sender, receiver) = oneshot::channel();
-        (Self { stream, lifeline: Some(receiver) }, Lifeline(sender))
+        (Self { stream, abort_guard: Some(receiver) }, AbortGuard(sender))
     }
 
     fn intact(&mut self, cx: &mut Context<'_>) -> io::Result<Pin<&mut S>> {
-        self.lifeline.take_if(|lifeline| Pin::new(lifeline).poll(cx).is_ready());
-        match self.lifeline {
+        self.abort_guard.take_if(|abort_guard| Pin::new(abort_guard).poll(cx).is_ready());
+        match self.abort_guard {
             Some(_) => Ok(Pin::new(&mut self.stream)),
             None => Err(io::ErrorKind::ConnectionAborted.into()),
         }
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Severable<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for AbortableStream<S> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         self.intact(cx)?.poll_read(cx, buffer)
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Severable<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for AbortableStream<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.intact(cx)?.poll_write(cx, bytes)
     }

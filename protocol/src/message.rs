@@ -12,6 +12,9 @@
 //!                        ◀──   Assignment       and again on every change
 //! ```
 //!
+//! `Hello`, `Introduce` and `History` are sent before the peer's version is known, so they are always
+//! bincode and never gain fields. Later messages use the [encoding](Hello::common_encoding) that both sides know.
+//!
 //! From then on the controller sends `Start`, `Cancel` and `Ping`. For each attempt that is open,
 //! the agent sends `Started`, its `Output` from offset 0, and `Finished`. It does so again on every
 //! new link until the controller has answered `Recorded`.
@@ -22,8 +25,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::frame::{Frame, Message, frame};
 use crate::{
-    Address, AttemptId, BootId, DecodeError, JournalId, NodeId, Outcome, PublicKey, Secret, StepContext, StepName,
-    TokenId, Vars, codec,
+    Address, AttemptId, BootId, DecodeError, Encoding, JournalId, NodeId, Outcome, PublicKey, Secret, StepContext,
+    StepName, TokenId, Vars,
 };
 
 macro_rules! messages {
@@ -35,15 +38,15 @@ macro_rules! messages {
         }
 
         impl Message for $direction {
-            fn to_frame(&self) -> Vec<u8> {
+            fn to_frame(&self, encoding: Encoding) -> Vec<u8> {
                 match self {
-                    $(Self::$name(body) => frame($kind, body),)*
+                    $(Self::$name(body) => frame($kind, encoding, body),)*
                 }
             }
 
-            fn from_body(kind: u16, body: &[u8]) -> Result<Frame<Self>, DecodeError> {
+            fn from_body(kind: u16, encoding: Encoding, body: &[u8]) -> Result<Frame<Self>, DecodeError> {
                 Ok(match kind {
-                    $($kind => Frame::Known(Self::$name(codec::decode(body)?)),)*
+                    $($kind => Frame::Known(Self::$name(encoding.decode(body)?)),)*
                     _ => Frame::Unknown(kind),
                 })
             }
@@ -89,7 +92,7 @@ messages! {
         4 => Refused(Refusal),
         5 => Assignment(Assignment),
         6 => Ping(u64),
-        7 => Start(Order),
+        7 => Start(StartRequest),
         /// Answers `Started` or `GoingDown` for an order with `expect_disconnect`, once that is in
         /// the store.
         8 => Proceed(AttemptId),
@@ -98,7 +101,7 @@ messages! {
         /// The attempt's output and result are in the store. Only its tombstone need stay.
         10 => Recorded(AttemptId),
         /// Nothing more will be ordered for this shutdown. Says how it went, for the agent's log.
-        11 => Farewell(String),
+        11 => ShutdownEnded(String),
         /// To be on the node's disk before it answers anything that follows.
         12 => Checkpoint(Checkpoint),
         13 => CheckSyntax(CheckSyntax),
@@ -124,17 +127,18 @@ impl Hello {
 
     pub fn ours() -> Self {
         let capabilities = [Self::HISTORY, Self::CHECK_SYNTAX].map(str::to_owned).into();
-        Self { min_version: 1, max_version: 1, capabilities, release: env!("CARGO_PKG_VERSION").into() }
+        Self { min_version: 1, max_version: 2, capabilities, release: env!("CARGO_PKG_VERSION").into() }
     }
 
     pub fn can(&self, capability: &str) -> bool {
         self.capabilities.iter().any(|name| name == capability)
     }
 
-    /// The newest version of the protocol that both sides speak.
-    pub fn common_version(&self, other: &Self) -> Option<u32> {
+    /// The encoding of the newest protocol version that both sides support, if there is one.
+    pub fn common_encoding(&self, other: &Self) -> Option<Encoding> {
         let newest = self.max_version.min(other.max_version);
-        (newest >= self.min_version.max(other.min_version)).then_some(newest)
+        let encoding = if newest >= 2 { Encoding::MessagePack } else { Encoding::Bincode };
+        (newest >= self.min_version.max(other.min_version)).then_some(encoding)
     }
 }
 
@@ -175,7 +179,7 @@ pub struct History {
     pub boot: BootId,
     pub journal: JournalId,
     /// The node whose state folder it started on, if it may be that host, and could not stay that node.
-    pub may_be: Option<NodeId>,
+    pub possible_original: Option<NodeId>,
     /// The last that it was sent under this key.
     pub checkpoint: Option<Checkpoint>,
 }
@@ -187,7 +191,8 @@ pub struct Checkpoint {
     pub boot: BootId,
     /// Milliseconds since the Unix epoch, by the controller's clock.
     pub joined_at_ms: i64,
-    pub round: u32,
+    #[serde(rename = "round")]
+    pub generation: u32,
     /// How often that round's teardown has been set going. A controller that counts fewer has lost
     /// the record of one.
     pub teardown_passes: u32,
@@ -231,8 +236,8 @@ impl fmt::Display for Refusal {
 pub struct Report {
     pub boot: BootId,
     pub journal: JournalId,
-    /// The highest round that the agent has been told of. See [`Order::round`].
-    pub round: u32,
+    /// The highest round that the agent has been told of. See [`StartRequest::generation`].
+    pub generation: u32,
     /// The whole journal, oldest first.
     pub entries: Vec<Entry>,
     pub host: HostDetails,
@@ -241,7 +246,7 @@ pub struct Report {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub attempt: AttemptId,
-    pub round: Option<u32>,
+    pub generation: Option<u32>,
     /// As its script saw it.
     pub reason: String,
     /// The boot in which it was ordered.
@@ -268,7 +273,7 @@ pub struct Assignment {
     /// Where the controller is to be found from now on, and the keys that it may show there.
     pub addresses: Vec<Address>,
     pub host_keys: Vec<PublicKey>,
-    pub round: u32,
+    pub generation: u32,
     pub runbook: String,
     pub runbook_version: u32,
     /// The runbook's node steps, in order.
@@ -276,16 +281,17 @@ pub struct Assignment {
     /// The runbook's defaults, overlaid with the node's own.
     pub vars: Vars,
     /// Set if the node is to tear itself down when it powers off.
-    pub on_shutdown: Option<OnItsOwn>,
+    pub on_shutdown: Option<ShutdownAssignment>,
 }
 
 /// What a node needs besides, to run its steps with no controller.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OnItsOwn {
+pub struct ShutdownAssignment {
     pub node_name: String,
     pub successor: Option<NodeId>,
     /// Steps that this round's teardown has done or passed over. The journal may not know them all.
-    pub behind: Vec<StepName>,
+    #[serde(rename = "behind")]
+    pub completed: Vec<StepName>,
     /// Steps whose outcome is unknown.
     pub unknown: Vec<StepName>,
 }
@@ -308,13 +314,13 @@ pub struct AssignedStep {
 /// only if `boot` and `journal` are its own, since only then does a missing record prove that the
 /// attempt never began. If they are not, the outcome is `Lost`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Order {
+pub struct StartRequest {
     pub attempt: AttemptId,
     pub boot: BootId,
     pub journal: JournalId,
     /// Set for a step of a teardown. A node's round goes up when it is revived or its teardown is
     /// restarted, so that what was done in an earlier round no longer counts.
-    pub round: Option<u32>,
+    pub generation: Option<u32>,
     /// A [`StepBody`](crate::StepBody).
     #[serde(with = "serde_bytes")]
     pub body: Vec<u8>,

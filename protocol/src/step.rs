@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, DecodeError, NodeId, Secret, StepName, codec};
+use crate::{AttemptId, DecodeError, Encoding, NodeId, Secret, StepName};
 
 /// Bytes kept from the start of an attempt's output. These stream as they are written.
 pub const OUTPUT_HEAD: u64 = 4 << 20;
@@ -16,10 +16,7 @@ pub const OUTPUT_TAIL: u64 = 4 << 20;
 pub const OUTPUT_LIMIT: u64 = OUTPUT_HEAD + OUTPUT_TAIL + 1024;
 
 /// Progress that is older is not trusted on a node that still lives.
-pub const TRUSTED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
-/// How often a `repeatable` step whose result keeps getting lost is repeated unasked. The step may be
-/// what crashes the host.
-pub const REPEAT_LIMIT: usize = 3;
+pub const RESULT_MAX_AGE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Begins the name of each variable whose value is masked in a step's output.
 pub const SECRET_PREFIX: &str = "LASTRITES_SECRET_";
@@ -54,15 +51,15 @@ impl StepBody {
     pub const SIGNATURE_NAMESPACE: &str = "lastrites-step";
 
     pub fn signed_bytes(&self) -> Vec<u8> {
-        codec::encode(&(&self.name, &self.work))
+        Encoding::Bincode.encode(&(&self.name, &self.work))
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        codec::encode(self)
+        Encoding::Bincode.encode(self)
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, DecodeError> {
-        codec::decode(bytes)
+        Encoding::Bincode.decode(bytes)
     }
 }
 

@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
-use crate::{Secret, TokenId, codec};
+use crate::{Encoding, Secret, TokenId};
 
 const PREFIX: &str = "lrt";
 const FORMAT: u32 = 1;
@@ -109,7 +109,7 @@ impl Token {
     /// `lrt1_`, then the fields and a checksum in URL-safe base64: nothing that a shell, YAML or
     /// HCL would need quoted.
     pub fn encode(&self) -> Secret<String> {
-        let mut bytes = codec::encode(self);
+        let mut bytes = Encoding::Bincode.encode(self);
         bytes.extend(checksum(&bytes));
         Secret::new(format!("{PREFIX}{FORMAT}_{}", URL_SAFE_NO_PAD.encode(bytes)))
     }
@@ -133,7 +133,7 @@ impl FromStr for Token {
         let decode = || {
             let bytes = URL_SAFE_NO_PAD.decode(body).ok()?;
             let (fields, _) = bytes.split_last_chunk().filter(|(fields, sum)| checksum(fields) == **sum)?;
-            codec::decode::<Self>(fields).ok().filter(|t| !t.addresses.is_empty() && !t.host_keys.is_empty())
+            Encoding::Bincode.decode::<Self>(fields).ok().filter(|t| !t.addresses.is_empty() && !t.host_keys.is_empty())
         };
         decode().ok_or(InvalidToken::Damaged)
     }

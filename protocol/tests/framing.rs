@@ -4,9 +4,11 @@
 
 use std::time::Duration;
 
-use lastrites_protocol::link::Severable;
-use lastrites_protocol::message::{ToAgent, ToController};
-use lastrites_protocol::{Frame, FrameError, FrameReader, GREETING_LIMIT, Message};
+use lastrites_protocol::link::AbortableStream;
+use lastrites_protocol::message::{Finished, Hello, ToAgent, ToController};
+use lastrites_protocol::{
+    AttemptId, Encoding, Frame, FrameError, FrameReader, HANDSHAKE_LIMIT, Message, Outcome, RunId,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
@@ -17,14 +19,14 @@ fn raw(kind: u16, body: &[u8]) -> Vec<u8> {
 }
 
 async fn first_of(bytes: &[u8]) -> Result<Frame<ToController>, FrameError> {
-    FrameReader::new(bytes, GREETING_LIMIT).next().await
+    FrameReader::new(bytes, HANDSHAKE_LIMIT).next().await
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_frame_survives_coming_byte_by_byte_to_reads_that_are_abandoned() {
     let (mut near, far) = duplex(64);
-    let mut reader = FrameReader::new(far, GREETING_LIMIT);
-    for byte in ToAgent::Ping(u64::MAX).to_frame() {
+    let mut reader = FrameReader::new(far, HANDSHAKE_LIMIT);
+    for byte in ToAgent::Ping(u64::MAX).to_frame(Encoding::MessagePack) {
         assert!(timeout(Duration::from_secs(1), reader.next::<ToAgent>()).await.is_err());
         near.write_u8(byte).await.unwrap();
     }
@@ -33,8 +35,8 @@ async fn a_frame_survives_coming_byte_by_byte_to_reads_that_are_abandoned() {
 
 #[tokio::test]
 async fn an_unknown_kind_is_passed_over_whole() {
-    let bytes = [raw(999, b"from the future"), ToAgent::Ping(1).to_frame()].concat();
-    let mut reader = FrameReader::new(&bytes[..], GREETING_LIMIT);
+    let bytes = [raw(999, b"from the future"), ToAgent::Ping(1).to_frame(Encoding::MessagePack)].concat();
+    let mut reader = FrameReader::new(&bytes[..], HANDSHAKE_LIMIT);
     assert_eq!(reader.next::<ToAgent>().await.unwrap(), Frame::Unknown(999));
     assert_eq!(reader.next().await.unwrap(), Frame::Known(ToAgent::Ping(1)));
     assert!(matches!(reader.next::<ToAgent>().await, Err(FrameError::Closed)));
@@ -42,8 +44,8 @@ async fn an_unknown_kind_is_passed_over_whole() {
 
 #[tokio::test]
 async fn a_frame_past_the_limit_is_refused_on_its_header_alone() {
-    assert_eq!(first_of(&raw(999, &[0; GREETING_LIMIT])).await.unwrap(), Frame::Unknown(999));
-    let too_large = raw(999, &[0; GREETING_LIMIT + 1]);
+    assert_eq!(first_of(&raw(999, &[0; HANDSHAKE_LIMIT])).await.unwrap(), Frame::Unknown(999));
+    let too_large = raw(999, &[0; HANDSHAKE_LIMIT + 1]);
     assert!(matches!(first_of(&too_large[..6]).await, Err(FrameError::TooLarge { .. })));
 }
 
@@ -60,15 +62,39 @@ async fn a_length_inside_a_body_is_refused_before_it_is_allocated() {
     assert!(error.contains("LimitExceeded"), "{error}");
 }
 
+#[test]
+fn an_unknown_field_is_ignored_unless_it_is_nested_too_deep() {
+    // A `Finished` with one more field, `x`, whose value is `depth` times `level` around a nil.
+    let decodes = |level: &[u8], depth: usize| {
+        let attempt = AttemptId { run: RunId::random(), step: "stop".parse().unwrap(), number: 1 };
+        let message = ToController::Finished(Finished { attempt, outcome: Outcome::SUCCESS });
+        let mut body = message.to_frame(Encoding::MessagePack).split_off(6);
+        body[0] += 1;
+        body.extend([b"\xa1x".to_vec(), level.repeat(depth), vec![0xc0]].concat());
+        ToController::from_body(8, Encoding::MessagePack, &body).ok() == Some(Frame::Known(message))
+    };
+    for level in [&b"\x91"[..], b"\x81\xa1x"] {
+        assert!(decodes(level, 3));
+        assert!(!decodes(level, 40) && !decodes(level, 500_000));
+    }
+}
+
+#[test]
+fn a_peer_of_the_first_release_gets_bincode() {
+    let (ours, first) = (Hello::ours(), Hello { max_version: 1, ..Hello::ours() });
+    assert_eq!(ours.common_encoding(&first), Some(Encoding::Bincode));
+    assert_eq!(ours.common_encoding(&ours), Some(Encoding::MessagePack));
+}
+
 #[tokio::test(start_paused = true)]
-async fn dropping_the_lifeline_wakes_a_read_from_a_silent_peer_and_fails_writes() {
+async fn dropping_the_abort_guard_wakes_a_read_from_a_silent_peer_and_fails_writes() {
     let (near, mut far) = duplex(64);
-    let (mut stream, lifeline) = Severable::new(near);
+    let (mut stream, abort_guard) = AbortableStream::new(near);
     stream.write_u8(7).await.unwrap();
     assert_eq!(far.read_u8().await.unwrap(), 7);
     let reading = tokio::spawn(async move { (stream.read_u8().await, stream.write_u8(8).await) });
     tokio::task::yield_now().await;
-    drop(lifeline);
+    drop(abort_guard);
     let (read, written) = timeout(Duration::from_secs(1), reading).await.unwrap().unwrap();
     assert!(read.is_err() && written.is_err());
 }
@@ -85,9 +111,11 @@ proptest! {
     #[test]
     fn junk_never_panics_a_decoder(
         kind in 0..12u16,
-        body in prop::collection::vec(prop_oneof![0..4u8, 250..=255u8, any::<u8>()], 0..64),
+        body in prop::collection::vec(prop_oneof![0..4u8, 0x80..0xe0u8, 250..=255u8, any::<u8>()], 0..64),
     ) {
-        let _ = ToAgent::from_body(kind, &body);
-        let _ = ToController::from_body(kind, &body);
+        for encoding in [Encoding::Bincode, Encoding::MessagePack] {
+            let _ = ToAgent::from_body(kind, encoding, &body);
+            let _ = ToController::from_body(kind, encoding, &body);
+        }
     }
 }

@@ -1,5 +1,5 @@
-//! Pins the bytes on the wire. Agents in the field speak these, so a line of the snapshots may be
-//! added but never changed.
+//! Pins the bytes on the wire. Deployed agents use them, so no released byte may change.
+//! A snapshot may gain lines, and a line of a `_v2` snapshot may gain fields.
 
 #![cfg(test)]
 
@@ -9,25 +9,29 @@ use hex::encode as hex;
 use lastrites_protocol::message::*;
 use lastrites_protocol::*;
 
-/// A line for each message, after checking that its bytes read back as itself.
-fn listing<M: Message + Debug + PartialEq>(messages: impl IntoIterator<Item = M>) -> String {
+/// A line for each message, after checking that its bytes decode to the same message.
+fn listing<M: Message + Debug + PartialEq>(messages: &[M], encoding: Encoding) -> String {
     let mut unlisted: Vec<_> =
-        (0..=255).filter(|kind| !matches!(M::from_body(*kind, &[]), Ok(Frame::Unknown(_)))).collect();
-    let line = |message: M| {
-        let bytes = message.to_frame();
-        let name = format!("{message:?}").split('(').next().unwrap().to_owned();
-        let kind = u16::from_be_bytes([bytes[4], bytes[5]]);
+        (0..=255).filter(|kind| !matches!(M::from_body(*kind, encoding, &[]), Ok(Frame::Unknown(_)))).collect();
+    let line = |message: &M| {
+        let bytes = message.to_frame(encoding);
+        let kind = u16::from(bytes[5]);
         unlisted.retain(|other| *other != kind);
-        assert_eq!(M::from_body(kind, &bytes[6..]).unwrap(), Frame::Known(message));
-        format!("{name}: {} {} {}", hex(&bytes[..4]), hex(&bytes[4..6]), hex(&bytes[6..])).trim_end().to_owned()
+        assert!(matches!(M::from_body(kind, encoding, &bytes[6..]), Ok(Frame::Known(decoded)) if decoded == *message));
+        let name = format!("{message:?}").split('(').next().unwrap().to_owned();
+        let body = match encoding {
+            Encoding::Bincode => hex(&bytes[6..]),
+            Encoding::MessagePack => rmpv::decode::read_value(&mut &bytes[6..]).unwrap().to_string(),
+        };
+        format!("{name}: {} {} {body}", hex(&bytes[..4]), hex(&bytes[4..6])).trim_end().to_owned()
     };
-    let listing = messages.into_iter().map(line).collect::<Vec<_>>().join("\n");
+    let listing = messages.iter().map(line).collect::<Vec<_>>().join("\n");
     assert!(unlisted.is_empty(), "the kinds {unlisted:?} have no sample");
     listing
 }
 
 fn checkpoint() -> Checkpoint {
-    Checkpoint { boot: "boot".parse().unwrap(), joined_at_ms: 1_800_000_000_000, round: 3, teardown_passes: 2 }
+    Checkpoint { boot: "boot".parse().unwrap(), joined_at_ms: 1_800_000_000_000, generation: 3, teardown_passes: 2 }
 }
 
 fn attempt() -> AttemptId {
@@ -51,7 +55,7 @@ fn token() -> Token {
 fn frames_from_the_agent_keep_their_bytes() {
     let entry = Entry {
         attempt: attempt(),
-        round: Some(2),
+        generation: Some(2),
         reason: "shutdown".into(),
         boot: "earlier".parse().unwrap(),
         age_secs: 70_000,
@@ -66,7 +70,7 @@ fn frames_from_the_agent_keep_their_bytes() {
         ToController::Report(Report {
             boot: "boot".parse().unwrap(),
             journal: "journal".parse().unwrap(),
-            round: 3,
+            generation: 3,
             entries: vec![entry],
             host: HostDetails {
                 hostname: "web".into(),
@@ -93,13 +97,15 @@ fn frames_from_the_agent_keep_their_bytes() {
         ToController::History(History {
             boot: "boot".parse().unwrap(),
             journal: "journal".parse().unwrap(),
-            may_be: Some("node-0123456789abcdef".parse().unwrap()),
+            possible_original: Some("node-0123456789abcdef".parse().unwrap()),
             checkpoint: Some(checkpoint()),
         }),
         ToController::GoingDown(attempt()),
         ToController::SyntaxChecked(SyntaxChecked { number: 5, errors: vec![(attempt().step, "why".into())] }),
     ];
-    insta::assert_snapshot!("to_controller", listing(messages.into_iter().chain(finishes).chain(optional)));
+    let messages: Vec<_> = messages.into_iter().chain(finishes).chain(optional).collect();
+    insta::assert_snapshot!("to_controller", listing(&messages, Encoding::Bincode));
+    insta::assert_snapshot!("to_controller_v2", listing(&messages, Encoding::MessagePack));
 }
 
 #[test]
@@ -114,7 +120,7 @@ fn frames_from_the_controller_keep_their_bytes() {
         ToAgent::Assignment(Assignment {
             addresses: token().addresses,
             host_keys: token().host_keys,
-            round: 3,
+            generation: 3,
             runbook: "web".into(),
             runbook_version: 4,
             steps: vec![AssignedStep {
@@ -125,20 +131,20 @@ fn frames_from_the_controller_keep_their_bytes() {
                 may_fail: false,
             }],
             vars: vars.clone(),
-            on_shutdown: Some(OnItsOwn {
+            on_shutdown: Some(ShutdownAssignment {
                 node_name: "web".into(),
                 successor: None,
-                behind: vec![attempt().step],
+                completed: vec![attempt().step],
                 unknown: Vec::new(),
             }),
         }),
         ToAgent::Ping(5),
-        ToAgent::Farewell("done".into()),
-        ToAgent::Start(Order {
+        ToAgent::ShutdownEnded("done".into()),
+        ToAgent::Start(StartRequest {
             attempt: attempt(),
             boot: "boot".parse().unwrap(),
             journal: "journal".parse().unwrap(),
-            round: Some(3),
+            generation: Some(3),
             body: vec![1, 255],
             rehearse: false,
             timeout_ms: 600_000,
@@ -163,7 +169,9 @@ fn frames_from_the_controller_keep_their_bytes() {
         ToAgent::Checkpoint(checkpoint()),
         ToAgent::CheckSyntax(CheckSyntax { number: 5, bodies: vec![vec![1, 255].into()] }),
     ];
-    insta::assert_snapshot!("to_agent", listing(messages.into_iter().chain(refusals).chain(optional)));
+    let messages: Vec<_> = messages.into_iter().chain(refusals).chain(optional).collect();
+    insta::assert_snapshot!("to_agent", listing(&messages, Encoding::Bincode));
+    insta::assert_snapshot!("to_agent_v2", listing(&messages, Encoding::MessagePack));
 }
 
 #[test]

@@ -18,7 +18,7 @@ pub struct Fleet {
     /// Oldest first.
     pub nodes: Vec<Node>,
     /// For each forgotten node that the plan names, the claimant that took its place.
-    pub heirs: HashMap<NodeId, Option<NodeId>>,
+    pub effective_nodes: HashMap<NodeId, Option<NodeId>>,
     /// When it was asked.
     pub at: Option<Time>,
     /// Of the key that asked.
@@ -36,7 +36,7 @@ pub async fn survey(client: &Client, selector: Option<&Selector>, named: &[NodeI
         id: Some(controller.fleet_id),
         is_partial: !controller.selector.is_empty() || controller.restored_at.is_some(),
         nodes,
-        heirs: Default::default(),
+        effective_nodes: Default::default(),
         at: Some(SystemTime::now().into()),
         role: controller.role,
         runbooks: client.runbooks().await?.into_iter().map(|runbook| (runbook.name.clone(), runbook)).collect(),
@@ -48,8 +48,10 @@ pub async fn survey(client: &Client, selector: Option<&Selector>, named: &[NodeI
     }
     let listed: HashSet<_> = fleet.nodes.iter().map(|node| &node.id).collect();
     for id in named.iter().filter(|id| !listed.contains(id)) {
-        match client.heir(id).await {
-            Ok(heir) => drop(fleet.heirs.insert(id.clone(), heir.map(|heir| heir.id))),
+        match client.effective_node(id).await {
+            Ok(effective_node) => {
+                drop(fleet.effective_nodes.insert(id.clone(), effective_node.map(|effective_node| effective_node.id)))
+            }
             Err(problem) if matches!(problem.code, Code::UnknownNode | Code::Forbidden) => {}
             Err(problem) => return Err(problem),
         }

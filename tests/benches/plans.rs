@@ -5,9 +5,9 @@
 
 use std::time::{Duration, Instant};
 
-use lastrites_terraform::Fleet;
-use lastrites_terraform::plan::Plan;
-use lastrites_terraform::verdict::{By, Rules, judge};
+use lastrites_terraform_core::Fleet;
+use lastrites_terraform_core::plan::Plan;
+use lastrites_terraform_core::verdict::{By, Rules, judge};
 use lastrites_tests::{cli_binary, step};
 use serde_json::{Map, Value, json};
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use lastrites_protocol::link::SUBSYSTEM;
 use lastrites_protocol::message::{Finished, Hello, Output, ToAgent, ToController};
-use lastrites_protocol::{AttemptId, FRAME_LIMIT, GREETING_LIMIT, Message, Outcome, RunId};
+use lastrites_protocol::{AttemptId, FRAME_LIMIT, HANDSHAKE_LIMIT, Message, Outcome, RunId};
 use lastrites_tests::{Fleet, step};
 use russh::ChannelMsg;
 
@@ -73,7 +73,8 @@ fn one_node_can_neither_read_nor_answer_anothers_orders() {
     caller.wait().exits(1).never_says("forged");
     assert!(link.is_served());
     heard.append(&mut link.heard);
-    let told: Vec<_> = heard.iter().flat_map(Message::to_frame).collect();
+    let told: Vec<_> =
+        heard.iter().flat_map(|message| message.to_frame(lastrites_protocol::Encoding::Bincode)).collect();
     assert!(!String::from_utf8_lossy(&told).contains("private-"));
     assert!(!heard.iter().any(|message| matches!(message, ToAgent::Start(_))));
 }
@@ -164,13 +165,13 @@ fn a_frame_may_have_4_kib_before_joining_and_2_mib_after() {
     let host = StandIn::new(&fleet, "rogue");
     changes_nothing(&fleet.cli, || {
         let mut link = host.dial();
-        assert!(link.takes_frame_of(GREETING_LIMIT));
-        assert!(!link.takes_frame_of(GREETING_LIMIT + 1));
+        assert!(link.takes_frame_of(HANDSHAKE_LIMIT));
+        assert!(!link.takes_frame_of(HANDSHAKE_LIMIT + 1));
         let mut link = host.dial();
         host.introduce(&mut link);
-        assert!(!link.takes_frame_of(GREETING_LIMIT + 1));
+        assert!(!link.takes_frame_of(HANDSHAKE_LIMIT + 1));
     });
-    assert_eq!((GREETING_LIMIT, FRAME_LIMIT), (4 << 10, 2 << 20));
+    assert_eq!((HANDSHAKE_LIMIT, FRAME_LIMIT), (4 << 10, 2 << 20));
 
     let mut link = host.join();
     assert!(link.takes_frame_of(FRAME_LIMIT));

@@ -64,7 +64,7 @@ fn each_copy_of_a_baked_image_is_a_node_of_its_own_with_no_past() {
 }
 
 #[test]
-fn a_clone_with_the_same_instance_id_joins_anew_as_a_claimant_and_gets_no_orders() {
+fn a_clone_with_the_same_instance_id_joins_anew_as_a_candidate_and_gets_no_orders() {
     let fleet = fleet();
     let mut original = fleet.join("web-1");
     // Its answer shows that it has stored all that it was sent.

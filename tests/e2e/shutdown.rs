@@ -185,13 +185,13 @@ fn a_poweroff_is_not_held_up_by_max_parallel() {
 
 #[test]
 fn a_node_in_conflict_runs_nothing_as_it_powers_off() {
-    let (fleet, incumbent) = fleet(ALL, &three_steps());
-    let mut claimant = fleet.agent("web-2");
-    claimant.instance_id.clone_from(&incumbent.instance_id);
-    fleet.connect(&mut claimant);
-    await_assignment(&fleet, &claimant, "joined");
-    power_off(&mut claimant).wait().exits(0);
-    assert!(claimant.ran().is_empty() && incumbent.ran().is_empty());
+    let (fleet, current) = fleet(ALL, &three_steps());
+    let mut candidate = fleet.agent("web-2");
+    candidate.instance_id.clone_from(&current.instance_id);
+    fleet.connect(&mut candidate);
+    await_assignment(&fleet, &candidate, "joined");
+    power_off(&mut candidate).wait().exits(0);
+    assert!(candidate.ran().is_empty() && current.ran().is_empty());
 }
 
 #[test]

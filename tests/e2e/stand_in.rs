@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use lastrites_protocol::link::{SUBSYSTEM, USER};
 use lastrites_protocol::message::{
-    Entry, Finished, Hello, HostDetails, Introduce, Join, Order, Output, Report, ToAgent, ToController,
+    Entry, Finished, Hello, HostDetails, Introduce, Join, Output, Report, StartRequest, ToAgent, ToController,
 };
 use lastrites_protocol::{AttemptId, FRAME_LIMIT, Frame, FrameReader, Message, Outcome, Token, random_bytes};
 use lastrites_tests::{Fleet, until};
@@ -18,9 +18,9 @@ use russh::keys::{PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
 use tokio::io::{AsyncWriteExt, DuplexStream, ReadHalf, WriteHalf, copy, split};
 use tokio::runtime::{Builder, Runtime};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// No release has a frame of this kind.
-pub(crate) const UNKNOWN_KIND: u16 = 0xfff0;
+pub(crate) const UNKNOWN_KIND: u16 = 0x7ff0;
 
 /// One host's key and token. It can dial any number of times.
 pub(crate) struct StandIn {
@@ -69,7 +69,7 @@ impl StandIn {
         let (boot, journal) = ("first-boot".parse().unwrap(), "journal".parse().unwrap());
         Self {
             name: name.to_owned(),
-            report: Report { boot, journal, round: 0, entries: Vec::new(), host: HostDetails::default() },
+            report: Report { boot, journal, generation: 0, entries: Vec::new(), host: HostDetails::default() },
             token: fleet.cli.token("--runbook web").parse().unwrap(),
             key: random_bytes(),
         }
@@ -80,7 +80,7 @@ impl StandIn {
         let (boot, outcome) = (self.report.boot.clone(), Some(Outcome::SUCCESS));
         self.report.entries.push(Entry {
             attempt,
-            round: Some(0),
+            generation: Some(0),
             reason: "destroy".into(),
             boot,
             age_secs: age.as_secs(),
@@ -152,13 +152,13 @@ impl StandIn {
 
 impl Ssh {
     pub(crate) fn run<T>(&self, work: impl Future<Output = T>) -> T {
-        self.runtime.block_on(async { tokio::time::timeout(PATIENCE, work).await }).expect("the controller answers")
+        self.runtime.block_on(async { tokio::time::timeout(TIMEOUT, work).await }).expect("the controller answers")
     }
 }
 
 impl Link {
     pub(crate) fn send(&mut self, message: &ToController) {
-        self.send_bytes(&message.to_frame());
+        self.send_bytes(&message.to_frame(lastrites_protocol::Encoding::Bincode));
     }
 
     /// Sends a frame with this many zeros for a body.
@@ -198,7 +198,7 @@ impl Link {
         std::iter::from_fn(|| self.next()).any(|message| message == ToAgent::Unsupported(UNKNOWN_KIND))
     }
 
-    pub(crate) fn next_order(&mut self) -> Order {
+    pub(crate) fn next_order(&mut self) -> StartRequest {
         loop {
             if let ToAgent::Start(order) = self.next().expect("the controller keeps the link") {
                 return order;

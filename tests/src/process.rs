@@ -141,6 +141,18 @@ impl Finished {
         }
     }
 
+    /// For a command with `--json`: it reports an error with this `code`, for itself or for one of its nodes,
+    /// and exits with that error's `exit_code`.
+    #[track_caller]
+    pub fn fails_with(self, code: &str) -> Self {
+        let document = self.json();
+        let results = document.as_array().map_or(std::slice::from_ref(&document), Vec::as_slice);
+        let error = results.iter().map(|result| &result["error"]).find(|error| error["code"] == code);
+        let error = error.unwrap_or_else(|| panic!("`{}` reports no error {code:?}: {document}", self.line));
+        assert_eq!(Value::from(self.status.code()), error["exit_code"], "the exit code of `{}`", self.line);
+        self
+    }
+
     fn has(&self, text: &str) -> bool {
         self.stdout.contains(text) || self.stderr.contains(text)
     }

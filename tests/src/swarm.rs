@@ -6,9 +6,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use lastrites_agent::link::{Credentials, Dialler, Link};
+use lastrites_agent::link::{Connector, Credentials, Link};
 use lastrites_protocol::message::{
-    Entry, Finished, History, HostDetails, Introduce, Join, Order, Report, SyntaxChecked, ToAgent, ToController,
+    Entry, Finished, History, HostDetails, Introduce, Join, Report, StartRequest, SyntaxChecked, ToAgent, ToController,
 };
 use lastrites_protocol::{BootId, JournalId, Outcome, Secret, Token, random_bytes, random_id};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -77,20 +77,25 @@ impl Node {
         let boot = BootId::try_from(random_id("boot")).expect("it is short and plain");
         let journal = JournalId::try_from(random_id("journal")).expect("it is short and plain");
         let credentials = Credentials {
-            history: History { boot: boot.clone(), journal: journal.clone(), may_be: None, checkpoint: None },
+            history: History {
+                boot: boot.clone(),
+                journal: journal.clone(),
+                possible_original: None,
+                checkpoint: None,
+            },
             key: Secret::new(random_bytes()),
             introduce: Introduce { name, instance_id: random_id("i"), cloud: None },
             join: Join { token: token.id.clone(), secret: token.secret.clone() },
             addresses: token.addresses.clone(),
             host_keys: token.host_keys.clone(),
         };
-        Self { credentials, report: Report { boot, journal, round: 0, entries: Vec::new(), host }, tally }
+        Self { credentials, report: Report { boot, journal, generation: 0, entries: Vec::new(), host }, tally }
     }
 
     async fn live(mut self) {
-        let mut dialler = Dialler::new(None);
+        let mut connector = Connector::new(None);
         loop {
-            if let Ok(link) = dialler.dial(&self.credentials).await {
+            if let Ok(link) = connector.connect(&self.credentials).await {
                 self.serve(link).await;
             }
         }
@@ -108,13 +113,13 @@ impl Node {
         while let Ok(message) = link.next().await {
             match message {
                 ToAgent::Assignment(assignment) => {
-                    self.report.round = self.report.round.max(assignment.round);
+                    self.report.generation = self.report.generation.max(assignment.generation);
                     self.tally.links.fetch_add(usize::from(!is_on_record), Relaxed);
                     is_on_record = true;
                 }
-                ToAgent::Start(Order { attempt, boot, round, context, .. }) => {
+                ToAgent::Start(StartRequest { attempt, boot, generation, context, .. }) => {
                     self.tally.steps.fetch_add(1, Relaxed);
-                    let entry = Entry { attempt, round, reason: context.reason, boot, age_secs: 0, outcome: None };
+                    let entry = Entry { attempt, generation, reason: context.reason, boot, age_secs: 0, outcome: None };
                     tell(&entry);
                     self.report.entries.push(entry);
                 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use lastrites_protocol::Outcome;
-use lastrites_protocol::message::Order;
+use lastrites_protocol::message::StartRequest;
 use lastrites_protocol::template::Values;
 
 use self::unmount::Unmount;
@@ -21,7 +21,7 @@ pub(crate) struct BuiltIn {
 
 impl BuiltIn {
     /// The error is the text for [`Outcome::NotStarted`]. `notes` is a folder that lasts for this boot.
-    pub(crate) fn prepare(uses: &str, with: &str, order: &Order, notes: Option<&Path>) -> Result<Self, String> {
+    pub(crate) fn prepare(uses: &str, with: &str, order: &StartRequest, notes: Option<&Path>) -> Result<Self, String> {
         if uses != "unmount" {
             return Err(format!("this agent has no built-in {uses:?}: upgrade the agent"));
         }
@@ -50,11 +50,11 @@ mod tests {
 
     #[test]
     fn what_only_a_newer_agent_knows_is_not_started() {
-        let order = Order {
+        let order = StartRequest {
             attempt: AttemptId { run: RunId::random(), step: "new".parse().unwrap(), number: 1 },
             boot: "boot".parse().unwrap(),
             journal: "journal".parse().unwrap(),
-            round: None,
+            generation: None,
             body: Vec::new(),
             rehearse: false,
             timeout_ms: 1,

@@ -59,7 +59,8 @@ impl fmt::Display for Key {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Intent {
     pub(super) attempt: AttemptId,
-    pub(super) round: Option<u32>,
+    #[serde(rename = "round")]
+    pub(super) generation: Option<u32>,
     pub(super) reason: String,
     pub(super) rehearsal: bool,
     pub(super) boot: BootId,

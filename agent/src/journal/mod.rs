@@ -18,7 +18,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use lastrites_protocol::message::{Entry, HostDetails, Order, Report};
+use lastrites_protocol::message::{Entry, HostDetails, Report, StartRequest};
 use lastrites_protocol::{AttemptId, BootId, JournalId, Outcome};
 use tracing::warn;
 
@@ -27,7 +27,7 @@ use self::attempt::{Intent, Key};
 pub(crate) use self::id::void;
 use crate::folder::Folder;
 
-const ROUND: &str = "round";
+const GENERATION: &str = "round";
 const TOMBSTONES_KEPT: usize = 1000;
 /// This many of the largest entries still fit a frame.
 const REPORT_LIMIT: usize = 2300;
@@ -37,7 +37,7 @@ pub(crate) struct Journal {
     folder: Folder,
     boot: BootId,
     id: JournalId,
-    round: u32,
+    generation: u32,
     records: BTreeMap<Key, Record>,
 }
 
@@ -81,14 +81,14 @@ impl Journal {
             Ok(_) => id::of(&folder, damaged.map(|(key, _)| key.to_string())),
             Err(_) => id::unique(),
         };
-        let rounds = records.values().filter_map(|record| record.intent.as_ref()?.round);
-        let round = rounds.chain(folder.read(ROUND).ok().flatten()).max().unwrap_or(0);
-        Self { folder, boot, id, round, records }
+        let rounds = records.values().filter_map(|record| record.intent.as_ref()?.generation);
+        let generation = rounds.chain(folder.read(GENERATION).ok().flatten()).max().unwrap_or(0);
+        Self { folder, boot, id, generation, records }
     }
 
     /// `uptime` is the time since the boot.
-    pub(crate) fn admit(&mut self, order: &Order, uptime: Duration) -> Admission {
-        self.note_round(order.round.unwrap_or(0));
+    pub(crate) fn admit(&mut self, order: &StartRequest, uptime: Duration) -> Admission {
+        self.note_generation(order.generation.unwrap_or(0));
         let key = Key::of(&order.attempt);
         let attempt = Attempt::at(&self.folder, &key);
         // What a read-only disk would not let go of is still a record.
@@ -101,7 +101,7 @@ impl Journal {
         }
         let intent = Intent {
             attempt: order.attempt.clone(),
-            round: order.round,
+            generation: order.generation,
             reason: order.context.reason.chars().take(REASON_CHARS).collect(),
             rehearsal: order.rehearse,
             boot: self.boot.clone(),
@@ -164,10 +164,10 @@ impl Journal {
         self.prune();
     }
 
-    pub(crate) fn note_round(&mut self, round: u32) {
-        if round > self.round {
-            self.round = round;
-            if let Err(error) = self.folder.write(ROUND, &round) {
+    pub(crate) fn note_generation(&mut self, generation: u32) {
+        if generation > self.generation {
+            self.generation = generation;
+            if let Err(error) = self.folder.write(GENERATION, &generation) {
                 warn!("{error}");
             }
         }
@@ -183,14 +183,14 @@ impl Journal {
         listed.sort_by_key(|(_, _, intent)| intent.sequence);
         let entries = listed.into_iter().map(|(_, stage, intent)| Entry {
             attempt: intent.attempt.clone(),
-            round: intent.round,
+            generation: intent.generation,
             reason: intent.reason.clone(),
             boot: intent.boot.clone(),
             age_secs: if intent.boot == self.boot { uptime.as_secs().saturating_sub(intent.uptime_secs) } else { 0 },
             outcome: stage.tombstone().cloned(),
         });
         let (boot, journal) = (self.boot.clone(), self.id.clone());
-        Report { boot, journal, round: self.round, entries: entries.collect(), host }
+        Report { boot, journal, generation: self.generation, entries: entries.collect(), host }
     }
 
     /// Whether a report lists every record.
@@ -206,7 +206,7 @@ impl Journal {
     /// Each step's latest attempt in this round: all that a restored controller has to go by.
     fn pinned(&self) -> BTreeSet<&Key> {
         let mut latest = BTreeMap::new();
-        for (key, _, intent) in self.intents().filter(|(.., it)| it.round == Some(self.round)) {
+        for (key, _, intent) in self.intents().filter(|(.., it)| it.generation == Some(self.generation)) {
             let best = latest.entry(&intent.attempt.step).or_insert((intent.sequence, key));
             *best = (intent.sequence, key).max(*best);
         }

@@ -3,9 +3,9 @@
 //! russh freezes a connection whose channel goes unread, so reading never waits for writing: a task
 //! of its own does that, from two queues.
 
-use lastrites_protocol::link::Lifeline;
+use lastrites_protocol::link::AbortGuard;
 use lastrites_protocol::message::{ToAgent, ToController};
-use lastrites_protocol::{FRAME_LIMIT, Frame, FrameReader, Message};
+use lastrites_protocol::{Encoding, FRAME_LIMIT, Frame, FrameReader, Message};
 use russh::{Channel, ChannelStream, client};
 use tokio::io::{AsyncWrite, AsyncWriteExt, ReadHalf};
 use tokio::sync::mpsc;
@@ -20,19 +20,20 @@ use super::ssh::Pinned;
 pub struct Outbox {
     first: mpsc::UnboundedSender<Vec<u8>>,
     bulk: mpsc::Sender<Vec<u8>>,
+    encoding: Encoding,
 }
 
 impl Outbox {
     /// Never waits, and overtakes [`send`](Self::send). Use it only to answer the controller, which
     /// thereby bounds the queue.
     pub fn send_first(&self, message: &ToController) {
-        let _ = self.first.send(message.to_frame());
+        let _ = self.first.send(message.to_frame(self.encoding));
     }
 
     /// Waits while the link is busy.
     pub async fn send(&self, message: &ToController) {
         if let Ok(slot) = self.bulk.reserve().await {
-            slot.send(message.to_frame());
+            slot.send(message.to_frame(self.encoding));
         }
     }
 }
@@ -43,11 +44,11 @@ pub(super) struct Frames {
     /// Holds the one task, and aborts it when dropped.
     writer: JoinSet<()>,
     _session: client::Handle<Pinned>,
-    _lifeline: Lifeline,
+    _abort_guard: AbortGuard,
 }
 
 impl Frames {
-    pub(super) fn new(channel: Channel<client::Msg>, session: client::Handle<Pinned>, lifeline: Lifeline) -> Self {
+    pub(super) fn new(channel: Channel<client::Msg>, session: client::Handle<Pinned>, abort_guard: AbortGuard) -> Self {
         let (read_half, write_half) = tokio::io::split(channel.into_stream());
         let (first, first_queue) = mpsc::unbounded_channel();
         let (bulk, bulk_queue) = mpsc::channel(1);
@@ -55,11 +56,15 @@ impl Frames {
         writer.spawn(write(write_half, first_queue, bulk_queue));
         Self {
             reader: FrameReader::new(read_half, FRAME_LIMIT),
-            outbox: Outbox { first, bulk },
+            outbox: Outbox { first, bulk, encoding: Encoding::Bincode },
             writer,
             _session: session,
-            _lifeline: lifeline,
+            _abort_guard: abort_guard,
         }
+    }
+
+    pub(super) fn set_encoding(&mut self, encoding: Encoding) {
+        self.outbox.encoding = encoding;
     }
 
     pub(super) fn outbox(&self) -> &Outbox {

@@ -14,12 +14,13 @@ pub(super) async fn greet(frames: &mut Frames, credentials: &Credentials) -> Res
     frames.outbox().send_first(&ToController::History(credentials.history.clone()));
 
     let ToAgent::Hello(theirs) = frames.next().await? else { return Err(out_of_turn()) };
-    if ours.common_version(&theirs).is_none() {
+    let Some(encoding) = ours.common_encoding(&theirs) else {
         return Err(Failure::Broken(format!(
             "its release {:?} has no protocol version in common with this agent's {}",
             theirs.release, ours.release
         )));
-    }
+    };
+    frames.set_encoding(encoding);
     let mut answer = frames.next().await?;
     if answer == ToAgent::TokenWanted(()) {
         frames.outbox().send_first(&ToController::Join(credentials.join.clone()));

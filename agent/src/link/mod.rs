@@ -2,11 +2,11 @@
 //! hold thousands.
 //!
 //! ```no_run
-//! # use lastrites_agent::link::{Credentials, Dialler};
+//! # use lastrites_agent::link::{Credentials, Connector};
 //! # async fn example(credentials: Credentials) {
-//! let mut dialler = Dialler::new(None);
+//! let mut connector = Connector::new(None);
 //! loop {
-//!     let Ok(mut link) = dialler.dial(&credentials).await else { continue };
+//!     let Ok(mut link) = connector.connect(&credentials).await else { continue };
 //!     // Send a `Report` through `link.outbox()`, then:
 //!     while let Ok(message) = link.next().await {}
 //! }
@@ -14,7 +14,7 @@
 //! ```
 
 mod backoff;
-mod dialler;
+mod connector;
 mod frames;
 mod greeting;
 mod no_proxy;
@@ -25,7 +25,7 @@ mod tcp;
 use lastrites_protocol::message::{History, Introduce, Join, Refusal, ToAgent};
 use lastrites_protocol::{Address, NodeId, PublicKey, Secret};
 
-pub use self::dialler::Dialler;
+pub use self::connector::Connector;
 use self::frames::Frames;
 pub use self::frames::Outbox;
 pub use self::proxy::Proxy;

@@ -3,9 +3,7 @@
 use std::time::Duration;
 use std::{env, io};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use lastrites_protocol::{Address, Secret};
+use lastrites_protocol::{Address, HttpProxy};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -18,15 +16,8 @@ const ANSWER_LIMIT: usize = 16 << 10;
 pub struct Proxy {
     /// A bad URL is an error only for an address that needs the proxy. The error never quotes it,
     /// since it may hold a password.
-    server: Result<Server, &'static str>,
+    server: Result<HttpProxy, &'static str>,
     no_proxy: String,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-struct Server {
-    address: Address,
-    /// `user:password` in base64.
-    basic_auth: Option<Secret<String>>,
 }
 
 impl Proxy {
@@ -36,7 +27,7 @@ impl Proxy {
         };
         let url = first_set(["HTTPS_PROXY", "https_proxy"])?;
         let no_proxy = first_set(["NO_PROXY", "no_proxy"]).unwrap_or_default();
-        Some(Self { server: Server::parse(url.trim()), no_proxy })
+        Some(Self { server: url.trim().parse(), no_proxy })
     }
 
     pub(super) fn serves(&self, address: &Address) -> bool {
@@ -45,10 +36,11 @@ impl Proxy {
 
     /// The proxy resolves the target's name, which this host may be unable to do.
     pub(super) async fn tunnel(&self, target: &Address) -> io::Result<TcpStream> {
-        let server = self.server.as_ref().map_err(|why| io::Error::other(*why))?;
+        let server =
+            self.server.as_ref().map_err(|why| io::Error::other(format!("HTTPS_PROXY is not valid: {why}")))?;
         let tunnel = async {
             let mut socket = tcp::connect(&server.address).await?;
-            tcp::within(ANSWER_TIMEOUT, server.ask(&mut socket, target)).await?;
+            tcp::within(ANSWER_TIMEOUT, request_tunnel(server, &mut socket, target)).await?;
             Ok(socket)
         };
         tunnel
@@ -57,55 +49,33 @@ impl Proxy {
     }
 }
 
-impl Server {
-    fn parse(url: &str) -> Result<Self, &'static str> {
-        let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
-        if !scheme.eq_ignore_ascii_case("http") {
-            return Err("HTTPS_PROXY must begin with http://, the only kind of proxy supported");
-        }
-        let (login, rest) = rest.rsplit_once('@').map_or((None, rest), |(a, b)| (Some(a), b));
-        let host = rest.split('/').next().unwrap_or_default();
-        let address = (host.parse().or_else(|_| format!("{host}:80").parse()))
-            .map_err(|_| "HTTPS_PROXY is malformed: expected http://[USER:PASSWORD@]HOST[:PORT]")?;
-        let basic_auth = login.map(|login| {
-            let (user, password) = login.split_once(':').unwrap_or((login, ""));
-            Secret::new(STANDARD.encode([unescape(user), unescape(password)].join(&b':')))
-        });
-        Ok(Self { address, basic_auth })
+async fn request_tunnel(proxy: &HttpProxy, socket: &mut TcpStream, target: &Address) -> io::Result<()> {
+    let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n");
+    if let Some(login) = proxy.basic_auth() {
+        request += &format!("Proxy-Authorization: Basic {}\r\n", login.expose());
     }
+    socket.write_all((request + "\r\n").as_bytes()).await?;
 
-    async fn ask(&self, socket: &mut TcpStream, target: &Address) -> io::Result<()> {
-        let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n");
-        if let Some(login) = &self.basic_auth {
-            request += &format!("Proxy-Authorization: Basic {}\r\n", login.expose());
+    // A byte at a time, since what follows the answer belongs to SSH.
+    let mut answer = Vec::new();
+    while !answer.ends_with(b"\n\r\n") && !answer.ends_with(b"\n\n") {
+        if answer.len() == ANSWER_LIMIT {
+            return Err(io::Error::other("its answer has no end"));
         }
-        socket.write_all((request + "\r\n").as_bytes()).await?;
-
-        // A byte at a time, since what follows the answer belongs to SSH.
-        let mut answer = Vec::new();
-        while !answer.ends_with(b"\n\r\n") && !answer.ends_with(b"\n\n") {
-            if answer.len() == ANSWER_LIMIT {
-                return Err(io::Error::other("its answer has no end"));
-            }
-            answer.push(socket.read_u8().await?);
-        }
-        let answer = String::from_utf8_lossy(&answer);
-        let status = answer.lines().next().unwrap_or_default();
-        let code = status.strip_prefix("HTTP/").and_then(|rest| rest.split(' ').nth(1));
-        match code.and_then(|code| code.parse().ok()) {
-            Some(200..300) => Ok(()),
-            _ => Err(io::Error::other(format!("it answered {:?}", format!("{status:.100}")))),
-        }
+        answer.push(socket.read_u8().await?);
     }
-}
-
-/// Undoes a URL's percent-encoding.
-fn unescape(text: &str) -> Vec<u8> {
-    percent_encoding::percent_decode_str(text).collect()
+    let answer = String::from_utf8_lossy(&answer);
+    let status = answer.lines().next().unwrap_or_default();
+    let code = status.strip_prefix("HTTP/").and_then(|rest| rest.split(' ').nth(1));
+    match code.and_then(|code| code.parse().ok()) {
+        Some(200..300) => Ok(()),
+        _ => Err(io::Error::other(format!("it answered {:?}", format!("{status:.100}")))),
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::{BASE64_STANDARD, Engine};
     use tokio::net::TcpListener;
 
     use super::*;
@@ -114,7 +84,7 @@ mod tests {
     async fn through_proxy(login: &str, answer: &str) -> (String, io::Result<String>) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{login}{}/", listener.local_addr().unwrap());
-        let proxy = Proxy { server: Server::parse(&url), no_proxy: String::new() };
+        let proxy = Proxy { server: url.parse(), no_proxy: String::new() };
         let serve = async {
             let (mut socket, _) = listener.accept().await.unwrap();
             let mut request = String::new();
@@ -136,7 +106,7 @@ mod tests {
     async fn the_tunnel_logs_in_and_loses_no_byte_that_follows_the_answer() {
         let (request, text) = through_proxy("me:p%40ss%@", "HTTP/1.0 200 OK\r\nA: b\r\n\r\nSSH-").await;
         assert!(request.starts_with("CONNECT controller.invalid:7422 HTTP/1.1\r\n"), "{request}");
-        let login = format!("Proxy-Authorization: Basic {}\r\n", STANDARD.encode("me:p@ss%"));
+        let login = format!("Proxy-Authorization: Basic {}\r\n", BASE64_STANDARD.encode("me:p@ss%"));
         assert!(request.contains(&login), "{request}");
         assert_eq!(text.unwrap(), "SSH-");
     }
@@ -146,20 +116,5 @@ mod tests {
         let (_, text) = through_proxy("me:hunter2@", "HTTP/1.1 407 Who?\r\n\r\n").await;
         let error = text.unwrap_err().to_string();
         assert!(error.contains("407") && !error.contains("hunter2"), "{error}");
-    }
-
-    #[test]
-    fn scheme_and_port_may_be_left_out() {
-        for (url, address) in [("proxy:3128", "proxy:3128"), ("HTTP://proxy", "proxy:80"), ("[::1]", "[::1]:80")] {
-            let expected = Server { address: address.parse().unwrap(), basic_auth: None };
-            assert_eq!(Server::parse(url), Ok(expected));
-        }
-    }
-
-    #[test]
-    fn other_kinds_of_proxy_and_malformed_urls_are_refused() {
-        for url in ["socks5://proxy:1080", "https://proxy", "http://", "http://me:secret"] {
-            assert!(Server::parse(url).is_err(), "{url}");
-        }
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use lastrites_protocol::link::{SUBSYSTEM, Severable, USER, dead_after, keepalive};
+use lastrites_protocol::link::{AbortableStream, SUBSYSTEM, USER, dead_after, keepalive};
 use lastrites_protocol::{Address, PublicKey};
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::{Algorithm, PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
@@ -30,7 +30,7 @@ pub(super) async fn open(socket: TcpStream, address: &Address, credentials: &Cre
         russh::Error::UnknownKey => Failure::WrongHostKey(vec![address.clone()]),
         other => Failure::Broken(format!("SSH failed: {other}")),
     };
-    let (socket, lifeline) = Severable::new(socket);
+    let (socket, abort_guard) = AbortableStream::new(socket);
     let pinned = Pinned(credentials.host_keys.clone());
     let mut session = client::connect_stream(Arc::new(config()), socket, pinned).await.map_err(failure)?;
 
@@ -41,7 +41,7 @@ pub(super) async fn open(socket: TcpStream, address: &Address, credentials: &Cre
     }
     let channel = session.channel_open_session().await.map_err(failure)?;
     channel.request_subsystem(true, SUBSYSTEM).await.map_err(failure)?;
-    Ok(Frames::new(channel, session, lifeline))
+    Ok(Frames::new(channel, session, abort_guard))
 }
 
 fn config() -> client::Config {

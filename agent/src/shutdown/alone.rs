@@ -2,20 +2,17 @@
 //! do, so the next link reports them.
 
 use std::path::Path;
-use std::time::Duration;
 
-use lastrites_protocol::message::{Order, Report};
-use lastrites_protocol::{AttemptId, RunId, StepBody, StepContext, TRUSTED_FOR};
+use lastrites_protocol::message::{Report, StartRequest};
+use lastrites_protocol::scheduler::{self, Next, Step};
+use lastrites_protocol::{AttemptId, Outcome, RESULT_MAX_AGE, RunId, StepBody, StepContext, StepName};
 use tracing::info;
 
-use super::next::{Next, Past, Step, next};
-use super::{await_all, report};
+use super::{await_all, history, report};
 use crate::daemon::Daemon;
 use crate::journal::{Answer, Journal};
 use crate::state::assignment::{Stored, StoredStep};
 use crate::steps;
-
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// `earlier` are the attempts from before this shutdown. Returns how it went, in words.
 pub(super) async fn run(daemon: &mut Daemon, stored: Stored, earlier: &[AttemptId], shims: Option<&Path>) -> String {
@@ -23,9 +20,11 @@ pub(super) async fn run(daemon: &mut Daemon, stored: Stored, earlier: &[AttemptI
     let (Some(told), Some(node_id)) = (stored.on_shutdown, identity.node_id.clone()) else {
         return "this node is not to tear itself down".to_owned();
     };
-    let Some((steps, bodies)) = stored.steps.iter().map(read).collect::<Option<(Vec<_>, Vec<_>)>>() else {
+    let Some(mut remaining) = stored.steps.iter().map(read).collect::<Option<Vec<_>>>() else {
         return "this agent cannot read the stored runbook, so nothing is run".to_owned();
     };
+    remaining.retain(|(step, ..)| !told.completed.contains(&step.name));
+    let steps: Vec<_> = remaining.iter().map(|(step, ..)| step.clone()).collect();
     let context = StepContext {
         secrets: Default::default(),
         node_id,
@@ -43,25 +42,29 @@ pub(super) async fn run(daemon: &mut Daemon, stored: Stored, earlier: &[AttemptI
             return "the journal is damaged, so it cannot tell what is done, and nothing more is run".to_owned();
         }
         let report = report(journal);
-        let index = match next(&steps, &told, &history(journal, &report, earlier)) {
-            Next::Stop(why) => return why,
-            Next::Run(index, failures) => {
-                tokio::time::sleep(if failures > 0 { RETRY_PAUSE } else { Duration::ZERO }).await;
-                index
-            }
+        let (attempts, stale) = read_journal(journal, &report, earlier);
+        let (index, delay) = match scheduler::schedule(&steps, &history::merge(attempts, &told)).next {
+            Next::Start { index, delay } => (index, delay),
+            Next::Done => return "the node's steps are done".to_owned(),
+            Next::Failed(step, outcome) => return format!("step {step} {outcome}"),
+            Next::Unknown(step) => return format!("the outcome of step {step} is unknown, so nothing more is run"),
         };
-        let step = steps[index].name.clone();
-        let before = report.entries.iter().filter(|entry| entry.attempt.run == run && entry.attempt.step == step);
+        if let Some(step) = stale {
+            return format!("step {step} was done before a reboot or over a day ago, so nothing more is run");
+        }
+        tokio::time::sleep(delay).await;
+        let (Step { name: step, .. }, body, timeout_ms) = &remaining[index];
+        let before = report.entries.iter().filter(|entry| entry.attempt.run == run && entry.attempt.step == *step);
         let number = before.map(|entry| entry.attempt.number).max().unwrap_or(0) + 1;
-        let attempt = AttemptId { run: run.clone(), step, number };
-        let order = Order {
+        let attempt = AttemptId { run: run.clone(), step: step.clone(), number };
+        let order = StartRequest {
             attempt: attempt.clone(),
             boot: report.boot,
             journal: report.journal,
-            round: Some(report.round),
-            body: bodies[index].clone(),
+            generation: Some(report.generation),
+            body: body.clone(),
             rehearse: false,
-            timeout_ms: stored.steps[index].timeout_ms,
+            timeout_ms: *timeout_ms,
             expect_disconnect: false,
             context: context.clone(),
         };
@@ -73,24 +76,29 @@ pub(super) async fn run(daemon: &mut Daemon, stored: Stored, earlier: &[AttemptI
     }
 }
 
-fn read(stored: &StoredStep) -> Option<(Step, Vec<u8>)> {
+fn read(stored: &StoredStep) -> Option<(Step, Vec<u8>, u64)> {
     let (StoredStep { retries, repeatable, may_fail, .. }, body) = (stored, stored.body()?);
     let name = StepBody::from_bytes(&body).ok()?.name;
-    Some((Step { name, retries: *retries, repeatable: *repeatable, may_fail: *may_fail }, body))
+    Some((Step { name, retries: *retries, repeatable: *repeatable, may_fail: *may_fail }, body, stored.timeout_ms))
 }
 
-/// Every attempt must be over.
-fn history(journal: &Journal, report: &Report, earlier: &[AttemptId]) -> Vec<Past> {
-    let this_round = report.entries.iter().filter(|entry| entry.round == Some(report.round));
-    this_round
-        .map(|entry| Past {
-            step: entry.attempt.step.clone(),
-            outcome: match journal.answer(&entry.attempt) {
-                Answer::Follow(attempt) => attempt.outcome(),
-                Answer::Finished(outcome) => outcome,
-            },
-            stale: entry.boot != report.boot || entry.age_secs > TRUSTED_FOR.as_secs(),
-            just_now: !earlier.contains(&entry.attempt),
-        })
-        .collect()
+/// The attempts of the current teardown, which must all have ended. Also a step whose success is too old to trust.
+fn read_journal(
+    journal: &Journal,
+    report: &Report,
+    earlier: &[AttemptId],
+) -> (Vec<scheduler::Attempt>, Option<StepName>) {
+    let (mut attempts, mut stale) = (Vec::new(), None);
+    for entry in report.entries.iter().filter(|entry| entry.generation == Some(report.generation)) {
+        let outcome = match journal.answer(&entry.attempt) {
+            Answer::Follow(attempt) => attempt.outcome(),
+            Answer::Finished(outcome) => outcome,
+        };
+        let (step, in_current_pass) = (entry.attempt.step.clone(), !earlier.contains(&entry.attempt));
+        if outcome == Outcome::SUCCESS && (entry.boot != report.boot || entry.age_secs > RESULT_MAX_AGE.as_secs()) {
+            stale.get_or_insert(step.clone());
+        }
+        attempts.push(scheduler::Attempt { step, outcome, in_current_pass, repeat_allowed: false });
+    }
+    (attempts, stale)
 }

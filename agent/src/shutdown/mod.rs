@@ -4,7 +4,7 @@
 //! it needs no agent to be running, and learns at once whether the controller is within reach.
 
 mod alone;
-mod next;
+mod history;
 mod shim;
 
 use std::future::pending;
@@ -18,7 +18,7 @@ use tracing::{info, warn};
 pub use self::shim::{SHIM, shim};
 use crate::daemon::{Daemon, LastLink, Parting};
 use crate::journal::{Answer, Attempt, Journal};
-use crate::link::{Dialler, Failure, Proxy};
+use crate::link::{Connector, Failure, Proxy};
 use crate::state::{self, assignment};
 use crate::{Error, Location, Options, host, steps, systemd};
 
@@ -69,7 +69,7 @@ pub async fn shut_down(
     others.iter().for_each(steps::cancel);
     let shims = shim::install(&location).inspect_err(|error| warn!("steps cannot stop units: {error}")).ok();
     let last = LastLink { first_on_path: shims.as_deref(), deadline: Instant::now() + limit };
-    if let Some(verdict) = tear_down(&mut daemon, Dialler::new(proxy), &location, last).await? {
+    if let Some(verdict) = tear_down(&mut daemon, Connector::new(proxy), &location, last).await? {
         info!("{verdict}");
         return Ok(());
     }
@@ -96,7 +96,7 @@ async fn take_over(location: &Location) -> Result<(), Error> {
 /// Returns how it went, in words, or `None` if the time ran out with no word from the controller.
 async fn tear_down(
     daemon: &mut Daemon,
-    mut dialler: Dialler,
+    mut connector: Connector,
     location: &Location,
     last: LastLink<'_>,
 ) -> Result<Option<String>, Error> {
@@ -106,7 +106,7 @@ async fn tear_down(
     let earlier: Vec<_> = known.map(|entry| entry.attempt).collect();
 
     let mut patience = Instant::now() + REACH;
-    while let Ok(dialled) = timeout_at(patience.min(last.deadline), daemon.dial(&mut dialler)).await {
+    while let Ok(dialled) = timeout_at(patience.min(last.deadline), daemon.connect(&mut connector)).await {
         let failure = match dialled {
             // The link outlasts the deadline, for the outcome of the step that is cancelled then.
             Ok(link) => match timeout_at(
@@ -115,7 +115,7 @@ async fn tear_down(
             )
             .await
             {
-                Ok(Ok(Parting::Farewell(verdict))) => return Ok(Some(verdict)),
+                Ok(Ok(Parting::ShutdownEnded(verdict))) => return Ok(Some(verdict)),
                 Ok(Err(failure)) => {
                     patience = Instant::now() + REACH;
                     failure
@@ -144,10 +144,10 @@ fn report(journal: &Journal) -> Report {
 
 /// Those that may still be running: this round's teardown's, and all others.
 fn open_attempts(journal: &Journal) -> (Vec<Attempt>, Vec<Attempt>) {
-    let (Report { round, entries, .. }, mut open) = (report(journal), (Vec::new(), Vec::new()));
+    let (Report { generation, entries, .. }, mut open) = (report(journal), (Vec::new(), Vec::new()));
     for entry in entries {
         if let Answer::Follow(attempt) = journal.answer(&entry.attempt) {
-            if entry.round == Some(round) { &mut open.0 } else { &mut open.1 }.push(attempt);
+            if entry.generation == Some(generation) { &mut open.0 } else { &mut open.1 }.push(attempt);
         }
     }
     open

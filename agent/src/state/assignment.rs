@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use lastrites_protocol::Vars;
-use lastrites_protocol::message::{AssignedStep, Assignment, OnItsOwn};
+use lastrites_protocol::message::{AssignedStep, Assignment, ShutdownAssignment};
 use serde::{Deserialize, Serialize};
 
 use super::{Identity, Location};
@@ -18,7 +18,7 @@ pub(crate) struct Stored {
     runbook_version: u32,
     pub(crate) vars: Vars,
     pub(crate) steps: Vec<StoredStep>,
-    pub(crate) on_shutdown: Option<OnItsOwn>,
+    pub(crate) on_shutdown: Option<ShutdownAssignment>,
 }
 
 #[derive(Serialize, Deserialize)]

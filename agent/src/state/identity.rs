@@ -216,9 +216,9 @@ impl Identity {
         let Instance { id, cloud, .. } = self.instance.clone();
         // One with the same instance id would be a claimant, if it could join.
         let previous = self.previous.as_ref().filter(|it| self.may_be_previous || it.instance.id == id);
-        let may_be = previous.and_then(|it| it.node_id.clone());
+        let possible_original = previous.and_then(|it| it.node_id.clone());
         Credentials {
-            history: History { boot, journal, may_be, checkpoint },
+            history: History { boot, journal, possible_original, checkpoint },
             key: self.key.clone(),
             introduce: Introduce { name: name.into(), instance_id: id, cloud },
             join: Join { token: token.id.clone(), secret: token.secret.clone() },

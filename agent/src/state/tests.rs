@@ -50,7 +50,7 @@ fn assignment(var: &str) -> Assignment {
     Assignment {
         addresses: vec!["moved:1".parse().unwrap()],
         host_keys: vec![PublicKey([2; 32])],
-        round: 0,
+        generation: 0,
         runbook: "web".into(),
         runbook_version: 1,
         steps: Vec::new(),

@@ -5,7 +5,7 @@ use std::io::{self, Seek, Write};
 use std::os::fd::AsRawFd;
 use std::process::Stdio;
 
-use lastrites_protocol::message::Order;
+use lastrites_protocol::message::StartRequest;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{SigHandler, Signal, signal};
@@ -19,7 +19,7 @@ use crate::journal::Attempt;
 
 /// An error means that nothing was started.
 #[expect(unsafe_code, reason = "the supervisor is detached between fork and exec")]
-pub(super) fn launch(attempt: &Attempt, order: Order, terms: Terms<'_>) -> io::Result<()> {
+pub(super) fn launch(attempt: &Attempt, order: StartRequest, terms: Terms<'_>) -> io::Result<()> {
     let news = Fifo::News.create(attempt)?;
     let cancel = Fifo::Cancel.create(attempt)?;
     let hold_back = order.expect_disconnect && !order.rehearse;

@@ -12,7 +12,7 @@ mod supervisor;
 use std::collections::HashMap;
 use std::path::Path;
 
-use lastrites_protocol::message::{Finished, Order, ToController};
+use lastrites_protocol::message::{Finished, StartRequest, ToController};
 use lastrites_protocol::{AttemptId, Outcome};
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::{info, warn};
@@ -64,11 +64,11 @@ impl<'a> Steps<'a> {
         self.followed.keys().cloned().collect()
     }
 
-    pub(crate) fn note_round(&mut self, round: u32) {
-        self.journal.note_round(round);
+    pub(crate) fn note_generation(&mut self, generation: u32) {
+        self.journal.note_generation(generation);
     }
 
-    pub(crate) fn start(&mut self, order: Order) {
+    pub(crate) fn start(&mut self, order: StartRequest) {
         let id = order.attempt.clone();
         let answer = start(self.journal, order, self.terms);
         self.tell(answer, id);
@@ -127,7 +127,7 @@ impl<'a> Steps<'a> {
 }
 
 /// Starts the attempt if the journal admits it.
-pub(crate) fn start(journal: &mut Journal, order: Order, terms: Terms<'_>) -> Answer {
+pub(crate) fn start(journal: &mut Journal, order: StartRequest, terms: Terms<'_>) -> Answer {
     let id = order.attempt.clone();
     match journal.admit(&order, host::uptime()) {
         Admission::Answer(answer) => answer,

@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, FromRawFd, RawFd};
 use std::time::Duration;
 
-use lastrites_protocol::message::Order;
+use lastrites_protocol::message::StartRequest;
 use lastrites_protocol::{Outcome, StepBody, Work};
 use lastrites_script::{Ended, Job, login_path};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -30,7 +30,7 @@ const HOLD_BACK_MS: u16 = 5000;
 /// What a supervisor reads on its stdin.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Handover {
-    pub(super) order: Order,
+    pub(super) order: StartRequest,
     pub(super) first_on_path: Option<String>,
     pub(super) trusted_signers: Option<OsString>,
     /// The sides of the attempt's folder.
@@ -70,7 +70,7 @@ pub fn supervise() -> Result<(), Error> {
 }
 
 impl Supervisor {
-    fn take_over() -> io::Result<(Self, Order)> {
+    fn take_over() -> io::Result<(Self, StartRequest)> {
         let Handover { order, first_on_path, trusted_signers, main, spare, news, cancel, proceed } =
             serde_json::from_reader(io::stdin().lock())?;
         let supervisor = Self {
@@ -85,7 +85,7 @@ impl Supervisor {
     }
 
     /// The error says why the step was not started.
-    fn run(&self, order: Order) -> Result<Ended, String> {
+    fn run(&self, order: StartRequest) -> Result<Ended, String> {
         self.attempt.sync_intent().map_err(|error| format!("cannot sync the journal: {error}"))?;
         let body = StepBody::from_bytes(&order.body)
             .map_err(|error| format!("this agent cannot read the step ({error}): upgrade it"))?;

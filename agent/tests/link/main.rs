@@ -7,7 +7,7 @@ mod stage;
 use std::fs;
 use std::os::fd::AsFd;
 
-use lastrites_protocol::message::{Assignment, Order, RefusalCause, ToAgent, ToController};
+use lastrites_protocol::message::{Assignment, RefusalCause, StartRequest, ToAgent, ToController};
 use lastrites_protocol::{OUTPUT_HEAD, Outcome, PublicKey, Vars};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, kill};
@@ -109,7 +109,7 @@ async fn a_script_that_may_cut_the_link_is_announced_first_and_proceeding_does_n
     let stage = Stage::new().await;
     let _agent = stage.agent();
     let (mut peer, report) = stage.welcome().await;
-    let order = Order { expect_disconnect: true, ..stage.order(&report, "touch ran") };
+    let order = StartRequest { expect_disconnect: true, ..stage.order(&report, "touch ran") };
     peer.say(ToAgent::Start(order.clone())).await;
     assert_eq!(peer.hear().await, ToController::Started(order.attempt.clone()));
     peer.ping().await;
@@ -124,7 +124,8 @@ async fn a_step_that_cannot_start_is_never_said_to_have_started() {
     let stage = Stage::new().await;
     let _agent = stage.agent();
     let (mut peer, report) = stage.welcome().await;
-    peer.say(ToAgent::Start(Order { body: vec![255], expect_disconnect: true, ..stage.order(&report, "") })).await;
+    peer.say(ToAgent::Start(StartRequest { body: vec![255], expect_disconnect: true, ..stage.order(&report, "") }))
+        .await;
     assert!(matches!(peer.hear().await, ToController::Finished(it) if matches!(it.outcome, Outcome::NotStarted(_))));
 }
 
@@ -158,7 +159,7 @@ async fn status_and_vars_follow_the_agent_until_it_is_stopped() {
     let assign = peer.say(ToAgent::Assignment(Assignment {
         addresses: stage.token.addresses.clone(),
         host_keys: stage.token.host_keys.clone(),
-        round: 0,
+        generation: 0,
         runbook: "web".into(),
         runbook_version: 1,
         steps: Vec::new(),
@@ -216,10 +217,10 @@ async fn a_clone_comes_back_with_a_new_key_and_an_empty_journal() {
     let stage = Stage::new().await;
     let _agent = stage.agent();
     let (mut first, old) = stage.welcome().await;
-    first.say(ToAgent::Start(Order { round: Some(2), ..stage.order(&old, "") })).await;
+    first.say(ToAgent::Start(StartRequest { generation: Some(2), ..stage.order(&old, "") })).await;
     first.hear_end().await;
     first.refuse(RefusalCause::Clone).await;
     let (second, new) = stage.welcome().await;
     assert!(second.key != first.key && new.journal != old.journal);
-    assert_eq!((new.round, new.entries), (0, Vec::new()));
+    assert_eq!((new.generation, new.entries), (0, Vec::new()));
 }

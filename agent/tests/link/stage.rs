@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lastrites_protocol::message::{Hello, Order, Refusal, RefusalCause, Report, ToAgent, ToController};
+use lastrites_protocol::message::{Hello, Refusal, RefusalCause, Report, StartRequest, ToAgent, ToController};
 use lastrites_protocol::*;
 use russh::keys::PrivateKey;
 use russh::keys::ssh_key::private::Ed25519Keypair;
@@ -98,14 +98,14 @@ impl Stage {
     }
 
     /// The script starts in the stage's folder.
-    pub(crate) fn order(&self, report: &Report, script: &str) -> Order {
+    pub(crate) fn order(&self, report: &Report, script: &str) -> StartRequest {
         let step: StepName = "stop".parse().unwrap();
         let work = Work::Script { script: format!("cd \"$LASTRITES_VAR_STAGE\"\n{script}"), check: None, user: None };
-        Order {
+        StartRequest {
             attempt: AttemptId { run: RunId::random(), step: step.clone(), number: 1 },
             boot: report.boot.clone(),
             journal: report.journal.clone(),
-            round: Some(0),
+            generation: Some(0),
             body: StepBody { signature: None, name: step, work }.to_bytes(),
             rehearse: false,
             timeout_ms: 60_000,
@@ -162,7 +162,7 @@ pub(crate) struct Peer {
 
 impl Peer {
     pub(crate) async fn say(&mut self, message: ToAgent) {
-        self.writer.write_all(&message.to_frame()).await.unwrap();
+        self.writer.write_all(&message.to_frame(lastrites_protocol::Encoding::Bincode)).await.unwrap();
     }
 
     pub(crate) async fn refuse(&mut self, cause: RefusalCause) {

@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use clap::Args;
 use console::Style;
-use lastrites_client::NodeWord;
+use lastrites_client::NodeIdentifier;
 use lastrites_model::api::{AuditEntry, AuditQuery};
 use lastrites_model::{Time, parse_duration};
 
@@ -16,7 +16,7 @@ use crate::table::{Cell, cell, table};
 pub(crate) struct Audit {
     /// Only what concerns this node. One that was forgotten goes by its node id
     #[arg(long)]
-    node: Option<NodeWord>,
+    node: Option<NodeIdentifier>,
     /// Only from then on: a duration such as 24h, or a date or time in UTC such as 2030-01-31T12:00:00Z
     #[arg(long, value_name = "WHEN", value_parser = when)]
     since: Option<Time>,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use lastrites_model::api::{AgentOffer, Problem, Token};
 use lastrites_model::printable;
-use lastrites_model::user_data::{NoProxy, OWN_LIMIT, OwnUserData, ProxyUrl, Script};
+use lastrites_provisioning::user_data::{NoProxy, OWN_LIMIT, OwnUserData, ProxyUrl, Script};
 use serde::Serialize;
 
 use super::token::{self, Grant};

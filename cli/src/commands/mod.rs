@@ -25,16 +25,14 @@ use std::path::{Path, PathBuf};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
-use lastrites_client::{Client, Config, Contact};
+use lastrites_client::{Client, Config, ConnectionEvent};
 use lastrites_model::api::Problem;
 use lastrites_model::printable;
 use serde_json::json;
 use tokio::runtime::Builder;
 
+use crate::exit::Exit;
 use crate::screen::Screen;
-
-/// The exit code of a command that has printed its result, or the problem that stopped it.
-pub(crate) type Exit = Result<u8, Problem>;
 
 const AFTER_HELP: &str = "\
 The controller is named by LASTRITES_CONFIG (a file such as its admin.toml), or by
@@ -156,9 +154,9 @@ impl Command {
 /// The client for the user's configuration.
 fn client(screen: &Screen) -> Result<Client, Problem> {
     let screen = screen.clone();
-    Ok(Client::new(Config::load()?)?.on_contact(move |contact| match contact {
-        Contact::Lost(problem) => screen.warn(format_args!("{}; trying again", printable(&problem.message))),
-        Contact::Regained => screen.note("The controller is back."),
+    Ok(Client::new(Config::load()?)?.on_connection_event(move |contact| match contact {
+        ConnectionEvent::Lost(problem) => screen.warn(format_args!("{}; trying again", printable(&problem.message))),
+        ConnectionEvent::Regained => screen.note("The controller is back."),
     }))
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, Subcommand};
 use console::Style;
-use lastrites_client::{Client, NodeWord, Selector};
+use lastrites_client::{Client, NodeIdentifier, Selector};
 use lastrites_model::api::{Node, NodeChange, NodeState, Problem, Resolved};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{check_pairs, parse_duration, printable};
@@ -53,7 +53,7 @@ pub(crate) enum Command {
 #[derive(Args)]
 pub(crate) struct Named {
     /// A node id, an instance id or a name
-    node: NodeWord,
+    node: NodeIdentifier,
 }
 
 #[derive(Args)]
@@ -110,9 +110,13 @@ impl Command {
             Self::Forget(named) => {
                 let node = named.find_unless_successor(client).await?;
                 let forgotten = client.forget_node(&node.id).await?;
-                let heir = forgotten.promoted.as_ref().map(|heir| format!(" {} takes its place.", words::node(heir)));
-                screen
-                    .result(&forgotten, || format!("{} is forgotten.{}", words::node(&node), heir.unwrap_or_default()));
+                let effective_node = forgotten
+                    .promoted
+                    .as_ref()
+                    .map(|effective_node| format!(" {} takes its place.", words::node(effective_node)));
+                screen.result(&forgotten, || {
+                    format!("{} is forgotten.{}", words::node(&node), effective_node.unwrap_or_default())
+                });
             }
         }
         Ok(0)
@@ -132,7 +136,7 @@ impl Named {
             return Ok(node);
         }
         let earlier = words::some_of(earlier.iter().map(ToString::to_string));
-        Err(Problem::invalid(format!("that is now {}, which took the place of {earlier}", node.subject()))
+        Err(Problem::invalid(format!("that is now {}, which took the place of {earlier}", node.node_ref()))
             .hint("Nothing was changed. Give the id of the node that you mean."))
     }
 }
@@ -212,13 +216,13 @@ fn point_out(screen: &Screen, nodes: &[Node]) {
         ));
     }
     let mut conflicts = nodes.iter().filter_map(|node| Some((node, node.conflicts_with.as_ref()?)));
-    for (claimant, incumbent) in conflicts.by_ref().take(words::NAMED_AT_MOST) {
+    for (candidate, current) in conflicts.by_ref().take(words::NAMED_AT_MOST) {
         screen.warn(format_args!(
-            "{} claims the instance id of {incumbent}, so nothing runs on it\n  \
-             If it replaces that node, run `lastrites node forget {incumbent}`.\n  \
+            "{} claims the instance id of {current}, so nothing runs on it\n  \
+             If it replaces that node, run `lastrites node forget {current}`.\n  \
              If not, run `lastrites node forget {}`.",
-            words::node(claimant),
-            claimant.id
+            words::node(candidate),
+            candidate.id
         ));
     }
     if let more @ 1.. = conflicts.count() {
@@ -232,6 +236,7 @@ fn state(node: &Node) -> Cell {
         NodeState::TearingDown => Style::new().yellow(),
         NodeState::TornDown => Style::new().dim(),
         NodeState::Conflict => Style::new().red(),
+        NodeState::Unrecognized(_) => Style::new(),
     };
     Cell::styled(node.state, style)
 }

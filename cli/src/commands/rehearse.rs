@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use lastrites_client::{Order, Purpose};
+use lastrites_client::{BatchRequest, Purpose};
 use lastrites_model::api::RehearsalRequest;
 use lastrites_model::{millis, parse_duration};
 
@@ -28,8 +28,8 @@ impl Rehearse {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
         let client = &client(screen)?;
         let targets = self.nodes.find(client, screen, Purpose::Rehearsal, self.wait, false).await?;
-        let order = Order::Rehearsal(RehearsalRequest { wait_ms: self.wait.map(millis) });
-        let results = results::carry_out(client, screen, order, targets, Manner::default()).await?;
+        let order = BatchRequest::Rehearsal(RehearsalRequest { wait_ms: self.wait.map(millis) });
+        let results = results::run_batch(client, screen, order, targets, Manner::default()).await?;
         let exit_code = results::conclude(screen, &results)?;
         if exit_code == 0 {
             screen

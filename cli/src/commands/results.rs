@@ -1,6 +1,6 @@
 //! A `teardown` or a `rehearse` of several nodes, with one result for each.
 
-use lastrites_client::{Client, Order, Outcome, Target};
+use lastrites_client::{BatchRequest, Client, Outcome, Target};
 use lastrites_model::api::{Code, Problem, Run};
 use lastrites_model::printable;
 use serde::Serialize;
@@ -27,16 +27,16 @@ pub(super) struct NodeResult {
 }
 
 /// One result for each target, in their order.
-pub(super) async fn carry_out(
+pub(super) async fn run_batch(
     client: &Client,
     screen: &Screen,
-    order: Order,
+    order: BatchRequest,
     targets: Vec<Target>,
     Manner { missing_ok, detach }: Manner,
 ) -> Result<Vec<NodeResult>, Problem> {
     let excused = |problem: &Problem| missing_ok && problem.code == Code::UnknownNode;
     if targets.iter().any(|target| target.found.as_ref().is_err_and(excused)) {
-        client.check_knows_all().await?;
+        client.check_restore_confirmed().await?;
     }
     for Target { word, found } in &targets {
         match found {
@@ -49,7 +49,7 @@ pub(super) async fn carry_out(
     }
     let nodes: Vec<_> = targets.iter().filter_map(|target| Some(&target.found.as_ref().ok()?.node)).collect();
     let followed = !detach && !order.is_dry_run();
-    let mut outcomes = live::carry_out(client, screen, order, &nodes, detach).await?.into_iter();
+    let mut outcomes = live::run_batch(client, screen, order, &nodes, detach).await?.into_iter();
 
     let result = |Target { word, found }| {
         let (name, outcome) = match found {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::Subcommand;
 use lastrites_model::api::{self, Problem, RunbookSummary};
 use lastrites_model::runbook::{
-    Format, Mistake, Mistakes, OnFailure, Runbook, RunbookName, SIZE_LIMIT, Source, Step, StepScript,
+    Format, OnFailure, Runbook, RunbookError, RunbookErrors, RunbookName, SIZE_LIMIT, Source, Step, StepScript,
 };
 use lastrites_model::{format_duration, printable};
 use lastrites_script::check_syntax_for_any_host;
@@ -104,7 +104,7 @@ fn load(screen: &Screen, file: &Path) -> Result<Result<(Source, Runbook), u8>, P
         Source::load_new(Format::of_file(&name), &bytes, Some(&lastrites_controller::signatures()), &mut read_step);
     let loaded = loaded.and_then(|(source, runbook)| match syntax_errors(&runbook, source.format) {
         list if list.is_empty() => Ok((source, runbook)),
-        list => Err(Mistakes { text: source.text, list }),
+        list => Err(RunbookErrors { text: source.text, list }),
     });
     Ok(loaded.map_err(|found| {
         screen.note(mistakes::quoted(&name, &found, console::colors_enabled_stderr()));
@@ -112,10 +112,13 @@ fn load(screen: &Screen, file: &Path) -> Result<Result<(Source, Runbook), u8>, P
     }))
 }
 
-fn syntax_errors(runbook: &Runbook, format: Format) -> Vec<Mistake> {
+fn syntax_errors(runbook: &Runbook, format: Format) -> Vec<RunbookError> {
     let error = |script: StepScript<'_>| {
         let why = printable(&check_syntax_for_any_host(script.text).err()?).into_owned();
-        Some(Mistake { message: if format == Format::Script { why } else { format!("{script}: {why}") }, span: None })
+        Some(RunbookError {
+            message: if format == Format::Script { why } else { format!("{script}: {why}") },
+            span: None,
+        })
     };
     runbook.scripts().filter_map(error).collect()
 }

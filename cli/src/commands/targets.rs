@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use clap::Args;
-use lastrites_client::{Client, NodeWord, Purpose, Selection, Selector, Target};
+use lastrites_client::{Client, NodeIdentifier, Purpose, Selection, Selector, Target};
 use lastrites_model::api::{Code, Node, Problem};
 use lastrites_model::{printable, shell_word};
 
@@ -16,7 +16,7 @@ use crate::{values, words};
 pub(super) struct Nodes {
     /// A node id, an instance id or a name. Names come round again, so scripts should use ids
     #[arg(value_name = "NODE")]
-    pub(super) words: Vec<NodeWord>,
+    pub(super) words: Vec<NodeIdentifier>,
     /// The nodes that have all of these labels. Repeat it, or put commas between them
     #[arg(long = "selector", value_name = "K=V")]
     pub(super) selectors: Vec<Selector>,

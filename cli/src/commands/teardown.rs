@@ -1,7 +1,7 @@
 //! `lastrites teardown`.
 
 use clap::Args;
-use lastrites_client::{Client, Order, Purpose, Target};
+use lastrites_client::{BatchRequest, Client, Purpose, Target};
 use lastrites_model::api::{Problem, TeardownRequest};
 use lastrites_model::{NodeId, printable};
 
@@ -37,17 +37,17 @@ pub(crate) struct Teardown {
 
 impl Teardown {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
-        let results = self.carry_out(&client(screen)?, screen).await?;
+        let results = self.run_batch(&client(screen)?, screen).await?;
         results::conclude(screen, &results)
     }
 
-    pub(super) async fn carry_out(&self, client: &Client, screen: &Screen) -> Result<Vec<NodeResult>, Problem> {
+    pub(super) async fn run_batch(&self, client: &Client, screen: &Screen) -> Result<Vec<NodeResult>, Problem> {
         let purpose = if self.restart { Purpose::Restart } else { Purpose::Teardown };
         let targets = self.nodes.find(client, screen, purpose, self.flags.wait, self.missing_ok).await?;
         self.confirm(screen, &targets)?;
         let request = TeardownRequest { options: self.flags.options(), restart: self.restart, dry_run: self.dry_run };
         let manner = Manner { missing_ok: self.missing_ok, detach: self.flags.detach };
-        results::carry_out(client, screen, Order::Teardown(request), targets, manner).await
+        results::run_batch(client, screen, BatchRequest::Teardown(request), targets, manner).await
     }
 
     fn confirm(&self, screen: &Screen, targets: &[Target]) -> Result<(), Problem> {

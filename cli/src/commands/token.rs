@@ -122,7 +122,9 @@ pub(super) fn announce(screen: &Screen, Token { id, runbook, expires_at, .. }: &
 fn row(token: &Token) -> [Cell; 7] {
     let style = match token.state {
         TokenState::Active => Style::new().green(),
-        TokenState::Expired | TokenState::UsedUp | TokenState::Revoked => Style::new().yellow(),
+        TokenState::Expired | TokenState::UsedUp | TokenState::Revoked | TokenState::Unrecognized(_) => {
+            Style::new().yellow()
+        }
     };
     [
         cell(&token.id),

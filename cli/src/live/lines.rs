@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::iter::Peekable;
 use std::str::Chars;
 
-use lastrites_model::defuse;
+use lastrites_model::escape_ci_commands;
 
 /// A longer line is broken, so that a step with no newline in it cannot fill the memory.
 const LONGEST_LINE: usize = 64 << 10;
@@ -77,7 +77,7 @@ impl Lines {
             Ok(line) if is_plain => text.push_str(line),
             _ => clean(&String::from_utf8_lossy(&self.partial), text),
         }
-        if let Cow::Owned(defused) = defuse(&text[start..]) {
+        if let Cow::Owned(defused) = escape_ci_commands(&text[start..]) {
             text.replace_range(start.., &defused);
         }
         text.push('\n');

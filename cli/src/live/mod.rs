@@ -8,7 +8,7 @@ mod story;
 use std::cell::RefCell;
 
 use futures_util::future::OptionFuture;
-use lastrites_client::{Batch, Client, Event, Order, Outcome};
+use lastrites_client::{Batch, BatchRequest, Client, Event, Outcome};
 use lastrites_model::api::{Node, Problem};
 
 pub(crate) use self::board::{Board, FRAME};
@@ -18,10 +18,10 @@ use crate::screen::Screen;
 use crate::signals;
 
 /// One outcome for each node, and each has been printed. Ctrl-C ends the waiting, not the runs.
-pub(crate) async fn carry_out(
+pub(crate) async fn run_batch(
     client: &Client,
     screen: &Screen,
-    order: Order,
+    order: BatchRequest,
     nodes: &[&Node],
     detach: bool,
 ) -> Result<Vec<Outcome>, Problem> {
@@ -37,7 +37,7 @@ pub(crate) async fn carry_out(
     };
     let mut batch = Batch::new(client, order, nodes.iter().map(|node| node.id.clone()).collect());
     let stopped_by = tokio::select! {
-        result = batch.carry_out(detach, &mut tell) => result.err(),
+        result = batch.run(detach, &mut tell) => result.err(),
         signal = stop => Some(signal),
         never = animate => never,
     };

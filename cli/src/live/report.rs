@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use console::{Alignment, measure_text_width, pad_str};
-use lastrites_client::{Event, Order, Outcome};
+use lastrites_client::{BatchRequest, Event, Outcome};
 use lastrites_model::api::{Node, Problem, Run, RunKind, StepState};
 use lastrites_model::printable;
 
@@ -42,17 +42,17 @@ struct Subject {
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(screen: &'a Screen, order: &Order, nodes: &[&Node], detach: bool) -> Self {
+    pub(super) fn new(screen: &'a Screen, order: &BatchRequest, nodes: &[&Node], detach: bool) -> Self {
         let names = distinct_names(nodes);
         let width = names.iter().map(|name| measure_text_width(name)).max().unwrap_or(0).min(WIDEST_PREFIX);
-        let subject = |name: String| {
+        let node_ref = |name: String| {
             let prefix = (nodes.len() > 1).then(|| format!("{} | ", pad_str(&name, width, Alignment::Left, None)));
             let story = Story::new(Lines::with_prefix(prefix.unwrap_or_default()));
             Subject { story, name, had_work: false, is_running: false, waiting_for: None, has_ended: false }
         };
         let dry_run = order.is_dry_run();
         let board = if detach || dry_run { None } else { Board::open(screen.progress(), nodes.len()) };
-        let subjects = names.into_iter().map(subject).collect();
+        let subjects = names.into_iter().map(node_ref).collect();
         Self { screen, dry_run, began: Instant::now(), subjects, board, failures: 0, is_crowd: nodes.len() > CROWD }
     }
 
@@ -161,7 +161,7 @@ fn verdict(kind: RunKind, dry_run: bool) -> &'static str {
     match kind {
         RunKind::Teardown if dry_run => "would count as torn down",
         RunKind::Teardown => "torn down",
-        RunKind::Task => "done",
+        RunKind::Task | RunKind::Unrecognized(_) => "done",
         RunKind::Rehearsal => "rehearsal passed",
     }
 }
@@ -181,6 +181,7 @@ fn plan(name: &str, run: &Run) -> String {
     let mut text = format!("{name} ({}), runbook {} version {}:\n", run.node_id, run.runbook, run.runbook_version);
     for step in &run.steps {
         let fate = match step.state {
+            StepState::Unrecognized(_) => step.state.as_str(),
             StepState::Pending => "would run",
             StepState::Failed | StepState::Cancelled | StepState::Unknown => "would run again",
             StepState::Running => "is running",

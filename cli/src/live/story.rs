@@ -147,7 +147,9 @@ impl Story {
     fn end(&mut self, step: &RunStep) {
         let tone = match step.state {
             StepState::Succeeded => Tone::Good,
-            StepState::Assumed | StepState::Skipped | StepState::Tolerated => Tone::Doubtful,
+            StepState::Assumed | StepState::Skipped | StepState::Tolerated | StepState::Unrecognized(_) => {
+                Tone::Doubtful
+            }
             StepState::Failed | StepState::Cancelled | StepState::Unknown => Tone::Bad,
             StepState::Pending | StepState::Running => return,
         };

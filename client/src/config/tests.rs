@@ -97,5 +97,5 @@ fn only_a_plain_https_address_is_taken() {
 
 #[test]
 fn a_file_with_no_end_is_refused() {
-    assert!(load(&home(&[]), &[(CONFIG, "/dev/zero")]).unwrap_err().message.contains("past the limit"));
+    assert!(load(&home(&[]), &[(CONFIG, "/dev/zero")]).unwrap_err().message.contains("over the limit"));
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::{Extension, Json};
 use lastrites_model::api::{
-    BindRequest, Code, Forgotten, Heir, Node, NodeChange, NodeQuery, Page, Problem, ResolveQuery, Resolved,
+    BindRequest, Code, EffectiveNode, Forgotten, Node, NodeChange, NodeQuery, Page, Problem, ResolveQuery, Resolved,
 };
 use lastrites_model::{Labels, NodeId, check_labels};
 use tokio::time::{Instant, timeout_at};
@@ -108,15 +108,15 @@ async fn arrival<T, F: Future<Output = Result<T>>>(store: &Store, wait_ms: u64, 
 /// What has become of a node, also of one that was forgotten. An id that the controller has never
 /// known is `unknown-node`.
 #[utoipa::path(get, path = "/v1/nodes/{id}/heir", tag = "nodes", params(("id" = String, Path)),
-    responses((status = OK, body = Heir)))]
+    responses((status = OK, body = EffectiveNode)))]
 async fn show_heir(
     State(context): Shared,
     Extension(actor): Extension<Actor>,
     Path(id): Path<NodeId>,
-) -> Result<Json<Heir>> {
-    let node = binding::heir(&mut context.store.read().await?, &id).await?;
-    node.iter().try_for_each(|heir| actor.may_reach(heir))?;
-    Ok(Json(Heir { node }))
+) -> Result<Json<EffectiveNode>> {
+    let node = binding::effective_node(&mut context.store.read().await?, &id).await?;
+    node.iter().try_for_each(|effective_node| actor.may_reach(effective_node))?;
+    Ok(Json(EffectiveNode { node }))
 }
 
 /// One node, by its id.

@@ -6,7 +6,7 @@ use lastrites_model::api::{
     Accepted, Code, Page, Problem, RehearsalRequest, Run, RunKind, RunOptions, RunQuery, RunState, TaskRequest,
     TeardownRequest,
 };
-use lastrites_model::machine::{Ask, Event, Subject};
+use lastrites_model::machine::{Event, NodeRef, RunRequest};
 use lastrites_model::runbook::{IfUnreachable, RunbookName};
 use lastrites_model::{NodeId, RunId, check_vars, shell_word};
 use utoipa_axum::routes;
@@ -16,7 +16,7 @@ use super::{Routes, Shared, rights};
 use crate::error::{Error, Result};
 use crate::fleet::engine;
 use crate::fleet::membership::{member, refuse_if_replaced, require_runbook};
-use crate::store::{Actor, Conn, Tx, fleet, ledgers, runbooks, runs};
+use crate::store::{Actor, Conn, Tx, fleet, node_runtime, runbooks, runs};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -46,8 +46,8 @@ async fn tear_down(
     if restart {
         refuse_if_replaced(&mut tx, &node).await?;
     }
-    let ask = ask(&mut tx, &node.runbook, options).await?;
-    let accepted = accept(&mut tx, &id, Event::Teardown { ask, restart }).await?;
+    let request = run_request(&mut tx, &node.runbook, options).await?;
+    let accepted = accept(&mut tx, &id, Event::Teardown { request, restart }).await?;
     if dry_run { tx.undo().await } else { tx.commit().await }?;
     Ok(Json(accepted))
 }
@@ -66,12 +66,12 @@ async fn start_task(
     let mut tx = context.store.begin(actor).await?;
     let node = member(&mut tx, &id).await?;
     // A task that exists can be asked about even after its runbook is deleted.
-    if runs::with_key(&mut tx, &id, &key).await?.is_none_or(|run| run.plan().runbook != runbook) {
+    if runs::with_key(&mut tx, &id, &key).await?.is_none_or(|run| run.definition().runbook != runbook) {
         require_runbook(&mut tx, &runbook).await?;
         refuse_if_replaced(&mut tx, &node).await?;
     }
-    let ask = ask(&mut tx, &runbook, options).await?;
-    let accepted = accept(&mut tx, &id, Event::Task { ask, key, vars }).await?;
+    let request = run_request(&mut tx, &runbook, options).await?;
+    let accepted = accept(&mut tx, &id, Event::Task { request, key, vars }).await?;
     tx.commit().await?;
     Ok(Json(accepted))
 }
@@ -88,8 +88,9 @@ async fn rehearse(
 ) -> Result<Json<Accepted>> {
     let mut tx = context.store.begin(actor).await?;
     let node = member(&mut tx, &id).await?;
-    let ask = ask(&mut tx, &node.runbook, RunOptions { wait_ms: request.wait_ms, ..RunOptions::default() }).await?;
-    let accepted = accept(&mut tx, &id, Event::Rehearse(ask)).await?;
+    let request =
+        run_request(&mut tx, &node.runbook, RunOptions { wait_ms: request.wait_ms, ..RunOptions::default() }).await?;
+    let accepted = accept(&mut tx, &id, Event::Rehearse(request)).await?;
     tx.commit().await?;
     Ok(Json(accepted))
 }
@@ -136,8 +137,8 @@ pub(super) async fn existing(conn: &mut Conn, id: &RunId) -> Result<Run> {
     Ok(runs::view(conn, id).await?.ok_or_else(missing)?)
 }
 
-async fn ask(tx: &mut Tx<'_>, runbook: &RunbookName, options: RunOptions) -> Result<Ask> {
-    Ok(Ask { plan: runbooks::plan(tx, runbook).await?, options, by: tx.actor() })
+async fn run_request(tx: &mut Tx<'_>, runbook: &RunbookName, options: RunOptions) -> Result<RunRequest> {
+    Ok(RunRequest { definition: runbooks::definition(tx, runbook).await?, options, by: tx.actor() })
 }
 
 async fn accept(tx: &mut Tx<'_>, node: &NodeId, event: Event) -> Result<Accepted> {
@@ -145,28 +146,31 @@ async fn accept(tx: &mut Tx<'_>, node: &NodeId, event: Event) -> Result<Accepted
     let run = engine::apply(tx, node, event).await?.run;
     let run = run.ok_or_else(|| Error::Corrupt(format!("a request for {node} left no run")))?;
     let Run { kind, id, node_name, runbook, runbook_version, .. } = &run;
-    let subject = Subject { id: node, name: node_name };
+    let node_ref = NodeRef { id: node, name: node_name };
     if *kind == RunKind::Teardown
         && run.state == RunState::Succeeded
         && fleet::restored_at(tx).await?.is_some()
-        && ledgers::load(tx, node).await?.link().is_none()
+        && node_runtime::load(tx, node).await?.link().is_none()
     {
-        let message = format!("{subject} is torn down by a restored backup's word, and may have been revived since");
+        let message = format!("{node_ref} is torn down by a restored backup's word, and may have been revived since");
         let hint = "Wait for it to dial in. Once every live node has, run `lastrites confirm-restore`.";
         return Err(Problem::new(Code::Stale, message).hint(hint).into());
     }
-    tx.audit(Some(node), format!("{kind} {id} of {subject}, runbook {runbook} version {runbook_version}, was {asked}"));
+    tx.audit(
+        Some(node),
+        format!("{kind} {id} of {node_ref}, runbook {runbook} version {runbook_version}, was {asked}"),
+    );
     Ok(Accepted { output_after: runs::output_mark(tx, &run.id).await?, run })
 }
 
 /// With each choice that a person may have to answer for.
 fn in_words(event: &Event) -> String {
-    let (ask, restart) = match event {
-        Event::Teardown { ask, restart } => (ask, *restart),
-        Event::Task { ask, .. } | Event::Rehearse(ask) => (ask, false),
+    let (request, restart) = match event {
+        Event::Teardown { request, restart } => (request, *restart),
+        Event::Task { request, .. } | Event::Rehearse(request) => (request, false),
         _ => return "told to cancel".to_owned(),
     };
-    let RunOptions { reason, if_unreachable, resume, skip, .. } = &ask.options;
+    let RunOptions { reason, if_unreachable, resume, skip, .. } = &request.options;
     let flags = [
         (restart, "--restart"),
         (*resume, "--resume"),

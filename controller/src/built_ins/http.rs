@@ -121,7 +121,7 @@ async fn run(task: &Task) -> Result<(), Failure> {
     let (url, asked) = (service.url.join(&path)?, format!("{method} /{}", path.trim_start_matches('/')));
     let (body, headers) = (request.body(task)?, request.headers(task, &service).await?);
     if let Some(rival) = request.rival(task).await? {
-        let why = format!("the newer node {} would send the very same", rival.subject());
+        let why = format!("the newer node {} would send the very same", rival.node_ref());
         return task.leave(format_args!("out {asked}"), &Other::new(why, true));
     }
     let tls = Tls {

@@ -19,7 +19,7 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::fleet::engine;
 use crate::fleet::orders::{ControllerStep, Launch};
-use crate::store::{Actor, Shared, ledgers};
+use crate::store::{Actor, Shared, node_runtime};
 use crate::wake::Topic;
 
 const BATCH: i64 = 64;
@@ -48,7 +48,7 @@ pub(crate) async fn drive(context: Arc<Context>) {
 
 /// Ticks the nodes that are due, and returns how long it is until the next one is.
 async fn tick_due(context: &Arc<Context>, steps: &mut JoinSet<()>) -> Result<Duration> {
-    let soonest = ledgers::soonest(&mut context.store.read().await?, &context.id, BATCH).await?;
+    let soonest = node_runtime::soonest(&mut context.store.read().await?, &context.id, BATCH).await?;
     let now = context.store.monotonic();
     let mut pause = Ok(soonest.first().map_or(LONGEST_SLEEP, |(_, due)| due.since(now).min(LONGEST_SLEEP)));
     let tick = async |(node, _)| (apply(context, &node, Event::Tick(context.id.clone())).await, node);
@@ -59,7 +59,7 @@ async fn tick_due(context: &Arc<Context>, steps: &mut JoinSet<()>) -> Result<Dur
         match ticked {
             Ok(Some(step)) => drop(steps.spawn(run_steps(context.clone(), node, step))),
             // The node's time to answer may have begun with this tick.
-            Ok(None) => context.store.wake_here(&Topic::Errands(node)),
+            Ok(None) => context.store.wake_here(&Topic::PendingActions(node)),
             Err(error) => pause = Err(error),
         }
     }

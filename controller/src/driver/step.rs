@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::fleet::orders::ControllerStep;
 use crate::store::output::{self, PIECE_SIZE};
-use crate::store::{Actor, ledgers};
+use crate::store::{Actor, node_runtime};
 use crate::wake::Topic;
 
 pub(super) enum Progress {
@@ -30,7 +30,7 @@ pub(super) struct Started {
 
 pub(super) async fn run(context: &Arc<Context>, node: &NodeId, step: ControllerStep) -> Outcome {
     let (run, attempt) = (step.run.clone(), step.attempt.clone());
-    let mut errands = context.store.subscribe([Topic::Errands(node.clone())]);
+    let mut pending_actions = context.store.subscribe([Topic::PendingActions(node.clone())]);
     let started =
         StepBody::from_bytes(&step.body).map_err(|error| error.to_string()).and_then(|body| match body.work {
             Work::BuiltIn { uses, with } => built_in::start(context, step, uses, &with),
@@ -51,7 +51,7 @@ pub(super) async fn run(context: &Arc<Context>, node: &NodeId, step: ControllerS
         }
         let first = tokio::select! {
             first = progress.recv() => first.unwrap_or(Progress::Ended(Outcome::Lost)),
-            _ = errands.next() => {
+            _ = pending_actions.next() => {
                 look = true;
                 continue;
             }
@@ -82,8 +82,8 @@ fn gather(first: Progress, progress: &mut mpsc::UnboundedReceiver<Progress>) -> 
 }
 
 async fn is_cancelled(context: &Context, node: &NodeId, attempt: &AttemptId) -> Result<bool> {
-    let stored = ledgers::load(&mut context.store.read().await?, node).await?;
-    Ok(stored.ledger.errands().contains(&Action::Cancel(attempt.clone())))
+    let stored = node_runtime::load(&mut context.store.read().await?, node).await?;
+    Ok(stored.runtime.pending_actions().contains(&Action::Cancel(attempt.clone())))
 }
 
 async fn keep(context: &Context, run: &RunId, output: &Output) -> Result<()> {

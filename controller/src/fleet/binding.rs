@@ -20,7 +20,7 @@ pub(crate) async fn bind(tx: &mut Tx<'_>, request: &BindRequest) -> Result<Node>
     let resource = request.host_resource_id.iter().map(|id| format!(", with the resource {id}")).collect::<String>();
     tx.audit(
         Some(&node.id),
-        printable(&format!("{} was bound as {}{resource}", node.subject(), request.node)).into_owned(),
+        printable(&format!("{} was bound as {}{resource}", node.node_ref(), request.node)).into_owned(),
     );
     Ok(node)
 }
@@ -34,7 +34,7 @@ pub(crate) async fn find(conn: &mut Conn, request: &BindRequest) -> Result<Node>
     if matches!(node.state, NodeState::TornDown | NodeState::TearingDown) {
         let how_far = if node.state == NodeState::TornDown { "has been torn down" } else { "is being torn down" };
         let hint = format!("To keep the host, start its services and run `lastrites node revive {}`.", node.id);
-        return Err(Problem::invalid(format!("{} {how_far}", node.subject())).hint(hint).into());
+        return Err(Problem::invalid(format!("{} {how_far}", node.node_ref())).hint(hint).into());
     }
     // Whoever knows its id has seen it join, and it may be down just now.
     if request.node == node.id.as_str() && node.state == NodeState::InService {
@@ -90,7 +90,7 @@ fn may_be_meant(request: &BindRequest, Known { node, bound_as, .. }: &Known) -> 
 }
 
 /// The node, or the claimant that was promoted in its place. None if it was forgotten with none.
-pub(crate) async fn heir(conn: &mut Conn, id: &NodeId) -> Result<Option<Node>> {
+pub(crate) async fn effective_node(conn: &mut Conn, id: &NodeId) -> Result<Option<Node>> {
     let mut id = id.clone();
     // A claimant is promoted once, and only while it is not forgotten, so the chain has no loop.
     while nodes::get(conn, &id).await?.is_some_and(|known| known.forgotten) {

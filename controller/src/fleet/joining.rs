@@ -1,7 +1,7 @@
 //! Decides which node a key is, and lets a new key join with a token.
 
 use lastrites_model::api::{Token, TokenState};
-use lastrites_model::machine::Subject;
+use lastrites_model::machine::NodeRef;
 use lastrites_model::{NodeId, Time, printable};
 use lastrites_protocol::PublicKey;
 use lastrites_protocol::message::{History, Introduce, Join, Refusal, RefusalCause};
@@ -9,7 +9,7 @@ use wildmatch::WildMatch;
 
 use crate::error::Result;
 use crate::store::nodes::{self, Known, Newcomer};
-use crate::store::{Conn, Tx, ledgers, tokens};
+use crate::store::{Conn, Tx, node_runtime, tokens};
 use crate::wake::Topic;
 
 pub(crate) type Verdict = std::result::Result<NodeId, Refusal>;
@@ -45,28 +45,28 @@ pub(crate) async fn join(
         Ok(token) => token,
         Err(refusal) => return Ok(Err(refusal)),
     };
-    let incumbent = nodes::holder(tx, &introduce.instance_id, introduce.cloud.as_deref()).await?.map(|node| node.id);
+    let current = nodes::holder(tx, &introduce.instance_id, introduce.cloud.as_deref()).await?.map(|node| node.id);
     let newcomer = Newcomer {
         id: &id,
         key,
         introduce,
         token: &token,
-        conflicts_with: incumbent.as_ref(),
-        may_be: history.and_then(|it| it.may_be.as_ref()),
+        conflicts_with: current.as_ref(),
+        possible_original: history.and_then(|it| it.possible_original.as_ref()),
         first_joined_at: history.and_then(|it| it.checkpoint.as_ref()).map(|it| Time::from_millis(it.joined_at_ms)),
     };
     nodes::insert(tx, &newcomer).await?;
-    if let Some(original) = newcomer.may_be {
+    if let Some(original) = newcomer.possible_original {
         nodes::set_doubted(tx, original, false).await?;
     }
-    ledgers::insert(tx, &id).await?;
+    node_runtime::insert(tx, &id).await?;
     // One that shuts down on its own must know that it has a successor.
     for namesake in nodes::connected_as(tx, &introduce.name).await? {
         tx.wake(Topic::Assignment(namesake));
     }
     tokens::count_use(tx, &token.id).await?;
-    let conflict = incumbent.map(|incumbent| format!(", in conflict with {incumbent}")).unwrap_or_default();
-    tx.audit(Some(&id), format!("{} joined with {}{conflict}", Subject { id: &id, name: &introduce.name }, token.id));
+    let conflict = current.map(|current| format!(", in conflict with {current}")).unwrap_or_default();
+    tx.audit(Some(&id), format!("{} joined with {}{conflict}", NodeRef { id: &id, name: &introduce.name }, token.id));
     Ok(Ok(id))
 }
 
@@ -93,7 +93,7 @@ fn admit(token: Option<Token>, name: &str) -> std::result::Result<Token, String>
     let token = token.ok_or("the token is wrong: this controller does not know it")?;
     let id = &token.id;
     match (token.state, &token.name_pattern) {
-        (TokenState::Revoked, _) => Err(format!("the token {id} has been revoked")),
+        (TokenState::Revoked | TokenState::Unrecognized(_), _) => Err(format!("the token {id} has been revoked")),
         (TokenState::UsedUp, _) => Err(format!("the token {id} is used up: it admits {} nodes", token.used)),
         (TokenState::Expired, _) => {
             Err(format!("the token {id} expired{}", token.expires_at.map(|at| format!(" at {at}")).unwrap_or_default()))

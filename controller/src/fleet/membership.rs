@@ -22,7 +22,7 @@ const STOP_EXPECTED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 pub(crate) async fn member(conn: &mut Conn, id: &NodeId) -> Result<Node> {
     let why = match nodes::get(conn, id).await? {
         Some(Known { node, forgotten: false, .. }) => return Ok(node),
-        Some(Known { node, forgotten: true, .. }) => format!("{} has been forgotten", node.subject()),
+        Some(Known { node, forgotten: true, .. }) => format!("{} has been forgotten", node.node_ref()),
         None => format!("no node has the id {id}"),
     };
     Err(Problem::new(Code::UnknownNode, why).hint("`lastrites node list` shows the nodes.").into())
@@ -56,7 +56,7 @@ pub(crate) async fn change(tx: &mut Tx<'_>, id: &NodeId, change: NodeChange) -> 
     }
     check_pairs(&node.labels, &node.vars).map_err(Problem::invalid)?;
     nodes::update(tx, &node).await?;
-    tx.audit(Some(id), format!("{} was changed: {}", node.subject(), changes.join(", ")));
+    tx.audit(Some(id), format!("{} was changed: {}", node.node_ref(), changes.join(", ")));
     Ok(node)
 }
 
@@ -74,18 +74,18 @@ pub(crate) async fn expect_stop(tx: &mut Tx<'_>, id: &NodeId, expected: bool) ->
     let (node, until) = (member(tx, id).await?, expected.then(|| tx.now() + STOP_EXPECTED_FOR));
     nodes::expect_stop(tx, id, until).await?;
     let how = if expected { "is" } else { "is no longer" };
-    tx.audit(Some(id), format!("{} {how} expected to stop", node.subject()));
+    tx.audit(Some(id), format!("{} {how} expected to stop", node.node_ref()));
     Ok(Node { stop_expected_until: until, ..node })
 }
 
 pub(crate) async fn revive(tx: &mut Tx<'_>, id: &NodeId) -> Result<Node> {
     let node = member(tx, id).await?;
-    if let Some(incumbent) = node.conflicts_with.clone() {
-        return Err(lastrites_model::machine::Stop::Claimant { incumbent }.explain(node.subject(), None).into());
+    if let Some(current) = node.conflicts_with.clone() {
+        return Err(lastrites_model::machine::StopReason::Candidate { current }.explain(node.node_ref(), None).into());
     }
     refuse_if_replaced(tx, &node).await?;
     engine::apply(tx, id, Event::Revive).await?;
-    tx.audit(Some(id), format!("{} was revived", node.subject()));
+    tx.audit(Some(id), format!("{} was revived", node.node_ref()));
     member(tx, id).await
 }
 
@@ -96,44 +96,44 @@ pub(crate) async fn refuse_if_replaced(conn: &mut Conn, node: &Node) -> Result<(
         return Ok(());
     }
     let Some(holder) = nodes::holder(conn, &node.instance_id, node.cloud.as_deref()).await? else { return Ok(()) };
-    let message = format!("{} is in service with the instance id that {} had", holder.subject(), node.subject());
+    let message = format!("{} is in service with the instance id that {} had", holder.node_ref(), node.node_ref());
     let hint = format!("If that one is not the host, run `lastrites node forget {}` first.", holder.id);
     Err(Problem::new(Code::Conflict, message).hint(hint).into())
 }
 
 pub(crate) async fn forget(tx: &mut Tx<'_>, id: &NodeId) -> Result<Forgotten> {
     let node = member(tx, id).await?;
-    let mut claimants = nodes::claimants(tx, id).await?;
-    if claimants.len() > 1 {
-        let listed: Vec<_> = claimants.iter().map(|claimant| claimant.subject().to_string()).collect();
-        let message = format!("several nodes claim the instance id of {}: {}", node.subject(), listed.join(", "));
+    let mut candidates = nodes::candidates(tx, id).await?;
+    if candidates.len() > 1 {
+        let listed: Vec<_> = candidates.iter().map(|candidate| candidate.node_ref().to_string()).collect();
+        let message = format!("several nodes claim the instance id of {}: {}", node.node_ref(), listed.join(", "));
         let hint = "Only one can be promoted. Run `lastrites node forget` on the others first.";
         return Err(Problem::new(Code::Conflict, message).hint(hint).into());
     }
     engine::apply(tx, id, Event::Forget).await?;
-    tx.audit(Some(id), format!("{} was forgotten", node.subject()));
+    tx.audit(Some(id), format!("{} was forgotten", node.node_ref()));
 
     // If the node was torn down, a third may be in service with its instance id by now.
     let holder = nodes::holder(tx, &node.instance_id, node.cloud.as_deref()).await?;
     let holder = holder.map(|holder| holder.id).filter(|holder| holder != id);
     let mut promoted = None;
-    if let Some(mut claimant) = claimants.pop() {
+    if let Some(mut candidate) = candidates.pop() {
         if holder.is_none() {
-            claimant.vars = overlay_vars(node.vars, &claimant.vars);
-            claimant.host_resource_id = node.host_resource_id;
-            check_pairs(&claimant.labels, &claimant.vars).map_err(Problem::invalid)?;
-            promoted = Some(claimant.id.clone());
-            tx.audit(Some(&claimant.id), format!("{} was promoted", claimant.subject()));
+            candidate.vars = overlay_vars(node.vars, &candidate.vars);
+            candidate.host_resource_id = node.host_resource_id;
+            check_pairs(&candidate.labels, &candidate.vars).map_err(Problem::invalid)?;
+            promoted = Some(candidate.id.clone());
+            tx.audit(Some(&candidate.id), format!("{} was promoted", candidate.node_ref()));
             tx.wake(Topic::Arrival);
         }
-        claimant.conflicts_with = holder;
-        nodes::update(tx, &claimant).await?;
+        candidate.conflicts_with = holder;
+        nodes::update(tx, &candidate).await?;
     }
     nodes::forget(tx, id, promoted.as_ref()).await?;
-    if let Some(incumbent) = &node.conflicts_with
-        && nodes::claimants(tx, incumbent).await?.is_empty()
+    if let Some(current) = &node.conflicts_with
+        && nodes::candidates(tx, current).await?.is_empty()
     {
-        engine::apply(tx, incumbent, Event::Upheld).await?;
+        engine::apply(tx, current, Event::DisputeResolved).await?;
     }
     let promoted = match promoted {
         Some(promoted) => Some(member(tx, &promoted).await?),

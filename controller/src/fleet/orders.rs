@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use lastrites_model::api::{Node, RunState};
-use lastrites_model::machine::{Ledger, Plan, Run};
+use lastrites_model::machine::{NodeRuntime, Run, RunbookVersion};
 use lastrites_model::runbook::{OnFailure, OnShutdown, Side, Step};
 use lastrites_model::{NodeId, RunId, Vars, overlay_vars};
-use lastrites_protocol::message::{AssignedStep, Assignment, OnItsOwn, Order};
+use lastrites_protocol::message::{AssignedStep, Assignment, ShutdownAssignment, StartRequest};
 use lastrites_protocol::{AttemptId, StepBody, StepContext, Work};
 
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::store::{Conn, Tx, ledgers, nodes, runbooks, secrets};
+use crate::store::{Conn, Tx, node_runtime, nodes, runbooks, secrets};
 
 pub(crate) enum Launch {
-    Node(Box<Order>),
+    Node(Box<StartRequest>),
     Controller(Box<ControllerStep>),
 }
 
@@ -33,14 +33,14 @@ pub(crate) struct ControllerStep {
 pub(super) async fn launch(
     tx: &mut Tx<'_>,
     node: &NodeId,
-    ledger: &Ledger,
+    runtime: &NodeRuntime,
     id: AttemptId,
 ) -> Result<Result<Launch, String>> {
     let missing = || Error::Corrupt(format!("{id} was ordered, but is not whole"));
-    let (run, attempt) = ledger.attempt(&id).ok_or_else(missing)?;
+    let (run, attempt) = runtime.attempt(&id).ok_or_else(missing)?;
     let node = nodes::get(tx, node).await?.ok_or_else(missing)?.node;
-    let vars = vars(tx, run.plan(), &node.vars).await?;
-    let (body, mut secrets) = (runbooks::body(tx, run.plan(), &id.step).await?, BTreeMap::new());
+    let vars = vars(tx, run.definition(), &node.vars).await?;
+    let (body, mut secrets) = (runbooks::body(tx, run.definition(), &id.step).await?, BTreeMap::new());
     for name in run.secrets_of(&id.step) {
         match secrets::open(tx, name).await? {
             Ok(value) => secrets.insert(name.to_string(), value),
@@ -73,39 +73,41 @@ pub(super) async fn launch(
 /// With the node that it was made for.
 pub(crate) async fn assignment(conn: &mut Conn, context: &Context, id: &NodeId) -> Result<(Assignment, Node)> {
     let node = nodes::get(conn, id).await?.ok_or_else(|| Error::Corrupt(format!("{id} has vanished")))?.node;
-    let plan = runbooks::plan(conn, &node.runbook).await?;
-    let ledger = ledgers::load(conn, id).await?.ledger;
+    let definition = runbooks::definition(conn, &node.runbook).await?;
+    let runtime = node_runtime::load(conn, id).await?.runtime;
     let mut steps = Vec::new();
-    for step in plan.outline.steps.iter().filter(|step| step.on == Side::Node) {
+    for step in definition.outline.steps.iter().filter(|step| step.on == Side::Node) {
         let Step { timeout_ms, retries, repeatable, .. } = *step;
-        let (body, may_fail) = (runbooks::body(conn, &plan, &step.name).await?, step.on_failure == OnFailure::Continue);
+        let (body, may_fail) =
+            (runbooks::body(conn, &definition, &step.name).await?, step.on_failure == OnFailure::Continue);
         steps.push(AssignedStep { body, timeout_ms, retries, repeatable, may_fail });
     }
     let mut on_shutdown = None;
     let is_to_stay = node.stop_expected_for(context.store.now()).is_some();
-    if plan.outline.on_shutdown != OnShutdown::Off && node.conflicts_with.is_none() && !is_to_stay {
-        let (mut behind, unknown) = ledger.teardown().map(Run::standing_of_steps).unwrap_or_default();
+    if definition.outline.on_shutdown != OnShutdown::Off && node.conflicts_with.is_none() && !is_to_stay {
+        let (mut completed, unknown) = runtime.teardown().map(Run::completed_and_unknown_steps).unwrap_or_default();
         // A finished teardown does not take up steps that the runbook has gained since.
-        if let Some(done) = ledger.teardown().filter(|run| run.state() == RunState::Succeeded) {
-            let gained = plan.outline.steps.iter().filter(|step| done.plan().outline.step(&step.name).is_none());
-            behind.extend(gained.map(|step| step.name.clone()));
+        if let Some(done) = runtime.teardown().filter(|run| run.state() == RunState::Succeeded) {
+            let gained =
+                definition.outline.steps.iter().filter(|step| done.definition().outline.step(&step.name).is_none());
+            completed.extend(gained.map(|step| step.name.clone()));
         }
         let successor = nodes::successor(conn, &node).await?;
-        on_shutdown = Some(OnItsOwn { node_name: node.name.clone(), successor, behind, unknown });
+        on_shutdown = Some(ShutdownAssignment { node_name: node.name.clone(), successor, completed, unknown });
     }
     let assignment = Assignment {
         addresses: context.addresses.clone(),
         host_keys: context.host_keys.clone(),
-        round: ledger.round(),
-        runbook: plan.runbook.to_string(),
-        runbook_version: plan.version,
+        generation: runtime.generation(),
+        runbook: definition.runbook.to_string(),
+        runbook_version: definition.version,
         steps,
-        vars: vars(conn, &plan, &node.vars).await?,
+        vars: vars(conn, &definition, &node.vars).await?,
         on_shutdown,
     };
     Ok((assignment, node))
 }
 
-async fn vars(conn: &mut Conn, plan: &Plan, own: &Vars) -> Result<Vars> {
-    Ok(overlay_vars(runbooks::default_vars(conn, plan).await?, own))
+async fn vars(conn: &mut Conn, definition: &RunbookVersion, own: &Vars) -> Result<Vars> {
+    Ok(overlay_vars(runbooks::default_vars(conn, definition).await?, own))
 }

@@ -5,7 +5,7 @@ use lastrites_model::{Monotonic, NodeId};
 
 use super::engine;
 use crate::error::Result;
-use crate::store::{Tx, controllers, fleet, ledgers, nodes, runs};
+use crate::store::{Tx, controllers, fleet, node_runtime, nodes, runs};
 
 /// After every lease.
 pub(crate) const EVER: i64 = i64::MAX;
@@ -16,7 +16,7 @@ pub(crate) async fn clear_up(tx: &mut Tx<'_>, before: Monotonic, seat: Option<&s
         for node in runs::nodes_with_open_runs(tx).await? {
             engine::apply(tx, &node, Event::ControllerGone(dead.clone())).await?;
         }
-        ledgers::unlink_all(tx, &dead).await?;
+        node_runtime::unlink_all(tx, &dead).await?;
         tx.announce(move |_| tracing::info!("cleared up after {dead}"));
     }
     Ok(())

@@ -31,10 +31,10 @@ fn choose(word: &str, fits: &[Known]) -> std::result::Result<Resolved, Problem> 
     if let Some(last) = torn_down.last().copied() {
         torn_down.retain(|node| node.id == last.id || node.cloud != last.cloud);
     }
-    let claimants = among(&|node| node.state == NodeState::Conflict);
+    let candidates = among(&|node| node.state == NodeState::Conflict);
 
     let word_shown = printable(word);
-    let node = match [in_service, torn_down, claimants].into_iter().find(|tier| !tier.is_empty()).as_deref() {
+    let node = match [in_service, torn_down, candidates].into_iter().find(|tier| !tier.is_empty()).as_deref() {
         Some([node]) => (*node).clone(),
         Some(several) => {
             let message = format!("{word_shown} fits {} nodes: {}", several.len(), listed(several));
@@ -62,7 +62,7 @@ fn choose(word: &str, fits: &[Known]) -> std::result::Result<Resolved, Problem> 
         // Forgetting a node is how an operator says that its instance id is now another's.
         NodeState::InService => *forgotten && !shares_id(other),
         NodeState::TearingDown => *forgotten,
-        NodeState::Conflict => false,
+        NodeState::Conflict | NodeState::Unrecognized(_) => false,
     });
     Ok(Resolved { predecessors, forgotten: others(&|fit| fit.forgotten), node })
 }
@@ -72,12 +72,12 @@ pub(crate) fn present(node: Node) -> std::result::Result<Node, Problem> {
     match node.conflict() {
         Some(problem) => Err(problem),
         None if node.connected => Ok(node),
-        None => Err(Problem::new(Code::NodeUnreachable, format!("{} is not connected", node.subject()))
+        None => Err(Problem::new(Code::NodeUnreachable, format!("{} is not connected", node.node_ref()))
             .hint("Run `lastrites-agent status` on the host.")),
     }
 }
 
 pub(super) fn listed(nodes: &[&Node]) -> String {
-    let one = |node: &&Node| format!("{} with instance id {}", node.subject(), printable(&node.instance_id));
+    let one = |node: &&Node| format!("{} with instance id {}", node.node_ref(), printable(&node.instance_id));
     nodes.iter().take(20).map(one).collect::<Vec<_>>().join(", ")
 }

@@ -12,7 +12,7 @@ use super::End;
 use crate::context::Context;
 use crate::error::Result;
 use crate::fleet::engine;
-use crate::store::ledgers::{self, Stored};
+use crate::store::node_runtime::{self, Stored};
 use crate::store::{Actor, nodes};
 use crate::wake::Topic;
 
@@ -33,21 +33,21 @@ pub(super) async fn make_way(
     newcomer: Option<&History>,
     from: IpAddr,
 ) -> Result<Option<LinkId>, End> {
-    let stored = ledgers::load(&mut context.store.read().await?, node).await?;
+    let stored = node_runtime::load(&mut context.store.read().await?, node).await?;
     let refuse = |cause, message| Err(End::Refused(Refusal { cause, message }));
     if stored.link().is_some() {
         let mut tx = context.store.begin(Actor::Node(node.clone(), from)).await?;
-        engine::apply(&mut tx, node, Event::Dialled).await?;
+        engine::apply(&mut tx, node, Event::Connecting).await?;
         tx.commit().await?;
     }
     match challenge(context, &stored, from).await? {
         Response::Answered => {
-            if newcomer.is_some_and(|newcomer| stored.ledger.may_be_original(newcomer)) {
+            if newcomer.is_some_and(|newcomer| stored.runtime.may_be_original(newcomer)) {
                 let mut tx = context.store.begin(Actor::Node(node.clone(), from)).await?;
                 engine::apply(&mut tx, node, Event::Disputed).await?;
                 tx.audit(
                     Some(node),
-                    format!("{} was found to be two hosts, either of which may be the copy", stored.subject()),
+                    format!("{} was found to be two hosts, either of which may be the copy", stored.node_ref()),
                 );
                 tx.commit().await?;
             }
@@ -55,7 +55,7 @@ pub(super) async fn make_way(
             refuse(RefusalCause::Clone, message)
         }
         // A host that has rebooted resets the old connection. One that is paused or slow keeps it.
-        Response::Silent if newcomer.is_some_and(|newcomer| Some(&newcomer.boot) != stored.ledger.boot()) => {
+        Response::Silent if newcomer.is_some_and(|newcomer| Some(&newcomer.boot) != stored.runtime.boot()) => {
             refuse(RefusalCause::Other, format!("{node} has a link from another boot, which has not timed out yet"))
         }
         Response::Silent | Response::Gone => Ok(stored.link().cloned()),
@@ -67,7 +67,7 @@ pub(super) async fn answers(context: &Context, node: &NodeId, from: IpAddr) -> R
     if nodes::get(&mut context.store.read().await?, node).await?.is_none() {
         return Ok(false);
     }
-    let stored = ledgers::load(&mut context.store.read().await?, node).await?;
+    let stored = node_runtime::load(&mut context.store.read().await?, node).await?;
     Ok(challenge(context, &stored, from).await? == Response::Answered)
 }
 
@@ -76,14 +76,14 @@ async fn challenge(Context { store, .. }: &Context, before: &Stored, from: IpAdd
     let (node, Some(link)) = (&before.node, before.link()) else { return Ok(Response::Gone) };
     let mut changes = store.subscribe([Topic::Link(node.clone())]);
     let mut tx = store.begin(Actor::Node(node.clone(), from)).await?;
-    let asked = ledgers::challenge(&mut tx, node, link).await?;
+    let asked = node_runtime::challenge(&mut tx, node, link).await?;
     tx.commit().await?;
     let Some(asked) = asked else { return Ok(Response::Gone) };
 
     let deadline = Instant::now() + CHALLENGE_TIME;
     loop {
         let timed_out = timeout_at(deadline, changes.next()).await.is_err();
-        let stored = ledgers::load(&mut store.read().await?, node).await?;
+        let stored = node_runtime::load(&mut store.read().await?, node).await?;
         if stored.answered >= asked {
             return Ok(Response::Answered);
         } else if stored.link() != Some(link) {

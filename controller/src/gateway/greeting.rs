@@ -16,7 +16,7 @@ use crate::lobby::Seat;
 use crate::store::{Actor, nodes};
 
 /// For each message of the greeting.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// Caps on what a node may store about itself.
 const DETAIL_CHARS: usize = 255;
 const DETAIL_COUNT: usize = 64;
@@ -36,7 +36,7 @@ pub(super) struct Arrival {
 
 macro_rules! expect {
     ($wire:expr, $seat:expr, $kind:ident) => {
-        match $seat.within(PATIENCE, $wire.receive()).await.ok_or(End::Misbehaved("fell silent"))?? {
+        match $seat.within(TIMEOUT, $wire.receive()).await.ok_or(End::Misbehaved("fell silent"))?? {
             ToController::$kind(body) => body,
             _ => return Err(End::Misbehaved(concat!("sent something else for its ", stringify!($kind)))),
         }
@@ -55,12 +55,13 @@ pub(super) async fn greet(
     let ours = Hello::ours();
     wire.send(&ToAgent::Hello(ours.clone())).await?;
     let theirs = expect!(wire, seat, Hello);
-    if ours.common_version(&theirs).is_none() {
+    let Some(encoding) = ours.common_encoding(&theirs) else {
         return Err(refuse(format!(
             "the agent speaks protocol {} to {}, and the controller {} to {}: upgrade the controller",
             theirs.min_version, theirs.max_version, ours.min_version, ours.max_version
         )));
-    }
+    };
+    wire.set_encoding(encoding);
     let introduce = expect!(wire, seat, Introduce);
     introduce.check().map_err(refuse)?;
     let mut history = if theirs.can(Hello::HISTORY) { Some(expect!(wire, seat, History)) } else { None };
@@ -74,8 +75,8 @@ pub(super) async fn greet(
             // A wrong token must not queue for the one writer.
             let (store, now) = (&context.store, context.store.now());
             let admitted = joining::check_token(&mut store.read().await?, &join, &introduce, now).await?;
-            if let Some(History { may_be, .. }) = &mut history
-                && let Some(original) = may_be.take()
+            if let Some(History { possible_original, .. }) = &mut history
+                && let Some(original) = possible_original.take()
                 && joining::is_genuine(&mut store.read().await?, &join, now).await?
                 && !challenge::answers(context, &original, from).await?
             {
@@ -85,7 +86,7 @@ pub(super) async fn greet(
                     nodes::set_doubted(&mut tx, &original, true).await?;
                     tx.commit().await?;
                 }
-                *may_be = Some(original);
+                *possible_original = Some(original);
             }
             admitted.map_err(End::Refused)?;
             let mut tx = context.store.begin(Actor::Node(id.clone(), from)).await?;

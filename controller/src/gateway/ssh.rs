@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lastrites_protocol::PublicKey;
-use lastrites_protocol::link::{SUBSYSTEM, Severable, dead_after, keepalive};
+use lastrites_protocol::link::{AbortableStream, SUBSYSTEM, dead_after, keepalive};
 use russh::keys::PrivateKey;
 use russh::server::{Auth, ChannelOpenHandle, Config, Handler, Msg, Session, VerifiedPublicKey};
 use russh::{Channel, ChannelId, MethodKind, MethodSet, SshId};
@@ -59,7 +59,7 @@ impl Server {
             TcpStream::from_std(stream)
         });
         let (stream, heard) = Watched::new(moved.map_err(russh::Error::from)?);
-        let (stream, lifeline) = Severable::new(stream);
+        let (stream, abort_guard) = AbortableStream::new(stream);
         let (config, (ready, opened)) = (self.config.clone(), oneshot::channel());
         let login = threads.spawn(async {
             russh::server::run_stream(config, stream, Door { key: None, channel: None, ready: Some(ready) }).await?;
@@ -67,7 +67,7 @@ impl Server {
         });
         let login = seat.within(LOGIN_DEADLINE, login).await.and_then(Result::ok);
         let (key, channel) = login.ok_or(End::Misbehaved("did not log in in time"))??;
-        Ok((key, Wire::new(channel.into_stream(), lifeline, heard)))
+        Ok((key, Wire::new(channel.into_stream(), abort_guard, heard)))
     }
 }
 

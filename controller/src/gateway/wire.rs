@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use lastrites_protocol::link::{Lifeline, dead_after};
+use lastrites_protocol::link::{AbortGuard, dead_after};
 use lastrites_protocol::message::{Output, ToAgent, ToController};
-use lastrites_protocol::{FRAME_LIMIT, Frame, FrameError, FrameReader, GREETING_LIMIT, Message};
+use lastrites_protocol::{Encoding, FRAME_LIMIT, Frame, FrameError, FrameReader, HANDSHAKE_LIMIT, Message};
 use russh::ChannelStream;
 use russh::server::Msg;
 use tokio::io::{AsyncWriteExt, ReadHalf};
@@ -27,12 +27,13 @@ pub(super) struct Wire {
     /// Read while looking for more output.
     ahead: Option<Received>,
     outbox: mpsc::Sender<Vec<u8>>,
+    encoding: Encoding,
     heard: LastHeard,
-    _lifeline: Lifeline,
+    _abort_guard: AbortGuard,
 }
 
 impl Wire {
-    pub(super) fn new(stream: ChannelStream<Msg>, lifeline: Lifeline, heard: LastHeard) -> Self {
+    pub(super) fn new(stream: ChannelStream<Msg>, abort_guard: AbortGuard, heard: LastHeard) -> Self {
         let (reader, mut writer) = tokio::io::split(stream);
         let (outbox, mut frames) = mpsc::channel::<Vec<u8>>(OUTBOX_FRAMES);
         // A task of its own: SSH stops while a channel goes unread, so a writer that waited for its
@@ -45,12 +46,23 @@ impl Wire {
                 }
             }
         });
-        Self { reader: FrameReader::new(reader, GREETING_LIMIT), ahead: None, outbox, heard, _lifeline: lifeline }
+        Self {
+            reader: FrameReader::new(reader, HANDSHAKE_LIMIT),
+            ahead: None,
+            outbox,
+            encoding: Encoding::Bincode,
+            heard,
+            _abort_guard: abort_guard,
+        }
     }
 
     /// Whether nothing has come for a full keepalive period, not even the connection's end.
     pub(super) fn is_silent(&self) -> bool {
         self.heard.is_silent()
+    }
+
+    pub(super) fn set_encoding(&mut self, encoding: Encoding) {
+        self.encoding = encoding;
     }
 
     /// For a node that has joined.
@@ -59,7 +71,10 @@ impl Wire {
     }
 
     pub(super) async fn send(&mut self, message: &ToAgent) -> Result<(), End> {
-        self.outbox.send_timeout(message.to_frame(), dead_after()).await.map_err(|_| End::Misbehaved("stopped reading"))
+        self.outbox
+            .send_timeout(message.to_frame(self.encoding), dead_after())
+            .await
+            .map_err(|_| End::Misbehaved("stopped reading"))
     }
 
     /// The next message of a known kind. Safe to use in `select!`.
@@ -73,7 +88,7 @@ impl Wire {
                 Frame::Known(ToController::Output(output)) => return Ok(ToController::Output(self.extend(output))),
                 Frame::Known(message) => return Ok(message),
                 Frame::Unknown(kind) => {
-                    let answer = ToAgent::Unsupported(kind).to_frame();
+                    let answer = ToAgent::Unsupported(kind).to_frame(self.encoding);
                     self.outbox.try_send(answer).map_err(|_| End::Misbehaved("sent a flood of unknown frames"))?;
                 }
             }

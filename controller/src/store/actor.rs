@@ -68,7 +68,7 @@ impl Caller {
         let why = match state {
             KeyState::Active => return Ok(()),
             KeyState::Expired => "has expired",
-            KeyState::Revoked => "has been revoked",
+            KeyState::Revoked | KeyState::Unrecognized(_) => "has been revoked",
         };
         Err(Problem::new(Code::Unauthorized, format!("the API key {} {why}", self.key.name))
             .hint("An admin makes another with `lastrites key create`."))

@@ -11,7 +11,7 @@ pub(crate) mod draft;
 pub(crate) mod fleet;
 pub(crate) mod health;
 pub(crate) mod keys;
-pub(crate) mod ledgers;
+pub(crate) mod node_runtime;
 pub(crate) mod nodes;
 pub(crate) mod notes;
 mod open;

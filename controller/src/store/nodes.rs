@@ -62,9 +62,9 @@ pub(crate) async fn holder(conn: &mut Conn, instance_id: &str, cloud: Option<&st
     maybe(found.bind(instance_id).bind(cloud.unwrap_or_default()).fetch_optional(conn).await?, read)
 }
 
-pub(crate) async fn claimants(conn: &mut Conn, incumbent: &NodeId) -> Result<Vec<Node>> {
+pub(crate) async fn candidates(conn: &mut Conn, current: &NodeId) -> Result<Vec<Node>> {
     let found = query(select_nodes!("n.conflicts_with = $1 AND n.forgotten = 0 ORDER BY n.joined_at, n.id"));
-    each(found.bind(incumbent.as_str()).fetch_all(conn).await?, read)
+    each(found.bind(current.as_str()).fetch_all(conn).await?, read)
 }
 
 /// The claimant that took the place of a forgotten node.
@@ -162,7 +162,7 @@ pub(crate) struct Newcomer<'a> {
     pub(crate) introduce: &'a Introduce,
     pub(crate) token: &'a Token,
     pub(crate) conflicts_with: Option<&'a NodeId>,
-    pub(crate) may_be: Option<&'a NodeId>,
+    pub(crate) possible_original: Option<&'a NodeId>,
     /// When this key joined before, by a record that a restore has lost.
     pub(crate) first_joined_at: Option<Time>,
 }
@@ -192,7 +192,7 @@ pub(crate) async fn insert(tx: &mut Tx<'_>, new: &Newcomer<'_>) -> Result<()> {
     .bind(tx.actor())
     .bind(json(&HostDetails::default()))
     .bind(json(&new.token.labels))
-    .bind(new.may_be.map(NodeId::to_string))
+    .bind(new.possible_original.map(NodeId::to_string))
     .execute(tx)
     .await?;
     index_labels(tx, new.id, &new.token.labels).await

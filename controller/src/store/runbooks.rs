@@ -1,7 +1,7 @@
 //! Runbooks and their versions. A version never changes, and is never removed.
 
 use lastrites_model::api::{self, Owner, Page, RunbookSummary};
-use lastrites_model::machine::Plan;
+use lastrites_model::machine::RunbookVersion;
 use lastrites_model::runbook::{Runbook, RunbookName, Source};
 use lastrites_model::{StepName, Vars};
 
@@ -47,25 +47,25 @@ pub(crate) async fn is_offered(conn: &mut Conn, name: &RunbookName) -> Result<bo
 }
 
 /// The newest version, even if the runbook is deleted. It must once have been set.
-pub(crate) async fn plan(conn: &mut Conn, name: &RunbookName) -> Result<Plan> {
+pub(crate) async fn definition(conn: &mut Conn, name: &RunbookName) -> Result<RunbookVersion> {
     let sql = "SELECT version, outline FROM runbook_versions WHERE runbook = $1 ORDER BY version DESC LIMIT 1";
     let row = query(sql).bind(name.as_str()).fetch_one(conn).await?;
-    Ok(Plan { runbook: name.clone(), version: row.number("version")?, outline: row.json("outline")? })
+    Ok(RunbookVersion { runbook: name.clone(), version: row.number("version")?, outline: row.json("outline")? })
 }
 
-pub(crate) async fn default_vars(conn: &mut Conn, plan: &Plan) -> Result<Vars> {
+pub(crate) async fn default_vars(conn: &mut Conn, definition: &RunbookVersion) -> Result<Vars> {
     let row = query("SELECT vars FROM runbook_versions WHERE runbook = $1 AND version = $2")
-        .bind(plan.runbook.as_str())
-        .bind(i64::from(plan.version))
+        .bind(definition.runbook.as_str())
+        .bind(i64::from(definition.version))
         .fetch_one(conn)
         .await?;
     row.json("vars")
 }
 
-pub(crate) async fn body(conn: &mut Conn, plan: &Plan, step: &StepName) -> Result<Vec<u8>> {
+pub(crate) async fn body(conn: &mut Conn, definition: &RunbookVersion, step: &StepName) -> Result<Vec<u8>> {
     let row = query("SELECT body FROM step_bodies WHERE runbook = $1 AND version = $2 AND step = $3")
-        .bind(plan.runbook.as_str())
-        .bind(i64::from(plan.version))
+        .bind(definition.runbook.as_str())
+        .bind(i64::from(definition.version))
         .bind(step.as_str())
         .fetch_one(conn)
         .await?;

@@ -1,7 +1,7 @@
 //! Runs, and the places that they hold under `max_parallel`.
 
 use lastrites_model::api::{self, Key, Page, RunState};
-use lastrites_model::machine::{Holder, Places, Run, Subject};
+use lastrites_model::machine::{NodeRef, Run, SlotHolder, Slots};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{Labels, NodeId, RunId};
 
@@ -25,10 +25,10 @@ macro_rules! select_views {
 
 /// Where a run stands under its runbook's `max_parallel`, as the `place` column has it.
 pub(crate) fn place(run: &Run) -> Option<&'static str> {
-    match (run.has_place(), run.is_active()) {
+    match (run.has_slot(), run.is_active()) {
         (true, true) => Some("held"),
         (true, false) => Some("broken"),
-        (false, _) => run.wants_place().then_some("wanted"),
+        (false, _) => run.wants_slot().then_some("wanted"),
     }
 }
 
@@ -69,7 +69,7 @@ pub(crate) async fn save(tx: &mut Tx<'_>, node: &NodeId, run: &Run) -> Result<()
     .bind(node.as_str())
     .bind(run.kind().as_str())
     .bind(run.key().map(Key::to_string))
-    .bind(run.plan().runbook.as_str())
+    .bind(run.definition().runbook.as_str())
     .bind(run.state().as_str())
     .bind(i64::from(run.is_open()))
     .bind(place(run).map(str::to_owned))
@@ -95,17 +95,17 @@ pub(crate) async fn output_mark(conn: &mut Conn, id: &RunId) -> Result<u64> {
 }
 
 /// The places that nodes other than `asking` hold.
-pub(crate) async fn places(conn: &mut Conn, runbook: &RunbookName, asking: &NodeId) -> Result<Places> {
+pub(crate) async fn slots(conn: &mut Conn, runbook: &RunbookName, asking: &NodeId) -> Result<Slots> {
     let rows = query(
         "SELECT r.id, r.node, r.place, n.name FROM runs r JOIN nodes n ON n.id = r.node
          WHERE r.runbook = $1 AND r.place IN ('held', 'broken') AND r.place IS NOT NULL AND r.node <> $2
          ORDER BY r.created_at, r.id",
     );
     let holders = each(rows.bind(runbook.as_str()).bind(asking.as_str()).fetch_all(conn).await?, |row| {
-        let holder = Holder { run: row.parsed("id")?, node_id: row.parsed("node")?, node_name: row.text("name")? };
+        let holder = SlotHolder { run: row.parsed("id")?, node_id: row.parsed("node")?, node_name: row.text("name")? };
         Ok((row.text("place")? == "broken").then_some(holder))
     })?;
-    Ok(Places { held: holders.len().try_into().unwrap_or(u32::MAX), broken: holders.into_iter().flatten().next() })
+    Ok(Slots { held: holders.len().try_into().unwrap_or(u32::MAX), broken: holders.into_iter().flatten().next() })
 }
 
 pub(crate) async fn next_in_line(conn: &mut Conn, runbook: &RunbookName) -> Result<Option<NodeId>> {
@@ -141,7 +141,7 @@ pub(crate) async fn count_open(conn: &mut Conn, census: &Census) -> Result<()> {
     let counts = each(rows, |row| Ok((row.parsed::<RunState>("state")?, row.number("total")?)))?;
     let usual = [RunState::Queued, RunState::Waiting, RunState::Running].map(|state| (state, 0));
     for (state, total) in usual.into_iter().chain(counts) {
-        census.open_runs.get_or_create(&[("state", state.as_str())]).set(total);
+        census.open_runs.get_or_create(&[("state", state.label())]).set(total);
     }
     Ok(())
 }
@@ -149,5 +149,5 @@ pub(crate) async fn count_open(conn: &mut Conn, census: &Census) -> Result<()> {
 fn read_view(row: &Row) -> Result<api::Run> {
     let (id, name) = (row.parsed("node")?, row.text("name")?);
     let connected = row.optional("link", Row::text)?.is_some();
-    Ok(row.json::<Run>("record")?.view(Subject { id: &id, name: &name }, connected))
+    Ok(row.json::<Run>("record")?.view(NodeRef { id: &id, name: &name }, connected))
 }

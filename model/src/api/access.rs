@@ -4,7 +4,7 @@ use lastrites_protocol::checked_string;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::named;
+use super::open_enum;
 use crate::{Labels, NodeId, Secret, Time};
 
 checked_string!(KeyName, "key name", "use 1 to 100 letters, digits, dots, dashes, underscores or @", |text| {
@@ -13,10 +13,9 @@ checked_string!(KeyName, "key name", "use 1 to 100 letters, digits, dots, dashes
     is_name && text.len() <= 100 && text.starts_with(|c: char| c.is_ascii_alphanumeric())
 });
 
-named! {
+open_enum! {
     /// Each may do all that the one before it may.
-    #[derive(PartialOrd, Ord)]
-    Role {
+    Role derives PartialOrd, Ord {
         Viewer = "viewer",
         /// Tears down and rehearses, but chooses neither code nor a step's target.
         Operator = "operator",
@@ -24,7 +23,7 @@ named! {
     }
 }
 
-named! {
+open_enum! {
     KeyState {
         Active = "active",
         Expired = "expired",
@@ -38,6 +37,7 @@ pub struct KeyRequest {
     /// That of a key which is no longer active may be used again.
     #[schema(value_type = String)]
     pub name: KeyName,
+    #[serde(deserialize_with = "super::enums::known")]
     pub role: Role,
     /// It never expires unless given.
     pub ttl_ms: Option<u64>,

@@ -1,12 +1,14 @@
 //! The JSON of the HTTPS API, which is also what the command line prints with `--json`.
 //!
-//! Requests refuse unknown fields, so that an older controller never passes over a setting such as
-//! `dry_run`. Responses allow them. So a new field of a request is left out while it is unset, and a new
-//! field of a response has a default. Only [`Code`] and [`WatchEvent`] may gain variants: an older client
-//! could not read another state, and must not guess at it.
+//! A request refuses unknown fields and values, so that an older controller never ignores a setting such
+//! as `dry_run`. A new field of a request is therefore left out while it is unset.
+//!
+//! A response allows unknown fields, and a new field needs a default. Its states, kinds, reasons and
+//! roles may gain values: see `enums.rs`.
 
 mod access;
 mod controller;
+pub(crate) mod enums;
 mod node;
 mod problem;
 mod run;
@@ -19,6 +21,8 @@ use utoipa::ToSchema;
 
 pub use access::*;
 pub use controller::*;
+pub use enums::UnrecognizedValue;
+pub(crate) use enums::{closed_enum, open_enum};
 pub use node::*;
 pub use problem::*;
 pub use run::*;
@@ -33,40 +37,3 @@ pub struct Page<T> {
     /// Pass this as `after` for the rest. Null on the last page.
     pub next: Option<String>,
 }
-
-/// Gives an enum its names in JSON, in flags and in messages, from one list.
-macro_rules! named {
-    ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $text:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
-        pub enum $name {
-            $($(#[$note])* #[serde(rename = $text)] $variant,)*
-        }
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            pub fn as_str(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $text,)*
-                }
-            }
-        }
-
-        impl std::str::FromStr for $name {
-            type Err = String;
-
-            fn from_str(text: &str) -> Result<Self, String> {
-                let found = Self::ALL.iter().copied().find(|known| known.as_str() == text);
-                found.ok_or_else(|| format!("{text:?} is not one of {}", [$($text),*].join(", ")))
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.as_str())
-            }
-        }
-    };
-}
-pub(crate) use named;

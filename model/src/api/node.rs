@@ -6,12 +6,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Problem, named};
-use crate::machine::{Stop, Subject};
+use super::{Problem, open_enum};
+use crate::machine::{NodeRef, StopReason};
 use crate::runbook::RunbookName;
 use crate::{Labels, NodeId, RunId, Time, TokenId, Vars, uuid};
 
-named! {
+open_enum! {
     NodeState {
         InService = "in-service",
         /// Its teardown is under way, or has begun and stopped short.
@@ -65,8 +65,8 @@ pub struct Node {
 
 impl Node {
     /// Its name and id, as messages put them.
-    pub fn subject(&self) -> Subject<'_> {
-        Subject { id: &self.id, name: &self.name }
+    pub fn node_ref(&self) -> NodeRef<'_> {
+        NodeRef { id: &self.id, name: &self.name }
     }
 
     /// Azure's own spelling of an id may be another than the one that the host reads from its firmware.
@@ -82,7 +82,7 @@ impl Node {
 
     /// Why nothing can run on it, if it is in conflict.
     pub fn conflict(&self) -> Option<Problem> {
-        Some(Stop::Claimant { incumbent: self.conflicts_with.clone()? }.explain(self.subject(), None))
+        Some(StopReason::Candidate { current: self.conflicts_with.clone()? }.explain(self.node_ref(), None))
     }
 }
 
@@ -159,7 +159,8 @@ impl BindRequest {
 
 /// What has become of a node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Heir {
+#[schema(as = Heir)]
+pub struct EffectiveNode {
     /// The node itself, or the claimant that was promoted in its place. Null if it was forgotten
     /// with none.
     #[serde(deserialize_with = "Option::deserialize")]

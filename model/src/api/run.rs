@@ -4,7 +4,7 @@ use lastrites_protocol::{checked_string, random_id};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Problem, named};
+use super::{Problem, open_enum};
 use crate::runbook::{IfUnreachable, RunbookName, Side};
 use crate::{NodeId, RunId, StepName, Time, Vars};
 
@@ -22,21 +22,19 @@ impl Key {
     }
 }
 
-named! {
+open_enum! {
     /// Why the host goes. A script sees it as `LASTRITES_REASON`.
-    #[derive(Default)]
     Reason {
         Destroy = "destroy",
         Replace = "replace",
         Taint = "taint",
         Remove = "remove",
         Shutdown = "shutdown",
-        #[default]
         Unknown = "unknown",
     }
 }
 
-named! {
+open_enum! {
     RunKind {
         /// Ends the node's service.
         Teardown = "teardown",
@@ -47,7 +45,7 @@ named! {
     }
 }
 
-named! {
+open_enum! {
     RunState {
         /// Behind another run of its node, or waiting for a place under `max_parallel`.
         Queued = "queued",
@@ -65,7 +63,7 @@ named! {
     }
 }
 
-named! {
+open_enum! {
     StepState {
         Pending = "pending",
         Running = "running",
@@ -82,6 +80,28 @@ named! {
     }
 }
 
+open_enum! {
+    /// What a step is waiting for.
+    WaitKind {
+        /// Another run on the same node has not ended.
+        EarlierRun = "earlier-run",
+        /// All slots under the runbook's `max_parallel` are in use.
+        Slot = "slot",
+        /// The node is offline, or has not answered yet.
+        Node = "node",
+        /// The step failed, and will be retried after a delay.
+        Retry = "retry",
+    }
+}
+
+/// Why a step cannot start or finish yet.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Wait {
+    pub kind: WaitKind,
+    /// When the retry starts, or when the run stops waiting for an offline node. Otherwise null.
+    pub until: Option<Time>,
+}
+
 /// How to go about a run, or how to go on with one that exists.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
@@ -90,6 +110,7 @@ pub struct RunOptions {
     /// the same id, because its answer was lost, then changes nothing.
     #[schema(value_type = Option<String>)]
     pub request_id: Option<Key>,
+    #[serde(deserialize_with = "super::enums::known_or_null")]
     pub reason: Option<Reason>,
     /// How long to wait for the node. Two minutes unless given.
     pub wait_ms: Option<u64>,
@@ -180,6 +201,8 @@ pub struct RunStep {
     pub state: StepState,
     /// For a step that did not simply succeed, what happened, in words that follow its name.
     pub detail: Option<String>,
+    /// Set for the run's next step while it waits. Otherwise null.
+    pub waiting: Option<Wait>,
     /// How many times it has been ordered.
     pub attempts: u32,
     /// The script's own exit status. This and the times are of the last attempt.

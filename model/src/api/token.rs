@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::named;
+use super::open_enum;
 use crate::runbook::RunbookName;
 use crate::{Labels, Secret, Time, TokenId};
 
-named! {
+open_enum! {
     TokenState {
         Active = "active",
         Expired = "expired",

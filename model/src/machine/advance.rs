@@ -4,17 +4,17 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-use lastrites_protocol::{AttemptId, BootId, JournalId, REPEAT_LIMIT};
+use lastrites_protocol::scheduler::{self, Next, Schedule};
+use lastrites_protocol::{AttemptId, BootId, JournalId};
 
 use super::attempt::Site;
 use super::run::{Kind, PassedOver, State, Waiting};
-use super::{Attempt, ControllerId, Facts, Ledger, Run, Scene, Standing, Stop, restore};
+use super::{Attempt, ControllerId, Facts, IdentityStatus, NodeRuntime, Run, Scene, StopReason, restore};
 use crate::Time;
-use crate::runbook::{IfUnreachable, OnFailure, Side, Step};
+use crate::runbook::{IfUnreachable, Side, Step};
 
 /// The least that a node with a link, or with a step under way, is given to answer.
 pub(super) const ANSWER_TIME: Duration = Duration::from_secs(5);
-const RETRY_PAUSE_CAP: Duration = Duration::from_secs(30);
 
 /// Who caused the transition, and so could carry out an order.
 #[derive(Debug, PartialEq, Eq)]
@@ -28,25 +28,26 @@ pub(super) enum Cue {
 type Gate<T = ()> = ControlFlow<State, T>;
 
 /// Moves the queue as far as it can go, and returns the attempt to start, if any.
-pub(super) fn queue(ledger: &mut Ledger, cue: &Cue, &Scene { facts, now }: &Scene<'_>) -> Option<AttemptId> {
-    let connected = ledger.link.is_some();
-    let excused_until = ledger.excused_until(facts).map(|until| ledger.offset.time(until));
+pub(super) fn queue(runtime: &mut NodeRuntime, cue: &Cue, &Scene { facts, now }: &Scene<'_>) -> Option<AttemptId> {
+    let connected = runtime.link.is_some();
+    let excused_until = runtime.excused_until(facts).map(|until| runtime.offset.time(until));
     // Only the controller that has the link knows whether it has been listening.
-    let may_give_up = ledger.link.as_ref().is_none_or(|link| *cue == Cue::Ready(link.controller.clone()));
-    let mut order: Vec<usize> = (0..ledger.runs.len()).filter(|index| ledger.runs[*index].is_active()).collect();
+    let may_give_up = runtime.link.as_ref().is_none_or(|link| *cue == Cue::Ready(link.controller.clone()));
+    let mut order: Vec<usize> = (0..runtime.runs.len()).filter(|index| runtime.runs[*index].is_active()).collect();
     // One that was let past keeps the lead once it has begun.
-    order.sort_by_key(|index| (!ledger.runs[*index].pass.begun, ledger.runs[*index].pass.turn));
+    order.sort_by_key(|index| (!runtime.runs[*index].pass.begun, runtime.runs[*index].pass.turn));
 
     let (mut started, mut at_head) = (None, true);
     for index in order {
         // A run that gave up on a step may have left it running.
         let busy = |run: &Run| run.in_flight().any(|attempt| connected || !attempt.is_on_node());
-        let others_busy = ledger.runs.iter().enumerate().any(|(other, run)| other != index && busy(run));
-        let Ledger { boot, journal, runs, redial_by, checks_syntax, disputed, restored, .. } = ledger;
+        let others_busy = runtime.runs.iter().enumerate().any(|(other, run)| other != index && busy(run));
+        let NodeRuntime { boot, journal, runs, reconnect_by, checks_syntax, disputed, restored, .. } = runtime;
         let run = &mut runs[index];
         if !at_head {
             // It may have been let past an earlier run, which has since got going.
-            let state = if run.pass.cancelled { State::Stopped(Stop::Cancelled) } else { State::Active(Waiting::Turn) };
+            let state =
+                if run.pass.cancelled { State::Stopped(StopReason::Cancelled) } else { State::Active(Waiting::Turn) };
             (run.pass.deadline, run.pass.reached) = (None, false);
             run.set_state(state, now);
             continue;
@@ -61,7 +62,7 @@ pub(super) fn queue(ledger: &mut Ledger, cue: &Cue, &Scene { facts, now }: &Scen
             others_busy,
             boot,
             journal,
-            is_expected: redial_by.is_some(),
+            is_expected: reconnect_by.is_some(),
             excused_until,
             may_give_up,
             checks_syntax: *checks_syntax,
@@ -116,13 +117,11 @@ impl Head<'_> {
     fn gates(&mut self) -> Gate {
         self.await_attempts()?;
         if self.run.pass.cancelled && self.run.remaining().next().is_some() {
-            return Break(State::Stopped(Stop::Cancelled));
+            return Break(State::Stopped(StopReason::Cancelled));
         }
         if self.disputed {
-            return Break(State::Stopped(Stop::Disputed { claimant: self.facts.standing.claimant() }));
+            return Break(State::Stopped(StopReason::Disputed { candidate: self.facts.identity.candidate() }));
         }
-        self.refuse_to_guess()?;
-        self.distrust_old_progress()?;
         let step = self.next_step()?;
         if self.others_busy {
             return Break(State::Active(Waiting::Turn));
@@ -153,42 +152,25 @@ impl Head<'_> {
         let awaited = |attempt: &&Attempt| attempt.in_flight() && !self.run.passed_over.contains_key(&attempt.id.step);
         let Some(attempt) = self.run.latest_attempts().find(awaited).cloned() else { return Continue(()) };
         if self.run.pass.cancelled {
-            return Break(State::Stopped(Stop::Cancelled));
+            return Break(State::Stopped(StopReason::Cancelled));
         }
         if attempt.assume_at.is_some() {
             return Break(State::Active(Waiting::Step));
         }
         self.wait_out(ANSWER_TIME)?;
         if !self.may_repeat(&attempt) {
-            return Break(State::Stopped(Stop::Unknown { step: attempt.id.step, absent: true }));
+            return Break(State::Stopped(StopReason::Unknown { step: attempt.id.step, absent: true }));
         }
         self.go_without_node()?;
         self.run.passed_over.insert(attempt.id.step, PassedOver::Unreachable);
         Continue(())
     }
 
-    /// This covers steps that the runbook no longer has: renaming a step must not repeat it.
-    fn refuse_to_guess(&mut self) -> Gate {
-        let lost = |attempt: &&Attempt| {
-            let due = attempt.is_on_node() || !self.run.pass.node_steps_only;
-            due && attempt.is_lost() && !self.run.passed_over.contains_key(&attempt.id.step)
-        };
-        for attempt in self.run.latest_attempts().filter(lost).cloned().collect::<Vec<_>>() {
-            if !self.may_repeat(&attempt) {
-                return Break(State::Stopped(Stop::Unknown { step: attempt.id.step, absent: false }));
-            }
-            if self.run.plan.outline.step(&attempt.id.step).is_none() {
-                self.run.passed_over.insert(attempt.id.step, PassedOver::Dropped);
-            }
-        }
-        Continue(())
-    }
-
     fn may_repeat(&self, attempt: &Attempt) -> bool {
         let name = &attempt.id.step;
         let repeats = self.run.attempts_of(name).filter(|a| a.is_lost() && a.pass == self.run.pass.number).count();
-        let repeatable = self.run.plan.outline.step(name).is_some_and(|step| step.repeatable);
-        self.run.pass.may_repeat.contains(&attempt.id) || (repeatable && repeats <= REPEAT_LIMIT)
+        let repeatable = self.run.definition.outline.step(name).is_some_and(|step| step.repeatable);
+        self.run.pass.may_repeat.contains(&attempt.id) || scheduler::repeats_automatically(repeatable, repeats)
     }
 
     fn distrust_old_progress(&mut self) -> Gate {
@@ -203,36 +185,39 @@ impl Head<'_> {
         self.run.distrust(self.boot, self.now).map_or(Continue(()), |stop| Break(State::Stopped(stop)))
     }
 
-    /// The step to run now, with this pass's failures taken into account.
+    /// The step to run now, as the scheduler chooses it.
     fn next_step(&mut self) -> Gate<Step> {
-        loop {
-            let due = |step: &&Step| step.on == Side::Node || !self.run.pass.node_steps_only;
-            let Some(step) = self.run.remaining().find(due).cloned() else { return Break(self.conclusion()) };
-            let failed_now = |attempt: &&Attempt| attempt.pass == self.run.pass.number && attempt.failure().is_some();
-            let Some(last) = self.run.latest(&step.name).filter(failed_now) else { return Continue(step) };
-            let failures = self.run.attempts_of(&step.name).filter(failed_now).count();
-            match (last.failure(), last.ended_at) {
-                (_, Some(ended_at)) if failures <= step.retries as usize => {
-                    let at = ended_at + Duration::from_secs(1 << (failures - 1).min(8)).min(RETRY_PAUSE_CAP);
-                    // It ended in the future if the clock was set back while no controller ran.
-                    let is_pausing = (ended_at..at).contains(&self.now);
-                    return if is_pausing { Break(State::Active(Waiting::Retry(at))) } else { Continue(step) };
+        let due: Vec<_> = self.run.due().cloned().collect();
+        let steps: Vec<_> = due.iter().map(Step::for_scheduler).collect();
+        let Schedule { dropped, tolerated, next } = scheduler::schedule(&steps, &self.run.ended_attempts());
+        // A controller step that this pass leaves for later is still in the runbook.
+        let dropped = dropped.into_iter().filter(|step| self.run.definition.outline.step(step).is_none());
+        self.run.passed_over.extend(dropped.map(|step| (step, PassedOver::Dropped)));
+        if !matches!(next, Next::Unknown(_)) {
+            self.distrust_old_progress()?;
+        }
+        self.run.passed_over.extend(tolerated.into_iter().map(|step| (step, PassedOver::Tolerated)));
+        match next {
+            Next::Unknown(step) => Break(State::Stopped(StopReason::Unknown { step, absent: false })),
+            Next::Failed(step, outcome) => Break(State::Stopped(StopReason::Failed { step, outcome })),
+            Next::Done => Break(self.conclusion()),
+            Next::Start { index, delay } => match self.run.latest(&due[index].name).and_then(|last| last.ended_at) {
+                // The attempt ended in the future if the clock was set back while no controller ran.
+                Some(ended_at) if (ended_at..ended_at + delay).contains(&self.now) => {
+                    Break(State::Active(Waiting::Retry(ended_at + delay)))
                 }
-                (Some(outcome), _) if step.on_failure == OnFailure::Stop => {
-                    return Break(State::Stopped(Stop::Failed { step: step.name, outcome: outcome.clone() }));
-                }
-                _ => self.run.passed_over.insert(step.name, PassedOver::Tolerated),
-            };
+                _ => Continue(due[index].clone()),
+            },
         }
     }
 
     fn conclusion(&self) -> State {
         if self.run.remaining().next().is_some() {
-            return State::Stopped(Stop::ShutDown);
+            return State::Stopped(StopReason::ShutDown);
         }
         let Kind::Rehearsal { obstacle } = &self.run.kind else { return State::Succeeded };
         let failed = self.run.latest_attempts().find_map(|attempt| {
-            Some(Stop::Failed { step: attempt.id.step.clone(), outcome: attempt.failure()?.clone() })
+            Some(StopReason::Failed { step: attempt.id.step.clone(), outcome: attempt.failure()?.clone() })
         });
         obstacle.clone().or(failed).map_or(State::Succeeded, State::Stopped)
     }
@@ -251,13 +236,13 @@ impl Head<'_> {
 
     /// The limit, if this run has yet to get a place under it.
     fn place_limit(&self) -> Option<u32> {
-        let unplaced = matches!(self.run.kind, Kind::Teardown { .. }) && !self.run.has_place;
-        self.run.plan.outline.max_parallel.filter(|_| unplaced && !self.run.pass.shutting_down)
+        let unplaced = matches!(self.run.kind, Kind::Teardown { .. }) && !self.run.has_slot;
+        self.run.definition.outline.max_parallel.filter(|_| unplaced && !self.run.pass.shutting_down)
     }
 
     fn heed_broken_place(&self) -> Gate {
-        match self.place_limit().and(self.facts.places.broken.clone()) {
-            Some(holder) => Break(State::Stopped(Stop::Blocked(holder))),
+        match self.place_limit().and(self.facts.slots.broken.clone()) {
+            Some(holder) => Break(State::Stopped(StopReason::Blocked(holder))),
             None => Continue(()),
         }
     }
@@ -265,11 +250,11 @@ impl Head<'_> {
     /// True if the run had been waiting for it, so that what it knew of the node is old.
     fn take_place(&mut self) -> Gate<bool> {
         let Some(limit) = self.place_limit() else { return Continue(false) };
-        if self.facts.places.held >= limit {
+        if self.facts.slots.held >= limit {
             return Break(State::Active(Waiting::Place));
         }
-        self.run.has_place = true;
-        let waited = self.run.wants_place() && *self.cue != Cue::NodeSpoke;
+        self.run.has_slot = true;
+        let waited = self.run.wants_slot() && *self.cue != Cue::NodeSpoke;
         self.run.pass.reached &= !waited;
         Continue(waited)
     }
@@ -277,17 +262,17 @@ impl Head<'_> {
     /// With a claimant about, even the controller's steps need the incumbent to show that it is
     /// still the host which they would act on.
     fn needs_node(&self) -> bool {
-        self.run.remaining_on_node().next().is_some() || self.claimant().is_some()
+        self.run.remaining_on_node().next().is_some() || self.candidate().is_some()
     }
 
-    fn claimant(&self) -> Option<Stop> {
-        self.facts.standing.claimant().map(|claimant| Stop::Contested { claimant })
+    fn candidate(&self) -> Option<StopReason> {
+        self.facts.identity.candidate().map(|candidate| StopReason::Contested { candidate })
     }
 
     fn await_node(&mut self) -> Gate {
         if self.connected {
             self.wait_out(ANSWER_TIME)?;
-        } else if self.claimant().is_none() || self.run.pass.begun {
+        } else if self.candidate().is_none() || self.run.pass.begun {
             self.wait_out(Duration::ZERO)?;
         } else {
             self.await_reconnect()?;
@@ -320,14 +305,14 @@ impl Head<'_> {
     }
 
     fn go_without_node(&mut self) -> Gate {
-        if let Some(stop) = self.claimant() {
+        if let Some(stop) = self.candidate() {
             return Break(State::Stopped(stop));
         }
         if self.run.pass.if_unreachable == IfUnreachable::Fail {
-            return Break(State::Stopped(Stop::Unreachable));
+            return Break(State::Stopped(StopReason::Unreachable));
         }
-        if let Standing::MayBe { other } = &self.facts.standing {
-            return Break(State::Stopped(Stop::MayBe { other: other.clone() }));
+        if let IdentityStatus::PossiblyRejoined { other } = &self.facts.identity {
+            return Break(State::Stopped(StopReason::PossiblyRejoined { other: other.clone() }));
         }
         let skipped: Vec<_> =
             self.run.remaining_on_node().map(|step| (step.clone(), PassedOver::Unreachable)).collect();

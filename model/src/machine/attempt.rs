@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lastrites_protocol::message::Order;
+use lastrites_protocol::message::StartRequest;
 use lastrites_protocol::{AttemptId, BootId, JournalId, Outcome, StepContext};
 use serde::{Deserialize, Serialize};
 
@@ -101,14 +101,14 @@ impl Attempt {
     }
 
     /// The order that starts it. None unless it was ordered for the node.
-    pub fn order(&self, run: &Run, body: Vec<u8>, context: StepContext) -> Option<Order> {
+    pub fn order(&self, run: &Run, body: Vec<u8>, context: StepContext) -> Option<StartRequest> {
         let Site::Node(journal) = &self.site else { return None };
-        Some(Order {
+        Some(StartRequest {
             attempt: self.id.clone(),
             boot: self.boot.clone()?,
             journal: journal.clone(),
-            round: match run.kind {
-                Kind::Teardown { round } => Some(round),
+            generation: match run.kind {
+                Kind::Teardown { generation } => Some(generation),
                 Kind::Task { .. } | Kind::Rehearsal { .. } => None,
             },
             body,
@@ -129,6 +129,15 @@ impl Attempt {
 
     pub(super) fn is_lost(&self) -> bool {
         self.phase == Phase::Ended(Outcome::Lost)
+    }
+
+    /// None while it is in flight. An attempt that is assumed done counts as a success.
+    pub(super) fn outcome(&self) -> Option<Outcome> {
+        match &self.phase {
+            Phase::Ordered | Phase::Journalled | Phase::Started => None,
+            Phase::Assumed => Some(Outcome::SUCCESS),
+            Phase::Ended(outcome) => Some(outcome.clone()),
+        }
     }
 
     pub(super) fn failure(&self) -> Option<&Outcome> {

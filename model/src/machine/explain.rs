@@ -3,17 +3,17 @@
 use std::fmt;
 
 use super::run::Kind;
-use super::{Refusal, Run, Stop, Subject};
+use super::{NodeRef, Refusal, Run, StopReason};
 use crate::api::{Code, Problem};
 use crate::{printable, shell_word};
 
-impl fmt::Display for Subject<'_> {
+impl fmt::Display for NodeRef<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", printable(self.name), self.id)
     }
 }
 
-impl Stop {
+impl StopReason {
     pub(super) fn code(&self) -> Code {
         match self {
             Self::Failed { .. } => Code::StepFailed,
@@ -22,16 +22,16 @@ impl Stop {
             Self::Unreachable => Code::NodeUnreachable,
             Self::Unknown { .. } => Code::OutcomeUnknown,
             Self::Rebooted | Self::Aged | Self::OtherRunbook { .. } => Code::Stale,
-            Self::Contested { .. } | Self::Claimant { .. } | Self::Disputed { .. } | Self::MayBe { .. } => {
+            Self::Contested { .. } | Self::Candidate { .. } | Self::Disputed { .. } | Self::PossiblyRejoined { .. } => {
                 Code::Conflict
             }
             Self::Interrupted | Self::ShutDown => Code::Interrupted,
         }
     }
 
-    pub fn explain(&self, node: Subject<'_>, run: Option<&Run>) -> Problem {
+    pub fn explain(&self, node: NodeRef<'_>, run: Option<&Run>) -> Problem {
         let id = node.id;
-        let (again, restart) = match run.map(|run| (&run.kind, &run.plan.runbook)) {
+        let (again, restart) = match run.map(|run| (&run.kind, &run.definition.runbook)) {
             Some((Kind::Task { key, .. }, runbook)) => (
                 format!("lastrites run start {id} --runbook {runbook} --key {}", shell_word(key.as_str())),
                 "start a run with a new key".to_owned(),
@@ -50,7 +50,7 @@ impl Stop {
                 format!(
                     "Mend the cause, or the script with `lastrites runbook set {} FILE`. Then `{again}` goes on from \
                      this step; with `--skip {}` it passes over it.",
-                    run.map_or("NAME", |run| run.plan.runbook.as_str()),
+                    run.map_or("NAME", |run| run.definition.runbook.as_str()),
                     shell_word(step.as_str())
                 ),
             ),
@@ -65,7 +65,7 @@ impl Stop {
                     "{node} was not touched: the teardown {} of {} has stopped short, and keeps its place under \
                      max_parallel",
                     holder.run,
-                    Subject { id: &holder.node_id, name: &holder.node_name }
+                    NodeRef { id: &holder.node_id, name: &holder.node_name }
                 ),
                 format!(
                     "Finish that one with `lastrites teardown {}`, or give up its place with `lastrites run cancel {}`.",
@@ -107,14 +107,14 @@ impl Stop {
                 ),
                 keep_or_redo,
             ),
-            Self::Contested { claimant } => (
-                format!("{node} is away, and {claimant} claims its instance id: the host may have been re-imaged"),
+            Self::Contested { candidate } => (
+                format!("{node} is away, and {candidate} claims its instance id: the host may have been re-imaged"),
                 format!(
-                    "If {claimant} is the host now, run `lastrites node forget {id}`, which promotes it. If it is not, \
-                     run `lastrites node forget {claimant}`. Then ask again."
+                    "If {candidate} is the host now, run `lastrites node forget {id}`, which promotes it. If it is not, \
+                     run `lastrites node forget {candidate}`. Then ask again."
                 ),
             ),
-            Self::Disputed { claimant: None } => (
+            Self::Disputed { candidate: None } => (
                 format!("two hosts have had the key of {node}, one a copy of the other, and the other could not join"),
                 format!(
                     "`lastrites node show {id}` gives the addresses of the one that kept it. If that is the original, \
@@ -122,33 +122,33 @@ impl Stop {
                      `lastrites node forget {id}`."
                 ),
             ),
-            Self::Disputed { claimant: Some(claimant) } => (
+            Self::Disputed { candidate: Some(candidate) } => (
                 format!(
-                    "two hosts have had the key of {node}, one a copy of the other, and the other is now {claimant}"
+                    "two hosts have had the key of {node}, one a copy of the other, and the other is now {candidate}"
                 ),
                 format!(
-                    "`lastrites node show` gives the addresses of each. If {claimant} is the original, run `lastrites \
-                     node forget {id}`, which promotes it. If it is the copy, run `lastrites node forget {claimant}`."
+                    "`lastrites node show` gives the addresses of each. If {candidate} is the original, run `lastrites \
+                     node forget {id}`, which promotes it. If it is the copy, run `lastrites node forget {candidate}`."
                 ),
             ),
-            Self::MayBe { other: None } => (
+            Self::PossiblyRejoined { other: None } => (
                 format!("{node} is away, and a host that may be the same one has tried to join with a spent token"),
                 format!(
                     "Give that host a new token, and tear down the node that it becomes. If it is a copy, and this \
                      host is dead, run `{again}` with `--skip STEP` for each of the node's steps."
                 ),
             ),
-            Self::MayBe { other: Some(other) } => (
+            Self::PossiblyRejoined { other: Some(other) } => (
                 format!("{node} is away, and {other} may be the same host under another instance id"),
                 format!(
                     "If it is, run `lastrites teardown {other}`. If it is a copy, and this host is dead, run `{again}` \
                      with `--skip STEP` for each of the node's steps."
                 ),
             ),
-            Self::Claimant { incumbent } => (
-                format!("{node} is in conflict: {incumbent} had its instance id first, so nothing runs on it"),
+            Self::Candidate { current } => (
+                format!("{node} is in conflict: {current} had its instance id first, so nothing runs on it"),
                 format!(
-                    "If it has replaced that host, run `lastrites node forget {incumbent}`, which promotes it. If it \
+                    "If it has replaced that host, run `lastrites node forget {current}`, which promotes it. If it \
                      has not, run `lastrites node forget {id}`."
                 ),
             ),
@@ -173,13 +173,13 @@ impl Stop {
 }
 
 impl Refusal {
-    pub fn explain(&self, node: Subject<'_>) -> Problem {
+    pub fn explain(&self, node: NodeRef<'_>) -> Problem {
         match self {
-            Self::Stop(stop) => stop.explain(node, None),
+            Self::Stopped(stop) => stop.explain(node, None),
             Self::Distrusted(stop, run) => stop.explain(node, Some(run)),
-            Self::NoSuchStep { step, plan } => {
-                let names: Vec<_> = plan.outline.steps.iter().map(|step| step.name.as_str()).collect();
-                Problem::invalid(format!("runbook {} of {node} has no step {step} to skip", plan.runbook))
+            Self::NoSuchStep { step, definition } => {
+                let names: Vec<_> = definition.outline.steps.iter().map(|step| step.name.as_str()).collect();
+                Problem::invalid(format!("runbook {} of {node} has no step {step} to skip", definition.runbook))
                     .hint(format!("Its steps are: {}.", names.join(", ")))
             }
             Self::StillGoing(run) => Problem::invalid(format!("the teardown of {node} is still going"))

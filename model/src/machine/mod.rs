@@ -1,6 +1,6 @@
 //! What a run promises, as one pure function: [`transition`].
 //!
-//! The state is one node's [`Ledger`]. The caller commits the new ledger by compare-and-swap, and
+//! The state is one node's [`NodeRuntime`]. The caller commits the new ledger by compare-and-swap, and
 //! only then carries out the actions. Recovery after a crash is more events, not other code.
 //!
 //! A step is ordered only in a transition that its executor caused: a node step when the node has
@@ -11,12 +11,12 @@ mod advance;
 mod attempt;
 mod clock;
 mod explain;
-mod ledger;
 mod link;
 mod news;
 mod request;
 mod restore;
 mod run;
+mod runtime;
 mod view;
 
 use lastrites_protocol::{AttemptId, NodeId, Outcome, RunId, StepName, Vars};
@@ -24,10 +24,10 @@ use serde::{Deserialize, Serialize};
 
 pub use attempt::Attempt;
 pub use clock::{Clocks, Listening};
-pub use ledger::{ControllerId, Ledger, Link, LinkId};
-pub use link::{Arrival, LinkEnd};
-pub use run::{Plan, Run, Stop};
-pub use view::Subject;
+pub use link::{LinkEnd, NewLink};
+pub use run::{Run, RunbookVersion, StopReason};
+pub use runtime::{ControllerId, Link, LinkId, NodeRuntime};
+pub use view::NodeRef;
 
 use crate::api::{Key, RunOptions};
 use crate::runbook::RunbookName;
@@ -37,28 +37,28 @@ use advance::Cue;
 #[derive(Debug, Clone)]
 pub enum Event {
     Teardown {
-        ask: Ask,
+        request: RunRequest,
         restart: bool,
     },
     Task {
-        ask: Ask,
+        request: RunRequest,
         key: Key,
         vars: Vars,
     },
-    Rehearse(Ask),
+    Rehearse(RunRequest),
     Cancel(RunId),
     Revive,
     Forget,
     /// A link has come up, in place of any other.
-    Linked(Box<Arrival>),
+    Linked(Box<NewLink>),
     /// A host with the node's key has dialled, while the node has a link.
-    Dialled,
-    /// That link answers, and [either host may be the original](Ledger::may_be_original).
+    Connecting,
+    /// That link answers, and [either host may be the original](NodeRuntime::may_be_original).
     Disputed,
     /// An operator has forgotten the node's last claimant.
-    Upheld,
+    DisputeResolved,
     /// News on a link. It counts only while that link is the node's.
-    FromNode(LinkId, News),
+    FromNode(LinkId, NodeEvent),
     /// A controller has run one of its steps.
     Executed(ControllerId, AttemptId, Outcome),
     /// A controller has died, and with it its links and the steps that it was running.
@@ -70,11 +70,11 @@ pub enum Event {
 }
 
 #[derive(Debug, Clone)]
-pub enum News {
+pub enum NodeEvent {
     /// To a probe.
     Answered,
     /// The node is powering off, and asks for its own teardown.
-    ShuttingDown(Box<Ask>),
+    ShuttingDown(Box<RunRequest>),
     Started(AttemptId),
     /// The system is going down while the attempt runs.
     GoingDown(AttemptId),
@@ -93,9 +93,9 @@ pub struct PassId {
 
 /// A caller's request for a run.
 #[derive(Debug, Clone)]
-pub struct Ask {
+pub struct RunRequest {
     /// The runbook's newest version.
-    pub plan: Plan,
+    pub definition: RunbookVersion,
     pub options: RunOptions,
     pub by: String,
 }
@@ -106,9 +106,9 @@ pub struct Ask {
 pub struct Facts {
     pub clocks: Clocks,
     pub listening: Listening,
-    pub standing: Standing,
+    pub identity: IdentityStatus,
     /// Of the runbook that [`Event::limited_runbook`] names.
-    pub places: Places,
+    pub slots: Slots,
     /// Becomes the id of the run that this transition creates, if it does.
     pub fresh_id: RunId,
 }
@@ -121,37 +121,37 @@ struct Scene<'a> {
 
 /// Whether the node has its instance id to itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Standing {
-    Sole,
+pub enum IdentityStatus {
+    Unique,
     Contested {
-        claimant: NodeId,
+        candidate: NodeId,
     },
-    Claimant {
-        incumbent: NodeId,
+    Candidate {
+        current: NodeId,
     },
     /// Since it was last connected, a host that may be the same one has dialled from its state folder under
     /// a new key. `other` is that host's node, if it could join.
-    MayBe {
+    PossiblyRejoined {
         other: Option<NodeId>,
     },
 }
 
-impl Standing {
-    fn claimant(&self) -> Option<NodeId> {
-        if let Self::Contested { claimant } = self { Some(claimant.clone()) } else { None }
+impl IdentityStatus {
+    fn candidate(&self) -> Option<NodeId> {
+        if let Self::Contested { candidate } = self { Some(candidate.clone()) } else { None }
     }
 }
 
 /// Other nodes' teardowns that hold a place under a runbook's `max_parallel`.
 #[derive(Debug, Clone, Default)]
-pub struct Places {
+pub struct Slots {
     pub held: u32,
     /// One of them that has stopped short.
-    pub broken: Option<Holder>,
+    pub broken: Option<SlotHolder>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Holder {
+pub struct SlotHolder {
     pub run: RunId,
     pub node_id: NodeId,
     pub node_name: String,
@@ -174,7 +174,7 @@ pub enum Action {
 
 #[derive(Debug, Clone)]
 pub struct Transition {
-    pub ledger: Ledger,
+    pub runtime: NodeRuntime,
     pub actions: Vec<Action>,
     /// The run that answers a caller's request.
     pub run: Option<RunId>,
@@ -183,12 +183,12 @@ pub struct Transition {
 /// Why an event was not accepted. Nothing has changed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Refusal {
-    Stop(Stop),
+    Stopped(StopReason),
     /// The run succeeded, but that may no longer hold.
-    Distrusted(Stop, Box<Run>),
+    Distrusted(StopReason, Box<Run>),
     NoSuchStep {
         step: StepName,
-        plan: Plan,
+        definition: RunbookVersion,
     },
     StillGoing(RunId),
     StepRunning(StepName, RunId),
@@ -202,76 +202,79 @@ pub enum Refusal {
     LinkReplaced,
 }
 
-pub fn transition(mut ledger: Ledger, event: Event, facts: &Facts) -> Result<Transition, Refusal> {
+pub fn transition(mut runtime: NodeRuntime, event: Event, facts: &Facts) -> Result<Transition, Refusal> {
     // A new controller's monotonic clock may be another one, and every wait then begins anew.
-    if !ledger.is_timing() || matches!(&event, Event::ControllerGone(gone) if !ledger.is_linked_elsewhere(gone)) {
-        ledger.offset.follow(facts.clocks);
+    if !runtime.is_timing() || matches!(&event, Event::ControllerGone(gone) if !runtime.is_linked_elsewhere(gone)) {
+        runtime.offset.follow(facts.clocks);
     }
-    let now = ledger.offset.time(facts.clocks.monotonic);
+    let now = runtime.offset.time(facts.clocks.monotonic);
     let scene = &Scene { facts, now };
-    link::end_reconnect_period(&mut ledger, facts);
+    link::end_reconnect_period(&mut runtime, facts);
 
     let (mut cue, mut run) = (Cue::Other, None);
     match event {
-        Event::Teardown { ask, restart } => run = Some(request::teardown(&mut ledger, ask, restart, scene)?),
-        Event::Task { ask, key, vars } => run = Some(request::task(&mut ledger, ask, key, vars, scene)?),
-        Event::Rehearse(ask) => run = Some(request::rehearse(&mut ledger, ask, scene)?),
-        Event::Cancel(id) => run = Some(request::cancel(&mut ledger, id, now)?),
+        Event::Teardown { request, restart } => run = Some(request::teardown(&mut runtime, request, restart, scene)?),
+        Event::Task { request, key, vars } => run = Some(request::task(&mut runtime, request, key, vars, scene)?),
+        Event::Rehearse(request) => run = Some(request::rehearse(&mut runtime, request, scene)?),
+        Event::Cancel(id) => run = Some(request::cancel(&mut runtime, id, now)?),
         Event::Revive => {
-            request::revive(&mut ledger)?;
-            ledger.disputed = false;
+            request::revive(&mut runtime)?;
+            runtime.disputed = false;
         }
-        Event::Forget => request::forget(&mut ledger, now),
+        Event::Forget => request::forget(&mut runtime, now),
         Event::Linked(arrival) => {
-            link::came_up(&mut ledger, *arrival, scene);
+            link::came_up(&mut runtime, *arrival, scene);
             cue = Cue::NodeSpoke;
         }
-        Event::Dialled => link::dialled(&mut ledger, facts),
-        Event::Disputed => ledger.disputed = true,
-        Event::Upheld => ledger.disputed = false,
+        Event::Connecting => link::dialled(&mut runtime, facts),
+        Event::Disputed => runtime.disputed = true,
+        Event::DisputeResolved => runtime.disputed = false,
         Event::FromNode(link, news) => {
-            if ledger.link.as_ref().is_none_or(|current| current.id != link) {
+            if runtime.link.as_ref().is_none_or(|current| current.id != link) {
                 return Err(Refusal::LinkReplaced);
             }
             match news {
-                News::Answered => {}
-                News::ShuttingDown(ask) => run = request::shutdown(&mut ledger, *ask, scene)?,
-                News::Started(id) => news::started(&mut ledger, &id, now),
-                News::GoingDown(id) => news::going_down(&mut ledger, &id, now),
-                News::Finished(id, outcome) => news::finished(&mut ledger, &id, outcome, now),
-                News::SyntaxChecked(pass, errors) => news::syntax_checked(&mut ledger, &pass, errors, now),
-                News::LinkLost(end) => link::lost(&mut ledger, end, scene),
+                NodeEvent::Answered => {}
+                NodeEvent::ShuttingDown(request) => run = request::shutdown(&mut runtime, *request, scene)?,
+                NodeEvent::Started(id) => news::started(&mut runtime, &id, now),
+                NodeEvent::GoingDown(id) => news::going_down(&mut runtime, &id, now),
+                NodeEvent::Finished(id, outcome) => news::finished(&mut runtime, &id, outcome, now),
+                NodeEvent::SyntaxChecked(pass, errors) => news::syntax_checked(&mut runtime, &pass, errors, now),
+                NodeEvent::LinkLost(end) => link::lost(&mut runtime, end, scene),
             }
-            if ledger.link.is_some() {
+            if runtime.link.is_some() {
                 cue = Cue::NodeSpoke;
             }
         }
         Event::Executed(controller, id, outcome) => {
-            news::executed(&mut ledger, &controller, &id, outcome, now);
+            news::executed(&mut runtime, &controller, &id, outcome, now);
             cue = Cue::Ready(controller);
         }
-        Event::ControllerGone(controller) => link::controller_gone(&mut ledger, &controller, scene),
-        Event::Restored(controller) => restore::restored(&mut ledger, &controller, now),
+        Event::ControllerGone(controller) => link::controller_gone(&mut runtime, &controller, scene),
+        Event::Restored(controller) => restore::restored(&mut runtime, &controller, now),
         Event::Tick(controller) => cue = Cue::Ready(controller),
     }
-    news::drop_assumptions(&mut ledger, now);
-    news::time_passed(&mut ledger, scene);
-    restore::count_pass(&mut ledger);
-    let mut actions: Vec<_> = advance::queue(&mut ledger, &cue, scene).into_iter().map(Action::Start).collect();
-    actions.extend(ledger.errands());
-    actions.extend(ledger.due(scene).map(Action::WakeAt));
-    Ok(Transition { ledger, actions, run })
+    news::drop_assumptions(&mut runtime, now);
+    news::time_passed(&mut runtime, scene);
+    restore::count_pass(&mut runtime);
+    let mut actions: Vec<_> = advance::queue(&mut runtime, &cue, scene).into_iter().map(Action::Start).collect();
+    actions.extend(runtime.pending_actions());
+    actions.extend(runtime.due(scene).map(Action::WakeAt));
+    Ok(Transition { runtime, actions, run })
 }
 
 impl Event {
-    /// The runbook whose [`Places`] the transition may need.
-    pub fn limited_runbook<'a>(&'a self, ledger: &'a Ledger) -> Option<&'a RunbookName> {
-        let going = ledger.teardown().filter(|run| run.is_active()).map(Run::plan);
+    /// The runbook whose [`Slots`] the transition may need.
+    pub fn limited_runbook<'a>(&'a self, runtime: &'a NodeRuntime) -> Option<&'a RunbookName> {
+        let going = runtime.teardown().filter(|run| run.is_active()).map(Run::definition);
         let asked = match self {
-            Self::Teardown { ask, .. } | Self::Rehearse(ask) => Some(&ask.plan),
+            Self::Teardown { request, .. } | Self::Rehearse(request) => Some(&request.definition),
             _ => None,
         };
-        going.or(asked).filter(|plan| plan.outline.max_parallel.is_some()).map(|plan| &plan.runbook)
+        going
+            .or(asked)
+            .filter(|definition| definition.outline.max_parallel.is_some())
+            .map(|definition| &definition.runbook)
     }
 
     /// A run that the event is about. If the node has it, it must be in the ledger even when it is
@@ -279,7 +282,7 @@ impl Event {
     pub fn run(&self) -> Option<&RunId> {
         match self {
             Self::Cancel(run) => Some(run),
-            Self::FromNode(_, News::Finished(attempt, _)) | Self::Executed(_, attempt, _) => Some(&attempt.run),
+            Self::FromNode(_, NodeEvent::Finished(attempt, _)) | Self::Executed(_, attempt, _) => Some(&attempt.run),
             _ => None,
         }
     }

@@ -7,7 +7,7 @@ use lastrites_protocol::{BootId, Outcome, RunId, Vars};
 use super::advance::{self, Cue};
 use super::attempt::Phase;
 use super::run::{Kind, Pass, PassedOver, State, Waiting};
-use super::{Ask, Attempt, Ledger, Refusal, Run, Scene, Standing, Stop};
+use super::{Attempt, IdentityStatus, NodeRuntime, Refusal, Run, RunRequest, Scene, StopReason};
 use crate::api::{Key, Reason, RunOptions};
 use crate::runbook::{IfUnreachable, OnFailure, OnShutdown, Step};
 use crate::{Time, millis};
@@ -23,38 +23,47 @@ enum Presence {
     Away,
 }
 
-pub(super) fn teardown(ledger: &mut Ledger, ask: Ask, restart: bool, scene: &Scene<'_>) -> Result<RunId, Refusal> {
-    if let Some(run) = ledger.runs.iter().find(|run| has_answered(run, &ask.options)) {
+pub(super) fn teardown(
+    runtime: &mut NodeRuntime,
+    request: RunRequest,
+    restart: bool,
+    scene: &Scene<'_>,
+) -> Result<RunId, Refusal> {
+    if let Some(run) = runtime.runs.iter().find(|run| has_answered(run, &request.options)) {
         return Ok(run.id.clone());
     }
-    let has_place =
-        restart && ledger.teardown().is_some_and(|run| run.has_place && run.plan.runbook == ask.plan.runbook);
+    let has_slot = restart
+        && runtime.teardown().is_some_and(|run| run.has_slot && run.definition.runbook == request.definition.runbook);
     if restart {
-        revive(ledger)?;
+        revive(runtime)?;
     }
-    let kind = Kind::Teardown { round: ledger.round };
-    let index = match ledger.runs.iter().position(|run| run.kind == kind) {
+    let kind = Kind::Teardown { generation: runtime.generation };
+    let index = match runtime.runs.iter().position(|run| run.kind == kind) {
         Some(index) => index,
-        None => create(ledger, kind, &ask, scene),
+        None => create(runtime, kind, &request, scene),
     };
-    ledger.runs[index].has_place |= has_place;
-    ask_of(ledger, index, ask, scene)
+    runtime.runs[index].has_slot |= has_slot;
+    ask_of(runtime, index, request, scene)
 }
 
 /// None if the runbook says that nothing is to be done.
-pub(super) fn shutdown(ledger: &mut Ledger, mut ask: Ask, scene: &Scene<'_>) -> Result<Option<RunId>, Refusal> {
-    let mode = ask.plan.outline.on_shutdown;
+pub(super) fn shutdown(
+    runtime: &mut NodeRuntime,
+    mut request: RunRequest,
+    scene: &Scene<'_>,
+) -> Result<Option<RunId>, Refusal> {
+    let mode = request.definition.outline.on_shutdown;
     if mode == OnShutdown::Off {
         return Ok(None);
     }
-    let (going, pass) = ledger.teardown().map_or((false, 0), |run| (run.is_active(), run.pass.number));
+    let (going, pass) = runtime.teardown().map_or((false, 0), |run| (run.is_active(), run.pass.number));
     // A node that has to dial again in mid-shutdown asks again, and must not retry a failure by that.
-    ask.options.request_id =
-        ledger.boot.as_ref().and_then(|boot| format!("shutdown-{boot}-{}", ledger.round).parse().ok());
-    ask.options.reason = (!going).then_some(Reason::Shutdown);
-    let only_before = ledger.teardown().is_some_and(|run| run.pass.node_steps_only);
-    let id = teardown(ledger, ask, false, scene)?;
-    if let Some(run) = ledger.teardown_mut().filter(|run| run.is_active()) {
+    request.options.request_id =
+        runtime.boot.as_ref().and_then(|boot| format!("shutdown-{boot}-{}", runtime.generation).parse().ok());
+    request.options.reason = (!going).then_some(Reason::Shutdown);
+    let only_before = runtime.teardown().is_some_and(|run| run.pass.node_steps_only);
+    let id = teardown(runtime, request, false, scene)?;
+    if let Some(run) = runtime.teardown_mut().filter(|run| run.is_active()) {
         run.pass.shutting_down = true;
         run.pass.is_the_nodes |= !going;
         run.pass.node_steps_only = if run.pass.number == pass { only_before } else { mode == OnShutdown::NodeSteps };
@@ -62,41 +71,51 @@ pub(super) fn shutdown(ledger: &mut Ledger, mut ask: Ask, scene: &Scene<'_>) -> 
     Ok(Some(id))
 }
 
-pub(super) fn task(ledger: &mut Ledger, ask: Ask, key: Key, vars: Vars, scene: &Scene<'_>) -> Result<RunId, Refusal> {
-    let Some(index) = ledger.runs.iter().position(|run| run.key() == Some(&key)) else {
-        let index = create(ledger, Kind::Task { key, vars }, &ask, scene);
-        return ask_of(ledger, index, ask, scene);
+pub(super) fn task(
+    runtime: &mut NodeRuntime,
+    request: RunRequest,
+    key: Key,
+    vars: Vars,
+    scene: &Scene<'_>,
+) -> Result<RunId, Refusal> {
+    let Some(index) = runtime.runs.iter().position(|run| run.key() == Some(&key)) else {
+        let index = create(runtime, Kind::Task { key, vars }, &request, scene);
+        return ask_of(runtime, index, request, scene);
     };
-    let run = &ledger.runs[index];
+    let run = &runtime.runs[index];
     // Work done for other vars is not the work that this caller means.
-    if run.plan.runbook != ask.plan.runbook || (!vars.is_empty() && run.vars() != Some(&vars)) {
-        return Err(Refusal::KeyTaken { key, runbook: run.plan.runbook.clone() });
+    if run.definition.runbook != request.definition.runbook || (!vars.is_empty() && run.vars() != Some(&vars)) {
+        return Err(Refusal::KeyTaken { key, runbook: run.definition.runbook.clone() });
     }
-    if has_answered(run, &ask.options) {
+    if has_answered(run, &request.options) {
         return Ok(run.id.clone());
     }
-    ask_of(ledger, index, ask, scene)
+    ask_of(runtime, index, request, scene)
 }
 
-pub(super) fn rehearse(ledger: &mut Ledger, mut ask: Ask, scene: &Scene<'_>) -> Result<RunId, Refusal> {
-    let obstacle = obstacle(ledger, &ask, scene);
+pub(super) fn rehearse(
+    runtime: &mut NodeRuntime,
+    mut request: RunRequest,
+    scene: &Scene<'_>,
+) -> Result<RunId, Refusal> {
+    let obstacle = obstacle(runtime, &request, scene);
     // Checks change nothing, so each may be repeated, and one that fails need not hide the rest.
-    let outline = &mut ask.plan.outline;
+    let outline = &mut request.definition.outline;
     (outline.max_parallel, outline.if_unreachable) = (None, IfUnreachable::Fail);
     for step in &mut outline.steps {
         (step.retries, step.repeatable, step.expect_disconnect) = (0, true, false);
         step.on_failure = OnFailure::Continue;
     }
-    ask.options.wait_ms.get_or_insert(0);
-    let index = create(ledger, Kind::Rehearsal { obstacle }, &ask, scene);
-    ask_of(ledger, index, ask, scene)
+    request.options.wait_ms.get_or_insert(0);
+    let index = create(runtime, Kind::Rehearsal { obstacle }, &request, scene);
+    ask_of(runtime, index, request, scene)
 }
 
 /// What would stop a teardown before its first step, found by asking for one on a copy.
-fn obstacle(ledger: &Ledger, ask: &Ask, scene: &Scene<'_>) -> Option<Stop> {
-    let mut copy = Ledger { runs: ledger.teardown().into_iter().cloned().collect(), ..ledger.clone() };
-    let plain = Ask { options: RunOptions::default(), ..ask.clone() };
-    if let Err(Refusal::Distrusted(stop, _) | Refusal::Stop(stop)) = teardown(&mut copy, plain, false, scene) {
+fn obstacle(runtime: &NodeRuntime, request: &RunRequest, scene: &Scene<'_>) -> Option<StopReason> {
+    let mut copy = NodeRuntime { runs: runtime.teardown().into_iter().cloned().collect(), ..runtime.clone() };
+    let plain = RunRequest { options: RunOptions::default(), ..request.clone() };
+    if let Err(Refusal::Distrusted(stop, _) | Refusal::Stopped(stop)) = teardown(&mut copy, plain, false, scene) {
         return Some(stop);
     }
     advance::queue(&mut copy, &Cue::Other, scene);
@@ -106,13 +125,13 @@ fn obstacle(ledger: &Ledger, ask: &Ask, scene: &Scene<'_>) -> Option<Stop> {
     }
 }
 
-pub(super) fn cancel(ledger: &mut Ledger, id: RunId, now: Time) -> Result<RunId, Refusal> {
-    let Some(run) = ledger.runs.iter_mut().find(|run| run.id == id) else { return Err(Refusal::NoSuchRun(id)) };
+pub(super) fn cancel(runtime: &mut NodeRuntime, id: RunId, now: Time) -> Result<RunId, Refusal> {
+    let Some(run) = runtime.runs.iter_mut().find(|run| run.id == id) else { return Err(Refusal::NoSuchRun(id)) };
     match run.state {
         State::Succeeded => return Err(Refusal::AlreadySucceeded(id)),
         State::Active(_) => run.pass.cancelled = true,
-        State::Stopped(_) if run.has_place || run.in_flight().next().is_some() => {
-            run.set_state(State::Stopped(Stop::Cancelled), now);
+        State::Stopped(_) if run.has_slot || run.in_flight().next().is_some() => {
+            run.set_state(State::Stopped(StopReason::Cancelled), now);
         }
         State::Stopped(_) => {}
     }
@@ -121,26 +140,26 @@ pub(super) fn cancel(ledger: &mut Ledger, id: RunId, now: Time) -> Result<RunId,
 }
 
 /// Leaves the teardown behind, and begins a new round.
-pub(super) fn revive(ledger: &mut Ledger) -> Result<(), Refusal> {
-    let Some(run) = ledger.teardown_mut() else { return Ok(()) };
+pub(super) fn revive(runtime: &mut NodeRuntime) -> Result<(), Refusal> {
+    let Some(run) = runtime.teardown_mut() else { return Ok(()) };
     if run.is_active() {
         return Err(Refusal::StillGoing(run.id.clone()));
     }
-    run.has_place = false;
+    run.has_slot = false;
     run.cancel_attempts();
-    (ledger.round, ledger.teardown_passes) = (ledger.round + 1, 0);
+    (runtime.generation, runtime.teardown_passes) = (runtime.generation + 1, 0);
     Ok(())
 }
 
-pub(super) fn forget(ledger: &mut Ledger, now: Time) {
-    (ledger.link, ledger.redial_by) = (None, None);
-    for run in &mut ledger.runs {
+pub(super) fn forget(runtime: &mut NodeRuntime, now: Time) {
+    (runtime.link, runtime.reconnect_by) = (None, None);
+    for run in &mut runtime.runs {
         run.cancel_attempts();
         for attempt in run.attempts.iter_mut().filter(|attempt| attempt.in_flight() && attempt.is_on_node()) {
             attempt.enter(Phase::Ended(Outcome::Lost), now);
         }
-        if run.is_active() || run.has_place {
-            run.set_state(State::Stopped(Stop::Forgotten), now);
+        if run.is_active() || run.has_slot {
+            run.set_state(State::Stopped(StopReason::Forgotten), now);
         }
     }
 }
@@ -149,27 +168,33 @@ fn has_answered(run: &Run, options: &RunOptions) -> bool {
     options.request_id.as_ref().is_some_and(|id| run.requests.contains(id))
 }
 
-fn create(ledger: &mut Ledger, kind: Kind, ask: &Ask, scene: &Scene<'_>) -> usize {
-    ledger.runs.push(Run::new(scene.facts.fresh_id.clone(), kind, ask.plan.clone(), ask.by.clone(), scene.now));
-    ledger.runs.len() - 1
+fn create(runtime: &mut NodeRuntime, kind: Kind, request: &RunRequest, scene: &Scene<'_>) -> usize {
+    runtime.runs.push(Run::new(
+        scene.facts.fresh_id.clone(),
+        kind,
+        request.definition.clone(),
+        request.by.clone(),
+        scene.now,
+    ));
+    runtime.runs.len() - 1
 }
 
 /// Joins the run if it is going, and otherwise sets it going if anything is left to do.
-fn ask_of(ledger: &mut Ledger, index: usize, ask: Ask, scene: &Scene<'_>) -> Result<RunId, Refusal> {
-    if let Standing::Claimant { incumbent } = &scene.facts.standing {
-        return Err(Refusal::Stop(Stop::Claimant { incumbent: incumbent.clone() }));
+fn ask_of(runtime: &mut NodeRuntime, index: usize, request: RunRequest, scene: &Scene<'_>) -> Result<RunId, Refusal> {
+    if let IdentityStatus::Candidate { current } = &scene.facts.identity {
+        return Err(Refusal::Stopped(StopReason::Candidate { current: current.clone() }));
     }
     // Even a success that it has may be the copy's.
-    if ledger.disputed {
-        return Err(Refusal::Stop(Stop::Disputed { claimant: scene.facts.standing.claimant() }));
+    if runtime.disputed {
+        return Err(Refusal::Stopped(StopReason::Disputed { candidate: scene.facts.identity.candidate() }));
     }
-    let turn = ledger.runs.iter().map(|run| run.pass.turn).max().unwrap_or(0) + 1;
-    let presence = match (&ledger.link, ledger.redial_by) {
-        (Some(_), _) => Presence::Connected(ledger.boot.clone()),
-        (None, Some(_)) => Presence::Expected(ledger.boot.clone()),
+    let turn = runtime.runs.iter().map(|run| run.pass.turn).max().unwrap_or(0) + 1;
+    let presence = match (&runtime.link, runtime.reconnect_by) {
+        (Some(_), _) => Presence::Connected(runtime.boot.clone()),
+        (None, Some(_)) => Presence::Expected(runtime.boot.clone()),
         (None, None) => Presence::Away,
     };
-    let (run, Ask { plan, mut options, .. }) = (&mut ledger.runs[index], ask);
+    let (run, RunRequest { definition, mut options, .. }) = (&mut runtime.runs[index], request);
     run.requests.extend(options.request_id.take());
     run.requests.drain(..run.requests.len().saturating_sub(REMEMBERED_REQUESTS));
 
@@ -184,12 +209,15 @@ fn ask_of(ledger: &mut Ledger, index: usize, ask: Ask, scene: &Scene<'_>) -> Res
             };
             let_go || run.latest(&step.name).is_some_and(Attempt::is_done)
         };
-        if run.plan.runbook != plan.runbook && !options.resume && plan.outline.steps.iter().any(namesake) {
-            let stop = Stop::OtherRunbook { was: run.plan.runbook.clone() };
+        if run.definition.runbook != definition.runbook
+            && !options.resume
+            && definition.outline.steps.iter().any(namesake)
+        {
+            let stop = StopReason::OtherRunbook { was: run.definition.runbook.clone() };
             return Err(Refusal::Distrusted(stop, Box::new(run.clone())));
         }
-        run.has_place &= run.plan.runbook == plan.runbook && plan.outline.max_parallel.is_some();
-        run.plan = plan;
+        run.has_slot &= run.definition.runbook == definition.runbook && definition.outline.max_parallel.is_some();
+        run.definition = definition;
         begin_pass(run, turn, scene);
     }
     let connected = matches!(presence, Presence::Connected(_));
@@ -220,17 +248,17 @@ fn success_stands(
         Ok(())
     };
     let mut still_running = false;
-    match (presence, &scene.facts.standing) {
+    match (presence, &scene.facts.identity) {
         (Presence::Connected(boot), _) => {
             heed_distrust(run, boot)?;
             still_running = run.attempts.iter().any(|attempt| attempt.is_only_assumed(boot.as_ref()));
         }
         // The host under this instance id may by now be the claimant, which nothing has torn down.
-        (_, Standing::Contested { claimant }) if is_teardown => {
-            return Err(Refusal::Stop(Stop::Contested { claimant: claimant.clone() }));
+        (_, IdentityStatus::Contested { candidate }) if is_teardown => {
+            return Err(Refusal::Stopped(StopReason::Contested { candidate: candidate.clone() }));
         }
-        (_, Standing::MayBe { other }) if is_teardown && skipped => {
-            return Err(Refusal::Stop(Stop::MayBe { other: other.clone() }));
+        (_, IdentityStatus::PossiblyRejoined { other }) if is_teardown && skipped => {
+            return Err(Refusal::Stopped(StopReason::PossiblyRejoined { other: other.clone() }));
         }
         (Presence::Expected(boot), _) => heed_distrust(run, boot)?,
         (Presence::Away, _) => return Ok(true),
@@ -249,12 +277,12 @@ fn is_untouched(run: &Run) -> bool {
 
 /// What a caller said of a request that came to nothing is not the next caller's wish.
 fn is_abandoned(run: &Run) -> bool {
-    is_untouched(run) || run.state == State::Stopped(Stop::Cancelled)
+    is_untouched(run) || run.state == State::Stopped(StopReason::Cancelled)
 }
 
 fn begin_pass(run: &mut Run, turn: u64, scene: &Scene<'_>) {
     let number = run.pass.number + 1;
-    let if_unreachable = run.plan.outline.if_unreachable;
+    let if_unreachable = run.definition.outline.if_unreachable;
     run.pass = Pass { number, turn, wait_ms: millis(DEFAULT_WAIT), if_unreachable, ..Pass::default() };
     let abandoned = is_abandoned(run);
     if is_untouched(run) {
@@ -264,7 +292,7 @@ fn begin_pass(run: &mut Run, turn: u64, scene: &Scene<'_>) {
         PassedOver::Asked => !abandoned,
         PassedOver::Tolerated => true,
         PassedOver::Unreachable => false,
-        PassedOver::Dropped => run.plan.outline.step(step).is_none(),
+        PassedOver::Dropped => run.definition.outline.step(step).is_none(),
     });
     run.set_state(State::Active(Waiting::Turn), scene.now);
 }
@@ -274,8 +302,8 @@ fn begin_pass(run: &mut Run, turn: u64, scene: &Scene<'_>) {
 fn apply(run: &mut Run, options: RunOptions) -> Result<(), Refusal> {
     let RunOptions { request_id: _, reason, wait_ms, if_unreachable, resume, skip } = options;
     for step in skip {
-        if run.plan.outline.step(&step).is_none() && run.latest(&step).is_none() {
-            return Err(Refusal::NoSuchStep { step, plan: run.plan.clone() });
+        if run.definition.outline.step(&step).is_none() && run.latest(&step).is_none() {
+            return Err(Refusal::NoSuchStep { step, definition: run.definition.clone() });
         }
         if !run.latest(&step).is_some_and(|attempt| attempt.is_done()) {
             run.passed_over.insert(step, PassedOver::Asked);

@@ -10,7 +10,7 @@ use lastrites_protocol::{AttemptId, Outcome, StepName};
 
 use super::attempt::{Phase, Site};
 use super::run::{Kind, State};
-use super::{Attempt, ControllerId, Ledger, Plan, Run, Scene, Stop, news};
+use super::{Attempt, ControllerId, NodeRuntime, Run, RunbookVersion, Scene, StopReason, news};
 use crate::Time;
 use crate::api::Reason;
 use crate::runbook::{OnShutdown, Side};
@@ -21,16 +21,16 @@ const ADOPTION_LIMIT: usize = 1000;
 
 /// What a node knows of its teardown.
 pub(super) struct Journal {
-    pub(super) round: u32,
+    pub(super) generation: u32,
     pub(super) entries: Vec<Entry>,
     /// None from an agent that keeps none.
     pub(super) checkpoint: Option<Checkpoint>,
 }
 
 /// A run that was open may have gone on since the backup.
-pub(super) fn restored(ledger: &mut Ledger, controller: &ControllerId, now: Time) {
-    ledger.restored = true;
-    for run in ledger.runs.iter_mut().filter(|run| run.is_open()) {
+pub(super) fn restored(runtime: &mut NodeRuntime, controller: &ControllerId, now: Time) {
+    runtime.restored = true;
+    for run in runtime.runs.iter_mut().filter(|run| run.is_open()) {
         for attempt in run.attempts.iter_mut().filter(|attempt| attempt.in_flight() && !attempt.is_on_node()) {
             attempt.enter(Phase::Ended(Outcome::Lost), now);
         }
@@ -38,48 +38,52 @@ pub(super) fn restored(ledger: &mut Ledger, controller: &ControllerId, now: Time
         let lost = lose_controller_steps(run, controller, now);
         let step = lost.or_else(|| run.in_flight().next().map(|attempt| attempt.id.step.clone()));
         if run.is_active() {
-            let stop = step.map_or(Stop::Interrupted, |step| Stop::Unknown { step, absent: false });
+            let stop = step.map_or(StopReason::Interrupted, |step| StopReason::Unknown { step, absent: false });
             run.set_state(State::Stopped(stop), now);
         }
     }
 }
 
 /// The node is told of each pass of its teardown: before the first step, if it is there.
-pub(super) fn count_pass(ledger: &mut Ledger) {
-    let is_linked = ledger.link.is_some();
+pub(super) fn count_pass(runtime: &mut NodeRuntime) {
+    let is_linked = runtime.link.is_some();
     let is_news = |run: &&mut Run| !run.pass.counted && (run.is_active() || run.pass.begun);
-    if let Some(run) = ledger.teardown_mut().filter(|run| is_linked && is_news(run)) {
+    if let Some(run) = runtime.teardown_mut().filter(|run| is_linked && is_news(run)) {
         run.pass.counted = true;
-        ledger.teardown_passes = ledger.teardown_passes.saturating_add(1);
+        runtime.teardown_passes = runtime.teardown_passes.saturating_add(1);
     }
 }
 
-pub(super) fn catch_up(ledger: &mut Ledger, journal: Journal, plan: Plan, scene: &Scene<'_>) {
-    let Journal { round, entries: mut strays, checkpoint } = journal;
-    follow_round(ledger, round.max(checkpoint.as_ref().map_or(0, |it| it.round)), scene.now);
-    let (round, was_restored) = (ledger.round, std::mem::take(&mut ledger.restored));
-    strays.retain(|entry| entry.round == Some(round) && ledger.attempt(&entry.attempt).is_none());
+pub(super) fn catch_up(runtime: &mut NodeRuntime, journal: Journal, definition: RunbookVersion, scene: &Scene<'_>) {
+    let Journal { generation, entries: mut strays, checkpoint } = journal;
+    follow_generation(runtime, generation.max(checkpoint.as_ref().map_or(0, |it| it.generation)), scene.now);
+    let (generation, was_restored) = (runtime.generation, std::mem::take(&mut runtime.restored));
+    strays.retain(|entry| entry.generation == Some(generation) && runtime.attempt(&entry.attempt).is_none());
 
-    let passes = checkpoint.as_ref().filter(|it| it.round == round).map_or(0, |it| it.teardown_passes.min(COUNT_LIMIT));
-    let missed_a_pass = passes > ledger.teardown_passes;
-    ledger.teardown_passes = ledger.teardown_passes.max(passes);
+    let passes = checkpoint
+        .as_ref()
+        .filter(|it| it.generation == generation)
+        .map_or(0, |it| it.teardown_passes.min(COUNT_LIMIT));
+    let missed_a_pass = passes > runtime.teardown_passes;
+    runtime.teardown_passes = runtime.teardown_passes.max(passes);
     // With no checkpoint, nothing shows that a teardown which had stopped was not resumed.
     let cannot_tell = was_restored && checkpoint.is_none();
-    let may_have_resumed = cannot_tell && ledger.teardown().is_some_and(|run| !run.attempts.is_empty());
+    let may_have_resumed = cannot_tell && runtime.teardown().is_some_and(|run| !run.attempts.is_empty());
     // A node that was powering off may have run its steps alone, with no controller to run any.
     let was_ordered = |entry: &Entry| {
-        entry.reason != Reason::Shutdown.as_str() || (cannot_tell && plan.outline.on_shutdown == OnShutdown::All)
+        entry.reason != Reason::Shutdown.as_str() || (cannot_tell && definition.outline.on_shutdown == OnShutdown::All)
     };
-    let is_the_nodes = |entry: &&Entry| plan.outline.step(&entry.attempt.step).is_none_or(|it| it.on == Side::Node);
+    let is_the_nodes =
+        |entry: &&Entry| definition.outline.step(&entry.attempt.step).is_none_or(|it| it.on == Side::Node);
     let went_further = missed_a_pass || may_have_resumed || strays.iter().filter(is_the_nodes).any(was_ordered);
-    let has_controller_steps = plan.outline.steps.iter().any(|step| step.on == Side::Controller);
+    let has_controller_steps = definition.outline.steps.iter().any(|step| step.on == Side::Controller);
 
-    if ledger.teardown().is_none() && (!strays.is_empty() || (went_further && has_controller_steps)) {
+    if runtime.teardown().is_none() && (!strays.is_empty() || (went_further && has_controller_steps)) {
         // Never under the id that the node gave, which could be another node's run.
-        let (id, kind) = (scene.facts.fresh_id.clone(), Kind::Teardown { round });
-        ledger.runs.push(Run::new(id, kind, plan, "the node".to_owned(), scene.now));
+        let (id, kind) = (scene.facts.fresh_id.clone(), Kind::Teardown { generation });
+        runtime.runs.push(Run::new(id, kind, definition, "the node".to_owned(), scene.now));
     }
-    let Some(run) = ledger.teardown_mut().filter(|_| went_further || !strays.is_empty()) else { return };
+    let Some(run) = runtime.teardown_mut().filter(|_| went_further || !strays.is_empty()) else { return };
     adopt(run, strays, scene.now);
     if went_further {
         lose_controller_steps(run, &ControllerId::unknown(), scene.now);
@@ -88,21 +92,21 @@ pub(super) fn catch_up(ledger: &mut Ledger, journal: Journal, plan: Plan, scene:
 }
 
 /// The ledger may have missed a revival.
-fn follow_round(ledger: &mut Ledger, round: u32, now: Time) {
-    if round <= ledger.round || round > COUNT_LIMIT {
+fn follow_generation(runtime: &mut NodeRuntime, generation: u32, now: Time) {
+    if generation <= runtime.generation || generation > COUNT_LIMIT {
         return;
     }
-    match ledger.teardown_mut() {
+    match runtime.teardown_mut() {
         Some(run) if run.attempts.is_empty() && run.state != State::Succeeded => {
-            (run.kind, run.pass.counted) = (Kind::Teardown { round }, false);
+            (run.kind, run.pass.counted) = (Kind::Teardown { generation }, false);
         }
-        Some(run) if run.is_active() || run.has_place => {
+        Some(run) if run.is_active() || run.has_slot => {
             run.cancel_attempts();
-            run.set_state(State::Stopped(Stop::Superseded), now);
+            run.set_state(State::Stopped(StopReason::Superseded), now);
         }
         _ => {}
     }
-    (ledger.round, ledger.teardown_passes) = (round, 0);
+    (runtime.generation, runtime.teardown_passes) = (generation, 0);
 }
 
 /// Takes in steps that there is no record of ordering.
@@ -111,7 +115,7 @@ fn adopt(run: &mut Run, mut strays: Vec<Entry>, now: Time) {
     // The newest count most, since a step's last attempt decides.
     for entry in strays.drain(strays.len().saturating_sub(room)..) {
         let ordered_at = now.minus(Duration::from_secs(entry.age_secs));
-        let timeout_ms = run.plan.outline.step(&entry.attempt.step).map_or(0, |step| step.timeout_ms);
+        let timeout_ms = run.definition.outline.step(&entry.attempt.step).map_or(0, |step| step.timeout_ms);
         if !run.is_active() {
             run.reason = entry.reason.parse().unwrap_or(run.reason);
         }

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use lastrites_protocol::{AttemptId, BootId, NodeId, Outcome, RunId, StepName, TRUSTED_FOR, Vars};
+use lastrites_protocol::{AttemptId, BootId, NodeId, Outcome, RESULT_MAX_AGE, RunId, StepName, Vars, scheduler};
 use serde::{Deserialize, Serialize};
 
 use super::attempt::{Site, Vouch};
-use super::{Attempt, Holder, PassId};
+use super::{Attempt, PassId, SlotHolder};
 use crate::Time;
 use crate::api::{Key, Reason, SecretName};
 use crate::runbook::{IfUnreachable, Outline, RunbookName, Side, Step};
 
 /// One version of a runbook.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Plan {
+pub struct RunbookVersion {
     pub runbook: RunbookName,
     pub version: u32,
     pub outline: Outline,
@@ -23,7 +23,8 @@ pub struct Plan {
 pub struct Run {
     pub(super) id: RunId,
     pub(super) kind: Kind,
-    pub(super) plan: Plan,
+    #[serde(rename = "plan")]
+    pub(super) definition: RunbookVersion,
     pub(super) reason: Reason,
     pub(super) state: State,
     pub(super) pass: Pass,
@@ -34,7 +35,8 @@ pub struct Run {
     /// The ids of its latest requests.
     pub(super) requests: Vec<Key>,
     /// Under `max_parallel`.
-    pub(super) has_place: bool,
+    #[serde(rename = "has_place")]
+    pub(super) has_slot: bool,
     pub(super) requested_by: String,
     pub(super) created_at: Time,
     pub(super) ended_at: Option<Time>,
@@ -44,7 +46,8 @@ pub struct Run {
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Kind {
     Teardown {
-        round: u32,
+        #[serde(rename = "round")]
+        generation: u32,
     },
     Task {
         key: Key,
@@ -52,7 +55,7 @@ pub(super) enum Kind {
     },
     /// `obstacle` is what would have stopped a teardown when the rehearsal was asked for.
     Rehearsal {
-        obstacle: Option<Stop>,
+        obstacle: Option<StopReason>,
     },
 }
 
@@ -96,7 +99,7 @@ pub(super) struct Pass {
 pub(super) enum State {
     Active(Waiting),
     Succeeded,
-    Stopped(Stop),
+    Stopped(StopReason),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,13 +120,13 @@ pub(super) enum Waiting {
 /// Why a run stopped short. Asking again goes on from there.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Stop {
+pub enum StopReason {
     Failed {
         step: StepName,
         outcome: Outcome,
     },
     Cancelled,
-    Blocked(Holder),
+    Blocked(SlotHolder),
     Unreachable,
     /// With `absent`, the result may yet come if the node does.
     Unknown {
@@ -137,17 +140,22 @@ pub enum Stop {
         was: RunbookName,
     },
     Contested {
-        claimant: NodeId,
+        #[serde(rename = "claimant")]
+        candidate: NodeId,
     },
-    Claimant {
-        incumbent: NodeId,
+    #[serde(rename = "claimant")]
+    Candidate {
+        #[serde(rename = "incumbent")]
+        current: NodeId,
     },
     /// Its host may be a copy. The claimant is the other, if that could join.
     Disputed {
-        claimant: Option<NodeId>,
+        #[serde(rename = "claimant")]
+        candidate: Option<NodeId>,
     },
     /// It is away, and that node may be its host.
-    MayBe {
+    #[serde(rename = "may-be")]
+    PossiblyRejoined {
         other: Option<NodeId>,
     },
     /// News came that no caller was waiting for.
@@ -171,18 +179,18 @@ pub(super) enum PassedOver {
 
 impl Run {
     /// A run that nobody has asked for yet.
-    pub(super) fn new(id: RunId, kind: Kind, plan: Plan, requested_by: String, now: Time) -> Self {
+    pub(super) fn new(id: RunId, kind: Kind, definition: RunbookVersion, requested_by: String, now: Time) -> Self {
         Self {
             id,
             kind,
-            plan,
+            definition,
             reason: Reason::Unknown,
-            state: State::Stopped(Stop::Interrupted),
+            state: State::Stopped(StopReason::Interrupted),
             pass: Pass::default(),
             attempts: Vec::new(),
             passed_over: BTreeMap::new(),
             requests: Vec::new(),
-            has_place: false,
+            has_slot: false,
             requested_by,
             created_at: now,
             ended_at: Some(now),
@@ -193,8 +201,8 @@ impl Run {
         &self.id
     }
 
-    pub fn plan(&self) -> &Plan {
-        &self.plan
+    pub fn definition(&self) -> &RunbookVersion {
+        &self.definition
     }
 
     pub fn reason(&self) -> Reason {
@@ -256,25 +264,26 @@ impl Run {
 
     /// Those that a step is to be given. A node could have any secret by asking for its own teardown.
     pub fn secrets_of(&self, step: &StepName) -> &[SecretName] {
-        self.plan.outline.step(step).filter(|_| !self.pass.is_the_nodes).map_or(&[], |step| &step.secrets)
+        self.definition.outline.step(step).filter(|_| !self.pass.is_the_nodes).map_or(&[], |step| &step.secrets)
     }
 
     pub fn is_rehearsal(&self) -> bool {
         matches!(self.kind, Kind::Rehearsal { .. })
     }
 
-    pub fn has_place(&self) -> bool {
-        self.has_place
+    pub fn has_slot(&self) -> bool {
+        self.has_slot
     }
 
-    pub fn wants_place(&self) -> bool {
+    pub fn wants_slot(&self) -> bool {
         self.state == State::Active(Waiting::Place)
     }
 
     pub(super) fn set_state(&mut self, state: State, now: Time) {
-        self.has_place &= match &state {
+        self.has_slot &= match &state {
             State::Active(_) => true,
-            State::Succeeded | State::Stopped(Stop::Cancelled | Stop::Superseded | Stop::Forgotten) => false,
+            State::Succeeded
+            | State::Stopped(StopReason::Cancelled | StopReason::Superseded | StopReason::Forgotten) => false,
             // A node that was never touched is not a broken drain.
             State::Stopped(_) => !self.attempts.is_empty(),
         };
@@ -294,7 +303,8 @@ impl Run {
         self.attempts.iter().filter(move |attempt| {
             // A node's word never stands for a step that only the controller may run.
             attempt.id.step == *name
-                && (attempt.site != Site::Adopted || self.plan.outline.step(name).is_none_or(|s| s.on == Side::Node))
+                && (attempt.site != Site::Adopted
+                    || self.definition.outline.step(name).is_none_or(|s| s.on == Side::Node))
         })
     }
 
@@ -309,7 +319,7 @@ impl Run {
 
     /// The node steps that are behind it, and those whose outcome is unknown: what a node must know
     /// to go on by itself.
-    pub fn standing_of_steps(&self) -> (Vec<StepName>, Vec<StepName>) {
+    pub fn completed_and_unknown_steps(&self) -> (Vec<StepName>, Vec<StepName>) {
         let settled = self.passed_over.iter().filter(|(_, why)| **why != PassedOver::Unreachable);
         let names = |wanted: fn(&Attempt) -> bool| {
             let found = self.latest_attempts().filter(move |attempt| attempt.is_on_node() && wanted(attempt));
@@ -322,12 +332,35 @@ impl Run {
     }
 
     pub(super) fn remaining(&self) -> impl Iterator<Item = &Step> {
-        let behind = |name| self.passed_over.contains_key(name) || self.latest(name).is_some_and(Attempt::is_done);
-        self.plan.outline.steps.iter().filter(move |step| !behind(&step.name))
+        let completed = |name| self.passed_over.contains_key(name) || self.latest(name).is_some_and(Attempt::is_done);
+        self.definition.outline.steps.iter().filter(move |step| !completed(&step.name))
+    }
+
+    /// The remaining steps that the current pass runs.
+    pub(super) fn due(&self) -> impl Iterator<Item = &Step> {
+        self.remaining().filter(|step| step.on == Side::Node || !self.pass.node_steps_only)
+    }
+
+    /// The scheduler's input: the attempts of each step that is not skipped, running, or left for a later pass.
+    pub(super) fn ended_attempts(&self) -> Vec<scheduler::Attempt> {
+        let is_wanted = |last: &&Attempt| {
+            let is_deferred = self.pass.node_steps_only && !last.is_on_node() && last.is_lost();
+            !is_deferred && !last.in_flight() && !self.passed_over.contains_key(&last.id.step)
+        };
+        let attempts = self.latest_attempts().filter(is_wanted).flat_map(|last| self.attempts_of(&last.id.step));
+        let ended = attempts.filter_map(|attempt| {
+            Some(scheduler::Attempt {
+                step: attempt.id.step.clone(),
+                outcome: attempt.outcome()?,
+                in_current_pass: attempt.pass == self.pass.number,
+                repeat_allowed: self.pass.may_repeat.contains(&attempt.id),
+            })
+        });
+        ended.collect()
     }
 
     /// Why what is done may have come undone, on a node that is connected in `boot`.
-    pub(super) fn distrust(&self, boot: Option<&BootId>, now: Time) -> Option<Stop> {
+    pub(super) fn distrust(&self, boot: Option<&BootId>, now: Time) -> Option<StopReason> {
         if self.is_rehearsal() {
             return None;
         }
@@ -339,11 +372,11 @@ impl Run {
                 None => (attempt.boot.as_ref(), attempt.ended_at.unwrap_or(attempt.ordered_at)),
             };
             if then.is_some() && then != boot {
-                return Some(Stop::Rebooted);
+                return Some(StopReason::Rebooted);
             }
-            aged |= now.since(at) > TRUSTED_FOR;
+            aged |= now.since(at) > RESULT_MAX_AGE;
         }
-        aged.then_some(Stop::Aged)
+        aged.then_some(StopReason::Aged)
     }
 
     pub(super) fn vouch(&mut self, boot: Option<&BootId>, now: Time) {

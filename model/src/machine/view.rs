@@ -7,13 +7,13 @@ use lastrites_protocol::{NodeId, Outcome, StepName};
 use super::attempt::{Phase, Site};
 use super::run::{Kind, PassedOver, State, Waiting};
 use super::{Attempt, Run};
-use crate::api::{self, Code, RunKind, RunState, RunStep, StepState};
+use crate::api::{self, Code, RunKind, RunState, RunStep, StepState, Wait, WaitKind};
 use crate::format_duration;
 use crate::runbook::Side;
 
 /// The node that a run or a refusal is about.
 #[derive(Debug, Clone, Copy)]
-pub struct Subject<'a> {
+pub struct NodeRef<'a> {
     pub id: &'a NodeId,
     pub name: &'a str,
 }
@@ -43,13 +43,17 @@ impl Run {
         }
     }
 
-    pub fn view(&self, node: Subject<'_>, connected: bool) -> api::Run {
+    pub fn view(&self, node: NodeRef<'_>, connected: bool) -> api::Run {
         let error = match &self.state {
             State::Stopped(stop) => Some(stop.explain(node, Some(self))),
             State::Active(_) | State::Succeeded => None,
         };
-        let planned = self.plan.outline.steps.iter().map(|step| self.step_view(&step.name, step.on));
-        let dropped = self.latest_attempts().filter(|attempt| self.plan.outline.step(&attempt.id.step).is_none());
+        let next = self.due().next().map(|step| &step.name);
+        let planned = self.definition.outline.steps.iter().map(|step| RunStep {
+            waiting: self.wait(connected).filter(|_| next == Some(&step.name)),
+            ..self.step_view(&step.name, step.on)
+        });
+        let dropped = self.latest_attempts().filter(|attempt| self.definition.outline.step(&attempt.id.step).is_none());
         let side = |attempt: &Attempt| if attempt.is_on_node() { Side::Node } else { Side::Controller };
         api::Run {
             id: self.id.clone(),
@@ -57,8 +61,8 @@ impl Run {
             key: self.key().cloned(),
             node_id: node.id.clone(),
             node_name: node.name.to_owned(),
-            runbook: self.plan.runbook.clone(),
-            runbook_version: self.plan.version,
+            runbook: self.definition.runbook.clone(),
+            runbook_version: self.definition.version,
             reason: self.reason,
             state: self.state(),
             exit_code: error.as_ref().map(|error| error.exit_code).or((self.state == State::Succeeded).then_some(0)),
@@ -71,11 +75,25 @@ impl Run {
         }
     }
 
+    fn wait(&self, connected: bool) -> Option<Wait> {
+        let State::Active(waiting) = self.state else { return None };
+        let (kind, until) = match waiting {
+            Waiting::Turn => (WaitKind::EarlierRun, None),
+            Waiting::Place => (WaitKind::Slot, None),
+            Waiting::Node | Waiting::Syntax => (WaitKind::Node, self.pass.deadline.filter(|_| !connected)),
+            Waiting::Retry(at) => (WaitKind::Retry, Some(at)),
+            Waiting::Controller | Waiting::Step => return None,
+        };
+        Some(Wait { kind, until })
+    }
+
     fn waiting_for(&self, connected: bool) -> Option<String> {
         let State::Active(waiting) = self.state else { return None };
         match (waiting, self.pass.deadline) {
             (Waiting::Turn, _) => Some("an earlier run on this node, which `lastrites run list` shows".to_owned()),
-            (Waiting::Place, _) => Some(format!("a place under the max_parallel of runbook {}", self.plan.runbook)),
+            (Waiting::Place, _) => {
+                Some(format!("a place under the max_parallel of runbook {}", self.definition.runbook))
+            }
             (Waiting::Node, Some(deadline)) if !connected => Some(format!("the node to connect, until {deadline}")),
             (Waiting::Retry(at), _) => Some(format!("the next try, at {at}")),
             (Waiting::Node | Waiting::Syntax | Waiting::Controller | Waiting::Step, _) => None,
@@ -90,6 +108,7 @@ impl Run {
             on,
             state,
             detail,
+            waiting: None,
             attempts: self.attempts_of(name).count().try_into().unwrap_or(u32::MAX),
             exit_status: last.and_then(|attempt| match attempt.phase {
                 Phase::Ended(Outcome::Exited(status)) => Some(status),

@@ -10,13 +10,13 @@ use toml_parser::parser::EventKind::{
 };
 use toml_parser::parser::{Event, RecursionGuard, parse_document};
 
-use super::Mistake;
+use super::RunbookError;
 
 const LIMIT: usize = 100;
 /// The bound that the `toml` crate sets on brackets.
 const BRACKETS: u32 = 80;
 
-pub(super) fn check(text: &str) -> Result<(), Mistake> {
+pub(super) fn check(text: &str) -> Result<(), RunbookError> {
     let mut events = Vec::<Event>::new();
     parse_document(&Source::new(text).lex().into_vec(), &mut RecursionGuard::new(&mut events, BRACKETS), &mut ());
     // The open brackets, and the dots of the keys that lead to them.
@@ -31,7 +31,7 @@ pub(super) fn check(text: &str) -> Result<(), Mistake> {
         }
         if open.len() > LIMIT {
             let message = format!("this is nested over {LIMIT} deep: is a bracket above not closed?");
-            return Err(Mistake { message, span: Some(event.span().start()..event.span().end()) });
+            return Err(RunbookError { message, span: Some(event.span().start()..event.span().end()) });
         }
     }
     Ok(())

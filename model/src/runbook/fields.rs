@@ -6,14 +6,14 @@ use std::ops::{Range, RangeInclusive};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::Mistake;
+use super::RunbookError;
 use crate::excerpt;
 
 pub(super) type Span = Range<usize>;
 
 pub(super) struct Fields<'a, 'i, 'm> {
     table: &'a DeTable<'i>,
-    mistakes: &'m mut Vec<Mistake>,
+    mistakes: &'m mut Vec<RunbookError>,
 }
 
 impl<'a, 'i, 'm> Fields<'a, 'i, 'm> {
@@ -23,7 +23,7 @@ impl<'a, 'i, 'm> Fields<'a, 'i, 'm> {
         table: &'a DeTable<'i>,
         keys: &[&str],
         elsewhere: (&[&str], &str),
-        mistakes: &'m mut Vec<Mistake>,
+        mistakes: &'m mut Vec<RunbookError>,
     ) -> Self {
         let mut fields = Self { table, mistakes };
         for key in table.keys().filter(|key| !keys.contains(&key.get_ref().as_ref())) {
@@ -44,7 +44,7 @@ impl<'a, 'i, 'm> Fields<'a, 'i, 'm> {
     }
 
     pub(super) fn note(&mut self, span: Span, message: impl Into<String>) {
-        self.mistakes.push(Mistake { message: message.into(), span: Some(span) });
+        self.mistakes.push(RunbookError { message: message.into(), span: Some(span) });
     }
 
     pub(super) fn value(&self, key: &str) -> Option<&'a Spanned<DeValue<'i>>> {

@@ -12,14 +12,14 @@ mod tests;
 
 use std::fmt;
 
-use lastrites_protocol::{StepBody, StepName, Vars, Work, checked_string};
+use lastrites_protocol::{StepBody, StepName, Vars, Work, checked_string, scheduler};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::api::{SecretName, named};
+use crate::api::{SecretName, closed_enum};
 
 pub use built_in::{Setting, Shape, Signature, With};
-pub use source::{Format, Mistake, Mistakes, Source};
+pub use source::{Format, RunbookError, RunbookErrors, Source};
 
 /// The most bytes in a runbook, with the files that it names.
 pub const SIZE_LIMIT: usize = 1 << 20;
@@ -71,7 +71,7 @@ pub struct Step {
     pub secrets: Vec<SecretName>,
 }
 
-named! {
+closed_enum! {
     /// Where a step runs.
     #[derive(Default)]
     Side {
@@ -81,7 +81,7 @@ named! {
     }
 }
 
-named! {
+closed_enum! {
     #[derive(Default)]
     IfUnreachable {
         #[default]
@@ -134,6 +134,18 @@ pub struct StepScript<'a> {
 impl fmt::Display for StepScript<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the {} of step {}", if self.is_check { "check" } else { "script" }, self.step.name)
+    }
+}
+
+impl Step {
+    pub(crate) fn for_scheduler(&self) -> scheduler::Step {
+        let Self { retries, repeatable, .. } = *self;
+        scheduler::Step {
+            name: self.name.clone(),
+            retries,
+            repeatable,
+            may_fail: self.on_failure == OnFailure::Continue,
+        }
     }
 }
 

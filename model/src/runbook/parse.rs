@@ -9,7 +9,7 @@ use toml::de::{DeTable, DeValue};
 use super::built_in::{self, Signature, Use};
 use super::fields::{Fields, Span, shown};
 use super::{
-    IfUnreachable, Mistake, OnFailure, OnShutdown, Outline, Runbook, STEP_LIMIT, Side, Step, lookalike, shell,
+    IfUnreachable, OnFailure, OnShutdown, Outline, Runbook, RunbookError, STEP_LIMIT, Side, Step, lookalike, shell,
 };
 use crate::api::SecretName;
 use crate::pairs::check_var;
@@ -66,9 +66,9 @@ impl Scripts {
     }
 }
 
-pub(super) fn script(text: &str, scripts: Scripts) -> Result<Runbook, Vec<Mistake>> {
+pub(super) fn script(text: &str, scripts: Scripts) -> Result<Runbook, Vec<RunbookError>> {
     if let Some((at, message)) = scripts.mistake(text) {
-        return Err(vec![Mistake { message, span: at.map(|at| at..text.ceil_char_boundary(at + 1)) }]);
+        return Err(vec![RunbookError { message, span: at.map(|at| at..text.ceil_char_boundary(at + 1)) }]);
     }
     let name: StepName = SCRIPT_STEP.parse().expect("the constant is a valid name");
     let step = Step {
@@ -91,7 +91,7 @@ pub(super) fn toml(
     built_ins: Option<&[Signature]>,
     scripts: Scripts,
     read_file: ReadFile<'_>,
-) -> Result<Runbook, Vec<Mistake>> {
+) -> Result<Runbook, Vec<RunbookError>> {
     super::depth::check(text).map_err(|mistake| vec![mistake])?;
     let (table, errors) = DeTable::parse_recoverable(text);
     let mut mistakes = Vec::new();
@@ -100,8 +100,11 @@ pub(super) fn toml(
         // What the parser made of a broken line is a guess, and so is anything said to be missing.
         mistakes.retain(|mistake| mistake.message.starts_with("unknown key"));
         let line = |span: &Option<Span>| span.as_ref().and_then(|span| text.get(..span.start)?.rfind('\n'));
-        let mut syntax: Vec<_> =
-            errors.iter().take(1000).map(|e| Mistake { message: e.message().to_owned(), span: e.span() }).collect();
+        let mut syntax: Vec<_> = errors
+            .iter()
+            .take(1000)
+            .map(|e| RunbookError { message: e.message().to_owned(), span: e.span() })
+            .collect();
         syntax.dedup_by_key(|mistake| line(&mistake.span));
         let broken: Vec<_> = syntax.iter().map(|mistake| line(&mistake.span)).collect();
         mistakes.truncate(1000);
@@ -109,7 +112,7 @@ pub(super) fn toml(
         mistakes.append(&mut syntax);
         if text.starts_with("#!") {
             let message = "this is a script, given as a list of steps".to_owned();
-            return Err(vec![Mistake { message, span: Some(0..2) }]);
+            return Err(vec![RunbookError { message, span: Some(0..2) }]);
         }
     }
     if mistakes.is_empty() {
@@ -121,7 +124,7 @@ pub(super) fn toml(
 }
 
 /// A parser's complaint does not tell what a web page has left in a line, and mostly an editor does not show it.
-fn name_what_was_pasted(text: &str, mistake: &mut Mistake) {
+fn name_what_was_pasted(text: &str, mistake: &mut RunbookError) {
     let Some(span) = mistake.span.clone().filter(|_| !mistake.message.contains("(U+")) else { return };
     let start = text.get(..span.start).map_or(0, |before| before.rfind('\n').map_or(0, |at| at + 1));
     // Up to the end of what is wrong, or just past it: a comment further on may hold anything.
@@ -138,7 +141,7 @@ fn runbook(
     built_ins: Option<&[Signature]>,
     scripts: Scripts,
     read_file: ReadFile<'_>,
-    mistakes: &mut Vec<Mistake>,
+    mistakes: &mut Vec<RunbookError>,
 ) -> Runbook {
     let mut top = Fields::new(table, TOP_KEYS, (STEP_KEYS, "in a [[step]]"), mistakes);
     let max_parallel = top.number("max_parallel", 1..=1_000_000);
@@ -157,7 +160,7 @@ fn runbook(
         tables.truncate(STEP_LIMIT);
     }
     if tables.is_empty() && !misshapen {
-        mistakes.push(Mistake { message: "the runbook has no steps: add a [[step]]".to_owned(), span: None });
+        mistakes.push(RunbookError { message: "the runbook has no steps: add a [[step]]".to_owned(), span: None });
     }
 
     let (mut steps, mut bodies) = (Vec::<Step>::new(), Vec::new());

@@ -45,18 +45,18 @@ impl Format {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Mistake {
+pub struct RunbookError {
     pub message: String,
-    /// Bytes of [`Mistakes::text`]. None if it is about the whole file.
+    /// Bytes of [`RunbookErrors::text`]. None if it is about the whole file.
     pub span: Option<Range<usize>>,
 }
 
 /// All of a file's mistakes, in the order of the file.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Mistakes {
+pub struct RunbookErrors {
     /// The decoded file.
     pub text: String,
-    pub list: Vec<Mistake>,
+    pub list: Vec<RunbookError>,
 }
 
 impl Source {
@@ -68,7 +68,7 @@ impl Source {
         bytes: &[u8],
         built_ins: Option<&[Signature]>,
         read_file: &mut dyn FnMut(&str) -> Result<Vec<u8>, String>,
-    ) -> Result<(Self, Runbook), Mistakes> {
+    ) -> Result<(Self, Runbook), RunbookErrors> {
         Self::read(format, bytes, built_ins, read_file, Scripts::Taken)
     }
 
@@ -79,7 +79,7 @@ impl Source {
         bytes: &[u8],
         built_ins: Option<&[Signature]>,
         read_file: &mut dyn FnMut(&str) -> Result<Vec<u8>, String>,
-    ) -> Result<(Self, Runbook), Mistakes> {
+    ) -> Result<(Self, Runbook), RunbookErrors> {
         Self::read(format, bytes, built_ins, read_file, Scripts::Checked)
     }
 
@@ -89,8 +89,8 @@ impl Source {
         built_ins: Option<&[Signature]>,
         read_file: &mut dyn FnMut(&str) -> Result<Vec<u8>, String>,
         scripts: Scripts,
-    ) -> Result<(Self, Runbook), Mistakes> {
-        let whole = |message| Mistakes { text: String::new(), list: vec![Mistake { message, span: None }] };
+    ) -> Result<(Self, Runbook), RunbookErrors> {
+        let whole = |message| RunbookErrors { text: String::new(), list: vec![RunbookError { message, span: None }] };
         let mut room = SIZE_LIMIT;
         let mut decode = |bytes: &[u8]| {
             let too_large = || format!("the runbook is past the limit of {} MiB, with its files", SIZE_LIMIT >> 20);
@@ -116,13 +116,13 @@ impl Source {
             Err(mut list) => {
                 list.sort_by_key(|mistake| mistake.span.as_ref().map_or(usize::MAX, |span| span.start));
                 list.truncate(MISTAKE_LIMIT);
-                Err(Mistakes { text, list })
+                Err(RunbookErrors { text, list })
             }
         }
     }
 
     /// Checks a source that came from elsewhere, and returns it cleaned as [`Self::load_new`] would.
-    pub fn reload(&self, built_ins: &[Signature]) -> Result<(Self, Runbook), Mistakes> {
+    pub fn reload(&self, built_ins: &[Signature]) -> Result<(Self, Runbook), RunbookErrors> {
         let (source, mut runbook) = Self::load_new(self.format, self.text.as_bytes(), Some(built_ins), &mut |path| {
             self.files.get(path).map(|text| text.clone().into_bytes()).ok_or_else(|| "it was not sent along".to_owned())
         })?;
@@ -135,16 +135,16 @@ impl Source {
     }
 }
 
-impl Mistakes {
+impl RunbookErrors {
     /// The line and column of a mistake, both from 1.
-    pub fn position(&self, mistake: &Mistake) -> Option<(usize, usize)> {
+    pub fn position(&self, mistake: &RunbookError) -> Option<(usize, usize)> {
         let before = self.text.get(..mistake.span.as_ref()?.start)?;
         let column = before.chars().rev().take_while(|c| *c != '\n').count();
         Some((before.matches('\n').count() + 1, column + 1))
     }
 }
 
-impl fmt::Display for Mistakes {
+impl fmt::Display for RunbookErrors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, mistake) in self.list.iter().enumerate() {
             if index > 0 {
@@ -159,4 +159,4 @@ impl fmt::Display for Mistakes {
     }
 }
 
-impl std::error::Error for Mistakes {}
+impl std::error::Error for RunbookErrors {}

@@ -4,7 +4,7 @@ use lastrites_protocol::Work;
 
 use super::*;
 
-fn load(text: &str) -> Result<Runbook, Mistakes> {
+fn load(text: &str) -> Result<Runbook, RunbookErrors> {
     let mut read = |path: &str| match path {
         "stop.sh" => Ok(b"\xef\xbb\xbf#!/bin/bash\r\nstop\r\n".to_vec()),
         "half.sh" => Ok(vec![b'#'; SIZE_LIMIT / 2]),
@@ -133,7 +133,7 @@ const DRAIN: Signature = Signature {
     check: Signature::REPEATABLE,
 };
 
-fn with_built_ins(text: &str) -> Result<Runbook, Mistakes> {
+fn with_built_ins(text: &str) -> Result<Runbook, RunbookErrors> {
     Source::load(Format::Toml, text.as_bytes(), Some(&[DRAIN]), &mut |_| unreachable!()).map(|(_, runbook)| runbook)
 }
 
@@ -148,7 +148,7 @@ fn a_built_in_says_where_it_runs_and_keeps_its_fields_unfilled() {
     assert!(mistakes_in(step).is_none(), "a reader that knows no built-ins must leave them to the controller");
 }
 
-fn mistakes_in(text: &str) -> Option<Mistakes> {
+fn mistakes_in(text: &str) -> Option<RunbookErrors> {
     Source::load(Format::Toml, text.as_bytes(), None, &mut |_| unreachable!()).err()
 }
 

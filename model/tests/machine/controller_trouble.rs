@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use lastrites_model::api::{Code, RunOptions, RunState};
-use lastrites_model::machine::{Event, Ledger, LinkEnd};
+use lastrites_model::machine::{Event, LinkEnd, NodeRuntime};
 use lastrites_protocol::Outcome;
 
-use crate::stories::{TWO_STEPS, ask, begun, code, end, wait, without_the_node};
+use crate::stories::{TWO_STEPS, begun, code, end, request, wait, without_the_node};
 use crate::world::{World, outline};
 
 const DRAIN: &str = "[[step]]\nname = 'drain'\nrun = ':'\non = 'controller'\n";
@@ -34,7 +34,7 @@ fn a_node_is_skipped_only_a_full_reconnect_period_after_the_controller_s_last_tr
     for trouble in troubles {
         let mut world = World::new(outline(TWO_STEPS));
         trouble(&mut world);
-        ask(&mut world, 0, without_the_node());
+        request(&mut world, 0, without_the_node());
         wait(&mut world, 44);
         assert_eq!(world.teardown_view(0).state, RunState::Waiting);
         wait(&mut world, 1);
@@ -64,8 +64,8 @@ fn a_node_has_its_time_to_answer_even_if_its_controller_hears_late_of_the_reques
 fn a_rehearsal_just_after_a_restart_waits_for_the_node() {
     let mut world = World::new(outline(TWO_STEPS));
     world.crash_controller();
-    let ask = world.ask(RunOptions::default());
-    let id = world.apply(0, Event::Rehearse(ask)).unwrap().unwrap().id;
+    let request = world.request(RunOptions::default());
+    let id = world.apply(0, Event::Rehearse(request)).unwrap().unwrap().id;
     wait(&mut world, 30);
     world.connect(0);
     world.run_out();
@@ -78,10 +78,10 @@ fn setting_the_wall_clock_neither_ends_nor_stretches_anything_in_a_run() {
         let mut world = begun(&format!("{TWO_STEPS}repeatable = true\nretries = 1\n"));
         end(&mut world, 0, &Outcome::SUCCESS);
         world.wall_ahead_ms += jump;
-        ask(&mut world, 0, RunOptions::default());
+        request(&mut world, 0, RunOptions::default());
         end(&mut world, 0, &Outcome::Exited(1));
         world.wall_ahead_ms += jump;
-        ask(&mut world, 0, RunOptions::default());
+        request(&mut world, 0, RunOptions::default());
         assert_eq!(world.judge.runs_of("leave"), 1);
         wait(&mut world, 1);
         end(&mut world, 0, &Outcome::SUCCESS);
@@ -93,7 +93,7 @@ fn setting_the_wall_clock_neither_ends_nor_stretches_anything_in_a_run() {
 fn a_run_that_begins_after_the_wall_clock_was_set_shows_the_new_time() {
     let mut world = World::new(outline(TWO_STEPS));
     world.wall_ahead_ms = DAYS_MS;
-    ask(&mut world, 0, RunOptions::default());
+    request(&mut world, 0, RunOptions::default());
     assert_eq!(world.teardown_view(0).created_at.as_millis(), world.now.as_millis() + DAYS_MS);
 }
 
@@ -102,10 +102,10 @@ fn controller_steps_of_a_teardown_that_the_store_has_lost_are_unknown_even_if_no
     for steps_ended in 0..3 {
         let mut world = begun(&format!("{DRAIN}{TWO_STEPS}"));
         (0..steps_ended).for_each(|_| end(&mut world, 0, &Outcome::SUCCESS));
-        world.restore(0, Ledger::default());
+        world.restore(0, NodeRuntime::default());
         world.connect(0);
         world.run_out();
-        ask(&mut world, 0, RunOptions::default());
+        request(&mut world, 0, RunOptions::default());
         assert_eq!((code(&world, 0), world.judge.runs_of("drain")), (Some(Code::OutcomeUnknown), 1));
     }
 }
@@ -115,12 +115,12 @@ fn a_controller_step_that_was_resumed_after_the_backup_is_unknown_unless_it_is_r
     for (setting, stop) in [("", Some(Code::OutcomeUnknown)), ("repeatable = true\n", None)] {
         let mut world = begun(&format!("{DRAIN}{setting}"));
         end(&mut world, 0, &Outcome::Exited(1));
-        let backup = world.nodes[0].ledger.clone();
-        ask(&mut world, 0, RunOptions::default());
+        let backup = world.nodes[0].runtime.clone();
+        request(&mut world, 0, RunOptions::default());
         world.run_out();
         world.restore_backup(0, backup);
         world.connect(0);
-        ask(&mut world, 0, RunOptions::default());
+        request(&mut world, 0, RunOptions::default());
         world.run_out();
         assert_eq!(code(&world, 0), stop);
     }
@@ -130,11 +130,11 @@ fn a_controller_step_that_was_resumed_after_the_backup_is_unknown_unless_it_is_r
 fn a_node_that_never_dials_a_restored_controller_may_have_been_torn_down() {
     let mut world = begun(&format!("{TWO_STEPS}{DRAIN}"));
     world.run_out();
-    world.restore_backup(0, Ledger::default());
-    ask(&mut world, 0, without_the_node());
+    world.restore_backup(0, NodeRuntime::default());
+    request(&mut world, 0, without_the_node());
     world.run_out();
     assert_eq!((code(&world, 0), world.judge.runs_of("drain")), (Some(Code::OutcomeUnknown), 1));
-    ask(&mut world, 0, RunOptions { resume: true, ..without_the_node() });
+    request(&mut world, 0, RunOptions { resume: true, ..without_the_node() });
     world.run_out();
     assert_eq!((code(&world, 0), world.judge.runs_of("drain")), (None, 2));
 }
@@ -142,8 +142,8 @@ fn a_node_that_never_dials_a_restored_controller_may_have_been_torn_down() {
 #[test]
 fn a_restore_casts_no_doubt_on_a_node_that_says_that_nothing_has_happened() {
     let mut world = World::new(outline(&format!("{DRAIN}{TWO_STEPS}")));
-    world.restore_backup(0, Ledger::default());
-    ask(&mut world, 0, RunOptions::default());
+    world.restore_backup(0, NodeRuntime::default());
+    request(&mut world, 0, RunOptions::default());
     world.connect(0);
     world.run_out();
     assert_eq!((world.teardown_view(0).exit_code, world.judge.runs_of("drain")), (Some(0), 1));

@@ -6,7 +6,7 @@ use lastrites_model::api::{Code, NodeState, RunOptions, RunState, StepState};
 use lastrites_model::machine::{Event, LinkEnd};
 use lastrites_protocol::Outcome;
 
-use crate::stories::{ask, begun, code, end, wait};
+use crate::stories::{begun, code, end, request, wait};
 use crate::world::World;
 
 const CUTS_THE_LINK: &str = "[[step]]\nname = 'leave'\nrun = ':'\nexpect_disconnect = true\n";
@@ -58,7 +58,7 @@ fn the_word_that_the_system_is_going_down_holds_until_the_node_is_back_in_the_sa
 #[test]
 fn silence_is_no_evidence_while_the_node_is_dialling() {
     let redial = |world: &mut World| {
-        world.apply(0, Event::Dialled).unwrap();
+        world.apply(0, Event::Connecting).unwrap();
         wait(world, 60);
         world.end_link(0, LinkEnd::Silent);
     };
@@ -79,11 +79,11 @@ fn an_assumed_success_gives_way_to_the_truth() {
     let mut world = begun(CUTS_THE_LINK);
     world.end_link(0, LinkEnd::Silent);
     assert_eq!(world.teardown_view(0).steps[0].state, StepState::Assumed);
-    assert_eq!(world.nodes[0].ledger.state(), NodeState::TornDown);
+    assert_eq!(world.nodes[0].runtime.state(), NodeState::TornDown);
     end(&mut world, 0, &Outcome::Exited(1));
     world.connect(0);
     world.settle();
-    assert_eq!((code(&world, 0), world.nodes[0].ledger.state()), (Some(Code::StepFailed), NodeState::TearingDown));
+    assert_eq!((code(&world, 0), world.nodes[0].runtime.state()), (Some(Code::StepFailed), NodeState::TearingDown));
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn an_assumed_step_is_waited_for_if_its_node_is_back_and_still_runs_it() {
     let mut world = begun(CUTS_THE_LINK);
     world.end_link(0, LinkEnd::Silent);
     world.connect(0);
-    ask(&mut world, 0, RunOptions::default());
+    request(&mut world, 0, RunOptions::default());
     assert_eq!(world.teardown_view(0).state, RunState::Running);
     end(&mut world, 0, &Outcome::Exited(1));
     assert_eq!((code(&world, 0), world.judge.runs_of("leave")), (Some(Code::StepFailed), 1));

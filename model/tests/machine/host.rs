@@ -1,15 +1,15 @@
 //! An agent as the protocol describes it: a journal, a boot, and steps that run until told to end.
 
 use lastrites_model::Time;
-use lastrites_model::machine::News;
-use lastrites_protocol::message::{Checkpoint, Entry, HostDetails, Order, Report};
+use lastrites_model::machine::NodeEvent;
+use lastrites_protocol::message::{Checkpoint, Entry, HostDetails, Report, StartRequest};
 use lastrites_protocol::{AttemptId, BootId, JournalId, Outcome, StepName};
 
 #[derive(Default)]
 pub(crate) struct Host {
     boots: u32,
     journals: u32,
-    round: u32,
+    generation: u32,
     records: Vec<Record>,
     pub(crate) checkpoint: Option<Checkpoint>,
     /// Steps that its shell cannot read.
@@ -17,17 +17,17 @@ pub(crate) struct Host {
 }
 
 struct Record {
-    order: Order,
+    order: StartRequest,
     at: Time,
     outcome: Option<Outcome>,
     buried: bool,
 }
 
 impl Record {
-    fn news(&self) -> Vec<News> {
+    fn news(&self) -> Vec<NodeEvent> {
         let id = &self.order.attempt;
-        let finished = self.outcome.clone().map(|outcome| News::Finished(id.clone(), outcome));
-        [News::Started(id.clone())].into_iter().chain(finished).collect()
+        let finished = self.outcome.clone().map(|outcome| NodeEvent::Finished(id.clone(), outcome));
+        [NodeEvent::Started(id.clone())].into_iter().chain(finished).collect()
     }
 }
 
@@ -40,39 +40,39 @@ impl Host {
         format!("journal-{}", self.journals).parse().unwrap()
     }
 
-    pub(crate) fn note_round(&mut self, round: u32) {
-        self.round = self.round.max(round);
+    pub(crate) fn note_generation(&mut self, generation: u32) {
+        self.generation = self.generation.max(generation);
     }
 
     /// The report of a new link, and the news that follows it.
-    pub(crate) fn report(&self, now: Time) -> (Report, Vec<News>) {
+    pub(crate) fn report(&self, now: Time) -> (Report, Vec<NodeEvent>) {
         let entries = self.records.iter().map(|record| Entry {
             attempt: record.order.attempt.clone(),
-            round: record.order.round,
+            generation: record.order.generation,
             reason: record.order.context.reason.clone(),
             boot: record.order.boot.clone(),
             age_secs: now.since(record.at).as_secs(),
             outcome: record.outcome.clone().filter(|_| record.buried),
         });
         let (boot, journal, host) = (self.boot(), self.journal(), HostDetails::default());
-        let report = Report { boot, journal, round: self.round, entries: entries.collect(), host };
+        let report = Report { boot, journal, generation: self.generation, entries: entries.collect(), host };
         (report, self.records.iter().filter(|record| !record.buried).flat_map(Record::news).collect())
     }
 
     /// Whether the step starts, and the answer.
-    pub(crate) fn admit(&mut self, order: Order, now: Time) -> (bool, Vec<News>) {
+    pub(crate) fn admit(&mut self, order: StartRequest, now: Time) -> (bool, Vec<NodeEvent>) {
         if self.has(&order.attempt) || order.boot != self.boot() || order.journal != self.journal() {
             return (false, self.answer(&order.attempt));
         }
-        self.note_round(order.round.unwrap_or(0));
+        self.note_generation(order.generation.unwrap_or(0));
         let id = order.attempt.clone();
         self.records.push(Record { order, at: now, outcome: None, buried: false });
         (true, self.answer(&id))
     }
 
-    pub(crate) fn answer(&self, id: &AttemptId) -> Vec<News> {
+    pub(crate) fn answer(&self, id: &AttemptId) -> Vec<NodeEvent> {
         let record = self.records.iter().find(|record| record.order.attempt == *id);
-        record.map_or_else(|| vec![News::Finished(id.clone(), Outcome::Lost)], Record::news)
+        record.map_or_else(|| vec![NodeEvent::Finished(id.clone(), Outcome::Lost)], Record::news)
     }
 
     pub(crate) fn has(&self, id: &AttemptId) -> bool {

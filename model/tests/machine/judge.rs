@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use lastrites_model::api::{self, Key, RunKind, RunState, StepState};
-use lastrites_model::machine::{Action, Ask, Event, Ledger, LinkEnd, News, Run, Standing};
+use lastrites_model::machine::{Action, Event, IdentityStatus, LinkEnd, NodeEvent, NodeRuntime, Run, RunRequest};
 use lastrites_model::runbook::{IfUnreachable, OnFailure, OnShutdown, Side, Step};
 use lastrites_model::{RunId, StepName, Time};
 use lastrites_protocol::{AttemptId, BootId, Outcome};
@@ -73,7 +73,7 @@ struct Execution {
 
 struct Asked {
     scope: Scope,
-    ask: Ask,
+    request: RunRequest,
     clock: u64,
     at: Time,
     /// It set a run going, and did not just join one.
@@ -148,7 +148,7 @@ impl Judge {
             }
             (None, _) if next.step.repeatable => "as repeatable",
             (None, _) => {
-                let resumed = asks.any(|asked| asked.ask.options.resume && asked.clock > last.order.clock);
+                let resumed = asks.any(|asked| asked.request.options.resume && asked.clock > last.order.clock);
                 assert!(resumed, "promise 3: the outcome of {} is unknown, and it runs again", last.id);
                 "on resume"
             }
@@ -164,32 +164,32 @@ impl Judge {
         &mut self,
         world: &World,
         n: usize,
-        before: &Ledger,
+        before: &NodeRuntime,
         event: &Event,
         answer: Option<&RunId>,
         actions: &[Action],
     ) {
         self.clock += 1;
-        let (node, ledger) = (&world.nodes[n], &world.nodes[n].ledger);
+        let (node, runtime) = (&world.nodes[n], &world.nodes[n].runtime);
         if matches!(event, Event::Linked(_)) {
             self.linked_while[n] = Some(world.listening_since);
         }
         let has_listened = self.linked_while[n] == Some(world.listening_since)
             || world.now.since(world.listening_since) >= RECONNECT_PERIOD;
         self.hear(n, before, event, has_listened);
-        if before.link.is_some() && ledger.link != before.link {
+        if before.link.is_some() && runtime.link != before.link {
             self.unlinked[n] = self.clock;
         }
-        if ledger.round() != before.round() && !matches!(event, Event::Linked(_)) {
+        if runtime.generation() != before.generation() && !matches!(event, Event::Linked(_)) {
             self.lives[n] += 1;
         }
-        if let (Event::Teardown { ask, .. } | Event::Task { ask, .. } | Event::Rehearse(ask), Some(id)) =
+        if let (Event::Teardown { request, .. } | Event::Task { request, .. } | Event::Rehearse(request), Some(id)) =
             (event, answer)
         {
-            self.asked(world, n, before, ask, id);
+            self.asked(world, n, before, request, id);
         }
-        if let (Event::FromNode(_, News::ShuttingDown(ask)), Some(id)) = (event, answer) {
-            self.asked(world, n, before, ask, id);
+        if let (Event::FromNode(_, NodeEvent::ShuttingDown(request)), Some(id)) = (event, answer) {
+            self.asked(world, n, before, request, id);
         }
         for action in actions {
             match action {
@@ -198,12 +198,12 @@ impl Judge {
                 Action::Probe | Action::CheckSyntax(_) | Action::WakeAt(_) => {}
             }
         }
-        for run in &ledger.runs {
+        for run in &runtime.runs {
             let was = before.run(run.id());
             if was == Some(run) && answer != Some(run.id()) {
                 continue;
             }
-            let shown = view(node, ledger, run.id());
+            let shown = view(node, runtime, run.id());
             assert_eq!(shown.exit_code == Some(0), shown.state == RunState::Succeeded);
             let is_news = was.is_none_or(|was| was.state() != run.state() || was.pass_number() != run.pass_number());
             let skipped = |run: &api::Run| {
@@ -220,12 +220,12 @@ impl Judge {
             }
         }
         let holds = |run: &Run| !matches!(run.state(), RunState::Succeeded | RunState::Cancelled);
-        if !ledger.teardown().is_some_and(holds) || ledger.round() != before.round() {
+        if !runtime.teardown().is_some_and(holds) || runtime.generation() != before.generation() {
             self.out.remove(&n);
         }
     }
 
-    fn hear(&mut self, n: usize, before: &Ledger, event: &Event, has_listened: bool) {
+    fn hear(&mut self, n: usize, before: &NodeRuntime, event: &Event, has_listened: bool) {
         let mut results = Vec::new();
         match event {
             Event::Linked(arrival) => {
@@ -241,21 +241,21 @@ impl Judge {
                     "promise 7: a replaced link was heard"
                 );
                 match news {
-                    News::LinkLost(end) => {
+                    NodeEvent::LinkLost(end) => {
                         let here = self.executions.iter_mut().filter(|e| e.order.node == n && e.known_started);
                         return here.for_each(|e| e.has_evidence |= *end == LinkEnd::Silent && has_listened);
                     }
-                    News::GoingDown(id) => self
+                    NodeEvent::GoingDown(id) => self
                         .executions
                         .iter_mut()
                         .filter(|e| e.id == *id)
                         .for_each(|e| e.has_evidence |= e.known_started),
-                    News::Answered | News::SyntaxChecked(..) => {}
-                    News::ShuttingDown(_) => self.powering_off[n] = self.clock,
-                    News::Started(id) => {
+                    NodeEvent::Answered | NodeEvent::SyntaxChecked(..) => {}
+                    NodeEvent::ShuttingDown(_) => self.powering_off[n] = self.clock,
+                    NodeEvent::Started(id) => {
                         self.executions.iter_mut().filter(|e| e.id == *id).for_each(|e| e.known_started = true)
                     }
-                    News::Finished(id, outcome) => results.push((id, outcome)),
+                    NodeEvent::Finished(id, outcome) => results.push((id, outcome)),
                 }
                 self.spoke[n] = self.clock;
                 results.retain(|(id, _)| self.orders.get(id).is_some_and(|order| order.step.on == Side::Node));
@@ -271,22 +271,25 @@ impl Judge {
     }
 
     /// Promise 4.
-    fn asked(&mut self, world: &World, n: usize, before: &Ledger, ask: &Ask, id: &RunId) {
-        let ledger = &world.nodes[n].ledger;
-        let (run, was) = (ledger.run(id).unwrap(), before.run(id));
+    fn asked(&mut self, world: &World, n: usize, before: &NodeRuntime, request: &RunRequest, id: &RunId) {
+        let runtime = &world.nodes[n].runtime;
+        let (run, was) = (runtime.run(id).unwrap(), before.run(id));
         let new_pass = was.map_or(0, Run::pass_number) != run.pass_number();
-        let request = |asked: &Asked| -> Option<Key> { asked.ask.options.request_id.clone() };
-        if self.asks.iter().any(|asked| request(asked) == ask.options.request_id) {
+        let id_of = |asked: &Asked| -> Option<Key> { asked.request.options.request_id.clone() };
+        if self.asks.iter().any(|asked| id_of(asked) == request.options.request_id) {
             assert!(!new_pass || self.restored, "promise 4: a request that was only sent again set {id} going");
             return;
         }
-        if run.kind() == RunKind::Teardown && ledger.round() == before.round() {
+        if run.kind() == RunKind::Teardown && runtime.generation() == before.generation() {
             assert!(before.teardown().is_none_or(|run| run.id() == id), "promise 4: a second teardown");
         }
         assert!(!(new_pass && was.is_some_and(Run::is_active)), "promise 4: a second caller did not join");
-        assert!(!new_pass || run.plan().version == ask.plan.version, "promise 4: {id} goes on with an old runbook");
-        let shown = view(&world.nodes[n], ledger, id);
-        if !new_pass && was.is_some_and(|was| was.state() == RunState::Succeeded) && ledger.link.is_some() {
+        assert!(
+            !new_pass || run.definition().version == request.definition.version,
+            "promise 4: {id} goes on with an old runbook"
+        );
+        let shown = view(&world.nodes[n], runtime, id);
+        if !new_pass && was.is_some_and(|was| was.state() == RunState::Succeeded) && runtime.link.is_some() {
             let mut details = shown.steps.iter().filter_map(|step| step.detail.as_ref());
             assert!(
                 !details.any(|detail| detail.contains("out of reach")),
@@ -295,7 +298,7 @@ impl Judge {
         }
         self.asks.push(Asked {
             scope: self.scope(n, run),
-            ask: ask.clone(),
+            request: request.clone(),
             clock: self.clock,
             at: world.now,
             new_pass,
@@ -306,40 +309,41 @@ impl Judge {
     }
 
     fn ordered(&mut self, world: &World, n: usize, id: &AttemptId) {
-        let (node, ledger) = (&world.nodes[n], &world.nodes[n].ledger);
-        let (run, _) = ledger.attempt(id).unwrap();
-        let (scope, step) = (self.scope(n, run), run.plan().outline.step(&id.step).unwrap().clone());
+        let (node, runtime) = (&world.nodes[n], &world.nodes[n].runtime);
+        let (run, _) = runtime.attempt(id).unwrap();
+        let (scope, step) = (self.scope(n, run), run.definition().outline.step(&id.step).unwrap().clone());
         let pass_start = self.pass_start(&scope);
         let order = Ordered { node: n, scope, step: step.clone(), clock: self.clock, at: world.now };
         self.orders.insert(id.clone(), order);
         if self.restored {
             return;
         }
-        let shown = view(node, ledger, run.id());
-        let present = ledger.link.is_some() && self.spoke[n] >= pass_start;
+        let shown = view(node, runtime, run.id());
+        let present = runtime.link.is_some() && self.spoke[n] >= pass_start;
 
         let planned: Vec<_> =
-            shown.steps.iter().filter(|shown| run.plan().outline.step(&shown.name).is_some()).collect();
+            shown.steps.iter().filter(|shown| run.definition().outline.step(&shown.name).is_some()).collect();
         let (earlier, rest) = planned.split_at(planned.iter().position(|shown| shown.name == id.step).unwrap());
         let in_pass = |asked: &&Asked| asked.scope == self.scope(n, run) && asked.clock >= pass_start;
-        let modes: Vec<_> = self.asks.iter().filter(in_pass).map(|asked| asked.ask.plan.outline.on_shutdown).collect();
+        let modes: Vec<_> =
+            self.asks.iter().filter(in_pass).map(|asked| asked.request.definition.outline.on_shutdown).collect();
         let node_only = modes.iter().all(|mode| *mode != OnShutdown::Off) && modes[0] == OnShutdown::NodeSteps;
         assert!(!node_only || step.on == Side::Node, "{id} runs on the controller, for a shutdown that is not to");
         // What a shutdown has left out, a caller who joins it takes up later.
         let left_out = |shown: &api::RunStep| shown.on == Side::Controller && modes.contains(&OnShutdown::NodeSteps);
         earlier.iter().filter(|shown| !left_out(shown)).for_each(|shown| self.is_behind(n, run, shown));
 
-        let behind = |state| {
+        let completed = |state| {
             matches!(state, StepState::Succeeded | StepState::Assumed | StepState::Skipped | StepState::Tolerated)
         };
-        let node_steps_remain = rest.iter().any(|shown| shown.on == Side::Node && !behind(shown.state));
+        let node_steps_remain = rest.iter().any(|shown| shown.on == Side::Node && !completed(shown.state));
         assert!(present || !node_steps_remain, "promise 6: {id} starts while node steps wait for an absent node");
         self.nothing_is_stale(world, n, run);
 
-        match node.standing {
-            Standing::Claimant { .. } => panic!("promise 7: {id} starts on a node in conflict"),
-            Standing::Contested { .. } => assert!(present, "promise 7: {id} starts for an absent incumbent"),
-            Standing::Sole | Standing::MayBe { .. } => {}
+        match node.identity {
+            IdentityStatus::Candidate { .. } => panic!("promise 7: {id} starts on a node in conflict"),
+            IdentityStatus::Contested { .. } => assert!(present, "promise 7: {id} starts for an absent incumbent"),
+            IdentityStatus::Unique | IdentityStatus::PossiblyRejoined { .. } => {}
         }
 
         let overdue = |e: &Execution| world.now.since(e.order.at) > Duration::from_millis(e.order.step.timeout_ms);
@@ -350,7 +354,9 @@ impl Judge {
         assert!(rival.is_none(), "promise 8: {id} starts beside {}", rival.unwrap().id);
 
         let shutting_down = self.powering_off[n] >= pass_start;
-        if let (RunKind::Teardown, Some(limit), false) = (run.kind(), run.plan().outline.max_parallel, shutting_down) {
+        if let (RunKind::Teardown, Some(limit), false) =
+            (run.kind(), run.definition().outline.max_parallel, shutting_down)
+        {
             let really = |other: &usize| self.executions.iter().any(|e| e.order.scope == self.teardown_scope(*other));
             let out: Vec<_> = self.out.iter().filter(|other| **other != n && really(other)).collect();
             assert!(out.len() < limit as usize, "promise 8: {id} starts while {out:?} are out");
@@ -361,11 +367,11 @@ impl Judge {
     /// Promise 1.
     fn succeeded(&mut self, world: &World, n: usize, run: &Run, shown: &api::Run, fresh: bool) {
         let current =
-            run.kind() != RunKind::Teardown || world.nodes[n].ledger.teardown().is_some_and(|t| t.id() == run.id());
+            run.kind() != RunKind::Teardown || world.nodes[n].runtime.teardown().is_some_and(|t| t.id() == run.id());
         if !current {
             return;
         }
-        for step in &run.plan().outline.steps {
+        for step in &run.definition().outline.steps {
             self.is_behind(n, run, shown.steps.iter().find(|shown| shown.name == step.name).unwrap());
         }
         if fresh {
@@ -376,22 +382,24 @@ impl Judge {
     /// A run may go past a step only for a reason that is true, and that it shows.
     fn is_behind(&mut self, n: usize, run: &Run, shown: &api::RunStep) {
         let (scope, name) = (self.scope(n, run), &shown.name);
-        let asks = || self.asks.iter().filter(|asked| asked.scope == scope).map(|asked| &asked.ask);
+        let asks = || self.asks.iter().filter(|asked| asked.scope == scope).map(|asked| &asked.request);
         let last = self.last(&scope, name);
         let true_to_life = match shown.state {
+            StepState::Unrecognized(_) => false,
             StepState::Succeeded => last.is_some_and(|last| last.outcome == Some(Outcome::SUCCESS)),
             StepState::Assumed => last.is_some_and(|last| {
                 last.order.step.expect_disconnect && last.has_evidence && self.unlinked[n] > last.order.clock
             }),
             StepState::Tolerated | StepState::Failed => {
-                let allowed =
-                    |ask: &Ask| ask.plan.outline.step(name).is_some_and(|step| step.on_failure == OnFailure::Continue);
+                let allowed = |request: &RunRequest| {
+                    request.definition.outline.step(name).is_some_and(|step| step.on_failure == OnFailure::Continue)
+                };
                 (run.is_rehearsal() || (shown.state == StepState::Tolerated && asks().any(allowed)))
                     && last.is_some_and(|last| last.told.is_some())
             }
-            StepState::Skipped => asks().any(|ask| {
-                let policy = ask.options.if_unreachable.unwrap_or(ask.plan.outline.if_unreachable);
-                ask.options.skip.contains(name) || (policy == IfUnreachable::Skip && shown.on == Side::Node)
+            StepState::Skipped => asks().any(|request| {
+                let policy = request.options.if_unreachable.unwrap_or(request.definition.outline.if_unreachable);
+                request.options.skip.contains(name) || (policy == IfUnreachable::Skip && shown.on == Side::Node)
             }),
             StepState::Cancelled => run.is_rehearsal(),
             StepState::Pending | StepState::Running | StepState::Unknown => false,
@@ -406,11 +414,11 @@ impl Judge {
 
     /// Promise 5.
     fn nothing_is_stale(&self, world: &World, n: usize, run: &Run) {
-        if world.nodes[n].ledger.link.is_none() || run.is_rehearsal() {
+        if world.nodes[n].runtime.link.is_none() || run.is_rehearsal() {
             return;
         }
         let scope = self.scope(n, run);
-        let names = run.plan().outline.steps.iter().map(|step| &step.name);
+        let names = run.definition().outline.steps.iter().map(|step| &step.name);
         let done = names.filter_map(|name| self.last(&scope, name));
         for done in done.filter(|done| done.told.is_some() && done.outcome == Some(Outcome::SUCCESS)) {
             let again = |order: &Ordered| {
@@ -420,7 +428,7 @@ impl Judge {
                 continue;
             }
             let resumes =
-                self.asks.iter().filter(|a| a.scope == scope && a.ask.options.resume && a.clock > done.order.clock);
+                self.asks.iter().filter(|a| a.scope == scope && a.request.options.resume && a.clock > done.order.clock);
             let resumed_at = resumes.map(|asked| asked.at).next_back();
             let rebooted = done.order.step.on == Side::Node && Some(&done.boot) != self.boots[n].as_ref();
             assert!(!rebooted || resumed_at.is_some(), "promise 5: {} is trusted across a reboot", done.id);

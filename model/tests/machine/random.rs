@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use lastrites_model::api::{NodeState, RunOptions};
-use lastrites_model::machine::{Event, Ledger, LinkEnd, News, Standing};
+use lastrites_model::machine::{Event, IdentityStatus, LinkEnd, NodeEvent, NodeRuntime};
 use lastrites_model::runbook::{IfUnreachable, OnFailure, OnShutdown, Outline, Side, Step};
 use lastrites_protocol::Outcome;
 use proptest::prelude::*;
@@ -116,29 +116,30 @@ fn op() -> impl Strategy<Value = Op> {
     ]
 }
 
-fn play(world: &mut World, backup: &mut [Ledger], n: usize, op: Op) {
+fn play(world: &mut World, backup: &mut [NodeRuntime], n: usize, op: Op) {
     match op {
         Op::Teardown(options, restart) => {
             drop(world.teardown(n, RunOptions { resume: options.resume && !restart, ..options }, restart))
         }
         Op::Task(key, options) => drop(world.task(n, key, options)),
         Op::Rehearse => {
-            let ask = world.ask(RunOptions::default());
-            let _ = world.apply(n, Event::Rehearse(ask));
+            let request = world.request(RunOptions::default());
+            let _ = world.apply(n, Event::Rehearse(request));
         }
         Op::ShutDown(mode) => world.shut_down(n, mode),
         Op::RepeatRequest => world.repeat_request(n),
         Op::Cancel(index) => {
-            if let Some(id) = world.nodes[n].ledger.runs.get(index).map(|run| run.id().clone()) {
+            if let Some(id) = world.nodes[n].runtime.runs.get(index).map(|run| run.id().clone()) {
                 let _ = world.apply(n, Event::Cancel(id));
             }
         }
         Op::Revive => world.revive(n),
-        Op::SetRunbook(steps) => world.set_runbook(Outline { steps, ..world.plan.outline.clone() }),
+        Op::SetRunbook(steps) => world.set_runbook(Outline { steps, ..world.definition.outline.clone() }),
         Op::Contest(contested) => {
-            let (node, claimant) = (&mut world.nodes[n], "node-00000000000000ff".parse().unwrap());
-            if !matches!(node.standing, Standing::Claimant { .. }) {
-                node.standing = if contested { Standing::Contested { claimant } } else { Standing::Sole };
+            let (node, candidate) = (&mut world.nodes[n], "node-00000000000000ff".parse().unwrap());
+            if !matches!(node.identity, IdentityStatus::Candidate { .. }) {
+                node.identity =
+                    if contested { IdentityStatus::Contested { candidate } } else { IdentityStatus::Unique };
             }
         }
         Op::Connect => world.connect(n),
@@ -151,8 +152,11 @@ fn play(world: &mut World, backup: &mut [Ledger], n: usize, op: Op) {
         Op::Settle => world.settle(),
         Op::EndSteps(outcome) => drop(world.end_steps(n, &outcome)),
         Op::Lie => {
-            let lies =
-                world.nodes[n].on_controller.iter().map(|id| News::Finished(id.clone(), Outcome::SUCCESS)).collect();
+            let lies = world.nodes[n]
+                .on_controller
+                .iter()
+                .map(|id| NodeEvent::Finished(id.clone(), Outcome::SUCCESS))
+                .collect();
             world.say(n, lies);
         }
         Op::KillAgentAndStep => world.crash_host(n, |_| {}),
@@ -167,7 +171,7 @@ fn play(world: &mut World, backup: &mut [Ledger], n: usize, op: Op) {
         Op::CrashController => world.crash_controller(),
         Op::PauseController(seconds) => world.pause_controller(Duration::from_secs(seconds)),
         Op::Wait(seconds) => world.wait(Duration::from_secs(seconds)),
-        Op::Backup => backup[n] = world.nodes[n].ledger.clone(),
+        Op::Backup => backup[n] = world.nodes[n].runtime.clone(),
         Op::Restore => world.restore(n, backup[n].clone()),
     }
 }
@@ -180,8 +184,8 @@ fn find_the_way_out(world: &mut World, dead: bool) {
     }
     world.run_out();
     for n in 0..NODES {
-        assert!(world.nodes[n].ledger.runs.iter().all(|run| !run.is_active()), "promise 6: a run waits for ever");
-        world.nodes[n].standing = Standing::Sole;
+        assert!(world.nodes[n].runtime.runs.iter().all(|run| !run.is_active()), "promise 6: a run waits for ever");
+        world.nodes[n].identity = IdentityStatus::Unique;
     }
     let options = RunOptions { resume: true, if_unreachable: Some(IfUnreachable::Skip), ..RunOptions::default() };
     // A teardown may be blocked by one that comes after it.
@@ -191,7 +195,7 @@ fn find_the_way_out(world: &mut World, dead: bool) {
     }
     for n in 0..NODES {
         assert_eq!(
-            world.nodes[n].ledger.state(),
+            world.nodes[n].runtime.state(),
             NodeState::TornDown,
             "promise 6: stuck at {:?}",
             world.teardown_view(n)
@@ -213,12 +217,12 @@ fn check(cases: u32, steps: impl Strategy<Value = Vec<Step>>, op: impl Strategy<
     let history =
         (steps, option::of(1..3u32), collection::vec((node, op), 0..120), any::<bool>(), prop::bool::weighted(0.1));
     let seen = RefCell::new(BTreeSet::new());
-    let result = TestRunner::new(config).run(&history, |(steps, max_parallel, ops, dead, claimant)| {
+    let result = TestRunner::new(config).run(&history, |(steps, max_parallel, ops, dead, candidate)| {
         let mut world = World::new(Outline { steps, max_parallel, ..Outline::default() });
-        if claimant {
-            world.nodes[1].standing = Standing::Claimant { incumbent: world.nodes[0].id.clone() };
+        if candidate {
+            world.nodes[1].identity = IdentityStatus::Candidate { current: world.nodes[0].id.clone() };
         }
-        let mut backup = vec![Ledger::default(); NODES];
+        let mut backup = vec![NodeRuntime::default(); NODES];
         ops.into_iter().for_each(|(n, op)| play(&mut world, &mut backup, n, op));
         seen.borrow_mut().append(&mut world.judge.seen);
         find_the_way_out(&mut world, dead);

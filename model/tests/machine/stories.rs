@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lastrites_model::api::{Code, NodeState, Reason, RunOptions, RunState};
-use lastrites_model::machine::{Event, Ledger, Refusal, Standing, Stop};
+use lastrites_model::machine::{Event, IdentityStatus, NodeRuntime, Refusal, StopReason};
 use lastrites_model::runbook::IfUnreachable;
 use lastrites_protocol::Outcome;
 
@@ -14,11 +14,11 @@ pub(crate) const TWO_STEPS: &str = "[[step]]\nname = 'stop'\nrun = ':'\n[[step]]
 /// A world in which node 0 is in the first step of its teardown.
 pub(crate) fn begun(runbook: &str) -> World {
     let mut world = World::new(outline(runbook));
-    ask(&mut world, 0, RunOptions::default());
+    request(&mut world, 0, RunOptions::default());
     world
 }
 
-pub(crate) fn ask(world: &mut World, n: usize, options: RunOptions) {
+pub(crate) fn request(world: &mut World, n: usize, options: RunOptions) {
     world.teardown(n, options, false).unwrap();
     world.settle();
 }
@@ -45,13 +45,13 @@ pub(crate) fn resume() -> RunOptions {
 fn a_host_that_died_unnoticed_is_unreachable_and_not_unknown() {
     let mut world = World::new(outline(TWO_STEPS));
     world.cut(0);
-    ask(&mut world, 0, RunOptions::default());
+    request(&mut world, 0, RunOptions::default());
     wait(&mut world, 115);
     wait(&mut world, 4);
     assert_eq!(world.teardown_view(0).state, RunState::Waiting);
     wait(&mut world, 1);
     assert_eq!(code(&world, 0), Some(Code::NodeUnreachable));
-    assert_eq!(world.nodes[0].ledger.state(), NodeState::InService);
+    assert_eq!(world.nodes[0].runtime.state(), NodeState::InService);
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn resume_does_not_repeat_a_step_whose_result_turns_up() {
     wait(&mut world, 120);
     assert_eq!(code(&world, 0), Some(Code::OutcomeUnknown));
     end(&mut world, 0, &Outcome::SUCCESS);
-    ask(&mut world, 0, resume());
+    request(&mut world, 0, resume());
     world.connect(0);
     world.run_out();
     assert_eq!((world.teardown_view(0).exit_code, world.judge.runs_of("stop")), (Some(0), 1));
@@ -93,7 +93,7 @@ fn one_resume_allows_one_repeat() {
         world.connect(0);
         world.settle();
         assert_eq!((code(&world, 0), world.judge.runs_of("stop")), (Some(Code::OutcomeUnknown), runs));
-        ask(&mut world, 0, resume());
+        request(&mut world, 0, resume());
     }
 }
 
@@ -102,7 +102,7 @@ fn renaming_a_step_whose_outcome_is_unknown_does_not_repeat_it() {
     let mut world = begun(TWO_STEPS);
     end(&mut world, 0, &Outcome::Lost);
     world.set_runbook(outline(&TWO_STEPS.replace("stop", "halt")));
-    ask(&mut world, 0, RunOptions::default());
+    request(&mut world, 0, RunOptions::default());
     assert_eq!((code(&world, 0), world.judge.runs_of("halt")), (Some(Code::OutcomeUnknown), 0));
 }
 
@@ -136,7 +136,7 @@ fn a_success_is_trusted_for_a_day_while_the_node_lives_and_for_ever_once_it_is_g
     wait(&mut world, 24 * 3600);
     assert_eq!(world.teardown(0, RunOptions::default(), false).unwrap().exit_code, Some(0));
     wait(&mut world, 1);
-    assert!(matches!(world.teardown(0, RunOptions::default(), false), Err(Refusal::Distrusted(Stop::Aged, _))));
+    assert!(matches!(world.teardown(0, RunOptions::default(), false), Err(Refusal::Distrusted(StopReason::Aged, _))));
     world.disconnect(0);
     assert_eq!(world.teardown(0, RunOptions::default(), false).unwrap().exit_code, Some(0));
 }
@@ -154,8 +154,11 @@ fn a_restart_of_the_controller_does_not_make_progress_from_before_a_reboot_trust
         world.crash_controller();
 
         let answer = world.teardown(0, RunOptions::default(), false).map(|run| run.error.map(|error| error.code));
-        assert!(matches!(answer, Err(Refusal::Distrusted(Stop::Rebooted, _)) | Ok(Some(Code::Stale))), "{answer:?}");
-        ask(&mut world, 0, resume());
+        assert!(
+            matches!(answer, Err(Refusal::Distrusted(StopReason::Rebooted, _)) | Ok(Some(Code::Stale))),
+            "{answer:?}"
+        );
+        request(&mut world, 0, resume());
         world.run_out();
         assert_eq!((world.teardown_view(0).exit_code, world.judge.runs_of("stop")), (Some(0), 1));
     }
@@ -168,7 +171,10 @@ fn a_resume_vouches_for_one_boot_only() {
     for _ in 0..2 {
         world.crash_host(0, |host| host.reboot(false));
         world.connect(0);
-        assert!(matches!(world.teardown(0, RunOptions::default(), false), Err(Refusal::Distrusted(Stop::Rebooted, _))));
+        assert!(matches!(
+            world.teardown(0, RunOptions::default(), false),
+            Err(Refusal::Distrusted(StopReason::Rebooted, _))
+        ));
         assert_eq!(world.teardown(0, resume(), false).unwrap().exit_code, Some(0));
         assert_eq!(world.teardown(0, RunOptions::default(), false).unwrap().exit_code, Some(0));
     }
@@ -178,12 +184,12 @@ fn a_resume_vouches_for_one_boot_only() {
 fn one_broken_teardown_stops_the_rest_even_where_a_place_is_free() {
     let mut world = begun(&format!("max_parallel = 2\n{TWO_STEPS}"));
     end(&mut world, 0, &Outcome::Exited(1));
-    ask(&mut world, 1, RunOptions::default());
+    request(&mut world, 1, RunOptions::default());
     let (broken, error) = (world.teardown_view(0).id, world.teardown_view(1).error.unwrap());
     assert!(error.code == Code::Blocked && error.message.contains(broken.as_str()), "{error}");
 
     world.apply(0, Event::Cancel(broken)).unwrap();
-    ask(&mut world, 1, RunOptions::default());
+    request(&mut world, 1, RunOptions::default());
     assert_eq!(world.teardown_view(1).state, RunState::Running);
 }
 
@@ -191,8 +197,8 @@ fn one_broken_teardown_stops_the_rest_even_where_a_place_is_free() {
 fn a_dead_node_that_was_never_touched_keeps_no_place() {
     let mut world = World::new(outline(&format!("max_parallel = 1\n{TWO_STEPS}")));
     world.disconnect(0);
-    ask(&mut world, 0, RunOptions::default());
-    ask(&mut world, 1, RunOptions::default());
+    request(&mut world, 0, RunOptions::default());
+    request(&mut world, 1, RunOptions::default());
     world.run_out();
     assert_eq!((code(&world, 0), world.teardown_view(1).exit_code), (Some(Code::NodeUnreachable), Some(0)));
 }
@@ -201,13 +207,13 @@ fn a_dead_node_that_was_never_touched_keeps_no_place() {
 fn a_restored_store_does_not_trust_steps_from_before_a_revival() {
     let mut world = begun(TWO_STEPS);
     world.run_out();
-    let torn_down = world.nodes[0].ledger.clone();
+    let torn_down = world.nodes[0].runtime.clone();
     world.revive(0);
     world.settle();
-    for backup in [Ledger::default(), torn_down] {
+    for backup in [NodeRuntime::default(), torn_down] {
         world.restore(0, backup);
         world.connect(0);
-        assert_eq!(world.nodes[0].ledger.state(), NodeState::InService);
+        assert_eq!(world.nodes[0].runtime.state(), NodeState::InService);
     }
 }
 
@@ -220,21 +226,24 @@ pub(crate) fn without_the_node() -> RunOptions {
 }
 
 fn contest(world: &mut World) {
-    world.nodes[0].standing = Standing::Contested { claimant: world.nodes[1].id.clone() };
+    world.nodes[0].identity = IdentityStatus::Contested { candidate: world.nodes[1].id.clone() };
 }
 
 #[test]
-fn an_absent_incumbent_s_old_success_does_not_stand_for_its_claimant() {
+fn an_absent_current_s_old_success_does_not_stand_for_its_candidate() {
     let mut world = begun(TWO_STEPS);
     world.run_out();
     contest(&mut world);
     assert_eq!(world.teardown(0, RunOptions::default(), false).unwrap().exit_code, Some(0));
     world.disconnect(0);
-    assert!(matches!(world.teardown(0, RunOptions::default(), false), Err(Refusal::Stop(Stop::Contested { .. }))));
+    assert!(matches!(
+        world.teardown(0, RunOptions::default(), false),
+        Err(Refusal::Stopped(StopReason::Contested { .. }))
+    ));
 }
 
 #[test]
-fn a_claimant_that_appears_in_mid_run_stops_the_controller_s_steps() {
+fn a_candidate_that_appears_in_mid_run_stops_the_controller_s_steps() {
     let mut world = begun(&TWO_STEPS.replace("run = ':'", "run = ':'\non = 'controller'"));
     world.disconnect(0);
     contest(&mut world);
@@ -246,9 +255,9 @@ fn a_claimant_that_appears_in_mid_run_stops_the_controller_s_steps() {
 fn a_skip_does_not_outlive_a_request_that_came_to_nothing() {
     let mut world = World::new(outline(TWO_STEPS));
     world.disconnect(0);
-    ask(&mut world, 0, RunOptions { wait_ms: Some(0), reason: Some(Reason::Taint), ..skip("stop") });
+    request(&mut world, 0, RunOptions { wait_ms: Some(0), reason: Some(Reason::Taint), ..skip("stop") });
     world.connect(0);
-    ask(&mut world, 0, RunOptions::default());
+    request(&mut world, 0, RunOptions::default());
     assert_eq!((world.judge.runs_of("stop"), world.teardown_view(0).reason), (1, Reason::Unknown));
 }
 
@@ -263,10 +272,10 @@ fn another_runbook_s_step_of_the_same_name_counts_only_on_resume() {
     let mut world = begun(TWO_STEPS);
     end(&mut world, 0, &Outcome::SUCCESS);
     end(&mut world, 0, &Outcome::Exited(1));
-    world.plan.runbook = "other".parse().unwrap();
+    world.definition.runbook = "other".parse().unwrap();
     let refusal = world.teardown(0, RunOptions::default(), false);
-    assert!(matches!(refusal, Err(Refusal::Distrusted(Stop::OtherRunbook { .. }, _))));
-    ask(&mut world, 0, resume());
+    assert!(matches!(refusal, Err(Refusal::Distrusted(StopReason::OtherRunbook { .. }, _))));
+    request(&mut world, 0, resume());
     assert_eq!((world.judge.runs_of("stop"), world.judge.runs_of("leave")), (1, 2));
 }
 
@@ -276,22 +285,22 @@ fn a_failure_that_one_runbook_allowed_does_not_excuse_another_s_step_of_the_same
     end(&mut world, 0, &Outcome::Exited(1));
     end(&mut world, 0, &Outcome::Exited(1));
     world.set_runbook(outline(TWO_STEPS));
-    world.plan.runbook = "other".parse().unwrap();
+    world.definition.runbook = "other".parse().unwrap();
     let refusal = world.teardown(0, RunOptions::default(), false);
-    assert!(matches!(refusal, Err(Refusal::Distrusted(Stop::OtherRunbook { .. }, _))));
+    assert!(matches!(refusal, Err(Refusal::Distrusted(StopReason::OtherRunbook { .. }, _))));
 }
 
 #[test]
 fn a_skip_for_one_runbook_does_not_excuse_another_s_step_of_the_same_name() {
     let mut world = World::new(outline(TWO_STEPS));
     world.disconnect(0);
-    ask(&mut world, 0, RunOptions { skip: skip("leave").skip, ..without_the_node() });
+    request(&mut world, 0, RunOptions { skip: skip("leave").skip, ..without_the_node() });
     assert_eq!(code(&world, 0), None);
     world.connect(0);
     world.settle();
-    world.plan.runbook = "other".parse().unwrap();
+    world.definition.runbook = "other".parse().unwrap();
     let refusal = world.teardown(0, RunOptions::default(), false);
-    assert!(matches!(refusal, Err(Refusal::Distrusted(Stop::OtherRunbook { .. }, _))));
+    assert!(matches!(refusal, Err(Refusal::Distrusted(StopReason::OtherRunbook { .. }, _))));
 }
 
 #[test]
@@ -311,7 +320,7 @@ fn a_syntax_error_stops_a_run_before_its_first_step_unless_that_step_may_fail_or
     for (runbook, options, runs) in cases {
         let mut world = World::new(outline(runbook));
         world.nodes[0].host.malformed = vec!["leave".parse().unwrap()];
-        ask(&mut world, 0, options);
+        request(&mut world, 0, options);
         assert_eq!((world.judge.runs_of("drain"), code(&world, 0)), (runs, (runs == 0).then_some(Code::StepFailed)));
     }
 }

@@ -7,7 +7,7 @@ use lastrites_model::api::{self, Key, RunOptions};
 use lastrites_model::machine::*;
 use lastrites_model::runbook::{Format, OnShutdown, Outline, Source};
 use lastrites_model::{Monotonic, NodeId, RunId, Time};
-use lastrites_protocol::message::{Checkpoint, Order};
+use lastrites_protocol::message::{Checkpoint, StartRequest};
 use lastrites_protocol::{AttemptId, Outcome, StepContext};
 
 use crate::host::Host;
@@ -22,7 +22,7 @@ pub(crate) struct World {
     /// How far the controller's wall clock has been set from that.
     pub(crate) wall_ahead_ms: i64,
     pub(crate) listening_since: Time,
-    pub(crate) plan: Plan,
+    pub(crate) definition: RunbookVersion,
     pub(crate) nodes: Vec<Node>,
     pub(crate) judge: Judge,
     controller: ControllerId,
@@ -32,34 +32,34 @@ pub(crate) struct World {
 
 pub(crate) struct Node {
     pub(crate) id: NodeId,
-    pub(crate) standing: Standing,
+    pub(crate) identity: IdentityStatus,
     /// With every run that the node ever had.
-    pub(crate) ledger: Ledger,
+    pub(crate) runtime: NodeRuntime,
     pub(crate) host: Host,
     /// Steps that the controller is running for it.
     pub(crate) on_controller: Vec<AttemptId>,
     pub(crate) due: Option<Time>,
     wire: Option<Wire>,
     /// News that was under way when a link was cut, and may yet be read.
-    stragglers: Vec<(LinkId, News)>,
+    stragglers: Vec<(LinkId, NodeEvent)>,
     last_request: Option<Event>,
 }
 
 struct Wire {
     id: LinkId,
     down: VecDeque<Down>,
-    up: VecDeque<News>,
+    up: VecDeque<NodeEvent>,
 }
 
 #[derive(Clone, PartialEq)]
 enum Down {
-    Start(Box<Order>),
+    Start(Box<StartRequest>),
     Ping,
     Checkpoint(Checkpoint),
     CheckSyntax(PassId),
     Cancel(AttemptId),
     Recorded(AttemptId),
-    Round(u32),
+    Generation(u32),
 }
 
 pub(crate) fn outline(toml: &str) -> Outline {
@@ -70,8 +70,8 @@ impl World {
     pub(crate) fn new(outline: Outline) -> Self {
         let node = |index| Node {
             id: format!("node-{index:016x}").parse().unwrap(),
-            standing: Standing::Sole,
-            ledger: Ledger::default(),
+            identity: IdentityStatus::Unique,
+            runtime: NodeRuntime::default(),
             host: Host::default(),
             on_controller: Vec::new(),
             due: None,
@@ -83,7 +83,7 @@ impl World {
             now: Time::from_millis(1_800_000_000_000),
             wall_ahead_ms: 0,
             listening_since: Time::from_millis(1_800_000_000_000),
-            plan: Plan { runbook: "web".parse().unwrap(), version: 1, outline },
+            definition: RunbookVersion { runbook: "web".parse().unwrap(), version: 1, outline },
             nodes: (0..NODES).map(node).collect(),
             judge: Judge::default(),
             controller: "controller-0".parse().unwrap(),
@@ -99,14 +99,15 @@ impl World {
     }
 
     pub(crate) fn set_runbook(&mut self, outline: Outline) {
-        self.plan = Plan { version: self.plan.version + 1, outline, runbook: self.plan.runbook.clone() };
+        self.definition =
+            RunbookVersion { version: self.definition.version + 1, outline, runbook: self.definition.runbook.clone() };
     }
 
     // The store.
 
     /// Hands the function only the runs that the controller would load.
     pub(crate) fn apply(&mut self, n: usize, event: Event) -> Result<Option<api::Run>, Refusal> {
-        let stored = &self.nodes[n].ledger;
+        let stored = &self.nodes[n].runtime;
         let wanted = |run: &Run| {
             run.is_open()
                 || stored.teardown().is_some_and(|teardown| teardown.id() == run.id())
@@ -114,44 +115,44 @@ impl World {
                 || event.key().is_some_and(|key| run.key() == Some(key))
         };
         let (loaded, shelved): (Vec<_>, Vec<_>) = stored.runs.iter().cloned().partition(wanted);
-        let mut ledger = stored.clone();
-        ledger.runs = loaded;
+        let mut runtime = stored.clone();
+        runtime.runs = loaded;
 
-        let places = event.limited_runbook(&ledger).map(|_| self.places(n)).unwrap_or_default();
+        let slots = event.limited_runbook(&runtime).map(|_| self.slots(n)).unwrap_or_default();
         let fresh_id = self.fresh("run").parse().unwrap();
         let clocks = Clocks {
             wall: Time::from_millis(self.now.as_millis() + self.wall_ahead_ms),
             monotonic: monotonic(self.now),
         };
         let listening = Listening { since: monotonic(self.listening_since), reconnect_period: RECONNECT_PERIOD };
-        let facts = Facts { clocks, listening, standing: self.nodes[n].standing.clone(), places, fresh_id };
-        let Transition { mut ledger, actions, run } = transition(ledger, event.clone(), &facts)?;
-        ledger.runs.extend(shelved);
-        let before = std::mem::replace(&mut self.nodes[n].ledger, ledger);
+        let facts = Facts { clocks, listening, identity: self.nodes[n].identity.clone(), slots, fresh_id };
+        let Transition { mut runtime, actions, run } = transition(runtime, event.clone(), &facts)?;
+        runtime.runs.extend(shelved);
+        let before = std::mem::replace(&mut self.nodes[n].runtime, runtime);
 
         let mut judge = std::mem::take(&mut self.judge);
         judge.transition(self, n, &before, &event, run.as_ref(), &actions);
         self.judge = judge;
         self.nodes[n].due = None;
-        let checkpoint = self.nodes[n].ledger.checkpoint(Time::from_millis(0));
+        let checkpoint = self.nodes[n].runtime.checkpoint(Time::from_millis(0));
         if let Some(checkpoint) = checkpoint.filter(|it| self.nodes[n].host.checkpoint.as_ref() != Some(it)) {
             self.send(n, Down::Checkpoint(checkpoint));
         }
         actions.into_iter().for_each(|action| self.act(n, action));
-        if self.nodes[n].ledger.round() != before.round() {
-            self.send(n, Down::Round(self.nodes[n].ledger.round()));
+        if self.nodes[n].runtime.generation() != before.generation() {
+            self.send(n, Down::Generation(self.nodes[n].runtime.generation()));
         }
         Ok(run.map(|id| self.view(n, &id)))
     }
 
-    fn places(&self, asking: usize) -> Places {
+    fn slots(&self, asking: usize) -> Slots {
         let others = self.nodes.iter().enumerate().filter(|(n, _)| *n != asking).map(|(_, node)| node);
-        let holders: Vec<_> = others.flat_map(|node| node.ledger.runs.iter().map(move |run| (node, run))).collect();
-        let holders = || holders.iter().filter(|(_, run)| run.has_place());
+        let holders: Vec<_> = others.flat_map(|node| node.runtime.runs.iter().map(move |run| (node, run))).collect();
+        let holders = || holders.iter().filter(|(_, run)| run.has_slot());
         let broken = holders().find(|(_, run)| !run.is_active());
-        Places {
+        Slots {
             held: holders().count().try_into().unwrap(),
-            broken: broken.map(|(node, run)| Holder {
+            broken: broken.map(|(node, run)| SlotHolder {
                 run: run.id().clone(),
                 node_id: node.id.clone(),
                 node_name: "n".into(),
@@ -163,7 +164,7 @@ impl World {
         let node = &mut self.nodes[n];
         match action {
             Action::Start(id) => {
-                let (run, attempt) = node.ledger.attempt(&id).unwrap();
+                let (run, attempt) = node.runtime.attempt(&id).unwrap();
                 let (node_id, text) = (node.id.clone(), String::new);
                 let context = StepContext {
                     secrets: Default::default(),
@@ -184,51 +185,51 @@ impl World {
             }
             Action::Probe => self.send(n, Down::Ping),
             Action::CheckSyntax(pass) => self.send(n, Down::CheckSyntax(pass)),
-            Action::Cancel(id) if node.ledger.attempt(&id).unwrap().1.is_on_node() => self.send(n, Down::Cancel(id)),
+            Action::Cancel(id) if node.runtime.attempt(&id).unwrap().1.is_on_node() => self.send(n, Down::Cancel(id)),
             Action::Cancel(_) => {}
             Action::WakeAt(time) => node.due = Some(Time::from_millis(time.as_millis())),
         }
     }
 
     pub(crate) fn view(&self, n: usize, id: &RunId) -> api::Run {
-        view(&self.nodes[n], &self.nodes[n].ledger, id)
+        view(&self.nodes[n], &self.nodes[n].runtime, id)
     }
 
     pub(crate) fn teardown_view(&self, n: usize) -> api::Run {
-        self.view(n, self.nodes[n].ledger.teardown().unwrap().id())
+        self.view(n, self.nodes[n].runtime.teardown().unwrap().id())
     }
 
     // Callers.
 
-    pub(crate) fn ask(&mut self, mut options: RunOptions) -> Ask {
+    pub(crate) fn request(&mut self, mut options: RunOptions) -> RunRequest {
         options.request_id = Some(self.fresh("request").parse().unwrap());
-        Ask { plan: self.plan.clone(), options, by: "test".into() }
+        RunRequest { definition: self.definition.clone(), options, by: "test".into() }
     }
 
     pub(crate) fn teardown(&mut self, n: usize, options: RunOptions, restart: bool) -> Result<api::Run, Refusal> {
-        let ask = self.ask(options);
-        self.request(n, Event::Teardown { ask, restart })
+        let request = self.request(options);
+        self.submit(n, Event::Teardown { request, restart })
     }
 
     pub(crate) fn task(&mut self, n: usize, key: &str, options: RunOptions) -> Result<api::Run, Refusal> {
-        let (ask, key) = (self.ask(options), key.parse::<Key>().unwrap());
-        self.request(n, Event::Task { ask, key, vars: [].into() })
+        let (request, key) = (self.request(options), key.parse::<Key>().unwrap());
+        self.submit(n, Event::Task { request, key, vars: [].into() })
     }
 
-    fn request(&mut self, n: usize, event: Event) -> Result<api::Run, Refusal> {
+    fn submit(&mut self, n: usize, event: Event) -> Result<api::Run, Refusal> {
         let run = self.apply(n, event.clone())?.unwrap();
         self.nodes[n].last_request = Some(event);
         Ok(run)
     }
 
     pub(crate) fn shut_down(&mut self, n: usize, mode: OnShutdown) {
-        let mut ask = self.ask(RunOptions::default());
-        ask.plan.outline.on_shutdown = mode;
+        let mut request = self.request(RunOptions::default());
+        request.definition.outline.on_shutdown = mode;
         // It is the same request for as long as the boot lasts.
-        ask.options.request_id =
-            Some(format!("{n}-{}-{}", self.nodes[n].host.boot(), self.nodes[n].ledger.round()).parse().unwrap());
+        request.options.request_id =
+            Some(format!("{n}-{}-{}", self.nodes[n].host.boot(), self.nodes[n].runtime.generation()).parse().unwrap());
         if let Some(link) = self.nodes[n].wire.as_ref().map(|wire| wire.id.clone()) {
-            let _ = self.apply(n, Event::FromNode(link, News::ShuttingDown(Box::new(ask))));
+            let _ = self.apply(n, Event::FromNode(link, NodeEvent::ShuttingDown(Box::new(request))));
         }
     }
 
@@ -249,7 +250,7 @@ impl World {
 
     fn send(&mut self, n: usize, message: Down) {
         let node = &mut self.nodes[n];
-        let current = node.ledger.link.as_ref().map(|link| &link.id);
+        let current = node.runtime.link.as_ref().map(|link| &link.id);
         if let Some(wire) = node.wire.as_mut().filter(|wire| Some(&wire.id) == current && !wire.down.contains(&message))
         {
             wire.down.push_back(message);
@@ -261,17 +262,17 @@ impl World {
         let link: LinkId = self.fresh("link").parse().unwrap();
         let (report, news) = self.nodes[n].host.report(self.now);
         self.nodes[n].wire = Some(Wire { id: link.clone(), down: VecDeque::new(), up: news.into() });
-        let arrival = Arrival {
+        let arrival = NewLink {
             link,
             controller: self.controller.clone(),
             listening_since: monotonic(self.listening_since),
             report,
             checkpoint: self.nodes[n].host.checkpoint.clone(),
             checks_syntax: true,
-            plan: self.plan.clone(),
+            definition: self.definition.clone(),
         };
         self.apply(n, Event::Linked(Box::new(arrival))).unwrap();
-        self.send(n, Down::Round(self.nodes[n].ledger.round()));
+        self.send(n, Down::Generation(self.nodes[n].runtime.generation()));
     }
 
     /// Silently: the controller does not know until the link is [ended](Self::end_link).
@@ -279,14 +280,14 @@ impl World {
         let node = &mut self.nodes[n];
         if let Some(Wire { id, up, .. }) = node.wire.take() {
             node.stragglers.extend(up.into_iter().map(|news| (id.clone(), news)));
-            node.stragglers.push((id, News::LinkLost(LinkEnd::Closed)));
+            node.stragglers.push((id, NodeEvent::LinkLost(LinkEnd::Closed)));
         }
     }
 
     pub(crate) fn end_link(&mut self, n: usize, end: LinkEnd) {
         self.cut(n);
-        if let Some(link) = self.nodes[n].ledger.link.clone() {
-            self.apply(n, Event::FromNode(link.id, News::LinkLost(end))).unwrap();
+        if let Some(link) = self.nodes[n].runtime.link.clone() {
+            self.apply(n, Event::FromNode(link.id, NodeEvent::LinkLost(end))).unwrap();
         }
     }
 
@@ -296,7 +297,7 @@ impl World {
 
     /// The agent says so of whatever is running.
     pub(crate) fn go_down(&mut self, n: usize) {
-        let news = self.nodes[n].host.running().into_iter().map(News::GoingDown).collect();
+        let news = self.nodes[n].host.running().into_iter().map(NodeEvent::GoingDown).collect();
         self.say(n, news);
     }
 
@@ -314,13 +315,13 @@ impl World {
         wire.down.extend(again.then(|| message.clone()));
         let host = &mut self.nodes[n].host;
         let news = match message {
-            Down::Ping => vec![News::Answered],
+            Down::Ping => vec![NodeEvent::Answered],
             Down::Checkpoint(checkpoint) => {
                 host.checkpoint = Some(checkpoint);
                 Vec::new()
             }
             Down::CheckSyntax(pass) => {
-                vec![News::SyntaxChecked(
+                vec![NodeEvent::SyntaxChecked(
                     pass,
                     host.malformed.iter().map(|step| (step.clone(), "no fi".into())).collect(),
                 )]
@@ -339,8 +340,8 @@ impl World {
                 host.bury(&id);
                 Vec::new()
             }
-            Down::Round(round) => {
-                host.note_round(round);
+            Down::Generation(generation) => {
+                host.note_generation(generation);
                 Vec::new()
             }
         };
@@ -354,13 +355,13 @@ impl World {
         let Some(news) = wire.up.pop_front() else { return false };
         wire.up.extend(again.then(|| news.clone()));
         let event = Event::FromNode(wire.id.clone(), news.clone());
-        if let (Ok(_), News::Finished(id, _)) = (self.apply(n, event), news) {
+        if let (Ok(_), NodeEvent::Finished(id, _)) = (self.apply(n, event), news) {
             self.send(n, Down::Recorded(id));
         }
         true
     }
 
-    pub(crate) fn say(&mut self, n: usize, news: Vec<News>) {
+    pub(crate) fn say(&mut self, n: usize, news: Vec<NodeEvent>) {
         self.nodes[n].wire.iter_mut().for_each(|wire| wire.up.extend(news.clone()));
     }
 
@@ -369,7 +370,7 @@ impl World {
     fn end_on_node(&mut self, n: usize, id: &AttemptId, outcome: Outcome) -> bool {
         self.nodes[n].host.end(id, outcome.clone());
         self.judge.ended(id, &outcome);
-        self.say(n, vec![News::Finished(id.clone(), outcome)]);
+        self.say(n, vec![NodeEvent::Finished(id.clone(), outcome)]);
         true
     }
 
@@ -413,7 +414,7 @@ impl World {
             }
             self.nodes[n].wire = None;
             self.nodes[n].stragglers.clear();
-            self.nodes[n].ledger = reread(&self.nodes[n].ledger);
+            self.nodes[n].runtime = reread(&self.nodes[n].runtime);
             for id in std::mem::take(&mut self.nodes[n].on_controller) {
                 self.judge.ended(&id, &Outcome::Lost);
             }
@@ -422,18 +423,18 @@ impl World {
     }
 
     /// Puts back a copy of the node's ledger, as a restore of the store would.
-    pub(crate) fn restore(&mut self, n: usize, ledger: Ledger) {
+    pub(crate) fn restore(&mut self, n: usize, runtime: NodeRuntime) {
         self.crash_controller();
-        self.nodes[n].ledger = ledger;
+        self.nodes[n].runtime = runtime;
         self.nodes[n].last_request = None;
         self.judge.store_was_restored();
-        let dead = self.nodes[n].ledger.link.as_ref().map_or(self.controller.clone(), |link| link.controller.clone());
+        let dead = self.nodes[n].runtime.link.as_ref().map_or(self.controller.clone(), |link| link.controller.clone());
         self.apply(n, Event::ControllerGone(dead)).unwrap();
     }
 
     /// As [`Self::restore`], by the command that says so.
-    pub(crate) fn restore_backup(&mut self, n: usize, ledger: Ledger) {
-        self.restore(n, ledger);
+    pub(crate) fn restore_backup(&mut self, n: usize, runtime: NodeRuntime) {
+        self.restore(n, runtime);
         self.apply(n, Event::Restored(self.controller.clone())).unwrap();
     }
 
@@ -441,12 +442,12 @@ impl World {
     pub(crate) fn tick(&mut self) -> bool {
         let mut changed = false;
         for n in 0..NODES {
-            let before = self.nodes[n].ledger.clone();
-            if self.nodes[n].due.is_some_and(|due| due <= self.now) || before.runs.iter().any(Run::wants_place) {
+            let before = self.nodes[n].runtime.clone();
+            if self.nodes[n].due.is_some_and(|due| due <= self.now) || before.runs.iter().any(Run::wants_slot) {
                 self.apply(n, Event::Tick(self.controller.clone())).unwrap();
                 assert!(self.nodes[n].due.is_none_or(|due| due > self.now), "the driver would spin");
             }
-            changed |= self.nodes[n].ledger != before;
+            changed |= self.nodes[n].runtime != before;
         }
         changed
     }
@@ -486,15 +487,15 @@ fn monotonic(time: Time) -> Monotonic {
     Monotonic::from_millis(time.as_millis())
 }
 
-pub(crate) fn view(node: &Node, ledger: &Ledger, id: &RunId) -> api::Run {
-    ledger.run(id).unwrap().view(Subject { id: &node.id, name: "n" }, ledger.link.is_some())
+pub(crate) fn view(node: &Node, runtime: &NodeRuntime, id: &RunId) -> api::Run {
+    runtime.run(id).unwrap().view(NodeRef { id: &node.id, name: "n" }, runtime.link.is_some())
 }
 
 /// What a controller finds after a restart: only what the stored form holds.
-fn reread(ledger: &Ledger) -> Ledger {
-    let mut found: Ledger = serde_json::from_str(&serde_json::to_string(ledger).unwrap()).unwrap();
-    found.runs = serde_json::from_str(&serde_json::to_string(&ledger.runs).unwrap()).unwrap();
-    (found.link, found.redial_by) = (ledger.link.clone(), ledger.redial_by);
-    assert_eq!(found, *ledger);
+fn reread(runtime: &NodeRuntime) -> NodeRuntime {
+    let mut found: NodeRuntime = serde_json::from_str(&serde_json::to_string(runtime).unwrap()).unwrap();
+    found.runs = serde_json::from_str(&serde_json::to_string(&runtime.runs).unwrap()).unwrap();
+    (found.link, found.reconnect_by) = (runtime.link.clone(), runtime.reconnect_by);
+    assert_eq!(found, *runtime);
     found
 }

@@ -18,7 +18,7 @@ use crate::account::Account;
 use crate::interpreter::{Interpreter, on_path};
 
 /// For all of one script's check, which takes milliseconds on a host that is well.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Asks the shell that would run `script` on this host as `user`. Blocks for 10 s at most.
 ///
@@ -33,7 +33,7 @@ pub fn check_syntax(script: &str, user: Option<&str>) -> Result<(), String> {
         let Ok(interpreter) = Interpreter::find(&script, account.search_path()) else { return };
         let _ = answer.send(check(&script, &interpreter, &account));
     });
-    answered.recv_timeout(PATIENCE).unwrap_or(Ok(()))
+    answered.recv_timeout(TIMEOUT).unwrap_or(Ok(()))
 }
 
 pub(crate) fn check(script: &str, interpreter: &Interpreter, account: &Account) -> Result<(), String> {

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::time::Instant;
 
 use super::here_document::MissedMarker;
-use super::{PATIENCE, reach};
+use super::{TIMEOUT, reach};
 use crate::account::Ids;
 use crate::file::in_memory;
 use crate::spawn::command;
@@ -36,7 +36,7 @@ pub(super) struct Answer {
 
 impl Shell {
     pub(super) fn new(words: Vec<OsString>, user: Option<Ids>) -> Self {
-        Self { words, user, deadline: Instant::now() + PATIENCE }
+        Self { words, user, deadline: Instant::now() + TIMEOUT }
     }
 
     /// What is wrong with `text`, if anything.

@@ -62,8 +62,8 @@ pub fn compare<'s, 'f>(state: &'s State<'s>, fleet: &'f Fleet, host_types: &[Hos
 
     let by_id: HashMap<_, _> = fleet.nodes.iter().map(|node| (&node.id, node)).collect();
     let guarded = guards(state).filter(|guard| Some(&guard.fleet_id) == fleet.id.as_ref()).filter_map(|guard| {
-        let heir = fleet.heirs.get(&guard.node_id).and_then(Option::as_ref);
-        Some((guard.host_resource_id, *by_id.get(heir.unwrap_or(&guard.node_id))?))
+        let effective_node = fleet.effective_nodes.get(&guard.node_id).and_then(Option::as_ref);
+        Some((guard.host_resource_id, *by_id.get(effective_node.unwrap_or(&guard.node_id))?))
     });
     let guarded: Vec<_> = guarded.collect();
     // A claimant is no host's node until an operator has promoted it.

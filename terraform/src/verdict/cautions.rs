@@ -110,7 +110,7 @@ fn loose_attachments(pairing: &Pairing<'_, '_>, doomed: &[&Doomed<'_>], warnings
                 "{} may be destroyed while {} is torn down, since {} does not depend on it. If the teardown needs \
                  it, add it to the guard's depends_on, and apply that first",
                 object.label(),
-                doomed.node.subject(),
+                doomed.node.node_ref(),
                 pairing.entries[*guard].object.label()
             ));
         }
@@ -134,7 +134,7 @@ fn hosts_that_may_go(pairing: &Pairing<'_, '_>, warnings: &mut Vec<String>) {
                  it goes with no teardown: set the guard's host_resource_id, or give the gate --host-type {}=ATTRIBUTE",
                 guard.label(),
                 object.label(),
-                node.subject(),
+                node.node_ref(),
                 object.resource_type
             ));
         } else if tie.hosts.is_empty() {
@@ -142,7 +142,7 @@ fn hosts_that_may_go(pairing: &Pairing<'_, '_>, warnings: &mut Vec<String>) {
                 "{} depends on no resource that is the host of {}, so a plan that destroys it will stop and ask. If the \
                  host is in this state, set the guard's host_resource_id",
                 guard.label(),
-                node.subject()
+                node.node_ref()
             ));
         }
     }

@@ -5,8 +5,8 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use lastrites_model::api::{Node, Problem};
-use lastrites_model::user_data::tokens_in;
 use lastrites_model::{NodeId, TokenId};
+use lastrites_provisioning::user_data::tokens_in;
 use serde_json::Value;
 
 use super::identity::flag;

@@ -126,7 +126,7 @@ fn missing(guard: &str, node: &Node) -> Problem {
     let message = format!(
         "{guard} goes, its node {} is offline, and the state no longer has its host, which may have gone with no \
          teardown",
-        node.subject()
+        node.node_ref()
     );
     Problem::invalid(message)
         .hint("If the host is gone, pass `--if-unreachable skip`, which runs the controller's steps alone.")
@@ -139,7 +139,8 @@ fn whose_host(pairing: &Pairing<'_, '_>, tie: &Tie<'_>, what: &str, node: &Node)
             .to_owned(),
         false => format!("it may be any of {}", labels.join(", ")),
     };
-    let message = format!("{what}, and the plan does not show which resource is the host of {}: {why}", node.subject());
+    let message =
+        format!("{what}, and the plan does not show which resource is the host of {}: {why}", node.node_ref());
     let likely = pairing.without_attachments(&pairing.hosts_with(&node.instance_id));
     let hint = match likely.first().map(|at| &pairing.entries[*at].object).filter(|_| labels.is_empty()) {
         Some(object) => format!(

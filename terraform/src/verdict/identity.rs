@@ -61,7 +61,7 @@ impl<'f> Pairing<'_, 'f> {
         let cannot_tell = |why: String, node: &str| cannot_tell(&label, &why, node);
         match (sure.as_slice(), unsure.first(), host) {
             ([.., one, other], ..) if is_live(one) => {
-                let (one, other) = (one.subject(), other.subject());
+                let (one, other) = (one.node_ref(), other.node_ref());
                 let hint = "Forget the one that is not the host with `lastrites node forget`, or correct --match.";
                 Identity::Unknown(Problem::invalid(format!("{label} seems to be both {one} and {other}")).hint(hint))
             }
@@ -73,7 +73,7 @@ impl<'f> Pairing<'_, 'f> {
                     (_, None) => "names no cloud, and another cloud may use the same id".to_owned(),
                 };
                 cannot_tell(
-                    format!("it may be {}, which has its instance id, but {doubt}", node.subject()),
+                    format!("it may be {}, which has its instance id, but {doubt}", node.node_ref()),
                     node.id.as_str(),
                 )
             }
@@ -148,7 +148,7 @@ pub(super) fn cannot_tell<'f>(label: &str, why: &str, node: &str) -> Identity<'f
 }
 
 pub(super) fn only_resembles<'f>(label: &str, evidence: Evidence, nodes: &[&Node]) -> Identity<'f> {
-    let names = nodes.iter().take(5).map(|node| node.subject().to_string()).collect::<Vec<_>>().join(" or ");
+    let names = nodes.iter().take(5).map(|node| node.node_ref().to_string()).collect::<Vec<_>>().join(" or ");
     let why = match evidence {
         Evidence::Guard => format!("it may be {names}, which a guard once bound to its id, but ids are used again"),
         weak => format!("by its {} it may be {names}, but that alone starts no teardown", weak.in_words()),

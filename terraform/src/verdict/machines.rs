@@ -79,7 +79,7 @@ impl<'f> Machines<'f> {
         if let Some(staying) = groups.clone().find(|group| !pairing.goes(*group)) {
             let why = format!(
                 "it describes {}, but so does {}, which stays",
-                node.subject(),
+                node.node_ref(),
                 pairing.entries[staying].object.label()
             );
             return cannot_tell(&label, &why, node.id.as_str());
@@ -100,7 +100,7 @@ fn manner(pairing: &Pairing<'_, '_>, at: usize) -> Option<Manner> {
 fn recreates<'f>(label: &str, node: &Node, evidence: Evidence) -> Identity<'f> {
     let (evidence, id) = (evidence.in_words(), node.id.as_str());
     let message =
-        format!("the plan would re-create {label}, whose machine is live: by its {evidence} it is {}", node.subject());
+        format!("the plan would re-create {label}, whose machine is live: by its {evidence} it is {}", node.node_ref());
     let hint = format!(
         "If only its address has changed, add a `moved` block. If the machine is to stay as it is, or is another, pass \
          `{}`. If it is to be installed anew, pass `{}`, and it is torn down first.",

@@ -23,7 +23,7 @@ mod vanished;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::str::FromStr;
 
-use lastrites_client::Order;
+use lastrites_client::BatchRequest;
 use lastrites_model::NodeId;
 use lastrites_model::api::{Key, Node, NodeState, Reason, RunOptions, TaskRequest, TeardownRequest};
 use lastrites_model::runbook::IfUnreachable;
@@ -179,7 +179,7 @@ impl<'f> Judgement<'f> {
     }
 
     /// What [`Self::first`] comes to, in order: hooks, then teardowns. One order has one reason.
-    pub fn orders(&self, options: &RunOptions) -> Vec<(Order, Vec<&'f Node>)> {
+    pub fn orders(&self, options: &RunOptions) -> Vec<(BatchRequest, Vec<&'f Node>)> {
         let rows = self.first();
         let is_gone = |node: &Node| self.verdicts.vanished.contains(&node.id);
         let options = |reason, is_gone: bool| match is_gone {
@@ -189,7 +189,7 @@ impl<'f> Judgement<'f> {
         let hooks = rows.iter().filter_map(|row| {
             let (key, records::Hook { runbook, vars, .. }) = row.hook.clone()?;
             let options = options(row.reason, is_gone(row.node?));
-            Some((Order::Task(TaskRequest { runbook, key, vars, options }), vec![row.node?]))
+            Some((BatchRequest::Task(TaskRequest { runbook, key, vars, options }), vec![row.node?]))
         });
         let teardowns = rows.iter().filter(|row| row.hook.is_none());
         let teardowns: BTreeMap<_, _> =
@@ -198,7 +198,7 @@ impl<'f> Judgement<'f> {
         let teardowns = kinds.map(|kind| {
             let nodes = teardowns.values().filter(|(node, reason)| (*reason, is_gone(node)) == kind);
             let request = TeardownRequest { options: options(kind.0, kind.1), ..TeardownRequest::default() };
-            (Order::Teardown(request), nodes.map(|(node, _)| *node).collect())
+            (BatchRequest::Teardown(request), nodes.map(|(node, _)| *node).collect())
         });
         hooks.chain(teardowns).filter(|(_, nodes)| !nodes.is_empty()).collect()
     }

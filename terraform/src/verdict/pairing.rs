@@ -146,9 +146,9 @@ impl<'p, 'f> Pairing<'p, 'f> {
             let hint = "Use the same release of lastrites and of its provider.";
             return refuse(end.is_some(), "has a state that the gate cannot read".to_owned(), hint);
         };
-        let heir = self.fleet.heirs.get(&record.node_id);
-        let node = nodes.get(heir.and_then(Option::as_ref).unwrap_or(&record.node_id)).copied();
-        if Some(&record.fleet_id) != self.fleet.id.as_ref() || (node.is_none() && heir != Some(&None)) {
+        let effective_node = self.fleet.effective_nodes.get(&record.node_id);
+        let node = nodes.get(effective_node.and_then(Option::as_ref).unwrap_or(&record.node_id)).copied();
+        if Some(&record.fleet_id) != self.fleet.id.as_ref() || (node.is_none() && effective_node != Some(&None)) {
             let namesakes = self.hosts_by_spelling.get(&spelling(&record.instance_id)).map(Vec::as_slice);
             let named = record.host_resource_id.as_deref().map(|id| self.with_id(id));
             let host_goes = named.or(namesakes).unwrap_or_default().iter().any(|host| self.goes(*host));

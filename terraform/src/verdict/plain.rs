@@ -93,7 +93,7 @@ impl Judgement<'_> {
                     ),
                 ),
                 None if self.verdicts.vanished.contains(&node.id) => findings.warnings.push(
-                    Problem::invalid(format!("{} was deleted with no teardown of {}", row.address, node.subject()))
+                    Problem::invalid(format!("{} was deleted with no teardown of {}", row.address, node.node_ref()))
                         .hint(format!(
                             "`lastrites teardown {} --if-unreachable skip --wait 0` runs the controller's steps.",
                             node.id
@@ -125,7 +125,7 @@ impl Judgement<'_> {
 }
 
 fn loss(hosts: &[(&String, &Node)], fault: &str, way_out: &str) -> Option<Problem> {
-    let lines: String = hosts.iter().map(|(address, node)| format!("\n  {address}: {}", node.subject())).collect();
+    let lines: String = hosts.iter().map(|(address, node)| format!("\n  {address}: {}", node.node_ref())).collect();
     let hint = format!("{USE_THE_GATE} {way_out}");
     (!hosts.is_empty()).then(|| Problem::invalid(format!("a plain apply would {fault}{lines}")).hint(hint))
 }

@@ -38,7 +38,7 @@ impl<'f> Refusal<'f> {
 }
 
 pub fn listed(nodes: &[&Node]) -> String {
-    let named: Vec<_> = nodes.iter().take(NAMED_AT_MOST).map(|node| node.subject().to_string()).collect();
+    let named: Vec<_> = nodes.iter().take(NAMED_AT_MOST).map(|node| node.node_ref().to_string()).collect();
     match nodes.len() - named.len() {
         0 => named.join(", "),
         more => format!("{} and {more} more", named.join(", ")),

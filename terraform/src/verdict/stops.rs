@@ -111,7 +111,7 @@ fn nodes_of<'f>(pairing: &Pairing<'_, 'f>, at: usize) -> Vec<&'f Node> {
 fn cannot_tell_it(host: &str, node: &Node) -> Problem {
     let message = format!(
         "{host} is stopped, and its node {} is offline, so it cannot be told not to tear itself down",
-        node.subject()
+        node.node_ref()
     );
     Problem::invalid(message).hint(
         "Wait until it is connected. If its host is off already, pass `--if-unreachable skip` to the gate, or set \

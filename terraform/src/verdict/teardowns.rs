@@ -147,7 +147,7 @@ fn out_of_sight(host: &str) -> Problem {
 fn perhaps_rebuilt(host: &str, node: &Node) -> Problem {
     let message = format!(
         "the disk of {host}, which is {}, is rebuilt if its image changes, and that is not known until the apply",
-        node.subject()
+        node.node_ref()
     );
     Problem::invalid(message).hint(format!(
         "Apply what the image comes from first, with -target. Or pass `{}` if it will change, and `{}` if not.",
@@ -160,7 +160,7 @@ fn protected(pairing: &Pairing<'_, '_>, host: usize, node: &Node) -> Option<Prob
     let object = pairing.hosts.contains_key(&host).then(|| &pairing.entries[host].object)?;
     let attributes = object.attributes();
     let condition = TYPES.protected_if.iter().find(|all| all.split(" and ").all(|one| attributes.meets(one)))?;
-    let (label, node) = (object.label(), node.subject());
+    let (label, node) = (object.label(), node.node_ref());
     let message = format!("{label} has {condition}, so it would refuse to go after {node} was torn down");
     Some(Problem::invalid(message).hint("Lift the protection, and apply that first."))
 }
@@ -169,7 +169,7 @@ fn not_up_yet(host: &str, node: &Node) -> Problem {
     let message = format!(
         "{host} is replaced under create_before_destroy with no guard, so {} would be torn down before its \
          replacement is up",
-        node.subject()
+        node.node_ref()
     );
     Problem::invalid(message)
         .hint("Pass --before-replacement to accept that, or first give the host a lastrites_guard.")
@@ -180,7 +180,7 @@ fn guard_goes_first(host: &str, guard: &Entry<'_>, node: &Node) -> Problem {
     let message = format!(
         "{host} has create_before_destroy and {label} does not, so {} would be torn down before its replacement \
          exists",
-        node.subject()
+        node.node_ref()
     );
     Problem::invalid(message).hint(match guard.manner() {
         Some(Manner::Deleted) => format!("Keep {label} until the host is replaced, with this line:\n  {LIFECYCLE}"),

@@ -41,7 +41,7 @@ pub(super) fn refuse<'f>(pairing: &Pairing<'_, 'f>, decided: &Decided<'f>, judge
         let (label, resource_type) = (object.label(), &object.resource_type);
         let message = format!(
             "{label} goes, and has the instance id of {}, but {resource_type} is not known to be a host by that id",
-            node.subject()
+            node.node_ref()
         );
         let as_host = match own == spelling(&id) {
             true => format!("--host-type {resource_type}=id"),

@@ -28,14 +28,14 @@ impl<'a, 'p, 'f> Refresh<'a, 'p, 'f> {
     /// None if the host of this live node is gone.
     pub(super) fn doubt(&self, host: usize, node: &Node, rules: &Rules) -> Option<(Kind, Problem)> {
         let object = &self.pairing.entries[host].object;
-        let (label, subject) = (object.label(), node.subject());
+        let (label, node_ref) = (object.label(), node.node_ref());
         if node.connected {
             let hint = format!(
                 "Check the cloud provider's account and region. A host that has just died shows as connected for \
                  under a minute. If the node is to go all the same, run `lastrites teardown {}` first.",
                 node.id
             );
-            let message = format!("Terraform found {label} deleted, but its node {subject} is connected");
+            let message = format!("Terraform found {label} deleted, but its node {node_ref} is connected");
             return Some((Kind::Configuration, Problem::invalid(message).hint(hint)));
         }
         let why = match () {
@@ -44,7 +44,7 @@ impl<'a, 'p, 'f> Refresh<'a, 'p, 'f> {
             () if !self.found().contains(&place(object)) => "found nothing else in that account and region",
             () => return None,
         };
-        let message = format!("Terraform found {label} deleted, and {subject} is offline, but the refresh {why}");
+        let message = format!("Terraform found {label} deleted, and {node_ref} is offline, but the refresh {why}");
         let hint = "Check the cloud provider's account and region. If the host is gone, pass `--if-unreachable skip`, \
                     which runs the controller's steps alone.";
         Some((Kind::Missing, Problem::invalid(message).hint(hint)))

@@ -68,7 +68,7 @@ fn bad_arguments_are_refused_before_any_login() {
             ("--hosts-file none", "none names no host"),
             ("--hosts-file -", "stdin names no host"),
             ("--hosts-file missing", "cannot read hosts from missing"),
-            ("--hosts-file /dev/zero", "past the limit"),
+            ("--hosts-file /dev/zero", "over the limit"),
             ("a --hosts-file bad", "bad, line 2: \"web-2 web-3\""),
             ("a --hosts-file bad", "bad, line 5: \"web#2\""),
             ("a --hosts-file bad", "bad, line 4: \"-v\""),

@@ -2,7 +2,6 @@
 //! provider's schema and the frames have theirs beside their code.
 
 mod documents;
-mod items;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -13,7 +12,8 @@ use lastrites_tests::{Controller, Fleet, Site, project_files, step};
 use crate::help::HELP;
 use crate::https::Https;
 
-const CRATES: [&str; 8] = ["protocol", "script", "model", "agent", "controller", "client", "terraform", "cli"];
+const CRATES: [&str; 10] =
+    ["protocol", "script", "model", "agent", "controller", "client", "provisioning", "terraform", "provider", "cli"];
 
 fn lines(lines: impl IntoIterator<Item = String>) -> String {
     Vec::from_iter(lines).join("\n")

@@ -1,15 +1,15 @@
 //! The provider's values, from its own files: it is a program, and has no library to link.
 #![expect(dead_code, reason = "only the codec is called")]
 
-#[path = "../../../terraform/provider/plugin/codec.rs"]
+#[path = "../../../provider/src/plugin/codec.rs"]
 mod codec;
-#[path = "../../../terraform/provider/plugin/diagnostic.rs"]
+#[path = "../../../provider/src/plugin/diagnostic.rs"]
 mod diagnostic;
-#[path = "../../../terraform/provider/plugin/messages.rs"]
+#[path = "../../../provider/src/plugin/messages.rs"]
 mod messages;
-#[path = "../../../terraform/provider/plugin/schema.rs"]
+#[path = "../../../provider/src/plugin/schema.rs"]
 mod schema;
-#[path = "../../../terraform/provider/plugin/value.rs"]
+#[path = "../../../provider/src/plugin/value.rs"]
 mod value;
 
 use self::diagnostic::Diagnostic;

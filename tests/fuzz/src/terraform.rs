@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 
 use lastrites_model::api::RunOptions;
-use lastrites_terraform::plan::Plan;
-use lastrites_terraform::verdict::{Rules, judge, need};
-use lastrites_terraform::{Fleet, State, reconcile};
+use lastrites_terraform_core::plan::Plan;
+use lastrites_terraform_core::verdict::{Rules, judge, need};
+use lastrites_terraform_core::{Fleet, State, reconcile};
 use serde_json::json;
 
 static FLEET: LazyLock<Fleet> = LazyLock::new(|| {
@@ -33,7 +33,7 @@ pub(crate) fn plans(bytes: &[u8]) -> bool {
     let text = serde_json::from_slice::<serde_json::Value>(bytes).map(|json| json.to_string().to_lowercase());
     let text = text.unwrap_or_default() + &String::from_utf8_lossy(bytes);
     for node in judgement.orders(&RunOptions::default()).into_iter().flat_map(|(_, nodes)| nodes) {
-        assert!(text.contains(&node.instance_id) || text.contains(node.id.as_str()), "{}", node.subject());
+        assert!(text.contains(&node.instance_id) || text.contains(node.id.as_str()), "{}", node.node_ref());
     }
     true
 }
@@ -43,7 +43,7 @@ pub(crate) fn states(bytes: &[u8]) -> bool {
     reconcile::nodes_named(&state);
     let comparison = reconcile::compare(&state, &FLEET, &[]);
     for node in comparison.hosts.iter().filter_map(|host| host.node()) {
-        assert!(!comparison.nodes_not_in_state.contains(&node), "{}", node.subject());
+        assert!(!comparison.nodes_not_in_state.contains(&node), "{}", node.node_ref());
     }
     // People paste these, and append them to their configuration.
     for text in [comparison.guards(), comparison.imports(), comparison.hosts_file()] {

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use futures_util::FutureExt;
 use lastrites_protocol::message::{ToAgent, ToController};
-use lastrites_protocol::{FRAME_LIMIT, Frame, FrameReader, Message, StepBody, Token};
+use lastrites_protocol::{Encoding, FRAME_LIMIT, Frame, FrameReader, Message, StepBody, Token};
 use ring::digest::{SHA256, digest};
 
 pub(crate) fn frames(bytes: &[u8]) -> bool {
@@ -16,8 +16,11 @@ pub(crate) fn frames(bytes: &[u8]) -> bool {
 
 /// They mean the same when they are sent on.
 fn messages<M: Message + PartialEq + Debug>(bytes: &[u8]) -> Vec<M> {
-    let messages = read(bytes);
-    assert_eq!(read::<M>(&messages.iter().flat_map(M::to_frame).collect::<Vec<_>>()), messages);
+    let messages: Vec<M> = read(bytes);
+    for encoding in [Encoding::Bincode, Encoding::MessagePack] {
+        let frames: Vec<_> = messages.iter().flat_map(|message| message.to_frame(encoding)).collect();
+        assert_eq!(read::<M>(&frames), messages);
+    }
     messages
 }
 

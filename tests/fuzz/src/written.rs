@@ -1,10 +1,10 @@
 //! What people write: runbooks, the fields in them, and their own user-data.
 
 use lastrites_model::runbook::{Format, Setting, Shape, Side, Signature, Source};
-use lastrites_model::user_data::OwnUserData;
 use lastrites_model::{Secret, Vars};
 use lastrites_protocol::template::{self, Piece, Values};
 use lastrites_protocol::{StepBody, Work};
+use lastrites_provisioning::user_data::OwnUserData;
 
 use crate::mistakes;
 

@@ -205,7 +205,7 @@ fn stop_in_every_way(fleet: &Fleet, token: &str) {
     fleet.connect(&mut gone[1]);
     until("the result has arrived", || cli.json(&format!("run show {}", run("interrupted")))["state"] == "interrupted");
     cli.ok(&format!("node forget {}", join("forgotten").id));
-    let _claimant = join("failed");
+    let _candidate = join("failed");
 }
 
 /// A step that waits for a process of its own to end.

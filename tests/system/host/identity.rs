@@ -69,7 +69,7 @@ fn a_cloned_disk_gets_nothing_of_an_original_that_is_off() {
 }
 
 #[test]
-fn an_image_with_an_instance_id_baked_in_is_a_claimant() {
+fn an_image_with_an_instance_id_baked_in_is_a_candidate() {
     let fleet = fleet();
     let mut original = fleet.agent_on(&Signs::new().boot(&fleet.site), "web");
     fleet.connect(&mut original);

@@ -20,10 +20,10 @@ fn guarded_by_name(new_first: bool) -> String {
 /// A second agent with the host's instance id, after the first has gone.
 fn reimage(stack: &Stack) -> Agent {
     stack.host.lose(&stack.fleet.cli);
-    let mut claimant = stack.fleet.agent("reimaged");
-    claimant.instance_id = Some(stack.host.instance_id.clone());
-    stack.fleet.connect(&mut claimant);
-    claimant
+    let mut candidate = stack.fleet.agent("reimaged");
+    candidate.instance_id = Some(stack.host.instance_id.clone());
+    stack.fleet.connect(&mut candidate);
+    candidate
 }
 
 #[test]
@@ -98,17 +98,17 @@ fn the_same_numeric_id_on_two_clouds_is_told_apart_by_cloud_and_refused_without(
 }
 
 #[test]
-fn a_contested_node_fails_the_destroy_until_its_claimant_is_promoted_and_inherits_the_guard() {
+fn a_contested_node_fails_the_destroy_until_its_candidate_is_promoted_and_inherits_the_guard() {
     let steps = [step("stop", r#"echo "$LASTRITES_VAR_ROLE" >"$SITE/role""#)];
     let stack = Stack::on(Program::Terraform, &steps, &guarded("vars = { role = \"front\" }\nwait = \"0s\""));
-    let (claimant, forget) = (reimage(&stack), format!("node forget {}", stack.host.id));
+    let (candidate, forget) = (reimage(&stack), format!("node forget {}", stack.host.id));
     fails(&stack.workspace, DESTROY).says("claims its instance id").says(&forget);
     assert_eq!(stack.workspace.resources(), GUARDED);
-    assert!(claimant.ran().is_empty());
+    assert!(candidate.ran().is_empty());
 
     stack.fleet.cli.ok(&forget);
     passes(&stack.workspace, "destroy -auto-approve -refresh=false");
-    assert_eq!(claimant.ran(), ["stop"]);
+    assert_eq!(candidate.ran(), ["stop"]);
     assert_eq!(stack.fleet.site.read("role"), "front\n");
 }
 
@@ -117,13 +117,13 @@ fn a_promotion_replaces_no_guard_even_one_that_names_the_old_node() {
     let stack = Stack::new();
     let by_node_id = guard(&format!("node = \"{}\"", stack.host.id));
     stack.workspace.configure(host() + &by_node_id);
-    let claimant = reimage(&stack);
+    let candidate = reimage(&stack);
     stack.fleet.cli.ok(&format!("node forget {}", stack.host.id));
 
     passes(&stack.workspace, APPLY).says("0 added, 0 changed, 0 destroyed");
-    assert_eq!(stack.workspace.attributes("lastrites_guard.web")["node_id"], claimant.id);
+    assert_eq!(stack.workspace.attributes("lastrites_guard.web")["node_id"], candidate.id);
     plans_nothing(&stack.workspace);
-    assert!(claimant.ran().is_empty());
+    assert!(candidate.ran().is_empty());
 }
 
 #[test]

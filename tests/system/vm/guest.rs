@@ -12,7 +12,7 @@ use lastrites_tests::{Host, Process, eventually};
 use super::shell::Shell;
 
 /// For an emulated boot on a loaded machine. Only a test that fails waits this long.
-const PATIENCE: Duration = Duration::from_secs(420);
+const TIMEOUT: Duration = Duration::from_secs(420);
 const PAUSE: Duration = Duration::from_millis(500);
 const CONSOLE_TAIL: usize = 150;
 /// The console gets the whole journal, so that it can be read when the guest is gone.
@@ -109,7 +109,7 @@ impl Guest {
             assert!(qemu.is_running(), "QEMU has ended");
             listener.accept().ok()
         });
-        self.running = Some((qemu, Shell::open(port, PATIENCE)));
+        self.running = Some((qemu, Shell::open(port, TIMEOUT)));
     }
 
     /// Runs a script as root, which must succeed, and returns what it printed.
@@ -247,7 +247,7 @@ fn has_kvm() -> bool {
 fn patiently(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting until {what}");
         thread::sleep(PAUSE);
     }
 }

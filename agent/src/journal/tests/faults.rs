@@ -13,7 +13,7 @@ use super::*;
 #[derive(Debug, Clone)]
 enum Event {
     /// Names the present boot and journal, as does a controller that has lost its own record.
-    Order {
+    StartRequest {
         step: u8,
         number: u32,
     },
@@ -50,7 +50,7 @@ fn event() -> impl Strategy<Value = Event> {
     let index = any::<Index>;
     let harm = prop_oneof![Just(Harm::Remove), index().prop_map(Harm::Truncate), index().prop_map(Harm::FlipBit)];
     prop_oneof![
-        8 => (0..4u8, 1..4u32).prop_map(|(step, number)| Event::Order { step, number }),
+        8 => (0..4u8, 1..4u32).prop_map(|(step, number)| Event::StartRequest { step, number }),
         6 => index().prop_map(Event::Repeat),
         1 => (0..4u8, 1..4u32).prop_map(|(step, number)| Event::CrashInAdmission { step, number }),
         5 => (index(), 0..2).prop_map(|(which, code)| Event::Finish(which, code)),
@@ -68,9 +68,9 @@ fn event() -> impl Strategy<Value = Event> {
 
 struct World {
     node: Node,
-    orders: Vec<Order>,
+    orders: Vec<StartRequest>,
     /// Every order that was let start.
-    started: Vec<Order>,
+    started: Vec<StartRequest>,
     /// Attempts whose folders have certainly been there since they started.
     on_record: BTreeSet<AttemptId>,
     running: Vec<(AttemptId, Attempt)>,
@@ -97,7 +97,7 @@ impl World {
     fn apply(&mut self, event: Event) -> Option<()> {
         let [main, spare] = ["main", "spare"].map(|side| self.node.disk.path().join(side));
         match event {
-            Event::Order { step, number } => {
+            Event::StartRequest { step, number } => {
                 let order = self.node.order(&step.to_string(), number);
                 self.orders.push(order.clone());
                 self.deliver(order);
@@ -162,12 +162,13 @@ impl World {
         Some(())
     }
 
-    fn deliver(&mut self, order: Order) {
+    fn deliver(&mut self, order: StartRequest) {
         let id = &order.attempt;
         match self.node.journal.admit(&order, Duration::ZERO) {
             Admission::Start(attempt) => {
-                let same =
-                    |other: &Order| (&other.attempt, &other.boot, &other.journal) == (id, &order.boot, &order.journal);
+                let same = |other: &StartRequest| {
+                    (&other.attempt, &other.boot, &other.journal) == (id, &order.boot, &order.journal)
+                };
                 assert!(!self.started.iter().any(same), "one order started {id} twice");
                 assert!(self.on_record.insert(id.clone()), "{id} started again, though it is on record");
                 self.running.push((id.clone(), attempt));

@@ -27,12 +27,12 @@ impl Node {
         self.journal = Journal::open(self.journal.folder.clone(), self.journal.boot.clone());
     }
 
-    fn order(&self, step: &str, number: u32) -> Order {
-        Order {
+    fn order(&self, step: &str, number: u32) -> StartRequest {
+        StartRequest {
             attempt: AttemptId { run: "run-0000000000000001".parse().unwrap(), step: step.parse().unwrap(), number },
             boot: self.journal.boot.clone(),
             journal: self.journal.id.clone(),
-            round: Some(0),
+            generation: Some(0),
             body: Vec::new(),
             rehearse: false,
             timeout_ms: 1,
@@ -49,20 +49,20 @@ impl Node {
         }
     }
 
-    fn start(&mut self, order: &Order) -> Attempt {
+    fn start(&mut self, order: &StartRequest) -> Attempt {
         match self.journal.admit(order, Duration::from_secs(100)) {
             Admission::Start(attempt) => attempt,
             Admission::Answer(_) => panic!("{} was not started", order.attempt),
         }
     }
 
-    fn complete(&mut self, order: &Order) {
+    fn complete(&mut self, order: &StartRequest) {
         self.start(order).write_result(Outcome::SUCCESS).unwrap();
         self.journal.recorded(&order.attempt);
     }
 
     /// What the controller would hear of an order that must not start anything.
-    fn answer_to(&mut self, order: &Order) -> Outcome {
+    fn answer_to(&mut self, order: &StartRequest) -> Outcome {
         match self.journal.admit(order, Duration::ZERO) {
             Admission::Start(_) => panic!("{} was started", order.attempt),
             Admission::Answer(answer) => outcome_of(answer),
@@ -88,15 +88,15 @@ fn outcome_of(answer: Answer) -> Outcome {
 }
 
 #[test]
-fn a_restart_keeps_the_id_the_round_and_the_records_in_order() {
+fn a_restart_keeps_the_id_the_generation_and_the_records_in_order() {
     let mut node = Node::new();
     node.complete(&node.order("z/../first", 1));
     node.start(&node.order("a second", 1));
-    node.journal.note_round(3);
+    node.journal.note_generation(3);
     let before = node.report();
     node.restart();
     assert_eq!(node.report(), before);
-    assert_eq!(before.round, 3);
+    assert_eq!(before.generation, 3);
     let entries: Vec<_> =
         before.entries.iter().map(|it| (it.attempt.step.as_str(), it.age_secs, &it.outcome)).collect();
     assert_eq!(entries, [("z/../first", 30, &Some(Outcome::SUCCESS)), ("a second", 30, &None)]);
@@ -105,8 +105,8 @@ fn a_restart_keeps_the_id_the_round_and_the_records_in_order() {
 #[test]
 fn an_order_for_another_boot_or_journal_or_an_overtaken_attempt_is_lost() {
     let mut node = Node::new();
-    assert_eq!(node.answer_to(&Order { boot: "other".parse().unwrap(), ..node.order("a", 1) }), Outcome::Lost);
-    assert_eq!(node.answer_to(&Order { journal: id::unique(), ..node.order("a", 1) }), Outcome::Lost);
+    assert_eq!(node.answer_to(&StartRequest { boot: "other".parse().unwrap(), ..node.order("a", 1) }), Outcome::Lost);
+    assert_eq!(node.answer_to(&StartRequest { journal: id::unique(), ..node.order("a", 1) }), Outcome::Lost);
     node.start(&node.order("a", 2));
     assert_eq!(node.answer_to(&node.order("a", 1)), Outcome::Lost);
     node.start(&node.order("a", 3));
@@ -130,7 +130,7 @@ fn a_tombstone_keeps_its_result_and_drops_its_output() {
 #[test]
 fn a_rehearsal_leaves_nothing() {
     let mut node = Node::new();
-    node.complete(&Order { rehearse: true, round: None, ..node.order("a", 1) });
+    node.complete(&StartRequest { rehearse: true, generation: None, ..node.order("a", 1) });
     node.restart();
     assert!(node.journal.records.is_empty());
 }
@@ -167,15 +167,15 @@ fn with_the_disk_gone_a_step_runs_from_the_spare_and_with_both_gone_it_does_not_
 }
 
 #[test]
-fn old_tombstones_go_but_for_each_steps_latest_of_this_round() {
+fn old_tombstones_go_but_for_each_steps_latest_of_this_generation() {
     let mut node = Node::new();
     node.complete(&node.order("earlier round", 1));
     for number in [1, 2] {
-        node.complete(&Order { round: Some(1), ..node.order("this round", number) });
+        node.complete(&StartRequest { generation: Some(1), ..node.order("this round", number) });
     }
     node.start(&node.order("open", 1));
     for number in 0..TOMBSTONES_KEPT as u32 {
-        node.complete(&Order { round: None, ..node.order("chore", number) });
+        node.complete(&StartRequest { generation: None, ..node.order("chore", number) });
     }
     node.restart();
     let entries = node.report().entries;
@@ -188,11 +188,11 @@ fn old_tombstones_go_but_for_each_steps_latest_of_this_round() {
 fn the_largest_report_fits_a_frame() {
     let mut node = Node::new();
     node.journal.boot = "b".repeat(64).parse().unwrap();
-    let order = Order { round: Some(u32::MAX), ..node.order(&"s".repeat(100), u32::MAX) };
+    let order = StartRequest { generation: Some(u32::MAX), ..node.order(&"s".repeat(100), u32::MAX) };
     node.start(&order);
     node.journal.abandon(&order.attempt, "é".repeat(10_000));
     node.journal.recorded(&order.attempt);
     let mut report = node.journal.report(Duration::MAX, crate::host::details());
     report.entries = vec![report.entries[0].clone(); REPORT_LIMIT];
-    assert!(ToController::Report(report).to_frame().len() < FRAME_LIMIT);
+    assert!(ToController::Report(report).to_frame(lastrites_protocol::Encoding::MessagePack).len() < FRAME_LIMIT);
 }

@@ -1,4 +1,4 @@
-//! The dialogue with `packaging/adopt/host.sh`, which runs on the host. All that it says is
+//! The dialogue with `provisioning/scripts/adopt.sh`, which runs on the host. All that it says is
 //! untrusted text.
 
 use std::time::Duration;
@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::ssh::Session;
 use super::supplies::Binary;
 
-const SCRIPT: &str = include_str!("../../../../packaging/adopt/host.sh");
+const SCRIPT: &str = include_str!("../../../../provisioning/scripts/adopt.sh");
 /// For the login shell, which may be csh or fish: all of them read single quotes alike. The first
 /// `echo` ends whatever line an rc file has begun.
 pub(super) const COMMAND: &str = "sh -c 'echo; echo lastrites-adopt: ready; exec sh'";

@@ -11,7 +11,7 @@ use lastrites_model::{printable, read_text};
 
 use crate::words::{self, NAMED_AT_MOST};
 
-const FILE_LIMIT_MIB: u64 = 4;
+const FILE_LIMIT_MIB: usize = 4;
 const WORD_LIMIT: usize = 320;
 
 /// `[USER@]HOST` or `ssh://[USER@]HOST[:PORT]`. No part of it can pass for an option, or mean

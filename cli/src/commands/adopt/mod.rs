@@ -17,8 +17,8 @@ use clap::Args;
 use futures_util::{StreamExt, stream};
 use lastrites_model::api::Problem;
 use lastrites_model::runbook::RunbookName;
-use lastrites_model::user_data::Script;
 use lastrites_model::{check_labels, parse_duration, printable};
+use lastrites_provisioning::user_data::Script;
 
 use self::hosts::Host;
 use self::report::Outcome;

@@ -17,7 +17,7 @@ use crate::screen::Screen;
 use crate::words;
 
 /// The least for a person to answer `ssh`, and for a host to take the agent or install it.
-const PATIENCE: Duration = Duration::from_secs(10 * 60);
+const TIMEOUT: Duration = Duration::from_secs(10 * 60);
 /// How much longer than the wait for its node a token lasts.
 const TOKEN_MARGIN: Duration = Duration::from_secs(5 * 60);
 const POLL: Duration = Duration::from_millis(250);
@@ -49,7 +49,7 @@ struct Visit<'a> {
 /// `tell` is told what is going on.
 pub(super) async fn adopt(plan: &Plan<'_>, host: &Host, tell: &dyn Fn(&str)) -> Outcome {
     tell("logging in");
-    let patience = plan.timeout.max(PATIENCE);
+    let patience = plan.timeout.max(TIMEOUT);
     let login_time = if plan.asks_on.is_some() { patience } else { plan.timeout };
     let greet =
         async { Far::greet(Session::open(&plan.ssh, host, COMMAND, plan.asks_on)?, login_time, patience).await };
@@ -57,7 +57,7 @@ pub(super) async fn adopt(plan: &Plan<'_>, host: &Host, tell: &dyn Fn(&str)) -> 
         Ok(far) => Visit { plan, far, tell, node: None, token: None },
         Err(problem) => return Outcome::new(host, Err(problem), None, Vec::new()),
     };
-    let mut result = visit.carry_out().await;
+    let mut result = visit.adopt_host().await;
     let Visit { far, node, token, .. } = visit;
 
     // First, so that nothing joins while it is being undone.
@@ -76,7 +76,7 @@ pub(super) async fn adopt(plan: &Plan<'_>, host: &Host, tell: &dyn Fn(&str)) -> 
 }
 
 impl Visit<'_> {
-    async fn carry_out(&mut self) -> Result<Change, Problem> {
+    async fn adopt_host(&mut self) -> Result<Change, Problem> {
         let Self { plan, tell, .. } = *self;
         let join_as = [plan.name.as_deref(), plan.instance_id.as_deref()];
         let found = self.far.look(join_as, || tell("waiting for another adoption of this machine")).await?;
@@ -143,7 +143,7 @@ impl Visit<'_> {
     /// The node that the host's agent says it is, if anything can run on it.
     async fn recognise(&mut self, id: &NodeId) -> Result<Node, Problem> {
         let unknown = |message: String, hint: &str| Problem::new(Code::UnknownNode, message).hint(hint);
-        let node = match self.plan.client.heir_patiently(id).await {
+        let node = match self.plan.client.effective_node_with_retries(id).await {
             Ok(Some(node)) if node.id == *id => node,
             Ok(_) => {
                 let hint = format!("To make it a new node, {START_OVER}");

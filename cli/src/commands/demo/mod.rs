@@ -96,7 +96,7 @@ async fn tour(stage: &mut Stage, screen: &Screen) -> Result<Vec<NodeResult>, Pro
     scene("Before Terraform destroys a host it runs this, and goes on only if it exits 0.");
     typed(screen, "lastrites teardown i-web-1");
     let nodes = Nodes { words: vec!["i-web-1".parse().map_err(Problem::invalid)?], ..Nodes::default() };
-    let results = Teardown { nodes, ..Teardown::default() }.carry_out(&stage.client, screen).await?;
+    let results = Teardown { nodes, ..Teardown::default() }.run_batch(&stage.client, screen).await?;
     if results::exit_code(&results) != 0 {
         return Ok(results);
     }

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 
 use clap::{Args, Subcommand};
 use console::Style;
-use lastrites_client::{Client, NodeWord, Order};
+use lastrites_client::{BatchRequest, Client, NodeIdentifier};
 use lastrites_model::api::{Key, Problem, Run, RunState, StepState, TaskRequest};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{RunId, check_vars, printable};
@@ -28,7 +28,7 @@ pub(crate) enum Command {
     List {
         /// Only this node's
         #[arg(long)]
-        node: Option<NodeWord>,
+        node: Option<NodeIdentifier>,
         /// The most to list
         #[arg(long, value_name = "N", default_value = "50")]
         limit: NonZeroUsize,
@@ -49,7 +49,7 @@ pub(crate) enum Command {
 #[derive(Args)]
 pub(crate) struct Start {
     /// A node id, an instance id or a name
-    node: NodeWord,
+    node: NodeIdentifier,
     /// The runbook to run
     #[arg(long, value_name = "NAME")]
     runbook: RunbookName,
@@ -90,8 +90,8 @@ impl Start {
         }
         let node = client.resolve(&self.node).await?.node;
         let key = self.key.unwrap_or_else(Key::random);
-        let order = Order::Task(TaskRequest { runbook: self.runbook, key, vars, options: self.flags.options() });
-        let outcome = live::carry_out(client, screen, order, &[&node], self.flags.detach).await?.remove(0);
+        let order = BatchRequest::Task(TaskRequest { runbook: self.runbook, key, vars, options: self.flags.options() });
+        let outcome = live::run_batch(client, screen, order, &[&node], self.flags.detach).await?.remove(0);
         match (&outcome.run, &outcome.error) {
             (Some(run), None) => screen.document(run),
             (Some(run), Some(_)) if run.exit_code.is_some() => screen.document(run),
@@ -101,7 +101,7 @@ impl Start {
     }
 }
 
-async fn list(client: &Client, screen: &Screen, node: Option<NodeWord>, limit: usize) -> Result<(), Problem> {
+async fn list(client: &Client, screen: &Screen, node: Option<NodeIdentifier>, limit: usize) -> Result<(), Problem> {
     let node = match node {
         Some(word) => Some(client.id_of(&word).await?),
         None => None,
@@ -143,7 +143,7 @@ fn describe(run: &Run) -> String {
     let steps = run.steps.iter().map(|step| {
         let style = match step.state {
             StepState::Succeeded => Style::new().green(),
-            StepState::Pending | StepState::Running => Style::new(),
+            StepState::Pending | StepState::Running | StepState::Unrecognized(_) => Style::new(),
             StepState::Assumed | StepState::Skipped | StepState::Tolerated => Style::new().yellow(),
             StepState::Failed | StepState::Cancelled | StepState::Unknown => Style::new().red(),
         };
@@ -169,7 +169,7 @@ fn state(state: RunState) -> Cell {
     let style = match state {
         RunState::Succeeded => Style::new().green(),
         RunState::Queued | RunState::Waiting | RunState::Running => Style::new().cyan(),
-        RunState::Interrupted => Style::new().yellow(),
+        RunState::Interrupted | RunState::Unrecognized(_) => Style::new().yellow(),
         RunState::Failed | RunState::Cancelled | RunState::Unreachable | RunState::Unknown => Style::new().red(),
     };
     Cell::styled(state, style)

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 use lastrites_model::printable;
-use lastrites_terraform::gate::{Arguments, Gate};
-use lastrites_terraform::plan::{Plan, PlanFile, SavedPlan};
-use lastrites_terraform::verdict::judge;
-use lastrites_terraform::verdict_file::read_plan_variable;
+use lastrites_terraform_core::gate::{Arguments, Gate};
+use lastrites_terraform_core::plan::{Plan, PlanFile, SavedPlan};
+use lastrites_terraform_core::verdict::judge;
+use lastrites_terraform_core::verdict_file::read_plan_variable;
 
 use super::report::{self, Report};
 use super::{Exit, Reading, look, unusable};

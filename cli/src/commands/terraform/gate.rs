@@ -8,10 +8,10 @@ use lastrites_client::Client;
 use lastrites_model::api::{Code, Node, Problem, RunOptions};
 use lastrites_model::runbook::IfUnreachable;
 use lastrites_model::{millis, parse_duration, printable};
-use lastrites_terraform::gate::{Arguments, Gate};
-use lastrites_terraform::plan::{Plan, PlanFile, SavedPlan};
-use lastrites_terraform::verdict::{By, Judgement, Rules, judge};
-use lastrites_terraform::verdict_file::Verdicts;
+use lastrites_terraform_core::gate::{Arguments, Gate};
+use lastrites_terraform_core::plan::{Plan, PlanFile, SavedPlan};
+use lastrites_terraform_core::verdict::{By, Judgement, Rules, judge};
+use lastrites_terraform_core::verdict_file::Verdicts;
 
 use super::report::{self, Report};
 use super::{Exit, Reading, look, unusable};
@@ -156,7 +156,7 @@ impl Flags {
         let options =
             RunOptions { wait_ms: self.wait.map(millis), if_unreachable: self.if_unreachable, ..RunOptions::default() };
         for (order, nodes) in judgement.orders(&options) {
-            let outcomes = live::carry_out(client, screen, order, &nodes, false).await?;
+            let outcomes = live::run_batch(client, screen, order, &nodes, false).await?;
             let failures = nodes.iter().zip(&outcomes).filter(|(_, outcome)| outcome.exit_code() != 0);
             if let Some((_, worst)) = failures.clone().max_by_key(|(_, outcome)| outcome.exit_code()) {
                 let names = words::some_of(failures.map(|(node, _)| words::node(node)));

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use lastrites_terraform::install::{Change, Installed, SOURCE, install};
+use lastrites_terraform_core::install::{Change, Installed, SOURCE, install};
 use serde_json::json;
 
-use crate::commands::Exit;
+use crate::exit::Exit;
 use crate::screen::Screen;
 
 #[derive(Args)]

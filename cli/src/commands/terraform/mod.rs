@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 use lastrites_client::Client;
 use lastrites_model::api::Problem;
-use lastrites_terraform::HostType;
-use lastrites_terraform::plan::Plan;
-use lastrites_terraform::verdict::{Match, Need, Rules, need};
-use lastrites_terraform::{Fleet, survey};
+use lastrites_terraform_core::HostType;
+use lastrites_terraform_core::plan::Plan;
+use lastrites_terraform_core::verdict::{Match, Need, Rules, need};
+use lastrites_terraform_core::{Fleet, survey};
 
 use super::{Exit, client};
 use crate::screen::Screen;

@@ -7,9 +7,9 @@ use console::Style;
 use lastrites_client::Selector;
 use lastrites_model::NodeId;
 use lastrites_model::api::{Node, NodeState, Problem};
-use lastrites_terraform::reconcile::{Compared, Comparison, Found, compare, nodes_named};
-use lastrites_terraform::survey;
-use lastrites_terraform::{Evidence, HostType, State};
+use lastrites_terraform_core::reconcile::{Compared, Comparison, Found, compare, nodes_named};
+use lastrites_terraform_core::survey;
+use lastrites_terraform_core::{Evidence, HostType, State};
 use serde::Serialize;
 use serde_json::json;
 

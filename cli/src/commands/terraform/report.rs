@@ -4,7 +4,7 @@ use console::Style;
 use lastrites_model::api::{Key, Problem, Reason};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{NodeId, printable};
-use lastrites_terraform::verdict::{By, Judgement, Row, Stop, listed};
+use lastrites_terraform_core::verdict::{By, Judgement, Row, Stop, listed};
 use serde::Serialize;
 
 use crate::screen::Screen;

@@ -105,12 +105,12 @@ async fn run(task: &Task) -> Result<(), Failure> {
         task.say(format_args!("removed {} from {name}", list(&going)));
     }
     for (address, rival) in ours.iter().filter_map(|address| Some((address, rival_with(address)?))) {
-        let why = format!("the newer node {} has that address too", rival.subject());
+        let why = format!("the newer node {} has that address too", rival.node_ref());
         task.leave(format_args!("{address} in {name}"), &Other::new(why, true))?;
     }
     if ours.is_empty() && !others.is_empty() {
         let rival = others.iter().find_map(|address| Some((address, rival_with(address)?)));
-        let whose = rival.map(|(address, rival)| format!(", and {address} is the newer node {}'s", rival.subject()));
+        let whose = rival.map(|(address, rival)| format!(", and {address} is the newer node {}'s", rival.node_ref()));
         let why = format!("none is this node's ({}){}", list(&own), whose.unwrap_or_default());
         task.leave(format_args!("{} in {name}", list(&others)), &Other::new(why, rival.is_some()))?;
     }

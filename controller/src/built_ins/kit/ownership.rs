@@ -95,7 +95,7 @@ impl Task {
         match rivals.iter().filter(may_get_them).find(|rival| self.fill_as(rival, template).is_none()) {
             Some(rival) => Err(Failure::Passing(format!(
                 "the newer node {} has this name, and lacks a var of {template:?} that would tell the two apart",
-                rival.subject()
+                rival.node_ref()
             ))),
             None => Ok(()),
         }
@@ -147,7 +147,7 @@ fn owner(node: &Node, rivals: &[Node], elders: &[Node], marks: &Marks) -> Result
         let (ours, foreign): (Vec<_>, Vec<_>) = named.iter().partition(|value| has(node, value));
         if let Some((value, namesake)) = foreign.iter().find_map(|value| Some((value, namesake_with(value)?))) {
             let age = if rivals.contains(namesake) { "newer" } else { "older" };
-            return other(format!("its {what} {value} is that of the {age} node {}", namesake.subject()), true);
+            return other(format!("its {what} {value} is that of the {age} node {}", namesake.node_ref()), true);
         }
         let mismatch = foreign.first().filter(|_| ours.is_empty() && mismatch_counts);
         match (
@@ -180,9 +180,11 @@ fn owner(node: &Node, rivals: &[Node], elders: &[Node], marks: &Marks) -> Result
         (Some(why), ..) => other(format!("{why}, so it is another machine's"), !rivals.is_empty()),
         (None, Some(_), ..) => Ok(Owner::ThisMachine),
         (None, None, Some(rival), _) => {
-            other(format!("the newer node {} has the name too, and nothing shows whose it is", rival.subject()), true)
+            other(format!("the newer node {} has the name too, and nothing shows whose it is", rival.node_ref()), true)
         }
-        (None, None, None, Some(elder)) => Err(format!("all that it says of its machine fits {} too", elder.subject())),
+        (None, None, None, Some(elder)) => {
+            Err(format!("all that it says of its machine fits {} too", elder.node_ref()))
+        }
         (None, None, None, None) => Ok(Owner::Unrivalled),
     }
 }

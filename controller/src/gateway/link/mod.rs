@@ -2,7 +2,7 @@
 //!
 //! Everything is looked up in this node's own ledger, so no frame can touch another node's runs.
 
-mod errands;
+mod pending_actions;
 mod poweroff;
 
 use std::convert::Infallible;
@@ -11,13 +11,13 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use lastrites_model::machine::{self, Event, LinkEnd, LinkId, News, Standing};
+use lastrites_model::machine::{self, Event, IdentityStatus, LinkEnd, LinkId, NodeEvent};
 use lastrites_model::{NodeId, RunId, Time, excerpt};
 use lastrites_protocol::message::{Finished, Output, SyntaxChecked, ToAgent, ToController};
 use lastrites_protocol::{AttemptId, Outcome};
 use tokio::time::{Sleep, sleep};
 
-use self::errands::Sent;
+use self::pending_actions::Sent;
 use super::End;
 use super::greeting::Arrival;
 use super::wire::Wire;
@@ -25,7 +25,7 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::fleet::engine::{self, Applied};
 use crate::fleet::orders::{self, Launch};
-use crate::store::ledgers::{self, Stored};
+use crate::store::node_runtime::{self, Stored};
 use crate::store::{Actor, Tx, nodes, output, runbooks};
 use crate::wake::{Subscription, Topic};
 
@@ -70,12 +70,12 @@ pub(super) async fn serve(context: &Context, arrival: Box<Arrival>, mut wire: Bo
 
 impl<'a> Link<'a> {
     async fn run(&mut self, arrival: Box<Arrival>, wire: &mut Wire, peer: SocketAddr) -> Result<Infallible, End> {
-        let mut errands = self.context.store.subscribe([Topic::Errands(self.node.clone())]);
+        let mut pending_actions = self.context.store.subscribe([Topic::PendingActions(self.node.clone())]);
         let mut assignment = Box::pin(self.arrive(arrival, wire, peer)).await?;
         loop {
             tokio::select! {
                 message = wire.receive() => Box::pin(self.hear(message?, wire)).await?,
-                _ = errands.next() => Box::pin(self.run_errands(wire)).await?,
+                _ = pending_actions.next() => Box::pin(self.run_pending_actions(wire)).await?,
                 Some(_) = OptionFuture::from(self.last_run.as_mut().map(|(_, changes)| changes.next())) => {
                     Box::pin(self.see_off(wire)).await?;
                 }
@@ -93,7 +93,7 @@ impl<'a> Link<'a> {
         self.context.metrics.links_opened.inc();
         tracing::info!(node = %self.node, %peer, "connected");
         if self.joined_at.is_some() && self.sent.checkpoint.is_none() {
-            self.run_errands(wire).await?;
+            self.run_pending_actions(wire).await?;
         }
         let assignment = self.assign(wire).await?;
         launch(wire, applied).await.map(|()| assignment)
@@ -102,27 +102,27 @@ impl<'a> Link<'a> {
     async fn record_arrival(&mut self, arrival: Arrival) -> Result<Applied, End> {
         let Arrival { replaces, release, mut report, history, checks_syntax, listening_since, .. } = arrival;
         let mut tx = self.context.store.begin(Actor::Node(self.node.clone(), self.from)).await?;
-        let stored = ledgers::load(&mut tx, &self.node).await?;
+        let stored = node_runtime::load(&mut tx, &self.node).await?;
         let known = nodes::get(&mut tx, &self.node).await?.filter(|known| !known.forgotten);
         // A link that has come since the challenge has not been shown to be dead.
         let unchallenged = stored.link().is_some_and(|link| Some(link) != replaces.as_ref());
         let (Some(known), false) = (known, unchallenged) else { return Err(End::Replaced) };
 
         nodes::describe(&mut tx, &self.node, &release, &report.host).await?;
-        if stored.standing != Standing::Sole {
+        if stored.identity != IdentityStatus::Unique {
             nodes::end_doubt(&mut tx, &self.node).await?;
         }
         report.entries.iter_mut().filter_map(|entry| entry.outcome.as_mut()).for_each(trim);
         self.joined_at = history.is_some().then_some(known.node.joined_at);
         self.sent.checkpoint = history.and_then(|history| history.checkpoint);
-        let arrival = machine::Arrival {
+        let arrival = machine::NewLink {
             link: self.id.clone(),
             controller: self.context.id.clone(),
             listening_since,
             report,
             checkpoint: self.sent.checkpoint.clone(),
             checks_syntax,
-            plan: runbooks::plan(&mut tx, &known.node.runbook).await?,
+            definition: runbooks::definition(&mut tx, &known.node.runbook).await?,
         };
         let applied = engine::apply_to(&mut tx, stored, Event::Linked(Box::new(arrival))).await?;
         tx.commit().await?;
@@ -131,9 +131,9 @@ impl<'a> Link<'a> {
 
     async fn record_loss(&self, how: LinkEnd) -> Result<()> {
         let mut tx = self.context.store.begin(Actor::Node(self.node.clone(), self.from)).await?;
-        let stored = ledgers::load(&mut tx, &self.node).await?;
+        let stored = node_runtime::load(&mut tx, &self.node).await?;
         if stored.link() == Some(&self.id) {
-            self.commit(tx, stored, News::LinkLost(how)).await.map(drop)
+            self.commit(tx, stored, NodeEvent::LinkLost(how)).await.map(drop)
         } else {
             tx.undo().await
         }
@@ -162,24 +162,24 @@ impl<'a> Link<'a> {
                 let Some((_, challenge)) = self.sent.ping.take_if(|(sent, _)| *sent == number) else { return Ok(()) };
                 let (mut tx, stored) = self.begin(None).await?;
                 if let Some(challenge) = challenge {
-                    ledgers::answer(&mut tx, &self.node, &self.id, challenge).await?;
+                    node_runtime::answer(&mut tx, &self.node, &self.id, challenge).await?;
                 }
-                launch(wire, self.commit(tx, stored, News::Answered).await?).await
+                launch(wire, self.commit(tx, stored, NodeEvent::Answered).await?).await
             }
             ToController::SyntaxChecked(SyntaxChecked { number, errors }) => {
                 let asked = self.sent.syntax_checks.iter().find(|(sent, _)| *sent == number);
                 let Some((_, pass)) = asked.cloned() else { return Ok(()) };
                 let errors = errors.into_iter().map(|(step, why)| (step, excerpt(&why, REASON_CHARS))).collect();
                 let (tx, stored) = self.begin(None).await?;
-                launch(wire, self.commit(tx, stored, News::SyntaxChecked(pass, errors)).await?).await
+                launch(wire, self.commit(tx, stored, NodeEvent::SyntaxChecked(pass, errors)).await?).await
             }
-            ToController::Started(id) => self.acknowledge(News::Started(id.clone()), id, wire).await,
-            ToController::GoingDown(id) => self.acknowledge(News::GoingDown(id.clone()), id, wire).await,
+            ToController::Started(id) => self.acknowledge(NodeEvent::Started(id.clone()), id, wire).await,
+            ToController::GoingDown(id) => self.acknowledge(NodeEvent::GoingDown(id.clone()), id, wire).await,
             ToController::Output(output) => self.keep(&output).await,
             ToController::Finished(Finished { attempt, mut outcome }) => {
                 trim(&mut outcome);
                 let (tx, stored) = self.begin(Some(&attempt)).await?;
-                launch(wire, self.commit(tx, stored, News::Finished(attempt.clone(), outcome)).await?).await?;
+                launch(wire, self.commit(tx, stored, NodeEvent::Finished(attempt.clone(), outcome)).await?).await?;
                 wire.send(&ToAgent::Recorded(attempt)).await
             }
             ToController::ShuttingDown(()) => self.begin_shutdown(wire).await,
@@ -196,9 +196,9 @@ impl<'a> Link<'a> {
     }
 
     /// The node holds back what may cut the link until it knows that the news is in the store.
-    async fn acknowledge(&self, news: News, id: AttemptId, wire: &mut Wire) -> Result<(), End> {
+    async fn acknowledge(&self, news: NodeEvent, id: AttemptId, wire: &mut Wire) -> Result<(), End> {
         let (tx, stored) = self.begin(None).await?;
-        let held = stored.ledger.attempt(&id).is_some_and(|(_, attempt)| attempt.expects_disconnect());
+        let held = stored.runtime.attempt(&id).is_some_and(|(_, attempt)| attempt.expects_disconnect());
         let applied = self.commit(tx, stored, news).await?;
         if held {
             wire.send(&ToAgent::Proceed(id)).await?;
@@ -209,7 +209,7 @@ impl<'a> Link<'a> {
     async fn keep(&self, output: &Output) -> Result<(), End> {
         let (mut tx, stored) = self.begin(Some(&output.attempt)).await?;
         let own = stored
-            .ledger
+            .runtime
             .attempt(&output.attempt)
             .filter(|(_, attempt)| attempt.is_on_node() && attempt.is_unresolved());
         if let Some((run, _)) = own {
@@ -225,7 +225,7 @@ impl<'a> Link<'a> {
         if stored.link() == Some(&self.id) { Ok((tx, stored)) } else { Err(End::Replaced) }
     }
 
-    async fn commit(&self, mut tx: Tx<'_>, stored: Stored, news: News) -> Result<Applied> {
+    async fn commit(&self, mut tx: Tx<'_>, stored: Stored, news: NodeEvent) -> Result<Applied> {
         let applied = engine::apply_to(&mut tx, stored, Event::FromNode(self.id.clone(), news)).await?;
         tx.commit().await?;
         Ok(applied)

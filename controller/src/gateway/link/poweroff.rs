@@ -1,7 +1,7 @@
 //! A node that is powering off asks for its own teardown, and is told when it may go.
 
 use lastrites_model::api::RunOptions;
-use lastrites_model::machine::{Ask, News};
+use lastrites_model::machine::{NodeEvent, RunRequest};
 use lastrites_protocol::message::ToAgent;
 
 use super::{End, Link, Wire, launch};
@@ -18,19 +18,19 @@ impl Link<'_> {
         // The assignment that says so may have crossed the request.
         if node.stop_expected_for(tx.now()).is_some() {
             tx.undo().await?;
-            return wire.send(&ToAgent::Farewell("this stop is expected, and no removal".to_owned())).await;
+            return wire.send(&ToAgent::ShutdownEnded("this stop is expected, and no removal".to_owned())).await;
         }
-        let plan = runbooks::plan(&mut tx, &node.runbook).await?;
-        let ask = Ask { plan, options: RunOptions::default(), by: tx.actor() };
-        let applied = match self.commit(tx, stored, News::ShuttingDown(Box::new(ask))).await {
+        let definition = runbooks::definition(&mut tx, &node.runbook).await?;
+        let request = RunRequest { definition, options: RunOptions::default(), by: tx.actor() };
+        let applied = match self.commit(tx, stored, NodeEvent::ShuttingDown(Box::new(request))).await {
             Err(Error::Refused(problem)) => {
                 self.context.store.settle(mark).await?;
-                return wire.send(&ToAgent::Farewell(problem.message)).await;
+                return wire.send(&ToAgent::ShutdownEnded(problem.message)).await;
             }
             other => other?,
         };
         let Some(run) = applied.run.as_ref().map(|run| run.id.clone()) else {
-            return wire.send(&ToAgent::Farewell("the runbook's on_shutdown is off".to_owned())).await;
+            return wire.send(&ToAgent::ShutdownEnded("the runbook's on_shutdown is off".to_owned())).await;
         };
         self.last_run = Some((run.clone(), self.context.store.subscribe([Topic::Run(run)])));
         launch(wire, applied).await?;
@@ -44,6 +44,6 @@ impl Link<'_> {
         let Some(run) = run.filter(|run| run.exit_code.is_some()) else { return Ok(()) };
         self.last_run = None;
         let verdict = run.error.map_or_else(|| format!("the teardown {} has succeeded", run.id), |error| error.message);
-        wire.send(&ToAgent::Farewell(verdict)).await
+        wire.send(&ToAgent::ShutdownEnded(verdict)).await
     }
 }

@@ -111,9 +111,9 @@ fn a_guard_follows_a_promotion_and_is_never_judged_against_another_controller() 
         |more| aws().host("aws_instance.web", "i-1", &["delete"]).guard(7, more, &["aws_instance.web"], &["delete"]);
     case(json!({})).judge().refuses("which the controller does not know");
     case(json!({ "fleet_id": "fleet-2", "node_id": id(1) })).judge().refuses("was made on another controller");
-    for (heir, by) in [(Some(id(1)), "Guard"), (None, "Gate")] {
+    for (effective_node, by) in [(Some(id(1)), "Guard"), (None, "Gate")] {
         let mut case = case(json!({}));
-        case.fleet.heirs.insert(id(7), heir);
+        case.fleet.effective_nodes.insert(id(7), effective_node);
         case.judge().accepts(&[&format!("aws_instance.web n1 {by}")]);
     }
 }

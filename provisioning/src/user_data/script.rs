@@ -1,0 +1,180 @@
+//! Fills in the shell script that installs the agent.
+
+use std::net::IpAddr;
+
+use lastrites_protocol::{PublicKey, Token};
+
+use super::{NoProxy, ProxyUrl};
+use lastrites_model::api::{ControllerInfo, Problem};
+use lastrites_model::{Address, Secret};
+
+/// A script is shorter than this, which leaves three quarters of AWS's user-data to its owner.
+const SCRIPT_LIMIT: usize = 4096;
+
+const USER_DATA: &str = include_str!("../../scripts/user-data.sh");
+const JOIN: &str = include_str!("../../scripts/join.sh");
+pub(super) const SIGNATURE: &str = "# Installs the lastrites agent. Holds a token: keep it secret.";
+
+/// All of a script but its token, so that what is wrong is known before a token is made.
+#[derive(Debug)]
+pub struct Script {
+    addresses: String,
+    ca: String,
+    proxy: Secret<String>,
+}
+
+impl Script {
+    pub fn new(
+        controller: &ControllerInfo,
+        proxy: Option<&ProxyUrl>,
+        no_proxy: Option<&NoProxy>,
+    ) -> Result<Self, Problem> {
+        Self::check_reachable(controller)?;
+        Self::even_for_loopback(controller, proxy, no_proxy)
+    }
+
+    /// Fails if the controller advertises nothing but loopback.
+    pub fn check_reachable(controller: &ControllerInfo) -> Result<(), Problem> {
+        if !controller.addresses.iter().all(is_loopback) {
+            return Ok(());
+        }
+        let only = controller.addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(", ");
+        Err(Problem::invalid(format!("the controller advertises only {only}, which no other host can reach"))
+            .hint("Start it with an address that hosts can dial: --listen 0.0.0.0:7422 --advertise HOST"))
+    }
+
+    /// For a caller that may want only the token: the script dials loopback if there is nothing else.
+    pub fn even_for_loopback(
+        controller: &ControllerInfo,
+        proxy: Option<&ProxyUrl>,
+        no_proxy: Option<&NoProxy>,
+    ) -> Result<Self, Problem> {
+        let (loopback, reachable): (Vec<_>, Vec<_>) = controller.addresses.iter().partition(|it| is_loopback(it));
+        let dialled = if reachable.is_empty() { loopback } else { reachable };
+        let proxy = proxy.map(|url| format!("https_proxy={}\n", url.0.expose()));
+        let no_proxy = no_proxy.map(|list| format!("no_proxy={}\n", list.0));
+        let script = Self {
+            addresses: dialled.into_iter().map(Address::to_string).collect::<Vec<_>>().join("\n"),
+            ca: certificate(&controller.ca_pem).ok_or_else(|| Problem::invalid("the controller's CA is not in PEM"))?,
+            proxy: Secret::new(proxy.into_iter().chain(no_proxy).collect()),
+        };
+        script.render(&stand_in_token(&controller.addresses))?;
+        Ok(script)
+    }
+
+    pub fn render(&self, token: &Secret<String>) -> Result<Secret<String>, Problem> {
+        let token = token.expose().parse::<Token>().map_err(|error| Problem::invalid(error.to_string()))?.encode();
+        let join = code(JOIN).collect::<Vec<_>>().join("\n");
+        let filled = code(USER_DATA).map(|line| match line {
+            "@TOKEN@" => token.expose(),
+            "@CA@" => &self.ca,
+            "@ADDRESSES@" => &self.addresses,
+            "@PROXY@" => self.proxy.expose(),
+            "@JOIN@" => &join,
+            line => line,
+        });
+        let text =
+            filled.flat_map(str::lines).fold(format!("#!/bin/sh\n{SIGNATURE}\n"), |text, line| text + line + "\n");
+        if text.len() >= SCRIPT_LIMIT {
+            let why = format!("the script would take {} bytes, and must stay under {SCRIPT_LIMIT}", text.len());
+            return Err(Problem::invalid(why)
+                .hint("Give the controller fewer or shorter --advertise addresses, or shorten the proxy settings."));
+        }
+        Ok(Secret::new(text))
+    }
+}
+
+fn code(template: &str) -> impl Iterator<Item = &str> {
+    template.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
+fn is_loopback(address: &Address) -> bool {
+    let host = address.host().trim_end_matches('.').to_ascii_lowercase();
+    match host.parse::<IpAddr>() {
+        Ok(ip) => ip.to_canonical().is_loopback(),
+        Err(_) => host == "localhost" || host.ends_with(".localhost"),
+    }
+}
+
+/// It goes into a script that root runs, so no line of it may be able to end a here-document.
+fn certificate(pem: &str) -> Option<String> {
+    let (begin, end) = ("-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----");
+    let body: String = pem.split_once(begin)?.1.split_once(end)?.0.split_whitespace().collect();
+    let is_base64 = body.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte));
+    let lines: Vec<_> = body.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
+    (is_base64 && !body.is_empty() && body.len().is_multiple_of(4))
+        .then(|| format!("{begin}\n{}\n{end}", lines.join("\n")))
+}
+
+/// As long as a real one, unless the controller is announcing further host keys.
+fn stand_in_token(addresses: &[Address]) -> Secret<String> {
+    let id = "token-0000000000000000".parse().expect("this is the form of a token's id");
+    Token { addresses: addresses.to_vec(), host_keys: vec![PublicKey([0; 32])], id, secret: Secret::new([0; 32]) }
+        .encode()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Its CA is as long as a real one.
+    fn controller(addresses: &[&str]) -> ControllerInfo {
+        ControllerInfo {
+            role: None,
+            selector: lastrites_model::Labels::new(),
+            restored_at: None,
+            fleet_id: lastrites_model::api::FleetId::random(),
+            release: "1.2.3".to_owned(),
+            addresses: addresses.iter().map(|address| address.parse().unwrap()).collect(),
+            ca_pem: format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", "A".repeat(592)),
+            agents: Vec::new(),
+        }
+    }
+
+    fn rendered(controller: &ControllerInfo, proxy: Option<&str>) -> Result<String, Problem> {
+        let script = Script::new(controller, proxy.map(|url| url.parse().unwrap()).as_ref(), None)?;
+        Ok(script.render(&stand_in_token(&controller.addresses))?.expose().clone())
+    }
+
+    #[test]
+    fn a_script_has_room_for_three_addresses_and_a_proxy_and_pins_no_release() {
+        let addresses = ["lastrites.internal.eu-central-1.example.com:7422", "[2001:db8::1]:7422", "192.0.2.1:443"];
+        let script = rendered(&controller(&addresses), Some("http://me:$ecret@proxy.example.com:3128")).unwrap();
+        assert!(script.contains(&format!("\n{}\nEND\n", addresses.join("\n"))));
+        assert!(script.contains("\nhttps_proxy=http://me:$ecret@proxy.example.com:3128\nEND\n"));
+        assert!(!script.contains("1.2.3") && !script.lines().any(|line| line.starts_with('@')));
+    }
+
+    #[test]
+    fn the_script_that_is_carried_cannot_end_its_own_here_document() {
+        assert!(code(JOIN).all(|line| line != "END"));
+    }
+
+    #[test]
+    fn loopback_is_never_dialled_and_is_refused_if_there_is_nothing_else() {
+        let loopback = ["127.8.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1", "LocalHost.:1", "a.localhost:1"];
+        assert!(rendered(&controller(&loopback), None).unwrap_err().message.contains("advertises only"));
+        assert!(!rendered(&controller(&["127.8.0.1:1", "a.example:1"]), None).unwrap().contains("127.8.0.1"));
+    }
+
+    #[test]
+    fn loopback_is_dialled_for_a_caller_that_insists_and_has_nothing_else() {
+        let controller = controller(&["127.0.0.1:1"]);
+        let script = Script::even_for_loopback(&controller, None, None).unwrap();
+        assert!(script.render(&stand_in_token(&controller.addresses)).unwrap().expose().contains("\n127.0.0.1:1\n"));
+    }
+
+    #[test]
+    fn too_many_addresses_are_refused_before_there_is_a_token() {
+        let problem = Script::new(&controller(&["lastrites.internal.example.com:7422"; 16]), None, None).unwrap_err();
+        assert!(problem.message.contains("under 4096"), "{problem}");
+    }
+
+    #[test]
+    fn a_ca_or_token_that_is_not_one_never_reaches_the_script() {
+        let mut controller = controller(&["a.example:1"]);
+        assert!(Script::new(&controller, None, None).unwrap().render(&Secret::new("END\nreboot".into())).is_err());
+        controller.ca_pem = controller.ca_pem.replacen("AAAA", "\nEND\nreboot;\n", 1);
+        assert!(rendered(&controller, None).is_err());
+    }
+}
