@@ -28,11 +28,11 @@ install_postgresql() {
     PATH=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort --version-sort | tail --lines 1):$PATH
 }
 
-# from_conda_forge PACKAGE VERSION [COMPANION...]: installs them in a folder of their own, and puts
+# from_conda_forge PACKAGE VERSION [COMPANION...]: installs them in a directory of their own, and puts
 # that first on PATH.
 from_conda_forge() {
     local prefix=$cache/conda-forge/$1-$2
-    # The mark is written last, so an install that was cut short is made again.
+    # This file is written last, so an interrupted install is repeated.
     if [[ ! -e $prefix/installed ]]; then
         if ! command -v micromamba >/dev/null; then
             echo "error: $1 comes from conda-forge: install micromamba first" >&2

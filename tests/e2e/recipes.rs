@@ -10,17 +10,17 @@ fn in_project(path: &str) -> PathBuf {
 }
 
 #[test]
-fn every_recipe_is_in_the_manual_and_every_runbook_among_them_is_valid() {
-    let (cli, page) = (Cli::new(&Site::new().host()), fs::read_to_string(in_project("docs/recipes.md")).unwrap());
-    let (mut folders, mut checked) = (vec![in_project("examples/recipes")], 0);
-    for entry in fs::read_dir(&folders[0]).unwrap() {
+fn every_recipe_is_in_their_readme_and_every_runbook_among_them_is_valid() {
+    let (cli, page) = (Cli::new(&Site::new().host()), fs::read_to_string(in_project("examples/recipes/README.md")).unwrap());
+    let (mut directories, mut checked) = (vec![in_project("examples/recipes")], 0);
+    for entry in fs::read_dir(&directories[0]).unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
-        assert!(page.contains(&format!("(../examples/recipes/{name}")), "docs/recipes.md lacks {name}");
+        assert!(name == "README.md" || page.contains(&format!("({name}")), "the README lacks {name}");
     }
-    while let Some(folder) = folders.pop() {
-        for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+    while let Some(directory) = directories.pop() {
+        for path in fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
             if path.is_dir() {
-                folders.push(path);
+                directories.push(path);
             } else if path.extension().is_some_and(|extension| extension == "toml") {
                 cli.run_words(["runbook", "check", path.to_str().unwrap()]).exits(0);
                 checked += 1;
@@ -31,9 +31,9 @@ fn every_recipe_is_in_the_manual_and_every_runbook_among_them_is_valid() {
 }
 
 #[test]
-fn a_group_is_torn_down_only_if_all_of_it_passes_rehearsal_and_can_be_asked_for_again() {
+fn a_group_is_torn_down_only_if_all_of_it_passes_rehearsal_and_can_be_retried() {
     let fleet = Fleet::new(&[]);
-    let stop = step("stop", r#"[ "$LASTRITES_NODE_NAME" = web-1 ] || [ -e "$SITE/mended" ]"#);
+    let stop = step("stop", r#"[ "$LASTRITES_NODE_NAME" = web-1 ] || [ -e "$SITE/fixed" ]"#);
     let check = format!("check = 'test -e {}'", fleet.site.path("ready").display());
     fleet.set("web", "", &[stop.with(&check)]);
     let nodes = [("web-1", "blue"), ("web-2", "blue"), ("web-3", "green")]
@@ -49,7 +49,7 @@ fn a_group_is_torn_down_only_if_all_of_it_passes_rehearsal_and_can_be_asked_for_
     assert_eq!(starts(), [0, 0, 0]);
     fleet.site.write("ready", "");
     group("pool=blue").exits(1);
-    fleet.site.write("mended", "");
+    fleet.site.write("fixed", "");
     group("pool=blue").exits(0);
     assert_eq!(starts(), [1, 2, 0]);
 }

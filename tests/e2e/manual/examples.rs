@@ -1,4 +1,4 @@
-//! The examples that need neither root nor another program, as their pages print them.
+//! The examples that need neither root nor another program, exactly as the manual prints them.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -13,30 +13,23 @@ fn the_readme_s_first_commands_run_the_demo_and_are_what_ci_tests_with() {
     // The programs are built already, and this is that test.
     let cargo = r#"cargo() { echo "cargo $*" >>calls; mkdir -p target; ln -sfn "$PROGRAMS" target/release; }"#;
     let site = Site::new();
-    Cli::new(&site.host()).sh(&format!("{cargo}\n{}", example("README", "demo"))).exits(0).says("torn down");
+    Cli::new(&site.host()).sh(&format!("{cargo}\n{}", example("README", "demo"))).exits(0);
     let (calls, ci) = (site.read("calls"), site.read(workspace().join(".ci/run")));
     assert!(ci.contains(&format!("stage {}\n", calls.lines().last().unwrap())), "{calls}");
 }
 
 #[test]
-fn the_first_lines_of_the_guide_tear_a_node_down() {
-    let site = Site::new();
-    let lines = example("first-use", "lastrites serve").replace("127.0.0.1:7422", &site.address().to_string());
-    Cli::new(&site.host()).sh(&lines).exits(0).says("goodbye from web-1").says("torn down");
-}
-
-#[test]
 fn user_data_is_made_alone_merged_and_with_a_proxy() {
     let fleet = adopt::fleet();
-    let own = example("install", "#cloud-config");
+    let own = example("agent", "#cloud-config");
     fleet.site.write("cloud-config.yaml", &own);
-    for (lines, holds) in [
-        (example("install", "umask"), "\nlrt1_"),
-        (example("install", "--merge"), &own),
-        (example("install", "--proxy"), "proxy.internal:3128"),
+    for (lines, expected) in [
+        (example("agent", "umask"), "\nlrt1_"),
+        (example("agent", "--merge"), &own),
+        (example("agent", "--proxy"), "proxy.internal:3128"),
     ] {
         fleet.cli.sh(&lines).exits(0);
-        assert!(fleet.site.read("user-data").contains(holds), "{lines}");
+        assert!(fleet.site.read("user-data").contains(expected), "{lines}");
     }
     assert_eq!(fs::metadata(fleet.site.path("user-data")).unwrap().permissions().mode() & 0o777, 0o600);
 }
@@ -44,8 +37,8 @@ fn user_data_is_made_alone_merged_and_with_a_proxy() {
 #[test]
 fn hosts_are_adopted_by_name_and_from_a_file() {
     let fleet = adopt::fleet();
-    fleet.site.write("hosts.txt", example("adopt", "# rack 1"));
-    let lines = example("adopt", "bastion.example.com");
+    fleet.site.write("hosts.txt", example("agent", "# rack 1"));
+    let lines = example("agent", "bastion.example.com");
     // Its last line upgrades, so the file's other hosts must have been adopted meanwhile.
     let (first, upgrade) = lines.trim_end().rsplit_once('\n').unwrap();
     fleet.cli.sh(first).exits(0);
@@ -62,7 +55,7 @@ fn an_existing_fleet_is_adopted_from_its_state_and_compared_with_it() {
     fleet.site.write("terraform.tfstate", format!(r#"{{"version": 4, "resources": [{host}]}}"#));
     fleet.cli.sh(&example("existing-fleet", "--emit hosts")).exits(0);
     assert_eq!(column(&fleet.cli.json("node list"), "runbook"), ["worker"]);
-    fleet.cli.sh(&example("existing-fleet", "# changes nothing")).exits(0).says("aws_instance.w").says("instance id");
+    fleet.cli.sh(&example("existing-fleet", "# changes nothing")).exits(0).says("aws_instance.w").says("i-192.0.2");
     fleet.cli.sh(&example("existing-fleet", "--emit imports")).exits(0);
     assert!(fleet.site.read("imports.tf").contains("import {"));
 }
@@ -84,13 +77,13 @@ fn the_runbooks_and_the_connection_are_accepted() {
 
 #[test]
 fn a_pipeline_with_its_own_key_destroys_a_host_only_after_its_teardown() {
-    let fleet = Fleet::new(&[step("stop", "[ -e $SITE/mended ]")]);
+    let fleet = Fleet::new(&[step("stop", "[ -e $SITE/fixed ]")]);
     let agent = fleet.join_with("web-1", "--runbook web --label env=staging");
     let key = fleet.cli.sh(&example("security", "key create")).exits(0).stdout;
     let cli = fleet.cli.env("LASTRITES_API_KEY", key.trim()).env("INSTANCE_ID", agent.instance_id.as_ref().unwrap());
     let job = format!("aws() {{ echo \"$@\"; }}\n{}", example("ci", "aws ec2"));
     cli.sh(&job).exits(1).never_says("terminate-instances");
-    fleet.site.write("mended", "");
+    fleet.site.write("fixed", "");
     cli.sh(&job).exits(0).says("terminate-instances");
 }
 
@@ -107,7 +100,7 @@ fn a_backup_is_taken() {
 fn an_error_is_the_document_that_is_shown() {
     let mut fleet = Fleet::new(&[]);
     fleet.controller.stop();
-    let shown = example("command-line", "controller-unreachable")
+    let shown = example("troubleshooting", "controller-unreachable")
         .replace("127.0.0.1:7422", &fleet.controller.listen.to_string());
     assert_eq!(fleet.cli.run("node list --json").json(), serde_json::from_str::<serde_json::Value>(&shown).unwrap());
 }

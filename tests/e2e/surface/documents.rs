@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::lines;
 use crate::adopt;
 
-/// Those of the OpenAPI document, each by a field that only it has.
+/// Types from the OpenAPI document, each recognized by a field that only it has.
 const KNOWN: [(&str, &str); 3] = [("joined_at", "Node"), ("runbook_version", "Run"), ("hint", "Problem")];
 
 fn shape(value: &Value) -> String {

@@ -1,5 +1,5 @@
-//! Snapshots of what programs are written against, so that a change shows in a diff. The API, the
-//! provider's schema and the frames have theirs beside their code.
+//! Snapshots of the names that users' programs rely on, so that a change shows in a diff. The API, the
+//! provider's schema and the frames have snapshots next to their code, and the commands have `docs/reference/cli.md`.
 
 mod documents;
 
@@ -9,7 +9,6 @@ use std::fs;
 use insta::assert_snapshot;
 use lastrites_tests::{Controller, Fleet, Site, project_files, step};
 
-use crate::help::HELP;
 use crate::https::Https;
 
 const CRATES: [&str; 10] =
@@ -17,11 +16,6 @@ const CRATES: [&str; 10] =
 
 fn lines(lines: impl IntoIterator<Item = String>) -> String {
     Vec::from_iter(lines).join("\n")
-}
-
-#[test]
-fn commands() {
-    assert_snapshot!(lines(HELP.iter().map(|(command, help)| format!("$ {command} --help\n{help}"))));
 }
 
 #[test]

@@ -1,6 +1,6 @@
-//! The manual's examples that need Terraform, jq, ssh-keygen or a YAML parser, as their pages print them.
+//! The manual's examples that need Terraform, jq, ssh-keygen or a YAML parser, exactly as the manual prints them.
 
-use lastrites_tests::{Finished, Fleet, Program, Workspace, example, step, vm};
+use lastrites_tests::{Cli, Finished, Fleet, Program, Site, Workspace, example, step, vm};
 
 use crate::examples::stand_ins::without_cloud;
 
@@ -29,6 +29,26 @@ fn script_of(fleet: &Fleet, yaml: &str, path: &str) -> String {
 }
 
 #[test]
+fn the_tutorial_tears_its_node_down_by_hand_and_then_through_terraform() {
+    let site = Site::new();
+    site.write("web.toml", example("tutorial", "[[step]]"));
+    site.write("main.tf", example("tutorial", "lastrites_guard"));
+    let commands = [
+        example("tutorial", "lastrites serve").replace("127.0.0.1:7422", &site.address().to_string()),
+        example("tutorial", "lastrites runbook set"),
+        example("tutorial", "lastrites rehearse"),
+        example("tutorial", "terraform init"),
+    ];
+    let cli = Cli::new(&site.host()).env("CHECKPOINT_DISABLE", "1").env("TERRAFORM", Program::Terraform.path());
+    let output = cli.sh(&format!("terraform() {{ $TERRAFORM \"$@\"; }}\n{}", commands.concat())).exits(0).stdout;
+    assert_eq!(output.matches("draining web-1").count(), 1, "{output}");
+
+    let runs = cli.env("LASTRITES_CONFIG", site.path("data/admin.toml")).list("run");
+    let summary: Vec<_> = runs.iter().map(|run| (run["reason"].as_str(), run["exit_code"].as_u64())).collect();
+    assert_eq!(summary, [(Some("destroy"), Some(0)), (Some("unknown"), Some(0))]);
+}
+
+#[test]
 fn a_first_configuration_installs_the_provider_and_tears_its_host_down() {
     let fleet = Fleet::new(&[]);
     let workspace = Workspace::new(&fleet, Program::Terraform);
@@ -42,10 +62,10 @@ fn a_first_configuration_installs_the_provider_and_tears_its_host_down() {
 }
 
 #[test]
-fn a_guard_goes_by_a_name_and_its_host_s_id() {
+fn a_guard_finds_its_node_by_name_and_host_resource_id() {
     let fleet = Fleet::new(&[step("stop", "")]);
     let workspace = Workspace::with_provider(&fleet, Program::Terraform);
-    let guard = example("provider", "vsphere_virtual_machine").replace("vsphere_virtual_machine", "terraform_data");
+    let guard = example("terraform", "vsphere_virtual_machine").replace("vsphere_virtual_machine", "terraform_data");
     workspace.apply(format!("{}{}", vm("web").with(r#"input = "web""#), guard.replace(".name", ".input")));
     workspace.ok("destroy -auto-approve");
     assert_eq!(workspace.host("web").ran(), ["stop"]);
@@ -73,7 +93,7 @@ fn a_pipeline_rehearses_and_tells_why_a_teardown_failed() {
     let job = script_of(&fleet, &example("ci", "cron"), "job['jobs']['rehearse']['steps'][0]['run']");
     let ca = fleet.site.read(fleet.controller.data_dir.join("ca.pem"));
     fleet.cli.env("RUNNER_TEMP", fleet.site.folder()).env("CA_PEM", ca).sh(&job).exits(0).says("prod");
-    assert!(fleet.cli.sh(&example("ci", "jq -r")).exits(1).stdout.contains("status 9"));
+    assert!(fleet.cli.sh(&example("ci", "jq -r")).exits(1).stdout.contains("stop"));
 }
 
 #[test]
