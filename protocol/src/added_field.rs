@@ -1,4 +1,4 @@
-//! For a field that is added to a released message, or to any struct inside one:
+//! Serde adapter for a field that is added to a released message, or to any struct inside a message:
 //!
 //! ```
 //! #[derive(serde::Serialize, serde::Deserialize)]
@@ -9,8 +9,9 @@
 //! }
 //! ```
 //!
-//! [`Encoding::Bincode`](crate::Encoding) leaves such a field out, so that its bytes never change. A peer
-//! that does not know the field ignores it. A receiver gets the default if the sender does not know it.
+//! [`Encoding::Bincode`](crate::Encoding) omits such a field, so that the bincode bytes never change. A
+//! receiver that does not know the field ignores it. If the sender does not know the field, the receiver gets
+//! the default.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

@@ -1,11 +1,13 @@
-//! The two encodings of a message. No other file names their libraries.
+//! The two encodings of a message. Only this file uses the encoding libraries.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// The largest encoded message between a joined node and its controller. A frame contains one message.
+pub const FRAME_LIMIT: usize = 2 << 20;
 /// Limits what a length prefix can make bincode allocate. Bincode counts an integer at its full
 /// width, so a dense frame needs several times its own size.
-const ALLOCATION_LIMIT: usize = 4 * crate::FRAME_LIMIT;
+const ALLOCATION_LIMIT: usize = 4 * FRAME_LIMIT;
 /// Limits recursion into unknown fields. The deepest message has six levels.
 const DEPTH_LIMIT: usize = 32;
 

@@ -7,19 +7,17 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::{DecodeError, Encoding};
 
-/// The largest body between a joined node and its controller.
-pub const FRAME_LIMIT: usize = 2 << 20;
-/// The largest body that a controller takes from a node that has not joined.
+/// The largest message that a controller accepts from a host that has not joined.
 pub const HANDSHAKE_LIMIT: usize = 4 << 10;
 
 const HEADER_LEN: usize = 6;
 const MESSAGE_PACK_BIT: u16 = 1 << 15;
-/// Links are many and mostly idle, so a buffer is small except while a large frame passes.
+/// A controller has many links and most are idle, so a buffer is small except while it holds a large frame.
 const IDLE_BUFFER: usize = 512;
 
 /// The messages of one direction of the link.
 pub trait Message: Sized {
-    /// The whole frame, header and all.
+    /// Encodes the whole frame, including its header.
     fn to_frame(&self, encoding: Encoding) -> Vec<u8>;
 
     fn from_body(kind: u16, encoding: Encoding, body: &[u8]) -> Result<Frame<Self>, DecodeError>;
@@ -28,7 +26,7 @@ pub trait Message: Sized {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Frame<M> {
     Known(M),
-    /// From a newer peer. Answer it with `Unsupported`, and carry on.
+    /// A kind of message from a newer peer. Reply with `Unsupported`, and continue.
     Unknown(u16),
 }
 
@@ -36,9 +34,9 @@ pub enum Frame<M> {
 pub enum FrameError {
     #[error("the other side closed the link")]
     Closed,
-    #[error("a frame of {length} bytes is past the limit of {limit}")]
+    #[error("a frame of {length} bytes is over the limit of {limit}")]
     TooLarge { length: usize, limit: usize },
-    #[error("a frame of kind {kind} holds {source}")]
+    #[error("a frame of kind {kind} contains {source}")]
     Malformed { kind: u16, source: DecodeError },
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -69,7 +67,7 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         self.limit = limit;
     }
 
-    /// Safe to use in `select!`: a call that is dropped loses no bytes.
+    /// Reads one frame. Cancel-safe: dropping the future, as `select!` does, loses no bytes.
     pub async fn next<M: Message>(&mut self) -> Result<Frame<M>, FrameError> {
         loop {
             let mut wanted = HEADER_LEN;

@@ -1,5 +1,5 @@
-//! Ids and names that cross the link. Each is checked when it is parsed or decoded, so holding one
-//! means that it is well formed.
+//! Ids and names that are sent over the link. Each is validated when it is parsed or decoded, so a value of
+//! these types is always well formed.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{text:?} is no {what}: {rule}")]
+#[error("{text:?} is not a valid {what}: {rule}")]
 pub struct InvalidName {
     text: String,
     what: &'static str,
@@ -68,12 +68,12 @@ checked_string!(
     BootId, "boot id", "expected 1 to 64 letters, digits or dashes", is_opaque
 );
 checked_string!(
-    /// Names one unbroken history of an agent's journal. A journal that may have lost records has
-    /// another id.
+    /// Identifies one continuous history of an agent's journal. A journal that may have lost records gets a new
+    /// id.
     JournalId, "journal id", "expected 1 to 64 letters, digits or dashes", is_opaque
 );
 checked_string!(
-    /// Progress is matched by this name across versions of a runbook.
+    /// Progress is tracked by this name across versions of a runbook.
     StepName,
     "step name",
     "use 1 to 100 bytes of printable text, with no space at either end",
@@ -98,8 +98,8 @@ impl TokenId {
     }
 }
 
-/// One start of one step. It holds nothing random, so a controller that has lost its own record
-/// names the same attempt again, and meets the agent's tombstone.
+/// Identifies one start of one step. The id is deterministic, so a controller that has lost its own record
+/// generates the same id again. The agent then finds the attempt in its journal, and does not run it twice.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct AttemptId {
     pub run: RunId,

@@ -1,7 +1,7 @@
 //! What the agent and the controller share: messages, framing, the join token and the step scheduler.
 //!
-//! Agents are rarely upgraded, so a controller must understand every released one. A message can
-//! [gain fields](added_field). Anything else needs a new kind of message. The tests pin the bytes.
+//! Agents are rarely upgraded, so a controller must understand every released agent. A message can [gain
+//! fields](added_field). Any other change needs a new kind of message. `tests/golden.rs` pins the bytes.
 
 pub mod added_field;
 mod codec;
@@ -18,8 +18,8 @@ pub mod template;
 mod token;
 pub mod uuid;
 
-pub use codec::{DecodeError, Encoding};
-pub use frame::{FRAME_LIMIT, Frame, FrameError, FrameReader, HANDSHAKE_LIMIT, Message};
+pub use codec::{DecodeError, Encoding, FRAME_LIMIT};
+pub use frame::{Frame, FrameError, FrameReader, HANDSHAKE_LIMIT, Message};
 pub use ids::{AttemptId, BootId, InvalidName, JournalId, NodeId, RunId, StepName, TokenId, random_bytes, random_id};
 pub use proxy::HttpProxy;
 pub use secret::Secret;

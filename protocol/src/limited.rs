@@ -1,4 +1,4 @@
-//! Reads input that has a size limit. No function here reads more than one byte past the limit.
+//! Reads input that has a size limit. No function here reads more than one byte over the limit.
 
 use std::fs::File;
 use std::io::{self, Read};

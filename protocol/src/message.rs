@@ -1,13 +1,13 @@
-//! Every message on the link. A link begins like this:
+//! Every message on the link. A link starts with this handshake:
 //!
 //! ```text
 //! agent                        controller
 //!   Hello, Introduce     ──▶
-//!   History              ──▶                    if its Hello has the capability
+//!   History              ──▶                    if the agent's Hello lists the capability
 //!                        ◀──   Hello
-//!                        ◀──   TokenWanted      only for a key that it does not know
+//!                        ◀──   TokenWanted      only if the node's key is unknown
 //!   Join                 ──▶
-//!                        ◀──   Welcome, or Refused and the end
+//!                        ◀──   Welcome, or Refused and a disconnect
 //!   Report               ──▶
 //!                        ◀──   Assignment       and again on every change
 //! ```
@@ -15,9 +15,9 @@
 //! `Hello`, `Introduce` and `History` are sent before the peer's version is known, so they are always
 //! bincode and never gain fields. Later messages use the [encoding](Hello::common_encoding) that both sides know.
 //!
-//! From then on the controller sends `Start`, `Cancel` and `Ping`. For each attempt that is open,
-//! the agent sends `Started`, its `Output` from offset 0, and `Finished`. It does so again on every
-//! new link until the controller has answered `Recorded`.
+//! After the handshake, the controller sends `Start`, `Cancel` and `Ping`. For each open attempt, the agent
+//! sends `Started`, the `Output` from offset 0, and `Finished`. The agent sends them again on every new link
+//! until the controller has replied with `Recorded`.
 
 use std::fmt;
 
@@ -63,20 +63,20 @@ messages! {
         2 => Introduce(Introduce),
         3 => Join(Join),
         4 => Report(Report),
-        /// Answers the `Ping` with the same number.
+        /// The reply to the `Ping` with the same number.
         5 => Pong(u64),
-        /// The attempt is past the point of no return: it runs even if the agent dies now.
+        /// The attempt has started, and continues even if the agent dies now.
         6 => Started(AttemptId),
         7 => Output(Output),
-        /// Comes after the last of the attempt's output.
+        /// Sent after all of the attempt's output.
         8 => Finished(Finished),
-        /// The host is powering off, and asks for its own teardown. Answered by `Farewell`.
+        /// The host is powering off, and the node requests its own teardown. The reply is `ShutdownEnded`.
         9 => ShuttingDown(()),
         10 => History(History),
-        /// The system is going down while this attempt, which expects a disconnect, still runs.
-        /// Answered by `Proceed`.
+        /// The system is shutting down while this attempt, which expects a disconnect, is still running. The
+        /// reply is `Proceed`.
         11 => GoingDown(AttemptId),
-        /// Answers the `CheckSyntax` with the same number.
+        /// The reply to the `CheckSyntax` with the same number.
         12 => SyntaxChecked(SyntaxChecked),
     }
 }
@@ -93,36 +93,37 @@ messages! {
         5 => Assignment(Assignment),
         6 => Ping(u64),
         7 => Start(StartRequest),
-        /// Answers `Started` or `GoingDown` for an order with `expect_disconnect`, once that is in
-        /// the store.
+        /// The reply to `Started` or `GoingDown` for an attempt with `expect_disconnect`, sent once that
+        /// message is in the store.
         8 => Proceed(AttemptId),
-        /// End the attempt if it runs. It is answered by its `Finished`.
+        /// Stop the attempt if it is running. The reply is the attempt's `Finished`.
         9 => Cancel(AttemptId),
-        /// The attempt's output and result are in the store. Only its tombstone need stay.
+        /// The attempt's output and result are in the store. The agent may delete the output, but must keep a
+        /// record of the attempt.
         10 => Recorded(AttemptId),
-        /// Nothing more will be ordered for this shutdown. Says how it went, for the agent's log.
+        /// No more steps will be started for this shutdown. Contains a summary for the agent's log.
         11 => ShutdownEnded(String),
-        /// To be on the node's disk before it answers anything that follows.
+        /// The agent must write this to disk before it replies to any later message.
         12 => Checkpoint(Checkpoint),
         13 => CheckSyntax(CheckSyntax),
     }
 }
 
-/// The first frame each way. Its kind and its fields never change.
+/// The first frame in each direction. Its kind and its fields never change.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hello {
     pub min_version: u32,
     pub max_version: u32,
-    /// Optional abilities, by name. Unknown names are passed over.
+    /// The names of optional features. Unknown names are ignored.
     pub capabilities: Vec<String>,
     /// The sender's release, for people to read.
     pub release: String,
 }
 
 impl Hello {
-    /// The agent sends `History`, and keeps each `Checkpoint`.
+    /// The agent sends `History`, and stores each `Checkpoint`.
     pub const HISTORY: &str = "history";
-    /// The agent answers `CheckSyntax`.
+    /// The agent supports `CheckSyntax`.
     pub const CHECK_SYNTAX: &str = "check-syntax";
 
     pub fn ours() -> Self {
@@ -142,20 +143,20 @@ impl Hello {
     }
 }
 
-/// Who the node says it is. All of it is untrusted text.
+/// The identity that the node claims. Every field is untrusted text.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Introduce {
     pub name: String,
     pub instance_id: String,
-    /// cloud-init's name for the cloud. Instance ids are unique only within one.
+    /// cloud-init's name for the cloud. Instance ids are unique only within one cloud.
     pub cloud: Option<String>,
 }
 
 impl Introduce {
-    /// The most bytes in any one field.
+    /// The maximum size of each field, in bytes.
     pub const FIELD_LIMIT: usize = 255;
 
-    /// Each field must fit an environment variable, and be something that an operator can type.
+    /// Each field must be valid as an environment variable, and be something that an operator can type.
     pub fn check(&self) -> Result<(), String> {
         let cloud = self.cloud.as_ref().map(|cloud| ("cloud", cloud));
         for (what, text) in [("name", &self.name), ("instance id", &self.instance_id)].into_iter().chain(cloud) {
@@ -163,41 +164,43 @@ impl Introduce {
                 return Err(format!("the node's {what} is empty"));
             }
             if text.len() > Self::FIELD_LIMIT {
-                return Err(format!("the node's {what} is past the limit of {} bytes", Self::FIELD_LIMIT));
+                return Err(format!("the node's {what} is over the limit of {} bytes", Self::FIELD_LIMIT));
             }
             if text.contains('\0') {
-                return Err(format!("the node's {what} holds a NUL byte"));
+                return Err(format!("the node's {what} contains a NUL byte"));
             }
         }
         Ok(())
     }
 }
 
-/// What a controller needs in order to tell the host from a copy, and to notice what a restore lost.
+/// What a controller needs to distinguish a host from a copy of it, and to detect what a restore has lost.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct History {
     pub boot: BootId,
     pub journal: JournalId,
-    /// The node whose state folder it started on, if it may be that host, and could not stay that node.
+    /// The node whose state directory the agent started with, if this may be the same host but the agent had to
+    /// use a new key.
     pub possible_original: Option<NodeId>,
-    /// The last that it was sent under this key.
+    /// The last checkpoint that the agent received under this key.
     pub checkpoint: Option<Checkpoint>,
 }
 
-/// The little of its controller's records that a node keeps, for the day that they are restored.
+/// A summary of the controller's records that a node stores, in case the controller is restored from a backup.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
-    /// The node's when it was sent. A copy of the state folder takes this with it.
+    /// The node's boot when the checkpoint was sent. A copy of the state directory has the same value.
     pub boot: BootId,
     /// Milliseconds since the Unix epoch, by the controller's clock.
     pub joined_at_ms: i64,
     #[serde(rename = "round")]
     pub generation: u32,
-    /// How often that round's teardown has been set going. A controller that counts fewer has lost
-    /// the record of one.
+    /// How many passes this generation's teardown has had. A controller with a lower count has lost the record
+    /// of a pass.
     pub teardown_passes: u32,
 }
 
+/// The join token's credentials, sent in reply to `TokenWanted`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Join {
     pub token: TokenId,
@@ -214,13 +217,13 @@ pub struct Refusal {
 /// What the agent should do about a refusal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RefusalCause {
-    /// The token is wrong, expired, used up or revoked, or does not admit this name.
+    /// The token is wrong, expired, used up or revoked, or does not allow this node name.
     Token,
-    /// An operator has shut this key out. Never dial with it again.
+    /// An operator has forgotten the node. Never connect with this key again.
     Forgotten,
-    /// The key is another host's. Make a new one, empty the journal, and join as a new node.
+    /// The key belongs to another host. Generate a new key, empty the journal, and join as a new node.
     Clone,
-    /// Anything else. Dial again later.
+    /// Any other cause. Connect again later.
     Other,
 }
 
@@ -230,35 +233,36 @@ impl fmt::Display for Refusal {
     }
 }
 
-/// What the node knows when a link begins. The agent takes it after its last link has closed, so
-/// an order that is not in it never arrives.
+/// The node's state at the start of a link. The agent builds the report after its previous link has closed, so
+/// a start request that is not in the report can no longer arrive.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     pub boot: BootId,
     pub journal: JournalId,
-    /// The highest round that the agent has been told of. See [`StartRequest::generation`].
+    /// The highest generation that the agent has received. See [`StartRequest::generation`].
     pub generation: u32,
     /// The whole journal, oldest first.
     pub entries: Vec<Entry>,
     pub host: HostDetails,
 }
 
+/// One attempt in the agent's journal.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub attempt: AttemptId,
     pub generation: Option<u32>,
-    /// As its script saw it.
+    /// The `LASTRITES_REASON` that the script received.
     pub reason: String,
-    /// The boot in which it was ordered.
+    /// The boot in which the attempt was dispatched.
     pub boot: BootId,
-    /// Seconds since it was ordered, by the boot's own clock. Zero for an earlier boot.
+    /// Seconds since the attempt was dispatched, on the clock of the current boot. Zero for an earlier boot.
     pub age_secs: u64,
-    /// Set once the controller has answered `Recorded`. Without it the attempt is open, and its
-    /// output and `Finished` follow on this link.
+    /// Set once the controller has replied with `Recorded`. Until then the attempt is open, and its output and
+    /// `Finished` follow on this link.
     pub outcome: Option<Outcome>,
 }
 
-/// Untrusted text, for telling hosts apart.
+/// Details that help to tell hosts apart. Every field is untrusted text.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostDetails {
     pub hostname: String,
@@ -267,10 +271,11 @@ pub struct HostDetails {
     pub macs: Vec<String>,
 }
 
-/// Everything that a node keeps on disk about its job. Each one replaces the last.
+/// The configuration that a node stores on disk. Each assignment replaces the previous assignment.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
-    /// Where the controller is to be found from now on, and the keys that it may show there.
+    /// The controller's addresses from now on. `host_keys` are the SSH host keys that the controller may
+    /// present.
     pub addresses: Vec<Address>,
     pub host_keys: Vec<PublicKey>,
     pub generation: u32,
@@ -284,12 +289,12 @@ pub struct Assignment {
     pub on_shutdown: Option<ShutdownAssignment>,
 }
 
-/// What a node needs besides, to run its steps with no controller.
+/// The additional data that a node needs to run its steps without a controller.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ShutdownAssignment {
     pub node_name: String,
     pub successor: Option<NodeId>,
-    /// Steps that this round's teardown has done or passed over. The journal may not know them all.
+    /// Steps that this generation's teardown has done or skipped. The journal may not contain all of them.
     #[serde(rename = "behind")]
     pub completed: Vec<StepName>,
     /// Steps whose outcome is unknown.
@@ -304,31 +309,31 @@ pub struct AssignedStep {
     pub timeout_ms: u64,
     pub retries: u32,
     pub repeatable: bool,
-    /// The run goes on if it fails.
+    /// The run continues if the step fails.
     pub may_fail: bool,
 }
 
-/// An order to start one attempt.
+/// A request to start one attempt.
 ///
-/// If the journal has the attempt, the agent answers from that. Otherwise it starts the attempt
-/// only if `boot` and `journal` are its own, since only then does a missing record prove that the
-/// attempt never began. If they are not, the outcome is `Lost`.
+/// If the journal already contains the attempt, the agent replies from the journal. Otherwise the agent starts
+/// the attempt only if `boot` and `journal` match its own, because only then does a missing record prove that
+/// the attempt never started. If they do not match, the outcome is `Lost`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StartRequest {
     pub attempt: AttemptId,
     pub boot: BootId,
     pub journal: JournalId,
-    /// Set for a step of a teardown. A node's round goes up when it is revived or its teardown is
-    /// restarted, so that what was done in an earlier round no longer counts.
+    /// Set for a step of a teardown. A node's generation is incremented when the node is revived or its
+    /// teardown is restarted. Steps that were done in an earlier generation no longer count.
     pub generation: Option<u32>,
     /// A [`StepBody`](crate::StepBody).
     #[serde(with = "serde_bytes")]
     pub body: Vec<u8>,
-    /// Check that the step could start, and run its `check` in place of its script.
+    /// Check that the step could start, and run its `check` instead of its script.
     pub rehearse: bool,
     pub timeout_ms: u64,
-    /// The script may cut the link, so hold it back for a moment until `Proceed` shows that
-    /// `Started` has arrived.
+    /// The script may disconnect the node, so briefly delay it until `Proceed` confirms that `Started` has
+    /// arrived.
     pub expect_disconnect: bool,
     pub context: StepContext,
 }
@@ -336,7 +341,7 @@ pub struct StartRequest {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Output {
     pub attempt: AttemptId,
-    /// Where these bytes begin in the attempt's kept output.
+    /// The position of these bytes in the attempt's retained output.
     pub offset: u64,
     #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
@@ -348,7 +353,7 @@ pub struct Finished {
     pub outcome: Outcome,
 }
 
-/// Has the node's own shell read scripts that a run will need, without running them.
+/// Asks the node's own shell to parse the scripts that a run will need, without running them.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CheckSyntax {
     pub number: u64,
@@ -359,6 +364,6 @@ pub struct CheckSyntax {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SyntaxChecked {
     pub number: u64,
-    /// The steps that cannot run, each with what its shell said.
+    /// The steps that cannot run, each with the shell's error message.
     pub errors: Vec<(StepName, String)>,
 }

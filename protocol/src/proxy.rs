@@ -1,4 +1,4 @@
-//! The URL of an HTTP proxy. The agent and the writer of its user data share this parser.
+//! Parses the URL of an HTTP proxy, for the agent and for the code that generates user data.
 
 use std::str::FromStr;
 

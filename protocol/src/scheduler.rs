@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::{Outcome, StepName};
 
-/// How often a `repeatable` step with an unknown outcome is repeated automatically. There is a
-/// limit because the step may be what crashes the host.
+/// How many times a `repeatable` step with an unknown outcome is repeated automatically. There is a limit
+/// because the step itself may be crashing the host.
 pub const REPEAT_LIMIT: usize = 3;
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
@@ -27,7 +27,8 @@ pub struct Step {
 pub struct Attempt {
     pub step: StepName,
     pub outcome: Outcome,
-    /// It ended after the run was last requested. Only these attempts count against retries and repeats.
+    /// The attempt ended after the run was last requested. Only such attempts count against retries and
+    /// repeats.
     pub in_current_pass: bool,
     /// An operator has allowed the step to run again although this outcome is unknown.
     pub repeat_allowed: bool,

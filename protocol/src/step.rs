@@ -1,4 +1,4 @@
-//! A step as whoever runs it sees it: its fixed body, what travels beside it, and how it ended.
+//! A step as its executor sees it: its fixed body, the context that is sent with it, and its outcome.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,22 +8,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::{AttemptId, DecodeError, Encoding, NodeId, Secret, StepName};
 
-/// Bytes kept from the start of an attempt's output. These stream as they are written.
+/// Bytes kept from the start of an attempt's output. They are streamed as they are written.
 pub const OUTPUT_HEAD: u64 = 4 << 20;
-/// Bytes kept from the end of an attempt's output. These follow when it ends.
+/// Bytes kept from the end of an attempt's output. They are sent when the attempt ends.
 pub const OUTPUT_TAIL: u64 = 4 << 20;
-/// The most that an attempt's kept output can be, with the lines that mark its gaps.
+/// The maximum size of an attempt's retained output, including the lines that mark gaps.
 pub const OUTPUT_LIMIT: u64 = OUTPUT_HEAD + OUTPUT_TAIL + 1024;
 
-/// Progress that is older is not trusted on a node that still lives.
+/// On a node that is still alive, older results are stale.
 pub const RESULT_MAX_AGE: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// Begins the name of each variable whose value is masked in a step's output.
+/// The prefix of each environment variable whose value is masked in a step's output.
 pub const SECRET_PREFIX: &str = "LASTRITES_SECRET_";
 
 pub type Vars = BTreeMap<String, String>;
 
-/// What a step does. Its bytes are fixed when the runbook is set, and travel unchanged.
+/// What a step does. Its encoded bytes are fixed when the runbook is stored, and are sent unchanged.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StepBody {
     pub name: StepName,
@@ -39,7 +39,7 @@ pub enum Work {
         check: Option<String>,
         user: Option<String>,
     },
-    /// `with` is a JSON object, whose [fields](crate::template) are not filled yet.
+    /// `with` is a JSON object whose [template fields](crate::template) are not filled in yet.
     BuiltIn {
         uses: String,
         with: String,
@@ -47,7 +47,7 @@ pub enum Work {
 }
 
 impl StepBody {
-    /// Keeps a signature that was made for anything else from passing for a step's.
+    /// Prevents a signature that was made for another purpose from being accepted for a step.
     pub const SIGNATURE_NAMESPACE: &str = "lastrites-step";
 
     pub fn signed_bytes(&self) -> Vec<u8> {
@@ -63,18 +63,18 @@ impl StepBody {
     }
 }
 
-/// What a step is told about the node and the run. It reaches a script only as its environment.
+/// Information about the node and the run. A script receives it only as environment variables.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StepContext {
     pub node_id: NodeId,
     pub node_name: String,
     pub instance_id: String,
-    /// Text, so that an old agent passes on a reason that it has never heard of.
+    /// A string, so that an old agent can pass on a reason that it does not know.
     pub reason: String,
     /// The newest node that joined later under the same name.
     pub successor: Option<NodeId>,
     pub vars: Vars,
-    /// Those that the step lists. They are never written to a disk.
+    /// The secrets that the step lists. They are never written to disk.
     pub secrets: BTreeMap<String, Secret<String>>,
 }
 
@@ -114,15 +114,15 @@ fn env_name(prefix: &str, name: &str) -> String {
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Exited(i32),
-    /// Killed by a signal that was neither the timeout's nor a cancel's.
+    /// Killed by a signal that was not sent for a timeout or a cancellation.
     Signalled(i32),
     TimedOut,
     Cancelled,
-    /// Certainly never began, for the reason given.
+    /// The step certainly never started, for the given reason.
     NotStarted(String),
-    /// May have begun, and nobody saw it end.
+    /// The step may have started, and its result was not recorded.
     Lost,
-    /// A built-in did not succeed, for the reason given.
+    /// A built-in failed, for the given reason.
     Failed(String),
 }
 
@@ -139,7 +139,7 @@ impl fmt::Display for Outcome {
             Self::Cancelled => f.write_str("was cancelled"),
             Self::NotStarted(why) => write!(f, "could not start: {why}"),
             Self::Failed(why) => write!(f, "failed: {why}"),
-            Self::Lost => f.write_str("may have begun, and its result is lost"),
+            Self::Lost => f.write_str("may have started, and its result is lost"),
         }
     }
 }

@@ -1,5 +1,5 @@
-//! The `{{ … }}` fields in a built-in's `with`. They are filled where the step runs, since its body
-//! is the same bytes for every node.
+//! Template fields: the `{{ … }}` placeholders in a built-in's `with`. They are filled in where the step runs,
+//! because a step's body is the same for every node.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use crate::{Vars, var_env_name};
 
 const FILLED_LIMIT: usize = 2 << 20;
 
+/// A part of a template: literal text or a field.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Piece<'a> {
     Text(&'a str),
@@ -15,7 +16,7 @@ pub enum Piece<'a> {
     Var(&'a str),
 }
 
-/// What fields are filled with. All of it is untrusted text.
+/// The values for template fields. All of them are untrusted text.
 #[derive(Debug, Clone, Copy)]
 pub struct Values<'a> {
     pub node_name: &'a str,
@@ -23,6 +24,7 @@ pub struct Values<'a> {
     pub vars: &'a Vars,
 }
 
+/// Splits a template into text and fields.
 pub fn pieces(template: &str) -> Result<Vec<Piece<'_>>, String> {
     let (mut pieces, mut rest) = (Vec::new(), template);
     while let Some(mut at) = rest.find("{{") {
@@ -37,7 +39,7 @@ pub fn pieces(template: &str) -> Result<Vec<Piece<'_>>, String> {
             other => Piece::Var(other.strip_prefix("vars.").filter(is_var).ok_or_else(|| {
                 let shown: String = other.chars().take(40).collect();
                 format!(
-                    "{shown:?} is no field: use {{{{ node.name }}}}, {{{{ node.instance_id }}}} or {{{{ vars.NAME }}}}"
+                    "{shown:?} is not a template field: use {{{{ node.name }}}}, {{{{ node.instance_id }}}} or {{{{ vars.NAME }}}}"
                 )
             })?),
         };
@@ -48,8 +50,8 @@ pub fn pieces(template: &str) -> Result<Vec<Piece<'_>>, String> {
     Ok(pieces)
 }
 
-/// `escape` makes a value fit for where it lands, or says why it cannot be. What it returns is never
-/// read for fields again.
+/// Replaces each field with its value. `escape` makes a value safe for its destination, or returns why it
+/// cannot. Fields inside a value are not expanded.
 pub fn fill(
     template: &str,
     values: Values<'_>,
@@ -73,7 +75,10 @@ pub fn fill(
         };
         filled += &escape(value).map_err(|why| format!("{what} {why}"))?;
         if filled.len() > FILLED_LIMIT {
-            return Err(format!("with its fields filled, a text is past the limit of {} MiB", FILLED_LIMIT >> 20));
+            return Err(format!(
+                "with its template fields filled in, the text is over the limit of {} MiB",
+                FILLED_LIMIT >> 20
+            ));
         }
     }
     Ok(filled)
@@ -89,7 +94,7 @@ mod tests {
     }
 
     #[test]
-    fn only_values_are_escaped_and_none_is_filled_again() {
+    fn only_values_are_escaped_and_values_are_not_expanded_again() {
         let text = filled("{{{node.name}}}/{{ node.instance_id }}}} {{ vars.DATA_DIR }}");
         assert_eq!(text.unwrap(), "{<web>}/<i-1>}} <{{ node.name }}>");
     }
@@ -105,12 +110,9 @@ mod tests {
 
     #[test]
     fn a_field_that_cannot_be_filled_is_an_error_and_never_empty() {
-        for (template, cause) in [
-            ("{{ vars.x }}", "var x is not set"),
-            ("{{ name }}", "is no field"),
-            ("{{ vars. }}", "is no field"),
-            ("a{{", "no `}}`"),
-        ] {
+        for (template, cause) in
+            [("{{ vars.x }}", "var x"), ("{{ name }}", "\"name\""), ("{{ vars. }}", "\"vars.\""), ("a{{", "`}}`")]
+        {
             assert!(filled(template).unwrap_err().contains(cause), "{template}");
         }
     }

@@ -1,5 +1,5 @@
-//! The token that a new host joins with: where the controller is, how to recognise it, and proof
-//! of an invitation.
+//! The join token of a new host. It contains the controller's addresses, the controller's SSH host keys, and a
+//! secret that authorizes the host to join.
 
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -20,7 +20,7 @@ const TEXT_LIMIT: usize = 16 * 1024;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PublicKey(pub [u8; 32]);
 
-/// Where a controller can be dialled. A name is resolved anew each time.
+/// A controller's `HOST:PORT`. A host name is resolved again for each connection.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Address {
@@ -29,7 +29,7 @@ pub struct Address {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} is no address: expected HOST:PORT, such as lastrites.example.com:7422 or [2001:db8::1]:7422")]
+#[error("{0:?} is not an address: expected HOST:PORT, such as lastrites.example.com:7422 or [2001:db8::1]:7422")]
 pub struct InvalidAddress(String);
 
 impl Address {
@@ -92,22 +92,24 @@ pub struct Token {
     pub secret: Secret<[u8; 32]>,
 }
 
-/// No variant quotes the token, which may be a good one with one character wrong.
+/// No variant quotes the token, which may be a valid token with one wrong character.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidToken {
-    #[error("the token is empty")]
+    #[error("the token is empty: create one with `lastrites token create`")]
     Empty,
-    #[error("this is no lastrites token: those begin with {PREFIX}{FORMAT}_ and come from `lastrites token create`")]
-    Foreign,
+    #[error(
+        "this is not a lastrites token: a token starts with {PREFIX}{FORMAT}_ and comes from `lastrites token create`"
+    )]
+    NotAToken,
     #[error("the token has format {0}, and this agent reads format {FORMAT}: upgrade the agent")]
     Newer(u32),
-    #[error("the token is damaged: it was cut short or changed on its way here")]
+    #[error("the token is damaged: it was truncated or changed, so copy it again")]
     Damaged,
 }
 
 impl Token {
-    /// `lrt1_`, then the fields and a checksum in URL-safe base64: nothing that a shell, YAML or
-    /// HCL would need quoted.
+    /// `lrt1_`, then the fields and a checksum in URL-safe base64. The result needs no quoting in a shell, YAML
+    /// or HCL.
     pub fn encode(&self) -> Secret<String> {
         let mut bytes = Encoding::Bincode.encode(self);
         bytes.extend(checksum(&bytes));
@@ -118,17 +120,18 @@ impl Token {
 impl FromStr for Token {
     type Err = InvalidToken;
 
-    /// Passes over what editors and terminals add: a byte order mark, and white space anywhere.
+    /// Ignores what editors and terminals add: a byte order mark, and whitespace anywhere.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text: String = text.chars().filter(|c| !c.is_whitespace() && *c != '\u{feff}').take(TEXT_LIMIT).collect();
         if text.is_empty() {
             return Err(InvalidToken::Empty);
         }
-        let (format, body) = text.strip_prefix(PREFIX).and_then(|t| t.split_once('_')).ok_or(InvalidToken::Foreign)?;
+        let (format, body) =
+            text.strip_prefix(PREFIX).and_then(|t| t.split_once('_')).ok_or(InvalidToken::NotAToken)?;
         match format.parse() {
             Ok(FORMAT) => {}
             Ok(newer) if newer > FORMAT => return Err(InvalidToken::Newer(newer)),
-            _ => return Err(InvalidToken::Foreign),
+            _ => return Err(InvalidToken::NotAToken),
         }
         let decode = || {
             let bytes = URL_SAFE_NO_PAD.decode(body).ok()?;

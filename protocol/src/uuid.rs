@@ -1,7 +1,7 @@
-//! The ways in which one machine's UUID gets written.
+//! Compares machine UUIDs, which can be written in two byte orders.
 
-/// In lower case, and then with its first three fields in the other byte order, as firmware before
-/// SMBIOS 2.6 gives them. Azure's first generation has such firmware. None if it is no UUID.
+/// The UUID in lowercase, in both byte orders. Firmware before SMBIOS 2.6, as on Azure's generation 1 VMs,
+/// reverses the bytes of the first three fields. Returns `None` if `text` is not a UUID.
 pub fn spellings(text: &str) -> Option<[String; 2]> {
     let text = text.to_ascii_lowercase();
     let fields: Vec<_> = text.split('-').collect();
@@ -14,7 +14,7 @@ pub fn spellings(text: &str) -> Option<[String; 2]> {
     Some([text, swapped])
 }
 
-/// Whether two ids are equal, or are spellings of one UUID.
+/// Whether two ids are equal, or are the same UUID in different case or byte order.
 pub fn same(one: &str, other: &str) -> bool {
     one == other || spellings(one).is_some_and(|spellings| spellings.contains(&other.to_ascii_lowercase()))
 }

@@ -1,4 +1,4 @@
-//! Frames as they come off a network: in pieces, from newer peers, and as junk.
+//! Tests the reading of frames that arrive in fragments, come from newer peers, or are malformed.
 
 #![cfg(test)]
 
@@ -18,23 +18,23 @@ fn raw(kind: u16, body: &[u8]) -> Vec<u8> {
     [&(body.len() as u32).to_be_bytes()[..], &kind.to_be_bytes(), body].concat()
 }
 
-async fn first_of(bytes: &[u8]) -> Result<Frame<ToController>, FrameError> {
+async fn first_frame(bytes: &[u8]) -> Result<Frame<ToController>, FrameError> {
     FrameReader::new(bytes, HANDSHAKE_LIMIT).next().await
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_frame_survives_coming_byte_by_byte_to_reads_that_are_abandoned() {
-    let (mut near, far) = duplex(64);
-    let mut reader = FrameReader::new(far, HANDSHAKE_LIMIT);
+async fn a_frame_that_arrives_byte_by_byte_survives_cancelled_reads() {
+    let (mut local, remote) = duplex(64);
+    let mut reader = FrameReader::new(remote, HANDSHAKE_LIMIT);
     for byte in ToAgent::Ping(u64::MAX).to_frame(Encoding::MessagePack) {
         assert!(timeout(Duration::from_secs(1), reader.next::<ToAgent>()).await.is_err());
-        near.write_u8(byte).await.unwrap();
+        local.write_u8(byte).await.unwrap();
     }
     assert_eq!(reader.next().await.unwrap(), Frame::Known(ToAgent::Ping(u64::MAX)));
 }
 
 #[tokio::test]
-async fn an_unknown_kind_is_passed_over_whole() {
+async fn an_unknown_kind_is_skipped_with_its_body() {
     let bytes = [raw(999, b"from the future"), ToAgent::Ping(1).to_frame(Encoding::MessagePack)].concat();
     let mut reader = FrameReader::new(&bytes[..], HANDSHAKE_LIMIT);
     assert_eq!(reader.next::<ToAgent>().await.unwrap(), Frame::Unknown(999));
@@ -43,22 +43,22 @@ async fn an_unknown_kind_is_passed_over_whole() {
 }
 
 #[tokio::test]
-async fn a_frame_past_the_limit_is_refused_on_its_header_alone() {
-    assert_eq!(first_of(&raw(999, &[0; HANDSHAKE_LIMIT])).await.unwrap(), Frame::Unknown(999));
+async fn a_frame_over_the_limit_is_refused_on_its_header_alone() {
+    assert_eq!(first_frame(&raw(999, &[0; HANDSHAKE_LIMIT])).await.unwrap(), Frame::Unknown(999));
     let too_large = raw(999, &[0; HANDSHAKE_LIMIT + 1]);
-    assert!(matches!(first_of(&too_large[..6]).await, Err(FrameError::TooLarge { .. })));
+    assert!(matches!(first_frame(&too_large[..6]).await, Err(FrameError::TooLarge { .. })));
 }
 
 #[tokio::test]
 async fn a_body_with_bytes_left_over_is_malformed() {
-    assert!(matches!(first_of(&raw(5, &[1, 2])).await, Err(FrameError::Malformed { kind: 5, .. })));
+    assert!(matches!(first_frame(&raw(5, &[1, 2])).await, Err(FrameError::Malformed { kind: 5, .. })));
 }
 
 #[tokio::test]
 async fn a_length_inside_a_body_is_refused_before_it_is_allocated() {
     // An `Introduce` whose name claims a terabyte.
     let claim = [&[253][..], &(1u64 << 40).to_le_bytes()].concat();
-    let error = first_of(&raw(2, &claim)).await.unwrap_err().to_string();
+    let error = first_frame(&raw(2, &claim)).await.unwrap_err().to_string();
     assert!(error.contains("LimitExceeded"), "{error}");
 }
 
@@ -88,10 +88,10 @@ fn a_peer_of_the_first_release_gets_bincode() {
 
 #[tokio::test(start_paused = true)]
 async fn dropping_the_abort_guard_wakes_a_read_from_a_silent_peer_and_fails_writes() {
-    let (near, mut far) = duplex(64);
-    let (mut stream, abort_guard) = AbortableStream::new(near);
+    let (local, mut remote) = duplex(64);
+    let (mut stream, abort_guard) = AbortableStream::new(local);
     stream.write_u8(7).await.unwrap();
-    assert_eq!(far.read_u8().await.unwrap(), 7);
+    assert_eq!(remote.read_u8().await.unwrap(), 7);
     let reading = tokio::spawn(async move { (stream.read_u8().await, stream.write_u8(8).await) });
     tokio::task::yield_now().await;
     drop(abort_guard);
@@ -107,9 +107,9 @@ proptest! {
         ..ProptestConfig::default()
     })]
 
-    /// Small numbers and the markers of wide ones get furthest into a decoder.
+    /// Small numbers and the markers of wide integers reach the deepest code in a decoder.
     #[test]
-    fn junk_never_panics_a_decoder(
+    fn random_bytes_never_panic_a_decoder(
         kind in 0..12u16,
         body in prop::collection::vec(prop_oneof![0..4u8, 0x80..0xe0u8, 250..=255u8, any::<u8>()], 0..64),
     ) {

@@ -183,7 +183,7 @@ fn a_step_body_keeps_its_bytes() {
 }
 
 #[test]
-fn a_built_in_s_body_keeps_its_bytes() {
+fn the_body_of_a_built_in_keeps_its_bytes() {
     let work = Work::BuiltIn { uses: "unmount".into(), with: r#"{"path":"/data"}"#.into() };
     insta::assert_snapshot!(
         "built_in_body",

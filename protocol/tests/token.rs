@@ -1,4 +1,4 @@
-//! Tokens as people paste them.
+//! Tests the parsing of join tokens as people paste them.
 
 #![cfg(test)]
 
@@ -18,32 +18,32 @@ fn text() -> String {
 }
 
 #[test]
-fn what_editors_and_terminals_add_is_passed_over() {
+fn whitespace_and_a_byte_order_mark_are_ignored() {
     let text = text();
     assert_eq!(format!("\u{feff} {}\r\n{}\n", &text[..40], &text[40..]).parse(), Ok(token()));
 }
 
 #[test]
-fn each_kind_of_wrong_text_has_its_own_error() {
+fn each_kind_of_invalid_token_has_its_own_error() {
     assert_eq!(" \n".parse::<Token>(), Err(InvalidToken::Empty));
-    assert_eq!("ghp_abc".parse::<Token>(), Err(InvalidToken::Foreign));
+    assert_eq!("ghp_abc".parse::<Token>(), Err(InvalidToken::NotAToken));
     assert_eq!(text().replacen("lrt1", "lrt2", 1).parse::<Token>(), Err(InvalidToken::Newer(2)));
-    let nowhere = Token { addresses: Vec::new(), ..token() };
-    assert_eq!(nowhere.encode().expose().parse::<Token>(), Err(InvalidToken::Damaged));
+    let no_addresses = Token { addresses: Vec::new(), ..token() };
+    assert_eq!(no_addresses.encode().expose().parse::<Token>(), Err(InvalidToken::Damaged));
 }
 
 #[test]
-fn a_token_that_is_cut_or_changed_anywhere_is_damaged() {
+fn a_token_that_is_truncated_or_changed_anywhere_is_damaged() {
     let text = text();
     for at in "lrt1_".len()..text.len() {
         let other = if &text[at..=at] == "A" { "B" } else { "A" };
         let changed = [&text[..at], other, &text[at + 1..]].concat();
         assert_eq!(changed.parse::<Token>(), Err(InvalidToken::Damaged), "changed at {at}");
-        assert_eq!(text[..at].parse::<Token>(), Err(InvalidToken::Damaged), "cut at {at}");
+        assert_eq!(text[..at].parse::<Token>(), Err(InvalidToken::Damaged), "truncated at {at}");
     }
 }
 
 #[test]
-fn debugging_a_token_does_not_show_its_secret() {
+fn the_debug_output_of_a_token_omits_its_secret() {
     assert!(!format!("{:?}", token()).contains("213"));
 }
