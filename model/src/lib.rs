@@ -2,17 +2,18 @@
 
 pub mod api;
 mod causes;
+mod enums;
+mod labels_and_vars;
 pub mod machine;
-mod pairs;
 pub mod runbook;
 mod text;
 mod time;
 pub mod yaml;
 
 pub use causes::causes;
+pub use labels_and_vars::{Labels, check_labels, check_pairs, check_vars, overlay_vars};
 pub use lastrites_protocol::{
     Address, NodeId, RunId, Secret, StepBody, StepName, TokenId, Vars, limited, random_id, uuid,
 };
-pub use pairs::{Labels, check_labels, check_pairs, check_vars, overlay_vars};
 pub use text::{NotText, decode_text, escape_ci_commands, excerpt, printable, read_text, shell_word};
 pub use time::{Monotonic, Time, format_duration, millis, parse_duration};

@@ -1,17 +1,17 @@
-//! Text on its way in from a user's file, and on its way out to a terminal.
+//! Decodes text from users' files, and escapes untrusted text for terminals and logs.
 
 use std::borrow::Cow;
 use std::io::{self, Read};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("it is not text: line {line} holds {what}")]
+#[error("it is not text: line {line} contains {what}")]
 pub struct NotText {
     line: usize,
     what: &'static str,
 }
 
-/// Reads a file as any common editor saves it: UTF-8, or UTF-16 with a byte order mark, and with
-/// any line ending. The result has no mark, and only `\n`.
+/// Decodes a file as common editors save it: UTF-8, or UTF-16 with a byte order mark, and with any line ending.
+/// The result has no byte order mark, and its lines end in `\n`.
 pub fn decode_text(bytes: &[u8]) -> Result<String, NotText> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     let found = |c: char, what| text.find(c).map(|at| NotText { line: 1 + text[..at].matches('\n').count(), what });
@@ -23,7 +23,7 @@ pub fn decode_text(bytes: &[u8]) -> Result<String, NotText> {
     if !text.contains('\n') {
         return Ok(text.replace('\r', "\n"));
     }
-    // A carriage return inside a line may be meant, as in a progress display.
+    // A carriage return inside a line may be intended, as in a progress display.
     Ok(text.split('\n').map(|line| line.trim_end_matches('\r')).collect::<Vec<_>>().join("\n"))
 }
 
@@ -32,8 +32,8 @@ pub fn read_text(source: impl Read, limit_mib: usize) -> io::Result<String> {
     decode_text(&crate::limited::read(source, limit_mib << 20)?).map_err(io::Error::other)
 }
 
-/// Untrusted text, made safe for one line of a terminal or a log: control characters and those
-/// that turn text around are written as escapes, and it is [defused](defuse).
+/// Makes untrusted text safe for one line of a terminal or a log. Escapes control characters, bidirectional
+/// formatting characters and [CI commands](escape_ci_commands).
 pub fn printable(text: &str) -> Cow<'_, str> {
     let unsafe_char = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(unsafe_char) {
@@ -46,33 +46,34 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     escape_ci_commands(&safe).into_owned().into()
 }
 
-/// One line that no CI runner takes for a command to itself, such as one that sets a variable. A space
-/// goes into each mark: GitHub's `::name::` at a line's start, and `##[`, `##vso[` or `##teamcity[` anywhere.
+/// Keeps a CI runner from interpreting a line as a command, such as a command that sets a variable. Inserts a
+/// space into each marker: GitHub's `::name::` at the start of the line, and `##[`, `##vso[` or `##teamcity[`
+/// anywhere.
 pub fn escape_ci_commands(line: &str) -> Cow<'_, str> {
     let mut line = Cow::from(line);
     if line.trim_start().strip_prefix("::").is_some_and(|rest| rest.contains("::")) {
         line = line.replacen("::", ": :", 1).into();
     }
-    let is_mark = |rest: &str| {
+    let is_marker = |rest: &str| {
         ["[", "vso[", "teamcity["]
             .iter()
-            .any(|mark| rest.get(..mark.len()).is_some_and(|start| start.eq_ignore_ascii_case(mark)))
+            .any(|marker| rest.get(..marker.len()).is_some_and(|start| start.eq_ignore_ascii_case(marker)))
     };
-    let marks = line.match_indices('#').map(|(at, _)| at + 1);
+    let markers = line.match_indices('#').map(|(at, _)| at + 1);
     let (mut spaced, mut copied) = (String::new(), 0);
-    for at in marks.filter(|at| line[..*at].ends_with("##") && is_mark(&line[*at..])) {
+    for at in markers.filter(|at| line[..*at].ends_with("##") && is_marker(&line[*at..])) {
         spaced.extend([&line[copied..at], " "]);
         copied = at;
     }
     if copied == 0 { line } else { (spaced + &line[copied..]).into() }
 }
 
-/// The start of untrusted text of any length, [printable], in at most this many characters.
-pub fn excerpt(text: &str, most: usize) -> String {
-    printable(&text.chars().take(most).collect::<String>()).chars().take(most).collect()
+/// The start of untrusted text, made [printable] and truncated to `max_chars` characters.
+pub fn excerpt(text: &str, max_chars: usize) -> String {
+    printable(&text.chars().take(max_chars).collect::<String>()).chars().take(max_chars).collect()
 }
 
-/// One argument of a command that a message suggests, quoted so that it can be pasted.
+/// Quotes one argument of a command that a message suggests, so that the command can be pasted into a shell.
 pub fn shell_word(text: &str) -> String {
     let text = printable(text);
     shlex::try_quote(&text).map_or_else(|_| text.to_string(), Cow::into_owned)
@@ -83,7 +84,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_file_saved_on_windows_reads_as_the_clean_one() {
+    fn a_file_saved_on_windows_decodes_to_the_same_text() {
         let clean = "#!/bin/sh\necho 'größe'\n";
         let crlf = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
         let little: Vec<u8> = crlf.encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -94,7 +95,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_not_text_is_refused_with_its_line() {
+    fn invalid_text_is_refused_with_its_line_number() {
         let line = |bytes: &[u8]| decode_text(bytes).unwrap_err().line;
         assert_eq!(line(b"\x7fELF\x02\0\xff"), 1);
         assert_eq!(line(b"true\necho gr\xf6\xdfe\n"), 2);
@@ -103,7 +104,7 @@ mod tests {
     }
 
     #[test]
-    fn untrusted_text_cannot_pass_for_a_ci_runner_s_command() {
+    fn ci_commands_in_untrusted_text_are_escaped() {
         assert_eq!(printable(" ::set-env name=A::b"), " : :set-env name=A::b");
         assert_eq!(
             printable("a ###[error] ##VSO[task.setvariable] ##teamcity[x]"),
@@ -115,10 +116,10 @@ mod tests {
     }
 
     #[test]
-    fn a_frame_full_of_marks_is_defused_whole_and_cut_short() {
-        let marks = "##[".repeat(700_000);
-        assert!(printable(&marks) == "## [".repeat(700_000));
-        assert_eq!(excerpt(&marks, 6), "## [##");
+    fn megabytes_of_ci_markers_are_all_escaped_and_can_be_truncated() {
+        let markers = "##[".repeat(700_000);
+        assert!(printable(&markers) == "## [".repeat(700_000));
+        assert_eq!(excerpt(&markers, 6), "## [##");
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Moments on the controller's clocks, and durations as people write them.
+//! Wall-clock and monotonic timestamps, and the text form of durations.
 
 use std::fmt;
 use std::ops::Add;
@@ -6,10 +6,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// The last millisecond that RFC 3339 can write.
+/// The last millisecond that RFC 3339 can represent.
 const END_OF_YEAR_9999: i64 = 253_402_300_799_999;
 
-/// Milliseconds since the Unix epoch. In JSON it is RFC 3339, in UTC.
+/// A wall-clock time with millisecond precision. In JSON it is an RFC 3339 string in UTC.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, utoipa::ToSchema)]
 #[schema(value_type = String, format = DateTime)]
 pub struct Time(i64);
@@ -70,8 +70,8 @@ impl<'de> Deserialize<'de> for Time {
     }
 }
 
-/// A moment on the fleet's monotonic clock, which timers go by. It begins at the wall clock's time,
-/// and does not jump with it.
+/// A time on the fleet's monotonic clock, which all timers use. That clock starts at the wall clock's time, but
+/// does not jump when the wall clock is set.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Monotonic(i64);
 
@@ -102,12 +102,12 @@ pub fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-/// Reads `90s`, `15m`, `1h 30m` and the like. A number needs its unit, but for `0`.
+/// Parses a duration such as `90s`, `15m` or `1h 30m`. Every number except `0` needs a unit.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let invalid = |why: &str| format!("{text:?} is no duration: {why}write it like 30s, 15m or 1h30m");
-    // To the parser `10M` is ten months, which nobody who typed it meant.
+    let invalid = |why: &str| format!("{text:?} is not a duration: {why}write it like 30s, 15m or 1h30m");
+    // The parser reads `10M` as ten months, but a user who types it means minutes.
     if text.trim_end().ends_with('M') {
-        return Err(invalid("minutes are a small m; "));
+        return Err(invalid("use a lowercase m for minutes; "));
     }
     humantime::parse_duration(text.trim()).map_err(|_| invalid(""))
 }

@@ -1,8 +1,9 @@
-//! What is wrong with a user's YAML. The parser's own words quote the text, which may hold secrets.
+//! Describes errors in a user's YAML. The parser's own messages are not used, because they quote the input,
+//! which may contain secrets.
 
 use serde_saphyr::Error;
 
-/// The line, and the cause if an editor would not show it.
+/// Names the line of the error, and the cause if it is hard to see in an editor.
 pub fn mistake(text: &str, error: &Error) -> String {
     let number = error.location().map_or(1, |at| at.line());
     let line = text.lines().nth((number as usize).saturating_sub(1)).unwrap_or_default();
@@ -17,8 +18,9 @@ pub fn mistake(text: &str, error: &Error) -> String {
     }
 }
 
-/// Text from a web page has them. To YAML they are letters, so they may change its meaning and be no mistake.
+/// Names the first line with a no-break space, which is common in text copied from a web page. YAML treats it
+/// as a letter, so it can change a document's meaning without causing a parse error.
 pub fn no_break_space(text: &str) -> Option<String> {
     let at = text.lines().position(|line| line.split('#').next().is_some_and(|code| code.contains('\u{a0}')))?;
-    Some(format!("line {} holds a no-break space", at + 1))
+    Some(format!("line {} contains a no-break space", at + 1))
 }

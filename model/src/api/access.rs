@@ -1,99 +1,118 @@
-//! API keys, and the record of what was done with them.
+//! API keys and the audit trail.
 
 use lastrites_protocol::checked_string;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::open_enum;
+use crate::enums::open_enum;
 use crate::{Labels, NodeId, Secret, Time};
 
 checked_string!(KeyName, "key name", "use 1 to 100 letters, digits, dots, dashes, underscores or @", |text| {
-    // A key given by mistake must not be echoed as a name.
+    // An API key that is passed here by accident must not be accepted and printed as a name.
     let is_name = text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-@".contains(&b)) && !text.starts_with("lrk1_");
     is_name && text.len() <= 100 && text.starts_with(|c: char| c.is_ascii_alphanumeric())
 });
 
 open_enum! {
-    /// Each may do all that the one before it may.
+    /// What an API key is allowed to do. Each role includes the permissions of the role before it.
     Role derives PartialOrd, Ord {
+        /// Can read nodes, runs and their output, runbooks and the audit trail.
         Viewer = "viewer",
-        /// Tears down and rehearses, but chooses neither code nor a step's target.
+        /// Can also tear down, rehearse, cancel and revive. Cannot choose the code that runs or a step's
+        /// target.
         Operator = "operator",
+        /// Can do everything, including running any code on any node.
         Admin = "admin",
     }
 }
 
 open_enum! {
+    /// Whether an API key can be used.
     KeyState {
+        /// The key is accepted.
         Active = "active",
+        /// The key's time to live has passed.
         Expired = "expired",
+        /// An admin has revoked the key.
         Revoked = "revoked",
     }
 }
 
+/// A request to create an API key.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KeyRequest {
-    /// That of a key which is no longer active may be used again.
+    /// 1 to 100 letters, digits, dots, dashes, underscores or `@`, starting with a letter or digit. The name of
+    /// an expired or revoked key can be reused.
     #[schema(value_type = String)]
     pub name: KeyName,
-    #[serde(deserialize_with = "super::enums::known")]
+    #[serde(deserialize_with = "crate::enums::known")]
     pub role: Role,
-    /// It never expires unless given.
+    /// The time to live in milliseconds, above 0. Default: the key never expires.
     pub ttl_ms: Option<u64>,
-    /// Confines it to the nodes that have all of these labels. Not for an admin.
+    /// Restricts the key to nodes that have all of these labels. Not allowed for an admin key. Default: all
+    /// nodes.
     #[serde(default)]
     #[schema(value_type = BTreeMap<String, String>)]
     pub selector: Labels,
 }
 
+/// An API key, without its secret.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct ApiKey {
     #[schema(value_type = String)]
     pub name: KeyName,
     pub state: KeyState,
     pub role: Role,
+    /// The key is restricted to nodes that have all of these labels. Empty means all nodes.
     #[schema(value_type = BTreeMap<String, String>)]
     pub selector: Labels,
+    /// Null if the key never expires.
     pub expires_at: Option<Time>,
     pub created_at: Time,
+    /// Who created the key, in the format of an audit entry's `actor`.
     pub created_by: String,
 }
 
+/// A new API key, with its secret.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct CreatedKey {
-    /// Shown this once: the controller keeps only a hash.
+    /// The secret. It is returned only once, because the controller stores only a hash.
     #[schema(value_type = String)]
     pub api_key: Secret<String>,
     #[serde(flatten)]
     pub details: ApiKey,
 }
 
+/// One entry in the audit trail: a change, or a refused request.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct AuditEntry {
     pub id: String,
     pub at: Time,
-    /// `key:` and a key's name, a node's id, `controller`, `data-folder` or `anonymous`.
+    /// Who acted: `key:NAME` for an API key, a node id, `controller`, `data-folder` for a command that used the
+    /// controller's data directory directly, or `anonymous`.
     pub actor: String,
-    /// The address that the controller saw. Behind a load balancer it is that one's.
+    /// The client address that the controller saw. Behind a load balancer, this is the load balancer's address.
     pub from: Option<String>,
+    /// The node that the entry is about, if any.
     #[schema(value_type = Option<String>)]
     pub node_id: Option<NodeId>,
+    /// Whether the request was refused.
     pub refused: bool,
-    /// For people to read. It may quote a node.
+    /// A description for people to read. It may contain untrusted text from a node.
     pub what: String,
 }
 
-/// Entries come oldest first.
+/// Filters for the audit trail. Entries are returned oldest first.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct AuditQuery {
-    /// Only this node's, by id.
+    /// Return only entries about the node with this id.
     #[param(value_type = Option<String>)]
     pub node_id: Option<NodeId>,
-    /// Only from this time on.
+    /// Return only entries from this time onward.
     pub since: Option<Time>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub after: Option<String>,
 }

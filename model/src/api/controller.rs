@@ -1,4 +1,4 @@
-//! What a controller says about itself.
+//! Information about the controller itself.
 
 use lastrites_protocol::{checked_string, random_id};
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use super::Role;
 use crate::{Address, Labels, Time};
 
 checked_string!(
-    /// Names one database, whichever controllers serve it and wherever they move.
+    /// Identifies one database, regardless of which controllers serve it and where they run.
     FleetId,
     "fleet id",
     "expected fleet- and letters or digits",
@@ -21,40 +21,47 @@ impl FleetId {
     }
 }
 
+/// Information about the controller, and about the API key that made the request.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct ControllerInfo {
-    /// The same for every controller of one database, and for a restored copy of it.
+    /// Identifies the database. It is the same for every controller of one database, and for a restored copy.
     #[schema(value_type = String)]
     pub fleet_id: FleetId,
-    /// Of the key that asks.
+    /// The role of the API key that made the request.
     pub role: Option<Role>,
-    /// Of the key that asks. Nodes that lack any of these labels are left out of its lists.
+    /// The selector of the API key that made the request. Lists omit nodes that lack any of these labels.
     #[schema(value_type = BTreeMap<String, String>)]
     pub selector: Labels,
-    /// Set from a restore until it is confirmed. Nodes that joined after the backup may be unknown.
+    /// When the database was restored from a backup. Null unless a restore is waiting to be confirmed. Nodes
+    /// that joined after the backup may be unknown.
     pub restored_at: Option<Time>,
+    /// The controller's version.
     pub release: String,
-    /// Where it tells nodes to dial it, as HOST:PORT.
+    /// The addresses that nodes are told to connect to, as `HOST:PORT`.
     #[schema(value_type = Vec<String>)]
     pub addresses: Vec<Address>,
-    /// The CA of its HTTPS certificate.
+    /// The CA certificate that signed the controller's HTTPS certificate, in PEM format.
     pub ca_pem: String,
-    /// What `/v1/agents/{arch}` serves: at most one for each architecture.
+    /// The agent binaries that `/v1/agents/{arch}` serves, at most one for each architecture.
     pub agents: Vec<AgentOffer>,
 }
 
+/// An agent binary that can be downloaded from the controller.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct AgentOffer {
     /// `x86_64` or `aarch64`. Later releases may add more.
     pub arch: String,
-    /// One that is not runs only on hosts with the C library that it was built against.
+    /// Whether the binary is statically linked. If not, it runs only on hosts with the C library that it was
+    /// built against.
     #[serde(rename = "static")]
     pub is_static: bool,
+    /// The size of the binary.
     pub bytes: u64,
 }
 
+/// The result of confirming a restore.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Confirmed {
-    /// Null if no restore was waiting to be confirmed.
+    /// When the database was restored. Null if no restore was waiting to be confirmed.
     pub restored_at: Option<Time>,
 }

@@ -1,146 +1,172 @@
-//! Nodes, and how they are found and changed.
+//! Nodes, and the requests that find and change them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Problem, open_enum};
-use crate::machine::{NodeRef, StopReason};
+use crate::enums::open_enum;
 use crate::runbook::RunbookName;
-use crate::{Labels, NodeId, RunId, Time, TokenId, Vars, uuid};
+use crate::{Labels, NodeId, RunId, Time, TokenId, Vars, printable, uuid};
 
 open_enum! {
+    /// Where a node is in its lifecycle.
     NodeState {
+        /// No teardown is in progress, and no teardown step has run since the node joined or was revived.
         InService = "in-service",
-        /// Its teardown is under way, or has begun and stopped short.
+        /// The node's teardown is in progress, or has started and stopped before finishing.
         TearingDown = "tearing-down",
+        /// The node's teardown has succeeded.
         TornDown = "torn-down",
-        /// It claims the instance id of another node. Nothing runs on it.
+        /// The node claims the instance id of another node. Nothing runs on it.
         Conflict = "conflict",
     }
 }
 
-/// One life of one host. What it said of itself is untrusted text: `name`, `instance_id`, `cloud`,
-/// `hostname`, `machine_id`, `addresses`, `macs` and `agent_release`.
+/// One host's registration with the controller. The host reports these fields itself, so treat them as
+/// untrusted text: `name`, `instance_id`, `cloud`, `hostname`, `machine_id`, `addresses`, `macs` and
+/// `agent_release`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Node {
     #[schema(value_type = String)]
     pub id: NodeId,
+    /// Fixed when the node joins, and not necessarily unique. At most 255 bytes.
     pub name: String,
+    /// The cloud's id for the host, or else its machine id, unless the agent was given another. Fixed when the
+    /// node joins. At most 255 bytes.
     pub instance_id: String,
+    /// cloud-init's name for the host's cloud, such as `aws`. Null if unknown.
     pub cloud: Option<String>,
+    /// Whether the agent is connected to a controller now.
     pub connected: bool,
     pub state: NodeState,
     #[schema(value_type = BTreeMap<String, String>)]
     pub labels: Labels,
-    /// The node's own, without its runbook's defaults.
+    /// The node's own vars, without the defaults from its runbook.
     #[schema(value_type = BTreeMap<String, String>)]
     pub vars: Vars,
+    /// The runbook that the node's teardown runs.
     #[schema(value_type = String)]
     pub runbook: RunbookName,
-    /// Its teardown, if one has been asked for since it joined or was revived.
+    /// The run id of the node's teardown. Null if none has been requested since the node joined or was revived.
     #[schema(value_type = Option<String>)]
     pub teardown_id: Option<RunId>,
-    /// For a node in conflict, the one that had the instance id first.
+    /// For a node in conflict, the id of the node that had the instance id first. Otherwise null.
     #[schema(value_type = Option<String>)]
     pub conflicts_with: Option<NodeId>,
-    /// The `id` of the Terraform resource that is its host, if a guard or a hook has said.
+    /// The `id` of the host's Terraform resource, if a guard or a hook has recorded it.
     pub host_resource_id: Option<String>,
-    /// Until then its host is expected to stop and start again, so a poweroff starts no teardown.
+    /// Until this time the host is expected to stop and start again, so a poweroff does not start a teardown.
     pub stop_expected_until: Option<Time>,
     pub hostname: String,
+    /// The contents of the host's `/etc/machine-id`, if it has one.
     pub machine_id: Option<String>,
+    /// The host's IP addresses.
     pub addresses: Vec<String>,
+    /// The host's MAC addresses.
     pub macs: Vec<String>,
+    /// The agent's version.
     pub agent_release: String,
-    /// The token that it joined with.
+    /// The join token that the node joined with.
     #[schema(value_type = String)]
     pub token_id: TokenId,
     pub joined_at: Time,
-    /// When its link last came up or went down.
+    /// When the agent last connected or disconnected.
     pub link_changed_at: Time,
 }
 
 impl Node {
-    /// Its name and id, as messages put them.
+    /// The node's name and id, for a message.
     pub fn node_ref(&self) -> NodeRef<'_> {
         NodeRef { id: &self.id, name: &self.name }
     }
 
-    /// Azure's own spelling of an id may be another than the one that the host reads from its firmware.
-    pub fn has_instance_id(&self, word: &str) -> bool {
+    /// On Azure, the API and the host's firmware may give the same UUID in different byte orders.
+    pub fn has_instance_id(&self, id: &str) -> bool {
         let is_azure = self.cloud.as_deref().is_some_and(|cloud| cloud.starts_with("azure"));
-        self.instance_id == word || (is_azure && uuid::same(&self.instance_id, word))
+        self.instance_id == id || (is_azure && uuid::same(&self.instance_id, id))
     }
 
-    /// How much longer a poweroff of its host is no removal.
+    /// For how much longer a poweroff is an expected stop, and does not start a teardown.
     pub fn stop_expected_for(&self, now: Time) -> Option<Duration> {
         Some(self.stop_expected_until?.since(now)).filter(|left| !left.is_zero())
     }
+}
 
-    /// Why nothing can run on it, if it is in conflict.
-    pub fn conflict(&self) -> Option<Problem> {
-        Some(StopReason::Candidate { current: self.conflicts_with.clone()? }.explain(self.node_ref(), None))
+/// Identifies a node in a message, as `name (id)`.
+#[derive(Debug, Clone, Copy)]
+pub struct NodeRef<'a> {
+    pub id: &'a NodeId,
+    pub name: &'a str,
+}
+
+impl fmt::Display for NodeRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", printable(self.name), self.id)
     }
 }
 
+/// Filters for the list of nodes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct NodeQuery {
-    /// Labels that a node must all have: `K=V`, one a line.
+    /// Return only nodes that have all of these labels, given as one `KEY=VALUE` on each line.
     pub selector: Option<String>,
-    /// Only those that joined with this token.
+    /// Return only nodes that joined with this join token.
     #[param(value_type = Option<String>)]
     pub token_id: Option<TokenId>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub after: Option<String>,
 }
 
+/// Finds the node that an identifier refers to.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ResolveQuery {
     /// A node id, an instance id or a name.
     pub node: String,
-    /// Wait this long, at most 30 s, for the node to have joined and be connected. If it is not by
-    /// then, the error is `unknown-node`, `node-unreachable` or `conflict`.
+    /// How long to wait for the node to join and connect, in milliseconds. Maximum: 30 s. If the node is not
+    /// connected by then, the error is `unknown-node`, `node-unreachable` or `conflict`. Default: do not wait,
+    /// and return the node even if it is offline.
     pub wait_ms: Option<u64>,
 }
 
-/// The one node that a word means.
+/// The one node that an identifier refers to.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Resolved {
     pub node: Node,
-    /// Other hosts, torn down or forgotten, that the word fitted too. If there are any, a teardown
-    /// by this word may be a retry that is about to hit their successor.
+    /// Nodes of other hosts that also match the identifier, and that are torn down or forgotten. If there are
+    /// any, a teardown by this identifier may be a retry that would hit their successor.
     #[schema(value_type = Vec<String>)]
     pub predecessors: Vec<NodeId>,
-    /// Other nodes that the word fitted too, and that were forgotten. If there are any, forgetting
-    /// the node by this word may be a retry.
+    /// Forgotten nodes that also match the identifier. If there are any, a request to forget a node by this
+    /// identifier may be a retry.
     #[serde(default)]
     #[schema(value_type = Vec<String>)]
     pub forgotten: Vec<NodeId>,
 }
 
-/// Asks for the node of a host that Terraform has just made.
+/// A request for the node of a host that Terraform has just created. Each string must be 1 to 2,048 bytes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BindRequest {
     /// A node id, an instance id or a name.
     pub node: String,
-    /// Pass over nodes that are not on this cloud.
+    /// Ignore nodes that are not on this cloud. Default: any cloud.
     pub cloud: Option<String>,
-    /// Pass over nodes that have another, and give this one to the node that is found.
+    /// The `id` of the host's Terraform resource. Nodes with a different resource id are ignored, and this id
+    /// is recorded on the node that is found.
     pub host_resource_id: Option<String>,
-    /// Wait this long, at most 30 s, for the node to have joined and be connected.
+    /// How long to wait for the node to join and connect, in milliseconds. Default: 0. Maximum: 30 s.
     pub wait_ms: Option<u64>,
 }
 
 impl BindRequest {
-    /// Azure's ids are paths of some hundred bytes.
+    /// Azure's resource ids are paths of several hundred bytes.
     const FIELD_LIMIT: usize = 2048;
 
     pub fn check(&self) -> Result<(), String> {
@@ -149,41 +175,46 @@ impl BindRequest {
             ("cloud", self.cloud.as_ref()),
             ("host_resource_id", self.host_resource_id.as_ref()),
         ];
-        let unfit = |text: &String| text.trim().is_empty() || text.len() > Self::FIELD_LIMIT || text.contains('\0');
-        match fields.into_iter().find(|(_, text)| text.is_some_and(unfit)) {
+        let is_invalid =
+            |text: &String| text.trim().is_empty() || text.len() > Self::FIELD_LIMIT || text.contains('\0');
+        match fields.into_iter().find(|(_, text)| text.is_some_and(is_invalid)) {
             Some((name, _)) => Err(format!("`{name}` must be 1 to {} bytes of text", Self::FIELD_LIMIT)),
             None => Ok(()),
         }
     }
 }
 
-/// What has become of a node.
+/// The node that now stands for a given node id.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[schema(as = Heir)]
 pub struct EffectiveNode {
-    /// The node itself, or the claimant that was promoted in its place. Null if it was forgotten
-    /// with none.
+    /// The node itself or, if it was forgotten, the candidate node that was promoted in its place. Null if the
+    /// node was forgotten and no candidate was promoted.
     #[serde(deserialize_with = "Option::deserialize")]
     #[schema(required)]
     pub node: Option<Node>,
 }
 
-/// What is left out stays as it is.
+/// Changes to a node. Anything that is omitted stays unchanged. A node can have 256 labels and 256 vars, and
+/// 256 KiB of both in total.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct NodeChange {
+    /// The name of the runbook to assign to the node.
     #[schema(value_type = Option<String>)]
     pub runbook: Option<RunbookName>,
-    /// Null removes a label.
+    /// Labels to set. A null value removes the label.
     pub labels: BTreeMap<String, Option<String>>,
-    /// Null removes a var.
+    /// Vars to set, each at most 127 KiB. A null value removes the var.
     pub vars: BTreeMap<String, Option<String>>,
 }
 
+/// The result of forgetting a node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Forgotten {
+    /// The id of the node that was forgotten.
     #[schema(value_type = String)]
     pub id: NodeId,
-    /// The claimant that took its place.
+    /// The candidate node that was promoted in its place, if any.
     pub promoted: Option<Node>,
 }

@@ -1,60 +1,70 @@
-//! Why a request was refused or a run stopped, and the exit code that says so.
+//! Errors: why a request was refused or a run stopped, and the matching exit code.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+/// Why a request was refused or a run stopped.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
     pub code: Code,
-    /// What the command line exits with. Never 0.
+    /// The exit code of the command line for this error. Never 0.
     pub exit_code: u8,
-    /// What happened, and to which node and step.
+    /// What happened, and to which node and step. For people to read: the wording may change.
     pub message: String,
-    /// What to try next.
+    /// What to do next, if there is a suggestion.
     pub hint: Option<String>,
 }
 
-/// The body of every response that is not a success.
+/// The body of every error response.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct ErrorBody {
     pub error: Problem,
 }
 
-/// Later releases may add codes. Go by `exit_code` for one that you do not know.
+/// The kind of error. Later releases may add codes: use `exit_code` to handle a code that you do not know.
+///
+/// - `step-failed`: A step failed, timed out or could not start.
+/// - `cancelled`: The run was cancelled or superseded, or its node was forgotten.
+/// - `blocked`: Another node's teardown stopped before finishing, and still holds its slot under `max_parallel`.
+/// - `invalid`: The usage, configuration or input is invalid.
+/// - `not-found`: The runbook, token, key, secret or run does not exist.
+/// - `unsupported`: The controller has no such route.
+/// - `ambiguous`: The identifier matches more than one node.
+/// - `unknown-node`: No node matches the identifier.
+/// - `node-unreachable`: The node did not respond in time.
+/// - `controller-unreachable`: The client could not reach the controller.
+/// - `unauthorized`: The API key is missing, wrong, expired or revoked.
+/// - `forbidden`: The API key's role or selector does not allow the request.
+/// - `internal`: The controller had an internal error.
+/// - `outcome-unknown`: A step may have started, and its result is not known.
+/// - `stale`: Earlier progress may no longer be valid, for example after a reboot or after 24 hours.
+/// - `conflict`: Two nodes may be the same host, or a runbook has a different owner.
+/// - `interrupted`: The run is partly done, and no caller has requested the rest.
+/// - `terraform-failed`: Terraform failed under the gate. Only the command line reports this code.
+/// - `other`: A code that this release does not know.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 #[schema(as = ProblemCode)]
 pub enum Code {
     StepFailed,
     Cancelled,
-    /// Another node's failed teardown keeps its place under `max_parallel`.
     Blocked,
-    /// Bad usage, configuration or input.
     Invalid,
-    /// No such runbook, token, key, secret or run.
     NotFound,
-    /// No such route.
     Unsupported,
-    /// The word fits more than one node.
     Ambiguous,
     UnknownNode,
     NodeUnreachable,
     ControllerUnreachable,
     Unauthorized,
-    /// The key's role or selector does not allow it.
     Forbidden,
-    /// The controller failed.
     Internal,
     OutcomeUnknown,
-    /// The node has rebooted since its steps were done, or they are over 24 hours old.
     Stale,
-    /// Two nodes claim one instance id.
     Conflict,
-    /// The run is part done, and nobody is asking for the rest.
     Interrupted,
-    /// Under the gate. No controller sends it.
     TerraformFailed,
     #[serde(other)]
     Other,

@@ -1,4 +1,4 @@
-//! Runbooks as the controller keeps them.
+//! Runbooks as the controller stores them.
 
 use lastrites_protocol::checked_string;
 use serde::{Deserialize, Serialize};
@@ -8,50 +8,58 @@ use crate::runbook::{Outline, RunbookName, Source};
 use crate::{Time, Vars};
 
 checked_string!(
-    /// Names the Terraform resource that manages a runbook.
+    /// Identifies the Terraform resource that manages a runbook.
     Owner,
     "owner",
     "use 1 to 100 letters, digits or dashes",
     |text| (1..=100).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
 );
 
+/// A stored runbook, without its source and vars.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct RunbookSummary {
     #[schema(value_type = String)]
     pub name: RunbookName,
-    /// Counts from 1. Setting the same source again makes no new version.
+    /// Starts at 1 and increases with each change. Setting the same source again does not create a version.
     pub version: u32,
     #[serde(flatten)]
     pub outline: Outline,
-    /// Nodes that have it and are not torn down. They keep it even if it is deleted.
+    /// The number of nodes that use the runbook and are not torn down. They keep the runbook even if it is
+    /// deleted.
     pub node_count: u64,
+    /// When this version was stored.
     pub set_at: Time,
+    /// Who stored this version, such as `key:NAME` for an API key.
     pub set_by: String,
-    /// Null unless a Terraform resource has claimed it.
+    /// Identifies the Terraform resource that manages the runbook. Null if there is none.
     #[schema(value_type = Option<String>)]
     pub owner: Option<Owner>,
 }
 
-/// Makes a change of a runbook depend on who owns it. With none of these, it keeps its owner.
+/// Makes a change to a runbook conditional on its owner. Without these parameters, the runbook keeps its owner.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Claim {
-    /// Its owner from now on. The change is a `conflict` if it has another than this or `previous_owner`.
+    /// The runbook's owner from now on: 1 to 100 letters, digits or dashes. The request fails with `conflict`
+    /// if the runbook has an owner other than this value or `previous_owner`.
     #[param(value_type = Option<String>)]
     pub owner: Option<Owner>,
+    /// An earlier owner that `owner` may replace.
     #[param(value_type = Option<String>)]
     pub previous_owner: Option<Owner>,
-    /// Its name until now. That runbook is deleted, and its tokens and nodes get this one, but for a
-    /// node whose teardown has begun.
+    /// The runbook's name until now. The runbook with that name is deleted, and its tokens and nodes move to
+    /// this runbook, except for nodes whose teardown has started.
     #[param(value_type = Option<String>)]
     pub previous_name: Option<RunbookName>,
 }
 
+/// A stored runbook, with its source.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Runbook {
     #[serde(flatten)]
     pub summary: RunbookSummary,
+    /// Default values for vars. A node's own vars override them.
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub vars: Vars,
     pub source: Source,

@@ -1,5 +1,5 @@
-//! Decides what the run at the head of a node's queue does next. This is the only place where a
-//! step is ordered or a run succeeds.
+//! Decides what the run at the head of a node's queue does next. This is the only code that dispatches a step
+//! or marks a run as succeeded.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
@@ -7,63 +7,71 @@ use std::time::Duration;
 use lastrites_protocol::scheduler::{self, Next, Schedule};
 use lastrites_protocol::{AttemptId, BootId, JournalId};
 
-use super::attempt::Site;
-use super::run::{Kind, PassedOver, State, Waiting};
-use super::{Attempt, ControllerId, Facts, IdentityStatus, NodeRuntime, Run, Scene, StopReason, restore};
+use super::attempt::Executor;
+use super::run::{Kind, SkipCause, State, Waiting};
+use super::{Attempt, Context, ControllerId, Facts, IdentityStatus, NodeRuntime, Run, StopReason, restore};
 use crate::Time;
 use crate::runbook::{IfUnreachable, Side, Step};
 
-/// The least that a node with a link, or with a step under way, is given to answer.
-pub(super) const ANSWER_TIME: Duration = Duration::from_secs(5);
+/// The minimum time to wait for a node that is connected or has an attempt in flight.
+pub(super) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Who caused the transition, and so could carry out an order.
+/// What caused the transition. Only the executor that caused a transition can start an attempt from it.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Cue {
-    NodeSpoke,
-    Ready(ControllerId),
+pub(super) enum Trigger {
+    NodeMessage,
+    ControllerReady(ControllerId),
     Other,
 }
 
-/// `Break` is the run's state until the next event. `Continue` goes on to the next check.
-type Gate<T = ()> = ControlFlow<State, T>;
+/// `Break` contains the run's state until the next event. `Continue` proceeds to the next check.
+type Decision<T = ()> = ControlFlow<State, T>;
 
-/// Moves the queue as far as it can go, and returns the attempt to start, if any.
-pub(super) fn queue(runtime: &mut NodeRuntime, cue: &Cue, &Scene { facts, now }: &Scene<'_>) -> Option<AttemptId> {
+/// Advances the queue as far as possible, and returns the attempt to start, if any.
+pub(super) fn queue(
+    runtime: &mut NodeRuntime,
+    trigger: &Trigger,
+    &Context { facts, now }: &Context<'_>,
+) -> Option<AttemptId> {
     let connected = runtime.link.is_some();
-    let excused_until = runtime.excused_until(facts).map(|until| runtime.offset.time(until));
+    let grace_until = runtime.grace_until(facts).map(|until| runtime.offset.time(until));
     // Only the controller that has the link knows whether it has been listening.
-    let may_give_up = runtime.link.as_ref().is_none_or(|link| *cue == Cue::Ready(link.controller.clone()));
-    let mut order: Vec<usize> = (0..runtime.runs.len()).filter(|index| runtime.runs[*index].is_active()).collect();
-    // One that was let past keeps the lead once it has begun.
-    order.sort_by_key(|index| (!runtime.runs[*index].pass.begun, runtime.runs[*index].pass.turn));
+    let may_give_up =
+        runtime.link.as_ref().is_none_or(|link| *trigger == Trigger::ControllerReady(link.controller.clone()));
+    let mut queue: Vec<usize> = (0..runtime.runs.len()).filter(|index| runtime.runs[*index].is_active()).collect();
+    // A run that overtook an earlier run stays first once it has dispatched a step.
+    queue.sort_by_key(|index| (!runtime.runs[*index].pass.has_dispatched, runtime.runs[*index].pass.queue_position));
 
     let (mut started, mut at_head) = (None, true);
-    for index in order {
-        // A run that gave up on a step may have left it running.
+    for index in queue {
+        // A run that has stopped may have left a step running.
         let busy = |run: &Run| run.in_flight().any(|attempt| connected || !attempt.is_on_node());
         let others_busy = runtime.runs.iter().enumerate().any(|(other, run)| other != index && busy(run));
         let NodeRuntime { boot, journal, runs, reconnect_by, checks_syntax, disputed, restored, .. } = runtime;
         let run = &mut runs[index];
         if !at_head {
-            // It may have been let past an earlier run, which has since got going.
-            let state =
-                if run.pass.cancelled { State::Stopped(StopReason::Cancelled) } else { State::Active(Waiting::Turn) };
-            (run.pass.deadline, run.pass.reached) = (None, false);
+            // This run may have been at the head until now, if it overtook an earlier run that can now proceed.
+            let state = if run.pass.cancelled {
+                State::Stopped(StopReason::Cancelled)
+            } else {
+                State::Active(Waiting::EarlierRun)
+            };
+            (run.pass.deadline, run.pass.node_responded) = (None, false);
             run.set_state(state, now);
             continue;
         }
         let (boot, journal) = (boot.as_ref(), journal.as_ref());
-        let mut head = Head {
+        let mut head = QueueHead {
             run,
-            cue,
+            trigger,
             facts,
             now,
             connected,
             others_busy,
             boot,
             journal,
-            is_expected: reconnect_by.is_some(),
-            excused_until,
+            is_reconnecting: reconnect_by.is_some(),
+            grace_until,
             may_give_up,
             checks_syntax: *checks_syntax,
             disputed: *disputed,
@@ -72,24 +80,27 @@ pub(super) fn queue(runtime: &mut NodeRuntime, cue: &Cue, &Scene { facts, now }:
         };
         let state = head.decide();
         run.set_state(state, now);
-        // Waiting for a node that is away, with nothing begun, is no reason to hold up the others.
-        at_head = !run.is_active() || (run.state == State::Active(Waiting::Node) && !connected && !run.pass.begun);
+        // A run that has dispatched nothing and waits for an offline node does not block later runs.
+        at_head =
+            !run.is_active() || (run.state == State::Active(Waiting::Node) && !connected && !run.pass.has_dispatched);
     }
     started
 }
 
-struct Head<'a> {
+/// The run at the head of the queue, and everything that decides its next state.
+struct QueueHead<'a> {
     run: &'a mut Run,
-    cue: &'a Cue,
+    trigger: &'a Trigger,
     facts: &'a Facts,
     now: Time,
     connected: bool,
+    /// Another run has an attempt in flight that this run must wait for.
     others_busy: bool,
     boot: Option<&'a BootId>,
     journal: Option<&'a JournalId>,
-    /// Its link went through a controller's trouble, and it has had no time to dial again.
-    is_expected: bool,
-    excused_until: Option<Time>,
+    /// A controller outage ended the link, and the node has not yet had time to reconnect.
+    is_reconnecting: bool,
+    grace_until: Option<Time>,
     may_give_up: bool,
     checks_syntax: bool,
     disputed: bool,
@@ -97,24 +108,25 @@ struct Head<'a> {
     started: &'a mut Option<AttemptId>,
 }
 
-impl Head<'_> {
+impl QueueHead<'_> {
     fn decide(&mut self) -> State {
-        if *self.cue == Cue::NodeSpoke {
-            self.run.pass.reached = true;
+        if *self.trigger == Trigger::NodeMessage {
+            self.run.pass.node_responded = true;
             self.run.pass.deadline = None;
-            if !self.run.pass.begun {
-                self.run.passed_over.retain(|_, why| *why != PassedOver::Unreachable);
+            if !self.run.pass.has_dispatched {
+                self.run.skipped_steps.retain(|_, why| *why != SkipCause::Unreachable);
             }
         }
         loop {
-            if let Break(state) = self.gates() {
+            if let Break(state) = self.evaluate() {
                 return state;
             }
         }
     }
 
-    /// Each promise in turn. `Continue` means that steps were passed over, so all is looked at anew.
-    fn gates(&mut self) -> Gate {
+    /// Checks each condition for starting a step, in order. `Continue` means that the run has changed, for
+    /// example because steps were skipped, and must be evaluated again.
+    fn evaluate(&mut self) -> Decision {
         self.await_attempts()?;
         if self.run.pass.cancelled && self.run.remaining().next().is_some() {
             return Break(State::Stopped(StopReason::Cancelled));
@@ -124,32 +136,35 @@ impl Head<'_> {
         }
         let step = self.next_step()?;
         if self.others_busy {
-            return Break(State::Active(Waiting::Turn));
+            return Break(State::Active(Waiting::EarlierRun));
         }
-        self.heed_broken_place()?;
-        if self.needs_node() && !(self.connected && self.run.pass.reached) {
+        self.check_blocked()?;
+        if self.needs_node() && !(self.connected && self.run.pass.node_responded) {
             return self.await_node();
         }
         if self.connected && self.checks_syntax && self.run.needs_syntax_check() {
             return Break(State::Active(Waiting::Syntax));
         }
-        if self.doubt_backup()? || self.take_place()? {
+        if self.check_restored_state()? || self.acquire_slot()? {
             return Continue(());
         }
-        match (step.on, self.cue, self.journal) {
-            (Side::Node, Cue::NodeSpoke, Some(journal)) => self.order(&step, Site::Node(journal.clone())),
+        match (step.on, self.trigger, self.journal) {
+            (Side::Node, Trigger::NodeMessage, Some(journal)) => self.dispatch(&step, Executor::Node(journal.clone())),
             (Side::Node, ..) => self.await_node(),
-            (Side::Controller, Cue::Ready(controller), _) => self.order(&step, Site::Controller(controller.clone())),
+            (Side::Controller, Trigger::ControllerReady(controller), _) => {
+                self.dispatch(&step, Executor::Controller(controller.clone()))
+            }
             (Side::Controller, ..) => Break(State::Active(Waiting::Controller)),
         }
     }
 
-    fn await_attempts(&mut self) -> Gate {
+    fn await_attempts(&mut self) -> Decision {
         if self.run.in_flight().any(|attempt| self.connected || !attempt.is_on_node()) {
             return Break(State::Active(Waiting::Step));
         }
-        // What is left is on a node that is away.
-        let awaited = |attempt: &&Attempt| attempt.in_flight() && !self.run.passed_over.contains_key(&attempt.id.step);
+        // Any attempt that is still in flight is on an offline node.
+        let awaited =
+            |attempt: &&Attempt| attempt.in_flight() && !self.run.skipped_steps.contains_key(&attempt.id.step);
         let Some(attempt) = self.run.latest_attempts().find(awaited).cloned() else { return Continue(()) };
         if self.run.pass.cancelled {
             return Break(State::Stopped(StopReason::Cancelled));
@@ -157,12 +172,12 @@ impl Head<'_> {
         if attempt.assume_at.is_some() {
             return Break(State::Active(Waiting::Step));
         }
-        self.wait_out(ANSWER_TIME)?;
+        self.await_deadline(RESPONSE_TIMEOUT)?;
         if !self.may_repeat(&attempt) {
-            return Break(State::Stopped(StopReason::Unknown { step: attempt.id.step, absent: true }));
+            return Break(State::Stopped(StopReason::Unknown { step: attempt.id.step, offline: true }));
         }
-        self.go_without_node()?;
-        self.run.passed_over.insert(attempt.id.step, PassedOver::Unreachable);
+        self.proceed_without_node()?;
+        self.run.skipped_steps.insert(attempt.id.step, SkipCause::Unreachable);
         Continue(())
     }
 
@@ -173,45 +188,46 @@ impl Head<'_> {
         self.run.pass.may_repeat.contains(&attempt.id) || scheduler::repeats_automatically(repeatable, repeats)
     }
 
-    fn distrust_old_progress(&mut self) -> Gate {
-        // A restart of the controller does not undo what it knew of a node that was connected.
-        if !self.connected && !self.is_expected {
+    fn check_stale_progress(&mut self) -> Decision {
+        // A node that is reconnecting after a controller outage is treated as connected, in its last known
+        // boot.
+        if !self.connected && !self.is_reconnecting {
             return Continue(());
         }
         if self.run.pass.resume {
-            self.run.vouch(self.boot, self.now);
+            self.run.confirm_progress(self.boot, self.now);
             self.run.pass.resume = !self.connected;
         }
-        self.run.distrust(self.boot, self.now).map_or(Continue(()), |stop| Break(State::Stopped(stop)))
+        self.run.stale_reason(self.boot, self.now).map_or(Continue(()), |stop| Break(State::Stopped(stop)))
     }
 
     /// The step to run now, as the scheduler chooses it.
-    fn next_step(&mut self) -> Gate<Step> {
-        let due: Vec<_> = self.run.due().cloned().collect();
-        let steps: Vec<_> = due.iter().map(Step::for_scheduler).collect();
+    fn next_step(&mut self) -> Decision<Step> {
+        let to_run: Vec<_> = self.run.steps_to_run().cloned().collect();
+        let steps: Vec<_> = to_run.iter().map(Step::for_scheduler).collect();
         let Schedule { dropped, tolerated, next } = scheduler::schedule(&steps, &self.run.ended_attempts());
         // A controller step that this pass leaves for later is still in the runbook.
         let dropped = dropped.into_iter().filter(|step| self.run.definition.outline.step(step).is_none());
-        self.run.passed_over.extend(dropped.map(|step| (step, PassedOver::Dropped)));
+        self.run.skipped_steps.extend(dropped.map(|step| (step, SkipCause::Dropped)));
         if !matches!(next, Next::Unknown(_)) {
-            self.distrust_old_progress()?;
+            self.check_stale_progress()?;
         }
-        self.run.passed_over.extend(tolerated.into_iter().map(|step| (step, PassedOver::Tolerated)));
+        self.run.skipped_steps.extend(tolerated.into_iter().map(|step| (step, SkipCause::Tolerated)));
         match next {
-            Next::Unknown(step) => Break(State::Stopped(StopReason::Unknown { step, absent: false })),
+            Next::Unknown(step) => Break(State::Stopped(StopReason::Unknown { step, offline: false })),
             Next::Failed(step, outcome) => Break(State::Stopped(StopReason::Failed { step, outcome })),
-            Next::Done => Break(self.conclusion()),
-            Next::Start { index, delay } => match self.run.latest(&due[index].name).and_then(|last| last.ended_at) {
+            Next::Done => Break(self.final_state()),
+            Next::Start { index, delay } => match self.run.latest(&to_run[index].name).and_then(|last| last.ended_at) {
                 // The attempt ended in the future if the clock was set back while no controller ran.
                 Some(ended_at) if (ended_at..ended_at + delay).contains(&self.now) => {
                     Break(State::Active(Waiting::Retry(ended_at + delay)))
                 }
-                _ => Continue(due[index].clone()),
+                _ => Continue(to_run[index].clone()),
             },
         }
     }
 
-    fn conclusion(&self) -> State {
+    fn final_state(&self) -> State {
         if self.run.remaining().next().is_some() {
             return State::Stopped(StopReason::ShutDown);
         }
@@ -222,72 +238,73 @@ impl Head<'_> {
         obstacle.clone().or(failed).map_or(State::Succeeded, State::Stopped)
     }
 
-    /// A node that a backup has in service, and that does not dial in, may well have been torn down since.
-    /// True if its controller steps have been taken for lost.
-    fn doubt_backup(&mut self) -> Gate<bool> {
+    /// After a restore, a node that does not connect may have been torn down since the backup was taken.
+    /// Returns true if the run's controller steps were marked as lost for that reason.
+    fn check_restored_state(&mut self) -> Decision<bool> {
         if !*self.restored || !matches!(self.run.kind, Kind::Teardown { .. }) {
             return Continue(false);
         }
         self.await_reconnect()?;
         *self.restored = false;
-        restore::lose_controller_steps(self.run, &ControllerId::unknown(), self.now);
+        restore::mark_controller_steps_lost(self.run, &ControllerId::unknown(), self.now);
         Continue(true)
     }
 
-    /// The limit, if this run has yet to get a place under it.
-    fn place_limit(&self) -> Option<u32> {
-        let unplaced = matches!(self.run.kind, Kind::Teardown { .. }) && !self.run.has_slot;
-        self.run.definition.outline.max_parallel.filter(|_| unplaced && !self.run.pass.shutting_down)
+    /// The runbook's `max_parallel`, if this run still needs a slot.
+    fn slot_limit(&self) -> Option<u32> {
+        let needs_slot = matches!(self.run.kind, Kind::Teardown { .. }) && !self.run.has_slot;
+        self.run.definition.outline.max_parallel.filter(|_| needs_slot && !self.run.pass.shutting_down)
     }
 
-    fn heed_broken_place(&self) -> Gate {
-        match self.place_limit().and(self.facts.slots.broken.clone()) {
+    fn check_blocked(&self) -> Decision {
+        match self.slot_limit().and(self.facts.slots.broken.clone()) {
             Some(holder) => Break(State::Stopped(StopReason::Blocked(holder))),
             None => Continue(()),
         }
     }
 
-    /// True if the run had been waiting for it, so that what it knew of the node is old.
-    fn take_place(&mut self) -> Gate<bool> {
-        let Some(limit) = self.place_limit() else { return Continue(false) };
+    /// Returns true if the run had to wait for the slot, so that the node must be probed again.
+    fn acquire_slot(&mut self) -> Decision<bool> {
+        let Some(limit) = self.slot_limit() else { return Continue(false) };
         if self.facts.slots.held >= limit {
-            return Break(State::Active(Waiting::Place));
+            return Break(State::Active(Waiting::Slot));
         }
         self.run.has_slot = true;
-        let waited = self.run.wants_slot() && *self.cue != Cue::NodeSpoke;
-        self.run.pass.reached &= !waited;
+        let waited = self.run.wants_slot() && *self.trigger != Trigger::NodeMessage;
+        self.run.pass.node_responded &= !waited;
         Continue(waited)
     }
 
-    /// With a claimant about, even the controller's steps need the incumbent to show that it is
-    /// still the host which they would act on.
+    /// While a candidate claims the instance id, even controller steps need the node to respond. The response
+    /// proves that the node is still the host that those steps would act on.
     fn needs_node(&self) -> bool {
-        self.run.remaining_on_node().next().is_some() || self.candidate().is_some()
+        self.run.remaining_on_node().next().is_some() || self.contested().is_some()
     }
 
-    fn candidate(&self) -> Option<StopReason> {
+    fn contested(&self) -> Option<StopReason> {
         self.facts.identity.candidate().map(|candidate| StopReason::Contested { candidate })
     }
 
-    fn await_node(&mut self) -> Gate {
+    fn await_node(&mut self) -> Decision {
         if self.connected {
-            self.wait_out(ANSWER_TIME)?;
-        } else if self.candidate().is_none() || self.run.pass.begun {
-            self.wait_out(Duration::ZERO)?;
+            self.await_deadline(RESPONSE_TIMEOUT)?;
+        } else if self.contested().is_none() || self.run.pass.has_dispatched {
+            self.await_deadline(Duration::ZERO)?;
         } else {
             self.await_reconnect()?;
         }
-        self.go_without_node()
+        self.proceed_without_node()
     }
 
-    fn wait_out(&mut self, at_least: Duration) -> Gate {
+    /// Waits for the node for the pass's `--wait`, or for `at_least` if that is longer.
+    fn await_deadline(&mut self, at_least: Duration) -> Decision {
         let wait = Duration::from_millis(self.run.pass.wait_ms).max(at_least);
         let deadline = *self.run.pass.deadline.get_or_insert(self.now + wait);
         self.await_reconnect()?;
-        // The first probe was only asked for, perhaps of a controller that did not hear.
+        // The controller that has the link may have missed the first probe request, so probe once more.
         if self.connected && self.run.pass.probed_for != Some(deadline) {
-            if self.may_give_up && deadline <= self.now + ANSWER_TIME {
-                self.run.pass.deadline = Some(self.now + ANSWER_TIME);
+            if self.may_give_up && deadline <= self.now + RESPONSE_TIMEOUT {
+                self.run.pass.deadline = Some(self.now + RESPONSE_TIMEOUT);
                 self.run.pass.probed_for = self.run.pass.deadline;
             }
             return Break(State::Active(Waiting::Node));
@@ -295,17 +312,17 @@ impl Head<'_> {
         if self.now < deadline || !self.may_give_up { Break(State::Active(Waiting::Node)) } else { Continue(()) }
     }
 
-    /// No caller's haste holds a controller's trouble against the node.
-    fn await_reconnect(&mut self) -> Gate {
-        let Some(until) = self.excused_until.filter(|until| self.now < *until) else { return Continue(()) };
-        // With a link, it is probed once more after that.
-        let until = if self.connected { until + ANSWER_TIME } else { until };
+    /// After a controller outage, wait out the reconnect period even if the caller's `--wait` is shorter.
+    fn await_reconnect(&mut self) -> Decision {
+        let Some(until) = self.grace_until.filter(|until| self.now < *until) else { return Continue(()) };
+        // A connected node is probed once more after the reconnect period.
+        let until = if self.connected { until + RESPONSE_TIMEOUT } else { until };
         self.run.pass.deadline = self.run.pass.deadline.max(Some(until));
         Break(State::Active(Waiting::Node))
     }
 
-    fn go_without_node(&mut self) -> Gate {
-        if let Some(stop) = self.candidate() {
+    fn proceed_without_node(&mut self) -> Decision {
+        if let Some(stop) = self.contested() {
             return Break(State::Stopped(stop));
         }
         if self.run.pass.if_unreachable == IfUnreachable::Fail {
@@ -314,22 +331,22 @@ impl Head<'_> {
         if let IdentityStatus::PossiblyRejoined { other } = &self.facts.identity {
             return Break(State::Stopped(StopReason::PossiblyRejoined { other: other.clone() }));
         }
-        let skipped: Vec<_> =
-            self.run.remaining_on_node().map(|step| (step.clone(), PassedOver::Unreachable)).collect();
-        self.run.passed_over.extend(skipped);
+        let skipped: Vec<_> = self.run.remaining_on_node().map(|step| (step.clone(), SkipCause::Unreachable)).collect();
+        self.run.skipped_steps.extend(skipped);
         Continue(())
     }
 
-    fn order(&mut self, step: &Step, site: Site) -> Gate {
+    fn dispatch(&mut self, step: &Step, executor: Executor) -> Decision {
         let earlier = self.run.attempts.iter().filter(|attempt| attempt.id.step == step.name);
         let number = earlier.map(|attempt| attempt.id.number).max().unwrap_or(0).saturating_add(1);
         let id = AttemptId { run: self.run.id.clone(), step: step.name.clone(), number };
-        let mut attempt = Attempt::new(id.clone(), self.run.pass.number, site, step.timeout_ms, self.now);
+        let mut attempt = Attempt::new(id.clone(), self.run.pass.number, executor, step.timeout_ms, self.now);
         (attempt.boot, attempt.expect_disconnect) = (self.boot.cloned(), step.expect_disconnect);
         self.run.attempts.push(attempt);
-        // An order that never arrived gives up its id, and leave to repeat that one is not for this.
+        // The id of a start request that never arrived is reused. Permission to repeat that earlier attempt
+        // does not apply to this attempt.
         self.run.pass.may_repeat.retain(|allowed| *allowed != id);
-        self.run.pass.begun = true;
+        self.run.pass.has_dispatched = true;
         self.run.pass.resume = false;
         *self.started = Some(id);
         Break(State::Active(Waiting::Step))

@@ -1,4 +1,4 @@
-//! One start of one step, from its order to its end.
+//! An attempt: one start of one step, from its dispatch to its result.
 
 use std::time::Duration;
 
@@ -10,38 +10,42 @@ use super::run::Kind;
 use super::{ControllerId, Link, Run};
 use crate::Time;
 
-/// How long past its timeout a connected node may stay silent about an attempt. The node enforces
-/// the timeout itself, so this only catches a supervisor that hangs.
-const OVERDUE: Duration = Duration::from_secs(120);
+/// How long after an attempt's timeout a connected node may take to report the result. The node enforces the
+/// timeout itself, so this only catches a supervisor that hangs.
+const RESULT_GRACE: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attempt {
     pub(super) id: AttemptId,
-    /// The pass of its run in which its end became known.
+    /// The number of the pass in which the result became known.
     pub(super) pass: u32,
-    pub(super) site: Site,
+    #[serde(rename = "site")]
+    pub(super) executor: Executor,
     pub(super) phase: Phase,
-    /// The node's boot when it was ordered.
+    /// The node's boot when the attempt was dispatched.
     pub(super) boot: Option<BootId>,
     pub(super) timeout_ms: u64,
     pub(super) expect_disconnect: bool,
     pub(super) cancelled: bool,
-    /// The node has said, on its last link, that its system is going down under this attempt.
+    /// The node reported on its last link that its system is shutting down while this attempt runs.
     #[serde(default)]
     pub(super) going_down: bool,
-    /// When that will count as its success, unless the node is back by then.
+    /// When `going_down` starts to count as success, unless the node has reconnected by then.
     pub(super) assume_at: Option<Time>,
-    pub(super) ordered_at: Time,
+    #[serde(rename = "ordered_at")]
+    pub(super) dispatched_at: Time,
     pub(super) ended_at: Option<Time>,
-    /// An operator has said that its result still holds.
-    pub(super) vouched: Option<Vouch>,
+    /// An operator has confirmed that the result is still valid.
+    #[serde(rename = "vouched")]
+    pub(super) confirmation: Option<Confirmation>,
 }
 
+/// Where an attempt runs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum Site {
+pub(super) enum Executor {
     Node(JournalId),
-    /// Found in the node's journal, with no record here of ordering it.
+    /// On the node. The attempt was found in the node's journal, and the store has no record of dispatching it.
     Adopted,
     Controller(ControllerId),
 }
@@ -49,45 +53,48 @@ pub(super) enum Site {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Phase {
-    /// The order may or may not have arrived.
-    Ordered,
-    /// The node's journal has it.
+    /// The start request may or may not have arrived.
+    #[serde(rename = "ordered")]
+    Dispatched,
+    /// The node's journal contains the attempt.
     Journalled,
     Started,
+    /// No result arrived, but there is evidence that the step disconnected the node as expected.
     Assumed,
     Ended(Outcome),
 }
 
+/// The boot and the time at which an operator confirmed a result.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Vouch {
+pub(super) struct Confirmation {
     pub(super) boot: Option<BootId>,
     pub(super) at: Time,
 }
 
 impl Attempt {
-    pub(super) fn new(id: AttemptId, pass: u32, site: Site, timeout_ms: u64, ordered_at: Time) -> Self {
+    pub(super) fn new(id: AttemptId, pass: u32, executor: Executor, timeout_ms: u64, dispatched_at: Time) -> Self {
         Self {
             id,
             pass,
-            site,
-            phase: Phase::Ordered,
+            executor,
+            phase: Phase::Dispatched,
             boot: None,
             timeout_ms,
             expect_disconnect: false,
             cancelled: false,
             going_down: false,
             assume_at: None,
-            ordered_at,
+            dispatched_at,
             ended_at: None,
-            vouched: None,
+            confirmation: None,
         }
     }
 
     pub fn is_on_node(&self) -> bool {
-        !matches!(self.site, Site::Controller(_))
+        !matches!(self.executor, Executor::Controller(_))
     }
 
-    /// Whether a result would still be news.
+    /// Whether the attempt's real result is still missing.
     pub fn is_unresolved(&self) -> bool {
         self.in_flight() || self.phase == Phase::Assumed || self.is_lost()
     }
@@ -100,9 +107,9 @@ impl Attempt {
         Duration::from_millis(self.timeout_ms)
     }
 
-    /// The order that starts it. None unless it was ordered for the node.
+    /// The message that starts the attempt. `None` unless the attempt was dispatched to the node.
     pub fn order(&self, run: &Run, body: Vec<u8>, context: StepContext) -> Option<StartRequest> {
-        let Site::Node(journal) = &self.site else { return None };
+        let Executor::Node(journal) = &self.executor else { return None };
         Some(StartRequest {
             attempt: self.id.clone(),
             boot: self.boot.clone()?,
@@ -120,7 +127,7 @@ impl Attempt {
     }
 
     pub(super) fn in_flight(&self) -> bool {
-        matches!(self.phase, Phase::Ordered | Phase::Journalled | Phase::Started)
+        matches!(self.phase, Phase::Dispatched | Phase::Journalled | Phase::Started)
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -134,7 +141,7 @@ impl Attempt {
     /// None while it is in flight. An attempt that is assumed done counts as a success.
     pub(super) fn outcome(&self) -> Option<Outcome> {
         match &self.phase {
-            Phase::Ordered | Phase::Journalled | Phase::Started => None,
+            Phase::Dispatched | Phase::Journalled | Phase::Started => None,
             Phase::Assumed => Some(Outcome::SUCCESS),
             Phase::Ended(outcome) => Some(outcome.clone()),
         }
@@ -147,30 +154,30 @@ impl Attempt {
         }
     }
 
-    /// Whether evidence that the host or its network is down would count as its success.
+    /// Whether evidence that the host or its network is down would count as the attempt's success.
     pub(super) fn may_be_assumed(&self) -> bool {
         self.expect_disconnect && !self.cancelled && matches!(self.phase, Phase::Started | Phase::Assumed)
     }
 
-    /// On a node that is connected in `boot`, this means that it still runs or that its result is
-    /// on its way.
+    /// Whether the attempt was assumed done in `boot`. If the node is connected in that boot, the attempt is
+    /// still running or its result is about to arrive.
     pub(super) fn is_only_assumed(&self, boot: Option<&BootId>) -> bool {
         self.phase == Phase::Assumed && self.boot.as_ref() == boot
     }
 
     pub(super) fn enter(&mut self, phase: Phase, now: Time) {
-        // A result that comes late is not thereby fresh: the attempt was over by its timeout.
-        let latest = self.ordered_at + self.timeout();
+        // A late result must not look recent: the attempt had ended by its timeout at the latest.
+        let latest = self.dispatched_at + self.timeout();
         self.phase = phase;
         self.assume_at = None;
         self.ended_at = (!self.in_flight()).then(|| self.ended_at.unwrap_or(now.min(latest)));
     }
 
-    /// When [`Self::give_up`] applies.
-    pub(super) fn due(&self, link: Option<&Link>) -> Option<Time> {
+    /// When to [give up](Self::give_up) on the result.
+    pub(super) fn deadline(&self, link: Option<&Link>) -> Option<Time> {
         match link {
-            // From the link's start, since a paused machine's timeout was paused too.
-            Some(link) if self.is_on_node() => Some(self.ordered_at.max(link.since) + self.timeout() + OVERDUE),
+            // Count from the start of the link, because pausing a machine also pauses its timeout.
+            Some(link) if self.is_on_node() => Some(self.dispatched_at.max(link.since) + self.timeout() + RESULT_GRACE),
             _ => self.assume_at,
         }
     }

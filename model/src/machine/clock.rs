@@ -1,8 +1,8 @@
 //! Time as a transition sees it.
 //!
-//! A ledger's times are wall-clock times, which people can read and a later pass can compare with.
-//! But while anything is being timed, they advance with the monotonic clock, so that setting the wall
-//! clock neither ends a wait nor stretches it.
+//! The times in a node's state are wall-clock times, so that people can read them and a later pass can compare
+//! them. But while a timer is running they advance with the monotonic clock, so that setting the wall clock
+//! neither shortens nor extends a wait.
 
 use std::time::Duration;
 
@@ -17,31 +17,31 @@ pub struct Clocks {
     pub monotonic: Monotonic,
 }
 
-/// The unbroken stretch for which the controller has been able to take links: since it started, was
-/// last paused, or last had trouble with its store.
+/// The period for which the controller has accepted links with no outage. An outage is a restart, a pause of
+/// the process, or an error of the store.
 #[derive(Debug, Clone, Copy)]
 pub struct Listening {
     pub since: Monotonic,
-    /// A node that is alive dials within this long.
+    /// A live node connects within this time.
     pub reconnect_period: Duration,
 }
 
 impl Listening {
-    /// From then on, a node's absence or silence is the node's own.
-    pub(super) fn long_enough_at(self) -> Monotonic {
+    /// After this time, an outage no longer explains why a node is offline or silent.
+    pub(super) fn reconnect_period_end(self) -> Monotonic {
         self.since + self.reconnect_period
     }
 }
 
-/// How many milliseconds a ledger's clock is ahead of the monotonic one.
+/// How many milliseconds the clock of a node's state is ahead of the monotonic clock.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Offset(i64);
+pub(super) struct ClockOffset(i64);
 
-impl Offset {
-    /// Two readings of clocks that nobody has set differ by less.
+impl ClockOffset {
+    /// A smaller change of the offset is measurement noise, and does not mean that the wall clock was set.
     const JITTER_MS: u64 = 500;
 
-    pub(super) fn follow(&mut self, clocks: Clocks) {
+    pub(super) fn sync(&mut self, clocks: Clocks) {
         let offset = clocks.wall.as_millis() - clocks.monotonic.as_millis();
         if offset.abs_diff(self.0) > Self::JITTER_MS {
             self.0 = offset;

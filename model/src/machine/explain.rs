@@ -1,19 +1,19 @@
-//! Puts stops and refusals into words: what happened, to which node and step, and the way out.
-
-use std::fmt;
+//! Error messages for stop reasons and refusals: what happened, to which node and step, and what to do.
 
 use super::run::Kind;
-use super::{NodeRef, Refusal, Run, StopReason};
-use crate::api::{Code, Problem};
+use super::{Refusal, Run, StopReason};
+use crate::api::{Code, Node, NodeRef, Problem};
 use crate::{printable, shell_word};
 
-impl fmt::Display for NodeRef<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", printable(self.name), self.id)
+impl Node {
+    /// The error that explains why nothing can run on this node, if the node is in conflict.
+    pub fn conflict(&self) -> Option<Problem> {
+        Some(StopReason::Candidate { current: self.conflicts_with.clone()? }.explain(self.node_ref(), None))
     }
 }
 
 impl StopReason {
+    /// The error code, which also determines the exit code.
     pub(super) fn code(&self) -> Code {
         match self {
             Self::Failed { .. } => Code::StepFailed,
@@ -21,7 +21,7 @@ impl StopReason {
             Self::Blocked(_) => Code::Blocked,
             Self::Unreachable => Code::NodeUnreachable,
             Self::Unknown { .. } => Code::OutcomeUnknown,
-            Self::Rebooted | Self::Aged | Self::OtherRunbook { .. } => Code::Stale,
+            Self::Rebooted | Self::TooOld | Self::OtherRunbook { .. } => Code::Stale,
             Self::Contested { .. } | Self::Candidate { .. } | Self::Disputed { .. } | Self::PossiblyRejoined { .. } => {
                 Code::Conflict
             }
@@ -39,17 +39,18 @@ impl StopReason {
             _ => (format!("lastrites teardown {id}"), format!("run `lastrites teardown {id} --restart`")),
         };
         let rehearsal = run.is_some_and(Run::is_rehearsal);
-        let keep_or_redo = format!("To keep what was done, run `{again} --resume`. To begin from the top, {restart}.");
+        let resume_or_restart =
+            format!("To keep the completed steps, run `{again} --resume`. To start from the first step, {restart}.");
         let (message, hint) = match self {
             Self::Failed { step, outcome } if rehearsal => (
                 format!("the check of step {step} for {node} {}", printable(&outcome.to_string())),
-                format!("Mend the node or the runbook, then run `lastrites rehearse {id}`."),
+                format!("Fix the node or the runbook, then run `lastrites rehearse {id}`."),
             ),
             Self::Failed { step, outcome } => (
                 format!("step {step} for {node} {}", printable(&outcome.to_string())),
                 format!(
-                    "Mend the cause, or the script with `lastrites runbook set {} FILE`. Then `{again}` goes on from \
-                     this step; with `--skip {}` it passes over it.",
+                    "Fix the cause, or update the script with `lastrites runbook set {} FILE`. Then run `{again}` to \
+                     continue from this step, or add `--skip {}` to skip the step.",
                     run.map_or("NAME", |run| run.definition.runbook.as_str()),
                     shell_word(step.as_str())
                 ),
@@ -58,17 +59,18 @@ impl StopReason {
                 (format!("the rehearsal of {node} was cancelled"), format!("Run `lastrites rehearse {id}` again."))
             }
             Self::Cancelled => {
-                (format!("the run on {node} was cancelled"), format!("`{again}` goes on from where it stopped."))
+                (format!("the run on {node} was cancelled"), format!("To continue where it stopped, run `{again}`."))
             }
             Self::Blocked(holder) => (
                 format!(
-                    "{node} was not touched: the teardown {} of {} has stopped short, and keeps its place under \
-                     max_parallel",
+                    "{node} was not touched: the teardown {} of {} stopped before finishing, and still holds its slot \
+                     under max_parallel",
                     holder.run,
                     NodeRef { id: &holder.node_id, name: &holder.node_name }
                 ),
                 format!(
-                    "Finish that one with `lastrites teardown {}`, or give up its place with `lastrites run cancel {}`.",
+                    "Finish that teardown with `lastrites teardown {}`, or release its slot with `lastrites run cancel \
+                     {}`.",
                     holder.node_id, holder.run
                 ),
             ),
@@ -79,94 +81,110 @@ impl StopReason {
             Self::Unreachable => (
                 format!("{node} is unreachable: its agent did not answer in time"),
                 format!(
-                    "If the host is up, run `lastrites-agent status` on it. If it is dead, `{again} --if-unreachable \
-                     skip --wait 0` runs the controller's steps alone."
+                    "If the host is up, run `lastrites-agent status` on it. If the host is dead, `{again} \
+                     --if-unreachable skip --wait 0` runs only the controller's steps."
                 ),
             ),
-            Self::Unknown { step, absent } => (
+            Self::Unknown { step, offline } => (
                 format!(
-                    "the outcome of step {step} for {node} is unknown: it may have begun, and {}",
-                    if *absent { "the node has gone away" } else { "its result is lost" }
+                    "the outcome of step {step} for {node} is unknown: the step may have started, and {}",
+                    if *offline { "the node is offline" } else { "its result is lost" }
                 ),
                 format!(
-                    "{}To run the step again, run `{again} --resume`. To pass over it, run `{again} --skip {}`.{}",
-                    if *absent { "If the node comes back, so does the result. " } else { "" },
+                    "{}To run the step again, run `{again} --resume`. To skip it, run `{again} --skip {}`.{}",
+                    if *offline { "If the node reconnects, it will report the result. " } else { "" },
                     shell_word(step.as_str()),
-                    if *absent { " If the host is dead, add `--if-unreachable skip`." } else { "" },
+                    if *offline { " If the host is dead, add `--if-unreachable skip`." } else { "" },
                 ),
             ),
-            Self::Rebooted => {
-                (format!("{node} has rebooted since its steps were done, so its services may be back"), keep_or_redo)
-            }
-            Self::Aged => {
-                (format!("the steps done for {node} are over 24 hours old, so its services may be back"), keep_or_redo)
-            }
+            Self::Rebooted => (
+                format!("{node} has rebooted since its steps ran, so its services may be running again"),
+                resume_or_restart,
+            ),
+            Self::TooOld => (
+                format!("the completed steps for {node} are over 24 hours old, so its services may be running again"),
+                resume_or_restart,
+            ),
             Self::OtherRunbook { was } => (
                 format!(
-                    "the steps done for {node} were those of runbook {was}, and its new one has steps of the same names"
+                    "the completed steps for {node} belong to runbook {was}, and the node's new runbook has steps with \
+                     the same names"
                 ),
-                keep_or_redo,
+                resume_or_restart,
             ),
             Self::Contested { candidate } => (
-                format!("{node} is away, and {candidate} claims its instance id: the host may have been re-imaged"),
+                format!("{node} is offline, and {candidate} claims its instance id: the host may have been re-imaged"),
                 format!(
-                    "If {candidate} is the host now, run `lastrites node forget {id}`, which promotes it. If it is not, \
-                     run `lastrites node forget {candidate}`. Then ask again."
+                    "If {candidate} is now the host, run `lastrites node forget {id}`, which promotes {candidate}. \
+                     Otherwise, run `lastrites node forget {candidate}`. Then try again."
                 ),
             ),
             Self::Disputed { candidate: None } => (
-                format!("two hosts have had the key of {node}, one a copy of the other, and the other could not join"),
                 format!(
-                    "`lastrites node show {id}` gives the addresses of the one that kept it. If that is the original, \
-                     run `lastrites node revive {id}`. If not, give the original a new token, and then run \
-                     `lastrites node forget {id}`."
+                    "two hosts have used the key of {node}: one is a copy of the other, and the second to connect could \
+                     not join as a new node"
+                ),
+                format!(
+                    "`lastrites node show {id}` shows the addresses of the host that kept the key. If that host is the \
+                     original, run `lastrites node revive {id}`. Otherwise, give the original a new join token, and \
+                     then run `lastrites node forget {id}`."
                 ),
             ),
             Self::Disputed { candidate: Some(candidate) } => (
                 format!(
-                    "two hosts have had the key of {node}, one a copy of the other, and the other is now {candidate}"
+                    "two hosts have used the key of {node}: one is a copy of the other, and the second to connect is \
+                     now {candidate}"
                 ),
                 format!(
-                    "`lastrites node show` gives the addresses of each. If {candidate} is the original, run `lastrites \
-                     node forget {id}`, which promotes it. If it is the copy, run `lastrites node forget {candidate}`."
+                    "`lastrites node show` shows the addresses of each node. If {candidate} is the original, run \
+                     `lastrites node forget {id}`, which promotes {candidate}. If it is the copy, run `lastrites node \
+                     forget {candidate}`."
                 ),
             ),
             Self::PossiblyRejoined { other: None } => (
-                format!("{node} is away, and a host that may be the same one has tried to join with a spent token"),
                 format!(
-                    "Give that host a new token, and tear down the node that it becomes. If it is a copy, and this \
-                     host is dead, run `{again}` with `--skip STEP` for each of the node's steps."
+                    "{node} is offline, and a host that may be the same host tried to join with a token that is no \
+                     longer valid"
+                ),
+                format!(
+                    "Give that host a new token, and tear down the node that it joins as. If that host is a copy and \
+                     the original is dead, run `{again}` with `--skip STEP` for each of the node's steps."
                 ),
             ),
             Self::PossiblyRejoined { other: Some(other) } => (
-                format!("{node} is away, and {other} may be the same host under another instance id"),
+                format!("{node} is offline, and {other} may be the same host under another instance id"),
                 format!(
-                    "If it is, run `lastrites teardown {other}`. If it is a copy, and this host is dead, run `{again}` \
-                     with `--skip STEP` for each of the node's steps."
+                    "If it is the same host, run `lastrites teardown {other}`. If it is a copy and the original is \
+                     dead, run `{again}` with `--skip STEP` for each of the node's steps."
                 ),
             ),
             Self::Candidate { current } => (
-                format!("{node} is in conflict: {current} had its instance id first, so nothing runs on it"),
+                format!("{node} is in conflict, so nothing runs on it: {current} had its instance id first"),
                 format!(
-                    "If it has replaced that host, run `lastrites node forget {current}`, which promotes it. If it \
-                     has not, run `lastrites node forget {id}`."
+                    "If {id} has replaced that host, run `lastrites node forget {current}`, which promotes {id}. \
+                     Otherwise, run `lastrites node forget {id}`."
                 ),
             ),
             Self::Interrupted => (
-                format!("results have come from {node} that no caller was waiting for"),
+                format!("{node} reported results that no caller was waiting for, and the run has not finished"),
                 format!(
-                    "`{again}` goes on from there. To return the node to service, run `lastrites node revive {id}`."
+                    "To continue the run, run `{again}`. To return the node to service, run `lastrites node revive \
+                     {id}`."
                 ),
             ),
             Self::ShutDown => (
-                format!("{node} ran its own steps as it powered off, and the controller's remain"),
-                format!("`{again}` runs those. If the host was only stopped, run `lastrites node revive {id}`."),
+                format!("{node} ran its own steps as it powered off, and the controller's steps have not run"),
+                format!("To run them, run `{again}`. If the host was only stopped, run `lastrites node revive {id}`."),
             ),
             Self::Superseded => (
-                format!("{node} has been revived since this teardown began, which the store did not know"),
-                format!("`{again}` begins a new one."),
+                format!("{node} was revived after this teardown started, and the database had no record of that"),
+                format!("To start a new teardown, run `{again}`."),
             ),
-            Self::Forgotten => return Problem::new(self.code(), format!("{node} was forgotten before the run ended")),
+            Self::Forgotten => (
+                format!("{node} was forgotten before the run ended"),
+                "If the host still exists, have it join again with a new token, and start a run on the new node."
+                    .to_owned(),
+            ),
         };
         Problem::new(self.code(), message).hint(hint)
     }
@@ -176,24 +194,28 @@ impl Refusal {
     pub fn explain(&self, node: NodeRef<'_>) -> Problem {
         match self {
             Self::Stopped(stop) => stop.explain(node, None),
-            Self::Distrusted(stop, run) => stop.explain(node, Some(run)),
+            Self::Stale(stop, run) => stop.explain(node, Some(run)),
             Self::NoSuchStep { step, definition } => {
                 let names: Vec<_> = definition.outline.steps.iter().map(|step| step.name.as_str()).collect();
                 Problem::invalid(format!("runbook {} of {node} has no step {step} to skip", definition.runbook))
                     .hint(format!("Its steps are: {}.", names.join(", ")))
             }
-            Self::StillGoing(run) => Problem::invalid(format!("the teardown of {node} is still going"))
+            Self::TeardownInProgress(run) => Problem::invalid(format!("the teardown of {node} is still in progress"))
                 .hint(format!("Wait for it, or run `lastrites run cancel {run}` first.")),
             Self::StepRunning(step, run) => {
                 Problem::invalid(format!("step {step} for {node} is running, and cannot be skipped"))
                     .hint(format!("Wait for it, or run `lastrites run cancel {run}` first."))
             }
             Self::KeyTaken { key, runbook } => Problem::invalid(format!(
-                "on {node}, the key {key} belongs to a run of runbook {runbook}, with its own vars"
+                "on {node}, the key {key} belongs to a run of runbook {runbook}, and this request has a different \
+                 runbook or different vars"
             ))
-            .hint("For another runbook or other vars, use another key."),
-            Self::AlreadySucceeded(run) => Problem::invalid(format!("{run} on {node} has already succeeded")),
-            Self::NoSuchRun(run) => Problem::new(Code::NotFound, format!("{node} has no run {run}")),
+            .hint("Use a new key, or repeat the request with the runbook and vars of that run."),
+            Self::AlreadySucceeded(run) => {
+                Problem::invalid(format!("{run} on {node} has already succeeded, so there is nothing to cancel"))
+            }
+            Self::NoSuchRun(run) => Problem::new(Code::NotFound, format!("{node} has no run {run}"))
+                .hint("Run `lastrites run list` to see the run ids."),
             Self::LinkReplaced => Problem::new(Code::Internal, format!("another link of {node} has replaced this one")),
         }
     }

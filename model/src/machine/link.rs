@@ -1,55 +1,56 @@
-//! A node's link coming and going, and what that does and does not prove.
+//! Handles a node connecting and disconnecting, and decides what a disconnect proves about a running step.
 
 use std::time::Duration;
 
 use lastrites_protocol::message::{Checkpoint, Report};
 use lastrites_protocol::{JournalId, Outcome};
 
-use super::attempt::{Phase, Site};
-use super::{Attempt, ControllerId, Facts, Link, LinkId, NodeRuntime, Run, RunbookVersion, Scene, news, restore};
+use super::attempt::{Executor, Phase};
+use super::{Attempt, Context, ControllerId, Facts, Link, LinkId, NodeRuntime, Run, RunbookVersion, progress, restore};
 use crate::{Monotonic, Time};
 
-/// How long an agent that was stopped by a poweroff has to be replaced by the one that tears the
-/// node down, which may know more of the step.
+/// During a poweroff, the agent stops and another agent process starts to tear the node down. Wait this long
+/// for that process, because it may know more about the running step.
 const RETURN_GRACE: Duration = Duration::from_secs(3);
 const JOURNALS_KEPT: usize = 8;
 
+/// What the controller knows about a link when the handshake is complete.
 #[derive(Debug, Clone)]
 pub struct NewLink {
     pub link: LinkId,
     pub controller: ControllerId,
-    /// The controller's [`Listening::since`](super::Listening) when the node dialled.
+    /// The controller's [`Listening::since`](super::Listening) when the node connected.
     pub listening_since: Monotonic,
     pub report: Report,
     pub checkpoint: Option<Checkpoint>,
     pub checks_syntax: bool,
-    /// The node's runbook, for a teardown that only the node knows of.
+    /// The node's runbook, in case the node reports a teardown that the store has no record of.
     pub definition: RunbookVersion,
 }
 
 /// How a link ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LinkEnd {
-    /// By the agent, or by something on the way.
+    /// The agent, or something on the network path, closed the connection.
     Closed,
-    /// Nothing came for a full keepalive period, not even its end.
+    /// The keepalive timed out: nothing arrived, not even a close.
     Silent,
-    /// By the controller, for trouble of its own.
+    /// The controller closed the connection because of its own error.
     Dropped,
 }
 
-pub(super) fn came_up(runtime: &mut NodeRuntime, arrival: NewLink, scene: &Scene<'_>) {
-    let NewLink { link: id, controller, listening_since, report, checkpoint, checks_syntax, definition } = arrival;
-    news::reported(runtime, &report, scene.now);
+pub(super) fn connected(runtime: &mut NodeRuntime, new_link: NewLink, context: &Context<'_>) {
+    let NewLink { link: id, controller, listening_since, report, checkpoint, checks_syntax, definition } = new_link;
+    progress::apply_report(runtime, &report, context.now);
     let Report { boot, journal, generation, entries, .. } = report;
-    restore::catch_up(runtime, restore::Journal { generation, entries, checkpoint }, definition, scene);
-    note_journal(runtime, journal);
-    runtime.link = Some(Link { id, controller, since: scene.now });
-    (runtime.reconnect_by, runtime.linked_while) = (None, Some(listening_since));
+    restore::catch_up(runtime, restore::Journal { generation, entries, checkpoint }, definition, context);
+    record_journal(runtime, journal);
+    runtime.link = Some(Link { id, controller, since: context.now });
+    (runtime.reconnect_by, runtime.listening_since_at_link) = (None, Some(listening_since));
     (runtime.boot, runtime.checks_syntax) = (Some(boot), checks_syntax);
 }
 
-fn note_journal(runtime: &mut NodeRuntime, journal: JournalId) {
+fn record_journal(runtime: &mut NodeRuntime, journal: JournalId) {
     let earlier = &mut runtime.earlier_journals;
     earlier.extend(runtime.journal.take());
     earlier.retain(|known| *known != journal);
@@ -57,55 +58,59 @@ fn note_journal(runtime: &mut NodeRuntime, journal: JournalId) {
     runtime.journal = Some(journal);
 }
 
-/// Whoever dials is alive, so the silence of the link on record is no evidence. That link may take a
-/// keepalive period to time out, and then the node has to dial once more.
-pub(super) fn dialled(runtime: &mut NodeRuntime, facts: &Facts) {
+/// A node that is connecting is alive, so silence on its old link is not evidence. The old link may take a full
+/// keepalive timeout to end, and the node then has to connect once more.
+pub(super) fn connecting(runtime: &mut NodeRuntime, facts: &Facts) {
     runtime.reconnect_by = Some(facts.clocks.monotonic + facts.listening.reconnect_period * 2);
 }
 
-pub(super) fn lost(runtime: &mut NodeRuntime, end: LinkEnd, Scene { facts, now }: &Scene<'_>) {
-    let is_excused = runtime.excused_until(facts).is_some_and(|until| facts.clocks.monotonic < until);
-    let is_the_controllers = is_excused || end == LinkEnd::Dropped;
-    if is_the_controllers {
+pub(super) fn lost(runtime: &mut NodeRuntime, end: LinkEnd, Context { facts, now }: &Context<'_>) {
+    let in_grace_period = runtime.grace_until(facts).is_some_and(|until| facts.clocks.monotonic < until);
+    let caused_by_controller = in_grace_period || end == LinkEnd::Dropped;
+    if caused_by_controller {
         runtime.reconnect_by = Some(facts.clocks.monotonic + facts.listening.reconnect_period);
     }
     unlink(runtime, |_| *now + RETURN_GRACE);
-    if end == LinkEnd::Silent && !is_the_controllers {
-        let cut = runtime.runs.iter().flat_map(Run::in_flight).filter(|attempt| attempt.may_be_assumed());
-        for id in cut.map(|attempt| attempt.id.clone()).collect::<Vec<_>>() {
-            news::update(runtime, &id, *now, |attempt| attempt.enter(Phase::Assumed, *now));
+    if end == LinkEnd::Silent && !caused_by_controller {
+        let assumable = runtime.runs.iter().flat_map(Run::in_flight).filter(|attempt| attempt.may_be_assumed());
+        for id in assumable.map(|attempt| attempt.id.clone()).collect::<Vec<_>>() {
+            progress::update(runtime, &id, *now, |attempt| attempt.enter(Phase::Assumed, *now));
         }
     }
 }
 
-pub(super) fn controller_gone(runtime: &mut NodeRuntime, controller: &ControllerId, Scene { facts, now }: &Scene<'_>) {
+pub(super) fn controller_died(
+    runtime: &mut NodeRuntime,
+    controller: &ControllerId,
+    Context { facts, now }: &Context<'_>,
+) {
     let period = facts.listening.reconnect_period;
-    // While no controller answered, the node could not have come back however well it was.
-    let patience = |run: &Run| *now + period.max(Duration::from_millis(run.pass.wait_ms));
+    // Restart the waits: while no controller was running, even a healthy node could not reconnect.
+    let new_deadline = |run: &Run| *now + period.max(Duration::from_millis(run.pass.wait_ms));
     if !runtime.is_linked_elsewhere(controller) {
         if runtime.link.is_some() || runtime.reconnect_by.is_some() {
             runtime.reconnect_by = Some(facts.clocks.monotonic + period);
         }
-        unlink(runtime, patience);
+        unlink(runtime, new_deadline);
         for run in runtime.runs.iter_mut().filter(|run| run.is_active()) {
-            run.pass.deadline = Some(patience(run));
+            run.pass.deadline = Some(new_deadline(run));
         }
     }
     let ran_there =
-        |attempt: &&mut Attempt| attempt.in_flight() && attempt.site == Site::Controller(controller.clone());
+        |attempt: &&mut Attempt| attempt.in_flight() && attempt.executor == Executor::Controller(controller.clone());
     for attempt in runtime.runs.iter_mut().flat_map(|run| &mut run.attempts).filter(ran_there) {
         attempt.enter(Phase::Ended(Outcome::Lost), *now);
     }
 }
 
-/// A node that has not dialled a controller which was listening all the while is away of itself.
+/// A node that has not connected during a full reconnect period with no outage is really offline.
 pub(super) fn end_reconnect_period(runtime: &mut NodeRuntime, facts: &Facts) {
-    if runtime.excused_until(facts).is_some_and(|until| until <= facts.clocks.monotonic) {
+    if runtime.grace_until(facts).is_some_and(|until| until <= facts.clocks.monotonic) {
         runtime.reconnect_by = None;
     }
 }
 
-/// A step that its node said was taking the system down is assumed done at `assume_at`.
+/// Clears the link. An attempt during which the node reported a system shutdown is assumed done at `assume_at`.
 fn unlink(runtime: &mut NodeRuntime, assume_at: impl Fn(&Run) -> Time) {
     runtime.link = None;
     for run in &mut runtime.runs {

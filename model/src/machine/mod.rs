@@ -1,18 +1,58 @@
-//! What a run promises, as one pure function: [`transition`].
+//! The state machine that decides what runs on a node, and when. It is one pure function: [`transition`].
 //!
-//! The state is one node's [`NodeRuntime`]. The caller commits the new ledger by compare-and-swap, and
-//! only then carries out the actions. Recovery after a crash is more events, not other code.
+//! # Terms
 //!
-//! A step is ordered only in a transition that its executor caused: a node step when the node has
-//! just spoken, a controller step on a controller's [`Event::Tick`]. So whoever commits the order
-//! also carries it out, at most once, and no order is sent into a link that had already died.
+//! - A **run** is one runbook applied to one node: a teardown, a task or a rehearsal. A node executes one run
+//!   at a time, and its other runs wait in a queue.
+//! - A **pass** is one execution of a run, from a request until the run stops or succeeds. A request for a run
+//!   that has stopped starts a new pass, which keeps the steps that are done. A request for an active run joins
+//!   the current pass.
+//! - An **attempt** is one start of one step. A retry is a new attempt. To **dispatch** an attempt is to record it
+//!   and return [`Action::Start`]. An attempt is **in flight** until its result is known, and **lost** if it may
+//!   have run but its result cannot be known.
+//! - A **generation** counts how often a node has been revived, or its teardown restarted. A node has at most one
+//!   teardown in each generation, and only the current generation's teardown counts.
+//! - A **slot** is a teardown's permit to run under its runbook's `max_parallel`. A teardown acquires a slot just
+//!   before its first step, and keeps the slot if it fails.
+//!
+//! # The transition function
+//!
+//! ```text
+//! transition(NodeRuntime, Event, Facts) -> (NodeRuntime, actions), or a Refusal
+//! ```
+//!
+//! [`NodeRuntime`] is the state of one node: its link and its runs. An [`Event`] is a caller's request, a message
+//! from the node, or a timer. [`Facts`] are the time, and what the function must know about other nodes.
+//! Every transition does the same three things:
+//!
+//! 1. It applies the event: `request.rs` for callers, `link.rs` for connections, `progress.rs` for the results
+//!    of attempts, and `restore.rs` after a restore from a backup.
+//! 2. It expires attempts that are overdue.
+//! 3. It advances the node's queue (`advance.rs`), which dispatches at most one attempt.
+//!
+//! The state is defined in `runtime.rs`, `run.rs` and `attempt.rs`. `view.rs` and `explain.rs` turn it into the
+//! API's types and error messages.
+//!
+//! # Why no step starts twice
+//!
+//! The caller commits the new state by compare-and-swap, and only then performs the actions. Recovery after a
+//! crash needs no separate code: it is just more events.
+//!
+//! A step is dispatched only in a transition that its executor caused: a node step when a message has just arrived
+//! from the node, and a controller step on an event from the controller that will run it. So the process that
+//! commits an attempt also starts it, at most once, and no start request is sent on a link that was already dead.
+//!
+//! # Stored data
+//!
+//! [`NodeRuntime`] and [`Run`] are stored as JSON in users' databases. A renamed field or variant needs
+//! `#[serde(rename)]`, and a new field needs a default. `tests/machine/stored_json.rs` checks the names.
 
 mod advance;
 mod attempt;
 mod clock;
 mod explain;
 mod link;
-mod news;
+mod progress;
 mod request;
 mod restore;
 mod run;
@@ -27,19 +67,22 @@ pub use clock::{Clocks, Listening};
 pub use link::{LinkEnd, NewLink};
 pub use run::{Run, RunbookVersion, StopReason};
 pub use runtime::{ControllerId, Link, LinkId, NodeRuntime};
-pub use view::NodeRef;
 
+pub use crate::api::NodeRef;
 use crate::api::{Key, RunOptions};
 use crate::runbook::RunbookName;
 use crate::{Monotonic, Time};
-use advance::Cue;
+use advance::Trigger;
 
+/// The input of a transition.
 #[derive(Debug, Clone)]
 pub enum Event {
+    /// A caller requests the node's teardown. With `restart`, the teardown starts again in a new generation.
     Teardown {
         request: RunRequest,
         restart: bool,
     },
+    /// A caller requests a task. On one node, the same `key` means the same run.
     Task {
         request: RunRequest,
         key: Key,
@@ -47,44 +90,47 @@ pub enum Event {
     },
     Rehearse(RunRequest),
     Cancel(RunId),
+    /// An operator returns the node to service.
     Revive,
+    /// An operator removes the node.
     Forget,
-    /// A link has come up, in place of any other.
+    /// The node has connected. The new link replaces any other.
     Linked(Box<NewLink>),
-    /// A host with the node's key has dialled, while the node has a link.
+    /// A host with the node's key is connecting, while the node already has a link.
     Connecting,
-    /// That link answers, and [either host may be the original](NodeRuntime::may_be_original).
+    /// Two live hosts have the node's key, and [either may be the original](NodeRuntime::may_be_original).
     Disputed,
-    /// An operator has forgotten the node's last claimant.
+    /// An operator has forgotten the last candidate node that claimed this node's instance id.
     DisputeResolved,
-    /// News on a link. It counts only while that link is the node's.
+    /// Something happened on a link. The event is refused unless that link is the node's current link.
     FromNode(LinkId, NodeEvent),
-    /// A controller has run one of its steps.
+    /// A controller has finished running a controller step.
     Executed(ControllerId, AttemptId, Outcome),
-    /// A controller has died, and with it its links and the steps that it was running.
+    /// A controller has died. Its links are closed, and the steps that it was running are lost.
     ControllerGone(ControllerId),
-    /// The ledger is from a backup, and its runs may have gone on since, on some such controller.
+    /// The state was restored from a backup, so its runs may have continued since the backup was taken.
     Restored(ControllerId),
-    /// The time of an [`Action::WakeAt`] has come, and this controller is ready to run a step.
+    /// The time of an [`Action::WakeAt`] has been reached, and this controller is ready to run a step.
     Tick(ControllerId),
 }
 
+/// A message from the node, or the end of its link.
 #[derive(Debug, Clone)]
 pub enum NodeEvent {
-    /// To a probe.
+    /// The response to an [`Action::Probe`].
     Answered,
-    /// The node is powering off, and asks for its own teardown.
+    /// The host is powering off, and the node requests its own teardown.
     ShuttingDown(Box<RunRequest>),
     Started(AttemptId),
-    /// The system is going down while the attempt runs.
+    /// The host's system is shutting down while the attempt runs.
     GoingDown(AttemptId),
     Finished(AttemptId, Outcome),
-    /// To an [`Action::CheckSyntax`], with the steps that cannot run.
+    /// The response to an [`Action::CheckSyntax`]: the steps that cannot run, each with its error.
     SyntaxChecked(PassId, Vec<(StepName, String)>),
     LinkLost(LinkEnd),
 }
 
-/// One pass of one run.
+/// Identifies one pass of one run.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PassId {
     pub run: RunId,
@@ -100,37 +146,39 @@ pub struct RunRequest {
     pub by: String,
 }
 
-/// What a transition needs to know of the world beyond its ledger. Read it in the transaction that
+/// The inputs of a transition other than the node's state and the event. Read them in the transaction that
 /// commits the result.
 #[derive(Debug, Clone)]
 pub struct Facts {
     pub clocks: Clocks,
     pub listening: Listening,
     pub identity: IdentityStatus,
-    /// Of the runbook that [`Event::limited_runbook`] names.
+    /// The slots of the runbook that [`Event::limited_runbook`] returns.
     pub slots: Slots,
-    /// Becomes the id of the run that this transition creates, if it does.
+    /// The id for a new run, if this transition creates one.
     pub fresh_id: RunId,
 }
 
-/// The facts, with the time by the ledger's clock.
-struct Scene<'a> {
+/// The facts, and the current time on the node's [clock](clock).
+struct Context<'a> {
     facts: &'a Facts,
     now: Time,
 }
 
-/// Whether the node has its instance id to itself.
+/// Whether another node may be the same host as this node.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum IdentityStatus {
     Unique,
+    /// This is the current node for its instance id, and a candidate node claims the same id.
     Contested {
         candidate: NodeId,
     },
+    /// This node claims the instance id of the `current` node. Nothing runs on a candidate.
     Candidate {
         current: NodeId,
     },
-    /// Since it was last connected, a host that may be the same one has dialled from its state folder under
-    /// a new key. `other` is that host's node, if it could join.
+    /// Since this node was last connected, a host that may be the same host has connected with this node's
+    /// state directory and a new key. `other` is that host's node, if the host was able to join.
     PossiblyRejoined {
         other: Option<NodeId>,
     },
@@ -142,11 +190,11 @@ impl IdentityStatus {
     }
 }
 
-/// Other nodes' teardowns that hold a place under a runbook's `max_parallel`.
+/// The slots that other nodes' teardowns hold under a runbook's `max_parallel`.
 #[derive(Debug, Clone, Default)]
 pub struct Slots {
     pub held: u32,
-    /// One of them that has stopped short.
+    /// A holder that has stopped before finishing. It blocks every teardown that has no slot yet.
     pub broken: Option<SlotHolder>,
 }
 
@@ -157,26 +205,28 @@ pub struct SlotHolder {
     pub node_name: String,
 }
 
+/// Something that the caller must do after it has committed the transition.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
-    /// Run this attempt: on the link that the event came from, or on the controller that ticked.
-    /// It is given once, and must never be repeated from memory.
+    /// Start this attempt, on the link or the controller that the event came from. This action is returned
+    /// once, and must never be sent again from memory.
     Start(AttemptId),
-    /// Whoever has the node's link: see whether it answers.
+    /// For the controller that has the node's link: check that the node responds.
     Probe,
-    /// Whoever has the node's link: have it check the syntax of the pass's remaining node steps.
+    /// For the controller that has the node's link: have the node check the syntax of its remaining steps.
     CheckSyntax(PassId),
-    /// Whoever runs this attempt: end it.
+    /// For the controller that runs this attempt or has its node's link: stop the attempt.
     Cancel(AttemptId),
-    /// Some controller: send a [`Event::Tick`] then. It replaces any earlier such action.
+    /// For any controller: send an [`Event::Tick`] at this time. Replaces any earlier `WakeAt`.
     WakeAt(Monotonic),
 }
 
+/// The result of an accepted event.
 #[derive(Debug, Clone)]
 pub struct Transition {
     pub runtime: NodeRuntime,
     pub actions: Vec<Action>,
-    /// The run that answers a caller's request.
+    /// The run that the event requested or cancelled, if any.
     pub run: Option<RunId>,
 }
 
@@ -184,101 +234,107 @@ pub struct Transition {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Refusal {
     Stopped(StopReason),
-    /// The run succeeded, but that may no longer hold.
-    Distrusted(StopReason, Box<Run>),
+    /// The run's earlier progress or success may no longer be valid.
+    Stale(StopReason, Box<Run>),
     NoSuchStep {
         step: StepName,
         definition: RunbookVersion,
     },
-    StillGoing(RunId),
+    TeardownInProgress(RunId),
     StepRunning(StepName, RunId),
+    /// A task with this key exists, with another runbook or other vars.
     KeyTaken {
         key: Key,
         runbook: RunbookName,
     },
     AlreadySucceeded(RunId),
     NoSuchRun(RunId),
-    /// The event came on a link that is no longer the node's.
+    /// The event came from a link that is no longer the node's current link.
     LinkReplaced,
 }
 
+/// Applies one event to one node's state. See the [module documentation](self).
 pub fn transition(mut runtime: NodeRuntime, event: Event, facts: &Facts) -> Result<Transition, Refusal> {
-    // A new controller's monotonic clock may be another one, and every wait then begins anew.
-    if !runtime.is_timing() || matches!(&event, Event::ControllerGone(gone) if !runtime.is_linked_elsewhere(gone)) {
-        runtime.offset.follow(facts.clocks);
+    // Follow the wall clock only while no timer is running, or when a controller has died. The next controller
+    // may have a different monotonic clock, so every wait restarts in that case.
+    if !runtime.has_running_timer()
+        || matches!(&event, Event::ControllerGone(dead) if !runtime.is_linked_elsewhere(dead))
+    {
+        runtime.offset.sync(facts.clocks);
     }
     let now = runtime.offset.time(facts.clocks.monotonic);
-    let scene = &Scene { facts, now };
+    let context = &Context { facts, now };
     link::end_reconnect_period(&mut runtime, facts);
 
-    let (mut cue, mut run) = (Cue::Other, None);
+    let (mut trigger, mut run) = (Trigger::Other, None);
     match event {
-        Event::Teardown { request, restart } => run = Some(request::teardown(&mut runtime, request, restart, scene)?),
-        Event::Task { request, key, vars } => run = Some(request::task(&mut runtime, request, key, vars, scene)?),
-        Event::Rehearse(request) => run = Some(request::rehearse(&mut runtime, request, scene)?),
+        Event::Teardown { request, restart } => run = Some(request::teardown(&mut runtime, request, restart, context)?),
+        Event::Task { request, key, vars } => run = Some(request::task(&mut runtime, request, key, vars, context)?),
+        Event::Rehearse(request) => run = Some(request::rehearse(&mut runtime, request, context)?),
         Event::Cancel(id) => run = Some(request::cancel(&mut runtime, id, now)?),
         Event::Revive => {
             request::revive(&mut runtime)?;
             runtime.disputed = false;
         }
         Event::Forget => request::forget(&mut runtime, now),
-        Event::Linked(arrival) => {
-            link::came_up(&mut runtime, *arrival, scene);
-            cue = Cue::NodeSpoke;
+        Event::Linked(new_link) => {
+            link::connected(&mut runtime, *new_link, context);
+            trigger = Trigger::NodeMessage;
         }
-        Event::Connecting => link::dialled(&mut runtime, facts),
+        Event::Connecting => link::connecting(&mut runtime, facts),
         Event::Disputed => runtime.disputed = true,
         Event::DisputeResolved => runtime.disputed = false,
-        Event::FromNode(link, news) => {
+        Event::FromNode(link, node_event) => {
             if runtime.link.as_ref().is_none_or(|current| current.id != link) {
                 return Err(Refusal::LinkReplaced);
             }
-            match news {
+            match node_event {
                 NodeEvent::Answered => {}
-                NodeEvent::ShuttingDown(request) => run = request::shutdown(&mut runtime, *request, scene)?,
-                NodeEvent::Started(id) => news::started(&mut runtime, &id, now),
-                NodeEvent::GoingDown(id) => news::going_down(&mut runtime, &id, now),
-                NodeEvent::Finished(id, outcome) => news::finished(&mut runtime, &id, outcome, now),
-                NodeEvent::SyntaxChecked(pass, errors) => news::syntax_checked(&mut runtime, &pass, errors, now),
-                NodeEvent::LinkLost(end) => link::lost(&mut runtime, end, scene),
+                NodeEvent::ShuttingDown(request) => run = request::shutdown(&mut runtime, *request, context)?,
+                NodeEvent::Started(id) => progress::started(&mut runtime, &id, now),
+                NodeEvent::GoingDown(id) => progress::going_down(&mut runtime, &id, now),
+                NodeEvent::Finished(id, outcome) => progress::finished(&mut runtime, &id, outcome, now),
+                NodeEvent::SyntaxChecked(pass, errors) => progress::syntax_checked(&mut runtime, &pass, errors, now),
+                NodeEvent::LinkLost(end) => link::lost(&mut runtime, end, context),
             }
             if runtime.link.is_some() {
-                cue = Cue::NodeSpoke;
+                trigger = Trigger::NodeMessage;
             }
         }
         Event::Executed(controller, id, outcome) => {
-            news::executed(&mut runtime, &controller, &id, outcome, now);
-            cue = Cue::Ready(controller);
+            progress::executed(&mut runtime, &controller, &id, outcome, now);
+            trigger = Trigger::ControllerReady(controller);
         }
-        Event::ControllerGone(controller) => link::controller_gone(&mut runtime, &controller, scene),
+        Event::ControllerGone(controller) => link::controller_died(&mut runtime, &controller, context),
         Event::Restored(controller) => restore::restored(&mut runtime, &controller, now),
-        Event::Tick(controller) => cue = Cue::Ready(controller),
+        Event::Tick(controller) => trigger = Trigger::ControllerReady(controller),
     }
-    news::drop_assumptions(&mut runtime, now);
-    news::time_passed(&mut runtime, scene);
+    progress::revoke_assumptions(&mut runtime, now);
+    progress::expire_attempts(&mut runtime, context);
     restore::count_pass(&mut runtime);
-    let mut actions: Vec<_> = advance::queue(&mut runtime, &cue, scene).into_iter().map(Action::Start).collect();
+    let mut actions: Vec<_> = advance::queue(&mut runtime, &trigger, context).into_iter().map(Action::Start).collect();
     actions.extend(runtime.pending_actions());
-    actions.extend(runtime.due(scene).map(Action::WakeAt));
+    actions.extend(runtime.next_wake_up(context).map(Action::WakeAt));
     Ok(Transition { runtime, actions, run })
 }
 
 impl Event {
     /// The runbook whose [`Slots`] the transition may need.
     pub fn limited_runbook<'a>(&'a self, runtime: &'a NodeRuntime) -> Option<&'a RunbookName> {
-        let going = runtime.teardown().filter(|run| run.is_active()).map(Run::definition);
-        let asked = match self {
+        let active = runtime.teardown().filter(|run| run.is_active()).map(Run::definition);
+        let requested = match self {
             Self::Teardown { request, .. } | Self::Rehearse(request) => Some(&request.definition),
             _ => None,
         };
-        going
-            .or(asked)
+        active
+            .or(requested)
             .filter(|definition| definition.outline.max_parallel.is_some())
             .map(|definition| &definition.runbook)
     }
 
-    /// A run that the event is about. If the node has it, it must be in the ledger even when it is
-    /// no longer open. So must a task with the event's [`key`](Self::key).
+    /// The run that the event refers to. If the node has that run, the caller must load it into
+    /// [`NodeRuntime::runs`] even if it has ended. The same applies to a task with the event's
+    /// [`key`](Self::key).
     pub fn run(&self) -> Option<&RunId> {
         match self {
             Self::Cancel(run) => Some(run),

@@ -1,35 +1,36 @@
-//! What callers ask for: a run, its cancelling, and a node's return to service or its end.
+//! Handles callers' requests: start or continue a run, cancel a run, revive a node and forget a node.
 
 use std::time::Duration;
 
 use lastrites_protocol::{BootId, Outcome, RunId, Vars};
 
-use super::advance::{self, Cue};
+use super::advance::{self, Trigger};
 use super::attempt::Phase;
-use super::run::{Kind, Pass, PassedOver, State, Waiting};
-use super::{Attempt, IdentityStatus, NodeRuntime, Refusal, Run, RunRequest, Scene, StopReason};
+use super::run::{Kind, Pass, SkipCause, State, Waiting};
+use super::{Attempt, Context, IdentityStatus, NodeRuntime, Refusal, Run, RunRequest, StopReason};
 use crate::api::{Key, Reason, RunOptions};
 use crate::runbook::{IfUnreachable, OnFailure, OnShutdown, Step};
 use crate::{Time, millis};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(120);
-/// How many request ids a run remembers. A caller repeats a request within minutes, or never.
+/// How many request ids a run remembers. A caller repeats a request within minutes, if at all.
 const REMEMBERED_REQUESTS: usize = 64;
 
 enum Presence {
     Connected(Option<BootId>),
-    /// Its link went with a controller, and it has had no time to dial again. This was its boot then.
-    Expected(Option<BootId>),
-    Away,
+    /// A controller outage ended the link, and the node has not yet had time to reconnect. Contains its last
+    /// known boot.
+    Reconnecting(Option<BootId>),
+    Offline,
 }
 
 pub(super) fn teardown(
     runtime: &mut NodeRuntime,
     request: RunRequest,
     restart: bool,
-    scene: &Scene<'_>,
+    context: &Context<'_>,
 ) -> Result<RunId, Refusal> {
-    if let Some(run) = runtime.runs.iter().find(|run| has_answered(run, &request.options)) {
+    if let Some(run) = runtime.runs.iter().find(|run| has_seen_request(run, &request.options)) {
         return Ok(run.id.clone());
     }
     let has_slot = restart
@@ -40,33 +41,36 @@ pub(super) fn teardown(
     let kind = Kind::Teardown { generation: runtime.generation };
     let index = match runtime.runs.iter().position(|run| run.kind == kind) {
         Some(index) => index,
-        None => create(runtime, kind, &request, scene),
+        None => create(runtime, kind, &request, context),
     };
     runtime.runs[index].has_slot |= has_slot;
-    ask_of(runtime, index, request, scene)
+    start_or_join(runtime, index, request, context)
 }
 
-/// None if the runbook says that nothing is to be done.
+/// Starts or joins the teardown of a host that is powering off. Returns `None` if the runbook's `on_shutdown`
+/// is off.
 pub(super) fn shutdown(
     runtime: &mut NodeRuntime,
     mut request: RunRequest,
-    scene: &Scene<'_>,
+    context: &Context<'_>,
 ) -> Result<Option<RunId>, Refusal> {
     let mode = request.definition.outline.on_shutdown;
     if mode == OnShutdown::Off {
         return Ok(None);
     }
-    let (going, pass) = runtime.teardown().map_or((false, 0), |run| (run.is_active(), run.pass.number));
-    // A node that has to dial again in mid-shutdown asks again, and must not retry a failure by that.
+    let (is_active, pass) = runtime.teardown().map_or((false, 0), |run| (run.is_active(), run.pass.number));
+    // A node that reconnects during its shutdown repeats the request. A fixed id keeps the repeat from retrying
+    // a failed step.
     request.options.request_id =
         runtime.boot.as_ref().and_then(|boot| format!("shutdown-{boot}-{}", runtime.generation).parse().ok());
-    request.options.reason = (!going).then_some(Reason::Shutdown);
-    let only_before = runtime.teardown().is_some_and(|run| run.pass.node_steps_only);
-    let id = teardown(runtime, request, false, scene)?;
+    request.options.reason = (!is_active).then_some(Reason::Shutdown);
+    let was_node_steps_only = runtime.teardown().is_some_and(|run| run.pass.node_steps_only);
+    let id = teardown(runtime, request, false, context)?;
     if let Some(run) = runtime.teardown_mut().filter(|run| run.is_active()) {
         run.pass.shutting_down = true;
-        run.pass.is_the_nodes |= !going;
-        run.pass.node_steps_only = if run.pass.number == pass { only_before } else { mode == OnShutdown::NodeSteps };
+        run.pass.requested_by_node |= !is_active;
+        run.pass.node_steps_only =
+            if run.pass.number == pass { was_node_steps_only } else { mode == OnShutdown::NodeSteps };
     }
     Ok(Some(id))
 }
@@ -76,30 +80,30 @@ pub(super) fn task(
     request: RunRequest,
     key: Key,
     vars: Vars,
-    scene: &Scene<'_>,
+    context: &Context<'_>,
 ) -> Result<RunId, Refusal> {
     let Some(index) = runtime.runs.iter().position(|run| run.key() == Some(&key)) else {
-        let index = create(runtime, Kind::Task { key, vars }, &request, scene);
-        return ask_of(runtime, index, request, scene);
+        let index = create(runtime, Kind::Task { key, vars }, &request, context);
+        return start_or_join(runtime, index, request, context);
     };
     let run = &runtime.runs[index];
-    // Work done for other vars is not the work that this caller means.
+    // Steps that ran with other vars did not do the work that this caller requests.
     if run.definition.runbook != request.definition.runbook || (!vars.is_empty() && run.vars() != Some(&vars)) {
         return Err(Refusal::KeyTaken { key, runbook: run.definition.runbook.clone() });
     }
-    if has_answered(run, &request.options) {
+    if has_seen_request(run, &request.options) {
         return Ok(run.id.clone());
     }
-    ask_of(runtime, index, request, scene)
+    start_or_join(runtime, index, request, context)
 }
 
 pub(super) fn rehearse(
     runtime: &mut NodeRuntime,
     mut request: RunRequest,
-    scene: &Scene<'_>,
+    context: &Context<'_>,
 ) -> Result<RunId, Refusal> {
-    let obstacle = obstacle(runtime, &request, scene);
-    // Checks change nothing, so each may be repeated, and one that fails need not hide the rest.
+    let obstacle = obstacle(runtime, &request, context);
+    // Checks have no side effects, so each is repeatable, and a failed check need not stop the others.
     let outline = &mut request.definition.outline;
     (outline.max_parallel, outline.if_unreachable) = (None, IfUnreachable::Fail);
     for step in &mut outline.steps {
@@ -107,18 +111,18 @@ pub(super) fn rehearse(
         step.on_failure = OnFailure::Continue;
     }
     request.options.wait_ms.get_or_insert(0);
-    let index = create(runtime, Kind::Rehearsal { obstacle }, &request, scene);
-    ask_of(runtime, index, request, scene)
+    let index = create(runtime, Kind::Rehearsal { obstacle }, &request, context);
+    start_or_join(runtime, index, request, context)
 }
 
-/// What would stop a teardown before its first step, found by asking for one on a copy.
-fn obstacle(runtime: &NodeRuntime, request: &RunRequest, scene: &Scene<'_>) -> Option<StopReason> {
+/// Finds what would stop a teardown before its first step, by requesting a teardown on a copy of the state.
+fn obstacle(runtime: &NodeRuntime, request: &RunRequest, context: &Context<'_>) -> Option<StopReason> {
     let mut copy = NodeRuntime { runs: runtime.teardown().into_iter().cloned().collect(), ..runtime.clone() };
     let plain = RunRequest { options: RunOptions::default(), ..request.clone() };
-    if let Err(Refusal::Distrusted(stop, _) | Refusal::Stopped(stop)) = teardown(&mut copy, plain, false, scene) {
+    if let Err(Refusal::Stale(stop, _) | Refusal::Stopped(stop)) = teardown(&mut copy, plain, false, context) {
         return Some(stop);
     }
-    advance::queue(&mut copy, &Cue::Other, scene);
+    advance::queue(&mut copy, &Trigger::Other, context);
     match &copy.teardown()?.state {
         State::Stopped(stop) => Some(stop.clone()),
         State::Active(_) | State::Succeeded => None,
@@ -139,11 +143,11 @@ pub(super) fn cancel(runtime: &mut NodeRuntime, id: RunId, now: Time) -> Result<
     Ok(id)
 }
 
-/// Leaves the teardown behind, and begins a new round.
+/// Abandons the current teardown, and starts a new generation.
 pub(super) fn revive(runtime: &mut NodeRuntime) -> Result<(), Refusal> {
     let Some(run) = runtime.teardown_mut() else { return Ok(()) };
     if run.is_active() {
-        return Err(Refusal::StillGoing(run.id.clone()));
+        return Err(Refusal::TeardownInProgress(run.id.clone()));
     }
     run.has_slot = false;
     run.cancel_attempts();
@@ -164,107 +168,113 @@ pub(super) fn forget(runtime: &mut NodeRuntime, now: Time) {
     }
 }
 
-fn has_answered(run: &Run, options: &RunOptions) -> bool {
+fn has_seen_request(run: &Run, options: &RunOptions) -> bool {
     options.request_id.as_ref().is_some_and(|id| run.requests.contains(id))
 }
 
-fn create(runtime: &mut NodeRuntime, kind: Kind, request: &RunRequest, scene: &Scene<'_>) -> usize {
+fn create(runtime: &mut NodeRuntime, kind: Kind, request: &RunRequest, context: &Context<'_>) -> usize {
     runtime.runs.push(Run::new(
-        scene.facts.fresh_id.clone(),
+        context.facts.fresh_id.clone(),
         kind,
         request.definition.clone(),
         request.by.clone(),
-        scene.now,
+        context.now,
     ));
     runtime.runs.len() - 1
 }
 
-/// Joins the run if it is going, and otherwise sets it going if anything is left to do.
-fn ask_of(runtime: &mut NodeRuntime, index: usize, request: RunRequest, scene: &Scene<'_>) -> Result<RunId, Refusal> {
-    if let IdentityStatus::Candidate { current } = &scene.facts.identity {
+/// Joins the run if it is active. Otherwise starts a new pass, if there is anything left to do.
+fn start_or_join(
+    runtime: &mut NodeRuntime,
+    index: usize,
+    request: RunRequest,
+    context: &Context<'_>,
+) -> Result<RunId, Refusal> {
+    if let IdentityStatus::Candidate { current } = &context.facts.identity {
         return Err(Refusal::Stopped(StopReason::Candidate { current: current.clone() }));
     }
-    // Even a success that it has may be the copy's.
+    // Refuse even a run that has succeeded, because it may have run on the copy.
     if runtime.disputed {
-        return Err(Refusal::Stopped(StopReason::Disputed { candidate: scene.facts.identity.candidate() }));
+        return Err(Refusal::Stopped(StopReason::Disputed { candidate: context.facts.identity.candidate() }));
     }
-    let turn = runtime.runs.iter().map(|run| run.pass.turn).max().unwrap_or(0) + 1;
+    let queue_position = runtime.runs.iter().map(|run| run.pass.queue_position).max().unwrap_or(0) + 1;
     let presence = match (&runtime.link, runtime.reconnect_by) {
         (Some(_), _) => Presence::Connected(runtime.boot.clone()),
-        (None, Some(_)) => Presence::Expected(runtime.boot.clone()),
-        (None, None) => Presence::Away,
+        (None, Some(_)) => Presence::Reconnecting(runtime.boot.clone()),
+        (None, None) => Presence::Offline,
     };
     let (run, RunRequest { definition, mut options, .. }) = (&mut runtime.runs[index], request);
     run.requests.extend(options.request_id.take());
     run.requests.drain(..run.requests.len().saturating_sub(REMEMBERED_REQUESTS));
 
-    if run.state == State::Succeeded && success_stands(run, &presence, &mut options, scene)? {
+    if run.state == State::Succeeded && success_is_valid(run, &presence, &mut options, context)? {
         return Ok(run.id.clone());
     }
     if !run.is_active() {
-        let namesake = |step: &Step| {
-            let let_go = match run.passed_over.get(&step.name) {
-                Some(PassedOver::Asked) => !is_abandoned(run),
-                why => why == Some(&PassedOver::Tolerated),
+        let reuses_progress = |step: &Step| {
+            let was_skipped = match run.skipped_steps.get(&step.name) {
+                Some(SkipCause::Requested) => !is_abandoned(run),
+                why => why == Some(&SkipCause::Tolerated),
             };
-            let_go || run.latest(&step.name).is_some_and(Attempt::is_done)
+            was_skipped || run.latest(&step.name).is_some_and(Attempt::is_done)
         };
         if run.definition.runbook != definition.runbook
             && !options.resume
-            && definition.outline.steps.iter().any(namesake)
+            && definition.outline.steps.iter().any(reuses_progress)
         {
             let stop = StopReason::OtherRunbook { was: run.definition.runbook.clone() };
-            return Err(Refusal::Distrusted(stop, Box::new(run.clone())));
+            return Err(Refusal::Stale(stop, Box::new(run.clone())));
         }
         run.has_slot &= run.definition.runbook == definition.runbook && definition.outline.max_parallel.is_some();
         run.definition = definition;
-        begin_pass(run, turn, scene);
+        begin_pass(run, queue_position, context);
     }
     let connected = matches!(presence, Presence::Connected(_));
     let running = |attempt: &&Attempt| options.skip.contains(&attempt.id.step) && (connected || !attempt.is_on_node());
     if let Some(attempt) = run.in_flight().find(running) {
         return Err(Refusal::StepRunning(attempt.id.step.clone(), run.id.clone()));
     }
-    apply(run, options)?;
+    apply_options(run, options)?;
     Ok(run.id.clone())
 }
 
-/// False if something is left to do, for which `options` are then made fit.
-fn success_stands(
+/// Whether an earlier success still answers this request. If there is work left, returns false and adjusts
+/// `options` for that work.
+fn success_is_valid(
     run: &mut Run,
     presence: &Presence,
     options: &mut RunOptions,
-    scene: &Scene<'_>,
+    context: &Context<'_>,
 ) -> Result<bool, Refusal> {
-    let skipped = run.passed_over.values().any(|why| *why == PassedOver::Unreachable);
-    // A finished task is history, but a finished teardown is a claim about the node today.
+    let skipped = run.skipped_steps.values().any(|why| *why == SkipCause::Unreachable);
+    // A finished task only records the past, but a finished teardown asserts the node's present state.
     let is_teardown = run.key().is_none();
-    let heed_distrust = |run: &mut Run, boot: &Option<BootId>| {
-        match run.distrust(boot.as_ref(), scene.now).filter(|_| is_teardown || skipped) {
-            Some(stop) if !options.resume => return Err(Refusal::Distrusted(stop, Box::new(run.clone()))),
-            Some(_) => run.vouch(boot.as_ref(), scene.now),
+    let check_stale = |run: &mut Run, boot: &Option<BootId>| {
+        match run.stale_reason(boot.as_ref(), context.now).filter(|_| is_teardown || skipped) {
+            Some(stop) if !options.resume => return Err(Refusal::Stale(stop, Box::new(run.clone()))),
+            Some(_) => run.confirm_progress(boot.as_ref(), context.now),
             None => {}
         }
         Ok(())
     };
     let mut still_running = false;
-    match (presence, &scene.facts.identity) {
+    match (presence, &context.facts.identity) {
         (Presence::Connected(boot), _) => {
-            heed_distrust(run, boot)?;
+            check_stale(run, boot)?;
             still_running = run.attempts.iter().any(|attempt| attempt.is_only_assumed(boot.as_ref()));
         }
-        // The host under this instance id may by now be the claimant, which nothing has torn down.
+        // The instance id may now belong to the candidate's host, which has not been torn down.
         (_, IdentityStatus::Contested { candidate }) if is_teardown => {
             return Err(Refusal::Stopped(StopReason::Contested { candidate: candidate.clone() }));
         }
         (_, IdentityStatus::PossiblyRejoined { other }) if is_teardown && skipped => {
             return Err(Refusal::Stopped(StopReason::PossiblyRejoined { other: other.clone() }));
         }
-        (Presence::Expected(boot), _) => heed_distrust(run, boot)?,
-        (Presence::Away, _) => return Ok(true),
+        (Presence::Reconnecting(boot), _) => check_stale(run, boot)?,
+        (Presence::Offline, _) => return Ok(true),
     }
     if skipped {
-        // If the node is not really back, the earlier success stands after all.
+        // If the node turns out to be offline, the run succeeds again as it did before.
         options.if_unreachable.get_or_insert(IfUnreachable::Skip);
         options.wait_ms.get_or_insert(0);
     }
@@ -275,46 +285,48 @@ fn is_untouched(run: &Run) -> bool {
     run.attempts.is_empty() && run.state != State::Succeeded
 }
 
-/// What a caller said of a request that came to nothing is not the next caller's wish.
+/// Whether the last request was cancelled or ran nothing. Its `--skip` then does not apply to the next caller.
 fn is_abandoned(run: &Run) -> bool {
     is_untouched(run) || run.state == State::Stopped(StopReason::Cancelled)
 }
 
-fn begin_pass(run: &mut Run, turn: u64, scene: &Scene<'_>) {
+fn begin_pass(run: &mut Run, queue_position: u64, context: &Context<'_>) {
     let number = run.pass.number + 1;
     let if_unreachable = run.definition.outline.if_unreachable;
-    run.pass = Pass { number, turn, wait_ms: millis(DEFAULT_WAIT), if_unreachable, ..Pass::default() };
+    run.pass = Pass { number, queue_position, wait_ms: millis(DEFAULT_WAIT), if_unreachable, ..Pass::default() };
     let abandoned = is_abandoned(run);
     if is_untouched(run) {
         run.reason = Reason::Unknown;
     }
-    run.passed_over.retain(|step, why| match why {
-        PassedOver::Asked => !abandoned,
-        PassedOver::Tolerated => true,
-        PassedOver::Unreachable => false,
-        PassedOver::Dropped => run.definition.outline.step(step).is_none(),
+    run.skipped_steps.retain(|step, why| match why {
+        SkipCause::Requested => !abandoned,
+        SkipCause::Tolerated => true,
+        SkipCause::Unreachable => false,
+        SkipCause::Dropped => run.definition.outline.step(step).is_none(),
     });
-    run.set_state(State::Active(Waiting::Turn), scene.now);
+    run.set_state(State::Active(Waiting::EarlierRun), context.now);
 }
 
-/// What a caller says outright holds also for a run that it joins: it may be the first caller
-/// again, after Ctrl-C, with less patience.
-fn apply(run: &mut Run, options: RunOptions) -> Result<(), Refusal> {
+/// A caller's explicit options also apply to a run that the caller joins. For example, the first caller may
+/// press Ctrl-C and retry with a shorter `--wait`.
+fn apply_options(run: &mut Run, options: RunOptions) -> Result<(), Refusal> {
     let RunOptions { request_id: _, reason, wait_ms, if_unreachable, resume, skip } = options;
     for step in skip {
         if run.definition.outline.step(&step).is_none() && run.latest(&step).is_none() {
             return Err(Refusal::NoSuchStep { step, definition: run.definition.clone() });
         }
         if !run.latest(&step).is_some_and(|attempt| attempt.is_done()) {
-            run.passed_over.insert(step, PassedOver::Asked);
+            run.skipped_steps.insert(step, SkipCause::Requested);
         }
     }
     if resume {
-        // Only what is unknown now. A step that is running is not the caller's to repeat yet.
-        let going = run.state == State::Active(Waiting::Step);
-        let unknown = run.latest_attempts().filter(|attempt| attempt.is_lost() || (attempt.in_flight() && !going));
+        // Allow a repeat only for attempts whose outcome is unknown now, and not for a step that is still
+        // running.
+        let awaits_step = run.state == State::Active(Waiting::Step);
+        let unknown =
+            run.latest_attempts().filter(|attempt| attempt.is_lost() || (attempt.in_flight() && !awaits_step));
         run.pass.may_repeat = unknown.map(|attempt| attempt.id.clone()).collect();
-        run.pass.resume = !run.pass.begun;
+        run.pass.resume = !run.pass.has_dispatched;
     }
     if let Some(wait_ms) = wait_ms {
         run.pass.wait_ms = wait_ms;
@@ -322,7 +334,7 @@ fn apply(run: &mut Run, options: RunOptions) -> Result<(), Refusal> {
     }
     run.pass.node_steps_only = false;
     run.pass.if_unreachable = if_unreachable.unwrap_or(run.pass.if_unreachable);
-    if !run.pass.begun {
+    if !run.pass.has_dispatched {
         run.reason = reason.unwrap_or(run.reason);
     }
     Ok(())

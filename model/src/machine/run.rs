@@ -1,15 +1,15 @@
-//! One run, and what can be read off its attempts.
+//! The stored state of one run, and the facts that are derived from its attempts.
 
 use std::collections::BTreeMap;
 
 use lastrites_protocol::{AttemptId, BootId, NodeId, Outcome, RESULT_MAX_AGE, RunId, StepName, Vars, scheduler};
 use serde::{Deserialize, Serialize};
 
-use super::attempt::{Site, Vouch};
+use super::attempt::{Confirmation, Executor};
 use super::{Attempt, PassId, SlotHolder};
 use crate::Time;
-use crate::api::{Key, Reason, SecretName};
-use crate::runbook::{IfUnreachable, Outline, RunbookName, Side, Step};
+use crate::api::{Key, Reason};
+use crate::runbook::{IfUnreachable, Outline, RunbookName, SecretName, Side, Step};
 
 /// One version of a runbook.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +19,7 @@ pub struct RunbookVersion {
     pub outline: Outline,
 }
 
+/// One runbook applied to one node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub(super) id: RunId,
@@ -28,13 +29,14 @@ pub struct Run {
     pub(super) reason: Reason,
     pub(super) state: State,
     pub(super) pass: Pass,
-    /// Oldest first. A step's last attempt is what counts.
+    /// Oldest first. A step's last attempt determines its state.
     pub(super) attempts: Vec<Attempt>,
-    /// Steps that the run went past without their having succeeded.
-    pub(super) passed_over: BTreeMap<StepName, PassedOver>,
-    /// The ids of its latest requests.
+    /// Steps that the run has moved past although they did not succeed.
+    #[serde(rename = "passed_over")]
+    pub(super) skipped_steps: BTreeMap<StepName, SkipCause>,
+    /// The ids of the most recent requests, so that a repeated request is recognized.
     pub(super) requests: Vec<Key>,
-    /// Under `max_parallel`.
+    /// The run holds a slot under `max_parallel`.
     #[serde(rename = "has_place")]
     pub(super) has_slot: bool,
     pub(super) requested_by: String,
@@ -53,43 +55,48 @@ pub(super) enum Kind {
         key: Key,
         vars: Vars,
     },
-    /// `obstacle` is what would have stopped a teardown when the rehearsal was asked for.
+    /// `obstacle` is what would have stopped a teardown at the time when the rehearsal was requested.
     Rehearsal {
         obstacle: Option<StopReason>,
     },
 }
 
-/// The stretch of a run from a caller's request to its next stop.
+/// One execution of a run, from a caller's request until the run stops or succeeds.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Pass {
     pub(super) number: u32,
-    /// Its place in the node's queue.
-    pub(super) turn: u64,
+    /// Orders the node's active runs: the lowest goes first.
+    #[serde(rename = "turn")]
+    pub(super) queue_position: u64,
     pub(super) wait_ms: u64,
     pub(super) if_unreachable: IfUnreachable,
-    /// Keep progress that is no longer trusted. Used up when the node is there to compare with.
+    /// Accept stale progress (`--resume`). Cleared once it has been applied while the node is connected.
     pub(super) resume: bool,
     /// Attempts with an unknown outcome that the caller has allowed to run again.
     pub(super) may_repeat: Vec<AttemptId>,
-    /// The node has spoken since this pass came to need it.
-    pub(super) reached: bool,
+    /// The node has sent a message since this pass started to need the node.
+    #[serde(rename = "reached")]
+    pub(super) node_responded: bool,
     /// The node has checked the syntax of its steps.
     #[serde(default)]
     pub(super) syntax_checked: bool,
-    /// It is among the ledger's `teardown_passes`.
+    /// The pass is included in `NodeRuntime::teardown_passes`.
     #[serde(default)]
     pub(super) counted: bool,
-    /// A step has been ordered.
-    pub(super) begun: bool,
+    /// The pass has dispatched at least one attempt.
+    #[serde(rename = "begun")]
+    pub(super) has_dispatched: bool,
     /// When to stop waiting for the node.
     pub(super) deadline: Option<Time>,
-    /// The deadline, once the controller that has the link has set about probing it in time for that.
+    /// Equals `deadline` once the controller that has the link has started the final probe before that
+    /// deadline.
     pub(super) probed_for: Option<Time>,
     pub(super) cancelled: bool,
-    /// The host is powering off whatever happens, so there is no sense in waiting for a place.
+    /// The host is powering off in any case, so the pass does not wait for a slot.
     pub(super) shutting_down: bool,
-    /// The node began it, and no caller.
-    pub(super) is_the_nodes: bool,
+    /// The node started this pass while powering off. No caller requested it.
+    #[serde(rename = "is_the_nodes")]
+    pub(super) requested_by_node: bool,
     /// Leave the controller's steps for a later pass.
     pub(super) node_steps_only: bool,
 }
@@ -102,22 +109,29 @@ pub(super) enum State {
     Stopped(StopReason),
 }
 
+/// What an active run is waiting for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Waiting {
-    /// For an earlier run of the node.
-    Turn,
-    Place,
+    /// For an earlier run on the same node to end.
+    #[serde(rename = "turn")]
+    EarlierRun,
+    /// For a free slot under `max_parallel`.
+    #[serde(rename = "place")]
+    Slot,
+    /// For the node to connect, or to respond to a probe.
     Node,
-    /// For the node, which has answered, to check the syntax of its steps.
+    /// For the node, which has responded, to check the syntax of its steps.
     Syntax,
-    /// For a controller to take up the next step.
+    /// For a controller to start the next step.
     Controller,
+    /// For the result of an in-flight attempt.
     Step,
+    /// For the time of the next retry.
     Retry(Time),
 }
 
-/// Why a run stopped short. Asking again goes on from there.
+/// Why a run stopped before finishing. A new request continues the run from that point.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum StopReason {
@@ -126,59 +140,71 @@ pub enum StopReason {
         outcome: Outcome,
     },
     Cancelled,
+    /// Another node's teardown has stopped before finishing, and still holds its slot.
     Blocked(SlotHolder),
     Unreachable,
-    /// With `absent`, the result may yet come if the node does.
+    /// The step may have run. With `offline`, its result can still arrive if the node reconnects.
     Unknown {
         step: StepName,
-        absent: bool,
+        #[serde(rename = "absent")]
+        offline: bool,
     },
+    /// The host has rebooted since a step was done.
     Rebooted,
-    Aged,
-    /// Steps of these names were done or passed over, but they were another runbook's.
+    /// A step was done more than [`RESULT_MAX_AGE`] ago.
+    #[serde(rename = "aged")]
+    TooOld,
+    /// Steps with the same names were done or skipped, but they belonged to the runbook `was`.
     OtherRunbook {
         was: RunbookName,
     },
+    /// The node is offline, and a candidate node claims its instance id.
     Contested {
         #[serde(rename = "claimant")]
         candidate: NodeId,
     },
+    /// The node is a candidate for the instance id of the `current` node.
     #[serde(rename = "claimant")]
     Candidate {
         #[serde(rename = "incumbent")]
         current: NodeId,
     },
-    /// Its host may be a copy. The claimant is the other, if that could join.
+    /// The node's host may be a copy. `candidate` is the other host's node, if that host was able to join.
     Disputed {
         #[serde(rename = "claimant")]
         candidate: Option<NodeId>,
     },
-    /// It is away, and that node may be its host.
+    /// The node is offline, and its host may have joined again as `other`.
     #[serde(rename = "may-be")]
     PossiblyRejoined {
         other: Option<NodeId>,
     },
-    /// News came that no caller was waiting for.
+    /// Results arrived that no caller was waiting for.
     Interrupted,
-    /// The node did its own steps as it powered off, and the controller's remain.
+    /// The node ran its own steps as it powered off, and the controller's steps have not run.
     ShutDown,
-    /// The node has been in a later round than the store knew of.
+    /// The node reported a later generation than the store knew of.
     Superseded,
     Forgotten,
 }
 
+/// Why a run moved past a step that did not succeed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum PassedOver {
-    Asked,
+pub(super) enum SkipCause {
+    /// A caller passed `--skip`.
+    #[serde(rename = "asked")]
+    Requested,
+    /// The node was unreachable, and `if_unreachable` is `skip`.
     Unreachable,
+    /// The step failed, and its `on_failure` is `continue`.
     Tolerated,
-    /// Its outcome is unknown, but a caller went on with a runbook that no longer has it.
+    /// The outcome is unknown, but a caller resumed the run with a runbook that no longer has the step.
     Dropped,
 }
 
 impl Run {
-    /// A run that nobody has asked for yet.
+    /// A run with no pass yet.
     pub(super) fn new(id: RunId, kind: Kind, definition: RunbookVersion, requested_by: String, now: Time) -> Self {
         Self {
             id,
@@ -188,7 +214,7 @@ impl Run {
             state: State::Stopped(StopReason::Interrupted),
             pass: Pass::default(),
             attempts: Vec::new(),
-            passed_over: BTreeMap::new(),
+            skipped_steps: BTreeMap::new(),
             requests: Vec::new(),
             has_slot: false,
             requested_by,
@@ -213,7 +239,7 @@ impl Run {
         self.created_at
     }
 
-    /// Goes up each time that a caller sets the run going.
+    /// Incremented each time that a request starts or continues the run.
     pub fn pass_number(&self) -> u32 {
         self.pass.number
     }
@@ -226,12 +252,13 @@ impl Run {
         self.remaining().filter(|step| step.on == Side::Node).map(|step| &step.name)
     }
 
-    /// A rehearsal checks each step in its turn, and a host that is powering off does what it can.
+    /// False for a rehearsal, which checks each step as it reaches it, and for a host that is powering off,
+    /// which runs as many steps as it can.
     pub(super) fn needs_syntax_check(&self) -> bool {
-        let Pass { syntax_checked, begun, shutting_down, .. } = self.pass;
-        // The first step is checked as it starts, which saves a commit where it is the only one.
-        let has_later_ones = self.remaining().skip(1).any(|step| step.on == Side::Node);
-        has_later_ones && !(syntax_checked || begun || shutting_down || self.is_rehearsal())
+        let Pass { syntax_checked, has_dispatched, shutting_down, .. } = self.pass;
+        // The first step is checked when it starts. That saves a commit if there are no later node steps.
+        let has_later_node_steps = self.remaining().skip(1).any(|step| step.on == Side::Node);
+        has_later_node_steps && !(syntax_checked || has_dispatched || shutting_down || self.is_rehearsal())
     }
 
     pub(super) fn is_waiting_for_node(&self) -> bool {
@@ -245,7 +272,7 @@ impl Run {
         }
     }
 
-    /// Those that the caller gave for this run alone.
+    /// The vars that the caller passed for this run only.
     pub fn vars(&self) -> Option<&Vars> {
         match &self.kind {
             Kind::Task { vars, .. } => Some(vars),
@@ -257,14 +284,15 @@ impl Run {
         matches!(self.state, State::Active(_))
     }
 
-    /// Whether it is going, or has left a step under way.
+    /// Whether the run is active, or has stopped with an attempt still in flight.
     pub fn is_open(&self) -> bool {
         self.is_active() || self.in_flight().next().is_some()
     }
 
-    /// Those that a step is to be given. A node could have any secret by asking for its own teardown.
+    /// The secrets to pass to a step. A pass that the node requested gets none, because a node could otherwise
+    /// obtain secrets by requesting its own teardown.
     pub fn secrets_of(&self, step: &StepName) -> &[SecretName] {
-        self.definition.outline.step(step).filter(|_| !self.pass.is_the_nodes).map_or(&[], |step| &step.secrets)
+        self.definition.outline.step(step).filter(|_| !self.pass.requested_by_node).map_or(&[], |step| &step.secrets)
     }
 
     pub fn is_rehearsal(&self) -> bool {
@@ -276,7 +304,7 @@ impl Run {
     }
 
     pub fn wants_slot(&self) -> bool {
-        self.state == State::Active(Waiting::Place)
+        self.state == State::Active(Waiting::Slot)
     }
 
     pub(super) fn set_state(&mut self, state: State, now: Time) {
@@ -284,7 +312,7 @@ impl Run {
             State::Active(_) => true,
             State::Succeeded
             | State::Stopped(StopReason::Cancelled | StopReason::Superseded | StopReason::Forgotten) => false,
-            // A node that was never touched is not a broken drain.
+            // A teardown that ran no step has not damaged its node, so it need not block other teardowns.
             State::Stopped(_) => !self.attempts.is_empty(),
         };
         self.state = state;
@@ -301,9 +329,9 @@ impl Run {
 
     pub(super) fn attempts_of(&self, name: &StepName) -> impl DoubleEndedIterator<Item = &Attempt> {
         self.attempts.iter().filter(move |attempt| {
-            // A node's word never stands for a step that only the controller may run.
+            // A node's journal is never accepted as evidence for a controller step.
             attempt.id.step == *name
-                && (attempt.site != Site::Adopted
+                && (attempt.executor != Executor::Adopted
                     || self.definition.outline.step(name).is_none_or(|s| s.on == Side::Node))
         })
     }
@@ -312,32 +340,33 @@ impl Run {
         self.attempts_of(name).next_back()
     }
 
-    /// Each step's last attempt, also for steps that the runbook no longer has.
+    /// Each step's last attempt, including steps that the runbook no longer has.
     pub(super) fn latest_attempts(&self) -> impl Iterator<Item = &Attempt> {
         self.attempts.iter().filter(|attempt| self.latest(&attempt.id.step).is_some_and(|last| last.id == attempt.id))
     }
 
-    /// The node steps that are behind it, and those whose outcome is unknown: what a node must know
-    /// to go on by itself.
+    /// The steps that are done or skipped, and the node steps whose outcome is unknown. A node needs both lists
+    /// to continue its teardown without a controller.
     pub fn completed_and_unknown_steps(&self) -> (Vec<StepName>, Vec<StepName>) {
-        let settled = self.passed_over.iter().filter(|(_, why)| **why != PassedOver::Unreachable);
+        let skipped = self.skipped_steps.iter().filter(|(_, why)| **why != SkipCause::Unreachable);
         let names = |wanted: fn(&Attempt) -> bool| {
             let found = self.latest_attempts().filter(move |attempt| attempt.is_on_node() && wanted(attempt));
             found.map(|attempt| attempt.id.step.clone())
         };
         (
-            settled.map(|(name, _)| name.clone()).chain(names(Attempt::is_done)).collect(),
+            skipped.map(|(name, _)| name.clone()).chain(names(Attempt::is_done)).collect(),
             names(Attempt::is_lost).collect(),
         )
     }
 
+    /// The steps that are neither done nor skipped, in runbook order.
     pub(super) fn remaining(&self) -> impl Iterator<Item = &Step> {
-        let completed = |name| self.passed_over.contains_key(name) || self.latest(name).is_some_and(Attempt::is_done);
+        let completed = |name| self.skipped_steps.contains_key(name) || self.latest(name).is_some_and(Attempt::is_done);
         self.definition.outline.steps.iter().filter(move |step| !completed(&step.name))
     }
 
     /// The remaining steps that the current pass runs.
-    pub(super) fn due(&self) -> impl Iterator<Item = &Step> {
+    pub(super) fn steps_to_run(&self) -> impl Iterator<Item = &Step> {
         self.remaining().filter(|step| step.on == Side::Node || !self.pass.node_steps_only)
     }
 
@@ -345,7 +374,7 @@ impl Run {
     pub(super) fn ended_attempts(&self) -> Vec<scheduler::Attempt> {
         let is_wanted = |last: &&Attempt| {
             let is_deferred = self.pass.node_steps_only && !last.is_on_node() && last.is_lost();
-            !is_deferred && !last.in_flight() && !self.passed_over.contains_key(&last.id.step)
+            !is_deferred && !last.in_flight() && !self.skipped_steps.contains_key(&last.id.step)
         };
         let attempts = self.latest_attempts().filter(is_wanted).flat_map(|last| self.attempts_of(&last.id.step));
         let ended = attempts.filter_map(|attempt| {
@@ -359,29 +388,30 @@ impl Run {
         ended.collect()
     }
 
-    /// Why what is done may have come undone, on a node that is connected in `boot`.
-    pub(super) fn distrust(&self, boot: Option<&BootId>, now: Time) -> Option<StopReason> {
+    /// Why the effects of the completed steps may no longer be in place, given the node's current `boot`.
+    pub(super) fn stale_reason(&self, boot: Option<&BootId>, now: Time) -> Option<StopReason> {
         if self.is_rehearsal() {
             return None;
         }
-        let tolerated = |attempt: &Attempt| self.passed_over.get(&attempt.id.step) == Some(&PassedOver::Tolerated);
-        let mut aged = false;
+        let tolerated = |attempt: &Attempt| self.skipped_steps.get(&attempt.id.step) == Some(&SkipCause::Tolerated);
+        let mut too_old = false;
         for attempt in self.latest_attempts().filter(|attempt| attempt.is_done() || tolerated(attempt)) {
-            let (then, at) = match &attempt.vouched {
-                Some(vouch) => (vouch.boot.as_ref(), vouch.at),
-                None => (attempt.boot.as_ref(), attempt.ended_at.unwrap_or(attempt.ordered_at)),
+            let (then, at) = match &attempt.confirmation {
+                Some(confirmed) => (confirmed.boot.as_ref(), confirmed.at),
+                None => (attempt.boot.as_ref(), attempt.ended_at.unwrap_or(attempt.dispatched_at)),
             };
             if then.is_some() && then != boot {
                 return Some(StopReason::Rebooted);
             }
-            aged |= now.since(at) > RESULT_MAX_AGE;
+            too_old |= now.since(at) > RESULT_MAX_AGE;
         }
-        aged.then_some(StopReason::Aged)
+        too_old.then_some(StopReason::TooOld)
     }
 
-    pub(super) fn vouch(&mut self, boot: Option<&BootId>, now: Time) {
+    /// Records an operator's confirmation (`--resume`) that the results so far are still valid.
+    pub(super) fn confirm_progress(&mut self, boot: Option<&BootId>, now: Time) {
         for attempt in self.attempts.iter_mut().filter(|attempt| !attempt.in_flight()) {
-            attempt.vouched = Some(Vouch { boot: boot.cloned(), at: now });
+            attempt.confirmation = Some(Confirmation { boot: boot.cloned(), at: now });
         }
     }
 }

@@ -1,22 +1,22 @@
-//! All that the controller holds about one node's link and runs.
+//! The runtime state of one node: its link and its runs.
 
 use lastrites_protocol::message::{Checkpoint, History};
 use lastrites_protocol::{AttemptId, BootId, JournalId, RunId, checked_string, random_id};
 use serde::{Deserialize, Serialize};
 
-use super::advance::ANSWER_TIME;
-use super::clock::Offset;
+use super::advance::RESPONSE_TIMEOUT;
+use super::clock::ClockOffset;
 use super::run::{Kind, State, Waiting};
-use super::{Action, Attempt, Facts, Run, Scene};
+use super::{Action, Attempt, Context, Facts, Run};
 use crate::api::NodeState;
 use crate::{Monotonic, Time};
 
 checked_string!(
-    /// One life of one controller's process.
+    /// Identifies one controller process. A restarted controller has a new id.
     ControllerId, "controller id", "it is empty", |text| !text.is_empty()
 );
 checked_string!(
-    /// One SSH connection from a node.
+    /// Identifies one SSH connection from a node.
     LinkId, "link id", "it is empty", |text| !text.is_empty()
 );
 
@@ -25,7 +25,7 @@ impl ControllerId {
         Self(random_id("controller"))
     }
 
-    /// One of which there is no record.
+    /// Stands for a controller that there is no record of.
     pub(super) fn unknown() -> Self {
         Self("controller-unknown".to_owned())
     }
@@ -37,45 +37,51 @@ impl LinkId {
     }
 }
 
-/// The JSON form leaves out what the store keeps in columns and rows of their own.
+/// The state that [`transition`](super::transition) reads and returns. The JSON form omits the fields that the
+/// store keeps in separate columns and rows.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeRuntime {
     #[serde(skip)]
     pub link: Option<Link>,
-    /// Set if a controller's trouble took its link, or it is known to be dialling, until it has had time
-    /// to connect. While it is set, the node is taken to be alive.
+    /// Set if a controller outage ended the link, or if the node is known to be connecting. The node is
+    /// presumed alive while this is set. It is cleared once the node has had time to connect.
     #[serde(skip)]
     pub reconnect_by: Option<Monotonic>,
     #[serde(default)]
-    pub(super) offset: Offset,
-    /// The [`Listening::since`](super::Listening) of the controller that took its last link, as of then.
-    pub(super) linked_while: Option<Monotonic>,
-    /// As of the last link.
+    pub(super) offset: ClockOffset,
+    /// The controller's [`Listening::since`](super::Listening) when the node last connected. If the current
+    /// value differs, there has been an outage since then.
+    #[serde(rename = "linked_while")]
+    pub(super) listening_since_at_link: Option<Monotonic>,
+    /// `boot`, `journal` and `checks_syntax` are what the agent reported on its last link.
     pub(super) boot: Option<BootId>,
     pub(super) journal: Option<JournalId>,
     #[serde(default)]
     pub(super) checks_syntax: bool,
-    /// A few that it had before, oldest first. Each boot and each copy of a state folder has its own.
+    /// The node's most recent earlier journal ids, oldest first. Each boot and each copy of a state directory
+    /// has its own id.
     #[serde(default)]
     pub(super) earlier_journals: Vec<JournalId>,
-    /// Two live hosts have had its key, and the one that kept it may be the copy. Only an operator can say.
+    /// Two live hosts have used the node's key, and the host that kept the key may be the copy. Only an
+    /// operator can resolve this.
     #[serde(default)]
     pub(super) disputed: bool,
-    /// How many passes of this round's teardown the node has been told of.
+    /// How many passes of this generation's teardown have been reported to the node.
     #[serde(default)]
     pub(super) teardown_passes: u32,
-    /// It is from a backup, and the node has not said since what has happened.
+    /// The state was restored from a backup, and the node has not yet reported what happened since.
     #[serde(default)]
     pub(super) restored: bool,
-    /// Goes up when the node is revived or its teardown restarted. Only this round's teardown
-    /// counts.
+    /// Incremented when the node is revived or its teardown is restarted. Only the teardown of the current
+    /// generation counts.
     #[serde(rename = "round")]
     pub(super) generation: u32,
-    /// At least the teardown, and every run that [`is_open`](Run::is_open).
+    /// Contains at least the current teardown, and every run that [`is_open`](Run::is_open).
     #[serde(skip)]
     pub runs: Vec<Run>,
 }
 
+/// A node's current SSH connection.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Link {
     pub id: LinkId,
@@ -88,23 +94,25 @@ impl NodeRuntime {
         self.generation
     }
 
-    /// None until the node has connected.
+    /// The checkpoint for the node to store. `None` until the node has connected once.
     pub fn checkpoint(&self, joined_at: Time) -> Option<Checkpoint> {
         let Self { generation, teardown_passes, .. } = *self;
         Some(Checkpoint { boot: self.boot.clone()?, joined_at_ms: joined_at.as_millis(), generation, teardown_passes })
     }
 
-    /// As of the last link.
+    /// The boot id that the agent reported on its last link.
     pub fn boot(&self) -> Option<&BootId> {
         self.boot.as_ref()
     }
 
-    /// For a second host with the node's key. It is surely the copy only if it has never been the node,
-    /// and the present host has not rebooted since the state folder was copied.
+    /// Whether a second host with the node's key may be the original. It is certainly the copy only if it has
+    /// never been connected as this node, and the connected host has not rebooted since the state directory was
+    /// copied.
     pub fn may_be_original(&self, History { journal, checkpoint, .. }: &History) -> bool {
         self.earlier_journals.contains(journal) || checkpoint.as_ref().map(|it| &it.boot) != self.boot.as_ref()
     }
 
+    /// The teardown of the current generation.
     pub fn teardown(&self) -> Option<&Run> {
         self.runs.iter().find(|run| run.kind == Kind::Teardown { generation: self.generation })
     }
@@ -117,12 +125,13 @@ impl NodeRuntime {
         self.runs.iter().find(|run| run.id == *id)
     }
 
-    /// An attempt's id may name another run than the one that holds it, if it was adopted.
+    /// Searches every run, because the id of an adopted attempt may name a run other than the run that contains
+    /// it.
     pub fn attempt(&self, id: &AttemptId) -> Option<(&Run, &Attempt)> {
         self.runs.iter().find_map(|run| Some((run, run.attempts.iter().find(|attempt| attempt.id == *id)?)))
     }
 
-    /// The node's state, unless it is in conflict.
+    /// The node's state. Never `Conflict`, which depends on other nodes.
     pub fn state(&self) -> NodeState {
         match self.teardown() {
             Some(run) if run.state == State::Succeeded => NodeState::TornDown,
@@ -131,8 +140,8 @@ impl NodeRuntime {
         }
     }
 
-    /// What is owed by whoever has the node's link or runs one of its steps. That may be another
-    /// controller than the one that made the change, so it can be read again from the store.
+    /// The outstanding actions for the controller that has the node's link or runs one of its steps. They are
+    /// derived from the stored state, because another controller may have committed the change.
     pub fn pending_actions(&self) -> Vec<Action> {
         let cancelled = self.runs.iter().flat_map(Run::in_flight).filter(|attempt| attempt.cancelled);
         let mut pending_actions: Vec<_> = cancelled.map(|attempt| Action::Cancel(attempt.id.clone())).collect();
@@ -140,7 +149,7 @@ impl NodeRuntime {
             if run.state == State::Active(Waiting::Node) && !pending_actions.contains(&Action::Probe) {
                 pending_actions.push(Action::Probe);
             }
-            // Beside the probe, so that it costs no round trip of its own.
+            // Sent together with the probe, to save a round trip.
             if self.checks_syntax && run.needs_syntax_check() && run.is_waiting_for_node() {
                 pending_actions.push(Action::CheckSyntax(run.pass_id()));
             }
@@ -152,36 +161,37 @@ impl NodeRuntime {
         self.link.as_ref().is_some_and(|link| link.controller != *controller)
     }
 
-    /// Whether a wait or a timeout is running.
-    pub(super) fn is_timing(&self) -> bool {
+    pub(super) fn has_running_timer(&self) -> bool {
         self.runs.iter().any(|run| run.is_active() || (run.is_open() && self.link.is_some()))
     }
 
-    /// Until then, the node's absence or silence may be the controller's own doing.
-    pub(super) fn excused_until(&self, facts: &Facts) -> Option<Monotonic> {
-        let saw_it_all = self.linked_while == Some(facts.listening.since) && self.reconnect_by.is_none();
-        (!saw_it_all).then(|| facts.listening.long_enough_at()).max(self.reconnect_by)
+    /// Until this time, a controller outage may be the reason why the node is offline or silent.
+    pub(super) fn grace_until(&self, facts: &Facts) -> Option<Monotonic> {
+        let no_outage_since_link =
+            self.listening_since_at_link == Some(facts.listening.since) && self.reconnect_by.is_none();
+        (!no_outage_since_link).then(|| facts.listening.reconnect_period_end()).max(self.reconnect_by)
     }
 
-    /// When an attempt that is under way is given up on, or assumed done.
-    pub(super) fn due_of(&self, attempt: &Attempt, facts: &Facts) -> Option<Time> {
-        let excused_until = self.excused_until(facts).map(|until| self.offset.time(until));
-        attempt.due(self.link.as_ref()).map(|due| excused_until.map_or(due, |until| due.max(until)))
+    /// When an in-flight attempt is declared lost, or assumed done.
+    pub(super) fn attempt_deadline(&self, attempt: &Attempt, facts: &Facts) -> Option<Time> {
+        let grace_until = self.grace_until(facts).map(|until| self.offset.time(until));
+        attempt.deadline(self.link.as_ref()).map(|due| grace_until.map_or(due, |until| due.max(until)))
     }
 
-    /// When something next happens if no news comes.
-    pub(super) fn due(&self, Scene { facts, now }: &Scene<'_>) -> Option<Monotonic> {
+    /// When the next timer expires, if no other event arrives first.
+    pub(super) fn next_wake_up(&self, Context { facts, now }: &Context<'_>) -> Option<Monotonic> {
         let waits = self.runs.iter().filter_map(|run| match run.state {
             State::Active(Waiting::Node) if self.link.is_some() && run.pass.probed_for != run.pass.deadline => {
-                run.pass.deadline.map(|deadline| deadline.minus(ANSWER_TIME))
+                run.pass.deadline.map(|deadline| deadline.minus(RESPONSE_TIMEOUT))
             }
             State::Active(Waiting::Node) => run.pass.deadline,
             State::Active(Waiting::Retry(at)) => Some(at),
             State::Active(Waiting::Controller) => Some(*now),
             _ => None,
         });
-        let attempts = self.runs.iter().flat_map(Run::in_flight).filter_map(|attempt| self.due_of(attempt, facts));
-        let redial = self.reconnect_by.and(self.excused_until(facts));
-        waits.chain(attempts).map(|time| self.offset.monotonic(time)).chain(redial).min()
+        let attempts =
+            self.runs.iter().flat_map(Run::in_flight).filter_map(|attempt| self.attempt_deadline(attempt, facts));
+        let reconnect = self.reconnect_by.and(self.grace_until(facts));
+        waits.chain(attempts).map(|time| self.offset.monotonic(time)).chain(reconnect).min()
     }
 }

@@ -1,22 +1,15 @@
-//! A run as the API shows it.
+//! Converts a run's stored state to the API's [`api::Run`].
 
 use std::time::Duration;
 
-use lastrites_protocol::{NodeId, Outcome, StepName};
+use lastrites_protocol::{Outcome, StepName};
 
-use super::attempt::{Phase, Site};
-use super::run::{Kind, PassedOver, State, Waiting};
+use super::attempt::{Executor, Phase};
+use super::run::{Kind, SkipCause, State, Waiting};
 use super::{Attempt, Run};
-use crate::api::{self, Code, RunKind, RunState, RunStep, StepState, Wait, WaitKind};
+use crate::api::{self, Code, NodeRef, RunKind, RunState, RunStep, StepState, Wait, WaitKind};
 use crate::format_duration;
 use crate::runbook::Side;
-
-/// The node that a run or a refusal is about.
-#[derive(Debug, Clone, Copy)]
-pub struct NodeRef<'a> {
-    pub id: &'a NodeId,
-    pub name: &'a str,
-}
 
 impl Run {
     pub fn kind(&self) -> RunKind {
@@ -29,7 +22,7 @@ impl Run {
 
     pub fn state(&self) -> RunState {
         match &self.state {
-            State::Active(Waiting::Turn | Waiting::Place) => RunState::Queued,
+            State::Active(Waiting::EarlierRun | Waiting::Slot) => RunState::Queued,
             State::Active(Waiting::Node | Waiting::Syntax) => RunState::Waiting,
             State::Active(Waiting::Controller | Waiting::Step | Waiting::Retry(_)) => RunState::Running,
             State::Succeeded => RunState::Succeeded,
@@ -48,7 +41,7 @@ impl Run {
             State::Stopped(stop) => Some(stop.explain(node, Some(self))),
             State::Active(_) | State::Succeeded => None,
         };
-        let next = self.due().next().map(|step| &step.name);
+        let next = self.steps_to_run().next().map(|step| &step.name);
         let planned = self.definition.outline.steps.iter().map(|step| RunStep {
             waiting: self.wait(connected).filter(|_| next == Some(&step.name)),
             ..self.step_view(&step.name, step.on)
@@ -75,11 +68,12 @@ impl Run {
         }
     }
 
+    /// What the next step is waiting for, for programs.
     fn wait(&self, connected: bool) -> Option<Wait> {
         let State::Active(waiting) = self.state else { return None };
         let (kind, until) = match waiting {
-            Waiting::Turn => (WaitKind::EarlierRun, None),
-            Waiting::Place => (WaitKind::Slot, None),
+            Waiting::EarlierRun => (WaitKind::EarlierRun, None),
+            Waiting::Slot => (WaitKind::Slot, None),
             Waiting::Node | Waiting::Syntax => (WaitKind::Node, self.pass.deadline.filter(|_| !connected)),
             Waiting::Retry(at) => (WaitKind::Retry, Some(at)),
             Waiting::Controller | Waiting::Step => return None,
@@ -87,22 +81,23 @@ impl Run {
         Some(Wait { kind, until })
     }
 
+    /// What the run is waiting for, for people. The text follows "waiting for".
     fn waiting_for(&self, connected: bool) -> Option<String> {
         let State::Active(waiting) = self.state else { return None };
         match (waiting, self.pass.deadline) {
-            (Waiting::Turn, _) => Some("an earlier run on this node, which `lastrites run list` shows".to_owned()),
-            (Waiting::Place, _) => {
-                Some(format!("a place under the max_parallel of runbook {}", self.definition.runbook))
+            (Waiting::EarlierRun, _) => {
+                Some("an earlier run on this node, which `lastrites run list` shows".to_owned())
             }
+            (Waiting::Slot, _) => Some(format!("a slot under the max_parallel of runbook {}", self.definition.runbook)),
             (Waiting::Node, Some(deadline)) if !connected => Some(format!("the node to connect, until {deadline}")),
-            (Waiting::Retry(at), _) => Some(format!("the next try, at {at}")),
+            (Waiting::Retry(at), _) => Some(format!("the next attempt, at {at}")),
             (Waiting::Node | Waiting::Syntax | Waiting::Controller | Waiting::Step, _) => None,
         }
     }
 
     fn step_view(&self, name: &StepName, on: Side) -> RunStep {
         let last = self.latest(name);
-        let (state, detail) = self.step_state(last, self.passed_over.get(name).copied());
+        let (state, detail) = self.step_state(last, self.skipped_steps.get(name).copied());
         RunStep {
             name: name.clone(),
             on,
@@ -114,32 +109,41 @@ impl Run {
                 Phase::Ended(Outcome::Exited(status)) => Some(status),
                 _ => None,
             }),
-            started_at: last.map(|attempt| attempt.ordered_at),
+            started_at: last.map(|attempt| attempt.dispatched_at),
             ended_at: last.and_then(|attempt| attempt.ended_at),
         }
     }
 
-    fn step_state(&self, last: Option<&Attempt>, passed_over: Option<PassedOver>) -> (StepState, Option<String>) {
-        let said = |state, detail: &str| (state, Some(detail.to_owned()));
+    /// The step's state, and a description that follows the step's name in a sentence.
+    fn step_state(&self, last: Option<&Attempt>, skipped_steps: Option<SkipCause>) -> (StepState, Option<String>) {
+        let with_detail = |state, detail: &str| (state, Some(detail.to_owned()));
         let failure = last.and_then(|attempt| Some(describe(attempt.failure()?, attempt.timeout())));
-        match (last.map(|attempt| &attempt.phase), passed_over) {
-            (Some(Phase::Ended(Outcome::SUCCESS)), _) if last.is_some_and(|attempt| attempt.site == Site::Adopted) => {
-                said(StepState::Succeeded, "was done, by the node's own journal")
+        match (last.map(|attempt| &attempt.phase), skipped_steps) {
+            (Some(Phase::Ended(Outcome::SUCCESS)), _)
+                if last.is_some_and(|attempt| attempt.executor == Executor::Adopted) =>
+            {
+                with_detail(StepState::Succeeded, "succeeded, according to the node's journal")
             }
             (Some(Phase::Ended(Outcome::SUCCESS)), _) => (StepState::Succeeded, None),
-            (Some(Phase::Assumed), _) => said(StepState::Assumed, "cut the link as expected, and is assumed done"),
-            (_, Some(PassedOver::Asked)) => said(StepState::Skipped, "was skipped on request"),
-            (_, Some(PassedOver::Dropped)) => said(StepState::Skipped, "has an unknown outcome, and left the runbook"),
-            (_, Some(PassedOver::Unreachable)) => said(StepState::Skipped, "was skipped: the node was out of reach"),
-            (_, Some(PassedOver::Tolerated)) if !self.is_rehearsal() => {
-                (StepState::Tolerated, failure.map(|failure| format!("{failure}, and may fail")))
+            (Some(Phase::Assumed), _) => {
+                with_detail(StepState::Assumed, "disconnected the node as expected, and is assumed done")
+            }
+            (_, Some(SkipCause::Requested)) => with_detail(StepState::Skipped, "was skipped on request"),
+            (_, Some(SkipCause::Dropped)) => {
+                with_detail(StepState::Skipped, "has an unknown outcome, and is no longer in the runbook")
+            }
+            (_, Some(SkipCause::Unreachable)) => {
+                with_detail(StepState::Skipped, "was skipped: the node was unreachable")
+            }
+            (_, Some(SkipCause::Tolerated)) if !self.is_rehearsal() => {
+                (StepState::Tolerated, failure.map(|failure| format!("{failure}, and is allowed to fail")))
             }
             (None, _) => (StepState::Pending, None),
-            (Some(Phase::Ended(Outcome::Lost)), _) => said(StepState::Unknown, &Outcome::Lost.to_string()),
+            (Some(Phase::Ended(Outcome::Lost)), _) => with_detail(StepState::Unknown, &Outcome::Lost.to_string()),
             (Some(Phase::Ended(Outcome::Cancelled)), _) => (StepState::Cancelled, failure),
             (Some(Phase::Ended(_)), _) => (StepState::Failed, failure),
             (Some(_), _) if self.is_active() => (StepState::Running, None),
-            (Some(_), _) => said(StepState::Unknown, "may have begun, and its result has not come"),
+            (Some(_), _) => with_detail(StepState::Unknown, "may have started, and its result has not arrived"),
         }
     }
 }

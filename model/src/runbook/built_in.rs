@@ -1,27 +1,27 @@
-//! A step's `uses` and `with`, checked against what each built-in says of itself.
+//! Validates a step's `uses` and `with` against the signature of the built-in.
 
 use lastrites_protocol::{Work, template};
 use serde_json::{Map, Value};
 use toml::de::{DeTable, DeValue};
 
 use super::Side;
-use super::fields::{Fields, Span, nearest, shown};
+use super::fields::{Fields, Span, excerpt_name, nearest};
 use crate::parse_duration;
 
-/// Well within what a JSON parser reads back.
+/// Well below the depth that the JSON parser accepts when it reads `with` back.
 const DEPTH_LIMIT: usize = 32;
 
-/// A step's `with`, with its fields unfilled.
+/// A step's `with` table, before its template fields are filled in.
 pub type With = Map<String, Value>;
 
-/// All that a runbook's reader knows of a built-in.
+/// Everything that the runbook parser needs to know about a built-in.
 #[derive(Debug, Clone, Copy)]
 pub struct Signature {
     pub name: &'static str,
     pub on: Side,
     pub settings: &'static [Setting],
-    /// For the rules that a setting's shape does not tell. It sees only settings of the right
-    /// shapes, and returns whether the step is repeatable, or a key and what is wrong with it.
+    /// Checks the rules that the settings' shapes cannot express. It is called only with settings of the right
+    /// shapes. Returns whether the step is repeatable, or a key and its error.
     pub check: fn(&With) -> Result<bool, (&'static str, String)>,
 }
 
@@ -33,9 +33,10 @@ pub struct Setting {
     required: bool,
 }
 
+/// The type of a setting's value. A template is a string that may contain `{{ … }}` fields.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
-    /// Holds no fields.
+    /// A string with no template fields.
     Text,
     Template,
     /// A list of templates.
@@ -50,9 +51,9 @@ pub enum Shape {
     Numbers,
 }
 
-/// What a step that uses a built-in comes to.
-pub(super) struct Use {
-    /// None if the reader was given no signatures.
+/// The parsed `uses` and `with` of a step.
+pub(super) struct BuiltInStep {
+    /// `None` if the built-in is unknown, or if the parser was given no signatures.
     pub(super) on: Option<Side>,
     pub(super) repeatable: bool,
     pub(super) work: Option<Work>,
@@ -73,20 +74,20 @@ impl Signature {
     pub const REPEATABLE: fn(&With) -> Result<bool, (&'static str, String)> = |_| Ok(true);
 }
 
-/// None for a step that has no `uses`.
-pub(super) fn read(fields: &mut Fields<'_, '_, '_>, signatures: Option<&[Signature]>) -> Option<Use> {
+/// Returns `None` for a step that has no `uses`.
+pub(super) fn read(fields: &mut Fields<'_, '_, '_>, signatures: Option<&[Signature]>) -> Option<BuiltInStep> {
     let at = fields.key("uses")?;
     for key in ["run", "file", "check", "user", "secrets"] {
         if let Some(span) = fields.key(key) {
-            fields.note(span, format!("`{key}` is for a script, and this step `uses` a built-in"));
+            fields.report(span, format!("`{key}` is for a script, and this step `uses` a built-in: remove `{key}`"));
         }
     }
-    let unchecked = Use { on: None, repeatable: false, work: None };
+    let unchecked = BuiltInStep { on: None, repeatable: false, work: None };
     let Some(signatures) = signatures else { return Some(unchecked) };
     let signature = fields.parsed("uses", "a built-in's name in quotes", |name| {
         signatures.iter().find(|signature| signature.name == name).ok_or_else(|| {
             let names: Vec<_> = signatures.iter().map(|signature| signature.name).collect();
-            format!("there is no built-in `{}`: did you mean `{}`?", shown(name), nearest(name, &names))
+            format!("there is no built-in `{}`: did you mean `{}`?", excerpt_name(name), nearest(name, &names))
         })
     });
     let Some(signature) = signature else { return Some(unchecked) };
@@ -96,7 +97,7 @@ pub(super) fn read(fields: &mut Fields<'_, '_, '_>, signatures: Option<&[Signatu
         None => Some(&empty),
     };
     let checked = table.and_then(|table| settings(fields, signature, table, fields.key("with").unwrap_or(at)));
-    Some(Use {
+    Some(BuiltInStep {
         on: Some(signature.on),
         repeatable: checked.as_ref().is_some_and(|(_, repeatable)| *repeatable),
         work: checked
@@ -111,8 +112,8 @@ fn settings(
     at: Span,
 ) -> Option<(With, bool)> {
     let keys: Vec<_> = signature.settings.iter().map(|setting| setting.key).collect();
-    let mut fields = step.within(table, &keys);
-    let (mut with, mut whole) = (With::new(), true);
+    let mut fields = step.nested(table, &keys);
+    let (mut with, mut is_valid) = (With::new(), true);
     for &Setting { key, shape, required } in signature.settings {
         let (span, why) = match fields.value(key) {
             Some(value) => match shape.read(value.get_ref()) {
@@ -125,13 +126,13 @@ fn settings(
             None if required => (at.clone(), format!("`{}` needs `{key}` in its `with`", signature.name)),
             None => continue,
         };
-        fields.note(span, why);
-        whole = false;
+        fields.report(span, why);
+        is_valid = false;
     }
-    match whole.then(|| (signature.check)(&with))? {
+    match is_valid.then(|| (signature.check)(&with))? {
         Ok(repeatable) => Some((with, repeatable)),
         Err((key, why)) => {
-            fields.note(fields.value(key).map_or(at, |value| value.span()), format!("`{key}`: {why}"));
+            fields.report(fields.value(key).map_or(at, |value| value.span()), format!("`{key}`: {why}"));
             None
         }
     }
@@ -141,16 +142,16 @@ impl Shape {
     fn read(self, value: &DeValue<'_>) -> Result<Value, String> {
         let value = json(value, DEPTH_LIMIT)?;
         let all = |is: fn(&Value) -> bool| value.as_array().is_some_and(|list| !list.is_empty() && list.iter().all(is));
-        let (fits, expected) = match self {
+        let (matches, expected) = match self {
             Self::Text => (
                 value.as_str().is_some_and(|text| !text.is_empty() && !text.contains("{{")),
-                "text in quotes, with no fields",
+                "text in quotes, with no template fields",
             ),
             Self::Template => (value.as_str().is_some_and(|text| !text.is_empty()), "text in quotes"),
-            Self::Templates => (all(Value::is_string), "a list of texts in quotes"),
+            Self::Templates => (all(Value::is_string), "a list of strings in quotes"),
             Self::Table => (
                 value.as_object().is_some_and(|table| table.values().all(Value::is_string)),
-                "a table of texts in quotes",
+                "a table of strings in quotes",
             ),
             Self::Document => (value.is_string() || value.is_object() || value.is_array(), "text, a table or a list"),
             Self::Flag => (value.is_boolean(), "true or false, without quotes"),
@@ -159,13 +160,13 @@ impl Shape {
             }
             Self::Numbers => (all(Value::is_u64), "a list of whole numbers"),
         };
-        if fits { Ok(value) } else { Err(format!("expected {expected}")) }
+        if matches { Ok(value) } else { Err(format!("expected {expected}")) }
     }
 }
 
-/// Also checks the fields of each string.
+/// Converts a TOML value to JSON, and checks the template fields of each string.
 fn json(value: &DeValue<'_>, levels: usize) -> Result<Value, String> {
-    let inner = |item| json(item, levels.checked_sub(1).ok_or(format!("it is nested over {DEPTH_LIMIT} deep"))?);
+    let inner = |item| json(item, levels.checked_sub(1).ok_or(format!("the value is nested over {DEPTH_LIMIT} deep"))?);
     Ok(match value {
         DeValue::String(text) => template::pieces(text).map(|_| text.as_ref().into())?,
         DeValue::Boolean(flag) => (*flag).into(),
@@ -183,7 +184,7 @@ fn json(value: &DeValue<'_>, levels: usize) -> Result<Value, String> {
         DeValue::Array(list) => list.iter().map(|item| inner(item.get_ref())).collect::<Result<Vec<_>, _>>()?.into(),
         DeValue::Table(table) => {
             let entries = table.iter().map(|(key, item)| match key.get_ref().contains("{{") {
-                true => Err("a key can hold no field".to_owned()),
+                true => Err("a key cannot contain a template field".to_owned()),
                 false => Ok((key.get_ref().to_string(), inner(item.get_ref())?)),
             });
             entries.collect::<Result<With, _>>()?.into()

@@ -1,8 +1,8 @@
-//! Finds TOML that is nested too deep to be parsed.
+//! Rejects TOML that is nested too deeply to parse safely.
 //!
-//! The parser bounds brackets and dotted keys apart, so together they go thousands deep, and whatever
-//! walks or drops the result overflows its stack. This counts the parser's events and not the text's
-//! brackets, since the two differ where it recovers from a mistake.
+//! The parser limits brackets and dotted keys separately, so together they can nest thousands of levels deep.
+//! Walking or dropping such a value overflows the stack. This module counts the parser's events instead of the
+//! brackets in the text, because the two differ where the parser recovers from an error.
 
 use toml_parser::Source;
 use toml_parser::parser::EventKind::{
@@ -13,12 +13,12 @@ use toml_parser::parser::{Event, RecursionGuard, parse_document};
 use super::RunbookError;
 
 const LIMIT: usize = 100;
-/// The bound that the `toml` crate sets on brackets.
-const BRACKETS: u32 = 80;
+/// The limit that the `toml` crate sets on nested brackets.
+const BRACKET_LIMIT: u32 = 80;
 
 pub(super) fn check(text: &str) -> Result<(), RunbookError> {
     let mut events = Vec::<Event>::new();
-    parse_document(&Source::new(text).lex().into_vec(), &mut RecursionGuard::new(&mut events, BRACKETS), &mut ());
+    parse_document(&Source::new(text).lex().into_vec(), &mut RecursionGuard::new(&mut events, BRACKET_LIMIT), &mut ());
     // The open brackets, and the dots of the keys that lead to them.
     let mut open = Vec::new();
     for event in events {
@@ -30,7 +30,7 @@ pub(super) fn check(text: &str) -> Result<(), RunbookError> {
             _ => {}
         }
         if open.len() > LIMIT {
-            let message = format!("this is nested over {LIMIT} deep: is a bracket above not closed?");
+            let message = format!("this is nested over {LIMIT} deep: check for an unclosed bracket above");
             return Err(RunbookError { message, span: Some(event.span().start()..event.span().end()) });
         }
     }

@@ -1,5 +1,4 @@
-//! Takes typed values out of a TOML table, noting each mistake and going on. Serde would stop at
-//! the first.
+//! Reads typed values from a TOML table and collects every error. Serde would stop at the first error.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -13,45 +12,45 @@ pub(super) type Span = Range<usize>;
 
 pub(super) struct Fields<'a, 'i, 'm> {
     table: &'a DeTable<'i>,
-    mistakes: &'m mut Vec<RunbookError>,
+    errors: &'m mut Vec<RunbookError>,
 }
 
 impl<'a, 'i, 'm> Fields<'a, 'i, 'm> {
-    /// Notes every key that is not among `keys`. `elsewhere` are the keys of the other kind of
-    /// table, with where they belong.
+    /// Reports every key that is not in `keys`. `misplaced` has the keys that belong in another table, and a
+    /// description of that table.
     pub(super) fn new(
         table: &'a DeTable<'i>,
         keys: &[&str],
-        elsewhere: (&[&str], &str),
-        mistakes: &'m mut Vec<RunbookError>,
+        misplaced: (&[&str], &str),
+        errors: &'m mut Vec<RunbookError>,
     ) -> Self {
-        let mut fields = Self { table, mistakes };
+        let mut fields = Self { table, errors };
         for key in table.keys().filter(|key| !keys.contains(&key.get_ref().as_ref())) {
             let name: &str = key.get_ref();
-            let advice = if elsewhere.0.contains(&name) {
-                format!("it belongs {}", elsewhere.1)
+            let advice = if misplaced.0.contains(&name) {
+                format!("it belongs {}", misplaced.1)
             } else {
                 format!("did you mean `{}`?", nearest(name, keys))
             };
-            fields.note(key.span(), format!("unknown key `{}`: {advice}", shown(name)));
+            fields.report(key.span(), format!("unknown key `{}`: {advice}", excerpt_name(name)));
         }
         fields
     }
 
-    /// A table inside this one.
-    pub(super) fn within<'b, 'j>(&mut self, table: &'b DeTable<'j>, keys: &[&str]) -> Fields<'b, 'j, '_> {
-        Fields::new(table, keys, (&["timeout", "retries", "on_failure"], "in the [[step]] itself"), self.mistakes)
+    /// The fields of a built-in's `with` table, inside this step.
+    pub(super) fn nested<'b, 'j>(&mut self, table: &'b DeTable<'j>, keys: &[&str]) -> Fields<'b, 'j, '_> {
+        Fields::new(table, keys, (&["timeout", "retries", "on_failure"], "in the [[step]] itself"), self.errors)
     }
 
-    pub(super) fn note(&mut self, span: Span, message: impl Into<String>) {
-        self.mistakes.push(RunbookError { message: message.into(), span: Some(span) });
+    pub(super) fn report(&mut self, span: Span, message: impl Into<String>) {
+        self.errors.push(RunbookError { message: message.into(), span: Some(span) });
     }
 
     pub(super) fn value(&self, key: &str) -> Option<&'a Spanned<DeValue<'i>>> {
         self.table.get(key)
     }
 
-    /// Where the key itself stands, if it does.
+    /// The location of the key itself, if the table has the key.
     pub(super) fn key(&self, key: &str) -> Option<Span> {
         self.table.get_key_value(key).map(|(key, _)| key.span())
     }
@@ -65,12 +64,12 @@ impl<'a, 'i, 'm> Fields<'a, 'i, 'm> {
         let value = self.value(key)?;
         let typed = read(value.get_ref());
         if typed.is_none() {
-            self.note(value.span(), format!("`{key}` must be {expected}"));
+            self.report(value.span(), format!("`{key}` must be {expected}"));
         }
         typed
     }
 
-    /// A string, passed through `parse`, whose error is the mistake's message.
+    /// Reads a string and passes it to `parse`. An error from `parse` is reported at the value.
     pub(super) fn parsed<T>(
         &mut self,
         key: &str,
@@ -79,7 +78,7 @@ impl<'a, 'i, 'm> Fields<'a, 'i, 'm> {
     ) -> Option<T> {
         let text = self.typed(key, expected, DeValue::as_str)?;
         let span = self.value(key)?.span();
-        parse(text).map_err(|message| self.note(span, message)).ok()
+        parse(text).map_err(|message| self.report(span, message)).ok()
     }
 
     pub(super) fn flag(&mut self, key: &str) -> bool {
@@ -102,18 +101,19 @@ impl<'a, 'i, 'm> Fields<'a, 'i, 'm> {
     }
 }
 
+/// The entry of `keys` that is most similar to `name`.
 pub(super) fn nearest<'k>(name: &str, keys: &[&'k str]) -> &'k str {
-    let name = shown(name).to_lowercase();
-    // Words that other tools use for the same thing are nearer than any spelling.
+    let name = excerpt_name(name).to_lowercase();
+    // Other tools' names for the same setting take priority over similar spelling.
     let name = match name.as_str() {
         "script" | "command" | "cmd" | "shell" | "inline" => "run",
         "env" => "vars",
         other => other,
     };
-    let likeness = |key: &str| strsim::jaro_winkler(name, key);
-    keys.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
+    let similarity = |key: &str| strsim::jaro_winkler(name, key);
+    keys.iter().copied().max_by(|a, b| similarity(a).total_cmp(&similarity(b))).unwrap_or_default()
 }
 
-pub(super) fn shown(text: &str) -> String {
+pub(super) fn excerpt_name(text: &str) -> String {
     excerpt(text, 60)
 }

@@ -1,4 +1,4 @@
-//! Runbooks: from the files that a user wrote to a checked list of steps.
+//! Runbooks: parses and validates the files that a user wrote, and produces a list of steps.
 
 mod built_in;
 mod depth;
@@ -16,19 +16,19 @@ use lastrites_protocol::{StepBody, StepName, Vars, Work, checked_string, schedul
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::api::{SecretName, closed_enum};
+use crate::enums::closed_enum;
 
 pub use built_in::{Setting, Shape, Signature, With};
 pub use source::{Format, RunbookError, RunbookErrors, Source};
 
-/// The most bytes in a runbook, with the files that it names.
+/// The maximum size of a runbook in bytes, including the files that it references.
 pub const SIZE_LIMIT: usize = 1 << 20;
 const STEP_LIMIT: usize = 200;
 
 checked_string!(
     RunbookName,
     "runbook name",
-    "use 1 to 100 letters, digits, dots, dashes or underscores, beginning with a letter or digit",
+    "use 1 to 100 letters, digits, dots, dashes or underscores, starting with a letter or digit",
     |text| {
         text.len() <= 100
             && text.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -36,43 +36,58 @@ checked_string!(
     }
 );
 
+checked_string!(SecretName, "secret name", "use 1 to 100 letters, digits, dashes or underscores", |text| {
+    (1..=100).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
+});
+
+/// A parsed and validated runbook.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Runbook {
     pub outline: Outline,
-    /// Defaults. A node's own vars win.
+    /// Default values. A node's own vars override them.
     pub vars: Vars,
     /// One for each step of the outline, in the same order.
     pub bodies: Vec<StepBody>,
 }
 
-/// All that it takes to decide what runs when: a runbook without its scripts.
+/// A runbook's settings and steps, without the scripts.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Outline {
-    /// Teardowns of this runbook at once, over all callers.
+    /// The most teardowns of this runbook that run at the same time, across all callers: 1 to 1,000,000. Null
+    /// means no limit.
     pub max_parallel: Option<u32>,
     pub if_unreachable: IfUnreachable,
     pub on_shutdown: OnShutdown,
+    /// The steps, in the order in which they run. At most 200.
     pub steps: Vec<Step>,
 }
 
+/// The settings of one step of a runbook.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[schema(as = RunbookStep)]
 pub struct Step {
+    /// Unique within the runbook. Progress is tracked by this name across versions of the runbook.
     #[schema(value_type = String)]
     pub name: StepName,
     pub on: Side,
+    /// The time limit for one attempt, in milliseconds. Default: 10 minutes. Maximum: 30 days.
     pub timeout_ms: u64,
+    /// How many times the step is retried after a failure. Default: 0. Maximum: 100.
     pub retries: u32,
-    /// Safe to run again when its outcome is unknown.
+    /// Whether the step is safe to run again when its outcome is unknown. Default: false for a script. Each
+    /// built-in has its own default.
     pub repeatable: bool,
     pub on_failure: OnFailure,
+    /// Whether the step is expected to disconnect the node, as a poweroff does. Only the last node step can set
+    /// this. Default: false.
     pub expect_disconnect: bool,
+    /// The names of the secrets that the script receives as environment variables. At most 10.
     #[schema(value_type = Vec<String>)]
     pub secrets: Vec<SecretName>,
 }
 
 closed_enum! {
-    /// Where a step runs.
+    /// Where a step runs: `node` (on the host; the default) or `controller`.
     #[derive(Default)]
     Side {
         #[default]
@@ -82,15 +97,18 @@ closed_enum! {
 }
 
 closed_enum! {
+    /// What a run does if the node does not respond in time: `fail` (the default) stops the run, and `skip`
+    /// skips the node's steps and still runs the controller's steps.
     #[derive(Default)]
     IfUnreachable {
         #[default]
         Fail = "fail",
-        /// Pass over the node's steps, and still run the controller's.
         Skip = "skip",
     }
 }
 
+/// What a run does when a step has failed and has no retries left: `stop` (the default), or `continue` with the
+/// next step.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum OnFailure {
@@ -99,19 +117,19 @@ pub enum OnFailure {
     Continue,
 }
 
-/// What a node does by itself when it powers off.
+/// What runs automatically when the host powers off: `off` (the default) runs nothing, `node-steps` runs the
+/// node's steps and leaves the controller's steps for a later teardown, and `all` runs every step.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum OnShutdown {
     #[default]
     Off,
-    /// The controller's steps are left for a later teardown.
     NodeSteps,
     All,
 }
 
 impl Runbook {
-    /// Each step's script, and then its check.
+    /// Each step's script, followed by its check script if it has one.
     pub fn scripts(&self) -> impl Iterator<Item = StepScript<'_>> {
         self.bodies.iter().flat_map(|body| {
             let (Work::Script { script, check, user }, Some(step)) = (&body.work, self.outline.step(&body.name)) else {
@@ -123,7 +141,7 @@ impl Runbook {
     }
 }
 
-/// It is displayed as the place where the runbook has it.
+/// A script or a check in a runbook. `Display` prints its location, such as "the check of step stop".
 pub struct StepScript<'a> {
     pub step: &'a Step,
     pub is_check: bool,

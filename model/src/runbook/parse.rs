@@ -1,4 +1,4 @@
-//! The keys of a TOML runbook and the rules between them.
+//! Parses a runbook: the keys of the TOML format, and the rules between them.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,13 +6,13 @@ use std::time::Duration;
 use lastrites_protocol::{StepBody, StepName, Vars, Work, secret_env_name};
 use toml::de::{DeTable, DeValue};
 
-use super::built_in::{self, Signature, Use};
-use super::fields::{Fields, Span, shown};
+use super::built_in::{self, BuiltInStep, Signature};
+use super::fields::{Fields, Span, excerpt_name};
 use super::{
-    IfUnreachable, OnFailure, OnShutdown, Outline, Runbook, RunbookError, STEP_LIMIT, Side, Step, lookalike, shell,
+    IfUnreachable, OnFailure, OnShutdown, Outline, Runbook, RunbookError, STEP_LIMIT, SecretName, Side, Step,
+    lookalike, shell,
 };
-use crate::api::SecretName;
-use crate::pairs::check_var;
+use crate::labels_and_vars::check_var;
 use crate::{check_vars, millis, parse_duration};
 
 const TOP_KEYS: &[&str] = &["max_parallel", "if_unreachable", "on_shutdown", "vars", "step"];
@@ -36,38 +36,41 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const TIMEOUT_LIMIT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 const SECRET_LIMIT: usize = 10;
 const RETRY_LIMIT: u32 = 100;
-/// Fixed, so that a corrected script matches the progress of the last whatever its file is called.
+/// The name of the only step of a script runbook. It is fixed, so that a corrected script keeps the run's
+/// progress even if its file has another name.
 const SCRIPT_STEP: &str = "script";
 
 type ReadFile<'a> = &'a mut dyn FnMut(&str) -> Result<String, String>;
 
-/// Whether what is inside a script can be a mistake.
+/// Whether to check the contents of scripts for errors.
 #[derive(Clone, Copy)]
-pub(super) enum Scripts {
-    Taken,
-    Checked,
+pub(super) enum ScriptLint {
+    Off,
+    On,
 }
 
-impl Scripts {
-    fn mistake(self, script: &str) -> Option<(Option<usize>, String)> {
+impl ScriptLint {
+    fn find_error(self, script: &str) -> Option<(Option<usize>, String)> {
         match self {
-            Self::Taken => None,
-            Self::Checked => shell::mistake(script),
+            Self::Off => None,
+            Self::On => shell::find_error(script),
         }
     }
 
-    /// For a script inside a runbook, whose own lines are not the runbook's.
-    fn admit(self, script: String) -> Result<String, String> {
-        match self.mistake(&script) {
+    /// Checks a script inside a TOML runbook. An error gives the line number within the script.
+    fn check_embedded(self, script: String) -> Result<String, String> {
+        match self.find_error(&script) {
             None => Ok(script),
             Some((None, message)) => Err(message),
-            Some((Some(at), message)) => Err(format!("in its line {}: {message}", script[..at].split('\n').count())),
+            Some((Some(at), message)) => {
+                Err(format!("in line {} of the script: {message}", script[..at].split('\n').count()))
+            }
         }
     }
 }
 
-pub(super) fn script(text: &str, scripts: Scripts) -> Result<Runbook, Vec<RunbookError>> {
-    if let Some((at, message)) = scripts.mistake(text) {
+pub(super) fn script(text: &str, lint: ScriptLint) -> Result<Runbook, Vec<RunbookError>> {
+    if let Some((at, message)) = lint.find_error(text) {
         return Err(vec![RunbookError { message, span: at.map(|at| at..text.ceil_char_boundary(at + 1)) }]);
     }
     let name: StepName = SCRIPT_STEP.parse().expect("the constant is a valid name");
@@ -89,93 +92,101 @@ pub(super) fn script(text: &str, scripts: Scripts) -> Result<Runbook, Vec<Runboo
 pub(super) fn toml(
     text: &str,
     built_ins: Option<&[Signature]>,
-    scripts: Scripts,
+    lint: ScriptLint,
     read_file: ReadFile<'_>,
 ) -> Result<Runbook, Vec<RunbookError>> {
-    super::depth::check(text).map_err(|mistake| vec![mistake])?;
-    let (table, errors) = DeTable::parse_recoverable(text);
-    let mut mistakes = Vec::new();
-    let runbook = runbook(table.get_ref(), built_ins, scripts, read_file, &mut mistakes);
-    if !errors.is_empty() {
-        // What the parser made of a broken line is a guess, and so is anything said to be missing.
-        mistakes.retain(|mistake| mistake.message.starts_with("unknown key"));
+    super::depth::check(text).map_err(|error| vec![error])?;
+    let (table, syntax_errors) = DeTable::parse_recoverable(text);
+    let mut errors = Vec::new();
+    let runbook = runbook(table.get_ref(), built_ins, lint, read_file, &mut errors);
+    if !syntax_errors.is_empty() {
+        // After a syntax error the parsed table is unreliable, and keys may be missing. Keep only the unknown
+        // keys.
+        errors.retain(|error| error.message.starts_with("unknown key"));
         let line = |span: &Option<Span>| span.as_ref().and_then(|span| text.get(..span.start)?.rfind('\n'));
-        let mut syntax: Vec<_> = errors
+        let mut syntax: Vec<_> = syntax_errors
             .iter()
             .take(1000)
             .map(|e| RunbookError { message: e.message().to_owned(), span: e.span() })
             .collect();
-        syntax.dedup_by_key(|mistake| line(&mistake.span));
-        let broken: Vec<_> = syntax.iter().map(|mistake| line(&mistake.span)).collect();
-        mistakes.truncate(1000);
-        mistakes.retain(|mistake| !broken.contains(&line(&mistake.span)));
-        mistakes.append(&mut syntax);
+        syntax.dedup_by_key(|error| line(&error.span));
+        let broken_lines: Vec<_> = syntax.iter().map(|error| line(&error.span)).collect();
+        errors.truncate(1000);
+        errors.retain(|error| !broken_lines.contains(&line(&error.span)));
+        errors.append(&mut syntax);
         if text.starts_with("#!") {
-            let message = "this is a script, given as a list of steps".to_owned();
+            let message =
+                "this is a script, given as a list of steps: put it in a file whose name does not end in .toml, \
+                           or give it as `script` in Terraform or the API"
+                    .to_owned();
             return Err(vec![RunbookError { message, span: Some(0..2) }]);
         }
     }
-    if mistakes.is_empty() {
+    if errors.is_empty() {
         return Ok(runbook);
     }
-    mistakes.truncate(2000);
-    mistakes.iter_mut().for_each(|mistake| name_what_was_pasted(text, mistake));
-    Err(mistakes)
+    errors.truncate(2000);
+    errors.iter_mut().for_each(|error| explain_pasted_text(text, error));
+    Err(errors)
 }
 
-/// A parser's complaint does not tell what a web page has left in a line, and mostly an editor does not show it.
-fn name_what_was_pasted(text: &str, mistake: &mut RunbookError) {
-    let Some(span) = mistake.span.clone().filter(|_| !mistake.message.contains("(U+")) else { return };
+/// Adds the likely cause to an error on a line with text pasted from a web page. The parser's message does not
+/// name the character, and most editors do not show it.
+fn explain_pasted_text(text: &str, error: &mut RunbookError) {
+    let Some(span) = error.span.clone().filter(|_| !error.message.contains("(U+")) else { return };
     let start = text.get(..span.start).map_or(0, |before| before.rfind('\n').map_or(0, |at| at + 1));
-    // Up to the end of what is wrong, or just past it: a comment further on may hold anything.
+    // Search only to just after the end of the error, because a later comment may contain any character.
     let mut line = text[start..].char_indices().take_while(|(at, c)| *c != '\n' && start + at <= span.end);
     if text[start..].starts_with("```") {
-        mistake.message = shell::FENCE.to_owned();
+        error.message = shell::MARKDOWN_FENCE_ERROR.to_owned();
     } else if let Some(what) = line.find_map(|(_, c)| lookalike::describe(c)) {
-        mistake.message = format!("this line has {what} ({})", mistake.message);
+        error.message = format!("this line has {what} ({})", error.message);
     }
 }
 
 fn runbook(
     table: &DeTable<'_>,
     built_ins: Option<&[Signature]>,
-    scripts: Scripts,
+    lint: ScriptLint,
     read_file: ReadFile<'_>,
-    mistakes: &mut Vec<RunbookError>,
+    errors: &mut Vec<RunbookError>,
 ) -> Runbook {
-    let mut top = Fields::new(table, TOP_KEYS, (STEP_KEYS, "in a [[step]]"), mistakes);
+    let mut top = Fields::new(table, TOP_KEYS, (STEP_KEYS, "in a [[step]]"), errors);
     let max_parallel = top.number("max_parallel", 1..=1_000_000);
     let if_unreachable = top.choice("if_unreachable", &[("fail", IfUnreachable::Fail), ("skip", IfUnreachable::Skip)]);
     let modes = [("off", OnShutdown::Off), ("node-steps", OnShutdown::NodeSteps), ("all", OnShutdown::All)];
     let on_shutdown = top.choice("on_shutdown", &modes).unwrap_or_default();
     let vars = vars(&mut top);
 
-    let tables: Option<Vec<_>> = top.typed("step", "a list of tables: begin each step with [[step]]", |steps| {
+    let tables: Option<Vec<_>> = top.typed("step", "a list of tables: start each step with [[step]]", |steps| {
         steps.as_array()?.iter().map(|step| Some((step.span(), step.get_ref().as_table()?))).collect()
     });
-    let misshapen = tables.is_none() && top.key("step").is_some();
+    let has_wrong_type = tables.is_none() && top.key("step").is_some();
     let mut tables = tables.unwrap_or_default();
     if let Some((span, _)) = tables.get(STEP_LIMIT) {
-        top.note(span.clone(), format!("{} steps are past the limit of {STEP_LIMIT}", tables.len()));
+        top.report(span.clone(), format!("{} steps are over the limit of {STEP_LIMIT}", tables.len()));
         tables.truncate(STEP_LIMIT);
     }
-    if tables.is_empty() && !misshapen {
-        mistakes.push(RunbookError { message: "the runbook has no steps: add a [[step]]".to_owned(), span: None });
+    if tables.is_empty() && !has_wrong_type {
+        errors.push(RunbookError { message: "the runbook has no steps: add a [[step]]".to_owned(), span: None });
     }
 
     let (mut steps, mut bodies) = (Vec::<Step>::new(), Vec::new());
     let mut disconnects = None;
     for (span, table) in tables {
-        let mut fields = Fields::new(table, STEP_KEYS, (TOP_KEYS, "at the top of the file"), mistakes);
-        let used = built_in::read(&mut fields, built_ins);
-        let step = step(&mut fields, &span, &steps, used.as_ref());
-        let work = used.map_or_else(|| script_work(&mut fields, &span, scripts, read_file), |used| used.work);
+        let mut fields = Fields::new(table, STEP_KEYS, (TOP_KEYS, "at the top of the file"), errors);
+        let built_in = built_in::read(&mut fields, built_ins);
+        let step = step(&mut fields, &span, &steps, built_in.as_ref());
+        let work = built_in.map_or_else(|| script_work(&mut fields, &span, lint, read_file), |built_in| built_in.work);
         let Some(step) = step else { continue };
         if step.on == Side::Node {
             if let Some(earlier) = disconnects.take() {
-                fields.note(
+                fields.report(
                     earlier,
-                    format!("only the last node step may expect a disconnect, and `{}` follows", step.name),
+                    format!(
+                        "only the last node step may expect a disconnect, but `{}` comes after this step",
+                        step.name
+                    ),
                 );
             }
             disconnects = fields.key("expect_disconnect").filter(|_| step.expect_disconnect);
@@ -196,43 +207,48 @@ fn vars(top: &mut Fields<'_, '_, '_>) -> Vars {
             DeValue::Boolean(flag) => flag.to_string(),
             DeValue::Integer(number) if number.radix() == 10 => number.as_str().to_owned(),
             _ => {
-                top.note(value.span(), format!("var `{}` must be a string: put it in quotes", shown(name)));
+                top.report(value.span(), format!("var `{}` must be a string: put it in quotes", excerpt_name(name)));
                 continue;
             }
         };
         match check_var(name, &text) {
             Ok(()) => drop(vars.insert(name.to_owned(), text)),
-            Err(message) => top.note(key.span(), message),
+            Err(message) => top.report(key.span(), message),
         }
     }
     if let (Err(message), Some(span)) = (check_vars(&vars), top.key("vars")) {
-        top.note(span, message);
+        top.report(span, message);
     }
     vars
 }
 
-fn step(fields: &mut Fields<'_, '_, '_>, span: &Span, earlier: &[Step], used: Option<&Use>) -> Option<Step> {
+fn step(
+    fields: &mut Fields<'_, '_, '_>,
+    span: &Span,
+    earlier: &[Step],
+    built_in: Option<&BuiltInStep>,
+) -> Option<Step> {
     if fields.key("name").is_none() {
-        fields.note(span.clone(), "this step needs a `name`");
+        fields.report(span.clone(), "this step needs a `name`");
     }
     let name = fields.parsed("name", "a string", |text| {
         let name = text.parse::<StepName>().map_err(|error| error.to_string())?;
         if earlier.iter().any(|step| step.name == name) {
-            return Err(format!("two steps are named `{name}`, and progress is kept by name"));
+            return Err(format!("two steps are named `{name}`: rename one, because progress is tracked by name"));
         }
         Ok(name)
     });
     let on = fields.choice("on", &[("node", Side::Node), ("controller", Side::Controller)]);
     let expect_disconnect = fields.flag("expect_disconnect");
-    let on = match used.map(|used| used.on) {
+    let on = match built_in.map(|built_in| built_in.on) {
         None => on.unwrap_or_default(),
-        // Of a built-in that is not known, assume what gives rise to no further mistake.
+        // For an unknown built-in, assume the side that causes no further error.
         Some(None) => on.unwrap_or(if expect_disconnect { Side::Node } else { Side::Controller }),
-        Some(Some(its_own)) => {
-            if let Some(key) = fields.key("on").filter(|_| on.is_some_and(|on| on != its_own)) {
-                fields.note(key, "this built-in does not run there: leave `on` out");
+        Some(Some(required_side)) => {
+            if let Some(key) = fields.key("on").filter(|_| on.is_some_and(|on| on != required_side)) {
+                fields.report(key, "this built-in does not run there: remove `on`");
             }
-            its_own
+            required_side
         }
     };
     let timeout =
@@ -241,11 +257,11 @@ fn step(fields: &mut Fields<'_, '_, '_>, span: &Span, earlier: &[Step], used: Op
             _ => Err("`timeout` must be above zero, and at most 30 days".to_owned()),
         });
     let retries = fields.number("retries", 0..=RETRY_LIMIT).unwrap_or(0);
-    let repeatable =
-        fields.flag("repeatable") || (fields.key("repeatable").is_none() && used.is_some_and(|used| used.repeatable));
+    let repeatable = fields.flag("repeatable")
+        || (fields.key("repeatable").is_none() && built_in.is_some_and(|built_in| built_in.repeatable));
     let on_failure = fields.choice("on_failure", &[("stop", OnFailure::Stop), ("continue", OnFailure::Continue)]);
     if let Some(key) = fields.key("expect_disconnect").filter(|_| expect_disconnect && on == Side::Controller) {
-        fields.note(key, "only a step on the node can expect a disconnect");
+        fields.report(key, "only a step on the node can expect a disconnect: remove this key");
     }
     let secrets = secrets(fields);
     Some(Step {
@@ -275,33 +291,33 @@ fn secrets(fields: &mut Fields<'_, '_, '_>) -> Vec<SecretName> {
 fn script_work(
     fields: &mut Fields<'_, '_, '_>,
     span: &Span,
-    scripts: Scripts,
+    lint: ScriptLint,
     read_file: ReadFile<'_>,
 ) -> Option<Work> {
     let text = |text: &str| match text.contains('\0') {
-        true => Err("this holds a NUL byte".to_owned()),
+        true => Err("this value contains a NUL byte: remove it".to_owned()),
         false => Ok(text.to_owned()),
     };
-    // In an indented multi-line string, `#!` is still meant as the first line.
+    // In an indented multi-line string, `#!` is still intended as the first line.
     let script = |script: &str| text(Some(script.trim_start()).filter(|s| s.starts_with("#!")).unwrap_or(script));
-    let run = fields.parsed("run", "a string", |run| scripts.admit(script(run)?));
+    let run = fields.parsed("run", "a string", |run| lint.check_embedded(script(run)?));
     let file = fields.parsed("file", "a path in quotes", |path| {
-        let script = read_file(path).and_then(|script| scripts.admit(script));
-        script.map_err(|why| format!("cannot use the file `{}`: {why}", shown(path)))
+        let script = read_file(path).and_then(|script| lint.check_embedded(script));
+        script.map_err(|why| format!("cannot use the file `{}`: {why}", excerpt_name(path)))
     });
-    // A template leaves it empty for "none", and that is what it comes to.
+    // A template may render "no check" as an empty string, so an empty check is allowed.
     let check = fields.parsed("check", "a string", |check| match check.trim() {
         "" => script(check),
-        _ => scripts.admit(script(check)?),
+        _ => lint.check_embedded(script(check)?),
     });
     let user = fields.parsed("user", "a user's name in quotes", |user| match user.trim() {
-        "" => Err("`user` is empty".to_owned()),
+        "" => Err("`user` is empty: name a user, or remove the key".to_owned()),
         user => text(user),
     });
     match (fields.key("run"), fields.key("file"), fields.key("with")) {
-        (_, _, Some(key)) => fields.note(key, "`with` is for a built-in, which `uses` names"),
-        (Some(_), Some(key), None) => fields.note(key, "a step takes `run` or `file`, not both"),
-        (None, None, None) => fields.note(span.clone(), "this step needs `run`, `file` or `uses`"),
+        (_, _, Some(key)) => fields.report(key, "`with` is for a built-in: add `uses`, or remove `with`"),
+        (Some(_), Some(key), None) => fields.report(key, "a step takes `run` or `file`, not both"),
+        (None, None, None) => fields.report(span.clone(), "this step needs `run`, `file` or `uses`"),
         (Some(_), None, None) | (None, Some(_), None) => {}
     }
     Some(Work::Script { script: run.or(file)?, check, user })

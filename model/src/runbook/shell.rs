@@ -1,15 +1,16 @@
-//! Finds what makes a shell script do nothing, or something else, although a shell would accept it.
+//! Finds errors that a shell would accept, but that make a script do nothing or do the wrong thing.
 
-use super::lookalike::{describe, is_dash, is_quote, is_unseen};
+use super::lookalike::{describe, is_dash, is_invisible, is_quote};
 
-pub(super) const FENCE: &str = "this is the fence of a Markdown code block: remove it";
+pub(super) const MARKDOWN_FENCE_ERROR: &str = "this is the fence of a Markdown code block: remove it";
 
-/// What is wrong with a script, and the byte that it is at, unless it is about all of it.
-pub(super) fn mistake(script: &str) -> Option<(Option<usize>, String)> {
+/// Returns the byte offset and the message of the first error. The offset is `None` if the error concerns the
+/// whole script.
+pub(super) fn find_error(script: &str) -> Option<(Option<usize>, String)> {
     let is_comment_or_blank = |line: &&str| line.trim().is_empty() || line.trim_start().starts_with('#');
     let mut head = script.split('\n').take_while(is_comment_or_blank);
     if let Some(line) = head.find_map(|line| line.trim_start().strip_prefix("#!")) {
-        if let Some(what) = line.chars().filter(|c| is_unseen(*c)).find_map(describe) {
+        if let Some(what) = line.chars().filter(|c| is_invisible(*c)).find_map(describe) {
             return Some((script.find("#!"), format!("the #! line has {what}")));
         }
         if !is_for_a_shell(line) {
@@ -17,22 +18,24 @@ pub(super) fn mistake(script: &str) -> Option<(Option<usize>, String)> {
         }
     }
     if script.lines().all(|line| is_comment_or_blank(&line)) {
-        let message = "the script is empty, or all comments, so it would succeed with nothing done: if that is \
-                       meant, write `true`";
+        let message = "the script is empty, or has only comments, so it would succeed without doing anything: if \
+                       that is intended, write `true`";
         return Some((None, message.to_owned()));
     }
-    first_in_code(script).map(|(at, message)| (Some(at), message))
+    first_error_in_code(script).map(|(at, message)| (Some(at), message))
 }
 
-/// In `#!!! careful` there is no interpreter at all, and so the default one.
+/// Whether a `#!` line selects a shell. A line such as `#!!! careful` names no interpreter, so the default
+/// shell is used.
 fn is_for_a_shell(line: &str) -> bool {
     let is_shell = |word: &str| matches!(word.rsplit('/').next(), Some("sh" | "bash" | "dash" | "ash" | "ksh" | "zsh"));
     !line.contains('/') || line.split_whitespace().any(is_shell)
 }
 
-/// Passes over what is text to a shell: quotes, comments, here-documents, and whatever follows an `exit`.
-fn first_in_code(script: &str) -> Option<(usize, String)> {
-    // What closes each quote or bracket that is open. `$` stands for the quote of `$'`, which has escapes.
+/// Skips what a shell treats as text: quoted strings, comments, here-documents and everything after an `exit`.
+fn first_error_in_code(script: &str) -> Option<(usize, String)> {
+    // `open` has the closing character of each open quote or bracket. `$` stands for the quote of `$'`, which
+    // has escapes.
     let (mut open, mut end_markers, mut end) = (Vec::new(), Vec::new(), 0);
     for line in script.split_inclusive('\n') {
         let start = end;
@@ -47,28 +50,28 @@ fn first_in_code(script: &str) -> Option<(usize, String)> {
             if line.split([' ', '\n']).next() == Some("exit") {
                 return None;
             }
-            if let Some(message) = foreign(line) {
+            if let Some(message) = non_shell_syntax(line) {
                 return Some((start, message.to_owned()));
             }
         }
         let (mut chars, mut before) = (line.char_indices(), ' ');
         while let Some((at, c)) = chars.next() {
-            let (rest, begins_word) = (&line[at + c.len_utf8()..], " \t;|&(=".contains(before));
+            let (rest, starts_word) = (&line[at + c.len_utf8()..], " \t;|&(=".contains(before));
             match (open.last(), c) {
                 (Some('\'' | '$'), '\'') | (Some('"'), '"') | (Some(')'), ')') => _ = open.pop(),
                 (Some('\''), _) => {}
-                (_, '\\') if !rest.starts_with(is_unseen) => _ = chars.next(),
+                (_, '\\') if !rest.starts_with(is_invisible) => _ = chars.next(),
                 (Some('"'), '(') if before == '$' => open.push(')'),
                 (Some('"' | '$'), _) => {}
                 (_, '\'') if before == '$' => open.push('$'),
                 (_, '\'' | '"') => open.push(c),
                 (_, '(') => open.push(')'),
-                (_, '#') if begins_word && before != '=' => break,
+                (_, '#') if starts_word && before != '=' => break,
                 (_, '<') if before != '<' => end_markers.extend(end_marker(rest)),
-                // It joins the parts of an emoji.
+                // The zero-width joiner is part of an emoji here.
                 (_, '\u{200d}') if !before.is_ascii() => {}
-                _ if is_unseen(c)
-                    || begins_word && (is_quote(c) || is_dash(c) && rest.starts_with(char::is_alphabetic)) =>
+                _ if is_invisible(c)
+                    || starts_word && (is_quote(c) || is_dash(c) && rest.starts_with(char::is_alphabetic)) =>
                 {
                     return describe(c).map(|what| (start + at, format!("outside quotes, the script has {what}")));
                 }
@@ -80,7 +83,7 @@ fn first_in_code(script: &str) -> Option<(usize, String)> {
     None
 }
 
-/// `rest` follows a `<`.
+/// The end marker of a here-document, if one starts here. `rest` is the text after a `<`.
 fn end_marker(rest: &str) -> Option<&str> {
     let word = rest.strip_prefix('<')?.trim_start_matches(['-', ' ', '\t', '"', '\'', '\\']);
     let word = word.split(|c: char| c.is_whitespace() || "\"'<>|&;()".contains(c)).next()?;
@@ -88,13 +91,14 @@ fn end_marker(rest: &str) -> Option<&str> {
     (!word.is_empty() && !word.starts_with(|c: char| c.is_ascii_digit())).then_some(word)
 }
 
-fn foreign(line: &str) -> Option<&'static str> {
-    let squeezed: String = line.chars().filter(|c| !c.is_whitespace()).take_while(|c| *c != '#').take(12).collect();
-    if ["[[step]]", "[step]", "[[steps]]"].contains(&squeezed.as_str()) || line.starts_with("step = [") {
+/// Recognizes a line of a TOML runbook or of Markdown.
+fn non_shell_syntax(line: &str) -> Option<&'static str> {
+    let compact: String = line.chars().filter(|c| !c.is_whitespace()).take_while(|c| *c != '#').take(12).collect();
+    if ["[[step]]", "[step]", "[[steps]]"].contains(&compact.as_str()) || line.starts_with("step = [") {
         return Some(
             "this is a list of steps, given as a script: put it in a file whose name ends in .toml, or give it as \
              `toml` in Terraform or the API",
         );
     }
-    squeezed.starts_with("```").then_some(FENCE)
+    compact.starts_with("```").then_some(MARKDOWN_FENCE_ERROR)
 }

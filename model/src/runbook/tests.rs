@@ -1,4 +1,4 @@
-//! What runbook files are read as, and what their mistakes are reported as.
+//! Tests the parsing of runbooks and the errors that it reports.
 
 use lastrites_protocol::Work;
 
@@ -13,8 +13,17 @@ fn load(text: &str) -> Result<Runbook, RunbookErrors> {
     Source::load(Format::Toml, text.as_bytes(), None, &mut read).map(|(_, runbook)| runbook)
 }
 
-fn mistakes(text: &str) -> Vec<String> {
+fn errors(text: &str) -> Vec<String> {
     load(text).unwrap_err().to_string().lines().map(str::to_owned).collect()
+}
+
+/// Checks that the errors are at exactly these lines and columns, and that each message names the given terms.
+fn assert_errors(found: &RunbookErrors, expected: &[((usize, usize), &[&str])]) {
+    assert_eq!(found.list.len(), expected.len(), "{found}");
+    for (error, (position, terms)) in found.list.iter().zip(expected) {
+        assert_eq!(found.position(error), Some(*position), "{found}");
+        assert!(terms.iter().all(|term| error.message.contains(term)), "{terms:?} not in {:?}", error.message);
+    }
 }
 
 #[test]
@@ -74,13 +83,13 @@ fn every_key_is_read() {
     };
     assert_eq!(runbook.outline, outline);
     assert_eq!(runbook.vars, [("mount".into(), "/data".into()), ("port".into(), "8080".into())].into());
-    let Work::Script { script, check, user } = &runbook.bodies[0].work else { panic!("it is no script") };
+    let Work::Script { script, check, user } = &runbook.bodies[0].work else { panic!("expected a script") };
     assert_eq!((script.as_str(), user.as_deref()), ("#!/bin/bash\nstop\n", Some("app")));
     assert!(check.as_ref().unwrap().starts_with("#!/bin/bash\n"));
 }
 
 #[test]
-fn all_mistakes_come_at_once_with_their_place_and_the_nearest_key() {
+fn all_errors_are_reported_with_their_position_and_the_nearest_key() {
     let text = r#"max_paralel = 1
 [[step]]
 name = "a"
@@ -97,29 +106,27 @@ max_parallel = 1
 name = "a"
 command = "true"
 "#;
-    assert_eq!(
-        mistakes(text),
-        [
-            "line 1, column 1: unknown key `max_paralel`: did you mean `max_parallel`?",
-            "line 5, column 1: unknown key `timout`: did you mean `timeout`?",
-            "line 6, column 1: only the last node step may expect a disconnect, and `b` follows",
-            "line 9, column 8: cannot use the file `gone.sh`: no such file",
-            "line 10, column 11: `retries` must be a whole number from 0 to 100",
-            "line 11, column 11: \"10M\" is no duration: minutes are a small m; write it like 30s, 15m or 1h30m",
-            "line 12, column 1: unknown key `max_parallel`: it belongs at the top of the file",
-            "line 13, column 1: this step needs `run`, `file` or `uses`",
-            "line 14, column 8: two steps are named `a`, and progress is kept by name",
-            "line 15, column 1: unknown key `command`: did you mean `run`?",
-        ]
+    assert_errors(
+        &load(text).unwrap_err(),
+        &[
+            ((1, 1), &["`max_paralel`", "`max_parallel`"]),
+            ((5, 1), &["`timout`", "`timeout`"]),
+            ((6, 1), &["disconnect", "`b`"]),
+            ((9, 8), &["`gone.sh`", "no such file"]),
+            ((10, 11), &["`retries`", "0 to 100"]),
+            ((11, 11), &["10M", "minutes", "15m"]),
+            ((12, 1), &["`max_parallel`", "top of the file"]),
+            ((13, 1), &["`run`", "`file`", "`uses`"]),
+            ((14, 8), &["two steps", "`a`"]),
+            ((15, 1), &["`command`", "`run`"]),
+        ],
     );
 }
 
 #[test]
 fn a_syntax_error_does_not_hide_an_unknown_key() {
-    let found = mistakes("[[step]]\nname = stop\nrun = 'true'\nretrys = 1\n");
-    assert_eq!(found.len(), 2, "{found:?}");
-    assert!(found[0].starts_with("line 2, column 8: "), "{found:?}");
-    assert_eq!(found[1], "line 4, column 1: unknown key `retrys`: did you mean `retries`?");
+    let found = load("[[step]]\nname = stop\nrun = 'true'\nretrys = 1\n").unwrap_err();
+    assert_errors(&found, &[((2, 8), &[]), ((4, 1), &["`retrys`", "`retries`"])]);
 }
 
 const DRAIN: Signature = Signature {
@@ -138,59 +145,67 @@ fn with_built_ins(text: &str) -> Result<Runbook, RunbookErrors> {
 }
 
 #[test]
-fn a_built_in_says_where_it_runs_and_keeps_its_fields_unfilled() {
+fn a_built_in_decides_where_it_runs_and_keeps_its_template_fields() {
     let step = "[[step]]\nname = 'a'\nuses = 'some.drain'\nwith = { connection = 'prod', name = '{{ vars.x }}' }\n";
     let Runbook { outline, bodies, .. } = with_built_ins(step).unwrap();
     assert_eq!((outline.steps[0].on, outline.steps[0].repeatable), (Side::Controller, true));
     let with = r#"{"connection":"prod","name":"{{ vars.x }}"}"#.to_owned();
     assert_eq!(bodies[0].work, Work::BuiltIn { uses: "some.drain".to_owned(), with });
     assert!(!with_built_ins(&format!("{step}repeatable = false")).unwrap().outline.steps[0].repeatable);
-    assert!(mistakes_in(step).is_none(), "a reader that knows no built-ins must leave them to the controller");
+    assert!(
+        errors_without_built_ins(step).is_none(),
+        "a parser with no signatures of built-ins must leave their steps to the controller"
+    );
 }
 
-fn mistakes_in(text: &str) -> Option<RunbookErrors> {
+fn errors_without_built_ins(text: &str) -> Option<RunbookErrors> {
     Source::load(Format::Toml, text.as_bytes(), None, &mut |_| unreachable!()).err()
 }
 
 #[test]
-fn all_mistakes_in_the_use_of_built_ins_come_at_once_with_their_places() {
+fn all_errors_in_built_in_steps_are_reported_with_their_positions() {
     let text = "[[step]]\nname = 'a'\nuses = 'some.drian'\n\
                 [[step]]\nname = 'b'\nuses = 'some.drain'\non = 'node'\nrun = 'true'\n\
                 with = { forse = true, name = '{{ host }}', timeout = '1m' }\n\
                 [[step]]\nname = 'c'\nrun = 'true'\nwith = {}\n";
-    let found = with_built_ins(text).unwrap_err().to_string();
-    let expected = [
-        "line 3, column 8: there is no built-in `some.drian`: did you mean `some.drain`?",
-        "line 7, column 1: this built-in does not run there",
-        "line 8, column 1: `run` is for a script",
-        "line 9, column 1: `some.drain` needs `connection`",
-        "line 9, column 10: unknown key `forse`: did you mean `force`?",
-        "line 9, column 31: `name`: \"host\" is no field",
-        "line 9, column 45: unknown key `timeout`: it belongs in the [[step]] itself",
-        "line 13, column 1: `with` is for a built-in",
-    ];
-    assert_eq!(found.lines().count(), expected.len(), "{found}");
-    assert!(found.lines().zip(expected).all(|(line, start)| line.starts_with(start)), "{found}");
+    assert_errors(
+        &with_built_ins(text).unwrap_err(),
+        &[
+            ((3, 8), &["`some.drian`", "`some.drain`"]),
+            ((7, 1), &["built-in", "`on`"]),
+            ((8, 1), &["`run`", "`uses`"]),
+            ((9, 1), &["`some.drain`", "`connection`"]),
+            ((9, 10), &["`forse`", "`force`"]),
+            ((9, 31), &["`name`", "\"host\""]),
+            ((9, 45), &["`timeout`", "[[step]]"]),
+            ((13, 1), &["`with`", "`uses`"]),
+        ],
+    );
 }
 
 #[test]
 fn a_runbook_needs_a_list_of_steps() {
-    assert_eq!(mistakes(""), ["the runbook has no steps: add a [[step]]"]);
-    assert!(mistakes("[step]\nname = 'a'\nrun = 'true'\n")[0].contains("begin each step with [[step]]"));
+    let empty = load("").unwrap_err();
+    assert!(
+        matches!(&empty.list[..], [RunbookError { message, span: None }] if message.contains("no steps")),
+        "{empty}"
+    );
+    let single_table = load("[step]\nname = 'a'\nrun = 'true'\n").unwrap_err();
+    assert_errors(&single_table, &[((1, 1), &["`step`", "[[step]]"])]);
 }
 
 #[test]
-fn the_limits_hold_exactly() {
+fn input_at_a_limit_is_accepted_and_one_more_is_refused() {
     let steps = |count| (0..count).map(|n| format!("[[step]]\nname = 's{n}'\nrun = ''\n")).collect::<String>();
     assert_eq!(load(&steps(STEP_LIMIT)).unwrap().bodies.len(), STEP_LIMIT);
-    assert!(mistakes(&steps(STEP_LIMIT + 1))[0].ends_with("201 steps are past the limit of 200"));
+    assert_errors(&load(&steps(STEP_LIMIT + 1)).unwrap_err(), &[((601, 1), &["201", "200"])]);
 
     let script = |size| Source::load(Format::Script, &vec![b'#'; size], None, &mut |_| unreachable!());
     assert!(script(SIZE_LIMIT).is_ok());
-    assert!(script(SIZE_LIMIT + 1).unwrap_err().to_string().contains("past the limit of 1 MiB"));
+    assert!(script(SIZE_LIMIT + 1).unwrap_err().to_string().contains("1 MiB"));
 
     let twice = "[[step]]\nname = 'a'\nfile = 'half.sh'\n[[step]]\nname = 'b'\nfile = 'half.sh'\n";
-    assert!(mistakes(twice)[0].contains("past the limit of 1 MiB"));
+    assert!(errors(twice)[0].contains("1 MiB"));
 }
 
 fn as_new_script(text: &str) -> Result<(), String> {
@@ -200,8 +215,8 @@ fn as_new_script(text: &str) -> Result<(), String> {
 }
 
 #[test]
-fn a_lookalike_is_a_mistake_where_a_shell_reads_it_as_code() {
-    for (script, place, name) in [
+fn a_lookalike_is_an_error_where_a_shell_reads_it_as_code() {
+    for (script, position, name) in [
         ("echo 'it is'\nrm -f /a\u{a0}/b", "line 2, column 9", "U+00A0"),
         ("\u{a0}\u{a0}# indented\ntrue", "line 1, column 1", "U+00A0"),
         ("#!/usr/bin/env\u{a0}python3\npass", "line 1, column 1", "U+00A0"),
@@ -211,18 +226,18 @@ fn a_lookalike_is_a_mistake_where_a_shell_reads_it_as_code() {
         ("stop\u{200b} # it's", "line 1, column 5", "U+200B"),
     ] {
         let why = as_new_script(script).unwrap_err();
-        assert!(why.starts_with(place) && why.contains(name), "{script}: {why}");
+        assert!(why.starts_with(position) && why.contains(name), "{script}: {why}");
     }
 }
 
 #[test]
 fn the_fence_of_a_markdown_block_is_named() {
     assert!(as_new_script("```bash\nstop\n```\n").unwrap_err().contains("Markdown"));
-    assert!(mistakes("```toml\n[[step]]\nname = 'a'\nrun = 'true'\n```\n")[0].contains("Markdown"));
+    assert!(errors("```toml\n[[step]]\nname = 'a'\nrun = 'true'\n```\n")[0].contains("Markdown"));
 }
 
 #[test]
-fn what_is_text_to_a_shell_may_hold_anything() {
+fn text_that_a_shell_does_not_run_may_contain_any_character() {
     for script in [
         "echo 'arrêt\u{a0}!' \"“$(echo \"a\u{a0}b\")”\" $'it\\'s\u{a0}' # «\u{a0}ici\u{a0}»",
         "echo l’hôte – 9–17",
@@ -237,10 +252,10 @@ fn what_is_text_to_a_shell_may_hold_anything() {
 }
 
 #[test]
-fn only_a_new_runbook_is_refused_for_what_is_in_its_scripts() {
+fn only_a_new_runbook_is_refused_for_the_contents_of_its_scripts() {
     let text = "[[step]]\nname = 'a'\nrun = ''\ncheck = ''\n[[step]]\nname = 'b'\nrun = \"true\\r\\ntrue\"\n";
     let (source, _) = Source::load(Format::Toml, text.as_bytes(), None, &mut |_| unreachable!()).unwrap();
     let found = source.reload(&[]).unwrap_err();
-    let places: Vec<_> = found.list.iter().map(|mistake| found.position(mistake)).collect();
-    assert_eq!(places, [Some((3, 7)), Some((7, 7))], "{found}");
+    let positions: Vec<_> = found.list.iter().map(|error| found.position(error)).collect();
+    assert_eq!(positions, [Some((3, 7)), Some((7, 7))], "{found}");
 }

@@ -1,4 +1,4 @@
-//! A step that expects a disconnect is assumed done on evidence, and on nothing less.
+//! Tests that a step with `expect_disconnect` is assumed done only when there is evidence.
 
 use std::time::Duration;
 
@@ -6,104 +6,104 @@ use lastrites_model::api::{Code, NodeState, RunOptions, RunState, StepState};
 use lastrites_model::machine::{Event, LinkEnd};
 use lastrites_protocol::Outcome;
 
-use crate::stories::{begun, code, end, request, wait};
-use crate::world::World;
+use crate::scenario_steps::{end_step, error_code, in_first_step, request, wait};
+use crate::simulation::Simulation;
 
-const CUTS_THE_LINK: &str = "[[step]]\nname = 'leave'\nrun = ':'\nexpect_disconnect = true\n";
+const EXPECTS_DISCONNECT: &str = "[[step]]\nname = 'leave'\nrun = ':'\nexpect_disconnect = true\n";
 
-fn state_after(trouble: impl FnOnce(&mut World)) -> StepState {
-    let mut world = begun(CUTS_THE_LINK);
-    trouble(&mut world);
+fn state_after(disruption: impl FnOnce(&mut Simulation)) -> StepState {
+    let mut sim = in_first_step(EXPECTS_DISCONNECT);
+    disruption(&mut sim);
     for _ in 0..10 {
-        wait(&mut world, 30);
+        wait(&mut sim, 30);
     }
-    world.teardown_view(0).steps[0].state
+    sim.teardown_view(0).steps[0].state
 }
 
 #[test]
-fn a_link_that_is_closed_or_dropped_or_goes_with_its_controller_is_no_evidence() {
-    assert_eq!(state_after(|world| world.end_link(0, LinkEnd::Closed)), StepState::Unknown);
-    assert_eq!(state_after(|world| world.end_link(0, LinkEnd::Dropped)), StepState::Unknown);
-    assert_eq!(state_after(World::crash_controller), StepState::Unknown);
+fn a_closed_or_dropped_link_or_a_controller_crash_is_not_evidence() {
+    assert_eq!(state_after(|sim| sim.end_link(0, LinkEnd::Closed)), StepState::Unknown);
+    assert_eq!(state_after(|sim| sim.end_link(0, LinkEnd::Dropped)), StepState::Unknown);
+    assert_eq!(state_after(Simulation::crash_controller), StepState::Unknown);
 }
 
 #[test]
-fn silence_is_evidence_only_if_the_controller_listened_to_all_of_it() {
+fn silence_is_evidence_only_after_a_full_reconnect_period_with_no_outage() {
     for (listened, state) in [(44, StepState::Unknown), (45, StepState::Assumed)] {
-        let silence = |world: &mut World| {
-            world.pause_controller(Duration::from_secs(60));
-            wait(world, listened);
-            world.end_link(0, LinkEnd::Silent);
+        let silence = |sim: &mut Simulation| {
+            sim.pause_controller(Duration::from_secs(60));
+            wait(sim, listened);
+            sim.end_link(0, LinkEnd::Silent);
         };
         assert_eq!(state_after(silence), state);
     }
 }
 
 #[test]
-fn the_word_that_the_system_is_going_down_holds_until_the_node_is_back_in_the_same_boot() {
+fn a_reported_shutdown_is_evidence_until_the_node_reconnects_in_the_same_boot() {
     for (returns, state) in [(false, StepState::Assumed), (true, StepState::Unknown)] {
-        let go_down = |world: &mut World| {
-            world.go_down(0);
-            world.settle();
+        let go_down = |sim: &mut Simulation| {
+            sim.go_down(0);
+            sim.settle();
             if returns {
-                world.connect(0);
-                world.settle();
+                sim.connect(0);
+                sim.settle();
             }
-            world.disconnect(0);
+            sim.disconnect(0);
         };
         assert_eq!(state_after(go_down), state);
     }
 }
 
 #[test]
-fn silence_is_no_evidence_while_the_node_is_dialling() {
-    let redial = |world: &mut World| {
-        world.apply(0, Event::Connecting).unwrap();
-        wait(world, 60);
-        world.end_link(0, LinkEnd::Silent);
+fn silence_is_not_evidence_while_the_node_is_connecting() {
+    let reconnect = |sim: &mut Simulation| {
+        sim.apply(0, Event::Connecting).unwrap();
+        wait(sim, 60);
+        sim.end_link(0, LinkEnd::Silent);
     };
-    assert_eq!(state_after(redial), StepState::Unknown);
+    assert_eq!(state_after(reconnect), StepState::Unknown);
 }
 
 #[test]
-fn a_reboot_that_nobody_announced_does_not_make_a_lost_step_done() {
-    let crash = |world: &mut World| {
-        world.crash_host(0, |host| host.reboot(false));
-        world.connect(0);
+fn an_unannounced_reboot_does_not_make_a_lost_step_done() {
+    let crash = |sim: &mut Simulation| {
+        sim.crash_host(0, |host| host.reboot(false));
+        sim.connect(0);
     };
     assert_eq!(state_after(crash), StepState::Unknown);
 }
 
 #[test]
-fn an_assumed_success_gives_way_to_the_truth() {
-    let mut world = begun(CUTS_THE_LINK);
-    world.end_link(0, LinkEnd::Silent);
-    assert_eq!(world.teardown_view(0).steps[0].state, StepState::Assumed);
-    assert_eq!(world.nodes[0].runtime.state(), NodeState::TornDown);
-    end(&mut world, 0, &Outcome::Exited(1));
-    world.connect(0);
-    world.settle();
-    assert_eq!((code(&world, 0), world.nodes[0].runtime.state()), (Some(Code::StepFailed), NodeState::TearingDown));
+fn a_late_failure_replaces_an_assumed_success() {
+    let mut sim = in_first_step(EXPECTS_DISCONNECT);
+    sim.end_link(0, LinkEnd::Silent);
+    assert_eq!(sim.teardown_view(0).steps[0].state, StepState::Assumed);
+    assert_eq!(sim.nodes[0].runtime.state(), NodeState::TornDown);
+    end_step(&mut sim, 0, &Outcome::Exited(1));
+    sim.connect(0);
+    sim.settle();
+    assert_eq!((error_code(&sim, 0), sim.nodes[0].runtime.state()), (Some(Code::StepFailed), NodeState::TearingDown));
 }
 
 #[test]
-fn a_step_that_is_killed_by_the_poweroff_that_it_asked_for_stays_assumed() {
-    let mut world = begun(CUTS_THE_LINK);
-    world.end_link(0, LinkEnd::Silent);
-    end(&mut world, 0, &Outcome::Signalled(15));
-    world.crash_host(0, |host| host.reboot(false));
-    world.connect(0);
-    world.settle();
-    assert_eq!(world.teardown_view(0).steps[0].state, StepState::Assumed);
+fn a_step_that_is_killed_by_its_own_poweroff_stays_assumed() {
+    let mut sim = in_first_step(EXPECTS_DISCONNECT);
+    sim.end_link(0, LinkEnd::Silent);
+    end_step(&mut sim, 0, &Outcome::Signalled(15));
+    sim.crash_host(0, |host| host.reboot(false));
+    sim.connect(0);
+    sim.settle();
+    assert_eq!(sim.teardown_view(0).steps[0].state, StepState::Assumed);
 }
 
 #[test]
 fn an_assumed_step_is_waited_for_if_its_node_is_back_and_still_runs_it() {
-    let mut world = begun(CUTS_THE_LINK);
-    world.end_link(0, LinkEnd::Silent);
-    world.connect(0);
-    request(&mut world, 0, RunOptions::default());
-    assert_eq!(world.teardown_view(0).state, RunState::Running);
-    end(&mut world, 0, &Outcome::Exited(1));
-    assert_eq!((code(&world, 0), world.judge.runs_of("leave")), (Some(Code::StepFailed), 1));
+    let mut sim = in_first_step(EXPECTS_DISCONNECT);
+    sim.end_link(0, LinkEnd::Silent);
+    sim.connect(0);
+    request(&mut sim, 0, RunOptions::default());
+    assert_eq!(sim.teardown_view(0).state, RunState::Running);
+    end_step(&mut sim, 0, &Outcome::Exited(1));
+    assert_eq!((error_code(&sim, 0), sim.checker.runs_of("leave")), (Some(Code::StepFailed), 1));
 }

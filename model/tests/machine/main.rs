@@ -1,14 +1,16 @@
-//! Drives the transition function through its public face, in a simulated fleet.
+//! Tests the state machine through its public interface, in a simulated fleet.
 //!
-//! `world` plays the store, the links and the controllers, `host` the agents, and `judge` holds what
-//! really happened against the promises. `random` feeds them seeded histories; the rest chosen ones.
+//! `simulation` stands in for the store, the links and the controllers, and `host` for the agents. After every
+//! transition, `checker` compares what really ran with the guarantees of a run. `random` drives the simulation
+//! with seeded random histories, and the other test modules with hand-written scenarios.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
-mod controller_trouble;
+mod checker;
+mod controller_outages;
 mod disconnects;
 mod host;
-mod judge;
 mod random;
-mod stories;
-mod world;
+mod scenario_steps;
+mod scenarios;
+mod simulation;

@@ -1,4 +1,4 @@
-//! Seeded histories of requests, crashes, repeats, delays and lost records.
+//! Seeded random histories of requests, crashes, repeats, delays and lost records.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -13,9 +13,9 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use proptest::{collection, option};
 
-use crate::world::{NODES, World};
+use crate::simulation::{NODES, Simulation};
 
-/// A name always has the same side, as it would in a runbook that is only being corrected.
+/// Each step name always runs on the same side, as it would in a runbook that is only being corrected.
 const STEPS: [(&str, Side); 4] =
     [("a", Side::Controller), ("b", Side::Node), ("c", Side::Node), ("d", Side::Controller)];
 
@@ -34,17 +34,17 @@ enum Op {
     Cut,
     EndLink(LinkEnd),
     GoDown,
-    Straggle,
-    Down(bool),
-    Up(bool),
+    DeliverLateEvent,
+    DeliverToAgent(bool),
+    DeliverToController(bool),
     Settle,
     EndSteps(Outcome),
-    /// The node says that it has done the controller's step.
-    Lie,
+    /// The node falsely reports that it has done the controller's step.
+    ReportControllerStep,
     KillAgentAndStep,
     Reboot(bool),
     RollBackJournal(usize),
-    /// The step starts, and the host loses all trace of it before the controller has heard.
+    /// The step starts, and the host loses its record before the controller learns of the start.
     StartAndLose(bool),
     CrashController,
     PauseController(u64),
@@ -54,10 +54,10 @@ enum Op {
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
-    let odd = || prop::bool::weighted(0.25);
-    let traits = collection::vec((prop::bool::weighted(0.75), odd(), odd(), odd()), STEPS.len());
-    (traits, odd()).prop_map(|(traits, disconnects)| {
-        let kept = STEPS.iter().zip(traits).filter(|((name, _), (kept, ..))| *kept || *name == "c");
+    let sometimes = || prop::bool::weighted(0.25);
+    let settings = collection::vec((prop::bool::weighted(0.75), sometimes(), sometimes(), sometimes()), STEPS.len());
+    (settings, sometimes()).prop_map(|(settings, disconnects)| {
+        let kept = STEPS.iter().zip(settings).filter(|((name, _), (kept, ..))| *kept || *name == "c");
         kept.map(|((name, on), (_, retries, repeatable, tolerated))| Step {
             secrets: Vec::new(),
             name: name.parse().unwrap(),
@@ -99,13 +99,13 @@ fn op() -> impl Strategy<Value = Op> {
         2 => Just(Op::Cut),
         5 => select(&[LinkEnd::Closed, LinkEnd::Silent, LinkEnd::Dropped][..]).prop_map(Op::EndLink),
         2 => Just(Op::GoDown),
-        2 => Just(Op::Straggle),
-        8 => prop::bool::weighted(0.2).prop_map(Op::Down),
-        8 => prop::bool::weighted(0.2).prop_map(Op::Up),
+        2 => Just(Op::DeliverLateEvent),
+        8 => prop::bool::weighted(0.2).prop_map(Op::DeliverToAgent),
+        8 => prop::bool::weighted(0.2).prop_map(Op::DeliverToController),
         20 => Just(Op::Settle),
         12 => Just(Op::EndSteps(Outcome::SUCCESS)),
         4 => failure.prop_map(Op::EndSteps),
-        1 => Just(Op::Lie),
+        1 => Just(Op::ReportControllerStep),
         2 => Just(Op::KillAgentAndStep),
         2 => any::<bool>().prop_map(Op::Reboot),
         2 => (0..3usize).prop_map(Op::RollBackJournal),
@@ -116,94 +116,91 @@ fn op() -> impl Strategy<Value = Op> {
     ]
 }
 
-fn play(world: &mut World, backup: &mut [NodeRuntime], n: usize, op: Op) {
+fn apply_op(sim: &mut Simulation, backup: &mut [NodeRuntime], n: usize, op: Op) {
     match op {
         Op::Teardown(options, restart) => {
-            drop(world.teardown(n, RunOptions { resume: options.resume && !restart, ..options }, restart))
+            drop(sim.teardown(n, RunOptions { resume: options.resume && !restart, ..options }, restart))
         }
-        Op::Task(key, options) => drop(world.task(n, key, options)),
+        Op::Task(key, options) => drop(sim.task(n, key, options)),
         Op::Rehearse => {
-            let request = world.request(RunOptions::default());
-            let _ = world.apply(n, Event::Rehearse(request));
+            let request = sim.request(RunOptions::default());
+            let _ = sim.apply(n, Event::Rehearse(request));
         }
-        Op::ShutDown(mode) => world.shut_down(n, mode),
-        Op::RepeatRequest => world.repeat_request(n),
+        Op::ShutDown(mode) => sim.shut_down(n, mode),
+        Op::RepeatRequest => sim.repeat_request(n),
         Op::Cancel(index) => {
-            if let Some(id) = world.nodes[n].runtime.runs.get(index).map(|run| run.id().clone()) {
-                let _ = world.apply(n, Event::Cancel(id));
+            if let Some(id) = sim.nodes[n].runtime.runs.get(index).map(|run| run.id().clone()) {
+                let _ = sim.apply(n, Event::Cancel(id));
             }
         }
-        Op::Revive => world.revive(n),
-        Op::SetRunbook(steps) => world.set_runbook(Outline { steps, ..world.definition.outline.clone() }),
+        Op::Revive => sim.revive(n),
+        Op::SetRunbook(steps) => sim.set_runbook(Outline { steps, ..sim.definition.outline.clone() }),
         Op::Contest(contested) => {
-            let (node, candidate) = (&mut world.nodes[n], "node-00000000000000ff".parse().unwrap());
+            let (node, candidate) = (&mut sim.nodes[n], "node-00000000000000ff".parse().unwrap());
             if !matches!(node.identity, IdentityStatus::Candidate { .. }) {
                 node.identity =
                     if contested { IdentityStatus::Contested { candidate } } else { IdentityStatus::Unique };
             }
         }
-        Op::Connect => world.connect(n),
-        Op::Cut => world.cut(n),
-        Op::EndLink(end) => world.end_link(n, end),
-        Op::GoDown => world.go_down(n),
-        Op::Straggle => world.straggle(n),
-        Op::Down(again) => drop(world.deliver_down(n, again)),
-        Op::Up(again) => drop(world.deliver_up(n, again)),
-        Op::Settle => world.settle(),
-        Op::EndSteps(outcome) => drop(world.end_steps(n, &outcome)),
-        Op::Lie => {
-            let lies = world.nodes[n]
-                .on_controller
-                .iter()
-                .map(|id| NodeEvent::Finished(id.clone(), Outcome::SUCCESS))
-                .collect();
-            world.say(n, lies);
+        Op::Connect => sim.connect(n),
+        Op::Cut => sim.cut(n),
+        Op::EndLink(end) => sim.end_link(n, end),
+        Op::GoDown => sim.go_down(n),
+        Op::DeliverLateEvent => sim.deliver_late_event(n),
+        Op::DeliverToAgent(again) => drop(sim.deliver_to_agent(n, again)),
+        Op::DeliverToController(again) => drop(sim.deliver_to_controller(n, again)),
+        Op::Settle => sim.settle(),
+        Op::EndSteps(outcome) => drop(sim.end_steps(n, &outcome)),
+        Op::ReportControllerStep => {
+            let false_results =
+                sim.nodes[n].on_controller.iter().map(|id| NodeEvent::Finished(id.clone(), Outcome::SUCCESS)).collect();
+            sim.send_from_node(n, false_results);
         }
-        Op::KillAgentAndStep => world.crash_host(n, |_| {}),
-        Op::Reboot(lose_last) => world.crash_host(n, |host| host.reboot(lose_last)),
-        Op::RollBackJournal(records) => world.crash_host(n, |host| host.roll_back(records)),
+        Op::KillAgentAndStep => sim.crash_host(n, |_| {}),
+        Op::Reboot(lose_last) => sim.crash_host(n, |host| host.reboot(lose_last)),
+        Op::RollBackJournal(records) => sim.crash_host(n, |host| host.roll_back(records)),
         Op::StartAndLose(reboot) => {
-            while world.nodes[n].host.running().is_empty()
-                && (world.deliver_down(n, false) || world.deliver_up(n, false))
+            while sim.nodes[n].host.running().is_empty()
+                && (sim.deliver_to_agent(n, false) || sim.deliver_to_controller(n, false))
             {}
-            world.crash_host(n, |host| if reboot { host.reboot(true) } else { host.roll_back(1) });
+            sim.crash_host(n, |host| if reboot { host.reboot(true) } else { host.roll_back(1) });
         }
-        Op::CrashController => world.crash_controller(),
-        Op::PauseController(seconds) => world.pause_controller(Duration::from_secs(seconds)),
-        Op::Wait(seconds) => world.wait(Duration::from_secs(seconds)),
-        Op::Backup => backup[n] = world.nodes[n].runtime.clone(),
-        Op::Restore => world.restore(n, backup[n].clone()),
+        Op::CrashController => sim.crash_controller(),
+        Op::PauseController(seconds) => sim.pause_controller(Duration::from_secs(seconds)),
+        Op::Wait(seconds) => sim.wait(Duration::from_secs(seconds)),
+        Op::Backup => backup[n] = sim.nodes[n].runtime.clone(),
+        Op::Restore => sim.restore(n, backup[n].clone()),
     }
 }
 
-/// Promise 6: whatever has happened, every run comes to an end, and an operator who follows the
-/// errors gets every node torn down, be it alive or dead.
-fn find_the_way_out(world: &mut World, dead: bool) {
+/// Guarantee 6: after any history, every run ends, and an operator who follows the error messages can tear down
+/// every node, alive or dead.
+fn assert_recoverable(sim: &mut Simulation, dead: bool) {
     for n in 0..NODES {
-        if dead { world.disconnect(n) } else { world.connect(n) }
+        if dead { sim.disconnect(n) } else { sim.connect(n) }
     }
-    world.run_out();
+    sim.run_until_idle();
     for n in 0..NODES {
-        assert!(world.nodes[n].runtime.runs.iter().all(|run| !run.is_active()), "promise 6: a run waits for ever");
-        world.nodes[n].identity = IdentityStatus::Unique;
+        assert!(sim.nodes[n].runtime.runs.iter().all(|run| !run.is_active()), "guarantee 6: a run waits forever");
+        sim.nodes[n].identity = IdentityStatus::Unique;
     }
     let options = RunOptions { resume: true, if_unreachable: Some(IfUnreachable::Skip), ..RunOptions::default() };
     // A teardown may be blocked by one that comes after it.
     for n in (0..NODES).cycle().take(NODES * NODES) {
-        world.teardown(n, options.clone(), false).unwrap();
-        world.run_out();
+        sim.teardown(n, options.clone(), false).unwrap();
+        sim.run_until_idle();
     }
     for n in 0..NODES {
         assert_eq!(
-            world.nodes[n].runtime.state(),
+            sim.nodes[n].runtime.state(),
             NodeState::TornDown,
-            "promise 6: stuck at {:?}",
-            world.teardown_view(n)
+            "guarantee 6: stuck at {:?}",
+            sim.teardown_view(n)
         );
     }
 }
 
-/// Plays histories, and returns all that they reached. `LASTRITES_TEST_CASES` asks for more.
+/// Runs random histories, and returns the cases that they reached. `LASTRITES_TEST_CASES` overrides `cases`.
 fn check(cases: u32, steps: impl Strategy<Value = Vec<Step>>, op: impl Strategy<Value = Op>) -> BTreeSet<String> {
     let cases = std::env::var("LASTRITES_TEST_CASES").map_or(cases, |cases| cases.parse().unwrap());
     let config = Config {
@@ -218,14 +215,14 @@ fn check(cases: u32, steps: impl Strategy<Value = Vec<Step>>, op: impl Strategy<
         (steps, option::of(1..3u32), collection::vec((node, op), 0..120), any::<bool>(), prop::bool::weighted(0.1));
     let seen = RefCell::new(BTreeSet::new());
     let result = TestRunner::new(config).run(&history, |(steps, max_parallel, ops, dead, candidate)| {
-        let mut world = World::new(Outline { steps, max_parallel, ..Outline::default() });
+        let mut sim = Simulation::new(Outline { steps, max_parallel, ..Outline::default() });
         if candidate {
-            world.nodes[1].identity = IdentityStatus::Candidate { current: world.nodes[0].id.clone() };
+            sim.nodes[1].identity = IdentityStatus::Candidate { current: sim.nodes[0].id.clone() };
         }
         let mut backup = vec![NodeRuntime::default(); NODES];
-        ops.into_iter().for_each(|(n, op)| play(&mut world, &mut backup, n, op));
-        seen.borrow_mut().append(&mut world.judge.seen);
-        find_the_way_out(&mut world, dead);
+        ops.into_iter().for_each(|(n, op)| apply_op(&mut sim, &mut backup, n, op));
+        seen.borrow_mut().append(&mut sim.checker.seen);
+        assert_recoverable(&mut sim, dead);
         Ok(())
     });
     if let Err(error) = result {
@@ -235,26 +232,28 @@ fn check(cases: u32, steps: impl Strategy<Value = Vec<Step>>, op: impl Strategy<
 }
 
 #[test]
-fn no_history_breaks_a_promise() {
+fn no_history_breaks_a_guarantee() {
     let seen = check(1000, steps(), op());
-    let repeats = ["when asked", "as a retry", "as repeatable", "on resume"].map(|why| format!("repeat {why}"));
+    let repeats = ["on request", "as a retry", "as repeatable", "on resume"].map(|why| format!("repeat {why}"));
     let passed = ["Succeeded", "Assumed", "Skipped", "Tolerated"].map(|state| format!("past {state}"));
     let stops =
         ["StepFailed", "Cancelled", "Blocked", "NodeUnreachable", "OutcomeUnknown", "Stale", "Conflict", "Interrupted"];
     for wanted in repeats.into_iter().chain(passed).chain(stops.map(String::from)) {
         assert!(seen.contains(&wanted), "no history reached: {wanted}");
     }
+    assert!(seen.contains("skipped as unreachable"));
 }
 
 #[test]
 fn a_restored_store_repeats_no_step_that_the_journal_has_as_done() {
-    // A new round that the node never heard of is lost with the store, and so is all that follows.
-    let no_new_rounds = op().prop_map(|op| match op {
+    // A restore loses any new generation that the node never learned of, and everything done in it.
+    let no_new_generations = op().prop_map(|op| match op {
         Op::Revive | Op::SetRunbook(_) | Op::Reboot(true) | Op::RollBackJournal(_) | Op::StartAndLose(_) => Op::Settle,
         Op::Teardown(options, _) => Op::Teardown(options, false),
         op => op,
     });
     let on_node = steps().prop_map(|steps| steps.into_iter().filter(|step| step.on == Side::Node).collect());
-    let seen = check(300, on_node, prop_oneof![30 => no_new_rounds, 1 => Just(Op::Backup), 1 => Just(Op::Restore)]);
+    let seen =
+        check(300, on_node, prop_oneof![30 => no_new_generations, 1 => Just(Op::Backup), 1 => Just(Op::Restore)]);
     assert!(seen.contains("Interrupted"));
 }

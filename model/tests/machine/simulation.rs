@@ -1,4 +1,5 @@
-//! A fleet with no I/O: the store as the controller uses it, links that delay and drop, and a clock.
+//! A simulated fleet with no I/O: the store as the controller uses it, links that delay and drop frames, and a
+//! clock. The parameter `n` is always the index of a node.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -10,49 +11,49 @@ use lastrites_model::{Monotonic, NodeId, RunId, Time};
 use lastrites_protocol::message::{Checkpoint, StartRequest};
 use lastrites_protocol::{AttemptId, Outcome, StepContext};
 
+use crate::checker::Checker;
 use crate::host::Host;
-use crate::judge::Judge;
 
 pub(crate) const NODES: usize = 3;
 pub(crate) const RECONNECT_PERIOD: Duration = Duration::from_secs(45);
 
-pub(crate) struct World {
-    /// The true time, which the monotonic clock keeps.
+pub(crate) struct Simulation {
+    /// The true time, which the monotonic clock follows.
     pub(crate) now: Time,
-    /// How far the controller's wall clock has been set from that.
+    /// How far the controller's wall clock is ahead of the true time.
     pub(crate) wall_ahead_ms: i64,
     pub(crate) listening_since: Time,
     pub(crate) definition: RunbookVersion,
     pub(crate) nodes: Vec<Node>,
-    pub(crate) judge: Judge,
+    pub(crate) checker: Checker,
     controller: ControllerId,
-    /// Makes ids, so that a history is the same each time.
+    /// A counter for ids, so that a history is reproducible.
     serial: u64,
 }
 
 pub(crate) struct Node {
     pub(crate) id: NodeId,
     pub(crate) identity: IdentityStatus,
-    /// With every run that the node ever had.
+    /// Contains every run that the node has ever had.
     pub(crate) runtime: NodeRuntime,
     pub(crate) host: Host,
-    /// Steps that the controller is running for it.
+    /// The attempts that the controller is running for this node.
     pub(crate) on_controller: Vec<AttemptId>,
     pub(crate) due: Option<Time>,
-    wire: Option<Wire>,
-    /// News that was under way when a link was cut, and may yet be read.
-    stragglers: Vec<(LinkId, NodeEvent)>,
+    connection: Option<Connection>,
+    /// Events that were in transit when a link was cut, and that may still be delivered.
+    late_events: Vec<(LinkId, NodeEvent)>,
     last_request: Option<Event>,
 }
 
-struct Wire {
+struct Connection {
     id: LinkId,
-    down: VecDeque<Down>,
-    up: VecDeque<NodeEvent>,
+    to_agent: VecDeque<ToAgent>,
+    to_controller: VecDeque<NodeEvent>,
 }
 
 #[derive(Clone, PartialEq)]
-enum Down {
+enum ToAgent {
     Start(Box<StartRequest>),
     Ping,
     Checkpoint(Checkpoint),
@@ -66,7 +67,7 @@ pub(crate) fn outline(toml: &str) -> Outline {
     Source::load(Format::Toml, toml.as_bytes(), None, &mut |_| unreachable!()).unwrap().1.outline
 }
 
-impl World {
+impl Simulation {
     pub(crate) fn new(outline: Outline) -> Self {
         let node = |index| Node {
             id: format!("node-{index:016x}").parse().unwrap(),
@@ -75,22 +76,22 @@ impl World {
             host: Host::default(),
             on_controller: Vec::new(),
             due: None,
-            wire: None,
-            stragglers: Vec::new(),
+            connection: None,
+            late_events: Vec::new(),
             last_request: None,
         };
-        let mut world = Self {
+        let mut sim = Self {
             now: Time::from_millis(1_800_000_000_000),
             wall_ahead_ms: 0,
             listening_since: Time::from_millis(1_800_000_000_000),
             definition: RunbookVersion { runbook: "web".parse().unwrap(), version: 1, outline },
             nodes: (0..NODES).map(node).collect(),
-            judge: Judge::default(),
+            checker: Checker::default(),
             controller: "controller-0".parse().unwrap(),
             serial: 0,
         };
-        (0..NODES).for_each(|n| world.connect(n));
-        world
+        (0..NODES).for_each(|n| sim.connect(n));
+        sim
     }
 
     fn fresh(&mut self, prefix: &str) -> String {
@@ -105,7 +106,7 @@ impl World {
 
     // The store.
 
-    /// Hands the function only the runs that the controller would load.
+    /// Runs one transition, with only the runs that the controller would load, and performs its actions.
     pub(crate) fn apply(&mut self, n: usize, event: Event) -> Result<Option<api::Run>, Refusal> {
         let stored = &self.nodes[n].runtime;
         let wanted = |run: &Run| {
@@ -114,7 +115,7 @@ impl World {
                 || event.run() == Some(run.id())
                 || event.key().is_some_and(|key| run.key() == Some(key))
         };
-        let (loaded, shelved): (Vec<_>, Vec<_>) = stored.runs.iter().cloned().partition(wanted);
+        let (loaded, not_loaded): (Vec<_>, Vec<_>) = stored.runs.iter().cloned().partition(wanted);
         let mut runtime = stored.clone();
         runtime.runs = loaded;
 
@@ -127,20 +128,20 @@ impl World {
         let listening = Listening { since: monotonic(self.listening_since), reconnect_period: RECONNECT_PERIOD };
         let facts = Facts { clocks, listening, identity: self.nodes[n].identity.clone(), slots, fresh_id };
         let Transition { mut runtime, actions, run } = transition(runtime, event.clone(), &facts)?;
-        runtime.runs.extend(shelved);
+        runtime.runs.extend(not_loaded);
         let before = std::mem::replace(&mut self.nodes[n].runtime, runtime);
 
-        let mut judge = std::mem::take(&mut self.judge);
-        judge.transition(self, n, &before, &event, run.as_ref(), &actions);
-        self.judge = judge;
+        let mut checker = std::mem::take(&mut self.checker);
+        checker.transition(self, n, &before, &event, run.as_ref(), &actions);
+        self.checker = checker;
         self.nodes[n].due = None;
         let checkpoint = self.nodes[n].runtime.checkpoint(Time::from_millis(0));
         if let Some(checkpoint) = checkpoint.filter(|it| self.nodes[n].host.checkpoint.as_ref() != Some(it)) {
-            self.send(n, Down::Checkpoint(checkpoint));
+            self.send(n, ToAgent::Checkpoint(checkpoint));
         }
         actions.into_iter().for_each(|action| self.act(n, action));
         if self.nodes[n].runtime.generation() != before.generation() {
-            self.send(n, Down::Generation(self.nodes[n].runtime.generation()));
+            self.send(n, ToAgent::Generation(self.nodes[n].runtime.generation()));
         }
         Ok(run.map(|id| self.view(n, &id)))
     }
@@ -176,16 +177,18 @@ impl World {
                     vars: [].into(),
                 };
                 match attempt.order(run, Vec::new(), context) {
-                    Some(order) => self.send(n, Down::Start(Box::new(order))),
+                    Some(request) => self.send(n, ToAgent::Start(Box::new(request))),
                     None => {
-                        self.judge.began(&id, &self.nodes[n].host, self.now);
+                        self.checker.started(&id, &self.nodes[n].host, self.now);
                         self.nodes[n].on_controller.push(id);
                     }
                 }
             }
-            Action::Probe => self.send(n, Down::Ping),
-            Action::CheckSyntax(pass) => self.send(n, Down::CheckSyntax(pass)),
-            Action::Cancel(id) if node.runtime.attempt(&id).unwrap().1.is_on_node() => self.send(n, Down::Cancel(id)),
+            Action::Probe => self.send(n, ToAgent::Ping),
+            Action::CheckSyntax(pass) => self.send(n, ToAgent::CheckSyntax(pass)),
+            Action::Cancel(id) if node.runtime.attempt(&id).unwrap().1.is_on_node() => {
+                self.send(n, ToAgent::Cancel(id))
+            }
             Action::Cancel(_) => {}
             Action::WakeAt(time) => node.due = Some(Time::from_millis(time.as_millis())),
         }
@@ -225,15 +228,15 @@ impl World {
     pub(crate) fn shut_down(&mut self, n: usize, mode: OnShutdown) {
         let mut request = self.request(RunOptions::default());
         request.definition.outline.on_shutdown = mode;
-        // It is the same request for as long as the boot lasts.
+        // The request id stays the same throughout one boot.
         request.options.request_id =
             Some(format!("{n}-{}-{}", self.nodes[n].host.boot(), self.nodes[n].runtime.generation()).parse().unwrap());
-        if let Some(link) = self.nodes[n].wire.as_ref().map(|wire| wire.id.clone()) {
+        if let Some(link) = self.nodes[n].connection.as_ref().map(|connection| connection.id.clone()) {
             let _ = self.apply(n, Event::FromNode(link, NodeEvent::ShuttingDown(Box::new(request))));
         }
     }
 
-    /// As a caller does whose answer was lost.
+    /// Sends the last request again, as a caller does when the response was lost.
     pub(crate) fn repeat_request(&mut self, n: usize) {
         if let Some(event) = self.nodes[n].last_request.clone() {
             let _ = self.apply(n, event);
@@ -248,21 +251,25 @@ impl World {
 
     // Links.
 
-    fn send(&mut self, n: usize, message: Down) {
+    fn send(&mut self, n: usize, message: ToAgent) {
         let node = &mut self.nodes[n];
         let current = node.runtime.link.as_ref().map(|link| &link.id);
-        if let Some(wire) = node.wire.as_mut().filter(|wire| Some(&wire.id) == current && !wire.down.contains(&message))
+        if let Some(connection) = node
+            .connection
+            .as_mut()
+            .filter(|connection| Some(&connection.id) == current && !connection.to_agent.contains(&message))
         {
-            wire.down.push_back(message);
+            connection.to_agent.push_back(message);
         }
     }
 
     pub(crate) fn connect(&mut self, n: usize) {
         self.cut(n);
         let link: LinkId = self.fresh("link").parse().unwrap();
-        let (report, news) = self.nodes[n].host.report(self.now);
-        self.nodes[n].wire = Some(Wire { id: link.clone(), down: VecDeque::new(), up: news.into() });
-        let arrival = NewLink {
+        let (report, events) = self.nodes[n].host.report(self.now);
+        self.nodes[n].connection =
+            Some(Connection { id: link.clone(), to_agent: VecDeque::new(), to_controller: events.into() });
+        let new_link = NewLink {
             link,
             controller: self.controller.clone(),
             listening_since: monotonic(self.listening_since),
@@ -271,16 +278,16 @@ impl World {
             checks_syntax: true,
             definition: self.definition.clone(),
         };
-        self.apply(n, Event::Linked(Box::new(arrival))).unwrap();
-        self.send(n, Down::Generation(self.nodes[n].runtime.generation()));
+        self.apply(n, Event::Linked(Box::new(new_link))).unwrap();
+        self.send(n, ToAgent::Generation(self.nodes[n].runtime.generation()));
     }
 
-    /// Silently: the controller does not know until the link is [ended](Self::end_link).
+    /// Breaks the link silently: the controller does not notice until the link is [ended](Self::end_link).
     pub(crate) fn cut(&mut self, n: usize) {
         let node = &mut self.nodes[n];
-        if let Some(Wire { id, up, .. }) = node.wire.take() {
-            node.stragglers.extend(up.into_iter().map(|news| (id.clone(), news)));
-            node.stragglers.push((id, NodeEvent::LinkLost(LinkEnd::Closed)));
+        if let Some(Connection { id, to_controller, .. }) = node.connection.take() {
+            node.late_events.extend(to_controller.into_iter().map(|events| (id.clone(), events)));
+            node.late_events.push((id, NodeEvent::LinkLost(LinkEnd::Closed)));
         }
     }
 
@@ -295,93 +302,94 @@ impl World {
         self.end_link(n, LinkEnd::Closed);
     }
 
-    /// The agent says so of whatever is running.
+    /// The agent reports a system shutdown for every running attempt.
     pub(crate) fn go_down(&mut self, n: usize) {
-        let news = self.nodes[n].host.running().into_iter().map(NodeEvent::GoingDown).collect();
-        self.say(n, news);
+        let events = self.nodes[n].host.running().into_iter().map(NodeEvent::GoingDown).collect();
+        self.send_from_node(n, events);
     }
 
-    pub(crate) fn straggle(&mut self, n: usize) {
-        if !self.nodes[n].stragglers.is_empty() {
-            let (link, news) = self.nodes[n].stragglers.remove(0);
-            let _ = self.apply(n, Event::FromNode(link, news));
+    pub(crate) fn deliver_late_event(&mut self, n: usize) {
+        if !self.nodes[n].late_events.is_empty() {
+            let (link, events) = self.nodes[n].late_events.remove(0);
+            let _ = self.apply(n, Event::FromNode(link, events));
         }
     }
 
-    /// One frame reaches the agent. With `again`, it will reach it once more.
-    pub(crate) fn deliver_down(&mut self, n: usize, again: bool) -> bool {
-        let Some(wire) = &mut self.nodes[n].wire else { return false };
-        let Some(message) = wire.down.pop_front() else { return false };
-        wire.down.extend(again.then(|| message.clone()));
+    /// Delivers one frame to the agent. With `again`, the frame stays queued and is delivered a second time.
+    pub(crate) fn deliver_to_agent(&mut self, n: usize, again: bool) -> bool {
+        let Some(connection) = &mut self.nodes[n].connection else { return false };
+        let Some(message) = connection.to_agent.pop_front() else { return false };
+        connection.to_agent.extend(again.then(|| message.clone()));
         let host = &mut self.nodes[n].host;
-        let news = match message {
-            Down::Ping => vec![NodeEvent::Answered],
-            Down::Checkpoint(checkpoint) => {
+        let events = match message {
+            ToAgent::Ping => vec![NodeEvent::Answered],
+            ToAgent::Checkpoint(checkpoint) => {
                 host.checkpoint = Some(checkpoint);
                 Vec::new()
             }
-            Down::CheckSyntax(pass) => {
+            ToAgent::CheckSyntax(pass) => {
                 vec![NodeEvent::SyntaxChecked(
                     pass,
-                    host.malformed.iter().map(|step| (step.clone(), "no fi".into())).collect(),
+                    host.syntax_errors.iter().map(|step| (step.clone(), "no fi".into())).collect(),
                 )]
             }
-            Down::Start(order) => {
-                let id = order.attempt.clone();
-                let (starts, news) = host.admit(*order, self.now);
+            ToAgent::Start(request) => {
+                let id = request.attempt.clone();
+                let (starts, events) = host.start(*request, self.now);
                 if starts {
-                    self.judge.began(&id, host, self.now);
+                    self.checker.started(&id, host, self.now);
                 }
-                news
+                events
             }
-            Down::Cancel(id) if host.running().contains(&id) => return self.end_on_node(n, &id, Outcome::Cancelled),
-            Down::Cancel(id) => host.answer(&id),
-            Down::Recorded(id) => {
-                host.bury(&id);
+            ToAgent::Cancel(id) if host.running().contains(&id) => return self.end_on_node(n, &id, Outcome::Cancelled),
+            ToAgent::Cancel(id) => host.reply(&id),
+            ToAgent::Recorded(id) => {
+                host.mark_recorded(&id);
                 Vec::new()
             }
-            Down::Generation(generation) => {
-                host.note_generation(generation);
+            ToAgent::Generation(generation) => {
+                host.observe_generation(generation);
                 Vec::new()
             }
         };
-        self.say(n, news);
+        self.send_from_node(n, events);
         true
     }
 
-    /// One frame reaches the controller. With `again`, it will reach it once more.
-    pub(crate) fn deliver_up(&mut self, n: usize, again: bool) -> bool {
-        let Some(wire) = &mut self.nodes[n].wire else { return false };
-        let Some(news) = wire.up.pop_front() else { return false };
-        wire.up.extend(again.then(|| news.clone()));
-        let event = Event::FromNode(wire.id.clone(), news.clone());
-        if let (Ok(_), NodeEvent::Finished(id, _)) = (self.apply(n, event), news) {
-            self.send(n, Down::Recorded(id));
+    /// Delivers one frame to the controller. With `again`, the frame stays queued and is delivered a second
+    /// time.
+    pub(crate) fn deliver_to_controller(&mut self, n: usize, again: bool) -> bool {
+        let Some(connection) = &mut self.nodes[n].connection else { return false };
+        let Some(events) = connection.to_controller.pop_front() else { return false };
+        connection.to_controller.extend(again.then(|| events.clone()));
+        let event = Event::FromNode(connection.id.clone(), events.clone());
+        if let (Ok(_), NodeEvent::Finished(id, _)) = (self.apply(n, event), events) {
+            self.send(n, ToAgent::Recorded(id));
         }
         true
     }
 
-    pub(crate) fn say(&mut self, n: usize, news: Vec<NodeEvent>) {
-        self.nodes[n].wire.iter_mut().for_each(|wire| wire.up.extend(news.clone()));
+    pub(crate) fn send_from_node(&mut self, n: usize, events: Vec<NodeEvent>) {
+        self.nodes[n].connection.iter_mut().for_each(|connection| connection.to_controller.extend(events.clone()));
     }
 
     // Steps, crashes and time.
 
     fn end_on_node(&mut self, n: usize, id: &AttemptId, outcome: Outcome) -> bool {
         self.nodes[n].host.end(id, outcome.clone());
-        self.judge.ended(id, &outcome);
-        self.say(n, vec![NodeEvent::Finished(id.clone(), outcome)]);
+        self.checker.ended(id, &outcome);
+        self.send_from_node(n, vec![NodeEvent::Finished(id.clone(), outcome)]);
         true
     }
 
-    /// Ends whatever is running for the node. False if nothing was.
+    /// Ends every attempt that is running for the node. Returns false if there was none.
     pub(crate) fn end_steps(&mut self, n: usize, outcome: &Outcome) -> bool {
         let (on_node, on_controller) = (self.nodes[n].host.running(), std::mem::take(&mut self.nodes[n].on_controller));
         for id in &on_node {
             self.end_on_node(n, id, outcome.clone());
         }
         for id in &on_controller {
-            self.judge.ended(id, outcome);
+            self.checker.ended(id, outcome);
             self.apply(n, Event::Executed(self.controller.clone(), id.clone(), outcome.clone())).unwrap();
         }
         !on_node.is_empty() || !on_controller.is_empty()
@@ -408,60 +416,61 @@ impl World {
         let next = self.fresh("controller").parse().unwrap();
         let dead = std::mem::replace(&mut self.controller, next);
         for n in 0..NODES {
-            // What the controller had already written to its socket still arrives, or does not.
+            // Frames that the controller had already written to its socket arrive in only some histories.
             if self.serial.is_multiple_of(2) {
-                while self.deliver_down(n, false) {}
+                while self.deliver_to_agent(n, false) {}
             }
-            self.nodes[n].wire = None;
-            self.nodes[n].stragglers.clear();
+            self.nodes[n].connection = None;
+            self.nodes[n].late_events.clear();
             self.nodes[n].runtime = reread(&self.nodes[n].runtime);
             for id in std::mem::take(&mut self.nodes[n].on_controller) {
-                self.judge.ended(&id, &Outcome::Lost);
+                self.checker.ended(&id, &Outcome::Lost);
             }
             self.apply(n, Event::ControllerGone(dead.clone())).unwrap();
         }
     }
 
-    /// Puts back a copy of the node's ledger, as a restore of the store would.
+    /// Replaces the node's state with an older copy, without telling the controller that this is a restore.
     pub(crate) fn restore(&mut self, n: usize, runtime: NodeRuntime) {
         self.crash_controller();
         self.nodes[n].runtime = runtime;
         self.nodes[n].last_request = None;
-        self.judge.store_was_restored();
+        self.checker.store_was_restored();
         let dead = self.nodes[n].runtime.link.as_ref().map_or(self.controller.clone(), |link| link.controller.clone());
         self.apply(n, Event::ControllerGone(dead)).unwrap();
     }
 
-    /// As [`Self::restore`], by the command that says so.
+    /// Like [`Self::restore`], but through the restore command, so that the controller knows.
     pub(crate) fn restore_backup(&mut self, n: usize, runtime: NodeRuntime) {
         self.restore(n, runtime);
         self.apply(n, Event::Restored(self.controller.clone())).unwrap();
     }
 
-    /// The driver's loop, once over. True if it changed anything.
+    /// Sends a tick for each node that is due or waits for a slot. Returns true if any state changed.
     pub(crate) fn tick(&mut self) -> bool {
         let mut changed = false;
         for n in 0..NODES {
             let before = self.nodes[n].runtime.clone();
             if self.nodes[n].due.is_some_and(|due| due <= self.now) || before.runs.iter().any(Run::wants_slot) {
                 self.apply(n, Event::Tick(self.controller.clone())).unwrap();
-                assert!(self.nodes[n].due.is_none_or(|due| due > self.now), "the driver would spin");
+                assert!(self.nodes[n].due.is_none_or(|due| due > self.now), "the controller would tick in a busy loop");
             }
             changed |= self.nodes[n].runtime != before;
         }
         changed
     }
 
-    /// Everything that happens with no time passing and no step ending.
+    /// Delivers frames and ticks until nothing more happens. No time passes, and no step ends.
     pub(crate) fn settle(&mut self) {
         for _ in 0..1000 {
             if !(self.tick()
-                | (0..NODES).fold(false, |any, n| any | self.deliver_down(n, false) | self.deliver_up(n, false)))
+                | (0..NODES)
+                    .fold(false, |any, n| any | self.deliver_to_agent(n, false) | self.deliver_to_controller(n, false)))
             {
                 return;
             }
         }
-        panic!("the links never fall quiet");
+        panic!("the links never become idle");
     }
 
     pub(crate) fn wait(&mut self, duration: Duration) {
@@ -469,8 +478,8 @@ impl World {
         self.tick();
     }
 
-    /// Lets every step succeed and every timer run out.
-    pub(crate) fn run_out(&mut self) {
+    /// Lets every step succeed and every timer expire.
+    pub(crate) fn run_until_idle(&mut self) {
         for _ in 0..1000 {
             self.settle();
             if (0..NODES).fold(false, |any, n| any | self.end_steps(n, &Outcome::SUCCESS)) {
@@ -479,7 +488,7 @@ impl World {
             let Some(due) = self.nodes.iter().filter_map(|node| node.due).min() else { return };
             self.wait(due.since(self.now));
         }
-        panic!("the fleet never comes to rest");
+        panic!("the fleet never becomes idle");
     }
 }
 
@@ -491,7 +500,7 @@ pub(crate) fn view(node: &Node, runtime: &NodeRuntime, id: &RunId) -> api::Run {
     runtime.run(id).unwrap().view(NodeRef { id: &node.id, name: "n" }, runtime.link.is_some())
 }
 
-/// What a controller finds after a restart: only what the stored form holds.
+/// What a controller reads after a restart: the state after a round trip through its stored form.
 fn reread(runtime: &NodeRuntime) -> NodeRuntime {
     let mut found: NodeRuntime = serde_json::from_str(&serde_json::to_string(runtime).unwrap()).unwrap();
     found.runs = serde_json::from_str(&serde_json::to_string(&runtime.runs).unwrap()).unwrap();

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use arrayvec::ArrayString;
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// A value from a newer controller. It is safe to print, and is passed on unchanged in `--json`.
+/// An enum value from a newer controller. It is safe to print, and is passed on unchanged in `--json`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct UnrecognizedValue(ArrayString<31>);
 
@@ -21,19 +21,19 @@ impl UnrecognizedValue {
     }
 }
 
-/// For an open enum in a request, where an unrecognized value is an error.
-pub(super) fn known<'de, T: FromStr<Err: Display>, D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
+/// Deserializes an open enum in a request, where an unrecognized value is an error.
+pub(crate) fn known<'de, T: FromStr<Err: Display>, D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
     String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
 }
 
 /// [`known`] for an optional field.
-pub(super) fn known_or_null<'de, T: FromStr<Err: Display>, D: Deserializer<'de>>(
+pub(crate) fn known_or_null<'de, T: FromStr<Err: Display>, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     Option::<String>::deserialize(deserializer)?.map(|text| text.parse()).transpose().map_err(serde::de::Error::custom)
 }
 
-/// An enum that never gains values.
+/// Defines an enum that never gains values.
 macro_rules! closed_enum {
     ($(#[$attribute:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $text:literal,)* }) => {
         $(#[$attribute])*
@@ -50,7 +50,7 @@ macro_rules! closed_enum {
             }
         }
 
-        crate::api::enums::text_form!($name { $($variant = $text,)* });
+        crate::enums::text_form!($name { $($variant = $text,)* });
     };
 }
 
@@ -66,8 +66,9 @@ macro_rules! open_enum {
         $(#[doc = $doc])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq $($(, $derive)+)?)]
         pub enum $name {
-            /// Only a client sees this. It comes first, so that it is the lowest value of an ordered enum.
-            Unrecognized(crate::api::UnrecognizedValue),
+            /// Only a client sees this variant. It comes first, so that it is the lowest value of an ordered
+            /// enum.
+            Unrecognized(crate::enums::UnrecognizedValue),
             $($(#[doc = $note])* $variant,)*
         }
 
@@ -85,7 +86,7 @@ macro_rules! open_enum {
             }
         }
 
-        crate::api::enums::text_form!($name { $($variant = $text,)* });
+        crate::enums::text_form!($name { $($variant = $text,)* });
 
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -96,7 +97,7 @@ macro_rules! open_enum {
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 let text = String::deserialize(deserializer)?;
-                let unrecognized = |error| crate::api::UnrecognizedValue::new(&text).map(Self::Unrecognized).ok_or(error);
+                let unrecognized = |error| crate::enums::UnrecognizedValue::new(&text).map(Self::Unrecognized).ok_or(error);
                 text.parse().or_else(unrecognized).map_err(serde::de::Error::custom::<String>)
             }
         }
@@ -118,6 +119,7 @@ macro_rules! open_enum {
     };
 }
 
+/// Implements `FromStr` and `Display` for an enum that one of the macros above defines.
 macro_rules! text_form {
     ($name:ident { $($variant:ident = $text:literal,)* }) => {
         impl $name {
@@ -143,31 +145,3 @@ macro_rules! text_form {
 }
 
 pub(crate) use {closed_enum, open_enum, text_form};
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{from_value, json, to_value};
-
-    use crate::api::{KeyRequest, NodeState, Role, RunOptions};
-
-    #[test]
-    fn a_newer_value_in_a_response_is_kept_unchanged() {
-        let state: NodeState = from_value(json!("stopped")).unwrap();
-        assert!(!NodeState::ALL.contains(&state));
-        assert_eq!(to_value(state).unwrap(), "stopped");
-        assert!(from_value::<NodeState>(json!("\u{1b}[2J")).is_err());
-    }
-
-    #[test]
-    fn a_newer_value_in_a_request_is_refused() {
-        assert!(from_value::<RunOptions>(json!({ "reason": "taint" })).is_ok());
-        assert!(from_value::<RunOptions>(json!({ "reason": "scale-in" })).is_err());
-        assert!(from_value::<KeyRequest>(json!({ "name": "ci", "role": "viewer" })).is_ok());
-        assert!(from_value::<KeyRequest>(json!({ "name": "ci", "role": "root" })).is_err());
-    }
-
-    #[test]
-    fn an_unrecognized_role_grants_nothing() {
-        assert!(from_value::<Role>(json!("root")).unwrap() < Role::Viewer);
-    }
-}

@@ -1,4 +1,4 @@
-//! Labels and vars: which names and values they may have, and how vars overlay each other.
+//! Validates labels and vars, and merges vars with their defaults.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ const NAME_LIMIT: usize = 128;
 /// Linux refuses to start a program with an environment variable of over 128 KiB.
 const VAR_VALUE_LIMIT: usize = 127 << 10;
 
-/// Checks what one node may carry: its labels and vars, and their size together.
+/// Checks one node's labels and vars, including their combined size.
 pub fn check_pairs(labels: &Labels, vars: &Vars) -> Result<(), String> {
     check_labels(labels)?;
     check_vars(vars)?;
@@ -29,7 +29,7 @@ pub fn check_labels(labels: &Labels) -> Result<(), String> {
             return Err(format!("label {name} has an empty value"));
         }
         if value.contains(char::is_control) {
-            return Err(format!("the value of label {name} holds a control character"));
+            return Err(format!("the value of label {name} contains a control character"));
         }
     }
     check_size("labels", size(labels))
@@ -38,11 +38,14 @@ pub fn check_labels(labels: &Labels) -> Result<(), String> {
 pub fn check_vars(vars: &Vars) -> Result<(), String> {
     check_count("vars", vars)?;
     check_size("vars", size(vars))?;
-    let mut taken = BTreeMap::new();
+    let mut env_names = BTreeMap::new();
     for (name, value) in vars {
         check_var(name, value)?;
-        if let Some(other) = taken.insert(var_env_name(name), name) {
-            return Err(format!("vars {other} and {name} would both be {}: keep one", var_env_name(name)));
+        if let Some(other) = env_names.insert(var_env_name(name), name) {
+            return Err(format!(
+                "vars {other} and {name} would both become {}: remove or rename one",
+                var_env_name(name)
+            ));
         }
     }
     Ok(())
@@ -51,19 +54,19 @@ pub fn check_vars(vars: &Vars) -> Result<(), String> {
 pub(crate) fn check_var(name: &str, value: &str) -> Result<(), String> {
     check_name("var", name, "_-")?;
     if value.contains('\0') {
-        return Err(format!("var {name} holds a NUL byte, which no environment variable can"));
+        return Err(format!("var {name} contains a NUL byte, which is not allowed in an environment variable"));
     }
     if value.len() > VAR_VALUE_LIMIT {
-        return Err(format!("var {name} is past the limit of {} KiB for one value", VAR_VALUE_LIMIT >> 10));
+        return Err(format!("var {name} is over the limit of {} KiB for one value", VAR_VALUE_LIMIT >> 10));
     }
     Ok(())
 }
 
-/// `over` wins, also where two names differ only in ways that a script cannot see.
-pub fn overlay_vars(mut base: Vars, over: &Vars) -> Vars {
-    let hidden: Vec<String> = over.keys().map(|name| var_env_name(name)).collect();
-    base.retain(|name, _| !hidden.contains(&var_env_name(name)));
-    base.extend(over.clone());
+/// `overrides` replaces each var in `base` that has the same environment variable name.
+pub fn overlay_vars(mut base: Vars, overrides: &Vars) -> Vars {
+    let overridden: Vec<String> = overrides.keys().map(|name| var_env_name(name)).collect();
+    base.retain(|name, _| !overridden.contains(&var_env_name(name)));
+    base.extend(overrides.clone());
     base
 }
 
@@ -73,12 +76,14 @@ fn check_name(what: &str, name: &str, punctuation: &str) -> Result<(), String> {
         return Ok(());
     }
     let shown = excerpt(name, 40);
-    Err(format!("\"{shown}\" is no {what} name: use 1 to {NAME_LIMIT} letters, digits or any of {punctuation}"))
+    Err(format!(
+        "\"{shown}\" is not a valid {what} name: use 1 to {NAME_LIMIT} letters, digits or any of {punctuation}"
+    ))
 }
 
 fn check_count(what: &str, pairs: &BTreeMap<String, String>) -> Result<(), String> {
     match pairs.len() {
-        count if count > COUNT_LIMIT => Err(format!("{count} {what} are past the limit of {COUNT_LIMIT}")),
+        count if count > COUNT_LIMIT => Err(format!("{count} {what} are over the limit of {COUNT_LIMIT}")),
         _ => Ok(()),
     }
 }
@@ -86,7 +91,7 @@ fn check_count(what: &str, pairs: &BTreeMap<String, String>) -> Result<(), Strin
 fn check_size(what: &str, bytes: usize) -> Result<(), String> {
     match bytes {
         0..=TOTAL_LIMIT => Ok(()),
-        _ => Err(format!("{what} of {bytes} bytes in all are past the limit of {} KiB", TOTAL_LIMIT >> 10)),
+        _ => Err(format!("{what} total {bytes} bytes, which is over the limit of {} KiB", TOTAL_LIMIT >> 10)),
     }
 }
 
@@ -103,7 +108,7 @@ mod tests {
     }
 
     #[test]
-    fn a_node_s_var_hides_a_default_that_a_script_could_not_tell_from_it() {
+    fn a_node_var_overrides_a_default_with_the_same_environment_name() {
         let merged = overlay_vars(pairs(&[("data-dir", "/a"), ("keep", "1")]), &pairs(&[("DATA_DIR", "/b")]));
         assert_eq!(merged, pairs(&[("DATA_DIR", "/b"), ("keep", "1")]));
     }
@@ -114,15 +119,15 @@ mod tests {
     }
 
     #[test]
-    fn the_limits_hold_exactly() {
+    fn input_at_a_limit_is_accepted_and_one_more_is_refused() {
         let many = |count: usize| (0..count).map(|n| (format!("k{n}"), "v".to_owned())).collect::<Vars>();
         assert_eq!(check_pairs(&many(256), &many(256)), Ok(()));
         assert!(check_pairs(&many(257), &many(0)).unwrap_err().contains("257 labels"));
         assert!(check_pairs(&many(0), &many(257)).unwrap_err().contains("257 vars"));
 
         let vars = pairs(&[("a", &"x".repeat(100 << 10))]);
-        let room = TOTAL_LIMIT - size(&vars) - 1;
-        assert_eq!(check_pairs(&pairs(&[("l", &"x".repeat(room))]), &vars), Ok(()));
-        assert!(check_pairs(&pairs(&[("l", &"x".repeat(room + 1))]), &vars).unwrap_err().contains("256 KiB"));
+        let free = TOTAL_LIMIT - size(&vars) - 1;
+        assert_eq!(check_pairs(&pairs(&[("l", &"x".repeat(free))]), &vars), Ok(()));
+        assert!(check_pairs(&pairs(&[("l", &"x".repeat(free + 1))]), &vars).unwrap_err().contains("256 KiB"));
     }
 }

@@ -1,36 +1,36 @@
-//! What is learned of attempts. Nothing here starts a step.
+//! Records what nodes and controllers report about attempts. Nothing here starts a step.
 
 use lastrites_protocol::message::Report;
 use lastrites_protocol::{AttemptId, BootId, Outcome, StepName};
 
-use super::attempt::{Phase, Site};
-use super::run::{PassedOver, State};
-use super::{Attempt, ControllerId, NodeRuntime, PassId, Run, Scene, StopReason};
+use super::attempt::{Executor, Phase};
+use super::run::{SkipCause, State};
+use super::{Attempt, Context, ControllerId, NodeRuntime, PassId, Run, StopReason};
 use crate::Time;
 use crate::runbook::OnFailure;
 
-/// Holds each attempt whose result is missing against the journal of a node that has just connected.
-pub(super) fn reported(runtime: &mut NodeRuntime, Report { boot, journal, entries, .. }: &Report, now: Time) {
+/// Compares each attempt that has no result with the journal of a node that has just connected.
+pub(super) fn apply_report(runtime: &mut NodeRuntime, Report { boot, journal, entries, .. }: &Report, now: Time) {
     let attempts = runtime.runs.iter().flat_map(|run| &run.attempts);
     for attempt in
         attempts.filter(|attempt| attempt.is_on_node() && attempt.is_unresolved()).cloned().collect::<Vec<_>>()
     {
         let entry = entries.iter().find(|entry| entry.attempt == attempt.id);
-        // Only in the very boot and journal that the order named does a missing record prove that
-        // the order never arrived. Then it is as if it had not been given.
-        let same_history = attempt.boot.as_ref() == Some(boot) && attempt.site == Site::Node(journal.clone());
-        if entry.is_none() && attempt.phase == Phase::Ordered && same_history {
+        // A missing record proves that the start request never arrived only in the boot and journal that the
+        // request named. In that case, remove the attempt as if it had never been dispatched.
+        let same_history = attempt.boot.as_ref() == Some(boot) && attempt.executor == Executor::Node(journal.clone());
+        if entry.is_none() && attempt.phase == Phase::Dispatched && same_history {
             withdraw(runtime, &attempt.id, now);
             continue;
         }
         update(runtime, &attempt.id, now, |attempt| {
             attempt.assume_at = None;
-            // In the same boot, it has not gone down after all.
+            // If the boot is the same, the system did not shut down after all.
             attempt.going_down &= attempt.boot.as_ref() != Some(boot);
             match entry.map(|entry| &entry.outcome) {
                 Some(Some(outcome)) => finish(attempt, outcome.clone(), Some(boot), now),
-                // Its result follows, even if it had been given up on.
-                Some(None) if attempt.phase == Phase::Ordered || attempt.is_lost() => {
+                // The result will follow on this link, even if the attempt was already declared lost.
+                Some(None) if attempt.phase == Phase::Dispatched || attempt.is_lost() => {
                     attempt.enter(Phase::Journalled, now);
                 }
                 Some(None) => {}
@@ -61,10 +61,10 @@ pub(super) fn going_down(runtime: &mut NodeRuntime, id: &AttemptId, now: Time) {
     update(runtime, id, now, |attempt| attempt.going_down = attempt.may_be_assumed());
 }
 
-/// An error in a step that must succeed stops the pass before it has begun.
+/// A syntax error in a step that must succeed stops the pass before any step is dispatched.
 pub(super) fn syntax_checked(runtime: &mut NodeRuntime, pass: &PassId, errors: Vec<(StepName, String)>, now: Time) {
-    let is_asking = |run: &&mut Run| run.is_active() && run.pass_id() == *pass && run.needs_syntax_check();
-    let Some(run) = runtime.runs.iter_mut().find(is_asking) else { return };
+    let awaits_check = |run: &&mut Run| run.is_active() && run.pass_id() == *pass && run.needs_syntax_check();
+    let Some(run) = runtime.runs.iter_mut().find(awaits_check) else { return };
     run.pass.syntax_checked = true;
     let must_succeed = |name: &StepName| {
         run.remaining_on_node().any(|remaining| remaining == name)
@@ -83,36 +83,36 @@ pub(super) fn executed(
     now: Time,
 ) {
     update(runtime, id, now, |attempt| {
-        if attempt.site == Site::Controller(controller.clone()) && attempt.is_unresolved() {
+        if attempt.executor == Executor::Controller(controller.clone()) && attempt.is_unresolved() {
             attempt.enter(Phase::Ended(outcome), now);
         }
     });
 }
 
-/// A run that is going assumes nothing of a step while its node is there to tell.
-pub(super) fn drop_assumptions(runtime: &mut NodeRuntime, now: Time) {
-    let going = runtime.runs.iter_mut().filter(|run| run.is_active() && runtime.link.is_some());
+/// An active run does not assume that a step is done while the node is connected and can report the result.
+pub(super) fn revoke_assumptions(runtime: &mut NodeRuntime, now: Time) {
+    let active = runtime.runs.iter_mut().filter(|run| run.is_active() && runtime.link.is_some());
     for attempt in
-        going.flat_map(|run| &mut run.attempts).filter(|attempt| attempt.is_only_assumed(runtime.boot.as_ref()))
+        active.flat_map(|run| &mut run.attempts).filter(|attempt| attempt.is_only_assumed(runtime.boot.as_ref()))
     {
         attempt.enter(Phase::Started, now);
     }
 }
 
-pub(super) fn time_passed(runtime: &mut NodeRuntime, Scene { facts, now }: &Scene<'_>) {
-    let overdue = |attempt: &&Attempt| runtime.due_of(attempt, facts).is_some_and(|due| due <= *now);
+pub(super) fn expire_attempts(runtime: &mut NodeRuntime, Context { facts, now }: &Context<'_>) {
+    let overdue = |attempt: &&Attempt| runtime.attempt_deadline(attempt, facts).is_some_and(|due| due <= *now);
     let ids: Vec<_> = runtime.runs.iter().flat_map(Run::in_flight).filter(overdue).map(|a| a.id.clone()).collect();
     for id in ids {
         update(runtime, &id, *now, |attempt| attempt.give_up(*now));
     }
 }
 
-/// Ends a node's attempt on the node's word, given in `boot`.
+/// Ends an attempt with the outcome that the node reported in `boot`.
 fn finish(attempt: &mut Attempt, outcome: Outcome, boot: Option<&BootId>, now: Time) {
-    // A step that takes its host down is killed by that, with or without time to record it.
-    let cut_short = matches!(outcome, Outcome::Lost | Outcome::Signalled(_));
+    // A step that shuts its host down is killed by the shutdown, which may or may not be recorded in time.
+    let was_killed = matches!(outcome, Outcome::Lost | Outcome::Signalled(_));
     let had_evidence = attempt.may_be_assumed() && (attempt.going_down || attempt.phase == Phase::Assumed);
-    let took_host_down = cut_short && had_evidence && attempt.boot.as_ref() != boot;
+    let took_host_down = was_killed && had_evidence && attempt.boot.as_ref() != boot;
     attempt.enter(if took_host_down { Phase::Assumed } else { Phase::Ended(outcome) }, now);
 }
 
@@ -123,9 +123,10 @@ fn find<'a>(runtime: &'a mut NodeRuntime, id: &AttemptId) -> Option<(usize, &'a 
 fn withdraw(runtime: &mut NodeRuntime, id: &AttemptId, now: Time) {
     let Some((index, run)) = find(runtime, id) else { return };
     run.attempts.remove(index);
-    review(run, now);
+    correct_ended_run(run, now);
 }
 
+/// Applies `change` to an attempt. If the attempt ends or its outcome changes, also corrects its run.
 pub(super) fn update(runtime: &mut NodeRuntime, id: &AttemptId, now: Time, change: impl FnOnce(&mut Attempt)) {
     let Some((index, run)) = find(runtime, id) else { return };
     let attempt = &mut run.attempts[index];
@@ -134,17 +135,18 @@ pub(super) fn update(runtime: &mut NodeRuntime, id: &AttemptId, now: Time, chang
     if attempt.in_flight() || attempt.phase == before {
         return;
     }
-    // Whoever asked last has not seen this end, so a failure must stop their pass, and not be taken
-    // for the one that they asked to go on from. A cancel they knew of.
+    // The latest caller has not seen this result. So a failure must stop the current pass, and must not be
+    // treated as an earlier failure that the caller chose to retry. A cancellation was already known to the
+    // caller.
     if !attempt.cancelled {
         attempt.pass = run.pass.number;
     }
-    review(run, now);
+    correct_ended_run(run, now);
 }
 
-/// Corrects what a run that is over says of itself, after late news. It may lose its success here
-/// but never gain one, which takes a caller and all the checks of a pass.
-pub(super) fn review(run: &mut Run, now: Time) {
+/// Corrects the state of a run that has ended, after a late result. The run can lose its success here but never
+/// gain it: success requires a caller's request and all the checks of a pass.
+pub(super) fn correct_ended_run(run: &mut Run, now: Time) {
     if !matches!(run.state, State::Succeeded | State::Stopped(StopReason::Unknown { .. } | StopReason::Interrupted)) {
         return;
     }
@@ -157,9 +159,9 @@ pub(super) fn review(run: &mut Run, now: Time) {
             return;
         };
         let stop = match run.latest(&step).map(|attempt| (attempt.is_lost(), attempt.failure().cloned())) {
-            Some((true, _)) => StopReason::Unknown { step, absent: false },
+            Some((true, _)) => StopReason::Unknown { step, offline: false },
             Some((_, Some(_))) if on_failure == OnFailure::Continue && run.state == State::Succeeded => {
-                run.passed_over.insert(step, PassedOver::Tolerated);
+                run.skipped_steps.insert(step, SkipCause::Tolerated);
                 continue;
             }
             Some((_, Some(outcome))) => StopReason::Failed { step, outcome },
