@@ -14,3 +14,5 @@ mod random;
 mod scenario_steps;
 mod scenarios;
 mod simulation;
+mod stored_json;
+mod waiting;
