@@ -1,10 +1,10 @@
 # shellcheck shell=sh
 # Removes the token and the node's identity.
 
-# If `lastrites-agent install` has run since the removal, they belong to that agent now.
+# If `lastrites-agent install` has run since the package was removed, keep that agent's files.
 if ! grep -Eqs '^ExecStart=(/usr/local|/opt)/bin/lastrites-agent ' /etc/systemd/system/lastrites-agent.service; then
     rm -f /etc/systemd/system/multi-user.target.wants/lastrites-agent.service
     rm -f /etc/lastrites/token /etc/lastrites/agent.env
-    # Either may be a mount point, which can only be emptied.
+    # Either directory may be a mount point, which can only be emptied.
     rm -rf /var/lib/lastrites /run/lastrites || true
 fi

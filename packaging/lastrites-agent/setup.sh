@@ -1,16 +1,16 @@
 # shellcheck shell=sh
-# Takes over from `lastrites-agent install`, enables the agent, and has it run the new binary.
+# Replaces the files of `lastrites-agent install`, enables the agent, and restarts it.
 
 units=/etc/systemd/system
-# What that command wrote would hide the package's units and binary for ever.
+# The units and the binary from `lastrites-agent install` would override those of the package.
 old=$(sed -n -E 's,^ExecStart=((/usr/local|/opt)/bin/lastrites-agent) run .*,\1,p' \
     $units/lastrites-agent.service 2>/dev/null) || true
 if [ -n "$old" ]; then
     link=$units/multi-user.target.wants/lastrites-agent.service
     if [ -L $link ]; then ln -sf /usr/lib/systemd/system/lastrites-agent.service $link; fi
-    for folder in service.d mount.d lastrites-shutdown.service.d; do
-        rm -f $units/$folder/lastrites-shutdown.conf
-        rmdir $units/$folder 2>/dev/null || true
+    for dir in service.d mount.d lastrites-shutdown.service.d; do
+        rm -f $units/$dir/lastrites-shutdown.conf
+        rmdir $units/$dir 2>/dev/null || true
     done
     rm -f $units/lastrites-shutdown.service $units/lastrites-agent.service
     rm -f "$old" || true
@@ -21,7 +21,8 @@ if [ "$FIRST" = yes ]; then
     systemctl --quiet enable lastrites-agent.service || true
 fi
 
-# Steps outlive this restart. lastrites-shutdown.service is left alone: its work is in its stop.
+# Running steps survive this restart. lastrites-shutdown.service is not restarted, because it does
+# its work when it stops.
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload || true
     if systemctl --quiet is-enabled lastrites-agent.service || systemctl --quiet is-active lastrites-agent.service; then

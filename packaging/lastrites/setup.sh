@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# Makes the controller's user, and has a running controller run the new binary. It starts none,
-# since many hosts want only the command line.
+# Creates the controller's user, and restarts the controller if it is running. It does not start the
+# controller, because many hosts need only the command line.
 
 if ! getent passwd lastrites >/dev/null; then
     if getent group lastrites >/dev/null; then group=--gid=lastrites; else group=--user-group; fi

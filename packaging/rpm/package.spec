@@ -1,6 +1,6 @@
-# Wraps a tree that packaging/build has laid out, for either package.
+# Packages a directory tree that packaging/build has prepared. Both packages use this file.
 
-# The binaries are finished, and may be for another architecture.
+# Do not post-process the binaries, which may be for another architecture.
 %global debug_package %{nil}
 %global __os_install_post %{nil}
 %global _build_id_links none

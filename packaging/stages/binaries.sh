@@ -3,7 +3,7 @@
 
 AGENT_SIZE_LIMIT=4000000
 
-# Set when a test starts this. Some build scripts run again whenever one of them changes.
+# Cargo sets these when a test runs this script. Some build scripts rerun when they change.
 unset "${!CARGO_PKG_@}" "${!CARGO_MANIFEST_@}"
 
 is_given() {
@@ -26,16 +26,16 @@ static_agent() {
     check_agent "$1" "$built"
 }
 
-# cargo_static TRIPLE TARGET_DIR. Only with --target does the flag spare the procedural macros.
-# Fat LTO would take the controller many minutes, but keeps the agent within its size.
+# cargo_static TRIPLE TARGET_DIR. --target keeps RUSTFLAGS from applying to procedural macros. Fat
+# LTO would take many minutes for the controller, but keeps the agent under its size limit.
 cargo_static() {
     CARGO_PROFILE_RELEASE_LTO=fat RUSTFLAGS='-C target-feature=+crt-static' \
         cargo build --locked --release --package lastrites-agent --target "$1" --target-dir "$2"
 }
 
 use_aarch64_toolchain() {
-    # Before glibc 2.34, a static program needed the host's libnss_* of its very own version to look
-    # up a name or a user.
+    # Before glibc 2.34, a static program could look up a name or a user only if the host had
+    # libnss_* of exactly the same version.
     from_conda_forge rust 1.94.0 rust-std-aarch64-unknown-linux-gnu gcc_impl_linux-aarch64 'sysroot_linux-aarch64=2.34'
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-conda-linux-gnu-gcc
     export CC_aarch64_unknown_linux_gnu=aarch64-conda-linux-gnu-gcc
@@ -46,22 +46,22 @@ use_aarch64_toolchain() {
 check_agent() {
     local -A machines=([x86_64]=X86-64 [aarch64]=AArch64)
     local elf size
-    elf=$(readelf --file-header --program-headers --dynamic "$2") || fail "$2 is no program"
+    elf=$(readelf --file-header --program-headers --dynamic "$2") || fail "$2 is not an ELF program"
     grep --quiet "Machine:.*${machines[$1]}" <<<"$elf" || fail "$2 is not for $1"
     [[ $elf != *INTERP* && $elf != *NEEDED* ]] || fail "$2 is not static"
     size=$(stat --dereference --format %s "$2")
-    [[ $1 != x86_64 ]] || ((size <= AGENT_SIZE_LIMIT)) || fail "$2 has $size bytes, and may have $AGENT_SIZE_LIMIT"
+    [[ $1 != x86_64 ]] || ((size <= AGENT_SIZE_LIMIT)) || fail "$2 has $size bytes, which is over the limit of $AGENT_SIZE_LIMIT"
 }
 
 native_programs() {
-    local name folder
+    local name dir
     for name in lastrites terraform-provider-lastrites agent-manual; do
-        folder=$binaries
+        dir=$binaries
         if ! is_given "$name"; then
-            # The whole workspace, so that nothing is built anew after a plain `cargo build --release`.
+            # Build the whole workspace, to reuse the output of a plain `cargo build --release`.
             cargo build --locked --release --target-dir "$target"
-            folder=$target/release
+            dir=$target/release
         fi
-        install --strip --mode 755 "$folder/$name" "$work/bin"
+        install --strip --mode 755 "$dir/$name" "$work/bin"
     done
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # packaging/build sets the variables.
-# Which file goes where, for the packages lastrites and lastrites-agent.
+# Lays out the files of the packages lastrites and lastrites-agent.
 
 # documents PACKAGE GENERATOR: puts man pages, completions and licences in $work/share/PACKAGE.
 documents() {
@@ -21,19 +21,19 @@ put() {
     install -D --mode "$1" "$2" "$3"
 }
 
-# unit_files PACKAGE FOLDER
+# unit_files PACKAGE DIR
 unit_files() {
     put 644 "packaging/systemd/$1.service" "$2/$1.service"
     [[ $1 == lastrites-agent ]] || return 0
     put 644 {packaging/systemd,"$2"}/lastrites-shutdown.service
     put 644 {packaging/systemd,"$2/service.d"}/lastrites-shutdown.conf
     put 644 {packaging/systemd,"$2/mount.d"}/lastrites-shutdown.conf
-    # A unit cannot come before itself.
+    # A unit cannot be ordered before itself.
     mkdir "$2/lastrites-shutdown.service.d"
     echo '# Hides the file of this name in service.d.' >"$2/lastrites-shutdown.service.d/lastrites-shutdown.conf"
 }
 
-# installed_tree PACKAGE ARCH ROOT ZSH_FOLDER: what the deb and the rpm have in common.
+# installed_tree PACKAGE ARCH ROOT ZSH_DIR: what the deb and the rpm have in common.
 installed_tree() {
     local share=$work/share/$1 root=$3
     mkdir -p "$root"/{etc/lastrites,usr/lib,usr/share/man/man1}
@@ -53,7 +53,7 @@ installed_tree() {
     put 644 "$share/completions/$1.fish" "$root/usr/share/fish/vendor_completions.d/$1.fish"
 }
 
-# unpacked_tree PACKAGE ARCH FOLDER: what a tarball holds.
+# unpacked_tree PACKAGE ARCH DIR: the content of a tarball.
 unpacked_tree() {
     mkdir -p "$3"
     cp --recursive "$work/share/lastrites-agent/." "$3"

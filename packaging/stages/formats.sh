@@ -3,7 +3,7 @@
 #
 # All are compressed with gzip, which every dpkg and rpm can read.
 
-# fill PACKAGE TEMPLATE: prints it, with each line "# @HOOK" replaced by that script of the package.
+# fill PACKAGE TEMPLATE: prints TEMPLATE, with each "# @HOOK" line replaced by the package's HOOK.sh.
 fill() {
     local hook script=()
     for hook in setup stop purge; do
@@ -50,7 +50,7 @@ END
     dpkg-deb --build --root-owner-group -Zgzip -z6 "$root" "$work/dist" >/dev/null
 }
 
-# deb_documents PACKAGE FOLDER
+# deb_documents PACKAGE DIR
 deb_documents() {
     mkdir -p "$2"
     gzip -9 --no-name <"$work/share/$1/LICENSE-THIRD-PARTY" >"$2/LICENSE-THIRD-PARTY.gz"
@@ -69,7 +69,7 @@ $1 ($package_version) unstable; urgency=medium
 END
 }
 
-# deb_libraries PROGRAM...: prints the packages that they need.
+# deb_libraries PROGRAM...: prints the packages that the programs depend on.
 deb_libraries() (
     # dpkg-shlibdeps runs only in what looks like a source package.
     put 644 /dev/null "$work/debian/control"

@@ -1,9 +1,9 @@
 # shellcheck shell=bash
-# Gathers the notices that the licences of the linked crates ask a binary to carry.
+# Collects the notices that the licences of the linked crates require a binary to include.
 
 # third_party_licences PACKAGE...: prints each distinct text once, under the crates that have it.
 third_party_licences() {
-    local crates name release terms folders file hash order=()
+    local crates name release terms dirs file hash order=()
     local -A files=() users=()
     crates=$(cargo tree --locked --quiet --edges normal,no-proc-macro --prefix none --format '{p} {l}' \
         --target x86_64-unknown-linux-gnu --target aarch64-unknown-linux-gnu "${@/#/--package=}" |
@@ -18,13 +18,13 @@ The programs contain Rust's standard library (MIT OR Apache-2.0), and these crat
 $crates
 END
     while read -r name release terms; do
-        folders=("${CARGO_HOME:-$HOME/.cargo}"/registry/src/*/"$name-${release#v}")
-        [[ -d ${folders[0]} ]] || fail "cannot find the source of $name $release, to copy its licence ($terms)"
+        dirs=("${CARGO_HOME:-$HOME/.cargo}"/registry/src/*/"$name-${release#v}")
+        [[ -d ${dirs[0]} ]] || fail "cannot find the source of $name $release, to copy its licence ($terms)"
         while read -r hash file; do
             [[ ${files[$hash]-} ]] || order+=("$hash")
             files[$hash]=$file
             users[$hash]+=" $name"
-        done < <(find "${folders[0]}" -type f -regextype egrep -iregex '.*/(licen[cs]e|copying|copyright|notice)[^/]*' \
+        done < <(find "${dirs[0]}" -type f -regextype egrep -iregex '.*/(licen[cs]e|copying|copyright|notice)[^/]*' \
             -exec sha256sum {} + | sort --key 2)
     done <<<"$crates"
     for hash in "${order[@]}"; do

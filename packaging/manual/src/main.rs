@@ -1,7 +1,7 @@
-//! Does for the agent what `lastrites manual` and `lastrites completions` do for `lastrites`. It is
-//! a program of its own so that no host has to carry the generators.
+//! Generates the agent's man pages and shell completions, as `lastrites manual` and `lastrites completions` do for
+//! `lastrites`. It is a separate program, so that the agent's binary does not include the generators.
 
-#[expect(dead_code, reason = "nothing is parsed with these")]
+#[expect(dead_code, reason = "this program only describes the arguments")]
 #[path = "../../../agent/src/arguments.rs"]
 mod arguments;
 
@@ -13,8 +13,8 @@ use clap_complete::Shell;
 
 /// Writes the man pages and completions of lastrites-agent
 #[derive(Parser)]
-enum Request {
-    /// Write the man pages into a folder
+enum Action {
+    /// Write the man pages into a directory
     Manual { dir: PathBuf },
     /// Print the completions for a shell
     Completions { shell: Shell },
@@ -22,9 +22,9 @@ enum Request {
 
 fn main() -> io::Result<()> {
     let agent = arguments::Arguments::command();
-    match Request::parse() {
-        Request::Manual { dir } => clap_mangen::generate_to(agent, dir),
-        Request::Completions { shell } => {
+    match Action::parse() {
+        Action::Manual { dir } => clap_mangen::generate_to(agent, dir),
+        Action::Completions { shell } => {
             clap_complete::generate(shell, &mut visible(&agent), agent.get_name(), &mut io::stdout());
             Ok(())
         }
