@@ -27,7 +27,7 @@ const TOKEN_FILE_LIMIT: u64 = 64 << 10;
 const VARS_POLL: Duration = Duration::from_millis(100);
 
 fn main() -> ExitCode {
-    lastrites_script::confine_look_ups();
+    lastrites_script::restrict_nss_lookups();
     if env::args_os().next().is_some_and(|name| Path::new(&name).ends_with(SHIM)) {
         return fail(&format!("cannot run {SHIM}: {}", shim()), BAD_USAGE, false);
     }

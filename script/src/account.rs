@@ -1,4 +1,4 @@
-//! Who a script runs as.
+//! Looks up the user that a script runs as.
 
 use std::ffi::{CString, OsStr, OsString};
 use std::io;
@@ -9,7 +9,7 @@ use crate::environment::{self, Environment};
 use crate::nss;
 
 pub(crate) struct Account {
-    /// `None` when the script runs as this process does.
+    /// `None` if the script runs as the same user as this process.
     pub(crate) switch_to: Option<Ids>,
     pub(crate) environment: Environment,
 }
@@ -22,23 +22,26 @@ pub(crate) struct Ids {
 }
 
 impl Account {
-    /// `wanted` is a name or a numeric uid.
+    /// `wanted` is a user name or a numeric uid. `None` means this process's user.
     pub(crate) fn find(wanted: Option<&str>) -> Result<Self, String> {
-        let ours = Uid::effective();
-        let Some(wanted) = wanted.filter(|wanted| *wanted != ours.to_string()) else {
-            // Containers often run under a uid that has no entry.
-            let user = User::from_uid(ours).ok().flatten();
+        let own_uid = Uid::effective();
+        let Some(wanted) = wanted.filter(|wanted| *wanted != own_uid.to_string()) else {
+            // Containers often run under a uid that has no passwd entry.
+            let user = User::from_uid(own_uid).ok().flatten();
             return Ok(Self { switch_to: None, environment: environment::of_login(user) });
         };
-        let user = look_up(wanted)
-            .map_err(|error| format!("cannot look up the user {wanted:?}: {error}"))?
-            .ok_or_else(|| format!("there is no user {wanted:?} on this host"))?;
-        let switch_to = if user.uid == ours {
+        let user =
+            look_up(wanted).map_err(|error| format!("cannot look up the user {wanted:?}: {error}"))?.ok_or_else(
+                || format!("there is no user {wanted:?} on this host: create the user, or change the step's `user`"),
+            )?;
+        let switch_to = if user.uid == own_uid {
             None
-        } else if ours.is_root() {
+        } else if own_uid.is_root() {
             Some(ids(&user).map_err(|error| format!("cannot list {wanted:?}'s groups: {error}"))?)
         } else {
-            return Err(format!("only root can run a step as {wanted:?}, and this is uid {ours}"));
+            return Err(format!(
+                "only root can run a step as {wanted:?}, but this process has uid {own_uid}: run it as root, or remove the step's `user`"
+            ));
         };
         Ok(Self { switch_to, environment: environment::of_login(Some(user)) })
     }
@@ -48,7 +51,7 @@ impl Account {
     }
 }
 
-/// Of a name or a numeric uid.
+/// The uid for a user name or a numeric uid.
 pub(crate) fn uid_of(wanted: &str) -> Option<u32> {
     look_up(wanted).ok().flatten().map(|user| user.uid.as_raw()).or(wanted.parse().ok())
 }

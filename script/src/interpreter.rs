@@ -1,4 +1,4 @@
-//! Chooses a script's interpreter, by its `#!` line or for want of one, and checks that it is there.
+//! Chooses a script's interpreter from its `#!` line, or a default shell, and checks that the interpreter exists.
 
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
@@ -7,14 +7,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 const BLANK: [char; 2] = [' ', '\t'];
-/// Those whose `-n` is known to run nothing, and to accept what is valid.
+/// The shells whose `-n` option is known to run nothing, and to accept every valid script.
 const SHELLS: [&str; 4] = ["sh", "bash", "dash", "ash"];
-/// Unlike `sh -e`, bash by itself goes on after a failure inside `$( )`, and expands no alias.
+/// Unlike `sh -e`, bash by default continues after a failure inside `$( )`, and does not expand aliases.
 const STRICT_BASH: &str = "set -e -o pipefail; shopt -s expand_aliases; shopt -s inherit_errexit 2>/dev/null || :;";
 const STRICT_SH: &str = "set -e; if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi;";
-/// `grep -q` ends at its first match, and what writes to it then dies of SIGPIPE. Under pipefail that would make
-/// a condition false because it is true, so a pipeline that ends in one goes by its status alone. Bash runs this
-/// trap before each command of a pipeline, and `$_` is passed only to keep its value.
+/// `grep -q` exits at its first match, and the command that writes to it then dies of SIGPIPE. With pipefail, a
+/// successful match would make the pipeline fail. So this trap turns pipefail off for a pipeline that ends in such a
+/// grep. Bash runs the trap before each command of a pipeline. `$_` is passed only to preserve its value.
 const QUIET_GREP: &str = concat!(
     r#"lastrites_pipefail() { case $BASH_COMMAND in *grep*" -"[qm]* | *grep*" -"[a-zA-Z][qm]* "#,
     r#"| *grep*" -"[a-zA-Z][a-zA-Z][qm]* | *grep*" --"[qsm]*) set +o pipefail;; *) set -o pipefail;; esac; }; "#,
@@ -38,19 +38,27 @@ impl Interpreter {
                 Self { program: bash.unwrap_or_else(|| "/bin/sh".into()), argument: None }
             }
         };
-        if let Some(fault) = fault(&interpreter.program) {
-            return Err(format!("the interpreter {:?} {fault}", interpreter.program));
+        if let Some(problem) = why_not_executable(&interpreter.program) {
+            return Err(format!(
+                "the interpreter {:?} {problem}: install it, or change the #! line",
+                interpreter.program
+            ));
         }
-        match interpreter.behind_env() {
+        match interpreter.env_program() {
             Some(name) if on_path(search_path, name).is_none() => {
-                let hint = if name.contains(BLANK) { "; to pass options, use `env -S`" } else { "" };
-                Err(format!("the interpreter {name:?} is not on the PATH {search_path:?}{hint}"))
+                let hint = if name.contains(BLANK) {
+                    "to pass options, use `env -S`"
+                } else {
+                    "install it, or change the #! line"
+                };
+                Err(format!("the interpreter {name:?} is not on the PATH {search_path:?}: {hint}"))
             }
             _ => Ok(interpreter),
         }
     }
 
-    /// The script as a file that runs the same way when it starts itself again. No line of code moves.
+    /// The text of the script's file. The file behaves the same way if the script executes itself again, and every
+    /// line of code keeps its line number.
     pub(crate) fn file_text<'a>(&self, script: &'a str) -> Cow<'a, str> {
         match shebang(script) {
             Some(Range { start: 0, .. }) => script.into(),
@@ -59,9 +67,10 @@ impl Interpreter {
                 [&script[line.clone()], &before.unwrap_or_default(), &script[line.end..]].concat().into()
             }
             None if self.program.ends_with("bash") => {
-                // `sudo` and its like hand a file with no `#!` line to `sh`.
+                // `sudo` and similar commands run a file without a `#!` line with `sh`.
                 let bash = self.program.to_string_lossy().replace('\'', r"'\''");
-                // The option that takes the trap into functions would do so for a script's RETURN trap too.
+                // `set -T` makes functions inherit the DEBUG trap, but it would do the same for a script's RETURN
+                // trap.
                 let inherit = if script.contains("RETURN") { "" } else { " set -T;" };
                 let trap =
                     if pipes_into_quiet_grep(script) { format!("{inherit} {QUIET_GREP}") } else { String::new() };
@@ -73,25 +82,25 @@ impl Interpreter {
         }
     }
 
-    /// What comes before the script's path.
+    /// The arguments that come before the script's path.
     pub(crate) fn arguments(&self) -> impl Iterator<Item = &str> {
-        // Node resolves the path to a file before it reads it, and a script in memory has none.
+        // Node.js resolves symlinks in the path before it reads the script, which fails for a memory file.
         let is_node = self.name() == Some("node");
         self.argument.as_deref().into_iter().chain(is_node.then_some("--preserve-symlinks-main"))
     }
 
-    /// The words that start it with no options, if it is a shell that can check a script.
+    /// The command that starts the interpreter without options, if it is a shell that can check syntax.
     pub(crate) fn shell(&self, search_path: &OsStr) -> Option<Vec<OsString>> {
         let name = self.name().filter(|name| SHELLS.contains(name))?;
-        let program = self.behind_env().map_or(Some(self.program.clone()), |name| on_path(search_path, name))?;
+        let program = self.env_program().map_or(Some(self.program.clone()), |name| on_path(search_path, name))?;
         let applet = self.program.ends_with("busybox").then(|| name.into());
         Some([program.into()].into_iter().chain(applet).collect())
     }
 
-    /// Of the program that reads the script in the end.
+    /// The name of the program that finally reads the script, after `env` or BusyBox.
     fn name(&self) -> Option<&str> {
         let applet = self.argument.as_deref().filter(|_| self.program.ends_with("busybox"));
-        self.behind_env().or(applet).map_or(self.program.as_path(), Path::new).file_name()?.to_str()
+        self.env_program().or(applet).map_or(self.program.as_path(), Path::new).file_name()?.to_str()
     }
 
     /// Splits a `#!` line as the kernel would.
@@ -102,14 +111,14 @@ impl Interpreter {
             None => (line, None),
         };
         if program.is_empty() {
-            return Err("the script's #! line names no interpreter".into());
+            return Err("the script's #! line names no interpreter: add one, or remove the line".into());
         }
-        // A bare name is relative to where the script starts. It is never searched for.
+        // Like the kernel, resolve a relative name against the script's working directory, and not on the `PATH`.
         Ok(Self { program: Path::new("/").join(program), argument })
     }
 
-    /// The program that `env` will look for, unless the line is too clever to be sure.
-    fn behind_env(&self) -> Option<&str> {
+    /// The program that `env` will search for. `None` if the line is too complex to be sure.
+    fn env_program(&self) -> Option<&str> {
         let argument = self.argument.as_deref().filter(|_| self.program.ends_with("env"))?;
         let name = match argument.strip_prefix("-S") {
             Some(words) => {
@@ -121,19 +130,19 @@ impl Interpreter {
     }
 }
 
-/// A script that speaks of pipefail has made its own choice.
+/// Always false for a script that mentions pipefail, because its author has chosen the setting.
 fn pipes_into_quiet_grep(script: &str) -> bool {
     let is_quiet = |word: &str| word.starts_with('-') && (word.contains(['q', 'm']) || word == "--silent");
     let mut readers = script.split('|').skip(1).filter_map(|rest| rest.split_once("grep")?.1.lines().next());
     !script.contains("pipefail") && readers.any(|arguments| arguments.split_whitespace().any(is_quiet))
 }
 
-/// Where the `#!` line is, if only blank space and comments come before it.
+/// The position of the `#!` line, if only whitespace and comments come before it.
 fn shebang(script: &str) -> Option<Range<usize>> {
     let (mut start, mut follows_comment) = (0, false);
     for line in script.split('\n') {
         let text = line.trim_start();
-        // Further down, `#!!!` and `#! mind this` are comments like any other.
+        // After another comment, lines such as `#!!!` and `#! important` are ordinary comments.
         let names_a_path = |rest: &str| rest.split_whitespace().next().is_some_and(|word| word.contains('/'));
         if text.strip_prefix("#!").is_some_and(|rest| !follows_comment || names_a_path(rest)) {
             return Some(start + line.len() - text.len()..start + line.len());
@@ -147,7 +156,7 @@ fn shebang(script: &str) -> Option<Range<usize>> {
     None
 }
 
-/// The shell that a script asks for, on whatever host. With no `#!` line, that may be any `sh`.
+/// The shell that a script requests, independent of the host. Without a `#!` line, this may be any `sh`.
 pub(crate) fn shell_name(script: &str) -> Option<&'static str> {
     let Some(line) = shebang(script) else { return Some("sh") };
     let interpreter = Interpreter::parse(&script[line]).ok()?;
@@ -157,14 +166,15 @@ pub(crate) fn shell_name(script: &str) -> Option<&'static str> {
 pub(crate) fn on_path(search_path: &OsStr, name: &str) -> Option<PathBuf> {
     let root = Path::new("/");
     if name.contains('/') {
-        return Some(root.join(name)).filter(|program| fault(program).is_none());
+        return Some(root.join(name)).filter(|program| why_not_executable(program).is_none());
     }
-    std::env::split_paths(search_path).map(|folder| root.join(folder).join(name)).find(|it| fault(it).is_none())
+    std::env::split_paths(search_path).map(|dir| root.join(dir).join(name)).find(|it| why_not_executable(it).is_none())
 }
 
-fn fault(program: &Path) -> Option<String> {
+/// Why the program cannot be executed, or `None` if it can.
+fn why_not_executable(program: &Path) -> Option<String> {
     match program.metadata() {
-        Ok(found) if found.is_file() && found.permissions().mode() & 0o111 != 0 => None,
+        Ok(metadata) if metadata.is_file() && metadata.permissions().mode() & 0o111 != 0 => None,
         Ok(_) => Some("is not an executable file".into()),
         Err(error) => Some(format!("cannot be run: {error}")),
     }
@@ -188,7 +198,7 @@ mod tests {
     }
 
     #[test]
-    fn node_alone_is_told_not_to_resolve_the_scripts_path() {
+    fn only_node_gets_the_option_not_to_resolve_the_scripts_path() {
         let arguments = |line| Interpreter::parse(line).unwrap().arguments().collect::<Vec<_>>().join(" ");
         assert_eq!(arguments("#!/usr/bin/env node"), "node --preserve-symlinks-main");
         assert_eq!(arguments("#!/opt/bin/node"), "--preserve-symlinks-main");
@@ -206,7 +216,7 @@ mod tests {
             ("#!/usr/bin/env -S -u HOME ruby", None),
             ("#!/bin/bash -e", None),
         ] {
-            assert_eq!(Interpreter::parse(line).unwrap().behind_env(), name, "{line}");
+            assert_eq!(Interpreter::parse(line).unwrap().env_program(), name, "{line}");
         }
     }
 }

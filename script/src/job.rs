@@ -1,4 +1,4 @@
-//! A step that has been checked and is ready to start.
+//! The crate's entry point: validates a step's script, and then runs it.
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -20,6 +20,7 @@ const LIMITS: Limits = Limits {
     busy_filter: Duration::from_secs(10),
 };
 
+/// A script that has been validated and is ready to start.
 pub struct Job {
     /// `None` for the rehearsal of a step that has no check.
     launch: Option<Launch>,
@@ -30,10 +31,12 @@ pub struct Job {
 impl Job {
     /// The error is the text for [`Outcome::NotStarted`].
     ///
-    /// With `rehearse`, the script's user, interpreter and syntax are checked all the same, but the job
-    /// runs the step's `check`, or nothing if it has none.
+    /// With `rehearse`, the script's user, interpreter and syntax are still checked, but the job runs the step's
+    /// `check`, or nothing if the step has none.
     pub fn prepare(body: &StepBody, rehearse: bool, env: Vec<(String, String)>) -> Result<Self, String> {
-        let Work::Script { script, check, user } = &body.work else { return Err("it is no script".to_owned()) };
+        let Work::Script { script, check, user } = &body.work else {
+            return Err("the step is not a script".to_owned());
+        };
         let mut account = Account::find(user.as_deref())?;
         let mut masker = Masker::default();
         for (name, value) in env {
@@ -51,17 +54,16 @@ impl Job {
         let interpreter = checked(script)?;
         let (text, interpreter) = match (rehearse, check) {
             (false, _) => (script, interpreter),
-            (true, Some(check)) => (check, checked(check).map_err(|why| format!("its check: {why}"))?),
+            (true, Some(check)) => (check, checked(check).map_err(|error| format!("its check: {error}"))?),
             (true, None) => return Ok(Self { launch: None, masker, limits: LIMITS }),
         };
         Ok(Self { launch: Some(Launch::new(text, interpreter, account)), masker, limits: LIMITS })
     }
 
-    /// Blocks until the script ends. `cancel` becoming readable, by a byte or by EOF, cancels it.
+    /// Blocks until the script ends. The script is cancelled when `cancel` becomes readable, by a byte or by EOF.
     ///
-    /// `output` is given the kept stream, append-only and with its secrets masked:
-    /// the head as it is written, then the mark of
-    /// any gap and the tail once the script has ended.
+    /// `output` receives the retained output in order, with secrets masked. The head arrives as it is written. The
+    /// marker for omitted output, if any, and the tail arrive when the script has ended.
     pub fn run(self, timeout: Duration, cancel: BorrowedFd<'_>, output: &mut dyn FnMut(&[u8])) -> Ended {
         match self.launch {
             Some(launch) => watch::run(launch, timeout, self.limits, cancel, self.masker, output),
@@ -100,33 +102,33 @@ mod tests {
 
     const NEVER: Duration = Duration::MAX;
     const SHORT: Duration = Duration::from_millis(20);
-    /// It ends by SIGPIPE once the job's output is closed.
+    /// A background process that is killed by SIGPIPE once the job's output is closed.
     const DAEMON: &str = "while echo tick; do sleep 0.01; done";
 
     #[test]
-    fn a_daemon_is_not_waited_for_as_a_filter_is() {
+    fn the_step_does_not_wait_for_a_daemon() {
         let limits = Limits { last_output: SHORT, silent_filter: NEVER, busy_filter: NEVER, ..LIMITS };
         assert_eq!(outcome(job(&format!("{DAEMON} &"), limits)), Outcome::SUCCESS);
     }
 
     #[test]
-    fn a_filter_that_a_daemon_keeps_open_does_not_hold_the_step() {
-        let (limits, folder) = (
+    fn a_filter_that_a_daemon_keeps_open_does_not_block_the_step() {
+        let (limits, dir) = (
             Limits { last_output: SHORT, silent_filter: NEVER, busy_filter: NEVER, ..LIMITS },
             tempfile::tempdir().unwrap(),
         );
-        for daemon in [DAEMON, &format!("while [ -d {:?} ]; do sleep 0.01; done", folder.path())] {
+        for daemon in [DAEMON, &format!("while [ -d {:?} ]; do sleep 0.01; done", dir.path())] {
             assert_eq!(outcome(job(&format!("exec > >(cat); {daemon} &"), limits)), Outcome::SUCCESS);
         }
     }
 
     #[test]
-    fn a_filter_that_never_ends_does_not_hold_the_step() {
+    fn a_filter_that_never_ends_does_not_block_the_step() {
         let busy = Limits { last_output: SHORT, silent_filter: NEVER, busy_filter: SHORT, ..LIMITS };
         assert_eq!(outcome(job(&format!("exec > >({DAEMON})"), busy)), Outcome::SUCCESS);
 
-        let folder = tempfile::tempdir().unwrap();
-        let script = format!("exec > >(while [ -d {:?} ]; do sleep 0.01; done)", folder.path());
+        let dir = tempfile::tempdir().unwrap();
+        let script = format!("exec > >(while [ -d {:?} ]; do sleep 0.01; done)", dir.path());
         assert_eq!(
             outcome(job(&script, Limits { silent_filter: SHORT, busy_filter: NEVER, ..busy })),
             Outcome::SUCCESS

@@ -1,24 +1,32 @@
-//! Runs one step's script to its end, on a node or on the controller.
+//! Runs one step's script until it ends, on a node or on the controller.
 //!
-//! [`Job::prepare`] finds everything that would keep the script from starting, and changes nothing.
-//! [`Job::run`] starts it, and blocks until it ends.
+//! [`Job::prepare`] finds every problem that would prevent the script from starting, and changes nothing.
+//! [`Job::run`] starts the script, and blocks until it ends.
+//!
+//! | stage | modules |
+//! |---|---|
+//! | Prepare | `account`, `nss` and `environment` for the user; `interpreter`; `syntax` for the syntax check |
+//! | Start | `file` for the script's file in memory; `spawn` for its process |
+//! | Run | `watch` for timeouts and cancels; `process_group`; `watchdog`; `poll` |
+//! | Output | `mask` for secrets; `truncate` for the size limit |
 
 mod account;
 mod environment;
 mod file;
-mod group;
 mod interpreter;
 mod job;
-mod kept;
 mod mask;
 mod nss;
+mod poll;
+mod process_group;
 mod spawn;
 mod syntax;
+mod truncate;
 mod watch;
 mod watchdog;
 
 pub use environment::login_path;
 pub use job::Job;
-pub use nss::confine_look_ups;
+pub use nss::restrict_nss_lookups;
 pub use syntax::{check_syntax, check_syntax_for_any_host};
 pub use watch::Ended;

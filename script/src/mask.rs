@@ -1,33 +1,33 @@
-//! Takes secrets out of a script's output, wherever its reads happen to be cut.
+//! Masks secrets in a script's output, even if a secret is split across reads.
 
 const MASK: &[u8] = b"***";
-/// A shorter line of a secret, such as a lone brace, would mask all kinds of text.
-const SHORTEST_LINE: usize = 8;
+/// Shorter lines of a secret are not masked separately. A line such as a single brace would match unrelated text.
+const MIN_LINE_LENGTH: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Masker {
     secrets: Vec<Vec<u8>>,
-    /// What may yet turn out to begin a secret.
-    held: Vec<u8>,
-    /// How many of those bytes belong to one that is masked already.
+    /// Bytes that may be the start of a secret.
+    pending: Vec<u8>,
+    /// How many of the pending bytes belong to a secret that is already masked.
     covered: usize,
 }
 
 impl Masker {
-    /// Each line counts by itself too, since an unquoted `echo` joins them.
+    /// Each line of the secret is also masked separately, because an unquoted `echo` joins the lines with spaces.
     pub(crate) fn add(&mut self, secret: &str) {
-        let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE && *line != secret);
+        let lines = secret.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE_LENGTH && *line != secret);
         self.secrets.extend(lines.chain([secret]).filter(|text| !text.is_empty()).map(Vec::from));
     }
 
-    /// Passes on all that is certain. With `is_last`, that is all.
+    /// Passes on the bytes that cannot be the start of a secret. With `is_last`, passes on everything.
     pub(crate) fn push(&mut self, bytes: &[u8], is_last: bool, sink: impl FnOnce(&[u8])) {
         if self.secrets.is_empty() {
             return sink(bytes);
         }
-        self.held.extend_from_slice(bytes);
-        let (mut masked, mut at) = (Vec::with_capacity(self.held.len()), 0);
-        while let Some(rest @ [first, ..]) = self.held.get(at..) {
+        self.pending.extend_from_slice(bytes);
+        let (mut masked, mut at) = (Vec::with_capacity(self.pending.len()), 0);
+        while let Some(rest @ [first, ..]) = self.pending.get(at..) {
             let candidates = || self.secrets.iter().filter(|secret| secret[0] == *first);
             if !is_last && candidates().any(|secret| secret.len() > rest.len() && secret.starts_with(rest)) {
                 break;
@@ -42,7 +42,7 @@ impl Masker {
             }
             at += 1;
         }
-        self.held.drain(..at);
+        self.pending.drain(..at);
         self.covered = self.covered.saturating_sub(at);
         sink(&masked);
     }
@@ -53,7 +53,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_result_is_the_same_wherever_the_output_is_cut() {
+    fn the_result_is_the_same_wherever_the_output_is_split() {
         let output = "a ssecret, secretary, two-secret, first line second line, and a secre";
         for size in 1..=output.len() {
             let (mut masker, mut masked) = (Masker::default(), Vec::new());

@@ -1,7 +1,7 @@
-//! Look-ups of users and hosts in a static program, which cannot use the host's NSS modules.
+//! Looks up users and hosts in a statically linked program, which cannot use the host's NSS modules.
 //!
-//! A static glibc tries to load them all the same, and crashes in some, such as systemd's. So it is
-//! held to the sources that it has built in, and the host's own programs are asked for the rest.
+//! A static glibc still tries to load the modules, and crashes in some, such as systemd's. So glibc is restricted to
+//! its built-in sources, and the host's `getent` and `id` look up everything else.
 
 use std::ffi::CString;
 use std::io::{self, ErrorKind};
@@ -9,15 +9,15 @@ use std::process::{Command, Output, Stdio};
 
 use nix::unistd::{Gid, Uid, User};
 
-use crate::login_path;
+use crate::environment::login_path;
 
 const IS_STATIC: bool = cfg!(target_feature = "crt-static");
-/// How `getent` says that there is no such entry.
+/// The exit code of `getent` for a missing entry.
 const NOT_FOUND: i32 = 2;
 
-/// A program that may be built static must call this before its first look-up.
-#[cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "no crate wraps this call of glibc's"))]
-pub fn confine_look_ups() {
+/// A program that may be statically linked must call this before its first lookup of a user or a host.
+#[cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "no crate wraps this glibc function"))]
+pub fn restrict_nss_lookups() {
     #[cfg(target_env = "gnu")]
     if IS_STATIC {
         use std::ffi::{c_char, c_int};
@@ -26,42 +26,46 @@ pub fn confine_look_ups() {
         }
         let files = [c"passwd", c"group", c"initgroups"].map(|database| (database, c"files"));
         for (database, sources) in files.into_iter().chain([(c"hosts", c"files dns")]) {
-            // SAFETY: both strings end in a NUL, and live for ever.
+            // SAFETY: both strings are NUL-terminated and static.
             unsafe { __nss_configure_lookup(database.as_ptr(), sources.as_ptr()) };
         }
     }
 }
 
-/// A user whom only a module knows, as one from LDAP. `wanted` is a name or a numeric uid.
+/// Looks up a user that only an NSS module knows, such as an LDAP user. `wanted` is a name or a numeric uid.
 pub(crate) fn user(wanted: &str) -> io::Result<Option<User>> {
-    match ask("getent", &["passwd", "--", wanted])? {
-        Some(answer) if answer.status.code() != Some(NOT_FOUND) => read(&answer, parse_user).map(Some),
+    match run_host_program("getent", &["passwd", "--", wanted])? {
+        Some(output) if output.status.code() != Some(NOT_FOUND) => parse_output(&output, parse_user).map(Some),
         _ => Ok(None),
     }
 }
 
-/// All of a user's groups, or `None` if this program's own look-up is the best that there is.
+/// All of a user's groups, or `None` if the caller should use its own lookup.
 pub(crate) fn groups(name: &str) -> io::Result<Option<Vec<Gid>>> {
     let parse = |line: &str| line.split(' ').map(|gid| gid.parse().ok().map(Gid::from_raw)).collect();
-    ask("id", &["-G", "--", name])?.map(|answer| read(&answer, parse)).transpose()
+    run_host_program("id", &["-G", "--", name])?.map(|output| parse_output(&output, parse)).transpose()
 }
 
-/// `None` if there is no need to ask, or no such program.
-fn ask(program: &str, arguments: &[&str]) -> io::Result<Option<Output>> {
+/// Returns `None` if this program is dynamically linked, or if the host does not have `program`.
+fn run_host_program(program: &str, arguments: &[&str]) -> io::Result<Option<Output>> {
     if !IS_STATIC {
         return Ok(None);
     }
     match Command::new(program).args(arguments).env("PATH", login_path()).stdin(Stdio::null()).output() {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        answer => answer.map(Some),
+        output => output.map(Some),
     }
 }
 
-fn read<T>(answer: &Output, parse: impl FnOnce(&str) -> Option<T>) -> io::Result<T> {
-    let text = String::from_utf8_lossy(&answer.stdout);
-    text.lines().next().filter(|_| answer.status.success()).and_then(parse).ok_or_else(|| {
-        let why = String::from_utf8_lossy(&answer.stderr);
-        io::Error::other(format!("the host gave no usable answer ({}) {}", answer.status, why.trim()))
+fn parse_output<T>(output: &Output, parse: impl FnOnce(&str) -> Option<T>) -> io::Result<T> {
+    let text = String::from_utf8_lossy(&output.stdout);
+    text.lines().next().filter(|_| output.status.success()).and_then(parse).ok_or_else(|| {
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        io::Error::other(format!(
+            "the lookup on the host returned no usable result ({}) {}",
+            output.status,
+            stderr.trim()
+        ))
     })
 }
 

@@ -1,4 +1,4 @@
-//! Starts a script's process, with nothing of its parent's state left in it.
+//! Starts a script's process, without the parent's environment, descriptors or signal settings.
 
 use std::ffi::OsStr;
 use std::io::{self, PipeWriter};
@@ -17,6 +17,7 @@ use crate::account::{Account, Ids};
 use crate::file::{Readers, ScriptFile};
 use crate::interpreter::Interpreter;
 
+/// Everything that is needed to start a script.
 pub(crate) struct Launch {
     text: String,
     readers: Option<Readers>,
@@ -41,7 +42,7 @@ impl Launch {
     pub(crate) fn spawn(self, path: PathBuf, inherited: OwnedFd, output: PipeWriter) -> io::Result<Child> {
         let Self { interpreter, account, .. } = self;
         if let Some(ids) = &account.switch_to {
-            // `> /dev/stderr` opens the pipe anew, which only its owner may do.
+            // `> /dev/stderr` opens the pipe again, which only the pipe's owner may do.
             fchown(&output, Some(ids.uid), Some(ids.gid))?;
         }
         command(interpreter.program.as_ref(), account.switch_to, Some(inherited))
@@ -55,7 +56,8 @@ impl Launch {
     }
 }
 
-/// In `/` and a process group of its own, with no environment, and no descriptor above 2 but `inherited`.
+/// A command that runs in `/`, in its own process group, with an empty environment, and with no descriptor above 2
+/// except `inherited`.
 #[expect(unsafe_code, reason = "the child is set up between fork and exec")]
 pub(crate) fn command(program: &OsStr, user: Option<Ids>, inherited: Option<OwnedFd>) -> Command {
     let mut command = Command::new(program);
@@ -68,7 +70,7 @@ pub(crate) fn command(program: &OsStr, user: Option<Ids>, inherited: Option<Owne
         }
         reset_signals(last_signal)?;
         user.as_ref().map_or(Ok(()), become_user)?;
-        // After the change of user, which would clear it.
+        // This must come after the change of user, which clears the parent-death signal.
         die_with(parent)
     };
     // SAFETY: `set_up` only makes system calls. It neither allocates nor takes a lock.
@@ -76,8 +78,8 @@ pub(crate) fn command(program: &OsStr, user: Option<Ids>, inherited: Option<Owne
     command
 }
 
-/// Keeps what this process was handed by its own parent from a script that may run as another user.
-/// Kernels before 5.11 refuse the call.
+/// Hides the descriptors that this process inherited from the script, which may run as another user. Kernels before
+/// 5.11 reject the call.
 #[expect(unsafe_code, reason = "older C libraries have no wrapper for close_range")]
 fn close_others_on_exec() {
     // SAFETY: it takes no pointer, and closes nothing before the exec.
@@ -100,7 +102,7 @@ fn become_user(ids: &Ids) -> nix::Result<()> {
     setuid(ids.uid)
 }
 
-/// A script must not run on with nobody to enforce its timeout or see it end.
+/// A script must not keep running when no process enforces its timeout or records its result.
 fn die_with(parent: Pid) -> io::Result<()> {
     set_pdeathsig(Signal::SIGKILL)?;
     if getppid() == parent { Ok(()) } else { Err(nix::Error::ESRCH.into()) }

@@ -1,4 +1,4 @@
-//! Watches a running script: passes on its output, and ends it on a timeout or a cancel.
+//! Watches a running script: forwards its output, and stops it on a timeout or a cancel.
 
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -6,52 +6,54 @@ use std::time::{Duration, Instant};
 
 use lastrites_protocol::Outcome;
 use nix::fcntl::{FcntlArg, fcntl};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 
 use crate::file::ScriptFile;
-use crate::group::Group;
-use crate::kept::Kept;
 use crate::mask::Masker;
+use crate::poll::readable;
+use crate::process_group::ProcessGroup;
 use crate::spawn::Launch;
+use crate::truncate::Truncator;
 
 const READ_SIZE: usize = 64 << 10;
-/// Four times the usual, so that a script that writes much is not put to sleep as often.
+/// Four times the default, so that a script with a lot of output blocks less often.
 const PIPE_SIZE: i32 = 256 << 10;
-/// A process that is stuck in the kernel, on a dead mount for one, outlasts even KILL.
-const AFTER_KILL: Duration = Duration::from_secs(5);
-/// Nothing announces that a process group has emptied, so one that is being ended is looked at.
-const LOOK_EVERY: Duration = Duration::from_millis(25);
-/// More than filters hold back. It keeps a daemon's flood from pushing the script's own output out.
-const LATE_OUTPUT: usize = 1 << 20;
+/// How long to wait after SIGKILL. A process that is stuck in the kernel, for example on a hung mount, survives it.
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
+/// There is no event for an empty process group, so a group that is being stopped is polled.
+const GROUP_POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// The limit on output after the script has exited. It is larger than the buffers of filters, and it prevents a
+/// daemon's output from displacing the script's own.
+const LATE_OUTPUT_LIMIT: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
-    /// For a script's process group, between TERM and KILL.
+    /// The time between SIGTERM and SIGKILL for the script's process group.
     pub(crate) grace: Duration,
-    /// For the output to end after the script has. It is short, because `(sleep 1; reboot) &` counts on
-    /// the result being out in time.
+    /// How long to wait for the output to close after the script has exited. It is short, because `(sleep 1; reboot)
+    /// &` relies on the result being reported before the reboot.
     pub(crate) last_output: Duration,
-    /// In its place while a filter is left: since the last output, and in all.
+    /// Replaces `last_output` while a filter is still running: the timeout since the last output.
     pub(crate) silent_filter: Duration,
+    /// Replaces `last_output` while a filter is still running: the total timeout.
     pub(crate) busy_filter: Duration,
 }
 
 /// How a script ended.
 pub struct Ended {
     pub outcome: Outcome,
-    /// Still open if the script left children behind.
+    /// The output pipe, which is still open if the script left background processes.
     pipe: Option<PipeReader>,
 }
 
 impl Ended {
-    /// With nothing left to drain.
+    /// An outcome with no pipe to drain.
     pub fn without_output(outcome: Outcome) -> Self {
         Self { outcome, pipe: None }
     }
 
-    /// Reads and discards what background children still write, until they close the pipe, so that
-    /// they get no SIGPIPE. That may be never: call it after reporting the result.
+    /// Reads and discards the output of background processes until they close the pipe, so that they do not get
+    /// SIGPIPE. This may never return, so call it after reporting the result.
     pub fn drain(self) {
         if let Some(mut pipe) = self.pipe {
             let _ = io::copy(&mut pipe, &mut io::sink());
@@ -71,23 +73,25 @@ pub(crate) fn run(
         return Ended::without_output(Outcome::Cancelled);
     }
     let program = launch.program();
-    let ScriptFile { path, descriptor, folder: _until_the_end } = match launch.write_file() {
+    let ScriptFile { path, descriptor, dir: _until_the_end } = match launch.write_file() {
         Ok(file) => file,
         Err(error) => {
-            return Ended::without_output(Outcome::NotStarted(format!("cannot hold the script in memory: {error}")));
+            return Ended::without_output(Outcome::NotStarted(format!(
+                "cannot write the script to a memory file: {error}"
+            )));
         }
     };
-    let started =
-        io::pipe().and_then(|(reader, writer)| Ok((Group::start(|| launch.spawn(path, descriptor, writer))?, reader)));
+    let started = io::pipe()
+        .and_then(|(reader, writer)| Ok((ProcessGroup::start(|| launch.spawn(path, descriptor, writer))?, reader)));
     let (group, pipe) = match started {
         Ok(started) => started,
         Err(error) => {
-            let why = format!("cannot run the interpreter {program:?}: {error}");
-            return Ended::without_output(Outcome::NotStarted(why));
+            let reason = format!("cannot run the interpreter {program:?}: {error}");
+            return Ended::without_output(Outcome::NotStarted(reason));
         }
     };
     let _ = fcntl(&pipe, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE));
-    let mut output = Output { pipe: Some(pipe), buffer: vec![0; READ_SIZE], masker, kept: Kept::new(sink) };
+    let mut output = Output { pipe: Some(pipe), buffer: vec![0; READ_SIZE], masker, truncator: Truncator::new(sink) };
     let interruption = wait(&group, &mut output, cancel, timeout);
     if interruption.is_some() {
         terminate(&group, &mut output, limits.grace);
@@ -95,63 +99,63 @@ pub(crate) fn run(
         read_to_end(&group, &mut output, cancel, &limits);
     }
     let own_outcome = group.reap();
-    // A script that exits 0 from its TERM trap has still not done its job.
+    // An interrupted script has not succeeded, even if it exits 0 from its TERM trap.
     Ended { outcome: interruption.unwrap_or(own_outcome), pipe: output.finish() }
 }
 
-/// Returns when the script has ended by itself, or with the reason why it must be ended.
-fn wait(group: &Group, output: &mut Output<'_>, cancel: BorrowedFd<'_>, timeout: Duration) -> Option<Outcome> {
+/// Returns `None` when the script has ended by itself, or else the reason why it must be stopped.
+fn wait(group: &ProcessGroup, output: &mut Output<'_>, cancel: BorrowedFd<'_>, timeout: Duration) -> Option<Outcome> {
     let start = Instant::now();
     loop {
-        let left = timeout.saturating_sub(start.elapsed());
-        match readable([Some(group.leader_ended()), Some(cancel), output.fd()], left) {
+        let remaining = timeout.saturating_sub(start.elapsed());
+        match readable([Some(group.leader_ended()), Some(cancel), output.fd()], remaining) {
             [true, _, _] => return None,
             [_, true, _] => return (!group.has_leader_ended()).then_some(Outcome::Cancelled),
-            _ if left.is_zero() => return Some(Outcome::TimedOut),
+            _ if remaining.is_zero() => return Some(Outcome::TimedOut),
             [_, _, true] => _ = output.read(),
             _ => {}
         }
     }
 }
 
-/// What the script wrote last may still be on its way through a child, as with `exec > >(tee log)`.
-fn read_to_end(group: &Group, output: &mut Output<'_>, cancel: BorrowedFd<'_>, limits: &Limits) {
+/// Reads the script's last output, which may still be passing through a filter, as with `exec > >(tee log)`.
+fn read_to_end(group: &ProcessGroup, output: &mut Output<'_>, cancel: BorrowedFd<'_>, limits: &Limits) {
     let start = Instant::now();
-    let (mut heard, mut room) = (start, LATE_OUTPUT);
-    let (mut patience, mut is_extended) = (limits.last_output, false);
-    while output.fd().is_some() && room > 0 {
-        if start.elapsed() >= patience {
+    let (mut last_read, mut bytes_left) = (start, LATE_OUTPUT_LIMIT);
+    let (mut timeout, mut is_extended) = (limits.last_output, false);
+    while output.fd().is_some() && bytes_left > 0 {
+        if start.elapsed() >= timeout {
             if is_extended || !group.has_ending_filter() {
                 return;
             }
-            (patience, is_extended) = (limits.busy_filter, true);
+            (timeout, is_extended) = (limits.busy_filter, true);
         }
-        let mut left = patience.saturating_sub(start.elapsed());
+        let mut remaining = timeout.saturating_sub(start.elapsed());
         if is_extended {
-            let Some(silence_left) = limits.silent_filter.checked_sub(heard.elapsed()) else { return };
-            left = left.min(silence_left);
+            let Some(silence_left) = limits.silent_filter.checked_sub(last_read.elapsed()) else { return };
+            remaining = remaining.min(silence_left);
         }
-        match readable([Some(cancel), output.fd()], left) {
+        match readable([Some(cancel), output.fd()], remaining) {
             [true, _] => return,
-            [_, true] => (room, heard) = (room.saturating_sub(output.read()), Instant::now()),
+            [_, true] => (bytes_left, last_read) = (bytes_left.saturating_sub(output.read()), Instant::now()),
             _ => {}
         }
     }
 }
 
-fn terminate(group: &Group, output: &mut Output<'_>, grace: Duration) {
+fn terminate(group: &ProcessGroup, output: &mut Output<'_>, grace: Duration) {
     group.signal(Signal::SIGTERM);
     // A stopped process does not act on TERM.
     group.signal(Signal::SIGCONT);
     wait_until_empty(group, output, grace);
     group.signal(Signal::SIGKILL);
-    wait_until_empty(group, output, AFTER_KILL);
+    wait_until_empty(group, output, KILL_TIMEOUT);
 }
 
-fn wait_until_empty(group: &Group, output: &mut Output<'_>, limit: Duration) {
+fn wait_until_empty(group: &ProcessGroup, output: &mut Output<'_>, limit: Duration) {
     let start = Instant::now();
     while start.elapsed() < limit && group.has_living_members() {
-        output.read_for(LOOK_EVERY);
+        output.read_for(GROUP_POLL_INTERVAL);
     }
 }
 
@@ -160,7 +164,7 @@ struct Output<'a> {
     pipe: Option<PipeReader>,
     buffer: Vec<u8>,
     masker: Masker,
-    kept: Kept<'a>,
+    truncator: Truncator<'a>,
 }
 
 impl Output<'_> {
@@ -168,11 +172,11 @@ impl Output<'_> {
         self.pipe.as_ref().map(AsFd::as_fd)
     }
 
-    /// Blocks unless the pipe is readable. Returns how many bytes came.
+    /// Blocks unless the pipe is readable. Returns the number of bytes read.
     fn read(&mut self) -> usize {
         match self.pipe.as_mut().map(|pipe| pipe.read(&mut self.buffer)) {
             Some(Ok(count @ 1..)) => {
-                self.masker.push(&self.buffer[..count], false, |bytes| self.kept.push(bytes));
+                self.masker.push(&self.buffer[..count], false, |bytes| self.truncator.push(bytes));
                 return count;
             }
             Some(Err(error)) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -183,36 +187,23 @@ impl Output<'_> {
 
     fn read_for(&mut self, period: Duration) {
         let start = Instant::now();
-        while let Some(left) = period.checked_sub(start.elapsed()) {
-            if readable([self.fd()], left) == [true] {
+        while let Some(remaining) = period.checked_sub(start.elapsed()) {
+            if readable([self.fd()], remaining) == [true] {
                 self.read();
             }
         }
     }
 
-    /// All that the script wrote is in the pipe by now, so one pipeful is enough to read, however
-    /// fast a background child refills it.
+    /// Everything that the script wrote is in the pipe by now. So this reads at most the pipe's capacity, however
+    /// fast a background process refills it.
     fn finish(mut self) -> Option<PipeReader> {
         let capacity = self.fd().and_then(|fd| fcntl(fd, FcntlArg::F_GETPIPE_SZ).ok());
-        let mut left = capacity.map_or(READ_SIZE, |bytes| bytes as usize);
-        while left > 0 && readable([self.fd()], Duration::ZERO) == [true] {
-            left = left.saturating_sub(self.read());
+        let mut remaining = capacity.map_or(READ_SIZE, |bytes| bytes as usize);
+        while remaining > 0 && readable([self.fd()], Duration::ZERO) == [true] {
+            remaining = remaining.saturating_sub(self.read());
         }
-        self.masker.push(&[], true, |bytes| self.kept.push(bytes));
-        self.kept.finish();
+        self.masker.push(&[], true, |bytes| self.truncator.push(bytes));
+        self.truncator.finish();
         self.pipe
     }
-}
-
-/// Which of `fds` can be read without blocking. It may return early with none.
-pub(crate) fn readable<const N: usize>(fds: [Option<BorrowedFd<'_>>; N], limit: Duration) -> [bool; N] {
-    let mut polled: Vec<_> = fds.iter().flatten().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
-    // Rounded up, or the last millisecond would be spent spinning.
-    let millis = limit.as_nanos().div_ceil(1_000_000);
-    let mut limit = PollTimeout::try_from(millis).unwrap_or(PollTimeout::MAX);
-    while poll(&mut polled, limit) == Err(nix::Error::EINTR) {
-        limit = PollTimeout::ZERO;
-    }
-    let mut results = polled.iter().map(|fd| fd.any().unwrap_or(true));
-    fds.map(|fd| fd.is_some() && results.next() == Some(true))
 }

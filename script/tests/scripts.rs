@@ -1,4 +1,4 @@
-//! Real scripts, run through the public interface.
+//! Runs real scripts through the public interface.
 
 #![cfg(test)]
 
@@ -20,7 +20,7 @@ fn job(script: &str) -> Job {
     Job::prepare(&body(script, None, None), false, Vec::new()).unwrap()
 }
 
-/// Cancels the job once its output holds `cancel at this line`.
+/// Cancels the job when its output ends with `cancel at this line`.
 fn run_for(job: Job, timeout: Duration) -> (Ended, String) {
     let (cancel, mut trigger) = io::pipe().unwrap();
     let mut output = Vec::new();
@@ -42,7 +42,7 @@ fn success(output: &str) -> (Outcome, String) {
     (Outcome::SUCCESS, output.into())
 }
 
-fn refusal(body: &StepBody, rehearse: bool) -> String {
+fn prepare_error(body: &StepBody, rehearse: bool) -> String {
     Job::prepare(body, rehearse, Vec::new()).err().expect("the job is refused")
 }
 
@@ -64,16 +64,16 @@ fn the_first_line_chooses_the_interpreter_and_its_option() {
 fn a_missing_interpreter_is_named_in_a_rehearsal_too() {
     for line in ["#!/opt/no-such-shell", "#!/usr/bin/env no-such-shell", "#!/usr/bin/env -S no-such-shell -x"] {
         for rehearse in [false, true] {
-            assert!(refusal(&body(line, None, None), rehearse).contains("no-such-shell"), "{line}");
+            assert!(prepare_error(&body(line, None, None), rehearse).contains("no-such-shell"), "{line}");
         }
-        assert!(refusal(&body("true", Some(line), None), true).contains("no-such-shell"), "{line}");
+        assert!(prepare_error(&body("true", Some(line), None), true).contains("no-such-shell"), "{line}");
     }
 }
 
 #[test]
 fn a_missing_user_is_named_in_a_rehearsal_too() {
     for rehearse in [false, true] {
-        assert!(refusal(&body("true", None, Some("no-such-user")), rehearse).contains("no-such-user"));
+        assert!(prepare_error(&body("true", None, Some("no-such-user")), rehearse).contains("no-such-user"));
     }
 }
 
@@ -94,8 +94,8 @@ fn a_script_starts_in_the_root_with_no_input_and_only_its_own_environment() {
 #[test]
 fn a_variable_that_the_kernel_would_refuse_is_named_without_its_value() {
     for value in ["secret\0".to_owned(), "secret".repeat(30_000)] {
-        let why = Job::prepare(&body("true", None, None), false, vec![("BIG".into(), value)]).err().unwrap();
-        assert!(why.contains("BIG") && !why.contains("secret"), "{why}");
+        let error = Job::prepare(&body("true", None, None), false, vec![("BIG".into(), value)]).err().unwrap();
+        assert!(error.contains("BIG") && !error.contains("secret"), "{error}");
     }
 }
 
@@ -107,14 +107,14 @@ fn a_script_inherits_no_blocked_signal() {
 }
 
 #[test]
-fn a_script_is_on_no_disk_and_cannot_be_changed() {
+fn a_script_is_in_memory_and_cannot_be_changed() {
     let (outcome, output) = run(job("echo $0 | xargs readlink; if (echo >> $0) 2>/dev/null; then exit 9; fi"));
     assert_eq!(outcome, Outcome::SUCCESS);
     assert!(output.starts_with("/memfd:"), "{output}");
 }
 
 #[test]
-fn a_script_that_hands_its_path_on_is_on_no_disk_either() {
+fn a_script_that_passes_its_path_to_a_command_is_on_tmpfs() {
     assert_eq!(run(job("stat --file-system --format %T $0")), success("tmpfs\n"));
 }
 
@@ -127,7 +127,7 @@ fn only_root_runs_a_script_as_another_user() {
             let expected = format!("{}\n{}\nnobody\n", nobody.uid, nobody.gid);
             assert_eq!(run(Job::prepare(&body, false, Vec::new()).unwrap()), success(&expected));
         } else if Uid::effective() != nobody.uid {
-            assert!(refusal(&body, false).contains("only root"));
+            assert!(prepare_error(&body, false).contains("root"));
         }
     }
 }
@@ -145,17 +145,17 @@ fn a_step_ends_with_its_script_though_a_background_child_floods_the_pipe() {
 }
 
 #[test]
-fn a_background_child_can_write_on_after_the_step() {
-    let folder = tempfile::tempdir().unwrap();
-    let script = format!("cd {:?}; mkfifo go; (read _ < go; seq 100000; touch done) &", folder.path());
+fn a_background_child_can_keep_writing_after_the_step() {
+    let dir = tempfile::tempdir().unwrap();
+    let script = format!("cd {:?}; mkfifo go; (read _ < go; seq 100000; touch done) &", dir.path());
     let (ended, _) = run_for(job(&script), Duration::MAX);
-    std::fs::write(folder.path().join("go"), "\n").unwrap();
+    std::fs::write(dir.path().join("go"), "\n").unwrap();
     ended.drain();
-    assert!(folder.path().join("done").exists());
+    assert!(dir.path().join("done").exists());
 }
 
 #[test]
-fn of_much_output_the_head_and_the_last_line_arrive() {
+fn large_output_keeps_its_head_and_its_last_line() {
     let (outcome, output) = run(job("echo first; head -c 100000000 /dev/zero; echo last"));
     assert_eq!(outcome, Outcome::SUCCESS);
     assert!(output.starts_with("first\n") && output.ends_with("last\n"));
@@ -164,7 +164,7 @@ fn of_much_output_the_head_and_the_last_line_arrive() {
 }
 
 #[test]
-fn a_script_that_is_killed_says_by_which_signal() {
+fn a_killed_script_reports_the_signal() {
     assert_eq!(run(job("kill -KILL $$")).0, Outcome::Signalled(9));
 }
 

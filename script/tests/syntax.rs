@@ -1,10 +1,10 @@
-//! The syntax check, against this host's own shells.
+//! Tests the syntax check with this host's shells.
 
 #![cfg(test)]
 
 use lastrites_script::{check_syntax, check_syntax_for_any_host};
 
-const HEADS: [&str; 4] = ["", "#!/bin/sh\n", "#!/bin/bash -eu\n", "#!/usr/bin/env bash\n"];
+const SHEBANGS: [&str; 4] = ["", "#!/bin/sh\n", "#!/bin/bash -eu\n", "#!/usr/bin/env bash\n"];
 
 #[track_caller]
 fn passes(script: &str) {
@@ -12,13 +12,13 @@ fn passes(script: &str) {
 }
 
 #[track_caller]
-fn refusal(script: &str) -> String {
+fn syntax_error(script: &str) -> String {
     check_syntax(script, None).expect_err(script)
 }
 
 #[test]
 fn a_syntax_error_is_found_under_every_shell() {
-    for head in HEADS {
+    for shebang in SHEBANGS {
         for body in [
             "if true; then\n  echo drained\n",
             "echo 'drained\n",
@@ -30,22 +30,22 @@ fn a_syntax_error_is_found_under_every_shell() {
             "echo \"usage: $0 file\"\nfi\n",
             "alias k='kubectl -n prod'\n)\n",
         ] {
-            let script = format!("{head}{body}");
-            refusal(&script);
+            let script = format!("{shebang}{body}");
+            syntax_error(&script);
             check_syntax_for_any_host(&script).expect_err(&script);
         }
     }
-    assert!(refusal("true\ntrue\n)\n").contains("line 3"));
+    assert!(syntax_error("true\ntrue\n)\n").contains("line 3"));
 }
 
 #[test]
-fn a_mistake_after_which_bash_exits_0_is_found() {
-    assert!(refusal("true\n[[ a b ]]\ntrue\n").contains("line 2"));
+fn an_error_after_which_bash_exits_0_is_found() {
+    assert!(syntax_error("true\n[[ a b ]]\ntrue\n").contains("line 2"));
 }
 
 #[test]
 fn a_here_document_that_swallows_code_is_found_with_the_line_that_should_end_it() {
-    for head in HEADS {
+    for shebang in SHEBANGS {
         for body in [
             "  cat <<END\n  leaving\n  END\n  echo drained\n",
             "cat <<-'END'\n\tleaving\n    END\necho drained\nexit 0\n",
@@ -55,16 +55,19 @@ fn a_here_document_that_swallows_code_is_found_with_the_line_that_should_end_it(
             "cat <<END\nleaving\nEND # of it\necho drained\ncat <<END\nleft\nEND\n",
             "cat <<END\nleaving\nEND;\necho drained\ncat <<END\nleft\nEND\n",
         ] {
-            let why = refusal(&format!("{head}{body}"));
-            assert!(why.contains(&format!("line {}: `END`", head.lines().count() + 3)), "{head}{body}: {why}");
+            let error = syntax_error(&format!("{shebang}{body}"));
+            assert!(
+                error.contains(&format!("line {}: `END`", shebang.lines().count() + 3)),
+                "{shebang}{body}: {error}"
+            );
         }
-        assert!(refusal(&format!("{head}cat <<END\nleaving\nEOF\necho drained\n")).contains("here-document"));
+        assert!(syntax_error(&format!("{shebang}cat <<END\nleaving\nEOF\necho drained\n")).contains("here-document"));
     }
 }
 
 #[test]
 fn valid_scripts_pass_under_every_shell() {
-    for head in HEADS {
+    for shebang in SHEBANGS {
         for body in [
             "",
             "echo no end of line # comment",
@@ -80,23 +83,23 @@ fn valid_scripts_pass_under_every_shell() {
             "main() { sed '1,/^__DATA__$/d' \"$0\"; exit; }\nmain\n__DATA__\n)('\n",
             "exec python3 -x \"$0\"\nprint('it is (Python')\n",
         ] {
-            passes(&format!("{head}{body}"));
+            passes(&format!("{shebang}{body}"));
         }
     }
 }
 
 #[test]
-fn what_a_script_turns_on_as_it_runs_is_valid() {
+fn syntax_that_a_script_enables_while_it_runs_is_valid() {
     passes("#!/bin/bash\nshopt -s extglob\nrm -f /nowhere/!(keep)\n");
     passes("source /etc/app/lib.sh\ncase $1 in +([0-9])) ;; esac\n");
     passes("#!/bin/sh\nalias try='{'\ntry true; }\n");
     passes("#!/bin/sh\n[ -n \"$BASH_VERSION\" ] || exec bash \"$0\" \"$@\"\nunits=(web db)\n");
     passes("exit $((0))\nnotes (and more\n");
-    refusal("#!/bin/sh\n[ -n \"$BASH_VERSION\" ] || exec bash \"$0\" \"$@\"\nfi\n");
-    refusal("#!/bin/bash\nfind . -name x\nrm -f /nowhere/!(keep)\n");
-    refusal("#!/bin/bash\nrm -f /nowhere/!(keep)\n");
-    refusal("#!/bin/bash\nshopt -s extglob\nrm -f /nowhere/!(keep)\nfi\n");
-    refusal("#!/bin/bash\nshopt -s extglob\nrm -f /nowhere/!(keep)\ncat <<END\n END\n");
+    syntax_error("#!/bin/sh\n[ -n \"$BASH_VERSION\" ] || exec bash \"$0\" \"$@\"\nfi\n");
+    syntax_error("#!/bin/bash\nfind . -name x\nrm -f /nowhere/!(keep)\n");
+    syntax_error("#!/bin/bash\nrm -f /nowhere/!(keep)\n");
+    syntax_error("#!/bin/bash\nshopt -s extglob\nrm -f /nowhere/!(keep)\nfi\n");
+    syntax_error("#!/bin/bash\nshopt -s extglob\nrm -f /nowhere/!(keep)\ncat <<END\n END\n");
 }
 
 #[test]
@@ -114,12 +117,12 @@ fn another_host_may_have_bash_for_its_sh() {
 
 #[test]
 fn none_of_a_script_is_run() {
-    let folder = tempfile::tempdir().unwrap();
-    let touch = format!("touch {}/ran", folder.path().display());
-    for head in HEADS.into_iter().chain(["#!/bin/bash -i\n", "#!/bin/sh +n\n"]) {
-        let script = format!("{head}set +n\n{touch}\necho $({touch}) `{touch}` >{}/out\n", folder.path().display());
+    let dir = tempfile::tempdir().unwrap();
+    let touch = format!("touch {}/ran", dir.path().display());
+    for shebang in SHEBANGS.into_iter().chain(["#!/bin/bash -i\n", "#!/bin/sh +n\n"]) {
+        let script = format!("{shebang}set +n\n{touch}\necho $({touch}) `{touch}` >{}/out\n", dir.path().display());
         passes(&script);
-        refusal(&format!("{script})"));
+        syntax_error(&format!("{script})"));
     }
-    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    assert_eq!(dir.path().read_dir().unwrap().count(), 0);
 }

@@ -1,7 +1,7 @@
-//! The two formats of `pam_env`. Neither is a shell's: nothing in them is run.
+//! Parses the two file formats of `pam_env`. Neither is shell syntax, and nothing in them is executed.
 //!
-//! Where the module mangles what was plainly meant, the meaning wins: it keeps the blanks before a comment
-//! and the CR of a line's end, and cuts a quoted value at a `#`.
+//! This parser deliberately differs from `pam_env` where that module ignores the obvious intent: `pam_env` keeps the
+//! blanks before a comment and the CR at the end of a line, and cuts a quoted value at a `#`.
 
 use super::Environment;
 
@@ -12,9 +12,9 @@ pub(super) fn read_assignments(file: &str, environment: &mut Environment) {
         let Some((name, value)) = line.split_once('=').filter(|(name, _)| is_name(name)) else { continue };
         let mut value = unquoted(value).to_owned();
         if name == "PATH" {
-            // Taken as written, `PATH=$PATH:/opt/bin` would hide every system command.
-            let so_far = text_of("PATH", environment);
-            value = value.replace("${PATH}", &so_far).replace("$PATH", &so_far);
+            // Without expansion, `PATH=$PATH:/opt/bin` would hide every system command.
+            let current_path = value_of("PATH", environment);
+            value = value.replace("${PATH}", &current_path).replace("$PATH", &current_path);
         }
         environment.insert(name.to_owned(), value.into());
     }
@@ -23,23 +23,23 @@ pub(super) fn read_assignments(file: &str, environment: &mut Environment) {
 /// Lines of `NAME DEFAULT=value OVERRIDE=value`, as in `/etc/security/pam_env.conf`.
 pub(super) fn read_rules(file: &str, environment: &mut Environment) {
     for line in lines(file) {
-        let Some((name, default, preferred)) = rule(&line) else { continue };
-        let preferred = preferred.map(|value| expand(value, environment)).filter(|value| !value.is_empty());
-        match preferred.or_else(|| default.map(|value| expand(value, environment))) {
+        let Some((name, default, override_value)) = parse_rule(&line) else { continue };
+        let override_value = override_value.map(|value| expand(value, environment)).filter(|value| !value.is_empty());
+        match override_value.or_else(|| default.map(|value| expand(value, environment))) {
             Some(value) => environment.insert(name.to_owned(), value.into()),
             None => environment.remove(name),
         };
     }
 }
 
-/// Trimmed, without comment lines, and joined where they end in a backslash.
+/// The file's lines, trimmed, without comment lines, and joined where a line ends in a backslash.
 fn lines(file: &str) -> Vec<String> {
-    let (mut lines, mut begun) = (Vec::new(), String::new());
+    let (mut lines, mut continued) = (Vec::new(), String::new());
     for line in file.trim_start_matches('\u{feff}').lines().map(str::trim_end) {
         match line.strip_suffix('\\') {
             _ if line.is_empty() || line.trim_start().starts_with('#') => {}
-            Some(part) if !part.contains('#') => begun += part,
-            _ => lines.push((std::mem::take(&mut begun) + line).trim_start().to_owned()),
+            Some(part) if !part.contains('#') => continued += part,
+            _ => lines.push((std::mem::take(&mut continued) + line).trim_start().to_owned()),
         }
     }
     lines
@@ -57,10 +57,10 @@ fn unquoted(value: &str) -> &str {
     inner.match_indices(quote).map(|(at, _)| at).find(is_last).map_or(&uncommented[1..], |end| &inner[..end])
 }
 
-/// The name, `DEFAULT` and `OVERRIDE`. The module passes over a line that has anything else.
-fn rule(line: &str) -> Option<(&str, Option<&str>, Option<&str>)> {
+/// Parses the name, `DEFAULT` and `OVERRIDE`. Like `pam_env`, this ignores a line that contains anything else.
+fn parse_rule(line: &str) -> Option<(&str, Option<&str>, Option<&str>)> {
     let (name, mut rest) = line.split_once([' ', '\t']).unwrap_or((line, ""));
-    let (mut default, mut preferred) = (None, None);
+    let (mut default, mut override_value) = (None, None);
     while let Some(setting) = Some(rest.trim_start()).filter(|it| !it.is_empty() && !it.starts_with('#')) {
         let (key, after) = setting.split_once('=')?;
         let value;
@@ -73,29 +73,29 @@ fn rule(line: &str) -> Option<(&str, Option<&str>, Option<&str>)> {
         };
         match key {
             "DEFAULT" => default = value,
-            "OVERRIDE" => preferred = value,
+            "OVERRIDE" => override_value = value,
             _ => return None,
         }
     }
-    is_name(name).then_some((name, default, preferred))
+    is_name(name).then_some((name, default, override_value))
 }
 
-/// `${NAME}` is a variable, and `@{NAME}` a fact about the login.
+/// Expands `${NAME}`, which is an environment variable, and `@{NAME}`, which is a PAM item such as `PAM_USER`.
 fn expand(value: &str, environment: &Environment) -> String {
     let (mut expanded, mut rest) = (String::new(), value);
     while let Some(at) = rest.find(['\\', '$', '@']) {
         expanded += &rest[..at];
-        let (mark, after) = rest[at..].split_at(1);
+        let (sigil, after) = rest[at..].split_at(1);
         rest = after;
-        match (mark, after.strip_prefix('{').and_then(|inner| inner.split_once('}'))) {
+        match (sigil, after.strip_prefix('{').and_then(|inner| inner.split_once('}'))) {
             ("\\", _) if after.starts_with(['$', '@']) => {
                 expanded += &after[..1];
                 rest = &after[1..];
             }
             ("\\", _) => {}
-            (_, None) => expanded += mark,
+            (_, None) => expanded += sigil,
             (_, Some((name, after))) => {
-                expanded += &text_of(if (mark, name) == ("@", "PAM_USER") { "USER" } else { name }, environment);
+                expanded += &value_of(if (sigil, name) == ("@", "PAM_USER") { "USER" } else { name }, environment);
                 rest = after;
             }
         }
@@ -103,7 +103,7 @@ fn expand(value: &str, environment: &Environment) -> String {
     expanded + rest
 }
 
-fn text_of(name: &str, environment: &Environment) -> String {
+fn value_of(name: &str, environment: &Environment) -> String {
     environment.get(name).map(|value| value.to_string_lossy().into_owned()).unwrap_or_default()
 }
 
@@ -119,7 +119,7 @@ mod tests {
     }
 
     #[test]
-    fn an_assignment_is_read_however_it_is_written() {
+    fn an_assignment_is_parsed_with_quotes_comments_and_continuations() {
         for (file, value) in [
             ("A=1\nA=b c\n#A=3\nBA=4", Some("b c")),
             ("\u{feff}  export A=\"b\"\r\n", Some("b")),
@@ -137,7 +137,7 @@ mod tests {
     }
 
     #[test]
-    fn a_path_may_add_to_the_one_so_far() {
+    fn a_path_assignment_can_extend_the_current_path() {
         let file = "PATH=$PATH:/opt/bin\nPATH=\"/a:${PATH}\"";
         assert_eq!(value_after(read_assignments, file, "PATH").unwrap(), "/a:/bin:/opt/bin");
     }

@@ -1,22 +1,23 @@
-//! Tells from a script's text who must be able to open it by its path.
+//! Infers from a script's text which users must be able to open the script by its path.
 //!
-//! A path shows in `ps`, so a file that is open to all can be read by all. Where the text gives no sign,
-//! this admits nobody: the command that needed the file then fails, and says why.
+//! The path is visible in `ps`, so a world-readable file could be read by any user. If the text does not show that
+//! another user needs the file, no access is granted. The command that needed the file then fails with its own error.
 
+/// The ways in which shells and other languages refer to the script's own path.
 const OWN_PATH: [&str; 9] =
     ["$0", "${0}", "${0:", "BASH_SOURCE", "__file__", "argv[0]", "__FILE__", "$PROGRAM_NAME", "__filename"];
 const KEYWORDS: [&str; 9] = ["if", "then", "elif", "else", "while", "until", "do", "!", "{"];
-/// For these, a descriptor's path will do.
-const ONLY_LOOK: [&str; 13] =
+/// These commands only print or read the path, so a descriptor's path is enough.
+const READ_ONLY_COMMANDS: [&str; 13] =
     ["echo", "printf", "logger", "basename", "dirname", "[", "[[", "test", "awk", "sed", "tail", "head", "cat"];
-/// These start a program as the same user.
+/// These commands start a program as the same user.
 const WRAPPERS: [&str; 7] = ["env", "flock", "ionice", "nice", "nohup", "setsid", "timeout"];
 const INTERPRETERS: [&str; 6] = ["sh", "bash", "perl", "python", "python3", "ruby"];
-/// These change the user, in ways that are not followed here.
-const OTHER_SWITCHES: [&str; 8] =
+/// These commands change the user, and their options are not parsed here.
+const OTHER_USER_SWITCHERS: [&str; 8] =
     ["chpst", "gosu", "pkexec", "run0", "setuidgid", "start-stop-daemon", "su-exec", "systemd-run"];
 
-/// Besides root and the step's own user.
+/// The users who need the file, in addition to root and the step's user.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Readers {
     /// Names or uids.
@@ -25,33 +26,34 @@ pub(crate) enum Readers {
 }
 
 impl Readers {
-    /// `None` for a script that does not hand its path on.
+    /// Returns `None` for a script that does not pass its path to another command.
     pub(crate) fn of(script: &str) -> Option<Self> {
         let text = script.replace("\\\n", " ");
-        let lines: Vec<_> = text.lines().filter(|line| !line.trim_start().starts_with('#')).map(unquoted).collect();
+        let lines: Vec<_> =
+            text.lines().filter(|line| !line.trim_start().starts_with('#')).map(without_quoted_own_path).collect();
         let variables: Vec<_> = lines.iter().flat_map(|line| line.split(';')).filter_map(assigned_own_path).collect();
-        let holds_path = |word: &str| is_own_path(word) || variables.iter().any(|name| expands(word, name));
-        let (mut is_handed_on, mut users) = (false, Vec::new());
-        for whole in lines.iter().flat_map(|line| line.split([';', '|', '&'])) {
-            // A function may pass it on among its arguments.
-            let may_get_it = holds_path(whole) || whole.contains("$@") || whole.contains("$*");
-            for command in whole.split(['(', ')', '`']) {
+        let contains_path = |word: &str| is_own_path(word) || variables.iter().any(|name| expands(word, name));
+        let (mut is_passed_on, mut users) = (false, Vec::new());
+        for statement in lines.iter().flat_map(|line| line.split([';', '|', '&'])) {
+            // A function may pass the path on among its arguments.
+            let may_receive_path = contains_path(statement) || statement.contains("$@") || statement.contains("$*");
+            for command in statement.split(['(', ')', '`']) {
                 let words = command.split([' ', '\t', ',']).filter(|word| !word.is_empty());
                 let words: Vec<_> = words.skip_while(|word| KEYWORDS.contains(word)).collect();
-                if words.first().is_none_or(|first| ONLY_LOOK.contains(first)) {
+                if words.first().is_none_or(|first| READ_ONLY_COMMANDS.contains(first)) {
                     continue;
                 }
-                let own_path = words.iter().position(|word| holds_path(word));
-                is_handed_on |= own_path.is_some();
-                let mut becomes: Vec<_> = (0..words.len()).filter_map(|at| switch(&words[at..])).collect();
-                if becomes.is_empty() && own_path.is_some_and(|at| is_unknown_exec(&words[..at])) {
-                    becomes.push(None);
+                let own_path = words.iter().position(|word| contains_path(word));
+                is_passed_on |= own_path.is_some();
+                let mut new_users: Vec<_> = (0..words.len()).filter_map(|at| user_switch(&words[at..])).collect();
+                if new_users.is_empty() && own_path.is_some_and(|at| is_unknown_exec(&words[..at])) {
+                    new_users.push(None);
                 }
-                users.extend(becomes.into_iter().filter(|user| may_get_it && *user != Some("root")));
+                users.extend(new_users.into_iter().filter(|user| may_receive_path && *user != Some("root")));
             }
         }
         let users: Option<_> = users.into_iter().map(|user| user.map(str::to_owned)).collect();
-        is_handed_on.then(|| users.map_or(Self::Anyone, Self::Users))
+        is_passed_on.then(|| users.map_or(Self::Anyone, Self::Users))
     }
 }
 
@@ -59,13 +61,13 @@ fn is_own_path(word: &str) -> bool {
     OWN_PATH.iter().any(|name| word.contains(name))
 }
 
-/// In single quotes, `$0` is awk's or another shell's.
-fn unquoted(line: &str) -> String {
+/// Removes `$0` inside single quotes, where it belongs to awk or to another shell.
+fn without_quoted_own_path(line: &str) -> String {
     let parts = line.split('\'').enumerate();
     parts.map(|(index, part)| part.replace("$0", if index % 2 == 1 { "" } else { "$0" })).collect::<Vec<_>>().join("'")
 }
 
-/// The variable, if the command gives one the script's whole path, and not just its folder or its name.
+/// If the command assigns the script's full path, and not only its directory or file name, returns the variable.
 fn assigned_own_path(command: &str) -> Option<&str> {
     let (before, value) = command.split_once('=')?;
     let name = before.split_whitespace().next_back()?;
@@ -82,16 +84,16 @@ fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 
-fn bare(word: &str) -> &str {
+fn strip_quotes(word: &str) -> &str {
     word.trim_matches(['"', '\'', '[', ']'])
 }
 
 fn program(word: &str) -> &str {
-    bare(word).rsplit('/').next().unwrap_or_default()
+    strip_quotes(word).rsplit('/').next().unwrap_or_default()
 }
 
-/// If the command changes the user, to whom, provided that it says so in plain text.
-fn switch<'a>(words: &[&'a str]) -> Option<Option<&'a str>> {
+/// Returns `None` if the command does not change the user, and `Some(None)` if the text does not name the new user.
+fn user_switch<'a>(words: &[&'a str]) -> Option<Option<&'a str>> {
     let (first, rest) = words.split_first()?;
     let user = match program(first) {
         "sudo" | "doas" | "$SUDO" | "${SUDO}" => user_option(rest, Some("root")),
@@ -100,9 +102,9 @@ fn switch<'a>(words: &[&'a str]) -> Option<Option<&'a str>> {
             let is_option =
                 |word: &&&str| word.starts_with('/') || ["-", "-l", "--login", "-m", "-p", "-s"].contains(word);
             let word = rest.iter().find(|word| !is_option(word));
-            word.map(|word| bare(word))
+            word.map(|word| strip_quotes(word))
         }),
-        name if OTHER_SWITCHES.contains(&name) => None,
+        name if OTHER_USER_SWITCHERS.contains(&name) => None,
         _ => return None,
     };
     let is_plain = |name: &&str| {
@@ -113,25 +115,26 @@ fn switch<'a>(words: &[&'a str]) -> Option<Option<&'a str>> {
 }
 
 /// The value of `-u`, `--user` or `--reuid` among a command's leading options.
-fn user_option<'a>(arguments: &[&'a str], otherwise: Option<&'a str>) -> Option<&'a str> {
-    let mut arguments = arguments.iter().map(|word| (bare(word), is_own_path(word)));
+fn user_option<'a>(arguments: &[&'a str], default: Option<&'a str>) -> Option<&'a str> {
+    let mut arguments = arguments.iter().map(|word| (strip_quotes(word), is_own_path(word)));
     while let Some((word, is_own_path)) = arguments.next() {
         let long = ["--user", "--reuid"].iter().find_map(|option| word.strip_prefix(option));
         let short = word.strip_prefix('-').filter(|letters| !letters.starts_with('-'));
         match long.or_else(|| Some(short?.split_once('u')?.1)) {
             Some("") => return arguments.next().map(|(user, _)| user),
-            Some(user) => return Some(bare(user.trim_start_matches('='))),
+            Some(user) => return Some(strip_quotes(user.trim_start_matches('='))),
             None if ["-g", "-p", "-D", "--group", "--regid"].contains(&word) => _ = arguments.next(),
             None if word.starts_with('-') => {}
-            // It may hold more options.
+            // The variable may contain more options.
             None if word.starts_with('$') && !is_own_path => return None,
             None => break,
         }
     }
-    otherwise
+    default
 }
 
-/// `words` come before the script's path. A script replaces itself with itself to get something changed.
+/// Whether the script runs itself again through an unknown program, which may change the user. `words` are the words
+/// before the script's path.
 fn is_unknown_exec(words: &[&str]) -> bool {
     let ["exec", first, rest @ ..] = words else { return false };
     let is_interpreter = INTERPRETERS.contains(&program(first)) && rest.iter().all(|word| word.starts_with('-'));
@@ -156,7 +159,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_users_that_a_script_names_are_admitted() {
+    fn only_the_users_that_a_script_names_get_access() {
         for (script, users) in [
             ("exec flock /run/lock/x \"$0\"", ""),
             ("PROG=$0\nlog \"$0 starting\"\nsystemd-run --on-active=5 poweroff; sudo -u \"$APP\" stop", ""),

@@ -1,6 +1,6 @@
-//! Finds lines that were meant to end a here-document, and do not because of what is around them.
+//! Finds lines that were meant to end a here-document, but do not because they contain other characters.
 //!
-//! It goes by the text alone, so it only says where to look. The shell has the last word.
+//! This module only inspects the text, so its results are candidates. The shell must confirm them.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -8,12 +8,12 @@ use std::ops::Range;
 
 pub(super) struct MissedMarker<'a> {
     pub(super) word: &'a str,
-    /// Of the line, without its end.
+    /// The line's position in the script, without its newline.
     pub(super) span: Range<usize>,
-    /// From 1.
+    /// The line number, starting at 1.
     number: usize,
     /// No later line ends the here-document either.
-    pub(super) is_last_chance: bool,
+    pub(super) is_unterminated: bool,
 }
 
 impl fmt::Display for MissedMarker<'_> {
@@ -28,34 +28,36 @@ impl fmt::Display for MissedMarker<'_> {
 
 pub(super) fn missed_markers(script: &str) -> Vec<MissedMarker<'_>> {
     let (mut lines, mut start) = (Vec::new(), 0);
-    let mut places = HashMap::<&str, Vec<usize>>::new();
+    let mut marker_lines = HashMap::<&str, Vec<usize>>::new();
     for (index, line) in script.split('\n').enumerate() {
         lines.push((start, line));
         let code = line.split(" #").next().unwrap_or(line);
-        places.entry(code.trim().trim_end_matches(';')).or_default().push(index);
+        marker_lines.entry(code.trim().trim_end_matches(';')).or_default().push(index);
         start += line.len() + 1;
     }
     let (mut missed, mut at) = (Vec::new(), 0);
     while let Some((_, line)) = lines.get(at) {
         at += 1;
         let Some((word, strips_tabs)) = opened_by(line) else { continue };
-        let places = places.get(word).map_or(&[][..], |all| &all[all.partition_point(|index| *index < at)..]);
-        let Some(&first) = places.first() else { continue };
+        let marker_lines =
+            marker_lines.get(word).map_or(&[][..], |all| &all[all.partition_point(|index| *index < at)..]);
+        let Some(&first) = marker_lines.first() else { continue };
         let ends = |line: &str| word == if strips_tabs { line.trim_start_matches('\t') } else { line };
-        let end = places.iter().copied().find(|index| ends(lines[*index].1));
+        let end = marker_lines.iter().copied().find(|index| ends(lines[*index].1));
         let opens = |range: Range<usize>| lines[range].iter().any(|it| opened_by(it.1).is_some_and(|it| it.0 == word));
-        // If another is opened before it, the marker is that one's, in a script that this one writes.
+        // If another here-document with the same marker is opened before this line, the line belongs to that one, in
+        // a script that this script generates.
         if end.is_none_or(|end| !opens(at..first) && opens(first..end)) {
             let (start, line) = lines[first];
             let span = start..start + line.len();
-            missed.push(MissedMarker { word, span, number: first + 1, is_last_chance: end.is_none() });
+            missed.push(MissedMarker { word, span, number: first + 1, is_unterminated: end.is_none() });
         }
         at = end.map_or(lines.len(), |end| end + 1);
     }
     missed
 }
 
-/// The end marker, and whether it may be indented with tabs.
+/// If the line opens a here-document, returns the end marker and whether it may be indented with tabs.
 fn opened_by(line: &str) -> Option<(&str, bool)> {
     let code = Some(line).filter(|line| !line.trim_start().starts_with('#'))?;
     let (_, rest) = code.split("<<<").find_map(|part| part.split_once("<<"))?;

@@ -1,11 +1,11 @@
-//! Has a shell check a script's syntax, without running any of it.
+//! Checks a script's syntax with a shell, without running any of the script.
 //!
-//! A shell reads as it goes, so it finds a mistake only when half the work is done. Where the answer
-//! is in doubt the script passes: a check must never keep a valid teardown from running.
+//! A shell parses a script while running it, so it finds a syntax error only when part of the work is done. If the
+//! result of the check is uncertain, the script passes: the check must never block a valid teardown.
 
 mod here_document;
 mod portable;
-mod reach;
+mod runtime_effects;
 mod shell;
 
 use std::sync::mpsc;
@@ -17,51 +17,51 @@ use self::shell::Shell;
 use crate::account::Account;
 use crate::interpreter::{Interpreter, on_path};
 
-/// For all of one script's check, which takes milliseconds on a host that is well.
+/// The timeout for the whole check of one script, which takes milliseconds on a healthy host.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Asks the shell that would run `script` on this host as `user`. Blocks for 10 s at most.
+/// Checks `script` with the shell that would run it on this host as `user`. Blocks for at most 10 s.
 ///
-/// A script passes unchecked if it is no shell's, or if its user or its shell is missing: an earlier
-/// step may yet provide them. The `#!` line chooses the program that is asked, so check any signature first.
+/// A script passes without a check if it is not a shell script, or if its user or its shell is missing, because an
+/// earlier step may provide them. The `#!` line chooses the program that is started, so verify any signature first.
 pub fn check_syntax(script: &str, user: Option<&str>) -> Result<(), String> {
     let (script, user) = (script.to_owned(), user.map(str::to_owned));
-    let (answer, answered) = mpsc::channel();
-    // Nothing interrupts the look-up of a user in a directory that is down, or of a path on a dead mount.
+    let (sender, receiver) = mpsc::channel();
+    // Use a thread, because a lookup cannot be interrupted if the user directory is down or a mount hangs.
     let _ = thread::Builder::new().spawn(move || {
         let Ok(account) = Account::find(user.as_deref()) else { return };
         let Ok(interpreter) = Interpreter::find(&script, account.search_path()) else { return };
-        let _ = answer.send(check(&script, &interpreter, &account));
+        let _ = sender.send(check(&script, &interpreter, &account));
     });
-    answered.recv_timeout(TIMEOUT).unwrap_or(Ok(()))
+    receiver.recv_timeout(TIMEOUT).unwrap_or(Ok(()))
 }
 
 pub(crate) fn check(script: &str, interpreter: &Interpreter, account: &Account) -> Result<(), String> {
     let Some(mut command) = interpreter.shell(account.search_path()) else { return Ok(()) };
-    if reach::moves_to_bash(script) {
+    if runtime_effects::reexecs_with_bash(script) {
         let Some(bash) = on_path(account.search_path(), "bash") else { return Ok(()) };
         command = vec![bash.into()];
     }
-    // As the step's user, who may be the owner of the shell.
-    mistake(script, &Shell::new(command, account.switch_to.clone())).map_or(Ok(()), Err)
+    // Run the shell as the step's user, because that user may own the shell's binary.
+    find_error(script, &Shell::new(command, account.switch_to.clone())).map_or(Ok(()), Err)
 }
 
-fn mistake(script: &str, shell: &Shell) -> Option<String> {
-    if reach::changes_the_grammar(script) {
+fn find_error(script: &str, shell: &Shell) -> Option<String> {
+    if runtime_effects::changes_the_grammar(script) {
         return None;
     }
-    let mut read = script;
-    if let Some(complaint) = shell.complaint(script).ok()? {
-        match reach::possible_ends(script).find(|part| shell.complaint(part) == Ok(None)) {
-            Some(part) => read = part,
+    let mut parsed = script;
+    if let Some(error) = shell.syntax_error(script).ok()? {
+        match runtime_effects::possible_ends(script).find(|part| shell.syntax_error(part) == Ok(None)) {
+            Some(part) => parsed = part,
             None => {
-                let marker = here_document::missed_markers(script).into_iter().find(|missed| missed.is_last_chance);
-                return Some(marker.map_or(complaint, |missed| missed.to_string()));
+                let marker = here_document::missed_markers(script).into_iter().find(|missed| missed.is_unterminated);
+                return Some(marker.map_or(error, |missed| missed.to_string()));
             }
         }
     }
-    // The marker of a later here-document ends this one too, which is valid, and swallows what is between.
-    // Only the shell knows whether that `<<` is an operator or just text.
-    let mut missed = here_document::missed_markers(read).into_iter().filter(|missed| !missed.is_last_chance);
-    missed.find(|missed| shell.sees_here_document(read, missed) == Ok(true)).map(|missed| missed.to_string())
+    // The end marker of a later here-document can end an earlier one. That is valid syntax, but the code between them
+    // becomes text. Only the shell knows whether the `<<` is an operator or just text.
+    let mut missed = here_document::missed_markers(parsed).into_iter().filter(|missed| !missed.is_unterminated);
+    missed.find(|missed| shell.sees_here_document(parsed, missed) == Ok(true)).map(|missed| missed.to_string())
 }

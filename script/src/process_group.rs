@@ -1,7 +1,7 @@
-//! A script's process group: learning that its leader has ended, and signalling all of it.
+//! A script's process group: detects that its leader has exited, and signals all of its members.
 //!
-//! The leader is reaped last of all. Until then its id cannot be given to another process, so a
-//! signal to the group never reaches a stranger.
+//! The leader is reaped last. Until then its pid cannot be reused, so a signal to the group never reaches an
+//! unrelated process.
 
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -19,19 +19,19 @@ use nix::unistd::Pid;
 
 use crate::watchdog::Watchdog;
 
-pub(crate) struct Group {
+pub(crate) struct ProcessGroup {
     leader: Child,
     leader_ended: PipeReader,
     watchdog: Option<Watchdog>,
 }
 
-impl Group {
+impl ProcessGroup {
     /// An error means that nothing was started.
     pub(crate) fn start(spawn: impl FnOnce() -> io::Result<Child>) -> io::Result<Self> {
-        // A thread turns the exit into an EOF that `poll` can wait for: old kernels have no pidfd,
-        // and SIGCHLD is not a library's to take. It comes first, since it too may fail to start.
+        // A thread turns the leader's exit into an EOF that `poll` can wait for. Old kernels have no pidfd, and a
+        // library must not handle SIGCHLD. The thread starts before the script, because starting it may fail too.
         let (leader_ended, held_until_exit) = io::pipe()?;
-        let (tell_pid, pid) = mpsc::channel();
+        let (pid_sender, pid) = mpsc::channel();
         thread::Builder::new().spawn(move || {
             if let Ok(pid) = pid.recv() {
                 let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
@@ -40,7 +40,7 @@ impl Group {
             drop(held_until_exit);
         })?;
         let mut group = Self { leader: spawn()?, leader_ended, watchdog: None };
-        let _ = tell_pid.send(group.id());
+        let _ = pid_sender.send(group.id());
         group.watchdog = Watchdog::start(group.id()).ok();
         Ok(group)
     }
@@ -62,7 +62,7 @@ impl Group {
         }
     }
 
-    /// Signal 0 would not do: it counts zombies, of which the leader is one.
+    /// Sending signal 0 would not work, because it counts zombies, and the leader is a zombie until it is reaped.
     pub(crate) fn has_living_members(&self) -> bool {
         self.living_members().map_or(true, |mut members| members.next().is_some())
     }
@@ -73,22 +73,22 @@ impl Group {
         waitid(Id::Pid(self.id()), flags).is_ok_and(|status| status != WaitStatus::StillAlive)
     }
 
-    /// Whether a member reads from a pipe, as the `tee` of `exec > >(tee log)` does, and is about to see its end:
-    /// no child in the background keeps that pipe open.
+    /// Whether a member is an output filter that is about to finish, such as the `tee` in `exec > >(tee log)`. That
+    /// is a member that reads from a pipe which no background process keeps open.
     pub(crate) fn has_ending_filter(&self) -> bool {
-        let (mut read, mut kept_open, mut is_unseen) = (Vec::new(), Vec::new(), false);
+        let (mut read, mut kept_open, mut has_hidden_member) = (Vec::new(), Vec::new(), false);
         for process in self.living_members().into_iter().flatten() {
             match pipes_of(&process) {
                 Ok((reads, writes)) if reads.is_empty() => kept_open.extend(writes),
                 Ok((reads, _)) => read.extend(reads),
-                // As that of `sudo tee`, to an agent that is not root.
-                Err(error) => is_unseen |= error.kind() == io::ErrorKind::PermissionDenied,
+                // An agent that is not root cannot inspect a process such as `sudo tee`.
+                Err(error) => has_hidden_member |= error.kind() == io::ErrorKind::PermissionDenied,
             }
         }
-        (is_unseen || !read.is_empty()) && !read.iter().any(|pipe| kept_open.contains(pipe))
+        (has_hidden_member || !read.is_empty()) && !read.iter().any(|pipe| kept_open.contains(pipe))
     }
 
-    /// Their folders in `/proc`.
+    /// The `/proc` directories of the members that are not zombies.
     fn living_members(&self) -> io::Result<impl Iterator<Item = PathBuf>> {
         let id = self.id().to_string();
         let is_member = move |process: &PathBuf| {
@@ -99,9 +99,9 @@ impl Group {
         Ok(processes.map(|entry| entry.path()).filter(is_member))
     }
 
-    /// How the leader ended. One that is stuck in the kernel is reaped whenever it does end.
+    /// Reaps the leader and returns its outcome. A leader that is stuck in the kernel is reaped later by a thread.
     pub(crate) fn reap(mut self) -> Outcome {
-        // First, while the group's id is still ours.
+        // Stop the watchdog first, while the group's id cannot be reused.
         self.watchdog = None;
         match self.leader.try_wait() {
             Ok(Some(status)) => (status.code().map(Outcome::Exited))
@@ -116,8 +116,8 @@ impl Group {
     }
 }
 
-/// Those that it reads, and those that it writes. Only the links are looked at: what they lead to may be on a
-/// dead mount.
+/// The pipes that a process reads, and the pipes that it writes. Only the symlinks are inspected, because their
+/// targets may be on a mount that hangs.
 fn pipes_of(process: &Path) -> io::Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     let (mut reads, mut writes) = (Vec::new(), Vec::new());
     for link in fs::read_dir(process.join("fd"))?.flatten().map(|descriptor| descriptor.path()) {
@@ -129,7 +129,8 @@ fn pipes_of(process: &Path) -> io::Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     Ok((reads, writes))
 }
 
-/// `stat` reads `pid (name) state parent group …`, and a name may hold anything.
+/// The process group of a process that is not a zombie. The format of `stat` is `pid (name) state parent group …`,
+/// and the name may contain any character.
 fn living_group(stat: &str) -> Option<&str> {
     let mut fields = stat.rsplit_once(") ")?.1.split(' ');
     fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;

@@ -1,7 +1,8 @@
-//! What running a script changes about how it is parsed, which a shell under `-n` cannot know.
+//! Detects scripts whose execution changes how the rest is parsed, which a shell with `-n` cannot know.
 
-/// As many as any script has. Each is searched for every line that may be a payload's marker.
-const SELF_READS: usize = 16;
+/// Limits the remembered lines that refer to the script's own path, because each one is searched for every possible
+/// payload marker. No real script has more.
+const MAX_SELF_READS: usize = 16;
 
 pub(super) fn may_turn_on_extglob(script: &str) -> bool {
     let mut programs = script.split(['\n', ';', '&', '|', '(', '{']).filter_map(|command| {
@@ -10,13 +11,14 @@ pub(super) fn may_turn_on_extglob(script: &str) -> bool {
     script.contains("extglob") || programs.any(|word| matches!(word, "source" | "." | "eval"))
 }
 
-/// As in `[ -n "$BASH_VERSION" ] || exec bash "$0" "$@"`, after which another shell reads no further.
-pub(super) fn moves_to_bash(script: &str) -> bool {
+/// Whether the script runs itself again with bash, as in `[ -n "$BASH_VERSION" ] || exec bash "$0" "$@"`. The first
+/// shell does not read the rest.
+pub(super) fn reexecs_with_bash(script: &str) -> bool {
     let commands = script.lines().filter_map(|line| line.split_once("exec ")).map(|(_, command)| command);
     commands.map(str::to_ascii_lowercase).any(|it| it.contains("bash") && (it.contains("$0") || it.contains("${0}")))
 }
 
-/// An alias may stand for part of a compound command, as in `alias begin='{'`.
+/// Whether an alias stands for part of a compound command, as in `alias begin='{'`.
 pub(super) fn changes_the_grammar(script: &str) -> bool {
     const PAIRS: [(&[&str], &str); 6] = [
         (&["{"], "}"),
@@ -32,8 +34,8 @@ pub(super) fn changes_the_grammar(script: &str) -> bool {
     })
 }
 
-/// The beginnings of `script` after which the shell reads no further, provided that they are complete.
-/// What follows may be a payload that the script unpacks, or a program in another language.
+/// The prefixes of `script` after which the shell stops reading, if the prefix is a complete script. The rest may be
+/// a payload that the script unpacks, or a program in another language.
 pub(super) fn possible_ends(script: &str) -> impl Iterator<Item = &str> {
     let (mut end, mut is_continued, mut self_reads) = (0, false, Vec::<&str>::new());
     script.split_inclusive('\n').filter_map(move |whole| {
@@ -43,7 +45,7 @@ pub(super) fn possible_ends(script: &str) -> impl Iterator<Item = &str> {
             return Some(&script[..start]);
         }
         let code = line.split(" #").next().filter(|code| !code.is_empty() && !code.starts_with('#'))?.trim_end();
-        if self_reads.len() < SELF_READS && ["$0", "${0", "BASH_SOURCE"].iter().any(|name| code.contains(name)) {
+        if self_reads.len() < MAX_SELF_READS && ["$0", "${0", "BASH_SOURCE"].iter().any(|name| code.contains(name)) {
             self_reads.push(code);
         }
         let is_conditional = std::mem::replace(&mut is_continued, code.ends_with(['|', '\\']) || code.ends_with("&&"));
@@ -51,7 +53,7 @@ pub(super) fn possible_ends(script: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Such as `__ARCHIVE__` or `PAYLOAD:`.
+/// Whether the line looks like a payload marker, such as `__ARCHIVE__` or `PAYLOAD:`.
 fn is_marker(line: &str) -> bool {
     line.len() >= 4
         && line.contains(char::is_alphabetic)
@@ -71,7 +73,8 @@ fn ends_in_exit(code: &str) -> bool {
     }
 }
 
-/// With a program, and not just redirections. A script that is also Python hides the word in quotes.
+/// Whether this is an `exec` with a program, and not only redirections. A script that is also valid Python quotes the
+/// word `exec`.
 fn is_exec(code: &str) -> bool {
     let mut words = code.split_whitespace();
     words.next().is_some_and(|word| word.trim_matches(['"', '\'']) == "exec")

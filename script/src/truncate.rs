@@ -1,4 +1,4 @@
-//! Cuts a script's output down to what is kept: its head as it comes, and its tail at the end.
+//! Truncates a script's output. The head is passed on immediately, and the tail when the script ends.
 
 use std::collections::VecDeque;
 
@@ -6,14 +6,14 @@ use lastrites_protocol::{OUTPUT_HEAD, OUTPUT_TAIL};
 
 const TAIL: usize = OUTPUT_TAIL as usize;
 
-pub(crate) struct Kept<'a> {
+pub(crate) struct Truncator<'a> {
     sink: &'a mut dyn FnMut(&[u8]),
     head_left: usize,
     tail: VecDeque<u8>,
     dropped: u64,
 }
 
-impl<'a> Kept<'a> {
+impl<'a> Truncator<'a> {
     pub(crate) fn new(sink: &'a mut dyn FnMut(&[u8])) -> Self {
         Self { sink, head_left: OUTPUT_HEAD as usize, tail: VecDeque::new(), dropped: 0 }
     }
@@ -54,26 +54,26 @@ mod tests {
 
     const HEAD: usize = OUTPUT_HEAD as usize;
 
-    fn written_and_kept(length: usize) -> (Vec<u8>, Vec<u8>) {
+    fn written_and_retained(length: usize) -> (Vec<u8>, Vec<u8>) {
         let written: Vec<u8> = (0..length).map(|at| (at % 251) as u8).collect();
         let mut result = Vec::new();
         let mut sink = |bytes: &[u8]| result.extend_from_slice(bytes);
-        let mut kept = Kept::new(&mut sink);
-        written.chunks(50_001).for_each(|chunk| kept.push(chunk));
-        kept.finish();
+        let mut truncator = Truncator::new(&mut sink);
+        written.chunks(50_001).for_each(|chunk| truncator.push(chunk));
+        truncator.finish();
         (written, result)
     }
 
     #[test]
     fn output_that_just_fits_has_no_gap() {
-        let (written, kept) = written_and_kept(HEAD + TAIL);
-        assert!(written == kept);
+        let (written, retained) = written_and_retained(HEAD + TAIL);
+        assert!(written == retained);
     }
 
     #[test]
     fn the_gap_is_marked_with_its_size() {
-        let (written, kept) = written_and_kept(HEAD + 70_000 + TAIL);
+        let (written, retained) = written_and_retained(HEAD + 70_000 + TAIL);
         let mark = b"\n[lastrites: 70000 bytes left out]\n";
-        assert!(kept == [&written[..HEAD], mark, &written[HEAD + 70_000..]].concat());
+        assert!(retained == [&written[..HEAD], mark, &written[HEAD + 70_000..]].concat());
     }
 }
