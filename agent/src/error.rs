@@ -1,11 +1,11 @@
-//! Why a command of the agent cannot go on, and the exit code for each cause.
+//! The errors of the agent's commands, and the exit code for each.
 
 use std::io;
 use std::path::PathBuf;
 
 use lastrites_protocol::InvalidToken;
 
-use crate::link::Failure;
+use crate::link::LinkError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -18,25 +18,28 @@ pub enum Error {
     #[error("this host has no instance id from cloud-init and no machine id: pass --instance-id")]
     NoInstanceId,
     #[error(
-        "the node joined as instance {joined:?}, and would start as {now:?}, which is another node: to keep it, set LASTRITES_AGENT_INSTANCE_ID={joined:?} in /etc/lastrites/agent.env; to join anew, run `lastrites-agent uninstall` first"
+        "the node joined as instance {joined:?}, but would now start as {now:?}, which is another node: to keep the node, set LASTRITES_AGENT_INSTANCE_ID={joined:?} in /etc/lastrites/agent.env; to join as a new node, run `lastrites-agent uninstall` first"
     )]
     OtherInstance { joined: String, now: String },
+    /// The name, the instance id or a proxy variable is not valid.
     #[error("{0}")]
-    Introduction(String),
+    InvalidSetting(String),
     #[error("{0}")]
     Signers(String),
-    #[error("there is no state folder at {0}: start `lastrites-agent run`, or pass --state-dir")]
-    NoStateFolder(PathBuf),
-    #[error("another agent is already using the state folder {0}: stop it, or pass --state-dir")]
+    #[error("there is no state directory at {0}: start `lastrites-agent run`, or pass --state-dir")]
+    NoStateDir(PathBuf),
+    #[error("another agent is already using the state directory {0}: stop it, or pass --state-dir")]
     InUse(PathBuf),
-    #[error("the state folder {path} has format {found}, which is newer than this agent reads: upgrade the agent")]
+    #[error(
+        "the state directory {path} has format {found}, which is newer than this agent supports: upgrade the agent"
+    )]
     NewerFormat { path: PathBuf, found: u32 },
-    #[error("{path} is damaged ({why}): restore it, or remove the state folder to join anew")]
-    Damaged { path: PathBuf, why: String },
+    #[error("{path} is damaged ({reason}): restore it, or remove the state directory to join as a new node")]
+    Damaged { path: PathBuf, reason: String },
     #[error("cannot {action}: {source}")]
     Io { action: String, source: io::Error },
     #[error("cannot join: {0}")]
-    CannotJoin(Failure),
+    CannotJoin(LinkError),
     #[error(
         "this node was forgotten by its controller: to join as a new node, start the agent with a new token from `lastrites token create`"
     )]
@@ -45,14 +48,14 @@ pub enum Error {
     NoVars,
     #[error("timed out waiting for the var {0:?}: set it with `lastrites node set NODE --var {0}=VALUE`")]
     VarTimeout(String),
-    #[error("`systemctl {arguments}` failed: {why}")]
-    Systemctl { arguments: String, why: String },
-    #[error("cannot {verb} the agent: {why}")]
-    Unfit { verb: &'static str, why: &'static str },
+    #[error("`systemctl {arguments}` failed: {reason}")]
+    Systemctl { arguments: String, reason: String },
+    #[error("cannot {verb} the agent: {reason}")]
+    UnsupportedHost { verb: &'static str, reason: &'static str },
 }
 
 impl Error {
-    /// For `map_err`. `action` follows the word "cannot".
+    /// For use with `map_err`. `action` must read well after the word "cannot".
     pub fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
         |source| Self::Io { action: action.into(), source }
     }
@@ -64,15 +67,15 @@ impl Error {
             | Self::Token(_)
             | Self::NoInstanceId
             | Self::OtherInstance { .. }
-            | Self::Introduction(_)
+            | Self::InvalidSetting(_)
             | Self::Signers(_)
-            | Self::NoStateFolder(_)
+            | Self::NoStateDir(_)
             | Self::InUse(_)
             | Self::NewerFormat { .. }
             | Self::Damaged { .. }
             | Self::Io { .. }
             | Self::Systemctl { .. }
-            | Self::Unfit { .. }
+            | Self::UnsupportedHost { .. }
             | Self::CannotJoin(_) => 2,
             Self::Forgotten | Self::NoVars => 4,
         }

@@ -1,37 +1,37 @@
-//! The agent: keeps a link to a controller, and runs the steps that it orders.
+//! The agent keeps a link to a controller, and runs the steps that the controller requests.
+//!
+//! Each module uses only modules that are listed below it.
 //!
 //! | module | job |
 //! |---|---|
-//! | [`link`] | Dials, greets and carries frames. It knows nothing of disks or steps. |
-//! | `host` | What the host says of itself, and whether it is the one that it was. |
-//! | `state` | The state folder: identity, trust, the assignment and the status. |
-//! | `journal` | Records each attempt, and alone decides whether one may start. |
-//! | `steps` | Starts attempts under supervisors that outlive the agent, and follows them. |
-//! | `signers` | The keys that must have signed a step, if any. |
+//! | [`install`] | Installs and uninstalls the binary, its systemd units and its token. |
+//! | `shutdown` | Replaces the main loop while the host powers off, and runs the teardown. |
+//! | `daemon` | The main loop: connects, and handles each message from the controller. |
+//! | `steps` | Starts each attempt under a supervisor process that outlives the agent, and follows it. |
 //! | `built_ins` | The built-in steps that run on a node. |
-//! | `daemon` | The loop that joins these. |
-//! | `shutdown` | What takes that loop's place while the host powers off. |
-//! | `install` | Puts the binary, its units and its token on a host. |
+//! | `state` | The state directory: the node's identity, its assignment and its status. |
+//! | `journal` | Records each attempt, and is the only code that decides whether an attempt may start. |
+//! | `host` | Identifies the host, detects copies of it, and runs `systemctl`. |
+//! | `storage` | Atomic writes, and the fallback to tmpfs when the disk is full or read-only. |
+//! | `error` | The errors of all commands, with their exit codes. |
+//! | [`link`] | The SSH connection, the handshake and the frames. It knows nothing about disks or steps. |
+//!
+//! `main.rs` and `arguments.rs` are the command line.
 
 mod built_ins;
 mod daemon;
 mod error;
-mod folder;
-mod going_down;
-mod hash;
 mod host;
 pub mod install;
 mod journal;
 pub mod link;
 mod shutdown;
-mod signers;
 mod state;
 mod steps;
-mod syntax;
-mod systemd;
+mod storage;
 
-pub use daemon::{Options, run};
+pub use daemon::{RunOptions, run};
 pub use error::Error;
-pub use shutdown::{SHIM, shim, shut_down};
+pub use shutdown::{SHIM, run_shim, shut_down};
 pub use state::{Location, Status, read_vars};
 pub use steps::{SUPERVISE, supervise};

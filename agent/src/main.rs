@@ -1,9 +1,8 @@
-//! The `lastrites-agent` command: signals and printing.
+//! The `lastrites-agent` command: parses arguments, handles signals and prints results.
 
 mod arguments;
 
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::Path;
 use std::pin::Pin;
 use std::process::ExitCode;
@@ -11,66 +10,66 @@ use std::time::{Duration, Instant};
 use std::{env, fmt, thread};
 
 use clap::Parser;
-use lastrites_agent::install::{self, Installed, Request, STATE_DIR};
+use lastrites_agent::install::{self, InstallOptions, Installed, STATE_DIR};
 use lastrites_agent::link::Proxy;
-use lastrites_agent::{Error, Location, Options, SHIM, Status, read_vars, shim, shut_down, supervise};
-use lastrites_protocol::{Token, Vars};
+use lastrites_agent::{Error, Location, RunOptions, SHIM, Status, read_vars, run_shim, shut_down, supervise};
+use lastrites_protocol::{Token, Vars, limited};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::arguments::{Arguments, Command, Joining, shutdown_limit};
+use crate::arguments::{Arguments, Command, JoinArgs, parse_shutdown_timeout};
 
 const BAD_USAGE: u8 = 2;
 const NOT_CONNECTED: u8 = 4;
-/// More than any token, so that a wrong path such as /dev/zero fails quickly.
-const TOKEN_FILE_LIMIT: u64 = 64 << 10;
-const VARS_POLL: Duration = Duration::from_millis(100);
+/// Larger than any token. The limit makes a wrong path such as /dev/zero fail quickly.
+const TOKEN_FILE_LIMIT: usize = 64 << 10;
+const VARS_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 fn main() -> ExitCode {
     lastrites_script::restrict_nss_lookups();
     if env::args_os().next().is_some_and(|name| Path::new(&name).ends_with(SHIM)) {
-        return fail(&format!("cannot run {SHIM}: {}", shim()), BAD_USAGE, false);
+        return fail(&format!("cannot run {SHIM}: {}", run_shim()), BAD_USAGE, false);
     }
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
-        Err(error) if error.use_stderr() && env::args_os().any(|word| word == "--json") => {
+        Err(error) if error.use_stderr() && env::args_os().any(|argument| argument == "--json") => {
             let text = error.to_string();
             return fail(text.trim_start_matches("error: ").trim_end(), BAD_USAGE, true);
         }
         Err(error) => error.exit(),
     };
     let location = Location::from_env(arguments.state_dir);
-    // True until the one JSON document has been printed.
+    // True until the command has printed its one JSON document.
     let mut json = arguments.json;
     let result = match arguments.command {
-        Command::Run(joining) => run_agent(joining, location, &mut json).map(|()| 0),
+        Command::Run(join_args) => run_agent(join_args, location, &mut json).map(|()| 0),
         Command::Install(_) | Command::Uninstall if location.state_dir != Path::new(STATE_DIR) => {
             return fail(
-                &format!("the service always keeps its state in {STATE_DIR}: drop --state-dir"),
+                &format!("the service always keeps its state in {STATE_DIR}: remove --state-dir"),
                 BAD_USAGE,
                 json,
             );
         }
-        Command::Install(joining) => install_agent(joining, json).map(|()| 0),
+        Command::Install(join_args) => install_agent(join_args, json).map(|()| 0),
         Command::Uninstall => install::uninstall().map(|packaged| {
             match (json, packaged) {
                 (true, _) => print_json(&serde_json::json!({ "packaged": packaged })),
                 (false, true) => {
-                    print(&"The agent is stopped and its identity is gone. Remove its package for the rest.")
+                    print(&"The agent is stopped and its identity is removed. To remove the remaining files, remove its package.")
                 }
                 (false, false) => print(&"The agent is uninstalled."),
             }
             0
         }),
         Command::Shutdown { timeout, trusted_signers } => {
-            let work = shut_down(location, Proxy::from_env(), trusted_signers, shutdown_limit(&timeout));
-            let unless_stopped = async |stop: Stop| {
+            let work = shut_down(location, Proxy::from_env(), trusted_signers, parse_shutdown_timeout(&timeout));
+            let unless_stopped = async |stop: StopSignal| {
                 tokio::select! {
                     result = work => result,
                     () = stop => Ok(()),
                 }
             };
-            as_service(unless_stopped).map(|()| 0)
+            run_as_service(unless_stopped).map(|()| 0)
         }
         Command::Status => Status::read(&location).map(|status| {
             if json {
@@ -80,7 +79,7 @@ fn main() -> ExitCode {
             }
             if status.connected { 0 } else { NOT_CONNECTED }
         }),
-        Command::Vars { wait, timeout } => vars(&location, wait, timeout).map(|vars| {
+        Command::Vars { wait, timeout } => wait_for_vars(&location, wait, timeout).map(|vars| {
             print_json(&vars);
             0
         }),
@@ -90,15 +89,15 @@ fn main() -> ExitCode {
 }
 
 fn run_agent(
-    Joining { name, instance_id, token_file, trusted_signers }: Joining,
+    JoinArgs { name, instance_id, token_file, trusted_signers }: JoinArgs,
     location: Location,
     json: &mut bool,
 ) -> Result<(), Error> {
-    let options = Options {
+    let options = RunOptions {
         location,
         name,
         instance_id,
-        token: token(token_file.as_deref())?,
+        token: read_token(token_file.as_deref())?,
         proxy: Proxy::from_env(),
         trusted_signers,
     };
@@ -107,28 +106,35 @@ fn run_agent(
             print_json(status);
         }
     };
-    as_service(async |stop| lastrites_agent::run(options, stop, on_connect).await)
+    run_as_service(async |stop| lastrites_agent::run(options, stop, on_connect).await)
 }
 
-fn install_agent(Joining { name, instance_id, token_file, trusted_signers }: Joining, json: bool) -> Result<(), Error> {
-    let installed =
-        install::install(Request { token: token(token_file.as_deref())?, name, instance_id, trusted_signers })?;
+fn install_agent(
+    JoinArgs { name, instance_id, token_file, trusted_signers }: JoinArgs,
+    json: bool,
+) -> Result<(), Error> {
+    let installed = install::install(InstallOptions {
+        token: read_token(token_file.as_deref())?,
+        name,
+        instance_id,
+        trusted_signers,
+    })?;
     let Installed { binary, changed, .. } = &installed;
-    let what = if *changed { "is installed and started" } else { "was installed already" };
+    let state = if *changed { "is installed and started" } else { "was already installed" };
     if json {
         print_json(&installed);
     } else {
-        print(&format_args!("The agent {what}. `{} status` says whether it has joined.", binary.display()));
+        print(&format_args!("The agent {state}. `{} status` shows whether it has joined.", binary.display()));
     }
     Ok(())
 }
 
-/// Ready once SIGTERM or SIGINT has come.
-type Stop = Pin<Box<dyn Future<Output = ()>>>;
+/// Completes when the process receives SIGTERM or SIGINT.
+type StopSignal = Pin<Box<dyn Future<Output = ()>>>;
 
-/// Does the work, with a log.
-fn as_service(work: impl AsyncFnOnce(Stop) -> Result<(), Error>) -> Result<(), Error> {
-    // A log that cannot be written, on a full disk for one, must not stop the agent.
+/// Runs `work` with logging, an async runtime and signal handlers.
+fn run_as_service(work: impl AsyncFnOnce(StopSignal) -> Result<(), Error>) -> Result<(), Error> {
+    // A failure to write the log, for example on a full disk, must not stop the agent.
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
     let runtime =
         (tokio::runtime::Builder::new_current_thread().enable_all().build()).map_err(Error::io("start the runtime"))?;
@@ -143,17 +149,15 @@ fn as_service(work: impl AsyncFnOnce(Stop) -> Result<(), Error>) -> Result<(), E
         };
         work(Box::pin(stop)).await
     });
-    // Dropping it would wait for a name look-up that hangs.
+    // Dropping the runtime would wait for any DNS lookup that hangs.
     runtime.shutdown_background();
     result
 }
 
-fn token(file: Option<&Path>) -> Result<Option<Token>, Error> {
+fn read_token(file: Option<&Path>) -> Result<Option<Token>, Error> {
     let bytes = match file {
         Some(path) => {
-            let mut bytes = Vec::new();
-            File::open(path)
-                .and_then(|file| file.take(TOKEN_FILE_LIMIT).read_to_end(&mut bytes))
+            let bytes = limited::read_file(path, TOKEN_FILE_LIMIT)
                 .map_err(Error::io(format!("read the token file {}", path.display())))?;
             Some(bytes)
         }
@@ -162,20 +166,20 @@ fn token(file: Option<&Path>) -> Result<Option<Token>, Error> {
     Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).parse()).transpose()?)
 }
 
-fn vars(location: &Location, wait: Option<String>, timeout: Duration) -> Result<Vars, Error> {
+fn wait_for_vars(location: &Location, wait: Option<String>, timeout: Duration) -> Result<Vars, Error> {
     let Some(key) = wait else { return read_vars(location) };
     let start = Instant::now();
     loop {
         match read_vars(location) {
             Ok(vars) if vars.contains_key(&key) => return Ok(vars),
-            // A boot script may well ask before the agent has first started.
-            Ok(_) | Err(Error::NoVars | Error::NoStateFolder(_)) => {}
+            // A boot script may run this before the agent's first start.
+            Ok(_) | Err(Error::NoVars | Error::NoStateDir(_)) => {}
             Err(error) => return Err(error),
         }
-        let Some(left) = timeout.checked_sub(start.elapsed()) else {
+        let Some(remaining) = timeout.checked_sub(start.elapsed()) else {
             return Err(Error::VarTimeout(key));
         };
-        thread::sleep(left.min(VARS_POLL));
+        thread::sleep(remaining.min(VARS_POLL_INTERVAL));
     }
 }
 
@@ -191,7 +195,7 @@ fn print_json(document: &impl Serialize) {
     print(&serde_json::to_string(document).expect("plain data is always JSON"));
 }
 
-/// `println!` would panic if the reader has gone.
+/// Unlike `println!`, this does not panic if the reader has closed the pipe.
 fn print(line: &impl fmt::Display) {
     let _ = writeln!(io::stdout(), "{line}");
 }

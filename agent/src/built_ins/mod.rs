@@ -1,4 +1,4 @@
-//! The built-in steps that run on a node, inside their supervisor.
+//! The built-in steps that run on a node. They run inside the step's supervisor process.
 
 mod unmount;
 mod worker;
@@ -13,28 +13,33 @@ use lastrites_protocol::template::Values;
 
 use self::unmount::Unmount;
 
-/// One that has been checked and is ready to start.
+/// A built-in step that has been validated and is ready to start.
 pub(crate) struct BuiltIn {
     unmount: Unmount,
     rehearse: bool,
 }
 
 impl BuiltIn {
-    /// The error is the text for [`Outcome::NotStarted`]. `notes` is a folder that lasts for this boot.
-    pub(crate) fn prepare(uses: &str, with: &str, order: &StartRequest, notes: Option<&Path>) -> Result<Self, String> {
+    /// The error is the text for [`Outcome::NotStarted`]. Files in `runtime_dir` last until the next reboot.
+    pub(crate) fn prepare(
+        uses: &str,
+        with: &str,
+        request: &StartRequest,
+        runtime_dir: Option<&Path>,
+    ) -> Result<Self, String> {
         if uses != "unmount" {
             return Err(format!("this agent has no built-in {uses:?}: upgrade the agent"));
         }
-        let context = &order.context;
+        let context = &request.context;
         let values = Values { node_name: &context.node_name, instance_id: &context.instance_id, vars: &context.vars };
-        Ok(Self { unmount: Unmount::prepare(with, values, notes)?, rehearse: order.rehearse })
+        Ok(Self { unmount: Unmount::prepare(with, values, runtime_dir)?, rehearse: request.rehearse })
     }
 
-    /// The process must end soon after this returns, since the work may be stuck in the kernel.
+    /// The process must exit soon after this returns, because the worker thread may be stuck in the kernel.
     pub(crate) fn run(self, timeout: Duration, cancel: BorrowedFd<'_>, output: &mut dyn FnMut(&[u8])) -> Outcome {
         let Self { unmount, rehearse } = self;
         worker::run(
-            move |work| if rehearse { unmount.rehearse(work) } else { unmount.run(work) },
+            move |reporter| if rehearse { unmount.rehearse(reporter) } else { unmount.run(reporter) },
             timeout,
             cancel,
             output,
@@ -49,8 +54,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_only_a_newer_agent_knows_is_not_started() {
-        let order = StartRequest {
+    fn an_unknown_built_in_or_parameter_is_refused_by_name() {
+        let request = StartRequest {
             attempt: AttemptId { run: RunId::random(), step: "new".parse().unwrap(), number: 1 },
             boot: "boot".parse().unwrap(),
             journal: "journal".parse().unwrap(),
@@ -69,9 +74,15 @@ mod tests {
                 vars: Vars::new(),
             },
         };
-        let refusal = |uses, with| BuiltIn::prepare(uses, with, &order, None).err();
-        assert_eq!(refusal("unmount", r#"{"path":"/data"}"#), None);
-        assert!(refusal("wipe", r#"{"path":"/data"}"#).unwrap().contains("upgrade the agent"));
-        assert!(refusal("unmount", r#"{"path":"/data","force":true}"#).unwrap().contains("upgrade the agent"));
+        let prepare_error = |uses, with| BuiltIn::prepare(uses, with, &request, None).err();
+        assert_eq!(prepare_error("unmount", r#"{"path":"/data"}"#), None);
+        assert!(
+            prepare_error("wipe", r#"{"path":"/data"}"#)
+                .is_some_and(|error| error.contains("wipe") && error.contains("upgrade"))
+        );
+        assert!(
+            prepare_error("unmount", r#"{"path":"/data","force":true}"#)
+                .is_some_and(|error| error.contains("force") && error.contains("upgrade"))
+        );
     }
 }

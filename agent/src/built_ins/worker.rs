@@ -1,5 +1,5 @@
-//! Runs a built-in on a thread of its own, so that a call that hangs in the kernel, as on a dead NFS
-//! server, cannot outlast a timeout or a cancel.
+//! Runs a built-in on a worker thread, so that a timeout or a cancel works even if a call hangs in the kernel, for
+//! example on an unreachable NFS server.
 
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -10,45 +10,46 @@ use std::time::{Duration, Instant};
 use lastrites_protocol::Outcome;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-/// How often one attempt prints what it waits for, which may change with every try.
-const MOST_REPORTS: u32 = 50;
+/// Limits the "waiting" lines of one attempt, because the obstacle may change with every retry.
+const MAX_REPORTS: u32 = 50;
 
 #[derive(Default)]
 struct Progress {
-    doing: String,
+    action: String,
     obstacle: String,
     reports: u32,
-    given_up: bool,
+    abandoned: bool,
 }
 
-/// The thread's side.
-pub(super) struct Work {
+/// The worker thread's handle for printing output and reporting progress.
+pub(super) struct Reporter {
     output: PipeWriter,
     progress: Arc<Mutex<Progress>>,
 }
 
-impl Work {
-    pub(super) fn say(&self, line: &str) {
+impl Reporter {
+    pub(super) fn print(&self, line: &str) {
         let _ = (&self.output).write_all(format!("{line}\n").as_bytes());
     }
 
-    /// Comes before each call that may hang or change something. `what` follows "while".
-    pub(super) fn begin(&self, what: String) -> Result<(), String> {
+    /// Call this before each operation that may hang or change something. It fails after a timeout or a cancel.
+    /// `action` must read well after the word "while".
+    pub(super) fn start_action(&self, action: String) -> Result<(), String> {
         let mut progress = lock(&self.progress);
-        progress.doing = what;
-        if progress.given_up { Err("the step is over".to_owned()) } else { Ok(()) }
+        progress.action = action;
+        if progress.abandoned { Err("the step has ended".to_owned()) } else { Ok(()) }
     }
 
-    /// Prints it if it is news, and keeps it for a timeout's error.
+    /// Prints the obstacle if it has changed, and keeps it for the error message of a timeout.
     pub(super) fn waiting(&self, obstacle: &str) {
         let mut progress = lock(&self.progress);
-        progress.doing = "waiting".to_owned();
+        progress.action = "waiting".to_owned();
         if progress.obstacle != obstacle {
             obstacle.clone_into(&mut progress.obstacle);
             progress.reports = progress.reports.saturating_add(1);
-            if progress.reports <= MOST_REPORTS {
+            if progress.reports <= MAX_REPORTS {
                 drop(progress);
-                self.say(&format!("waiting: {obstacle}"));
+                self.print(&format!("waiting: {obstacle}"));
             }
         }
     }
@@ -59,7 +60,7 @@ fn lock(progress: &Mutex<Progress>) -> MutexGuard<'_, Progress> {
 }
 
 pub(super) fn run(
-    job: impl FnOnce(&Work) -> Result<(), String> + Send + 'static,
+    job: impl FnOnce(&Reporter) -> Result<(), String> + Send + 'static,
     timeout: Duration,
     cancel: BorrowedFd<'_>,
     output: &mut dyn FnMut(&[u8]),
@@ -69,8 +70,8 @@ pub(super) fn run(
         return Outcome::Cancelled;
     }
     let started = io::pipe().and_then(|(lines, output)| {
-        let work = Work { output, progress: progress.clone() };
-        Ok((lines, thread::Builder::new().spawn(move || job(&work))?))
+        let reporter = Reporter { output, progress: progress.clone() };
+        Ok((lines, thread::Builder::new().spawn(move || job(&reporter))?))
     });
     let (mut lines, thread) = match started {
         Ok(started) => started,
@@ -78,28 +79,29 @@ pub(super) fn run(
     };
     let mut buffer = [0; 4096];
     loop {
-        let left = timeout.saturating_sub(start.elapsed());
+        let remaining = timeout.saturating_sub(start.elapsed());
         let mut fds = [lines.as_fd(), cancel].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let _ = poll(&mut fds, PollTimeout::try_from(left.as_nanos().div_ceil(1_000_000)).unwrap_or(PollTimeout::MAX));
-        let [said, cancelled] = fds.map(|fd| fd.any() == Some(true));
-        if said {
+        let _ =
+            poll(&mut fds, PollTimeout::try_from(remaining.as_nanos().div_ceil(1_000_000)).unwrap_or(PollTimeout::MAX));
+        let [has_output, cancelled] = fds.map(|fd| fd.any() == Some(true));
+        if has_output {
             match lines.read(&mut buffer) {
                 Ok(0) => break,
                 Ok(count) => output(&buffer[..count]),
                 Err(_) => {}
             }
-        } else if cancelled || left.is_zero() {
+        } else if cancelled || remaining.is_zero() {
             let mut progress = lock(&progress);
-            progress.given_up = true;
-            let Progress { doing, obstacle, .. } = &*progress;
+            progress.abandoned = true;
+            let Progress { action, obstacle, .. } = &*progress;
             let (timeout, colon) = (humantime::format_duration(timeout), if obstacle.is_empty() { "" } else { ": " });
-            let why = format!("timed out after {timeout} while {doing}{colon}{obstacle}");
-            return if cancelled { Outcome::Cancelled } else { Outcome::Failed(why) };
+            let message = format!("timed out after {timeout} while {action}{colon}{obstacle}");
+            return if cancelled { Outcome::Cancelled } else { Outcome::Failed(message) };
         }
     }
     match thread.join() {
         Ok(Ok(())) => Outcome::SUCCESS,
-        Ok(Err(why)) => Outcome::Failed(why),
-        Err(_) => Outcome::Failed("the agent has a bug, and panicked".to_owned()),
+        Ok(Err(message)) => Outcome::Failed(message),
+        Err(_) => Outcome::Failed("the agent panicked: report this bug".to_owned()),
     }
 }

@@ -1,4 +1,4 @@
-//! Reads what tells one host from another, and leaves out what many hosts have in common.
+//! Reads the identifiers that distinguish one host from another, and ignores values that many hosts share.
 
 use std::fs;
 use std::path::Path;
@@ -6,10 +6,10 @@ use std::path::Path;
 use lastrites_protocol::{BootId, uuid};
 use serde::{Deserialize, Serialize};
 
-/// cloud-init's id for this boot, then the one that it last saw.
+/// cloud-init's instance id for this boot, then the last one that it saw.
 const INSTANCE_ID_FILES: [&str; 2] = ["run/cloud-init/.instance-id", "var/lib/cloud/data/instance-id"];
 const MACHINE_ID_FILES: [&str; 2] = ["etc/machine-id", "var/lib/dbus/machine-id"];
-/// What cloud-init's data sources give when they have no id, and what its manual's examples do.
+/// The defaults of cloud-init's data sources that have no id, and the ids in the examples of its manual.
 const PLACEHOLDER_IDS: [&str; 12] = [
     "nocloud",
     "id-ovf",
@@ -25,71 +25,74 @@ const PLACEHOLDER_IDS: [&str; 12] = [
     "iid-local01",
 ];
 const PLACEHOLDER_CLOUDS: [&str; 2] = ["none", "unknown"];
-/// What firmware ships with where its vendor has set none, besides those of a few repeated digits.
+/// Firmware defaults for when the vendor has set no UUID. [`MIN_DISTINCT_UUID_DIGITS`] catches the defaults that only
+/// repeat a few digits.
 const PLACEHOLDER_UUIDS: [&str; 3] = [
     "03000200-0400-0500-0006-000700080009",
     "12345678-1234-5678-90ab-cddeefaabbcc",
-    // Dell's, with no service tag.
+    // Dell's default when there is no service tag.
     "4c4c4544-0000-2010-8020-80c04f202020",
 ];
-const FEWEST_UUID_DIGITS: usize = 6;
-const CONTAINER_MARKS: [&str; 3] = ["run/systemd/container", "run/host/container-manager", "run/.containerenv"];
-/// The kernel gives it a fixed number.
+const MIN_DISTINCT_UUID_DIGITS: usize = 6;
+const CONTAINER_MARKER_FILES: [&str; 3] = ["run/systemd/container", "run/host/container-manager", "run/.containerenv"];
+/// The kernel gives the root PID namespace a fixed inode number.
 const ROOT_PID_NAMESPACE: &str = "pid:[4026531836]";
 
-/// None is no evidence either way.
+/// The identifiers of a host, as stored in `identity.json`. A field that is `None` proves nothing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Evidence {
-    /// cloud-init's.
+    /// The instance id from cloud-init.
     pub(crate) instance_id: Option<String>,
     pub(crate) cloud: Option<String>,
     pub(crate) machine_id: Option<String>,
     pub(crate) dmi_uuid: Option<String>,
     pub(crate) boot: BootId,
-    /// What cloud-init gave in place of an id.
+    /// The placeholder that cloud-init reported instead of an instance id.
     #[serde(skip)]
     pub(crate) placeholder: Option<String>,
-    /// Then others on its machine read the same DMI UUID.
+    /// If true, other containers on the same machine may read the same DMI UUID.
     #[serde(skip)]
     pub(crate) may_be_container: bool,
 }
 
 impl Evidence {
     pub(crate) fn read(root: &Path, boot: BootId) -> Self {
-        let given = INSTANCE_ID_FILES.into_iter().find_map(|file| first_line(&root.join(file)));
-        let init = fs::read(root.join("proc/1/environ")).unwrap_or_default();
-        let in_container = CONTAINER_MARKS.iter().any(|mark| root.join(mark).exists())
-            || init.split(|byte| *byte == 0).any(|variable| variable == b"container=lxc");
-        // Application containers leave no sure mark, and run no cloud-init.
+        let reported_id = INSTANCE_ID_FILES.into_iter().find_map(|file| first_line(&root.join(file)));
+        let init_environment = fs::read(root.join("proc/1/environ")).unwrap_or_default();
+        let in_container = CONTAINER_MARKER_FILES.iter().any(|marker| root.join(marker).exists())
+            || init_environment.split(|byte| *byte == 0).any(|variable| variable == b"container=lxc");
+        // Application containers leave no reliable marker, and do not run cloud-init.
         let pid_namespace = fs::read_link(root.join("proc/self/ns/pid"));
-        let may_be_container = given.is_none() && pid_namespace.is_ok_and(|it| it != Path::new(ROOT_PID_NAMESPACE));
-        // A container sees its host's.
+        let may_be_container =
+            reported_id.is_none() && pid_namespace.is_ok_and(|it| it != Path::new(ROOT_PID_NAMESPACE));
+        // A container sees the DMI data of its host, so ignore it there.
         let dmi = |name| first_line(&root.join("sys/class/dmi/id").join(name)).filter(|_| !in_container);
         let vendor = dmi("sys_vendor");
 
-        let placeholder = given.clone().filter(|id| PLACEHOLDER_IDS.contains(&id.as_str()));
-        let instance_id = given.filter(|_| placeholder.is_none()).map(|id| {
-            // Told to trust its cache, cloud-init gives a copy the original's id. EC2's firmware cannot.
+        let placeholder = reported_id.clone().filter(|id| PLACEHOLDER_IDS.contains(&id.as_str()));
+        let instance_id = reported_id.filter(|_| placeholder.is_none()).map(|id| {
+            // If cloud-init is configured to trust its cache, a copy reports the original's id. EC2's firmware always
+            // has the real id.
             let tag = dmi("board_asset_tag").filter(|_| vendor.as_deref() == Some("Amazon EC2"));
             tag.filter(|tag| tag.starts_with("i-")).unwrap_or(id)
         });
         let cloud = match first_line(&root.join("run/cloud-init/cloud-id")) {
             Some(cloud) if PLACEHOLDER_CLOUDS.contains(&cloud.as_str()) => None,
-            // Its images name the data source that they read.
+            // DigitalOcean's images report the name of their data source instead of the cloud.
             Some(_) if vendor.as_deref() == Some("DigitalOcean") => Some("digitalocean".to_owned()),
             cloud => cloud,
         };
-        let dmi_uuid = dmi("product_uuid").filter(|uuid| is_real(uuid));
+        let dmi_uuid = dmi("product_uuid").filter(|uuid| is_unique_uuid(uuid));
         Self { instance_id, cloud, machine_id: machine_id(root), dmi_uuid, boot, placeholder, may_be_container }
     }
 
-    /// What a node joins under, unless it is given one.
+    /// The instance id that a node joins with, unless `--instance-id` is given.
     pub(crate) fn best_id(&self) -> Option<&String> {
         self.instance_id.as_ref().or(self.machine_id.as_ref())
     }
 
-    /// One boot that lacks something does not erase what the same host showed before.
-    pub(crate) fn or(self, earlier: Self) -> Self {
+    /// Fills missing fields from `earlier`, so that one boot without an identifier does not erase it.
+    pub(crate) fn or_earlier(self, earlier: Self) -> Self {
         Self {
             instance_id: self.instance_id.or(earlier.instance_id),
             cloud: self.cloud.or(earlier.cloud),
@@ -104,10 +107,10 @@ pub(super) fn machine_id(root: &Path) -> Option<String> {
     MACHINE_ID_FILES.into_iter().find_map(|file| first_line(&root.join(file))).filter(|id| id != "uninitialized")
 }
 
-fn is_real(uuid: &str) -> bool {
+fn is_unique_uuid(uuid: &str) -> bool {
     let digits = ('0'..='9').chain('a'..='f').filter(|digit| uuid.to_ascii_lowercase().contains(*digit));
     uuid::spellings(uuid).is_some()
-        && digits.count() >= FEWEST_UUID_DIGITS
+        && digits.count() >= MIN_DISTINCT_UUID_DIGITS
         && !PLACEHOLDER_UUIDS.iter().any(|placeholder| uuid::same(placeholder, uuid))
 }
 
@@ -158,7 +161,7 @@ mod tests {
     }
 
     #[test]
-    fn a_placeholder_leads_to_the_machine_id_and_not_to_a_stale_id() {
+    fn a_placeholder_falls_back_to_the_machine_id_and_not_to_a_stale_id() {
         for placeholder in PLACEHOLDER_IDS {
             let files = [(THIS_BOOT, placeholder), (LAST_SEEN, "i-old"), (MACHINE, "abc")];
             assert_eq!(id_with(&files).unwrap(), "abc");
@@ -179,11 +182,11 @@ mod tests {
     }
 
     #[test]
-    fn a_dmi_uuid_that_many_machines_or_containers_share_is_no_evidence() {
+    fn a_dmi_uuid_that_many_machines_or_containers_share_is_ignored() {
         assert_eq!(read(&[(DMI, UUID)]).dmi_uuid.unwrap(), UUID);
         assert_eq!(read(&[(DMI, UUID), ("proc/1/environ", "container=lxc\0TERM=linux")]).dmi_uuid, None);
-        for mark in CONTAINER_MARKS {
-            assert_eq!(read(&[(DMI, UUID), (mark, "lxc")]).dmi_uuid, None);
+        for marker in CONTAINER_MARKER_FILES {
+            assert_eq!(read(&[(DMI, UUID), (marker, "lxc")]).dmi_uuid, None);
         }
         for shared in [
             "00000000-0000-0000-0000-000000000000",

@@ -1,20 +1,20 @@
-//! An attempt's kept output: the main side's file, followed by the spare side's if the disk gave
-//! out on the way.
+//! An attempt's retained output. It is the file in the main directory, followed by the file in the spare directory if
+//! a write to the disk failed.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use super::Attempt;
-use crate::folder::Folder;
+use super::AttemptDir;
+use crate::storage::{create_private_file, if_present};
 
 const OUTPUT: &str = "output";
 
 pub(crate) struct OutputWriter {
-    /// `None` once no side takes more. Stopping for good keeps the output free of holes.
+    /// `None` once no file accepts writes. Writing never resumes, so the output has no gaps.
     file: Option<File>,
-    untried: std::vec::IntoIter<PathBuf>,
+    remaining_paths: std::vec::IntoIter<PathBuf>,
 }
 
 impl OutputWriter {
@@ -23,33 +23,33 @@ impl OutputWriter {
             match file.write(bytes) {
                 Ok(count @ 1..) => bytes = &bytes[count..],
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                _ => self.move_on(),
+                _ => self.open_next_file(),
             }
         }
     }
 
-    fn move_on(&mut self) {
-        self.file = self.untried.find_map(|path| Folder::create_file(&path).ok());
+    fn open_next_file(&mut self) {
+        self.file = self.remaining_paths.find_map(|path| create_private_file(&path).ok());
     }
 }
 
-impl Attempt {
-    pub(crate) fn begin_output(&self) -> OutputWriter {
-        let paths: Vec<_> = self.folder().sides().map(|side| side.join(OUTPUT)).collect();
-        let mut writer = OutputWriter { file: None, untried: paths.into_iter() };
-        writer.move_on();
+impl AttemptDir {
+    pub(crate) fn create_output(&self) -> OutputWriter {
+        let paths: Vec<_> = self.dir().paths().map(|dir| dir.join(OUTPUT)).collect();
+        let mut writer = OutputWriter { file: None, remaining_paths: paths.into_iter() };
+        writer.open_next_file();
         writer
     }
 
-    pub(crate) fn has_begun(&self) -> bool {
-        self.folder().has(OUTPUT)
+    pub(crate) fn has_started(&self) -> bool {
+        self.dir().contains(OUTPUT)
     }
 
-    /// At most `limit` bytes from `offset` on, and none if there are no more for now.
+    /// Reads at most `limit` bytes from `offset`. The result is empty if there is no more output yet.
     pub(crate) fn read_output(&self, mut offset: u64, limit: usize) -> io::Result<Vec<u8>> {
-        // The spare is opened first: if it is there, the main file has stopped growing.
-        let files = (self.folder().sides().rev())
-            .map(|side| Folder::if_present(File::open(side.join(OUTPUT))))
+        // Open the spare file first: if it exists, the main file has stopped growing.
+        let files = (self.dir().paths().rev())
+            .map(|dir| if_present(File::open(dir.join(OUTPUT))))
             .collect::<io::Result<Vec<_>>>()?;
         for file in files.into_iter().rev().flatten() {
             let length = file.metadata()?.len();
@@ -67,13 +67,15 @@ impl Attempt {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::storage::DualDir;
 
     #[test]
-    fn output_goes_on_in_the_spare_when_the_disk_fills() {
+    fn output_continues_in_the_spare_directory_when_the_disk_fills() {
         let disk = tempfile::tempdir().unwrap();
-        let attempt = Attempt::from(Folder { main: disk.path().join("main"), spare: Some(disk.path().join("spare")) });
-        attempt.folder().make().unwrap();
-        let mut writer = attempt.begin_output();
+        let attempt =
+            AttemptDir::from(DualDir { main: disk.path().join("main"), spare: Some(disk.path().join("spare")) });
+        attempt.dir().create().unwrap();
+        let mut writer = attempt.create_output();
         writer.append(b"before");
         writer.file = Some(File::options().write(true).open("/dev/full").unwrap());
         writer.append(b"after");

@@ -1,7 +1,7 @@
-//! How long to wait before dialling again.
+//! Exponential backoff with jitter between connection attempts.
 //!
-//! Each delay is drawn evenly from zero up to a ceiling that doubles, so that a fleet whose
-//! controller restarts comes back spread out.
+//! Each delay is uniformly random between zero and a ceiling that doubles. This spreads out the reconnects of a fleet
+//! after its controller restarts.
 
 use std::time::Duration;
 
@@ -40,7 +40,7 @@ mod tests {
         })]
 
         #[test]
-        fn each_delay_is_its_share_of_a_ceiling_that_doubles_up_to_the_cap(
+        fn each_delay_is_a_random_fraction_of_a_ceiling_that_doubles_up_to_the_cap(
             draws in prop::collection::vec(any::<u16>(), 1..100),
         ) {
             let mut backoff = Backoff::new();

@@ -1,4 +1,4 @@
-//! Dials a controller: waits out the backoff, then tries each address in turn.
+//! Connects to a controller: waits for the backoff delay, then tries each address in turn.
 
 use std::time::Duration;
 
@@ -7,14 +7,14 @@ use lastrites_protocol::{Address, random_bytes};
 use tokio::time::{sleep, timeout};
 
 use super::backoff::Backoff;
-use super::{Credentials, Failure, Link, Proxy, greeting, ssh, tcp};
+use super::{Credentials, Link, LinkError, Proxy, handshake, ssh, tcp};
 
-/// For SSH and the greeting together. A controller that probes a possible clone takes 5 s.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
+/// Covers the SSH handshake and the protocol handshake. A controller needs 5 s to probe a possible clone.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Connector {
     proxy: Option<Proxy>,
-    /// `None` until the first dial, which does not wait.
+    /// `None` until the first connection attempt, which has no delay.
     backoff: Option<Backoff>,
 }
 
@@ -23,60 +23,60 @@ impl Connector {
         Self { proxy, backoff: None }
     }
 
-    /// One pass over the addresses. Call it again when it fails, or when its link does.
-    pub async fn connect(&mut self, credentials: &Credentials) -> Result<Link, Failure> {
+    /// Tries each address once. Call this again when it fails, or when the returned link fails.
+    pub async fn connect(&mut self, credentials: &Credentials) -> Result<Link, LinkError> {
         match &mut self.backoff {
             Some(backoff) => sleep(backoff.next(u16::from_ne_bytes(random_bytes()))).await,
             None => self.backoff = Some(Backoff::new()),
         }
-        let mut failures = Vec::new();
+        let mut errors = Vec::new();
         for address in &credentials.addresses {
-            // Boxed, so that a link does not carry the handshake's state for the rest of its life.
-            match Box::pin(self.dial_one(address, credentials)).await {
+            // Boxed, so that the handshake's state does not use memory for the lifetime of the link.
+            match Box::pin(self.connect_to(address, credentials)).await {
                 Ok(link) => {
                     self.backoff = Some(Backoff::new());
                     return Ok(link);
                 }
-                Err(Failure::Refused(refusal)) if is_final(&refusal) => {
-                    return Err(Failure::Refused(refusal));
+                Err(LinkError::Refused(refusal)) if applies_to_all_addresses(&refusal) => {
+                    return Err(LinkError::Refused(refusal));
                 }
-                Err(failure) => failures.push((address, failure)),
+                Err(error) => errors.push((address, error)),
             }
         }
-        Err(summarise(&failures))
+        Err(combine_errors(&errors))
     }
 
-    async fn dial_one(&self, address: &Address, credentials: &Credentials) -> Result<Link, Failure> {
-        let socket = match self.proxy.as_ref().filter(|proxy| proxy.serves(address)) {
+    async fn connect_to(&self, address: &Address, credentials: &Credentials) -> Result<Link, LinkError> {
+        let socket = match self.proxy.as_ref().filter(|proxy| proxy.applies_to(address)) {
             Some(proxy) => proxy.tunnel(address).await,
             None => tcp::connect(address).await,
         };
-        let greet = async {
-            let mut frames = ssh::open(socket.map_err(Failure::broken)?, address, credentials).await?;
-            let node_id = greeting::greet(&mut frames, credentials).await?;
+        let open_link = async {
+            let mut frames = ssh::open(socket.map_err(LinkError::connection)?, address, credentials).await?;
+            let node_id = handshake::run(&mut frames, credentials).await?;
             Ok(Link { frames, address: address.clone(), node_id })
         };
-        timeout(GREETING_TIMEOUT, greet)
+        timeout(HANDSHAKE_TIMEOUT, open_link)
             .await
-            .unwrap_or_else(|_| Err(Failure::broken("it did not finish the greeting in time")))
+            .unwrap_or_else(|_| Err(LinkError::connection("the handshake timed out")))
     }
 }
 
-/// Whether every other address would say the same.
-fn is_final(refusal: &Refusal) -> bool {
+/// Whether the controller would send the same refusal at every other address.
+fn applies_to_all_addresses(refusal: &Refusal) -> bool {
     match refusal.cause {
         RefusalCause::Token | RefusalCause::Forgotten | RefusalCause::Clone => true,
         RefusalCause::Other => false,
     }
 }
 
-fn summarise(failures: &[(&Address, Failure)]) -> Failure {
-    if failures.iter().all(|(_, failure)| matches!(failure, Failure::WrongHostKey(_))) {
-        return Failure::WrongHostKey(failures.iter().map(|(at, _)| (*at).clone()).collect());
+fn combine_errors(errors: &[(&Address, LinkError)]) -> LinkError {
+    if errors.iter().all(|(_, error)| matches!(error, LinkError::WrongHostKey(_))) {
+        return LinkError::WrongHostKey(errors.iter().map(|(address, _)| (*address).clone()).collect());
     }
-    let each = failures.iter().map(|(address, failure)| match failure {
-        Failure::WrongHostKey(_) => failure.to_string(),
-        Failure::Refused(_) | Failure::Broken(_) => format!("no link to {address}: {failure}"),
+    let messages = errors.iter().map(|(address, error)| match error {
+        LinkError::WrongHostKey(_) => error.to_string(),
+        LinkError::Refused(_) | LinkError::Connection(_) => format!("no link to {address}: {error}"),
     });
-    Failure::Broken(each.collect::<Vec<_>>().join("; "))
+    LinkError::Connection(messages.collect::<Vec<_>>().join("; "))
 }

@@ -1,7 +1,7 @@
-//! Frames in both directions on one SSH channel.
+//! Sends and receives frames on one SSH channel.
 //!
-//! russh freezes a connection whose channel goes unread, so reading never waits for writing: a task
-//! of its own does that, from two queues.
+//! russh blocks a connection whose channel is not read, so reading must never wait for writing. A separate task
+//! writes the frames from two queues.
 
 use lastrites_protocol::link::AbortGuard;
 use lastrites_protocol::message::{ToAgent, ToController};
@@ -12,28 +12,28 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::warn;
 
-use super::Failure;
-use super::ssh::Pinned;
+use super::LinkError;
+use super::ssh::PinnedHostKeys;
 
-/// Sends on a link. Whatever is sent after the link has gone is dropped.
+/// Sends messages on a link. Messages that are sent after the link has closed are dropped.
 #[derive(Clone)]
 pub struct Outbox {
-    first: mpsc::UnboundedSender<Vec<u8>>,
+    priority: mpsc::UnboundedSender<Vec<u8>>,
     bulk: mpsc::Sender<Vec<u8>>,
     encoding: Encoding,
 }
 
 impl Outbox {
-    /// Never waits, and overtakes [`send`](Self::send). Use it only to answer the controller, which
-    /// thereby bounds the queue.
+    /// Never waits, and has priority over [`send`](Self::send). The queue is unbounded, so use this only for
+    /// responses to the controller, whose requests limit the queue's length.
     pub fn send_first(&self, message: &ToController) {
-        let _ = self.first.send(message.to_frame(self.encoding));
+        let _ = self.priority.send(message.to_frame(self.encoding));
     }
 
     /// Waits while the link is busy.
     pub async fn send(&self, message: &ToController) {
-        if let Ok(slot) = self.bulk.reserve().await {
-            slot.send(message.to_frame(self.encoding));
+        if let Ok(permit) = self.bulk.reserve().await {
+            permit.send(message.to_frame(self.encoding));
         }
     }
 }
@@ -41,22 +41,26 @@ impl Outbox {
 pub(super) struct Frames {
     reader: FrameReader<ReadHalf<ChannelStream<client::Msg>>>,
     outbox: Outbox,
-    /// Holds the one task, and aborts it when dropped.
+    /// Contains the writer task, and aborts it when dropped.
     writer: JoinSet<()>,
-    _session: client::Handle<Pinned>,
+    _session: client::Handle<PinnedHostKeys>,
     _abort_guard: AbortGuard,
 }
 
 impl Frames {
-    pub(super) fn new(channel: Channel<client::Msg>, session: client::Handle<Pinned>, abort_guard: AbortGuard) -> Self {
+    pub(super) fn new(
+        channel: Channel<client::Msg>,
+        session: client::Handle<PinnedHostKeys>,
+        abort_guard: AbortGuard,
+    ) -> Self {
         let (read_half, write_half) = tokio::io::split(channel.into_stream());
-        let (first, first_queue) = mpsc::unbounded_channel();
+        let (priority, priority_queue) = mpsc::unbounded_channel();
         let (bulk, bulk_queue) = mpsc::channel(1);
         let mut writer = JoinSet::new();
-        writer.spawn(write(write_half, first_queue, bulk_queue));
+        writer.spawn(write(write_half, priority_queue, bulk_queue));
         Self {
             reader: FrameReader::new(read_half, FRAME_LIMIT),
-            outbox: Outbox { first, bulk, encoding: Encoding::Bincode },
+            outbox: Outbox { priority, bulk, encoding: Encoding::Bincode },
             writer,
             _session: session,
             _abort_guard: abort_guard,
@@ -71,13 +75,14 @@ impl Frames {
         &self.outbox
     }
 
-    pub(super) async fn next(&mut self) -> Result<ToAgent, Failure> {
+    pub(super) async fn next(&mut self) -> Result<ToAgent, LinkError> {
         loop {
             let frame = tokio::select! {
-                // A refusal is followed by a close, and must not be lost to it.
+                // The controller closes the link after a refusal. Read first, so that the close does not hide the
+                // refusal.
                 biased;
-                frame = self.reader.next() => frame.map_err(Failure::broken)?,
-                _ = self.writer.join_next() => return Err(Failure::broken("the link was closed")),
+                frame = self.reader.next() => frame.map_err(LinkError::connection)?,
+                _ = self.writer.join_next() => return Err(LinkError::connection("the link was closed")),
             };
             match frame {
                 Frame::Unknown(kind) => self.outbox.send_first(&ToController::Unsupported(kind)),
@@ -85,9 +90,9 @@ impl Frames {
                     self.outbox.send_first(&ToController::Pong(number));
                 }
                 Frame::Known(ToAgent::Unsupported(kind)) => {
-                    warn!("the controller does not know frames of kind {kind}: upgrade it");
+                    warn!("the controller does not support frames of kind {kind}: upgrade the controller");
                 }
-                Frame::Known(ToAgent::Refused(refusal)) => return Err(Failure::Refused(refusal)),
+                Frame::Known(ToAgent::Refused(refusal)) => return Err(LinkError::Refused(refusal)),
                 Frame::Known(message) => return Ok(message),
             }
         }
@@ -96,13 +101,13 @@ impl Frames {
 
 async fn write(
     mut stream: impl AsyncWrite + Unpin,
-    mut first: mpsc::UnboundedReceiver<Vec<u8>>,
+    mut priority: mpsc::UnboundedReceiver<Vec<u8>>,
     mut bulk: mpsc::Receiver<Vec<u8>>,
 ) {
     loop {
         let frame = tokio::select! {
             biased;
-            Some(frame) = first.recv() => frame,
+            Some(frame) = priority.recv() => frame,
             Some(frame) = bulk.recv() => frame,
             else => return,
         };

@@ -1,5 +1,5 @@
-//! The link to the controller. Nothing here touches the disk or the process, so one process can
-//! hold thousands.
+//! The link to the controller. This module uses no files and no process-wide state, so one process can open thousands
+//! of links, as the load tests do.
 //!
 //! ```no_run
 //! # use lastrites_agent::link::{Credentials, Connector};
@@ -16,7 +16,7 @@
 mod backoff;
 mod connector;
 mod frames;
-mod greeting;
+mod handshake;
 mod no_proxy;
 mod proxy;
 mod ssh;
@@ -30,7 +30,7 @@ use self::frames::Frames;
 pub use self::frames::Outbox;
 pub use self::proxy::Proxy;
 
-/// All that it takes to dial a controller and be let in.
+/// Everything that is needed to connect to a controller and authenticate.
 #[derive(Debug, Clone)]
 pub struct Credentials {
     /// The seed of the node's ed25519 key.
@@ -43,28 +43,29 @@ pub struct Credentials {
     pub host_keys: Vec<PublicKey>,
 }
 
-/// Why there is no link, or no longer one.
+/// Why a link could not be opened, or why it ended.
 #[derive(Debug, Clone, thiserror::Error)]
-pub enum Failure {
+pub enum LinkError {
     #[error("the controller refused this node: {0}")]
     Refused(Refusal),
-    /// Holds every address that was tried.
+    /// Lists every address that was tried.
     #[error(
-        "wrong host key at {}: it is not the controller that made this node's token",
+        "wrong host key at {}: this is not the controller that created this node's token. Check the address, or use a token from this controller",
         .0.iter().map(Address::to_string).collect::<Vec<_>>().join(", ")
     )]
     WrongHostKey(Vec<Address>),
+    /// Any other network or protocol error.
     #[error("{0}")]
-    Broken(String),
+    Connection(String),
 }
 
-impl Failure {
-    fn broken(why: impl ToString) -> Self {
-        Self::Broken(why.to_string())
+impl LinkError {
+    fn connection(reason: impl ToString) -> Self {
+        Self::Connection(reason.to_string())
     }
 }
 
-/// A link that has had its `Welcome`. Dropping it closes the socket at once.
+/// A link that has completed the handshake. Dropping it closes the socket immediately.
 pub struct Link {
     frames: Frames,
     address: Address,
@@ -84,9 +85,9 @@ impl Link {
         self.frames.outbox().clone()
     }
 
-    /// The next message that calls for a decision. Pings and unknown frames are answered on the
-    /// way, so keep calling it. Safe to use in `select!`.
-    pub async fn next(&mut self) -> Result<ToAgent, Failure> {
+    /// Returns the next message that the caller must handle. This call also responds to pings and unknown frames, so
+    /// keep calling it. It is cancel-safe in `select!`.
+    pub async fn next(&mut self) -> Result<ToAgent, LinkError> {
         self.frames.next().await
     }
 }

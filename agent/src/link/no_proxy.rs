@@ -1,31 +1,31 @@
-//! `NO_PROXY`: which addresses are dialled directly.
+//! Matches addresses against `NO_PROXY`, which lists those that are reached without the proxy.
 
 use std::net::IpAddr;
 
 use lastrites_protocol::Address;
 
-/// `list` holds `*`, domains, IP addresses and CIDR ranges, parted by commas or spaces. A domain
-/// covers itself and all below it. An entry with a port covers only that port.
+/// `list` contains `*`, domains, IP addresses and CIDR ranges, separated by commas or spaces. A domain matches itself
+/// and its subdomains. An entry with a port matches only that port.
 pub(super) fn exempts(list: &str, address: &Address) -> bool {
     let host = address.host().trim_end_matches('.').to_ascii_lowercase();
     let mut entries = list.split([',', ' ', '\t']).filter(|entry| !entry.is_empty());
     entries.any(|entry| {
         let (pattern, port) = split_port(entry);
-        port.is_none_or(|port| port == address.port()) && covers(&pattern.to_ascii_lowercase(), &host)
+        port.is_none_or(|port| port == address.port()) && matches_host(&pattern.to_ascii_lowercase(), &host)
     })
 }
 
 fn split_port(entry: &str) -> (&str, Option<u16>) {
     let (pattern, port) = entry
         .rsplit_once(':')
-        // The last group of a bare IPv6 address is no port.
+        // The last group of an IPv6 address without brackets is not a port.
         .filter(|(pattern, _)| !pattern.contains(':') || pattern.ends_with(']'))
         .and_then(|(pattern, port)| Some((pattern, Some(port.parse().ok()?))))
         .unwrap_or((entry, None));
     (pattern.trim_matches(['[', ']']), port)
 }
 
-fn covers(pattern: &str, host: &str) -> bool {
+fn matches_host(pattern: &str, host: &str) -> bool {
     if pattern == "*" {
         return true;
     }
@@ -47,7 +47,7 @@ mod tests {
     }
 
     #[test]
-    fn a_domain_covers_itself_and_whole_labels_below_it() {
+    fn a_domain_matches_itself_and_its_subdomains() {
         check(&[
             ("example.com", "example.com:1", true),
             (".example.com", "example.com:1", true),
@@ -76,7 +76,7 @@ mod tests {
     }
 
     #[test]
-    fn an_entry_with_a_port_covers_only_that_port() {
+    fn an_entry_with_a_port_matches_only_that_port() {
         check(&[
             ("example.com:7422", "example.com:7422", true),
             ("example.com:443", "example.com:7422", false),

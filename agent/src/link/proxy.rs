@@ -1,4 +1,4 @@
-//! Reaches the controller through an HTTP proxy, with CONNECT.
+//! Connects to the controller through an HTTP proxy, with `CONNECT`.
 
 use std::time::Duration;
 use std::{env, io};
@@ -9,13 +9,13 @@ use tokio::net::TcpStream;
 
 use super::{no_proxy, tcp};
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
-const ANSWER_LIMIT: usize = 16 << 10;
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(20);
+const RESPONSE_LIMIT: usize = 16 << 10;
 
 #[derive(Debug, Clone)]
 pub struct Proxy {
-    /// A bad URL is an error only for an address that needs the proxy. The error never quotes it,
-    /// since it may hold a password.
+    /// An invalid URL is an error only for an address that needs the proxy. The error never quotes the URL, because
+    /// it may contain a password.
     server: Result<HttpProxy, &'static str>,
     no_proxy: String,
 }
@@ -30,17 +30,17 @@ impl Proxy {
         Some(Self { server: url.trim().parse(), no_proxy })
     }
 
-    pub(super) fn serves(&self, address: &Address) -> bool {
+    pub(super) fn applies_to(&self, address: &Address) -> bool {
         !no_proxy::exempts(&self.no_proxy, address)
     }
 
     /// The proxy resolves the target's name, which this host may be unable to do.
     pub(super) async fn tunnel(&self, target: &Address) -> io::Result<TcpStream> {
         let server =
-            self.server.as_ref().map_err(|why| io::Error::other(format!("HTTPS_PROXY is not valid: {why}")))?;
+            self.server.as_ref().map_err(|reason| io::Error::other(format!("HTTPS_PROXY is not valid: {reason}")))?;
         let tunnel = async {
             let mut socket = tcp::connect(&server.address).await?;
-            tcp::within(ANSWER_TIMEOUT, request_tunnel(server, &mut socket, target)).await?;
+            tcp::with_timeout(RESPONSE_TIMEOUT, request_tunnel(server, &mut socket, target)).await?;
             Ok(socket)
         };
         tunnel
@@ -56,20 +56,23 @@ async fn request_tunnel(proxy: &HttpProxy, socket: &mut TcpStream, target: &Addr
     }
     socket.write_all((request + "\r\n").as_bytes()).await?;
 
-    // A byte at a time, since what follows the answer belongs to SSH.
-    let mut answer = Vec::new();
-    while !answer.ends_with(b"\n\r\n") && !answer.ends_with(b"\n\n") {
-        if answer.len() == ANSWER_LIMIT {
-            return Err(io::Error::other("its answer has no end"));
+    // Read one byte at a time, because the bytes after the response belong to SSH.
+    let mut response = Vec::new();
+    while !response.ends_with(b"\n\r\n") && !response.ends_with(b"\n\n") {
+        if response.len() == RESPONSE_LIMIT {
+            return Err(io::Error::other("its response headers are too long"));
         }
-        answer.push(socket.read_u8().await?);
+        response.push(socket.read_u8().await?);
     }
-    let answer = String::from_utf8_lossy(&answer);
-    let status = answer.lines().next().unwrap_or_default();
+    let response = String::from_utf8_lossy(&response);
+    let status = response.lines().next().unwrap_or_default();
     let code = status.strip_prefix("HTTP/").and_then(|rest| rest.split(' ').nth(1));
     match code.and_then(|code| code.parse().ok()) {
         Some(200..300) => Ok(()),
-        _ => Err(io::Error::other(format!("it answered {:?}", format!("{status:.100}")))),
+        _ => Err(io::Error::other(format!(
+            "it responded with {:?}: check the proxy login, and that it allows CONNECT to this port",
+            format!("{status:.100}")
+        ))),
     }
 }
 
@@ -80,8 +83,8 @@ mod tests {
 
     use super::*;
 
-    /// What the proxy was asked, and what came out of the tunnel.
-    async fn through_proxy(login: &str, answer: &str) -> (String, io::Result<String>) {
+    /// Returns the request that the proxy received, and the data that the client read from the tunnel.
+    async fn through_proxy(login: &str, response: &str) -> (String, io::Result<String>) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{login}{}/", listener.local_addr().unwrap());
         let proxy = Proxy { server: url.parse(), no_proxy: String::new() };
@@ -91,19 +94,19 @@ mod tests {
             while !request.ends_with("\r\n\r\n") {
                 request.push(socket.read_u8().await.unwrap().into());
             }
-            socket.write_all(answer.as_bytes()).await.unwrap();
+            socket.write_all(response.as_bytes()).await.unwrap();
             request
         };
-        let dial = async {
+        let connect = async {
             let mut socket = proxy.tunnel(&"controller.invalid:7422".parse().unwrap()).await?;
             let mut text = String::new();
             socket.read_to_string(&mut text).await.map(|_| text)
         };
-        tokio::join!(serve, dial)
+        tokio::join!(serve, connect)
     }
 
     #[tokio::test]
-    async fn the_tunnel_logs_in_and_loses_no_byte_that_follows_the_answer() {
+    async fn the_tunnel_logs_in_and_loses_no_byte_that_follows_the_response() {
         let (request, text) = through_proxy("me:p%40ss%@", "HTTP/1.0 200 OK\r\nA: b\r\n\r\nSSH-").await;
         assert!(request.starts_with("CONNECT controller.invalid:7422 HTTP/1.1\r\n"), "{request}");
         let login = format!("Proxy-Authorization: Basic {}\r\n", BASE64_STANDARD.encode("me:p@ss%"));

@@ -1,4 +1,4 @@
-//! SSH on a connected socket: checks the host key, logs in and opens the one subsystem.
+//! Sets up SSH on a connected socket: checks the host key, authenticates and opens the lastrites subsystem.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -11,45 +11,45 @@ use russh::{Preferred, client};
 use tokio::net::TcpStream;
 
 use super::frames::Frames;
-use super::{Credentials, Failure};
+use super::{Credentials, LinkError};
 
-/// Trusts these host keys and no others. It is asked during the key exchange, before any login.
-pub(super) struct Pinned(Vec<PublicKey>);
+/// Trusts only these host keys. russh checks them during the key exchange, before authentication.
+pub(super) struct PinnedHostKeys(Vec<PublicKey>);
 
-impl client::Handler for Pinned {
+impl client::Handler for PinnedHostKeys {
     type Error = russh::Error;
 
-    async fn check_server_key(&mut self, shown: &PublicKeyOrCertificate) -> Result<bool, Self::Error> {
-        let PublicKeyOrCertificate::PublicKey { key, .. } = shown else { return Ok(false) };
+    async fn check_server_key(&mut self, presented: &PublicKeyOrCertificate) -> Result<bool, Self::Error> {
+        let PublicKeyOrCertificate::PublicKey { key, .. } = presented else { return Ok(false) };
         Ok(key.key_data().ed25519().is_some_and(|key| self.0.contains(&PublicKey(key.0))))
     }
 }
 
-pub(super) async fn open(socket: TcpStream, address: &Address, credentials: &Credentials) -> Result<Frames, Failure> {
-    let failure = |error| match error {
-        russh::Error::UnknownKey => Failure::WrongHostKey(vec![address.clone()]),
-        other => Failure::Broken(format!("SSH failed: {other}")),
+pub(super) async fn open(socket: TcpStream, address: &Address, credentials: &Credentials) -> Result<Frames, LinkError> {
+    let link_error = |error| match error {
+        russh::Error::UnknownKey => LinkError::WrongHostKey(vec![address.clone()]),
+        other => LinkError::Connection(format!("SSH failed: {other}")),
     };
     let (socket, abort_guard) = AbortableStream::new(socket);
-    let pinned = Pinned(credentials.host_keys.clone());
-    let mut session = client::connect_stream(Arc::new(config()), socket, pinned).await.map_err(failure)?;
+    let pinned = PinnedHostKeys(credentials.host_keys.clone());
+    let mut session = client::connect_stream(Arc::new(config()), socket, pinned).await.map_err(link_error)?;
 
     let key = PrivateKey::from(Ed25519Keypair::from_seed(credentials.key.expose()));
     let key = PrivateKeyWithHashAlg::new(Arc::new(key), None);
-    if !session.authenticate_publickey(USER, key).await.map_err(failure)?.success() {
-        return Err(Failure::broken("it did not accept this node's SSH login"));
+    if !session.authenticate_publickey(USER, key).await.map_err(link_error)?.success() {
+        return Err(LinkError::connection("the server did not accept this node's SSH login"));
     }
-    let channel = session.channel_open_session().await.map_err(failure)?;
-    channel.request_subsystem(true, SUBSYSTEM).await.map_err(failure)?;
+    let channel = session.channel_open_session().await.map_err(link_error)?;
+    channel.request_subsystem(true, SUBSYSTEM).await.map_err(link_error)?;
     Ok(Frames::new(channel, session, abort_guard))
 }
 
 fn config() -> client::Config {
     client::Config {
         keepalive_interval: Some(keepalive()),
-        // russh gives up one interval after this many have gone unanswered.
+        // russh disconnects one interval after this many keepalives have had no response.
         keepalive_max: (dead_after().as_millis() / keepalive().as_millis() - 1) as usize,
-        // This also bounds a write to a full socket, during which no keepalive is sent.
+        // This also limits a blocked write to a full socket, during which no keepalive is sent.
         inactivity_timeout: Some(dead_after()),
         preferred: Preferred { key: Cow::Borrowed(&[Algorithm::Ed25519]), ..Preferred::DEFAULT },
         ..client::Config::default()

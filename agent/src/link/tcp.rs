@@ -1,4 +1,4 @@
-//! Opens a TCP connection, resolving the name anew each time.
+//! Opens a TCP connection. The name is resolved again for every connection.
 
 use std::io;
 use std::time::Duration;
@@ -7,23 +7,23 @@ use lastrites_protocol::Address;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
-/// For each IP address, so that one which swallows packets does not hide the rest.
+/// Applies to each IP address, so that an address that drops packets does not block the others.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Long enough for the resolver to give up on one name server and ask the next.
+/// Long enough for the resolver to time out on one name server and try the next.
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) async fn connect(address: &Address) -> io::Result<TcpStream> {
-    let mut failure = io::Error::other("the name has no IP address");
-    for ip in within(RESOLVE_TIMEOUT, lookup_host((address.host(), address.port()))).await? {
-        match within(CONNECT_TIMEOUT, TcpStream::connect(ip)).await {
+    let mut last_error = io::Error::other("the name has no IP address");
+    for ip in with_timeout(RESOLVE_TIMEOUT, lookup_host((address.host(), address.port()))).await? {
+        match with_timeout(CONNECT_TIMEOUT, TcpStream::connect(ip)).await {
             // Nagle's algorithm would add 40 ms to every round trip.
             Ok(socket) => return socket.set_nodelay(true).map(|()| socket),
-            Err(error) => failure = error,
+            Err(error) => last_error = error,
         }
     }
-    Err(failure)
+    Err(last_error)
 }
 
-pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+pub(super) async fn with_timeout<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     timeout(limit, work).await?
 }

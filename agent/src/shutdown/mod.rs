@@ -1,10 +1,10 @@
 //! The teardown that a node starts for itself when it powers off.
 //!
-//! It takes the running agent's place: that one is told to stop, and this process dials afresh. So
-//! it needs no agent to be running, and learns at once whether the controller is within reach.
+//! This process replaces the running agent: it stops the agent and opens its own link. So it works even if no agent
+//! is running, and it finds out immediately whether the controller is reachable.
 
-mod alone;
-mod history;
+mod next_step;
+mod offline;
 mod shim;
 
 use std::future::pending;
@@ -15,44 +15,45 @@ use lastrites_protocol::message::{HostDetails, RefusalCause, Report};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
-pub use self::shim::{SHIM, shim};
-use crate::daemon::{Daemon, LastLink, Parting};
-use crate::journal::{Answer, Attempt, Journal};
-use crate::link::{Connector, Failure, Proxy};
+pub use self::shim::{SHIM, run_shim};
+use crate::daemon::{Daemon, LinkEnd, PoweroffLink};
+use crate::host::systemd;
+use crate::journal::{AttemptDir, AttemptStatus, Journal};
+use crate::link::{Connector, LinkError, Proxy};
 use crate::state::{self, assignment};
-use crate::{Error, Location, Options, host, steps, systemd};
+use crate::{Error, Location, RunOptions, host, steps};
 
-/// For the running agent to let go of the state folder.
-const HANDOVER: Duration = Duration::from_secs(10);
-const HANDOVER_POLL: Duration = Duration::from_millis(20);
-/// For each spell without a link, before the node goes on alone.
-const REACH: Duration = Duration::from_secs(10);
-/// For a step that is cancelled at the limit. It is killed after 10 s.
-const CANCELLING: Duration = Duration::from_secs(15);
+/// How long the running agent may take to unlock the state directory.
+const AGENT_STOP_TIMEOUT: Duration = Duration::from_secs(10);
+const AGENT_STOP_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// How long the node tries to connect or reconnect before it runs its steps without the controller.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long to wait for a step that is cancelled at the deadline. The step is killed after 10 s.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Does nothing unless the host is powering off and its runbook says so. Takes little more than
-/// `limit`.
+/// Runs the teardown if the host is powering off and its runbook sets `on_shutdown`. Takes at most a little longer
+/// than `limit`.
 pub async fn shut_down(
     location: Location,
     proxy: Option<Proxy>,
     trusted_signers: Option<PathBuf>,
     limit: Duration,
 ) -> Result<(), Error> {
-    let told = match assignment::read(&location) {
-        Err(Error::NoVars | Error::NoStateFolder(_)) => None,
+    let assigned = match assignment::read(&location) {
+        Err(Error::NoVars | Error::NoStateDir(_)) => None,
         stored => stored?.on_shutdown,
     };
-    let Some(told) = told else { return Ok(()) };
+    let Some(assigned) = assigned else { return Ok(()) };
     if !systemd::is_powering_off()? {
         return Ok(());
     }
-    take_over(&location).await?;
-    // As the node that the agent was, whatever the host would call itself now. A new node would
-    // have an empty journal, and run every step again.
+    stop_running_agent(&location).await?;
+    // Start with the stored instance id, even if the host now reports another. A new node would have an empty
+    // journal, and would run every step again.
     let instance_id = Some(state::instance_id(&location)?);
-    let options = Options {
+    let options = RunOptions {
         location: location.clone(),
-        name: Some(told.node_name),
+        name: Some(assigned.node_name),
         instance_id,
         token: None,
         proxy: None,
@@ -65,97 +66,101 @@ pub async fn shut_down(
         info!("a teardown's last step is powering the host off");
         return Ok(());
     }
-    // They would die with the host, after keeping the teardown waiting.
+    // Cancel the steps of other runs. They would delay the teardown, and then be killed by the poweroff anyway.
     others.iter().for_each(steps::cancel);
-    let shims = shim::install(&location).inspect_err(|error| warn!("steps cannot stop units: {error}")).ok();
-    let last = LastLink { first_on_path: shims.as_deref(), deadline: Instant::now() + limit };
-    if let Some(verdict) = tear_down(&mut daemon, Connector::new(proxy), &location, last).await? {
-        info!("{verdict}");
+    let shim_dir = shim::install(&location)
+        .inspect_err(|error| warn!("cannot set up the systemctl shim, so `systemctl stop` will hang in steps: {error}"))
+        .ok();
+    let poweroff = PoweroffLink { first_on_path: shim_dir.as_deref(), deadline: Instant::now() + limit };
+    if let Some(summary) = tear_down(&mut daemon, Connector::new(proxy), &location, poweroff).await? {
+        info!("{summary}");
         return Ok(());
     }
-    warn!("the teardown is not over after {}: cancelling it", humantime::format_duration(limit));
-    // A step that is cancelled has an outcome. One that dies with the host has none.
+    warn!("the teardown has not ended after {}: cancelling it", humantime::format_duration(limit));
+    // A cancelled step has a known outcome. A step that is killed by the poweroff does not.
     open_attempts(&daemon.journal).0.iter().for_each(steps::cancel);
-    let _ = timeout(CANCELLING, await_all(&daemon.journal)).await;
+    let _ = timeout(CANCEL_TIMEOUT, wait_for_open_attempts(&daemon.journal)).await;
     Ok(())
 }
 
-/// systemd does not start the agent again, since its stop is already queued.
-async fn take_over(location: &Location) -> Result<(), Error> {
-    if location.is_claimed()? {
+/// Stops the running agent. systemd does not restart it, because the unit's stop job is already queued.
+async fn stop_running_agent(location: &Location) -> Result<(), Error> {
+    if location.is_locked()? {
         systemd::systemctl(&["kill", "--kill-who=main", "--signal=TERM", systemd::AGENT_UNIT])?;
     }
     let released = async {
-        while location.is_claimed().unwrap_or(false) {
-            sleep(HANDOVER_POLL).await;
+        while location.is_locked().unwrap_or(false) {
+            sleep(AGENT_STOP_POLL_INTERVAL).await;
         }
     };
-    timeout(HANDOVER, released).await.map_err(|_| Error::InUse(location.state_dir.clone()))
+    timeout(AGENT_STOP_TIMEOUT, released).await.map_err(|_| Error::InUse(location.state_dir.clone()))
 }
 
-/// Returns how it went, in words, or `None` if the time ran out with no word from the controller.
+/// Returns a summary of the result, or `None` if the deadline passed before there was a result.
 async fn tear_down(
     daemon: &mut Daemon,
     mut connector: Connector,
     location: &Location,
-    last: LastLink<'_>,
+    poweroff: PoweroffLink<'_>,
 ) -> Result<Option<String>, Error> {
-    // A failure that no controller has heard of is this shutdown's own, and no cause to try again.
-    let Report { boot, entries, .. } = report(&daemon.journal);
+    // An attempt from this boot that the controller has not recorded counts as part of this poweroff. So if it
+    // failed, it is run again only if the step has retries left.
+    let Report { boot, entries, .. } = journal_report(&daemon.journal);
     let known = entries.into_iter().filter(|entry| entry.outcome.is_some() || entry.boot != boot);
     let earlier: Vec<_> = known.map(|entry| entry.attempt).collect();
 
-    let mut patience = Instant::now() + REACH;
-    while let Ok(dialled) = timeout_at(patience.min(last.deadline), daemon.connect(&mut connector)).await {
-        let failure = match dialled {
-            // The link outlasts the deadline, for the outcome of the step that is cancelled then.
+    let mut connect_deadline = Instant::now() + CONNECT_TIMEOUT;
+    while let Ok(result) = timeout_at(connect_deadline.min(poweroff.deadline), daemon.connect(&mut connector)).await {
+        let link_error = match result {
+            // Keep the link open after the deadline, to report the outcome of the step that is cancelled at the
+            // deadline.
             Ok(link) => match timeout_at(
-                last.deadline + CANCELLING,
-                daemon.serve(link, Some(last), &mut pending(), &mut |_| {}),
+                poweroff.deadline + CANCEL_TIMEOUT,
+                daemon.serve(link, Some(poweroff), &mut pending(), &mut |_| {}),
             )
             .await
             {
-                Ok(Ok(Parting::ShutdownEnded(verdict))) => return Ok(Some(verdict)),
-                Ok(Err(failure)) => {
-                    patience = Instant::now() + REACH;
-                    failure
+                Ok(Ok(LinkEnd::ShutdownEnded(summary))) => return Ok(Some(summary)),
+                Ok(Err(link_error)) => {
+                    connect_deadline = Instant::now() + CONNECT_TIMEOUT;
+                    link_error
                 }
-                Ok(Ok(Parting::Stopped)) | Err(_) => return Ok(None),
+                Ok(Ok(LinkEnd::Stopped)) | Err(_) => return Ok(None),
             },
-            Err(failure) => failure,
+            Err(link_error) => link_error,
         };
-        if matches!(&failure, Failure::Refused(refusal) if refusal.cause == RefusalCause::Clone) {
-            return Ok(Some(format!("{failure}, so nothing is run")));
+        if matches!(&link_error, LinkError::Refused(refusal) if refusal.cause == RefusalCause::Clone) {
+            return Ok(Some(format!("{link_error}, so nothing is run")));
         }
-        daemon.weigh(failure)?;
+        daemon.handle_link_error(link_error)?;
     }
-    if Instant::now() >= last.deadline {
+    if Instant::now() >= poweroff.deadline {
         return Ok(None);
     }
-    // From here on it never dials again, so no order can cross a step that it starts itself.
-    info!("the controller is out of reach: running the node's steps alone");
-    let alone = alone::run(daemon, assignment::read(location)?, &earlier, last.first_on_path);
-    Ok(timeout_at(last.deadline, alone).await.ok())
+    // The node never connects after this point, so no start request can race with a step that the node starts itself.
+    info!("the controller is unreachable: running the node's steps without it");
+    let run = offline::run(daemon, assignment::read(location)?, &earlier, poweroff.first_on_path);
+    Ok(timeout_at(poweroff.deadline, run).await.ok())
 }
 
-fn report(journal: &Journal) -> Report {
+fn journal_report(journal: &Journal) -> Report {
     journal.report(host::uptime(), HostDetails::default())
 }
 
-/// Those that may still be running: this round's teardown's, and all others.
-fn open_attempts(journal: &Journal) -> (Vec<Attempt>, Vec<Attempt>) {
-    let (Report { generation, entries, .. }, mut open) = (report(journal), (Vec::new(), Vec::new()));
+/// The attempts that may still be running: first those of the current generation's teardown, then all others.
+fn open_attempts(journal: &Journal) -> (Vec<AttemptDir>, Vec<AttemptDir>) {
+    let (Report { generation, entries, .. }, mut open) = (journal_report(journal), (Vec::new(), Vec::new()));
     for entry in entries {
-        if let Answer::Follow(attempt) = journal.answer(&entry.attempt) {
+        if let AttemptStatus::Open(attempt) = journal.status(&entry.attempt) {
             if entry.generation == Some(generation) { &mut open.0 } else { &mut open.1 }.push(attempt);
         }
     }
     open
 }
 
-async fn await_all(journal: &Journal) {
+async fn wait_for_open_attempts(journal: &Journal) {
     let (teardown, others) = open_attempts(journal);
     for attempt in teardown.iter().chain(&others) {
-        steps::await_end(attempt).await;
+        steps::wait_for_end(attempt).await;
     }
 }

@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Identity, Location};
 use crate::Error;
-use crate::folder::Folder;
+use crate::storage::DualDir;
 
 const FILE: &str = "assignment.json";
 
+/// The content of `assignment.json`.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Stored {
+pub(crate) struct StoredAssignment {
     runbook: String,
     runbook_version: u32,
     pub(crate) vars: Vars,
@@ -23,7 +24,7 @@ pub(crate) struct Stored {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct StoredStep {
-    /// The bytes as they came, in base64.
+    /// The step's body exactly as it was received, in base64.
     body: String,
     pub(crate) timeout_ms: u64,
     pub(crate) retries: u32,
@@ -43,20 +44,20 @@ impl StoredStep {
     }
 }
 
-pub(super) fn write(key_folder: &Folder, assignment: Assignment) -> Result<(), Error> {
+pub(super) fn write(key_dir: &DualDir, assignment: Assignment) -> Result<(), Error> {
     let Assignment { runbook, runbook_version, vars, steps, on_shutdown, .. } = assignment;
     let steps = steps.into_iter().map(StoredStep::from).collect();
-    key_folder.write(FILE, &Stored { runbook, runbook_version, vars, steps, on_shutdown })
+    key_dir.write(FILE, &StoredAssignment { runbook, runbook_version, vars, steps, on_shutdown })
 }
 
-/// It needs no running agent, and takes no lock.
-pub(crate) fn read(location: &Location) -> Result<Stored, Error> {
+/// Works without a running agent, and takes no lock.
+pub(crate) fn read(location: &Location) -> Result<StoredAssignment, Error> {
     let root = location.find()?;
     let identity = Identity::read(&root)?.ok_or(Error::NoVars)?;
-    identity.folder(&root).read(FILE)?.ok_or(Error::NoVars)
+    identity.dir(&root).read(FILE)?.ok_or(Error::NoVars)
 }
 
-/// The node's vars. It needs no running agent.
+/// Reads the node's vars. Works without a running agent.
 pub fn read_vars(location: &Location) -> Result<Vars, Error> {
     read(location).map(|stored| stored.vars)
 }

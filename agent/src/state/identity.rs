@@ -1,4 +1,4 @@
-//! Who this node is, and which controller it trusts.
+//! The node's identity and the controller that it trusts, as stored in `identity.json`.
 
 use std::path::Path;
 
@@ -9,33 +9,32 @@ use tracing::info;
 
 use super::KEYS;
 use crate::Error;
-use crate::folder::Folder;
-use crate::hash::hash;
-use crate::host::{self, Evidence, Sameness, compare};
+use crate::host::{self, Evidence, HostMatch, compare};
 use crate::link::Credentials;
+use crate::storage::{DualDir, hash};
 
 const FILE: &str = "identity.json";
-/// Of those that the host may have been.
-const NODES_KEPT: usize = 8;
+/// How many earlier identities are kept for a host that may be one of them.
+const MAX_PREVIOUS_IDENTITIES: usize = 8;
 
-/// What a node joined as.
+/// The instance id and the cloud that a node joined with.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Instance {
     pub(crate) id: String,
     pub(crate) cloud: Option<String>,
-    /// The host would not have had this id by itself.
+    /// The id came from `--instance-id`, and differs from the id that the host reports.
     #[serde(default)]
     was_given: bool,
 }
 
 /// The host that the agent is starting on.
-pub(crate) struct Here {
-    /// The instance id that the agent was told to use.
+pub(crate) struct CurrentHost {
+    /// The value of `--instance-id`.
     pub(crate) given_id: Option<String>,
     pub(crate) evidence: Evidence,
 }
 
-impl Here {
+impl CurrentHost {
     pub(crate) fn read(given_id: Option<String>) -> Result<Self, Error> {
         let boot = host::boot_id().map_err(Error::io("read the boot id from /proc"))?;
         Ok(Self { given_id, evidence: Evidence::read(Path::new("/"), boot) })
@@ -53,27 +52,29 @@ impl Here {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Identity {
-    /// An ed25519 seed.
+    /// The seed of the node's ed25519 key.
     key: Secret<[u8; 32]>,
     pub(crate) instance: Instance,
-    /// The host at the last start. None in a folder that only the first release has used.
+    /// The host's identifiers at the last start. `None` if only the first release has used this state directory.
     host: Option<Evidence>,
-    /// Set once a controller has welcomed this key.
+    /// Set once a controller has accepted this key.
     pub(crate) node_id: Option<NodeId>,
     pub(crate) forgotten: bool,
     trust: Trust,
-    /// The node that this folder was, until its successor has joined. A start with the wrong
-    /// instance id or token must not cost a host its place.
+    /// The previous identity of this state directory. It is kept until the new identity has joined, so that a start
+    /// with a wrong instance id or token can be undone.
     previous: Option<Box<Identity>>,
-    /// This host may be one of those before, which are therefore kept for the boot that shows it.
+    /// This host may be one of the previous identities. They are then kept even after the join, in case a later boot
+    /// proves it.
     #[serde(default)]
     may_be_previous: bool,
 }
 
+/// The controller that the node trusts.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Trust {
     token: Token,
-    /// At first the token's, and later what the controller announces.
+    /// The addresses and host keys come from the token at first, and later from the controller's assignments.
     addresses: Vec<Address>,
     host_keys: Vec<PublicKey>,
 }
@@ -85,20 +86,24 @@ impl From<Token> for Trust {
 }
 
 impl Trust {
-    /// Whether the token is from the controller that this trusts.
-    fn knows(&self, token: &Token) -> bool {
+    /// Whether the token is from the trusted controller.
+    fn issued(&self, token: &Token) -> bool {
         token.host_keys.iter().any(|key| self.host_keys.contains(key) || self.token.host_keys.contains(key))
     }
 }
 
 impl Identity {
-    /// The identity to start with, given what is stored and what the agent was told.
-    pub(super) fn for_start(stored: Option<Self>, here: &Here, token: Option<Token>) -> Result<Self, Error> {
+    /// Chooses the identity to start with, from the stored identity, the current host and the given token.
+    pub(super) fn for_start(
+        stored: Option<Self>,
+        current_host: &CurrentHost,
+        token: Option<Token>,
+    ) -> Result<Self, Error> {
         let Some(mut identity) = stored else {
             return Ok(Self {
                 key: Secret::new(random_bytes()),
-                instance: here.instance()?,
-                host: Some(here.evidence.clone()),
+                instance: current_host.instance()?,
+                host: Some(current_host.evidence.clone()),
                 node_id: None,
                 forgotten: false,
                 trust: token.ok_or(Error::NoToken)?.into(),
@@ -107,24 +112,29 @@ impl Identity {
             });
         };
         let token = token.unwrap_or_else(|| identity.trust.token.clone());
-        // Another controller must not take this journal's steps for those of its own runbooks.
-        let sameness = |it: &Self| if it.trust.knows(&token) { it.sameness(here) } else { Sameness::Other };
-        if sameness(&identity) != Sameness::Same {
-            let mut known: Vec<_> = identity.clone().lineage().filter(|it| it.node_id.is_some()).collect();
-            match known.iter().position(|it| sameness(it) == Sameness::Same) {
+        // A different controller gets a new identity, so that it does not take this journal's steps for steps of its
+        // own runbooks.
+        let match_host =
+            |it: &Self| if it.trust.issued(&token) { it.match_host(current_host) } else { HostMatch::Different };
+        if match_host(&identity) != HostMatch::Same {
+            let mut known: Vec<_> = identity.clone().with_previous().filter(|it| it.node_id.is_some()).collect();
+            match known.iter().position(|it| match_host(it) == HostMatch::Same) {
                 Some(at) => identity = known.remove(at),
                 None => {
-                    info!("the state folder may be from another host, or is for another controller: joining anew");
+                    info!(
+                        "the state directory may be from another host, or is for another controller: joining as a new node"
+                    );
                     identity.renew();
                     identity.host = None;
                 }
             }
-            // The oldest is most likely the one that a guard is bound to.
-            known.drain(..known.len().saturating_sub(NODES_KEPT));
-            identity.may_be_previous = known.iter().any(|it| sameness(it) == Sameness::Unsure);
+            // Keep the oldest identities, because a guard is most likely bound to the oldest.
+            known.drain(..known.len().saturating_sub(MAX_PREVIOUS_IDENTITIES));
+            identity.may_be_previous = known.iter().any(|it| match_host(it) == HostMatch::Uncertain);
             identity.previous = known.into_iter().rfold(None, |previous, it| Some(Box::new(Self { previous, ..it })));
         }
-        // A unit file gives the same token at every start, long after its addresses are stale.
+        // The unit passes the same token at every start, even when its addresses are outdated. So only a different
+        // token replaces the addresses and host keys.
         if token != identity.trust.token {
             identity.trust = token.into();
             if identity.forgotten {
@@ -132,24 +142,24 @@ impl Identity {
             }
         }
         if identity.node_id.is_none() {
-            let instance = here.instance()?;
-            // The controller may know the key under the old id, although no welcome came.
+            let instance = current_host.instance()?;
+            // The controller may have registered the key with the old id, even though no `Welcome` arrived.
             if instance.id != identity.instance.id {
                 identity.renew();
             }
             identity.instance = instance;
         }
-        identity.instance.was_given |= identity.host.is_none() && here.overrides_id();
-        let now = here.evidence.clone();
+        identity.instance.was_given |= identity.host.is_none() && current_host.overrides_id();
+        let now = current_host.evidence.clone();
         identity.host = Some(match identity.host.take() {
-            Some(earlier) => now.or(earlier),
+            Some(earlier) => now.or_earlier(earlier),
             None => now,
         });
         Ok(identity)
     }
 
-    /// Itself and the nodes that the folder was before, newest first.
-    fn lineage(self) -> impl Iterator<Item = Self> {
+    /// This identity and the previous ones, newest first.
+    fn with_previous(self) -> impl Iterator<Item = Self> {
         let mut next = Some(self);
         std::iter::from_fn(move || {
             let mut identity = next.take()?;
@@ -158,45 +168,47 @@ impl Identity {
         })
     }
 
-    pub(super) fn sameness(&self, Here { given_id, evidence: now }: &Here) -> Sameness {
+    /// Whether the current host is the host that this identity belongs to.
+    pub(super) fn match_host(&self, CurrentHost { given_id, evidence: now }: &CurrentHost) -> HostMatch {
         let is_its_id = |id: &String| uuid::same(id, &self.instance.id);
         match &self.host {
-            _ if given_id.as_ref().is_some_and(|given| *given != self.instance.id) => Sameness::Other,
+            _ if given_id.as_ref().is_some_and(|given| *given != self.instance.id) => HostMatch::Different,
             _ if given_id.is_none() && self.instance.was_given && !now.best_id().is_some_and(is_its_id) => {
-                Sameness::Other
+                HostMatch::Different
             }
-            Some(then) => compare(then, now),
+            Some(before) => compare(before, now),
             None if [given_id.as_ref(), now.best_id(), now.placeholder.as_ref()]
                 .into_iter()
                 .flatten()
                 .any(is_its_id) =>
             {
-                Sameness::Same
+                HostMatch::Same
             }
-            None => Sameness::Other,
+            None => HostMatch::Different,
         }
     }
 
+    /// Replaces the key, which makes this the identity of a new node.
     pub(super) fn renew(&mut self) {
         self.key = Secret::new(random_bytes());
         self.node_id = None;
         self.forgotten = false;
     }
 
-    pub(super) fn welcome(&mut self, node_id: NodeId) {
+    pub(super) fn mark_joined(&mut self, node_id: NodeId) {
         self.node_id = Some(node_id);
         self.previous.take_if(|_| !self.may_be_previous);
     }
 
-    /// Whether a key's folder is still needed.
-    pub(super) fn owns(&self, folder_name: &str) -> bool {
-        self.folder_name() == folder_name || self.previous.as_ref().is_some_and(|previous| previous.owns(folder_name))
+    /// Whether this identity or a previous one still needs the directory with this name in `keys/`.
+    pub(super) fn owns(&self, dir_name: &str) -> bool {
+        self.dir_name() == dir_name || self.previous.as_ref().is_some_and(|previous| previous.owns(dir_name))
     }
 
-    /// Takes on the addresses and host keys that the controller at `working` announces.
-    pub(crate) fn learn(&mut self, assignment: &Assignment, working: &Address) {
+    /// Adopts the addresses and host keys from an assignment. `working` is the address of the current link.
+    pub(crate) fn update_trust(&mut self, assignment: &Assignment, working: &Address) {
         self.trust.addresses.clone_from(&assignment.addresses);
-        // A mistake in `--advertise` must not strand the fleet.
+        // Keep the working address, so that a wrong `--advertise` does not disconnect the fleet permanently.
         if !self.trust.addresses.contains(working) {
             self.trust.addresses.push(working.clone());
         }
@@ -214,7 +226,8 @@ impl Identity {
     ) -> Credentials {
         let Trust { token, addresses, host_keys } = &self.trust;
         let Instance { id, cloud, .. } = self.instance.clone();
-        // One with the same instance id would be a claimant, if it could join.
+        // Report the previous node if this host may be that node. That includes one with the same instance id, for
+        // which this node would be a candidate if it could join.
         let previous = self.previous.as_ref().filter(|it| self.may_be_previous || it.instance.id == id);
         let possible_original = previous.and_then(|it| it.node_id.clone());
         Credentials {
@@ -227,19 +240,20 @@ impl Identity {
         }
     }
 
-    pub(super) fn folder_name(&self) -> String {
+    pub(super) fn dir_name(&self) -> String {
+        // The hash names a stored directory, so its input must not change.
         hash([b"folder".as_slice(), self.key.expose()])
     }
 
-    pub(super) fn folder(&self, root: &Folder) -> Folder {
-        root.join(KEYS).join(&self.folder_name())
+    pub(super) fn dir(&self, root: &DualDir) -> DualDir {
+        root.join(KEYS).join(&self.dir_name())
     }
 
-    pub(super) fn read(root: &Folder) -> Result<Option<Self>, Error> {
+    pub(super) fn read(root: &DualDir) -> Result<Option<Self>, Error> {
         root.read(FILE)
     }
 
-    pub(super) fn write(&self, root: &Folder) -> Result<(), Error> {
+    pub(super) fn write(&self, root: &DualDir) -> Result<(), Error> {
         root.write(FILE, self)
     }
 }

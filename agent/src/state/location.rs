@@ -1,4 +1,4 @@
-//! Finds a state folder and its spare, checks their format, and locks them.
+//! Finds the state directory and its spare directory, checks their format version, and locks them.
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -9,31 +9,30 @@ use std::{env, io, thread};
 use nix::unistd::Uid;
 
 use crate::Error;
-use crate::folder::Folder;
-use crate::hash::hash;
+use crate::storage::{DualDir, create_dir_durably, hash};
 
 const FORMAT: u32 = 1;
 const FORMAT_FILE: &str = "format";
-/// A killed agent may take a moment to let go, and `status` takes the lock to test it.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
-const LOCK_RETRY: Duration = Duration::from_millis(20);
+/// A killed agent may take a moment to release the lock, and `status` takes the lock briefly to test it.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Where an agent keeps its state.
 #[derive(Debug, Clone)]
 pub struct Location {
     pub state_dir: PathBuf,
-    /// A folder on tmpfs, for what the state folder cannot take. Several agents may share it.
+    /// A directory on tmpfs, for writes that fail in the state directory. Several agents may share it.
     pub runtime_dir: Option<PathBuf>,
 }
 
 impl Location {
-    /// Takes the runtime folder from the environment.
+    /// Takes the runtime directory from the environment.
     pub fn from_env(state_dir: PathBuf) -> Self {
-        // systemd lists several folders with colons.
-        let folder = |name| env::split_paths(&env::var_os(name)?).find(|path| path.is_absolute());
-        let runtime_dir = folder("RUNTIME_DIRECTORY")
+        // systemd separates several directories with colons.
+        let dir = |name| env::split_paths(&env::var_os(name)?).find(|path| path.is_absolute());
+        let runtime_dir = dir("RUNTIME_DIRECTORY")
             .or_else(|| Uid::effective().is_root().then(|| "/run/lastrites".into()))
-            .or_else(|| Some(folder("XDG_RUNTIME_DIR")?.join("lastrites")));
+            .or_else(|| Some(dir("XDG_RUNTIME_DIR")?.join("lastrites")));
         Self { state_dir, runtime_dir }
     }
 
@@ -41,42 +40,42 @@ impl Location {
         matches!(self.state_dir.try_exists(), Ok(false))
     }
 
-    /// For reading. It changes nothing.
-    pub(super) fn find(&self) -> Result<Folder, Error> {
+    /// Finds the directories for reading. Changes nothing.
+    pub(super) fn find(&self) -> Result<DualDir, Error> {
         if self.is_absent() {
-            return Err(Error::NoStateFolder(self.state_dir.clone()));
+            return Err(Error::NoStateDir(self.state_dir.clone()));
         }
         let main = self.state_dir.canonicalize().map_err(self.cannot("open"))?;
         let name = spare_name(&main).map_err(self.cannot("open"))?;
-        let root = Folder { spare: self.runtime_dir.as_ref().map(|dir| dir.join(name)), main };
+        let root = DualDir { spare: self.runtime_dir.as_ref().map(|dir| dir.join(name)), main };
         match root.read(FORMAT_FILE)? {
             Some(found) if found > FORMAT => Err(Error::NewerFormat { path: root.main, found }),
             _ => Ok(root),
         }
     }
 
-    /// For the one agent that may write, for as long as it keeps the file open.
-    pub(super) fn claim(&self) -> Result<(Folder, File), Error> {
+    /// Creates and locks the state directory for writing. The lock lasts while the returned file is open.
+    pub(super) fn lock(&self) -> Result<(DualDir, File), Error> {
         std::path::absolute(&self.state_dir)
-            .and_then(|path| Folder::make_side(&path))
+            .and_then(|path| create_dir_durably(&path))
             .map_err(self.cannot("create"))?;
-        // The folder itself is locked, which works on a read-only disk. The descriptor closes on
-        // exec, so no step keeps the next agent out.
+        // Lock the directory itself, which works on a read-only disk. The descriptor is closed on exec, so a running
+        // step cannot block the next agent.
         let lock = File::open(&self.state_dir).map_err(self.cannot("open"))?;
         let start = Instant::now();
         loop {
             match lock.try_lock() {
                 Ok(()) => return Ok((self.find()?, lock)),
                 Err(TryLockError::Error(error)) => return Err(self.cannot("lock")(error)),
-                Err(TryLockError::WouldBlock) if start.elapsed() >= LOCK_PATIENCE => {
+                Err(TryLockError::WouldBlock) if start.elapsed() >= LOCK_TIMEOUT => {
                     return Err(Error::InUse(self.state_dir.clone()));
                 }
-                Err(TryLockError::WouldBlock) => thread::sleep(LOCK_RETRY),
+                Err(TryLockError::WouldBlock) => thread::sleep(LOCK_RETRY_INTERVAL),
             }
         }
     }
 
-    pub(crate) fn is_claimed(&self) -> Result<bool, Error> {
+    pub(crate) fn is_locked(&self) -> Result<bool, Error> {
         match File::open(&self.state_dir).map_err(self.cannot("open"))?.try_lock_shared() {
             Ok(()) => Ok(false),
             Err(TryLockError::WouldBlock) => Ok(true),
@@ -85,27 +84,28 @@ impl Location {
     }
 
     fn cannot(&self, verb: &str) -> impl FnOnce(io::Error) -> Error {
-        Error::io(format!("{verb} the state folder {}", self.state_dir.display()))
+        Error::io(format!("{verb} the state directory {}", self.state_dir.display()))
     }
 }
 
-/// Readies a claimed folder for writing.
-pub(super) fn initialise(root: &Folder) -> Result<(), Error> {
-    // One that holds other things is somebody else's to set. What goes into it is private anyway.
+/// Prepares a locked state directory for writing.
+pub(super) fn initialise(root: &DualDir) -> Result<(), Error> {
+    // Do not change the mode of a directory that already has content. The agent's own files are private anyway.
     if fs::read_dir(&root.main).is_ok_and(|mut entries| entries.next().is_none()) {
         let _ = fs::set_permissions(&root.main, Permissions::from_mode(0o700));
     }
-    root.make().map_err(Error::io("create the spare folder"))?;
+    root.create().map_err(Error::io("create the spare directory"))?;
     root.write(FORMAT_FILE, &FORMAT)
 }
 
-/// A state folder that is removed and made again must not inherit its predecessor's spare.
+/// The name includes the inode and the creation time, so that a recreated state directory does not inherit the spare
+/// directory of the removed one.
 fn spare_name(state_dir: &Path) -> io::Result<String> {
     let metadata = state_dir.metadata()?;
-    let birth = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let created = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     Ok(hash([
         state_dir.as_os_str().as_encoded_bytes(),
         &metadata.ino().to_be_bytes(),
-        &birth.unwrap_or_default().as_nanos().to_be_bytes(),
+        &created.unwrap_or_default().as_nanos().to_be_bytes(),
     ]))
 }

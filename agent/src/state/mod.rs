@@ -1,17 +1,17 @@
-//! The state folder, and the one agent that may hold it.
+//! The state directory, which only one agent may use at a time. Its layout is a stored format:
 //!
 //! ```text
 //! format                 the version of this layout
-//! identity.json          key, instance id, evidence of the host, token, trusted addresses and host keys
+//! identity.json          key, instance id, host identifiers, token, trusted addresses and host keys
 //! status.json            what `status` prints
-//! keys/HASH/             all that belongs to one key
+//! keys/HASH/             everything that belongs to one key
 //!     assignment.json
 //!     checkpoint.json
 //!     journal/
 //! ```
 //!
-//! Since the journal is filed under its key, the one atomic write that changes the key also
-//! empties the journal. No crash can leave a key beside another's records.
+//! The journal is stored under its key, so the atomic write that changes the key also starts an empty journal. No
+//! crash can pair a key with the records of another key.
 
 pub(crate) mod assignment;
 mod identity;
@@ -25,12 +25,11 @@ use lastrites_protocol::{NodeId, Token};
 use tracing::warn;
 
 pub use self::assignment::read_vars;
-pub(crate) use self::identity::{Here, Identity, Instance};
+pub(crate) use self::identity::{CurrentHost, Identity, Instance};
 pub use self::location::Location;
 pub use self::status::Status;
-use crate::folder::Folder;
-use crate::hash::is_hash;
-use crate::host::Sameness;
+use crate::host::HostMatch;
+use crate::storage::{DualDir, is_hash};
 use crate::{Error, journal};
 
 const KEYS: &str = "keys";
@@ -38,22 +37,22 @@ const JOURNAL: &str = "journal";
 const CHECKPOINT: &str = "checkpoint.json";
 
 pub(crate) struct State {
-    root: Folder,
+    root: DualDir,
     identity: Identity,
     _lock: File,
 }
 
 impl State {
-    pub(crate) fn open(location: &Location, here: &Here, token: Option<Token>) -> Result<Self, Error> {
+    pub(crate) fn open(location: &Location, current_host: &CurrentHost, token: Option<Token>) -> Result<Self, Error> {
         if token.is_none() && location.is_absent() {
             return Err(Error::NoToken);
         }
-        let (root, lock) = location.claim()?;
-        let identity = Identity::for_start(Identity::read(&root)?, here, token)?;
+        let (root, lock) = location.lock()?;
+        let identity = Identity::for_start(Identity::read(&root)?, current_host, token)?;
         location::initialise(&root)?;
         identity.write(&root)?;
         let state = Self { root, identity, _lock: lock };
-        state.tidy_keys();
+        state.prune_key_dirs();
         Ok(state)
     }
 
@@ -61,47 +60,47 @@ impl State {
         &self.identity
     }
 
-    /// The change holds for this process even if it cannot be stored.
-    pub(crate) fn amend(&mut self, change: impl FnOnce(&mut Identity)) {
+    /// The change applies to this process even if it cannot be stored.
+    pub(crate) fn update_identity(&mut self, change: impl FnOnce(&mut Identity)) {
         change(&mut self.identity);
         if let Err(error) = self.identity.write(&self.root) {
             warn!("{error}");
         }
     }
 
-    /// A controller has accepted the key.
-    pub(crate) fn welcome(&mut self, node_id: NodeId) {
-        self.identity.welcome(node_id);
+    /// Call this when a controller has accepted the key.
+    pub(crate) fn mark_joined(&mut self, node_id: NodeId) {
+        self.identity.mark_joined(node_id);
         match self.identity.write(&self.root) {
-            Ok(()) => self.tidy_keys(),
+            Ok(()) => self.prune_key_dirs(),
             Err(error) => warn!("{error}"),
         }
     }
 
-    /// Becomes a new node, with a new key and nothing filed under it.
+    /// Becomes a new node, with a new key and an empty journal.
     pub(crate) fn renew(&mut self) -> Result<(), Error> {
         self.identity.renew();
         self.identity.write(&self.root)?;
-        self.tidy_keys();
+        self.prune_key_dirs();
         Ok(())
     }
 
-    pub(crate) fn journal_folder(&self) -> Folder {
-        self.identity.folder(&self.root).join(JOURNAL)
+    pub(crate) fn journal_dir(&self) -> DualDir {
+        self.identity.dir(&self.root).join(JOURNAL)
     }
 
     pub(crate) fn store_assignment(&self, assignment: Assignment) {
-        if let Err(error) = assignment::write(&self.identity.folder(&self.root), assignment) {
+        if let Err(error) = assignment::write(&self.identity.dir(&self.root), assignment) {
             warn!("{error}");
         }
     }
 
     pub(crate) fn checkpoint(&self) -> Option<Checkpoint> {
-        self.identity.folder(&self.root).read(CHECKPOINT).inspect_err(|error| warn!("{error}")).ok().flatten()
+        self.identity.dir(&self.root).read(CHECKPOINT).inspect_err(|error| warn!("{error}")).ok().flatten()
     }
 
     pub(crate) fn store_checkpoint(&self, checkpoint: &Checkpoint) {
-        if let Err(error) = self.identity.folder(&self.root).write(CHECKPOINT, checkpoint) {
+        if let Err(error) = self.identity.dir(&self.root).write(CHECKPOINT, checkpoint) {
             warn!("{error}");
         }
     }
@@ -112,29 +111,29 @@ impl State {
         }
     }
 
-    /// Leaves only the folders of keys that are still held.
-    fn tidy_keys(&self) {
-        let (keys, ours) = (self.root.join(KEYS), self.identity.folder_name());
+    /// Removes the directories of keys that are no longer used, and creates the directory of the current key.
+    fn prune_key_dirs(&self) {
+        let (keys, ours) = (self.root.join(KEYS), self.identity.dir_name());
         for name in keys.list().unwrap_or_default() {
             let old = keys.join(&name);
-            if is_hash(&name) && !self.identity.owns(&name) && journal::void(&old.join(JOURNAL)).is_ok() {
+            if is_hash(&name) && !self.identity.owns(&name) && journal::invalidate(&old.join(JOURNAL)).is_ok() {
                 old.remove();
             }
         }
-        // A failure shows, with its cause, at the first write.
-        let _ = keys.join(&ours).make();
+        // If this fails, the first write reports the cause.
+        let _ = keys.join(&ours).create();
     }
 }
 
-/// The one that the stored identity was made under.
+/// The instance id of the stored identity.
 pub(crate) fn instance_id(location: &Location) -> Result<String, Error> {
     Ok(Identity::read(&location.find()?)?.ok_or(Error::NoToken)?.instance.id)
 }
 
-/// That of a node which has joined, and which a start here would leave behind.
-pub(crate) fn would_abandon(location: &Location, here: &Here) -> Option<String> {
+/// If a start on this host would replace a node that has joined, returns that node's instance id.
+pub(crate) fn instance_id_to_be_replaced(location: &Location, current_host: &CurrentHost) -> Option<String> {
     let identity = Identity::read(&location.find().ok()?).ok()??;
-    (identity.node_id.is_some() && identity.sameness(here) != Sameness::Same).then_some(identity.instance.id)
+    (identity.node_id.is_some() && identity.match_host(current_host) != HostMatch::Same).then_some(identity.instance.id)
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! What the agent last said of its link, for `status` to read, even after the agent has exited.
+//! The last status of the agent's link. `lastrites-agent status` reads it, even after the agent has exited.
 
 use std::fmt;
 
@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Location;
 use crate::Error;
-use crate::folder::Folder;
+use crate::storage::DualDir;
 
 const FILE: &str = "status.json";
 
+/// The content of `status.json`, and the `--json` output of `status` and `run`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     pub running: bool,
@@ -19,7 +20,7 @@ pub struct Status {
     pub name: Option<String>,
     pub instance_id: Option<String>,
     pub cloud: Option<String>,
-    /// The address of the link, while there is one.
+    /// The controller's address, while the agent is connected.
     pub controller: Option<Address>,
     /// Why the last link failed or ended.
     pub cause: Option<String>,
@@ -28,8 +29,8 @@ pub struct Status {
 impl Status {
     pub fn read(location: &Location) -> Result<Self, Error> {
         let stored: Self = location.find()?.read(FILE)?.unwrap_or_default();
-        // A killed agent writes no last word, so its lock is what shows that it lives.
-        let running = location.is_claimed()?;
+        // A killed agent cannot update its status, so use the lock to find out whether it is running.
+        let running = location.is_locked()?;
         Ok(Self {
             running,
             connected: running && stored.connected,
@@ -38,7 +39,7 @@ impl Status {
         })
     }
 
-    pub(super) fn write(&self, root: &Folder) -> Result<(), Error> {
+    pub(super) fn write(&self, root: &DualDir) -> Result<(), Error> {
         root.write(FILE, self)
     }
 }
@@ -50,14 +51,14 @@ impl fmt::Display for Status {
             (None, true) => f.write_str("not connected: the agent keeps trying")?,
             (None, false) => f.write_str("not connected: the agent is not running")?,
         }
-        let facts = [
+        let fields = [
             ("node", self.node_id.as_ref().map(NodeId::as_str)),
             ("name", self.name.as_deref()),
             ("instance id", self.instance_id.as_deref()),
             ("cloud", self.cloud.as_deref()),
             ("cause", self.cause.as_deref()),
         ];
-        for (label, value) in facts {
+        for (label, value) in fields {
             value.map_or(Ok(()), |value| write!(f, "\n{label:<12} {value}"))?;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The state folder across restarts, clones and failing disks.
+//! Tests the state directory across restarts, clones and disk failures.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -10,27 +10,26 @@ use super::*;
 
 struct Host {
     location: Location,
-    _folder: TempDir,
+    _dir: TempDir,
 }
 
 impl Host {
     fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let location =
-            Location { state_dir: folder.path().join("state"), runtime_dir: Some(folder.path().join("run")) };
-        Self { location, _folder: folder }
+        let dir = tempfile::tempdir().unwrap();
+        let location = Location { state_dir: dir.path().join("state"), runtime_dir: Some(dir.path().join("run")) };
+        Self { location, _dir: dir }
     }
 
     fn start(&self, instance_id: &str, token: Option<&Token>) -> Result<State, Error> {
-        State::open(&self.location, &Here::read(Some(instance_id.into()))?, token.cloned())
+        State::open(&self.location, &CurrentHost::read(Some(instance_id.into()))?, token.cloned())
     }
 
-    /// A node that has joined at `first:1`, and been told to use `moved:1`.
+    /// A node that has joined at `first:1`, and has been assigned the address `moved:1`.
     fn joined(&self, token: &Token) -> State {
         let mut state = self.start("i-1", Some(token)).unwrap();
-        state.amend(|identity| {
+        state.update_identity(|identity| {
             identity.node_id = Some(NodeId::random());
-            identity.learn(&assignment("old"), &"first:1".parse().unwrap());
+            identity.update_trust(&assignment("old"), &"first:1".parse().unwrap());
         });
         state.store_assignment(assignment("old"));
         state
@@ -72,15 +71,15 @@ fn trusted(state: &State) -> (String, Vec<PublicKey>) {
     (credentials.addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(" "), credentials.host_keys)
 }
 
-fn learned() -> (String, Vec<PublicKey>) {
+fn assigned_trust() -> (String, Vec<PublicKey>) {
     ("moved:1 first:1".into(), vec![PublicKey([2; 32])])
 }
 
 #[test]
-fn with_no_token_nothing_is_made() {
+fn without_a_token_nothing_is_created() {
     let host = Host::new();
     assert!(matches!(host.start("i-1", None), Err(Error::NoToken)));
-    assert!(matches!(Status::read(&host.location), Err(Error::NoStateFolder(_))));
+    assert!(matches!(Status::read(&host.location), Err(Error::NoStateDir(_))));
 }
 
 #[test]
@@ -92,36 +91,36 @@ fn the_state_is_private() {
 }
 
 #[test]
-fn only_a_different_token_overrides_what_was_learned() {
+fn only_a_different_token_overrides_the_assigned_addresses_and_host_keys() {
     let (host, first) = (Host::new(), token());
     let original = key(&host.joined(&first));
-    assert_eq!(trusted(&host.start("i-1", None).unwrap()), learned());
-    assert_eq!(trusted(&host.start("i-1", Some(&first)).unwrap()), learned());
+    assert_eq!(trusted(&host.start("i-1", None).unwrap()), assigned_trust());
+    assert_eq!(trusted(&host.start("i-1", Some(&first)).unwrap()), assigned_trust());
     let state = host.start("i-1", Some(&token())).unwrap();
     assert_eq!(trusted(&state), ("first:1".into(), first.host_keys));
     assert_eq!(key(&state), original);
 }
 
 #[test]
-fn a_clone_keeps_only_its_trust() {
+fn a_clone_keeps_only_the_trusted_addresses_and_host_keys() {
     let host = Host::new();
     let mut state = host.joined(&token());
-    state.amend(|identity| identity.forgotten = true);
-    let (original, old_journal) = (key(&state), state.journal_folder());
-    old_journal.make().unwrap();
+    state.update_identity(|identity| identity.forgotten = true);
+    let (original, old_journal) = (key(&state), state.journal_dir());
+    old_journal.create().unwrap();
     drop(state);
 
     let mut clone = host.start("i-2", None).unwrap();
     assert_ne!(key(&clone), original);
     assert!(clone.identity().node_id.is_none() && !clone.identity().forgotten);
-    clone.welcome(NodeId::random());
-    assert!(old_journal.sides().all(|side| !side.exists()));
+    clone.mark_joined(NodeId::random());
+    assert!(old_journal.paths().all(|dir| !dir.exists()));
     assert!(matches!(read_vars(&host.location), Err(Error::NoVars)));
-    assert_eq!(trusted(&clone), learned());
+    assert_eq!(trusted(&clone), assigned_trust());
 }
 
 #[test]
-fn a_start_that_is_a_mistake_costs_the_node_nothing_unless_it_joins() {
+fn a_start_with_a_wrong_instance_id_or_token_can_be_undone_until_it_joins() {
     let (host, ours) = (Host::new(), token());
     let foreign = Token { host_keys: vec![PublicKey([9; 32])], ..token() };
     let original = key(&host.joined(&ours));
@@ -138,15 +137,15 @@ fn a_start_that_is_a_mistake_costs_the_node_nothing_unless_it_joins() {
 fn a_start_without_the_instance_id_that_it_joined_under_is_another_node() {
     let host = Host::new();
     let original = key(&host.joined(&token()));
-    let mut here = Here::read(None).unwrap();
-    here.evidence.machine_id.get_or_insert("machine".into());
-    assert_ne!(key(&State::open(&host.location, &here, None).unwrap()), original);
+    let mut current_host = CurrentHost::read(None).unwrap();
+    current_host.evidence.machine_id.get_or_insert("machine".into());
+    assert_ne!(key(&State::open(&host.location, &current_host, None).unwrap()), original);
 }
 
 #[test]
-fn a_forgotten_node_stays_so_until_it_is_given_another_token() {
+fn a_node_stays_forgotten_until_it_is_given_another_token() {
     let (host, first) = (Host::new(), token());
-    host.joined(&first).amend(|identity| identity.forgotten = true);
+    host.joined(&first).update_identity(|identity| identity.forgotten = true);
     let state = host.start("i-1", Some(&first)).unwrap();
     assert!(state.identity().forgotten);
     let original = key(&state);
@@ -157,7 +156,7 @@ fn a_forgotten_node_stays_so_until_it_is_given_another_token() {
 }
 
 #[test]
-fn a_second_agent_is_refused_and_only_a_living_one_is_connected() {
+fn a_second_agent_is_refused_and_only_a_running_one_is_connected() {
     let host = Host::new();
     let state = host.joined(&token());
     state.store_status(&Status { connected: true, ..Status::default() });
@@ -170,12 +169,12 @@ fn a_second_agent_is_refused_and_only_a_living_one_is_connected() {
 #[test]
 fn a_newer_format_is_refused_untouched() {
     let host = Host::new();
-    let folder = &host.location.state_dir;
-    fs::create_dir(folder).unwrap();
-    fs::write(folder.join("format"), "2").unwrap();
+    let dir = &host.location.state_dir;
+    fs::create_dir(dir).unwrap();
+    fs::write(dir.join("format"), "2").unwrap();
     assert!(matches!(host.start("i-1", Some(&token())), Err(Error::NewerFormat { found: 2, .. })));
-    assert_eq!(fs::read_dir(folder).unwrap().count(), 1);
-    assert_eq!(fs::read(folder.join("format")).unwrap(), b"2");
+    assert_eq!(fs::read_dir(dir).unwrap().count(), 1);
+    assert_eq!(fs::read(dir.join("format")).unwrap(), b"2");
 }
 
 #[test]
@@ -187,11 +186,11 @@ fn a_damaged_identity_is_not_replaced_by_a_new_one() {
 }
 
 #[test]
-fn the_spare_takes_a_write_that_the_disk_refuses_until_the_disk_is_back() {
+fn a_failed_write_uses_the_spare_directory_until_the_disk_works_again() {
     let host = Host::new();
     let state = host.joined(&token());
-    // A folder in the draft's place fails the write, even for root.
-    let obstacle = state.identity.folder(&state.root).main.join("assignment.json.lastrites-new");
+    // A directory at the path of the temporary file makes the write fail, even for root.
+    let obstacle = state.identity.dir(&state.root).main.join("assignment.json.lastrites-new");
     fs::create_dir(&obstacle).unwrap();
     state.store_assignment(assignment("spare"));
     assert_eq!(read_vars(&host.location).unwrap()["var"], "spare");

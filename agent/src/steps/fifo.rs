@@ -1,7 +1,7 @@
-//! The FIFOs in an attempt's folder, through which any agent can reach its supervisor.
+//! The FIFOs in an attempt's directory, through which any agent process can reach the attempt's supervisor.
 //!
-//! The supervisor holds each one open, both ways, from its birth. The kernel closes them when it
-//! dies, so nobody polls, and nobody trusts a process id that may have been reused.
+//! The supervisor has each FIFO open for reading and writing from its start. The kernel closes them when it exits. So
+//! the agent does not need to poll, or to trust a process id that may have been reused.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
@@ -12,67 +12,68 @@ use nix::libc::O_NONBLOCK;
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 
-use crate::journal::Attempt;
+use crate::journal::AttemptDir;
 
-/// A byte in a FIFO has no meaning but that it is there.
+/// Each byte in a FIFO is a notification. Its value has no meaning.
 #[derive(Clone, Copy)]
 pub(super) enum Fifo {
-    /// From the supervisor: the folder has changed. EOF means that the attempt is over.
-    News,
-    /// To the supervisor: end the script.
+    /// From the supervisor: the directory has changed. EOF means that the attempt has ended.
+    Progress,
+    /// To the supervisor: stop the script.
     Cancel,
-    /// To the supervisor: the controller knows of the start, so the script may cut the link.
+    /// To the supervisor: the controller has recorded the start, so the script may break the link.
     Proceed,
 }
 
 impl Fifo {
-    /// Makes the FIFO, and returns the supervisor's end.
-    pub(super) fn create(self, attempt: &Attempt) -> io::Result<File> {
-        attempt.folder().on_either(|side| {
-            mkfifo(&side.join(self.name()), Mode::S_IRUSR | Mode::S_IWUSR)?;
-            self.open(side, OpenOptions::new().read(true).write(true))
+    /// Creates the FIFO, and returns the supervisor's end.
+    pub(super) fn create(self, attempt: &AttemptDir) -> io::Result<File> {
+        attempt.dir().with_fallback(|dir| {
+            mkfifo(&dir.join(self.name()), Mode::S_IRUSR | Mode::S_IWUSR)?;
+            self.open(dir, OpenOptions::new().read(true).write(true))
         })
     }
 
-    /// A copy of the folder may have made a plain file of it.
-    pub(super) fn exists(self, attempt: &Attempt) -> bool {
-        attempt.folder().sides().any(|side| side.join(self.name()).metadata().is_ok_and(|it| it.file_type().is_fifo()))
+    /// Checks the file type too, because copying the directory may have turned the FIFO into a regular file.
+    pub(super) fn exists(self, attempt: &AttemptDir) -> bool {
+        attempt.dir().paths().any(|dir| dir.join(self.name()).metadata().is_ok_and(|it| it.file_type().is_fifo()))
     }
 
-    pub(super) fn listen(self, attempt: &Attempt) -> io::Result<File> {
-        attempt.folder().on_either(|side| self.open(side, OpenOptions::new().read(true)))
+    pub(super) fn listen(self, attempt: &AttemptDir) -> io::Result<File> {
+        attempt.dir().with_fallback(|dir| self.open(dir, OpenOptions::new().read(true)))
     }
 
-    /// Does nothing if the supervisor is gone.
-    pub(super) fn poke(self, attempt: &Attempt) {
+    /// Does nothing if the supervisor has exited.
+    pub(super) fn notify(self, attempt: &AttemptDir) {
         if let Ok(fifo) = self.writer(attempt) {
-            poke(&fifo);
+            notify(&fifo);
         }
     }
 
-    pub(super) fn is_held(self, attempt: &Attempt) -> bool {
+    pub(super) fn has_reader(self, attempt: &AttemptDir) -> bool {
         self.writer(attempt).is_ok()
     }
 
-    /// Fails if nobody reads.
-    fn writer(self, attempt: &Attempt) -> io::Result<File> {
-        attempt.folder().on_either(|side| self.open(side, OpenOptions::new().write(true)))
+    /// Fails if no process has the FIFO open for reading.
+    fn writer(self, attempt: &AttemptDir) -> io::Result<File> {
+        attempt.dir().with_fallback(|dir| self.open(dir, OpenOptions::new().write(true)))
     }
 
-    fn open(self, side: &Path, options: &mut OpenOptions) -> io::Result<File> {
-        options.custom_flags(O_NONBLOCK).open(side.join(self.name()))
+    fn open(self, dir: &Path, options: &mut OpenOptions) -> io::Result<File> {
+        options.custom_flags(O_NONBLOCK).open(dir.join(self.name()))
     }
 
+    /// The file names are a stored format: an upgraded agent must find the supervisors that an older agent started.
     fn name(self) -> &'static str {
         match self {
-            Self::News => "news",
+            Self::Progress => "news",
             Self::Cancel => "cancel",
             Self::Proceed => "proceed",
         }
     }
 }
 
-/// Never blocks. A FIFO that is full has pokes enough.
-pub(super) fn poke(mut fifo: &File) {
+/// Never blocks. If the FIFO is full, the reader already has notifications to read.
+pub(super) fn notify(mut fifo: &File) {
     let _ = fifo.write(&[0]);
 }

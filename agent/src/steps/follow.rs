@@ -1,4 +1,4 @@
-//! Tells the controller all about one attempt, from its start to its end, as it happens.
+//! Follows one attempt, and sends its start, output and result to the controller as they happen.
 
 use std::io;
 use std::time::Duration;
@@ -10,76 +10,77 @@ use tracing::warn;
 
 use super::fifo::Fifo;
 use super::finished;
-use crate::journal::Attempt;
+use crate::journal::AttemptDir;
 use crate::link::Outbox;
 
-/// Small enough that a `Pong` never waits long behind one.
-const CHUNK: usize = 64 << 10;
-const LISTEN_PAUSE: Duration = Duration::from_secs(1);
+/// The size of an output frame. It is small so that a `Pong` never waits long behind one.
+const CHUNK_SIZE: usize = 64 << 10;
+const LISTEN_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) async fn follow(id: AttemptId, attempt: Attempt, outbox: Outbox) {
-    let news = News::listen(&attempt).await;
-    let (mut told_of_start, mut offset) = (false, 0);
+pub(super) async fn follow(id: AttemptId, attempt: AttemptDir, outbox: Outbox) {
+    let progress = ProgressListener::listen(&attempt).await;
+    let (mut start_sent, mut offset) = (false, 0);
     loop {
-        // Before the folder is read, so that whatever happens from here on is news.
-        let running = news.take();
-        let mut bytes = read_output(&id, &attempt, offset);
-        // A supervisor that died while it held its script back has started nothing.
-        if !told_of_start && (attempt.has_begun() || running && attempt.is_ready()) {
+        // Drain the FIFO before reading the directory, so that every later change causes a new notification.
+        let running = progress.drain();
+        let mut bytes = read_output(&attempt, offset);
+        // A supervisor that died while it waited for `Proceed` has not started the script.
+        if !start_sent && (attempt.has_started() || running && attempt.is_ready()) {
             outbox.send(&ToController::Started(id.clone())).await;
-            told_of_start = true;
+            start_sent = true;
         }
         while !bytes.is_empty() {
             let end = offset + bytes.len() as u64;
             outbox.send(&ToController::Output(Output { attempt: id.clone(), offset, bytes })).await;
             offset = end;
-            bytes = read_output(&id, &attempt, offset);
+            bytes = read_output(&attempt, offset);
         }
         if !running {
             return outbox.send(&finished(id, attempt.outcome())).await;
         }
-        news.wait().await;
+        progress.wait().await;
     }
 }
 
-/// For when there is no controller to tell.
-pub(crate) async fn await_end(attempt: &Attempt) -> Outcome {
-    let news = News::listen(attempt).await;
-    while news.take() {
-        news.wait().await;
+/// Waits for the attempt to end, without reporting to a controller.
+pub(crate) async fn wait_for_end(attempt: &AttemptDir) -> Outcome {
+    let progress = ProgressListener::listen(attempt).await;
+    while progress.drain() {
+        progress.wait().await;
     }
     attempt.outcome()
 }
 
-/// Output that cannot be read must not keep the result from the controller.
-fn read_output(id: &AttemptId, attempt: &Attempt, offset: u64) -> Vec<u8> {
+/// A read error is only logged, because it must not prevent the result from being sent.
+fn read_output(attempt: &AttemptDir, offset: u64) -> Vec<u8> {
     attempt
-        .read_output(offset, CHUNK)
-        .inspect_err(|error| warn!("cannot read the output of {id}: {error}"))
+        .read_output(offset, CHUNK_SIZE)
+        .inspect_err(|error| warn!("cannot read the step's output: {error}"))
         .unwrap_or_default()
 }
 
-/// `None` if there is no supervisor to listen to.
-struct News(Option<pipe::Receiver>);
+/// Listens to a supervisor's progress FIFO. Contains `None` if there is no supervisor.
+struct ProgressListener(Option<pipe::Receiver>);
 
-impl News {
-    /// Only a FIFO that is not there means that nobody runs. Want of descriptors does not.
-    async fn listen(attempt: &Attempt) -> Self {
-        while Fifo::News.exists(attempt) {
-            match Fifo::News.listen(attempt).and_then(pipe::Receiver::from_file) {
+impl ProgressListener {
+    /// Only a missing FIFO means that no supervisor is running. Other errors, such as too many open files, are
+    /// retried.
+    async fn listen(attempt: &AttemptDir) -> Self {
+        while Fifo::Progress.exists(attempt) {
+            match Fifo::Progress.listen(attempt).and_then(pipe::Receiver::from_file) {
                 Ok(fifo) => return Self(Some(fifo)),
-                Err(error) => warn!("cannot follow a step yet: {error}"),
+                Err(error) => warn!("cannot follow the step, retrying: {error}"),
             }
-            tokio::time::sleep(LISTEN_PAUSE).await;
+            tokio::time::sleep(LISTEN_RETRY_INTERVAL).await;
         }
         Self(None)
     }
 
-    /// Empties the FIFO, and says whether the supervisor still holds it.
+    /// Empties the FIFO, and returns whether the supervisor still has it open.
     ///
-    /// This reads without asking the reactor: a FIFO whose writer left before it was opened is at
-    /// EOF, yet never becomes ready.
-    fn take(&self) -> bool {
+    /// This bypasses tokio's reactor: a FIFO whose writer exited before it was opened is at EOF, but never becomes
+    /// ready.
+    fn drain(&self) -> bool {
         let Some(fifo) = &self.0 else { return false };
         loop {
             match nix::unistd::read(fifo, &mut [0; 512]) {
@@ -93,7 +94,7 @@ impl News {
     async fn wait(&self) {
         if let Some(fifo) = &self.0 {
             let _ = fifo.readable().await;
-            // Only a `WouldBlock` makes the reactor forget that the FIFO was ready.
+            // Only a `WouldBlock` error clears the readiness in tokio's reactor.
             let _ = fifo.try_io(|| io::Result::<()>::Err(io::ErrorKind::WouldBlock.into()));
         }
     }

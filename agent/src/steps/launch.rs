@@ -1,4 +1,4 @@
-//! Starts an attempt's supervisor: this same binary, cut loose from the agent.
+//! Starts an attempt's supervisor, which is this same binary in a detached process.
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
@@ -12,40 +12,40 @@ use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::setsid;
 use tokio::process::Command;
 
-use super::Terms;
+use super::StepSettings;
 use super::fifo::Fifo;
-use super::supervisor::{Handover, PROCESS_NAME, SUPERVISE};
-use crate::journal::Attempt;
+use super::supervisor::{PROCESS_NAME, SUPERVISE, SupervisorInput};
+use crate::journal::AttemptDir;
 
 /// An error means that nothing was started.
 #[expect(unsafe_code, reason = "the supervisor is detached between fork and exec")]
-pub(super) fn launch(attempt: &Attempt, order: StartRequest, terms: Terms<'_>) -> io::Result<()> {
-    let news = Fifo::News.create(attempt)?;
+pub(super) fn launch(attempt: &AttemptDir, request: StartRequest, settings: StepSettings<'_>) -> io::Result<()> {
+    let progress = Fifo::Progress.create(attempt)?;
     let cancel = Fifo::Cancel.create(attempt)?;
-    let hold_back = order.expect_disconnect && !order.rehearse;
-    let proceed = hold_back.then(|| Fifo::Proceed.create(attempt)).transpose()?;
-    let folder = attempt.folder().clone();
-    let handover = Handover {
-        order,
-        first_on_path: terms.first_on_path.map(|folder| folder.display().to_string()),
-        // The supervisor starts in another folder.
-        trusted_signers: terms.trusted_signers.map(std::path::absolute).transpose()?.map(Into::into),
-        main: folder.main.into(),
-        spare: folder.spare.map(Into::into),
-        news: news.as_raw_fd(),
+    let waits_for_proceed = request.expect_disconnect && !request.rehearse;
+    let proceed = waits_for_proceed.then(|| Fifo::Proceed.create(attempt)).transpose()?;
+    let dir = attempt.dir().clone();
+    let input = SupervisorInput {
+        request,
+        first_on_path: settings.first_on_path.map(|dir| dir.display().to_string()),
+        // The supervisor has a different working directory.
+        trusted_signers: settings.trusted_signers.map(std::path::absolute).transpose()?.map(Into::into),
+        main: dir.main.into(),
+        spare: dir.spare.map(Into::into),
+        progress: progress.as_raw_fd(),
         cancel: cancel.as_raw_fd(),
         proceed: proceed.as_ref().map(File::as_raw_fd),
     };
-    let fifos: Vec<_> = [news, cancel].into_iter().chain(proceed).collect();
+    let fifos: Vec<_> = [progress, cancel].into_iter().chain(proceed).collect();
 
-    // This path still works after an upgrade has replaced the file, and gives the same version.
+    // This path works even after an upgrade has replaced the file, and it runs the same version as this process.
     let mut command = Command::new("/proc/self/exe");
     command
         .arg0(PROCESS_NAME.to_string_lossy().as_ref())
         .arg(SUPERVISE)
         .env_clear()
         .current_dir("/")
-        .stdin(in_memory(&handover)?)
+        .stdin(to_memory_file(&input)?)
         .stdout(Stdio::null())
         .stderr(Stdio::null());
     let detach = move || {
@@ -53,12 +53,14 @@ pub(super) fn launch(attempt: &Attempt, order: StartRequest, terms: Terms<'_>) -
         for fifo in &fifos {
             fcntl(fifo, FcntlArg::F_SETFD(FdFlag::empty()))?;
         }
-        // Set here, so that the supervisor is never without them. The script gets the defaults.
+        // Ignore these before exec, so that the supervisor is protected from its start. The script gets the default
+        // handlers.
         for ignored in [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT, Signal::SIGXFSZ] {
             // SAFETY: no handler is installed.
             unsafe { signal(ignored, SigHandler::SigIgn) }?;
         }
-        // SAFETY: likewise. If it were ignored, the kernel would throw the exit status away.
+        // SAFETY: no handler is installed. If SIGCHLD were ignored, the kernel would discard the script's exit
+        // status.
         unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         Ok(())
     };
@@ -68,11 +70,11 @@ pub(super) fn launch(attempt: &Attempt, order: StartRequest, terms: Terms<'_>) -
     Ok(())
 }
 
-/// An order holds the node's vars, and must arrive even when the disk is full.
-fn in_memory(handover: &Handover) -> io::Result<File> {
+/// Uses a memory file, because the request contains the node's vars, and must arrive even when the disk is full.
+fn to_memory_file(input: &SupervisorInput) -> io::Result<File> {
     let mut file = File::from(memfd_create("lastrites-order", MFdFlags::MFD_CLOEXEC)?);
     let mut writer = io::BufWriter::new(&mut file);
-    serde_json::to_writer(&mut writer, handover)?;
+    serde_json::to_writer(&mut writer, input)?;
     writer.flush()?;
     drop(writer);
     file.rewind()?;

@@ -1,4 +1,4 @@
-//! The process that runs one attempt and writes down how it went, with or without an agent.
+//! The supervisor: the process that runs one attempt and records its output and result, even if the agent has exited.
 
 use std::ffi::{CStr, OsString};
 use std::fs::File;
@@ -13,53 +13,56 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize};
 
-use super::fifo::poke;
+use super::fifo::notify;
+use super::signers::Signers;
 use crate::Error;
 use crate::built_ins::BuiltIn;
-use crate::folder::Folder;
-use crate::journal::Attempt;
-use crate::signers::Signers;
+use crate::journal::AttemptDir;
+use crate::storage::DualDir;
 
-/// The hidden subcommand under which the binary must call [`supervise`].
+/// The hidden subcommand for which the binary must call [`supervise`].
 pub const SUPERVISE: &str = "supervise";
-/// Not the agent's name, so that killing the agent by name spares its steps.
+/// Differs from the agent's name, so that killing the agent by name does not kill its steps.
 pub(super) const PROCESS_NAME: &CStr = c"lastrites-step";
-/// The longest that a script which may cut the link waits for `Proceed`.
-const HOLD_BACK_MS: u16 = 5000;
+/// How long a script with `expect_disconnect` waits for `Proceed`.
+const PROCEED_TIMEOUT_MS: u16 = 5000;
 
 /// What a supervisor reads on its stdin.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Handover {
-    pub(super) order: StartRequest,
+pub(super) struct SupervisorInput {
+    #[serde(rename = "order")]
+    pub(super) request: StartRequest,
     pub(super) first_on_path: Option<String>,
     pub(super) trusted_signers: Option<OsString>,
-    /// The sides of the attempt's folder.
+    /// The main and spare paths of the attempt's directory.
     pub(super) main: OsString,
     pub(super) spare: Option<OsString>,
     /// The FIFOs, as inherited descriptors.
-    pub(super) news: RawFd,
+    #[serde(rename = "news")]
+    pub(super) progress: RawFd,
     pub(super) cancel: RawFd,
     pub(super) proceed: Option<RawFd>,
 }
 
 struct Supervisor {
-    attempt: Attempt,
+    attempt: AttemptDir,
     first_on_path: Option<String>,
     trusted_signers: Option<OsString>,
-    // Closed before `news`, so an agent that has seen the end never finds the attempt running.
+    // Fields are dropped in order. `cancel` must close before `progress`, so that an agent that has seen the end of
+    // the attempt never finds it still running.
     cancel: File,
     proceed: Option<File>,
-    news: File,
+    progress: File,
 }
 
-/// The whole life of a supervisor. Only the agent calls for one.
+/// The supervisor's main function. Only the agent starts a supervisor.
 pub fn supervise() -> Result<(), Error> {
     let _ = nix::sys::prctl::set_name(PROCESS_NAME);
-    let (supervisor, order) = Supervisor::take_over().map_err(Error::io("read the order"))?;
-    let ended = supervisor.run(order);
+    let (supervisor, request) = Supervisor::from_stdin().map_err(Error::io("read the start request"))?;
+    let ended = supervisor.run(request);
     let outcome = match &ended {
         Ok(ended) => ended.outcome.clone(),
-        Err(why) => Outcome::NotStarted(why.clone()),
+        Err(reason) => Outcome::NotStarted(reason.clone()),
     };
     let written = supervisor.attempt.write_result(outcome);
     drop(supervisor);
@@ -70,68 +73,72 @@ pub fn supervise() -> Result<(), Error> {
 }
 
 impl Supervisor {
-    fn take_over() -> io::Result<(Self, StartRequest)> {
-        let Handover { order, first_on_path, trusted_signers, main, spare, news, cancel, proceed } =
+    fn from_stdin() -> io::Result<(Self, StartRequest)> {
+        let SupervisorInput { request, first_on_path, trusted_signers, main, spare, progress, cancel, proceed } =
             serde_json::from_reader(io::stdin().lock())?;
         let supervisor = Self {
-            attempt: Folder { main: main.into(), spare: spare.map(Into::into) }.into(),
+            attempt: DualDir { main: main.into(), spare: spare.map(Into::into) }.into(),
             first_on_path,
             trusted_signers,
             cancel: inherit(cancel)?,
             proceed: proceed.map(inherit).transpose()?,
-            news: inherit(news)?,
+            progress: inherit(progress)?,
         };
-        Ok((supervisor, order))
+        Ok((supervisor, request))
     }
 
     /// The error says why the step was not started.
-    fn run(&self, order: StartRequest) -> Result<Ended, String> {
+    fn run(&self, request: StartRequest) -> Result<Ended, String> {
         self.attempt.sync_intent().map_err(|error| format!("cannot sync the journal: {error}"))?;
-        let body = StepBody::from_bytes(&order.body)
-            .map_err(|error| format!("this agent cannot read the step ({error}): upgrade it"))?;
+        let body = StepBody::from_bytes(&request.body)
+            .map_err(|error| format!("this agent cannot read the step ({error}): upgrade the agent"))?;
         if let Some(file) = &self.trusted_signers {
-            Signers::read(file.as_ref())?.admit(&body)?;
-            // Or a signed step could be run again and again under new names.
-            if body.name != order.attempt.step {
-                return Err(format!("it was signed as step {}", body.name));
+            Signers::read(file.as_ref())?.verify(&body)?;
+            // Otherwise a signed step could be replayed under other names.
+            if body.name != request.attempt.step {
+                return Err(format!(
+                    "the step was signed under another name, {}: set the runbook again with --sign-key",
+                    body.name
+                ));
             }
         }
-        let (timeout, cancel) = (Duration::from_millis(order.timeout_ms), self.cancel.as_fd());
+        let (timeout, cancel) = (Duration::from_millis(request.timeout_ms), self.cancel.as_fd());
         if let Work::BuiltIn { uses, with } = &body.work {
-            let built_in = BuiltIn::prepare(uses, with, &order, self.attempt.boot_folder())?;
-            return Ok(Ended::without_output(built_in.run(timeout, cancel, &mut self.begin())));
+            let built_in = BuiltIn::prepare(uses, with, &request, self.attempt.runtime_dir())?;
+            return Ok(Ended::without_output(built_in.run(timeout, cancel, &mut self.mark_started())));
         }
-        let mut environment = order.context.environment(&order.attempt);
+        let mut environment = request.context.environment(&request.attempt);
         environment.extend(self.first_on_path.iter().map(|first| ("PATH".into(), format!("{first}:{}", login_path()))));
-        let job = Job::prepare(&body, order.rehearse, environment)?;
-        Ok(job.run(timeout, cancel, &mut self.begin()))
+        let job = Job::prepare(&body, request.rehearse, environment)?;
+        Ok(job.run(timeout, cancel, &mut self.mark_started()))
     }
 
-    /// Marks the step as started, and returns what takes its output.
-    fn begin(&self) -> impl FnMut(&[u8]) {
-        self.hold_back();
-        let mut output = self.attempt.begin_output();
-        poke(&self.news);
+    /// Marks the step as started, and returns the callback for its output.
+    fn mark_started(&self) -> impl FnMut(&[u8]) {
+        self.wait_for_proceed();
+        let mut output = self.attempt.create_output();
+        notify(&self.progress);
         move |bytes| {
             output.append(bytes);
-            poke(&self.news);
+            notify(&self.progress);
         }
     }
 
-    /// Gives `Started` time to reach the controller before the script cuts the link.
-    fn hold_back(&self) {
+    /// Gives `Started` time to reach the controller before the script breaks the link.
+    fn wait_for_proceed(&self) {
         let Some(proceed) = &self.proceed else { return };
         self.attempt.mark_ready();
-        poke(&self.news);
+        notify(&self.progress);
         let mut fifos = [proceed, &self.cancel].map(|fifo| PollFd::new(fifo.as_fd(), PollFlags::POLLIN));
-        let _ = poll(&mut fifos, HOLD_BACK_MS);
+        let _ = poll(&mut fifos, PROCEED_TIMEOUT_MS);
     }
 }
 
-/// If the script inherited a FIFO too, its background children would keep the attempt open.
-#[expect(unsafe_code, reason = "descriptors cross exec as bare numbers")]
+/// Takes ownership of a FIFO and sets close-on-exec. If the script inherited the FIFO, its background processes would
+/// keep the attempt open.
+#[expect(unsafe_code, reason = "descriptors are passed through exec as raw numbers")]
 fn inherit(fd: RawFd) -> io::Result<File> {
-    // SAFETY: the agent left this descriptor open for this process, which claims it once.
+    // SAFETY: the agent left this descriptor open for this process, which takes ownership of it once.
     let file = unsafe { File::from_raw_fd(fd) };
     fcntl(&file, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
     Ok(file)

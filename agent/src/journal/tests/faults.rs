@@ -1,5 +1,5 @@
-//! Random histories of orders, crashes and lost records, against two promises: nothing starts
-//! twice, and no result is invented.
+//! Tests random sequences of start requests, crashes and lost records against two guarantees: no attempt starts
+//! twice, and no reported result is false.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -12,14 +12,14 @@ use super::*;
 
 #[derive(Debug, Clone)]
 enum Event {
-    /// Names the present boot and journal, as does a controller that has lost its own record.
+    /// A request with the current boot id and journal id, as sent by a controller that has lost its own record.
     StartRequest {
         step: u8,
         number: u32,
     },
-    /// An earlier order again, however late.
+    /// An earlier request is delivered again, after any delay.
     Repeat(Index),
-    /// The agent dies with an attempt's folder made and nothing in it.
+    /// The agent crashes after it has created an attempt's directory, and before it has written any file there.
     CrashInAdmission {
         step: u8,
         number: u32,
@@ -29,18 +29,18 @@ enum Event {
     Restart,
     Reboot,
     WipeSpare,
-    /// Any one file, on either side. This is also what a crash in mid-write leaves.
-    Damage(Index, Harm),
+    /// Damages one file in the main or the spare directory. A crash during a write has the same effect.
+    Damage(Index, DamageKind),
     LoseRecord(Index),
     Snapshot,
-    /// Both sides are replaced by the snapshot's copies.
+    /// Both directories are replaced by the snapshot's copies.
     RestoreCopy,
-    /// The main side is rolled back around its stamp, as rsync would.
+    /// The main directory is rolled back except for its stamp, as rsync would do.
     RestoreInPlace,
 }
 
 #[derive(Debug, Clone)]
-enum Harm {
+enum DamageKind {
     Remove,
     Truncate(Index),
     FlipBit(Index),
@@ -48,7 +48,11 @@ enum Harm {
 
 fn event() -> impl Strategy<Value = Event> {
     let index = any::<Index>;
-    let harm = prop_oneof![Just(Harm::Remove), index().prop_map(Harm::Truncate), index().prop_map(Harm::FlipBit)];
+    let kind = prop_oneof![
+        Just(DamageKind::Remove),
+        index().prop_map(DamageKind::Truncate),
+        index().prop_map(DamageKind::FlipBit)
+    ];
     prop_oneof![
         8 => (0..4u8, 1..4u32).prop_map(|(step, number)| Event::StartRequest { step, number }),
         6 => index().prop_map(Event::Repeat),
@@ -58,7 +62,7 @@ fn event() -> impl Strategy<Value = Event> {
         4 => Just(Event::Restart),
         1 => Just(Event::Reboot),
         1 => Just(Event::WipeSpare),
-        4 => (index(), harm).prop_map(|(which, harm)| Event::Damage(which, harm)),
+        4 => (index(), kind).prop_map(|(which, kind)| Event::Damage(which, kind)),
         1 => index().prop_map(Event::LoseRecord),
         2 => Just(Event::Snapshot),
         1 => Just(Event::RestoreCopy),
@@ -66,24 +70,24 @@ fn event() -> impl Strategy<Value = Event> {
     ]
 }
 
-struct World {
+struct Simulation {
     node: Node,
-    orders: Vec<StartRequest>,
-    /// Every order that was let start.
+    requests: Vec<StartRequest>,
+    /// Every request that the journal admitted.
     started: Vec<StartRequest>,
-    /// Attempts whose folders have certainly been there since they started.
+    /// Attempts whose directories have certainly existed since they started.
     on_record: BTreeSet<AttemptId>,
-    running: Vec<(AttemptId, Attempt)>,
+    running: Vec<(AttemptId, AttemptDir)>,
     results: HashMap<AttemptId, Vec<Outcome>>,
     snapshot: Option<PathBuf>,
     serial: u32,
 }
 
-impl World {
+impl Simulation {
     fn new() -> Self {
         Self {
             node: Node::new(),
-            orders: Vec::new(),
+            requests: Vec::new(),
             started: Vec::new(),
             on_record: BTreeSet::new(),
             running: Vec::new(),
@@ -93,20 +97,20 @@ impl World {
         }
     }
 
-    /// `None` if there was nothing for the event to happen to.
+    /// Returns `None` if the event had nothing to act on.
     fn apply(&mut self, event: Event) -> Option<()> {
-        let [main, spare] = ["main", "spare"].map(|side| self.node.disk.path().join(side));
+        let [main, spare] = ["main", "spare"].map(|dir| self.node.disk.path().join(dir));
         match event {
             Event::StartRequest { step, number } => {
-                let order = self.node.order(&step.to_string(), number);
-                self.orders.push(order.clone());
-                self.deliver(order);
+                let request = self.node.request(&step.to_string(), number);
+                self.requests.push(request.clone());
+                self.deliver(request);
             }
-            Event::Repeat(which) => self.deliver(pick(&self.orders, which)?),
+            Event::Repeat(which) => self.deliver(pick(&self.requests, which)?),
             Event::CrashInAdmission { step, number } => {
-                let order = self.node.order(&step.to_string(), number);
-                fs::create_dir_all(main.join(Key::of(&order.attempt).to_string())).unwrap();
-                self.orders.push(order);
+                let request = self.node.request(&step.to_string(), number);
+                fs::create_dir_all(main.join(AttemptKey::of(&request.attempt).to_string())).unwrap();
+                self.requests.push(request);
                 self.node.restart();
             }
             Event::Finish(which, code) => {
@@ -116,23 +120,23 @@ impl World {
                 self.results.entry(id).or_default().push(Outcome::Exited(code));
             }
             Event::Recorded(which) => {
-                let id = pick(&self.orders, which)?.attempt;
+                let id = pick(&self.requests, which)?.attempt;
                 if self.running.iter().all(|(other, _)| *other != id) {
-                    self.node.journal.recorded(&id);
+                    self.node.journal.mark_recorded(&id);
                 }
             }
             Event::Restart => self.node.restart(),
             Event::Reboot => {
                 self.running.clear();
-                self.set_aside(&spare);
+                self.move_away(&spare);
                 self.node.journal.boot = format!("boot-{}", self.serial).parse().unwrap();
                 self.node.restart();
             }
-            Event::WipeSpare => self.set_aside(&spare),
-            Event::Damage(which, harm) => damage(&pick(&[files(&main), files(&spare)].concat(), which)?, harm),
+            Event::WipeSpare => self.move_away(&spare),
+            Event::Damage(which, kind) => damage(&pick(&[files(&main), files(&spare)].concat(), which)?, kind),
             Event::LoseRecord(which) => {
-                let id = pick(&self.orders, which)?.attempt;
-                let _ = fs::remove_dir_all(main.join(Key::of(&id).to_string()));
+                let id = pick(&self.requests, which)?.attempt;
+                let _ = fs::remove_dir_all(main.join(AttemptKey::of(&id).to_string()));
                 self.on_record.remove(&id);
                 self.node.restart();
             }
@@ -144,17 +148,17 @@ impl World {
             }
             Event::RestoreCopy => {
                 let snapshot = self.snapshot.clone()?;
-                for (name, side) in [("main", &main), ("spare", &spare)] {
-                    self.set_aside(side);
-                    copy(&snapshot.join(name), side);
+                for (name, dir) in [("main", &main), ("spare", &spare)] {
+                    self.move_away(dir);
+                    copy(&snapshot.join(name), dir);
                 }
                 self.on_record.clear();
                 self.node.restart();
             }
             Event::RestoreInPlace => {
                 let snapshot = self.snapshot.clone()?.join("main");
-                folders(&main).iter().for_each(|record| fs::remove_dir_all(record).unwrap());
-                folders(&snapshot).iter().for_each(|record| copy(record, &main.join(record.file_name().unwrap())));
+                subdirs(&main).iter().for_each(|record| fs::remove_dir_all(record).unwrap());
+                subdirs(&snapshot).iter().for_each(|record| copy(record, &main.join(record.file_name().unwrap())));
                 self.on_record.clear();
                 self.node.restart();
             }
@@ -162,25 +166,25 @@ impl World {
         Some(())
     }
 
-    fn deliver(&mut self, order: StartRequest) {
-        let id = &order.attempt;
-        match self.node.journal.admit(&order, Duration::ZERO) {
+    fn deliver(&mut self, request: StartRequest) {
+        let id = &request.attempt;
+        match self.node.journal.admit(&request, Duration::ZERO) {
             Admission::Start(attempt) => {
                 let same = |other: &StartRequest| {
-                    (&other.attempt, &other.boot, &other.journal) == (id, &order.boot, &order.journal)
+                    (&other.attempt, &other.boot, &other.journal) == (id, &request.boot, &request.journal)
                 };
-                assert!(!self.started.iter().any(same), "one order started {id} twice");
+                assert!(!self.started.iter().any(same), "one request started {id} twice");
                 assert!(self.on_record.insert(id.clone()), "{id} started again, though it is on record");
                 self.running.push((id.clone(), attempt));
-                self.started.push(order);
+                self.started.push(request);
             }
-            Admission::Answer(answer) => self.assert_true(id, &outcome_of(answer)),
+            Admission::Denied(status) => self.assert_outcome_happened(id, &outcome_of(status)),
         }
     }
 
-    fn assert_true(&self, id: &AttemptId, outcome: &Outcome) {
+    fn assert_outcome_happened(&self, id: &AttemptId, outcome: &Outcome) {
         let happened = self.results.get(id).is_some_and(|results| results.contains(outcome));
-        assert!(happened || *outcome == Outcome::Lost, "it is not so that {id} {outcome}");
+        assert!(happened || *outcome == Outcome::Lost, "false result reported: {id} {outcome}");
     }
 
     fn fresh_path(&mut self) -> PathBuf {
@@ -188,9 +192,9 @@ impl World {
         self.node.disk.path().join(self.serial.to_string())
     }
 
-    /// Unlike removing it, this keeps a copy from getting the same inode within one clock tick.
-    fn set_aside(&mut self, side: &Path) {
-        let _ = fs::rename(side, self.fresh_path());
+    /// Renames the directory instead of removing it, so that a copy cannot get the same inode within one clock tick.
+    fn move_away(&mut self, dir: &Path) {
+        let _ = fs::rename(dir, self.fresh_path());
     }
 }
 
@@ -198,16 +202,16 @@ fn pick<T: Clone>(items: &[T], which: Index) -> Option<T> {
     (!items.is_empty()).then(|| which.get(items).clone())
 }
 
-fn entries(folder: &Path) -> BTreeSet<PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
+fn entries(dir: &Path) -> BTreeSet<PathBuf> {
+    fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
 }
 
-fn folders(folder: &Path) -> Vec<PathBuf> {
-    entries(folder).into_iter().filter(|path| path.is_dir()).collect()
+fn subdirs(dir: &Path) -> Vec<PathBuf> {
+    entries(dir).into_iter().filter(|path| path.is_dir()).collect()
 }
 
-fn files(folder: &Path) -> Vec<PathBuf> {
-    entries(folder).into_iter().flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
+fn files(dir: &Path) -> Vec<PathBuf> {
+    entries(dir).into_iter().flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
 }
 
 fn copy(from: &Path, to: &Path) {
@@ -218,12 +222,12 @@ fn copy(from: &Path, to: &Path) {
     }
 }
 
-fn damage(file: &Path, harm: Harm) {
+fn damage(file: &Path, kind: DamageKind) {
     let mut bytes = fs::read(file).unwrap();
     let length = bytes.len();
-    match harm {
-        Harm::Truncate(at) if length > 0 => bytes.truncate(at.index(length)),
-        Harm::FlipBit(at) if length > 0 => bytes[at.index(length)] ^= 1,
+    match kind {
+        DamageKind::Truncate(at) if length > 0 => bytes.truncate(at.index(length)),
+        DamageKind::FlipBit(at) if length > 0 => bytes[at.index(length)] ^= 1,
         _ => return fs::remove_file(file).unwrap(),
     }
     fs::write(file, bytes).unwrap();
@@ -237,16 +241,17 @@ proptest! {
     })]
 
     #[test]
-    fn no_attempt_starts_twice_and_no_result_is_invented(events in prop::collection::vec(event(), 1..60)) {
-        let mut world = World::new();
+    fn no_attempt_starts_twice_and_no_reported_result_is_false(events in prop::collection::vec(event(), 1..60)) {
+        let mut simulation = Simulation::new();
         for event in events {
-            world.apply(event);
-            for entry in world.node.report().entries {
-                world.assert_true(&entry.attempt, &outcome_of(world.node.journal.answer(&entry.attempt)));
+            simulation.apply(event);
+            for entry in simulation.node.report().entries {
+                let outcome = outcome_of(simulation.node.journal.status(&entry.attempt));
+                simulation.assert_outcome_happened(&entry.attempt, &outcome);
             }
         }
-        for order in world.orders.clone() {
-            world.deliver(order);
+        for request in simulation.requests.clone() {
+            simulation.deliver(request);
         }
     }
 }

@@ -4,7 +4,8 @@ use ring::digest::{Context, SHA256};
 
 const HEX_LEN: usize = 32;
 
-/// 128 bits in hex. Each part is hashed with its length, so no two lists run together.
+/// Returns 128 bits of SHA-256 in hex. Each part is prefixed with its length, so different lists never have the same
+/// input. The hashes are stored, so this function must not change.
 pub(crate) fn hash(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     let mut context = Context::new(&SHA256);
     for part in parts {

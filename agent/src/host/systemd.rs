@@ -1,4 +1,4 @@
-//! Talks to systemd, through `systemctl`.
+//! Runs `systemctl`, and detects a poweroff or a reboot from systemd's job queue.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -10,14 +10,14 @@ pub(crate) const SHUTDOWN_UNIT: &str = "lastrites-shutdown.service";
 const POWEROFF_TARGETS: &[&str] = &["poweroff.target", "halt.target"];
 const REBOOT_TARGETS: &[&str] = &["reboot.target", "kexec.target", "soft-reboot.target"];
 
-/// The test that sd_booted(3) makes.
+/// The same test as sd_booted(3).
 pub(crate) fn is_running() -> bool {
     Path::new("/run/systemd/system").is_dir()
 }
 
-/// Returns what it printed.
+/// Returns the command's stdout.
 pub(crate) fn systemctl(arguments: &[&str]) -> Result<String, Error> {
-    let failed = |why: String| Error::Systemctl { arguments: arguments.join(" "), why };
+    let failed = |reason: String| Error::Systemctl { arguments: arguments.join(" "), reason };
     let output = Command::new("systemctl").args(arguments).stdin(Stdio::null()).output();
     let output = output.map_err(|error| failed(error.to_string()))?;
     if !output.status.success() {
@@ -26,25 +26,25 @@ pub(crate) fn systemctl(arguments: &[&str]) -> Result<String, Error> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// A unit that is stopping is told nothing of why. The target that systemd is heading for tells.
+/// systemd does not tell a unit why it is being stopped, so this checks which target has a start job.
 pub(crate) fn is_powering_off() -> Result<bool, Error> {
-    Ok(heads_for_poweroff(&jobs()?))
+    Ok(has_poweroff_job(&list_jobs()?))
 }
 
-/// For good, or for a reboot.
+/// Whether the host is powering off or rebooting.
 pub(crate) fn is_going_down() -> Result<bool, Error> {
-    jobs().map(|jobs| starts(&jobs, POWEROFF_TARGETS) || starts(&jobs, REBOOT_TARGETS))
+    list_jobs().map(|jobs| has_start_job(&jobs, POWEROFF_TARGETS) || has_start_job(&jobs, REBOOT_TARGETS))
 }
 
-fn jobs() -> Result<String, Error> {
+fn list_jobs() -> Result<String, Error> {
     systemctl(&["list-jobs", "--no-legend", "--full", "--plain"])
 }
 
-fn heads_for_poweroff(jobs: &str) -> bool {
-    starts(jobs, POWEROFF_TARGETS) && !starts(jobs, REBOOT_TARGETS)
+fn has_poweroff_job(jobs: &str) -> bool {
+    has_start_job(jobs, POWEROFF_TARGETS) && !has_start_job(jobs, REBOOT_TARGETS)
 }
 
-fn starts(jobs: &str, targets: &[&str]) -> bool {
+fn has_start_job(jobs: &str, targets: &[&str]) -> bool {
     jobs.lines().any(|job| match job.split_whitespace().collect::<Vec<_>>()[..] {
         [_, unit, "start", ..] => targets.contains(&unit),
         _ => false,
@@ -56,7 +56,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_poweroff_or_a_halt_counts() {
+    fn only_a_poweroff_or_a_halt_counts_as_powering_off() {
         let ours = "412 lastrites-shutdown.service stop  running\n";
         for (job, expected) in [
             ("301 poweroff.target start waiting", true),
@@ -66,7 +66,7 @@ mod tests {
             ("301 poweroff.target start waiting\n302 kexec.target start waiting", false),
             ("", false),
         ] {
-            assert_eq!(heads_for_poweroff(&format!("{ours}{job}")), expected, "{job}");
+            assert_eq!(has_poweroff_job(&format!("{ours}{job}")), expected, "{job}");
         }
     }
 }

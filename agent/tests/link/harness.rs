@@ -1,4 +1,4 @@
-//! The real agent on one side, and on the other a controller that says whatever a test tells it to.
+//! The test harness: starts the real agent, and plays a controller that sends whatever a test chooses.
 
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -12,27 +12,32 @@ use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::server::{self, Auth, ChannelOpenHandle, Msg, Session, VerifiedPublicKey};
 use russh::{Channel, ChannelStream};
 use tempfile::TempDir;
-use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::net::TcpListener;
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc;
 
+/// The top bit of a frame's kind.
+const MESSAGE_PACK_BIT: u16 = 1 << 15;
+
 /// Turns a hang into a failure.
-pub(crate) async fn soon<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(60), work).await.expect("the agent has gone quiet")
+pub(crate) async fn with_timeout<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(60), work).await.expect("timed out waiting for the agent")
 }
 
-pub(crate) struct Stage {
+pub(crate) struct Harness {
     listener: TcpListener,
     pub(crate) token: Token,
-    folder: TempDir,
+    /// The newest protocol version that the scripted controller offers.
+    pub(crate) max_version: u32,
+    dir: TempDir,
 }
 
 fn host_key() -> Ed25519Keypair {
     Ed25519Keypair::from_seed(&[1; 32])
 }
 
-impl Stage {
+impl Harness {
     pub(crate) async fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let token = Token {
@@ -41,19 +46,19 @@ impl Stage {
             id: TokenId::random(),
             secret: Secret::new(random_bytes()),
         };
-        Self { listener, token, folder: tempfile::tempdir().unwrap() }
+        Self { listener, token, max_version: Hello::ours().max_version, dir: tempfile::tempdir().unwrap() }
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.dir.path().join(name)
     }
 
-    fn command(&self, arguments: &[&str]) -> Command {
+    pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_lastrites-agent"));
         command
             .args(arguments)
             .args(["--json", "--state-dir", "state"])
-            .current_dir(self.folder.path())
+            .current_dir(self.dir.path())
             .env_clear()
             .env("RUNTIME_DIRECTORY", self.path("run"))
             .env("LASTRITES_TOKEN", self.token.encode().expose())
@@ -67,40 +72,42 @@ impl Stage {
         self.command(&["run", "--name", "web", "--instance-id", "i-1"]).spawn().unwrap()
     }
 
-    pub(crate) async fn ask(&self, arguments: &[&str]) -> (i32, serde_json::Value) {
-        exit_of(self.command(arguments).spawn().unwrap()).await
+    pub(crate) async fn run_command(&self, arguments: &[&str]) -> (i32, serde_json::Value) {
+        wait_for_exit(self.command(arguments).spawn().unwrap()).await
     }
 
-    /// `None` if the agent hangs up before it has logged in.
+    /// Accepts a connection and exchanges `Hello`. Returns `None` if the agent disconnects before it has
+    /// authenticated.
     pub(crate) async fn accept(&self) -> Option<Peer> {
-        let (socket, _) = soon(self.listener.accept()).await.unwrap();
+        let (socket, _) = with_timeout(self.listener.accept()).await.unwrap();
         socket.set_nodelay(true).unwrap();
-        // Real links exchange new keys hourly. This one does so several times in any large output.
+        // Real links rekey every hour. This link rekeys several times during any large output.
         let limits = russh::Limits { rekey_read_limit: 1 << 20, ..Default::default() };
         let config = server::Config { keys: vec![PrivateKey::from(host_key())], limits, ..Default::default() };
         let (opened, mut channels) = mpsc::channel(1);
-        server::run_stream(Arc::new(config), socket, Door { key: None, opened }).await.ok()?;
-        let (key, channel) = soon(channels.recv()).await?;
+        server::run_stream(Arc::new(config), socket, SshHandler { key: None, opened }).await.ok()?;
+        let (key, channel) = with_timeout(channels.recv()).await?;
         let (reader, writer) = tokio::io::split(channel.into_stream());
-        let mut peer = Peer { key, reader: FrameReader::new(reader, FRAME_LIMIT), writer };
-        assert!(matches!(peer.hear().await, ToController::Hello(_)));
-        assert!(matches!(peer.hear().await, ToController::Introduce(_)));
-        assert!(matches!(peer.hear().await, ToController::History(_)));
-        peer.say(ToAgent::Hello(Hello::ours())).await;
+        let mut peer = Peer { key, reader, writer, encoding: Encoding::Bincode };
+        assert!(matches!(peer.receive().await, ToController::Hello(_)));
+        assert!(matches!(peer.receive().await, ToController::Introduce(_)));
+        assert!(matches!(peer.receive().await, ToController::History(_)));
+        peer.send(ToAgent::Hello(Hello { max_version: self.max_version, ..Hello::ours() })).await;
+        peer.encoding = if self.max_version == 1 { Encoding::Bincode } else { Encoding::MessagePack };
         Some(peer)
     }
 
     pub(crate) async fn welcome(&self) -> (Peer, Report) {
         let mut peer = self.accept().await.unwrap();
-        peer.say(ToAgent::Welcome(NodeId::random())).await;
-        let ToController::Report(report) = peer.hear().await else { panic!("the report comes first") };
+        peer.send(ToAgent::Welcome(NodeId::random())).await;
+        let ToController::Report(report) = peer.receive().await else { panic!("the report comes first") };
         (peer, report)
     }
 
-    /// The script starts in the stage's folder.
-    pub(crate) fn order(&self, report: &Report, script: &str) -> StartRequest {
+    /// Builds a start request. The script runs in the harness's temporary directory.
+    pub(crate) fn request(&self, report: &Report, script: &str) -> StartRequest {
         let step: StepName = "stop".parse().unwrap();
-        let work = Work::Script { script: format!("cd \"$LASTRITES_VAR_STAGE\"\n{script}"), check: None, user: None };
+        let work = Work::Script { script: format!("cd \"$LASTRITES_VAR_DIR\"\n{script}"), check: None, user: None };
         StartRequest {
             attempt: AttemptId { run: RunId::random(), step: step.clone(), number: 1 },
             boot: report.boot.clone(),
@@ -117,23 +124,23 @@ impl Stage {
                 instance_id: "i-1".into(),
                 reason: "destroy".into(),
                 successor: None,
-                vars: Vars::from([("stage".into(), self.folder.path().display().to_string())]),
+                vars: Vars::from([("dir".into(), self.dir.path().display().to_string())]),
             },
         }
     }
 }
 
-pub(crate) async fn exit_of(child: Child) -> (i32, serde_json::Value) {
-    let output = soon(child.wait_with_output()).await.unwrap();
+pub(crate) async fn wait_for_exit(child: Child) -> (i32, serde_json::Value) {
+    let output = with_timeout(child.wait_with_output()).await.unwrap();
     (output.status.code().unwrap(), serde_json::from_slice(&output.stdout).unwrap())
 }
 
-struct Door {
+struct SshHandler {
     key: Option<PublicKey>,
     opened: mpsc::Sender<(PublicKey, Channel<Msg>)>,
 }
 
-impl server::Handler for Door {
+impl server::Handler for SshHandler {
     type Error = russh::Error;
 
     async fn auth_publickey(&mut self, _: &str, key: VerifiedPublicKey<'_>) -> Result<Auth, Self::Error> {
@@ -156,51 +163,61 @@ impl server::Handler for Door {
 /// The controller's end of one link.
 pub(crate) struct Peer {
     pub(crate) key: PublicKey,
-    reader: FrameReader<ReadHalf<ChannelStream<Msg>>>,
+    /// The encoding of every frame from now on, in both directions.
+    pub(crate) encoding: Encoding,
+    reader: ReadHalf<ChannelStream<Msg>>,
     pub(crate) writer: WriteHalf<ChannelStream<Msg>>,
 }
 
 impl Peer {
-    pub(crate) async fn say(&mut self, message: ToAgent) {
-        self.writer.write_all(&message.to_frame(lastrites_protocol::Encoding::Bincode)).await.unwrap();
+    pub(crate) async fn send(&mut self, message: ToAgent) {
+        self.writer.write_all(&message.to_frame(self.encoding)).await.unwrap();
     }
 
     pub(crate) async fn refuse(&mut self, cause: RefusalCause) {
-        self.say(ToAgent::Refused(Refusal { cause, message: "the token has expired".into() })).await;
+        self.send(ToAgent::Refused(Refusal { cause, message: "the token has expired".into() })).await;
     }
 
-    pub(crate) async fn hear(&mut self) -> ToController {
-        match soon(self.reader.next()).await.unwrap() {
+    /// Fails if the frame is not in the expected encoding. `FrameReader` would accept either encoding.
+    pub(crate) async fn receive(&mut self) -> ToController {
+        let length = with_timeout(self.reader.read_u32()).await.unwrap();
+        let kind = with_timeout(self.reader.read_u16()).await.unwrap();
+        let mut body = vec![0; length as usize];
+        with_timeout(self.reader.read_exact(&mut body)).await.unwrap();
+        let encoding = if kind & MESSAGE_PACK_BIT == 0 { Encoding::Bincode } else { Encoding::MessagePack };
+        assert_eq!(encoding, self.encoding, "the encoding of a frame of kind {kind:#x}");
+        assert!(body.len() <= FRAME_LIMIT);
+        match ToController::from_body(kind & !MESSAGE_PACK_BIT, encoding, &body).unwrap() {
             Frame::Known(message) => message,
             Frame::Unknown(kind) => panic!("a frame of unknown kind {kind}"),
         }
     }
 
-    /// Once this returns, the agent has dealt with all that was said before.
+    /// When this returns, the agent has handled all earlier messages.
     pub(crate) async fn ping(&mut self) {
-        self.say(ToAgent::Ping(7)).await;
-        assert_eq!(self.hear().await, ToController::Pong(7));
+        self.send(ToAgent::Ping(7)).await;
+        assert_eq!(self.receive().await, ToController::Pong(7));
     }
 
-    /// Hears that an attempt has started, and its first words.
-    pub(crate) async fn hear_start(&mut self) -> String {
-        assert!(matches!(self.hear().await, ToController::Started(_)));
-        let ToController::Output(output) = self.hear().await else { panic!("expected output") };
+    /// Receives `Started`, and returns the attempt's first output.
+    pub(crate) async fn receive_start(&mut self) -> String {
+        assert!(matches!(self.receive().await, ToController::Started(_)));
+        let ToController::Output(output) = self.receive().await else { panic!("expected output") };
         String::from_utf8(output.bytes).unwrap()
     }
 
-    /// Hears an attempt out.
-    pub(crate) async fn hear_end(&mut self) -> (Outcome, String) {
+    /// Receives messages until the attempt has finished. Returns its outcome and its output.
+    pub(crate) async fn receive_result(&mut self) -> (Outcome, String) {
         let mut bytes = Vec::new();
         loop {
-            match self.hear().await {
+            match self.receive().await {
                 ToController::Started(_) => assert!(bytes.is_empty()),
                 ToController::Output(output) => {
                     assert_eq!(output.offset, bytes.len() as u64);
                     bytes.extend(output.bytes);
                 }
                 ToController::Finished(finished) => return (finished.outcome, String::from_utf8(bytes).unwrap()),
-                other => panic!("out of turn: {other:?}"),
+                other => panic!("unexpected message: {other:?}"),
             }
         }
     }
