@@ -5,7 +5,7 @@ use lastrites_protocol::uuid;
 use super::Evidence;
 
 /// cloud-init's names for the clouds where each host has a unique instance id that never changes.
-const FIXED_ID_CLOUDS: [&str; 14] = [
+const FIXED_ID_CLOUDS: [&str; 15] = [
     "akamai",
     "aliyun",
     "aws",
@@ -17,6 +17,7 @@ const FIXED_ID_CLOUDS: [&str; 14] = [
     "hetzner",
     "openstack",
     "oracle",
+    "outscale",
     "scaleway",
     "upcloud",
     "vultr",
@@ -141,6 +142,7 @@ mod tests {
             ("a baked image",                     "nocloud i1 m1 A b1", "nocloud i2 m2 B  b2", Different),
             ("the same with no firmware",         "nocloud i1 m1 - b1", "nocloud i2 m2 -  b2", Different),
             ("one that kept its machine id",      "aws     i1 m1 - b1", "aws     i2 m1 -  b2", Different),
+            ("the same on Outscale",              "outscale i1 m1 - b1", "outscale i2 m1 - b2", Different),
             ("the same on Xen",                   "aws  i1 m1 EC2A b1", "aws     i2 m1 B  b2", Different),
             ("another instance on that hardware", "aws     i1 m1 A b1", "aws     i2 m1 A  b2", Different),
 
