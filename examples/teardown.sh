@@ -1,5 +1,5 @@
 #!/bin/sh
-# A runbook of one step: stops the process that a pid file names, and waits until it is gone.
+# A runbook with one step: stops the process in a pid file, and waits until the process has exited.
 #
 #     lastrites runbook set web examples/teardown.sh
 #     lastrites node set NODE --var pid_file=/run/other.pid
@@ -7,7 +7,7 @@ set -eu
 
 pid_file=${LASTRITES_VAR_PID_FILE:-/run/app.pid}
 
-# A step that failed runs again from its top, so finding the work done is a success.
+# A failed step runs again from the start, so the script must succeed if its work is already done.
 if [ ! -e "$pid_file" ]; then
     echo "nothing to stop: there is no $pid_file"
     exit 0

@@ -18,7 +18,7 @@ terraform {
 # The region and the credentials come from the environment.
 provider "aws" {}
 
-# The controller and the key come from LASTRITES_CONFIG, as for the command line.
+# The provider reads the controller URL and the API key from LASTRITES_CONFIG, like the CLI.
 provider "lastrites" {}
 
 variable "name" {
@@ -78,7 +78,7 @@ resource "aws_instance" "web" {
 
 resource "lastrites_guard" "web" {
   node = aws_instance.web.id
-  # The agent's link needs this rule until the teardown is over.
+  # The agent needs this rule to reach the controller until the teardown has ended.
   depends_on = [aws_vpc_security_group_egress_rule.controller]
 }
 

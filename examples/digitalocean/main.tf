@@ -18,7 +18,7 @@ terraform {
 # The credentials come from DIGITALOCEAN_TOKEN.
 provider "digitalocean" {}
 
-# The controller and the key come from LASTRITES_CONFIG, as for the command line.
+# The provider reads the controller URL and the API key from LASTRITES_CONFIG, like the CLI.
 provider "lastrites" {}
 
 variable "name" {
@@ -57,9 +57,9 @@ resource "digitalocean_volume_attachment" "data" {
 
 resource "lastrites_guard" "web" {
   node = digitalocean_droplet.web.id
-  # Its id is a number, which a host on another cloud may have too.
+  # The Droplet's id is a number, and a host on another cloud may have the same id.
   cloud = "digitalocean"
-  # The volume stays attached until the teardown is over.
+  # The volume stays attached until the teardown has ended.
   depends_on = [digitalocean_volume_attachment.data]
 }
 

@@ -18,7 +18,7 @@ terraform {
 # The credentials come from HCLOUD_TOKEN.
 provider "hcloud" {}
 
-# The controller and the key come from LASTRITES_CONFIG, as for the command line.
+# The provider reads the controller URL and the API key from LASTRITES_CONFIG, like the CLI.
 provider "lastrites" {}
 
 variable "name" {
@@ -56,9 +56,9 @@ resource "hcloud_volume_attachment" "data" {
 
 resource "lastrites_guard" "web" {
   node = hcloud_server.web.id
-  # Its id is a number, which a host on another cloud may have too.
+  # The server's id is a number, and a host on another cloud may have the same id.
   cloud = "hetzner"
-  # The volume stays attached until the teardown is over.
+  # The volume stays attached until the teardown has ended.
   depends_on = [hcloud_volume_attachment.data]
 }
 

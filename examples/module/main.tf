@@ -1,5 +1,5 @@
-# A host inside a module that is not yours to edit. It has no guard: the gate finds it in the plan,
-# and tears it down before it applies. A plain `terraform destroy` would tear nothing down.
+# A host inside a module that you cannot edit. The host has no guard: the gate finds it in the plan, and
+# tears it down before the apply. A plain `terraform destroy` would tear nothing down.
 #
 # NOT RUN ON A LIVE CLOUD. Its attribute names were checked against the provider's documentation.
 #
@@ -19,7 +19,7 @@ terraform {
 # The region and the credentials come from the environment.
 provider "aws" {}
 
-# The controller and the key come from LASTRITES_CONFIG, as for the command line.
+# The provider reads the controller URL and the API key from LASTRITES_CONFIG, like the CLI.
 provider "lastrites" {}
 
 variable "name" {
@@ -57,7 +57,7 @@ module "web" {
   user_data     = lastrites_token.web.cloud_init
 }
 
-# Where a module gives out its host's id, a guard beside it covers plain `terraform` too:
+# If the module outputs its host's id, add a guard next to it to cover plain `terraform` too:
 #
 #     resource "lastrites_guard" "web" {
 #       node       = module.web.id

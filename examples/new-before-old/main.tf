@@ -1,5 +1,6 @@
-# A host that is torn down only once its replacement has joined. The order is new host, new guard,
-# teardown, old host. If the new host never joins, the apply fails and the old one stays in service.
+# A host that is torn down only after its replacement has joined. Terraform creates the new host and its
+# guard, runs the teardown, and then destroys the old host. If the new host never joins, the apply fails
+# and the old host stays in service.
 #
 # NOT RUN ON A LIVE CLOUD. Its attribute names were checked against the provider's documentation.
 #
@@ -18,7 +19,7 @@ terraform {
 # The region and the credentials come from the environment.
 provider "aws" {}
 
-# The controller and the key come from LASTRITES_CONFIG, as for the command line.
+# The provider reads the controller URL and the API key from LASTRITES_CONFIG, like the CLI.
 provider "lastrites" {}
 
 variable "name" {
@@ -56,12 +57,12 @@ resource "aws_instance" "web" {
   }
 }
 
-# Creating it waits for the agent, not for your service: user-data may still be running.
+# Creating the guard waits for the agent, not for your service. The user data may still be running.
 resource "lastrites_guard" "web" {
   node = aws_instance.web.id
 
   lifecycle {
-    # With this on the host alone, the teardown would come before the replacement exists.
+    # If only the host had this setting, the teardown would run before the replacement exists.
     create_before_destroy = true
   }
 }

@@ -1,16 +1,17 @@
 #!/bin/sh
-# Tears down every node that has a label, as before a whole pool or a preview environment is destroyed.
-# Nodes get their labels from their token: `lastrites token create --runbook web --label pool=blue`.
+# Tears down every node that has a label, for example before you destroy a pool or a preview environment.
+# Nodes get labels from their join token: `lastrites token create --runbook web --label pool=blue`.
 #
 #     examples/recipes/group.sh pool=blue && terraform destroy
 #
-# The runbook's `max_parallel` says how many go at once. If one fails, mend it, and run the last line
-# again: it goes on where it stopped.
+# The runbook's `max_parallel` sets how many nodes are torn down at once. If a teardown fails, fix the
+# cause and run the last line of this script again. The teardown resumes at the failed step.
 set -eu
 
 selector=${1:?usage: group.sh KEY=VALUE}
 
-# A step that would fail (exit 1) stops this while the whole group is still in service. A node that is
-# away (exit 3) is for the runbook's `if_unreachable` to decide on, though it may hide such a step.
+# If the rehearsal finds a step that would fail (exit 1), stop while the whole group is still in service.
+# If a node is offline (exit 3), continue and let the runbook's `if_unreachable` decide. Note that exit 3
+# can hide a step that would fail.
 lastrites rehearse --selector "$selector" || [ $? = 3 ]
 lastrites teardown --selector "$selector" --reason destroy --yes

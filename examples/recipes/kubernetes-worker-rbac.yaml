@@ -1,4 +1,5 @@
-# All that kubernetes-worker.toml needs, for the user "lastrites". Change the subject to suit your kubeconfig.
+# The permissions that kubernetes-worker.toml needs, for the user "lastrites". Change the subject to
+# match your kubeconfig.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

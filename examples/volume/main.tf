@@ -1,6 +1,6 @@
-# A volume that is unmounted before it is detached, whether or not its host goes too. While it is
-# busy it stays attached, and in the end the apply fails, naming the processes that hold it.
-# Formatting and mounting it are left to you.
+# A volume that is unmounted before it is detached, whether or not its host is destroyed too. A busy
+# volume stays attached. After the timeout, the apply fails and lists the processes that use the volume.
+# This example does not format or mount the volume.
 #
 # NOT RUN ON A LIVE CLOUD. It has run with the real AWS provider, against the emulator moto.
 #
@@ -20,7 +20,7 @@ terraform {
 # The region and the credentials come from the environment.
 provider "aws" {}
 
-# The controller and the key come from LASTRITES_CONFIG, as for the command line.
+# The provider reads the controller URL and the API key from LASTRITES_CONFIG, like the CLI.
 provider "lastrites" {}
 
 variable "name" {
@@ -90,6 +90,6 @@ resource "lastrites_hook" "data" {
 
 resource "lastrites_guard" "web" {
   node = aws_instance.web.id
-  # So that the teardown stops what uses the volume before the hook unmounts it.
+  # The teardown must stop the services that use the volume before the hook unmounts it.
   depends_on = [lastrites_hook.data]
 }

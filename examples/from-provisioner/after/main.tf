@@ -1,5 +1,5 @@
-# Takes the place of ../before/main.tf, on the same state. The host keeps running, and nothing is torn
-# down. Change nothing else in that apply: a host that it replaced would have no teardown at all.
+# Replaces ../before/main.tf, with the same state. The host keeps running, and nothing is torn down.
+# Change nothing else in that apply: if it replaced a host, that host would get no teardown.
 #
 # NOT RUN ON A LIVE CLOUD. Its attribute names were checked against the provider's documentation.
 #
@@ -17,7 +17,7 @@ terraform {
 # The region and the credentials come from the environment.
 provider "aws" {}
 
-# The controller and the key come from LASTRITES_CONFIG, as for the command line.
+# The provider reads the controller URL and the API key from LASTRITES_CONFIG, like the CLI.
 provider "lastrites" {}
 
 variable "name" {
@@ -35,7 +35,7 @@ variable "subnet_id" {
   type        = string
 }
 
-# The command line made it, so it is taken over and not created.
+# `lastrites runbook set` created the runbook, so Terraform must import it.
 import {
   to = lastrites_runbook.web
   id = var.name
@@ -57,7 +57,8 @@ resource "aws_instance" "web" {
   user_data     = lastrites_token.web.cloud_init
 
   lifecycle {
-    # The running host keeps the user-data that it booted with. Its replacement gets this.
+    # The running host keeps the user data that it booted with. Only a replacement gets the new user
+    # data.
     ignore_changes = [user_data]
   }
 }
@@ -66,8 +67,8 @@ resource "lastrites_guard" "web" {
   node = aws_instance.web.id
 }
 
-# Forgets it without running its provisioner. `count = 0` would run it, and so would a copy of the
-# provisioner in this block with `destroy = true`.
+# Removes the resource from the state without running its provisioner. `count = 0` would run the
+# provisioner, and so would a copy of the provisioner in this block with `destroy = true`.
 removed {
   from = terraform_data.teardown
 

@@ -33,7 +33,8 @@ resource "aws_instance" "web" {
   user_data     = sensitive(file("${path.module}/user-data"))
 
   lifecycle {
-    # New user-data has a new token. That is no reason to stop and start a host that has joined.
+    # Regenerated user data contains a new join token. That change must not restart a host that has
+    # joined.
     ignore_changes = [user_data]
   }
 }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Chef from cloud-init: the first Chef run, and a timer for the later ones.
+# Chef from cloud-init: runs Chef for the first time, and installs a timer for later runs.
 
 set -eu
 PATH=$PATH:/opt/bin
@@ -21,9 +21,9 @@ RandomizedDelaySec=5min
 [Install]
 WantedBy=timers.target
 END
-# Before the first run, so that one that fails is tried again.
+# Enable the timer before the first run, so that a failed first run is retried.
 systemctl enable --now --no-block run-chef.timer
 
-# If the controller is away, the agent is installed later.
+# If the controller is unreachable at boot, the agent is installed later.
 until command -v lastrites-agent >/dev/null; do sleep 5; done
 /usr/local/sbin/run-chef

@@ -1,6 +1,6 @@
-# Chef from cloud-init. The run list is a var of the guard and no part of the user-data, so a change
-# reaches the host at its next Chef run and replaces nothing. A destroy deletes its Chef node and
-# client: runbook.toml has the connection that the controller needs for that.
+# Chef from cloud-init. The run list is a var of the guard, not part of the user data, so a change
+# reaches the host at its next Chef run and replaces nothing. A destroy deletes the host's Chef node and
+# client. runbook.toml shows the connection that the controller needs for that.
 #
 # NOT RUN ON A LIVE CLOUD, nor with a real cloud-init, systemd or chef-client.
 #
@@ -53,7 +53,7 @@ variable "run_list" {
 }
 
 locals {
-  # The host name, which the agent joins under, is Chef's name for the host too.
+  # The agent joins under the host name, and Chef uses the same name for its node.
   client_rb = <<-END
     chef_server_url '${var.chef_server_url}'
     validation_client_name '${var.validation_client_name}'
