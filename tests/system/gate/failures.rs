@@ -1,72 +1,75 @@
-//! A teardown that fails, a node that is away, and an apply that fails after a teardown.
+//! Failed teardowns, offline nodes, and applies that fail after a teardown.
 
 use lastrites_tests::{Fleet, Program, step, vm};
 use serde_json::json;
 
-use super::scene::{By, Scene, assert_no_temporary_file, guard};
+use super::stack::{By, Stack, assert_no_temporary_file, guard};
 
 #[test]
-fn after_a_failing_teardown_nothing_is_applied_and_a_mended_runbook_leads_on() {
-    let scene = Scene::new(&[step("drain", ""), step("stop", "echo 'the app is busy'; exit 9")], By::Gate, "");
-    let before = scene.workspace.state();
-    scene.workspace.configure("resource \"terraform_data\" \"unrelated\" {}\n");
+fn after_a_failed_teardown_nothing_is_applied_until_the_runbook_is_fixed() {
+    let stack = Stack::new(&[step("drain", ""), step("stop", "echo 'the app is busy'; exit 9")], By::Gate, "");
+    let before = stack.workspace.state();
+    stack.workspace.configure("resource \"terraform_data\" \"unrelated\" {}\n");
 
-    scene.workspace.gate("apply --yes").exits(1).says("the app is busy");
-    assert_eq!(scene.workspace.state(), before);
-    assert_no_temporary_file(&scene.fleet.site);
+    stack.workspace.gate("apply --yes --json").exits(1).fails_with("step-failed").says("the app is busy");
+    assert_eq!(stack.workspace.state(), before);
+    assert_no_temporary_file(&stack.fleet.site);
 
-    scene.fleet.set("web", "", &[step("drain", ""), step("stop", "")]);
-    scene.workspace.gate("apply --yes").exits(0);
-    scene.assert_destroyed_after(&["drain", "stop", "stop"]);
+    stack.fleet.set("web", "", &[step("drain", ""), step("stop", "")]);
+    stack.workspace.gate("apply --yes").exits(0);
+    stack.assert_destroyed_after(&["drain", "stop", "stop"]);
 }
 
 #[test]
 fn a_teardown_that_fails_in_a_guard_is_a_failure_of_terraform_and_leaves_a_survivor() {
-    let scene = Scene::new(&[step("stop", "echo 'the app is busy'; exit 9")], By::Guard, "");
-    let failed = scene.workspace.gate("destroy --yes --json").exits(6).says("the app is busy").json();
-    assert_eq!(json!([failed["applied"], failed["survivors"]]), json!([false, [scene.web.id]]));
-    assert!(scene.has_host());
+    let stack = Stack::new(&[step("stop", "echo 'the app is busy'; exit 9")], By::Guard, "");
+    let failed = stack.workspace.gate("destroy --yes --json").exits(6).says("the app is busy").json();
+    assert_eq!(json!([failed["applied"], failed["survivors"]]), json!([false, [stack.web.id]]));
+    assert!(stack.has_host());
 }
 
 #[test]
 fn a_failed_apply_lists_the_torn_down_hosts_that_it_left_and_no_others() {
-    let stuck = vm("web").with("provisioner \"local-exec\" {\n when = destroy\n command = \"test -e loose\"\n}");
+    let undeletable =
+        vm("web").with("provisioner \"local-exec\" {\n when = destroy\n command = \"test -e deletable\"\n}");
     for guard in [String::new(), guard("")] {
-        let configuration = format!("{stuck}{guard}{}", vm("db"));
-        let scene = Scene::on(Program::Terraform, Fleet::new(&[step("stop", "")]), &configuration);
-        let (workspace, db) = (&scene.workspace, scene.workspace.host("db"));
+        let configuration = format!("{undeletable}{guard}{}", vm("db"));
+        let stack = Stack::on(Program::Terraform, Fleet::new(&[step("stop", "")]), &configuration);
+        let (workspace, db) = (&stack.workspace, stack.workspace.host("db"));
 
-        let revive = format!("lastrites node revive {}", scene.web.id);
+        let revive = format!("lastrites node revive {}", stack.web.id);
         workspace.gate("destroy --yes").exits(6).says(&revive).never_says(&format!("revive {}", db.id));
         assert_eq!(workspace.resources(), ["terraform_data.web"]);
-        assert_eq!(workspace.gate("destroy --yes --json").exits(6).json()["survivors"], json!([scene.web.id]));
+        assert_eq!(workspace.gate("destroy --yes --json").exits(6).json()["survivors"], json!([stack.web.id]));
 
-        workspace.write("loose", "");
+        workspace.write("deletable", "");
         workspace.gate("destroy --yes").exits(0);
-        scene.assert_destroyed_after(&["stop"]);
+        stack.assert_destroyed_after(&["stop"]);
     }
 }
 
 #[test]
-fn wait_and_if_unreachable_lead_past_a_dead_host_and_win_over_a_guards_settings() {
-    let patient = "provider \"lastrites\" {\n  if_unreachable = \"fail\"\n  wait = \"1h\"\n}\n".to_owned();
-    for (beside, failure) in [(String::new(), 3), (patient + &guard("wait = \"1h\""), 6)] {
-        let scene = Scene::new(&[step("stop", ""), step("forget", "").on_controller()], By::Gate, &beside);
-        scene.web.lose(&scene.fleet.cli);
+fn wait_and_if_unreachable_skip_an_offline_host_and_override_a_guards_settings() {
+    let long_wait = "provider \"lastrites\" {\n  if_unreachable = \"fail\"\n  wait = \"1h\"\n}\n".to_owned();
+    let guarded = long_wait + &guard("wait = \"1h\"");
+    for (extra, exit_code, code) in [(String::new(), 3, "node-unreachable"), (guarded, 6, "terraform-failed")] {
+        let stack = Stack::new(&[step("stop", ""), step("forget", "").on_controller()], By::Gate, &extra);
+        stack.web.lose(&stack.fleet.cli);
 
-        scene.workspace.gate("destroy --yes --wait 0").exits(failure).says("unreachable");
-        assert!(scene.has_host() && scene.web.ran().is_empty());
+        stack.workspace.gate("destroy --yes --wait 0 --json").exits(exit_code).fails_with(code);
+        assert_eq!(stack.fleet.cli.list("run")[0]["error"]["code"], "node-unreachable");
+        assert!(stack.has_host() && stack.web.ran().is_empty());
 
-        scene.workspace.gate("destroy --yes --wait 0 --if-unreachable skip").exits(0);
-        scene.assert_destroyed_after(&["forget"]);
+        stack.workspace.gate("destroy --yes --wait 0 --if-unreachable skip").exits(0);
+        stack.assert_destroyed_after(&["forget"]);
     }
 }
 
 #[test]
 fn with_no_controller_nothing_is_applied() {
-    let mut scene = Scene::plain(By::Gate);
-    scene.fleet.controller.stop();
-    scene.workspace.gate("destroy --yes").exits(4);
-    scene.fleet.controller.start();
-    scene.assert_untouched();
+    let mut stack = Stack::plain(By::Gate);
+    stack.fleet.controller.stop();
+    stack.workspace.gate("destroy --yes --json").exits(4).fails_with("controller-unreachable");
+    stack.fleet.controller.start();
+    stack.assert_untouched();
 }

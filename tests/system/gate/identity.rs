@@ -19,7 +19,7 @@ fn fleet() -> Fleet {
     Fleet::new(&[step("stop", "")])
 }
 
-/// A new workspace with a host `web`, whose resource's `id` is not its instance id.
+/// Creates a workspace with a host `web` whose resource `id` differs from its instance id.
 #[track_caller]
 fn boot(fleet: &Fleet, instance_id: &str, cloud: &str, guard: &str) -> (Workspace, Booted) {
     let workspace = Workspace::with_provider(fleet, Program::Terraform);
@@ -28,20 +28,20 @@ fn boot(fleet: &Fleet, instance_id: &str, cloud: &str, guard: &str) -> (Workspac
     (workspace, host)
 }
 
-fn typed(workspace: &Workspace, host_type: &str) -> Workspace {
+fn with_host_type(workspace: &Workspace, host_type: &str) -> Workspace {
     Workspace { host_type: format!("terraform_data={host_type}"), ..workspace.clone() }
 }
 
 #[test]
-fn of_two_namesakes_with_no_guard_only_the_workspaces_own_is_torn_down() {
+fn of_two_unguarded_hosts_with_one_name_only_the_workspaces_own_is_torn_down() {
     let fleet = fleet();
     let ((workspace, ours), (_, theirs)) = (boot(&fleet, "i-ours", "aws", ""), boot(&fleet, "i-theirs", "aws", ""));
-    typed(&workspace, "input").gate("destroy --yes").exits(0);
+    with_host_type(&workspace, "input").gate("destroy --yes").exits(0);
     assert_eq!((ours.ran().len(), theirs.ran().len()), (1, 0));
 }
 
 #[test]
-fn host_resource_id_tells_the_gate_which_of_two_namesakes_goes_and_when_it_stays() {
+fn host_resource_id_selects_between_two_nodes_with_one_name() {
     let fleet = fleet();
     let (_, theirs) = boot(&fleet, "uuid-theirs", "none", BY_NAME_AND_RESOURCE);
     let (workspace, ours) = boot(&fleet, "uuid-ours", "none", BY_NAME_AND_RESOURCE);
@@ -56,7 +56,7 @@ fn host_resource_id_tells_the_gate_which_of_two_namesakes_goes_and_when_it_stays
 }
 
 #[test]
-fn host_resource_id_finds_the_node_of_a_host_that_goes_without_its_guard() {
+fn host_resource_id_finds_the_node_of_a_host_that_is_destroyed_without_its_guard() {
     let fleet = fleet();
     let (workspace, host) = boot(&fleet, "uuid-ours", "none", BY_NAME_AND_RESOURCE);
     let replaced = workspace.gate("apply --yes --json -- -target=terraform_data.web -replace=terraform_data.web");
@@ -65,11 +65,12 @@ fn host_resource_id_finds_the_node_of_a_host_that_goes_without_its_guard() {
 }
 
 #[test]
-fn a_guard_with_a_name_alone_is_refused_until_match_names_its_host() {
+fn a_guard_with_only_a_name_is_refused_until_match_names_its_host() {
     let fleet = fleet();
     let (workspace, host) = boot(&fleet, "uuid-ours", "none", BY_NAME);
 
-    workspace.gate("destroy --yes").exits(2).says("nobody: cannot tell").says("--match");
+    let refused = workspace.gate("destroy --yes --json").exits(2).fails_with("invalid").says("--match");
+    assert_eq!(row(&refused, "unknown")["node_id"], host.id);
     assert!(fleet.cli.list("run").is_empty());
     assert_eq!(workspace.resources().len(), 2);
 
@@ -83,10 +84,10 @@ fn a_numeric_id_is_matched_only_on_the_cloud_of_the_hosts_type() {
     let (_, theirs) = boot(&fleet, "4711", "digitalocean", "");
     let (workspace, ours) = boot(&fleet, "4711", "hetzner", "");
 
-    let elsewhere = typed(&workspace, "input@vultr").gate("destroy --dry-run --json").exits(0);
+    let elsewhere = with_host_type(&workspace, "input@vultr").gate("destroy --dry-run --json").exits(0);
     assert_eq!(row(&elsewhere, "no-agent")["address"], "terraform_data.web");
 
-    typed(&workspace, "input@hetzner").gate("destroy --yes").exits(0);
+    with_host_type(&workspace, "input@hetzner").gate("destroy --yes").exits(0);
     assert_eq!((ours.ran().len(), theirs.ran().len()), (1, 0));
 }
 
@@ -95,7 +96,7 @@ fn a_numeric_id_on_a_type_of_no_known_cloud_is_refused_until_match_confirms_it()
     let fleet = fleet();
     let (_, theirs) = boot(&fleet, "4711", "digitalocean", "");
     let (workspace, ours) = boot(&fleet, "4711", "hetzner", "");
-    let workspace = typed(&workspace, "input");
+    let workspace = with_host_type(&workspace, "input");
 
     workspace.gate("destroy --yes").exits(2).says("--match");
     assert!(fleet.cli.list("run").is_empty());
@@ -108,7 +109,7 @@ fn a_numeric_id_on_a_type_of_no_known_cloud_is_refused_until_match_confirms_it()
 fn a_numeric_id_of_a_node_on_no_known_cloud_is_refused_until_match_dismisses_it() {
     let fleet = fleet();
     boot(&fleet, "4711", "none", "");
-    let workspace = typed(&Workspace::new(&fleet, Program::Terraform), "input@hetzner");
+    let workspace = with_host_type(&Workspace::new(&fleet, Program::Terraform), "input@hetzner");
     workspace.apply("resource \"terraform_data\" \"idle\" {\n  input = \"4711\"\n}\n");
 
     workspace.gate("destroy --yes").exits(2).says("--match");

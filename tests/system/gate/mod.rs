@@ -1,7 +1,7 @@
-//! `lastrites terraform` around real Terraform. The ways in which a host goes are in the suite `matrix`.
+//! Tests `lastrites terraform` with real Terraform. The `matrix` suite covers the ways to destroy a host.
 
 mod check;
-mod consent;
+mod confirmation;
 mod failures;
 mod guards;
 mod hooks;
@@ -9,7 +9,7 @@ mod identity;
 mod interruptions;
 mod plans;
 mod report;
-mod scene;
 mod secrets;
+mod stack;
 mod variables;
 mod warnings;

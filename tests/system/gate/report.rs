@@ -1,11 +1,11 @@
-//! The table and the JSON document, which say who tears down what.
+//! The gate's table and JSON report, which show what tears down each host.
 
 use lastrites_tests::{Finished, Fleet, Program, step, vm};
 use serde_json::{Value, json};
 
-use super::scene::{Scene, WEB, guard};
+use super::stack::{Stack, WEB, guard};
 
-/// The one row of a `--json` document that has this `by`.
+/// Returns the only row of a `--json` report that has this `by`.
 #[track_caller]
 pub(super) fn row(finished: &Finished, by: &str) -> Value {
     let document = finished.json();
@@ -15,33 +15,38 @@ pub(super) fn row(finished: &Finished, by: &str) -> Value {
     rows[0].clone()
 }
 
-fn three_hosts() -> Scene {
+fn three_hosts() -> Stack {
     let configuration = format!("{}{}{}resource \"terraform_data\" \"idle\" {{}}\n", vm("web"), guard(""), vm("db"));
-    Scene::on(Program::Terraform, Fleet::new(&[step("stop", "echo stopping")]), &configuration)
+    Stack::on(Program::Terraform, Fleet::new(&[step("stop", "echo stopping")]), &configuration)
 }
 
 #[test]
-fn the_table_says_for_each_host_who_tears_it_down() {
-    let scene = three_hosts();
-    scene.workspace.host("db").lose(&scene.fleet.cli);
+fn the_table_shows_what_tears_down_each_host() {
+    let stack = three_hosts();
+    let db = stack.workspace.host("db");
+    db.lose(&stack.fleet.cli);
 
-    let shown = scene.workspace.gate("destroy --dry-run").exits(0).unfolded();
-    shown
-        .says("NODE ADDRESS REASON RUNBOOK CONNECTED BY")
-        .says("terraform_data.web destroy web yes guard")
-        .says("terraform_data.db destroy web no gate")
-        .says("nobody: no agent");
+    // Terraform's plan comes first. Only in the table is an address followed by a reason.
+    let shown = stack.workspace.gate("destroy --dry-run").exits(0).stdout;
+    let rows: Vec<_> = shown.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    for (cells, term) in [
+        ("terraform_data.web destroy web yes guard", stack.web.id.as_str()),
+        ("terraform_data.db destroy web no gate", &db.id),
+        ("terraform_data.idle destroy", "agent"),
+    ] {
+        assert!(rows.iter().any(|row| row.contains(cells) && row.contains(term)), "no row {cells:?} in {shown}");
+    }
 }
 
 #[test]
-fn with_json_stdout_is_one_document_and_terraform_speaks_on_stderr() {
-    let scene = three_hosts();
-    let db = scene.workspace.host("db");
+fn with_json_stdout_is_one_document_and_terraforms_output_is_on_stderr() {
+    let stack = three_hosts();
+    let db = stack.workspace.host("db");
 
-    let destroyed = scene.workspace.gate("destroy --yes --json").exits(0);
+    let destroyed = stack.workspace.gate("destroy --yes --json").exits(0);
     assert!(destroyed.stderr.contains("terraform_data.web: Destroying..."));
     let expected = json!({
-        "address": WEB, "node_id": scene.web.id, "node_name": "web", "reason": "destroy", "runbook": "web",
+        "address": WEB, "node_id": stack.web.id, "node_name": "web", "reason": "destroy", "runbook": "web",
         "connected": true, "hook_id": null, "by": "guard",
     });
     assert_eq!(row(&destroyed, "guard"), expected);
@@ -49,18 +54,18 @@ fn with_json_stdout_is_one_document_and_terraform_speaks_on_stderr() {
     assert_eq!(row(&destroyed, "no-agent")["address"], "terraform_data.idle");
     let document = destroyed.json();
     assert_eq!(json!([document["applied"], document["exit_code"], document["error"]]), json!([true, 0, null]));
-    scene.assert_destroyed_after(&["stop"]);
+    stack.assert_destroyed_after(&["stop"]);
     assert_eq!(db.ran(), ["stop"]);
 }
 
 #[test]
-fn require_agent_refuses_a_plan_in_which_a_host_has_none() {
-    let scene = three_hosts();
-    scene.workspace.host("db");
+fn require_agent_refuses_a_plan_that_destroys_a_host_with_no_agent() {
+    let stack = three_hosts();
+    stack.workspace.host("db");
 
-    scene.workspace.gate("destroy --yes --require-agent").exits(3).says("terraform_data.idle");
-    scene.assert_untouched();
+    stack.workspace.gate("destroy --yes --require-agent").exits(3).says("terraform_data.idle");
+    stack.assert_untouched();
 
-    scene.workspace.gate("destroy --yes --require-agent -- -target=terraform_data.web").exits(0);
-    scene.assert_destroyed_after(&["stop"]);
+    stack.workspace.gate("destroy --yes --require-agent -- -target=terraform_data.web").exits(0);
+    stack.assert_destroyed_after(&["stop"]);
 }

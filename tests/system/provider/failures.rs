@@ -1,75 +1,76 @@
-//! A teardown that fails keeps the host, and every failure has a way on for plain `apply`.
+//! A failed teardown keeps the host, and after every kind of failure there is a way to continue with plain `apply`.
 
 use lastrites_tests::{Program, Step, step};
 
-use super::{APPLY, BOTH, DESTROY, GUARDED, Stack, fails, guarded, passes, set_provider};
+use super::diagnostics::Diagnostics;
+use super::stack::{APPLY, DESTROY, GUARDED, PROGRAMS, Stack, fails, guarded, set_provider, succeeds};
 
-fn breaking() -> [Step; 3] {
-    let noisy = r#"seq -f 'line %g.' 100; printf 'the disk is \033[31mbusy\n' >&2; [ -e "$SITE/mended" ] || exit 7"#;
+fn failing_steps() -> [Step; 3] {
+    let noisy = r#"seq -f 'line %g.' 100; printf 'the disk is \033[31mbusy\n' >&2; [ -e "$SITE/fixed" ] || exit 7"#;
     [step("first", "echo all is well"), step("unmount", noisy), step("last", "true")]
 }
 
-/// Its blocks are deleted, and the apply has failed at the step `unmount`.
-fn stuck() -> Stack {
-    let stack = Stack::on(Program::Terraform, &breaking(), &guarded(""));
+/// A stack whose resources were removed from the configuration, and whose apply failed at the step `unmount`.
+fn after_failed_teardown() -> Stack {
+    let stack = Stack::on(Program::Terraform, &failing_steps(), &guarded(""));
     stack.workspace.configure("");
-    fails(&stack.workspace, APPLY).says("step unmount");
+    fails(&stack.workspace, APPLY).has_error(&["--skip unmount"]);
+    stack.assert_run_failed_with("step-failed");
     stack
 }
 
 #[track_caller]
-fn goes_through(stack: &Stack, ran: &[&str]) {
-    passes(&stack.workspace, APPLY).says("3 destroyed");
+fn assert_apply_succeeds(stack: &Stack, ran: &[&str]) {
+    succeeds(&stack.workspace, APPLY).says("3 destroyed");
     assert_eq!(stack.host.ran(), ran);
 }
 
 #[test]
 fn a_failing_teardown_fails_the_destroy_shows_its_last_lines_and_keeps_host_and_network() {
-    for program in BOTH {
-        let stack = Stack::on(program, &breaking(), &guarded(""));
+    for program in PROGRAMS {
+        let stack = Stack::on(program, &failing_steps(), &guarded(""));
         let id = &stack.host.id;
         fails(&stack.workspace, DESTROY)
-            .says(&format!("The teardown of web ({id}) did not succeed"))
-            .says(r"| line 100. | the disk is \u{1b}[31mbusy")
+            .has_error(&[&format!("web ({id})"), "line 100.", r"the disk is \u{1b}[31mbusy"])
             .never_says("line 50.")
             .never_says("all is well")
-            .says("lastrites runbook set web FILE")
-            .says("`lastrites_runbook`")
-            .says(&format!("skip_nodes = [\"{id}\"]"));
+            .has_error(&["lastrites runbook set web", "lastrites_runbook", &format!("skip_nodes = [\"{id}\"]")]);
+        stack.assert_run_failed_with("step-failed");
         assert_eq!(stack.workspace.resources(), GUARDED);
-        passes(&stack.workspace, APPLY).says("has begun, and not finished");
+        let remedies = ["teardown", "node revive"].map(|command| format!("lastrites {command} {id}"));
+        succeeds(&stack.workspace, APPLY).has_warning(&[&remedies[0], &remedies[1]]);
         assert_eq!(stack.host.ran(), ["first", "unmount"]);
     }
 }
 
 #[test]
-fn a_silent_failure_is_not_given_the_lines_of_the_step_before() {
+fn a_failed_step_with_no_output_is_not_reported_with_the_previous_steps_output() {
     let stack =
         Stack::on(Program::Terraform, &[step("first", "echo all is well"), step("mute", "false")], &guarded(""));
-    fails(&stack.workspace, DESTROY).says("step mute").never_says("all is well");
+    fails(&stack.workspace, DESTROY).has_error(&["--skip mute"]).never_says("all is well");
 }
 
 #[test]
-fn after_runbook_set_the_next_apply_goes_on_from_the_failed_step() {
-    let stack = stuck();
+fn after_runbook_set_the_next_apply_resumes_at_the_failed_step() {
+    let stack = after_failed_teardown();
     stack.fleet.set("web", "", &[step("first", "true"), step("unmount", "true"), step("last", "true")]);
-    goes_through(&stack, &["first", "unmount", "unmount", "last"]);
+    assert_apply_succeeds(&stack, &["first", "unmount", "unmount", "last"]);
 }
 
 #[test]
-fn after_a_teardown_with_skip_the_next_apply_succeeds_and_tells_of_the_skipped_step() {
-    let stack = stuck();
+fn after_a_teardown_with_skip_the_next_apply_succeeds_and_reports_the_skipped_step() {
+    let stack = after_failed_teardown();
     stack.fleet.cli.ok(&format!("teardown {} --skip unmount", stack.host.id));
-    passes(&stack.workspace, APPLY).says("3 destroyed").says("step unmount was skipped on request");
+    succeeds(&stack.workspace, APPLY).says("3 destroyed").has_warning(&["unmount", "skipped"]);
     assert_eq!(stack.host.ran(), ["first", "unmount", "last"]);
 }
 
 #[test]
 fn after_a_teardown_with_restart_the_next_apply_succeeds() {
-    let stack = stuck();
-    stack.fleet.site.write("mended", "");
+    let stack = after_failed_teardown();
+    stack.fleet.site.write("fixed", "");
     stack.fleet.cli.ok(&format!("teardown {} --restart", stack.host.id));
-    goes_through(&stack, &["first", "unmount", "first", "unmount", "last"]);
+    assert_apply_succeeds(&stack, &["first", "unmount", "first", "unmount", "last"]);
 }
 
 #[test]
@@ -79,38 +80,42 @@ fn an_unknown_outcome_fails_every_apply_until_a_teardown_with_resume() {
     stack.workspace.configure("");
     let mut apply = stack.workspace.spawn(APPLY);
     gate.kill_step();
-    apply.wait().exits(1).unfolded().says("is unknown").says(&resume);
+    apply.wait().exits(1).has_error(&[&resume]);
+    stack.assert_run_failed_with("outcome-unknown");
     gate.open();
-    fails(&stack.workspace, APPLY).says("is unknown");
+    fails(&stack.workspace, APPLY).has_error(&[&resume]);
+    stack.assert_run_failed_with("outcome-unknown");
     assert_eq!(stack.host.ran(), ["wipe"]);
 
     stack.fleet.cli.ok(&resume);
-    goes_through(&stack, &["wipe", "wipe"]);
+    assert_apply_succeeds(&stack, &["wipe", "wipe"]);
 }
 
 #[test]
-fn a_node_that_is_revived_after_a_failure_is_torn_down_from_the_top() {
-    let stack = stuck();
-    stack.fleet.site.write("mended", "");
+fn a_node_that_is_revived_after_a_failure_is_torn_down_from_the_first_step() {
+    let stack = after_failed_teardown();
+    stack.fleet.site.write("fixed", "");
     stack.fleet.cli.ok(&format!("node revive {}", stack.host.id));
-    goes_through(&stack, &["first", "unmount", "first", "unmount", "last"]);
+    assert_apply_succeeds(&stack, &["first", "unmount", "first", "unmount", "last"]);
 }
 
 #[test]
-fn skip_nodes_leads_past_a_failing_step_but_only_for_the_node_that_it_names() {
-    let stack = stuck();
+fn skip_nodes_skips_a_failing_teardown_only_for_the_node_that_it_names() {
+    let stack = after_failed_teardown();
     set_provider(&stack.workspace, r#"skip_nodes = ["i-other", "web"]"#);
-    fails(&stack.workspace, APPLY).says("step unmount");
+    fails(&stack.workspace, APPLY).has_error(&["--skip unmount"]);
+    stack.assert_run_failed_with("step-failed");
 
     set_provider(&stack.workspace, &format!("skip_nodes = [\"{}\"]", stack.host.id));
-    passes(&stack.workspace, APPLY).says("This plan skips the teardown of web").says("Skipped the teardown of web");
+    succeeds(&stack.workspace, "plan").has_warning(&[&stack.host.id, "skip_nodes"]);
+    succeeds(&stack.workspace, APPLY).has_warning(&[&stack.host.id, "skip_nodes", "lastrites node forget"]);
     assert!(stack.workspace.resources().is_empty());
     assert_eq!(stack.host.ran(), ["first", "unmount", "unmount"]);
 }
 
 #[test]
-fn if_unreachable_leads_past_a_dead_node_and_still_runs_the_controller_s_steps() {
-    for program in BOTH {
+fn if_unreachable_skips_an_offline_node_and_still_runs_the_controller_steps() {
+    for program in PROGRAMS {
         let steps = [step("stop", "true"), step("deregister", "true").on_controller()];
         let stack = Stack::on(program, &steps, &guarded(r#"wait = "0s""#));
         stack.host.lose(&stack.fleet.cli);
@@ -121,16 +126,17 @@ fn if_unreachable_leads_past_a_dead_node_and_still_runs_the_controller_s_steps()
         assert_eq!(stack.workspace.resources(), GUARDED);
 
         set_provider(&stack.workspace, r#"if_unreachable = "skip""#);
-        passes(&stack.workspace, APPLY).says("3 destroyed").says("step stop was skipped");
+        succeeds(&stack.workspace, APPLY).says("3 destroyed").has_warning(&["stop", "skipped"]);
         assert_eq!(stack.host.ran(), ["deregister"]);
     }
 }
 
 #[test]
-fn the_provider_s_wait_and_if_unreachable_win_over_the_guard_and_the_runbook() {
+fn the_providers_wait_and_if_unreachable_override_the_guard_and_the_runbook() {
     let stack = Stack::on(Program::Terraform, &[step("stop", "true")], &guarded(r#"wait = "1h""#));
     stack.fleet.set("web", "if_unreachable = 'skip'", &[step("stop", "true")]);
     stack.host.lose(&stack.fleet.cli);
     set_provider(&stack.workspace, "wait = \"0s\"\nif_unreachable = \"fail\"");
-    fails(&stack.workspace, DESTROY).says("is unreachable");
+    fails(&stack.workspace, DESTROY).has_error(&[&stack.host.id]);
+    stack.assert_run_failed_with("node-unreachable");
 }

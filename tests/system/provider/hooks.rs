@@ -1,12 +1,16 @@
-//! A hook runs its runbook before one resource goes, and no state of its run holds an apply for ever.
+//! A hook runs its runbook before one resource is destroyed, and no state of its run blocks an apply forever.
 
 use lastrites_tests::{Fleet, Program, Step, Workspace, step, text, until};
 
-use super::{APPLY, BOTH, DESTROY, Stack, changes_in_place, fails, guarded, passes, plans_nothing, set_provider};
+use super::diagnostics::Diagnostics;
+use super::stack::{
+    APPLY, DESTROY, PROGRAMS, Stack, changes_in_place, fails, guarded, plans_nothing, set_provider, succeeds,
+};
 
 const UNMOUNT: &str = r#"echo "$LASTRITES_VAR_MOUNT is busy"; [ "$LASTRITES_VAR_MOUNT" = /data ]"#;
 
-/// The guarded host with volumes, whose going is written down like a step. That takes their block.
+/// The guarded host with `count` volumes. Destroying a volume is recorded like a step named `detached`. That needs the
+/// destroy provisioner, so tests remove a volume with `count = 0` and keep its block.
 fn with_volumes(count: u8, mount: &str) -> String {
     let volumes = format!(
         r#"
@@ -38,7 +42,7 @@ fn without_volume() -> String {
     with_volumes(0, "")
 }
 
-fn hooked(program: Program, steps: &[Step], mount: &str) -> Stack {
+fn with_hook(program: Program, steps: &[Step], mount: &str) -> Stack {
     let fleet = Fleet::new(&[step("stop", "true")]);
     fleet.set("unmount", "", steps);
     let workspace = Workspace::with_provider(&fleet, program);
@@ -47,7 +51,7 @@ fn hooked(program: Program, steps: &[Step], mount: &str) -> Stack {
 }
 
 fn plain() -> Stack {
-    hooked(Program::Terraform, &[step("unmount", UNMOUNT)], "/data")
+    with_hook(Program::Terraform, &[step("unmount", UNMOUNT)], "/data")
 }
 
 fn hook_id(stack: &Stack) -> String {
@@ -55,12 +59,12 @@ fn hook_id(stack: &Stack) -> String {
 }
 
 #[test]
-fn a_hook_runs_before_each_of_its_volumes_goes_and_the_node_stays_in_service() {
-    for program in BOTH {
-        let stack = hooked(program, &[step("unmount", UNMOUNT)], "/data");
+fn a_hook_runs_before_each_of_its_volumes_is_destroyed_and_the_node_stays_in_service() {
+    for program in PROGRAMS {
+        let stack = with_hook(program, &[step("unmount", UNMOUNT)], "/data");
         plans_nothing(&stack.workspace);
-        passes(&stack.workspace, "apply -auto-approve -replace=terraform_data.volume[0]")
-            .says("This plan runs runbook unmount on web");
+        succeeds(&stack.workspace, "apply -auto-approve -replace=terraform_data.volume[0]")
+            .has_warning(&["unmount", &stack.host.id]);
         stack.workspace.apply(without_volume());
         assert_eq!(stack.host.ran(), ["unmount", "detached", "unmount", "detached"]);
         assert_eq!(stack.fleet.cli.node(&stack.host.id)["state"], "in-service");
@@ -68,23 +72,25 @@ fn a_hook_runs_before_each_of_its_volumes_goes_and_the_node_stays_in_service() {
 }
 
 #[test]
-fn a_hook_is_not_made_for_a_runbook_that_does_not_exist() {
+fn a_hook_is_not_created_for_a_runbook_that_does_not_exist() {
     let stack = Stack::new();
     stack.workspace.configure(with_volume("/data"));
-    fails(&stack.workspace, APPLY).says("there is no runbook unmount");
+    fails(&stack.workspace, APPLY).has_error(&["lastrites runbook set unmount"]);
     assert!(!stack.workspace.resources().contains(&"lastrites_hook.volume[0]".to_owned()));
 }
 
 #[test]
-fn a_hook_whose_vars_are_mended_after_a_failed_run_runs_with_the_new_ones() {
-    let stack = hooked(Program::Terraform, &[step("unmount", UNMOUNT)], "/first");
+fn a_hook_whose_vars_are_fixed_after_a_failed_run_runs_with_the_new_vars() {
+    let stack = with_hook(Program::Terraform, &[step("unmount", UNMOUNT)], "/first");
     let id = hook_id(&stack);
     changes_in_place(&stack.workspace, with_volume("/dtaa"));
     assert_eq!(hook_id(&stack), id);
     stack.workspace.configure(without_volume());
-    fails(&stack.workspace, APPLY).says("| /dtaa is busy");
+    fails(&stack.workspace, APPLY).has_error(&["/dtaa is busy"]);
 
-    changes_in_place(&stack.workspace, with_volume("/data")).says("will begin from the top");
+    let failed_run = text(&stack.latest_run()["id"]);
+    changes_in_place(&stack.workspace, with_volume("/data")).has_warning(&[&failed_run]);
+    assert_ne!(hook_id(&stack), id);
     stack.workspace.apply(without_volume());
     assert_eq!(stack.host.ran(), ["unmount", "unmount", "detached"]);
 }
@@ -94,27 +100,27 @@ fn a_hook_whose_runbook_was_deleted_fails_until_it_is_set_again() {
     let stack = plain();
     stack.fleet.cli.ok("runbook delete unmount");
     stack.workspace.configure(without_volume());
-    fails(&stack.workspace, APPLY).says("lastrites runbook set unmount FILE");
+    fails(&stack.workspace, APPLY).has_error(&["lastrites runbook set unmount"]);
     assert!(stack.host.ran().is_empty());
 
     stack.fleet.set("unmount", "", &[step("again", "true")]);
-    passes(&stack.workspace, APPLY);
+    succeeds(&stack.workspace, APPLY);
     assert_eq!(stack.host.ran(), ["again", "detached"]);
 }
 
 #[test]
 fn skipping_a_stuck_hook_does_not_skip_the_teardown() {
-    let stack = hooked(Program::Terraform, &[step("unmount", UNMOUNT)], "/busy");
+    let stack = with_hook(Program::Terraform, &[step("unmount", UNMOUNT)], "/busy");
     let skip = format!("skip_nodes = [\"{}\"]", hook_id(&stack));
     fails(&stack.workspace, DESTROY).says(&skip);
     set_provider(&stack.workspace, &skip);
-    passes(&stack.workspace, DESTROY).says("Skipped runbook unmount on web");
+    succeeds(&stack.workspace, DESTROY).has_warning(&["unmount", "skip_nodes", "lastrites node forget"]);
     assert_eq!(stack.host.ran(), ["unmount", "detached", "stop"]);
 }
 
 #[test]
-fn a_hook_with_an_unknown_outcome_goes_on_after_the_command_that_its_error_names() {
-    let stack = hooked(Program::Terraform, &[step("unmount", "gate unmount")], "/data");
+fn a_hook_with_an_unknown_outcome_resumes_with_the_command_that_its_error_suggests() {
+    let stack = with_hook(Program::Terraform, &[step("unmount", "gate unmount")], "/data");
     let gate = stack.fleet.site.gate("unmount");
     let resume = format!("run start {} --runbook unmount --key {} --resume", stack.host.id, hook_id(&stack));
     stack.workspace.configure(without_volume());
@@ -124,49 +130,53 @@ fn a_hook_with_an_unknown_outcome_goes_on_after_the_command_that_its_error_names
 
     gate.open();
     stack.fleet.cli.ok(&resume);
-    passes(&stack.workspace, APPLY).says("The hook has already run");
+    let run = text(&stack.latest_run()["id"]);
+    succeeds(&stack.workspace, APPLY).has_warning(&[&run, "-replace"]);
     assert_eq!(stack.host.ran(), ["unmount", "unmount", "detached"]);
 }
 
 #[test]
-fn a_hook_that_has_run_and_stays_is_made_ready_again_by_replacing_it() {
+fn a_hook_that_has_already_run_can_run_again_after_it_is_replaced() {
     let stack = plain();
     let key = hook_id(&stack);
     stack.fleet.cli.ok(&format!("run start {} --runbook unmount --key {key} --var mount=/data", stack.host.id));
-    passes(&stack.workspace, "apply -auto-approve -replace=lastrites_hook.volume[0]").says("The hook has already run");
+    let run = text(&stack.latest_run()["id"]);
+    succeeds(&stack.workspace, "apply -auto-approve -replace=lastrites_hook.volume[0]")
+        .has_warning(&[&run, "-replace"]);
     assert_eq!(stack.host.ran(), ["unmount"]);
     stack.workspace.apply(without_volume());
     assert_eq!(stack.host.ran(), ["unmount", "unmount", "detached"]);
 }
 
 #[test]
-fn a_hook_on_a_torn_down_node_runs_if_the_node_is_still_there_and_otherwise_passes() {
-    for (gone, ran) in [(false, &["stop", "unmount", "detached"][..]), (true, &["stop", "detached"])] {
+fn a_hook_on_a_torn_down_node_runs_if_the_node_is_connected_and_is_otherwise_skipped() {
+    for (offline, ran) in [(false, &["stop", "unmount", "detached"][..]), (true, &["stop", "detached"])] {
         let stack = plain();
         stack.fleet.cli.ok(&format!("teardown {}", stack.host.id));
-        if gone {
+        if offline {
             stack.host.lose(&stack.fleet.cli);
         }
-        passes(&stack.workspace, DESTROY);
+        succeeds(&stack.workspace, DESTROY);
         assert_eq!(stack.host.ran(), ran);
     }
 }
 
 #[test]
-fn a_hook_on_a_dead_node_in_service_fails_until_the_node_is_forgotten() {
+fn a_hook_on_an_offline_node_in_service_fails_until_the_node_is_forgotten() {
     let stack = plain();
     stack.host.lose(&stack.fleet.cli);
     set_provider(&stack.workspace, r#"wait = "0s""#);
-    fails(&stack.workspace, DESTROY).says("is unreachable").says(r#"if_unreachable = "skip""#);
+    fails(&stack.workspace, DESTROY).has_error(&[r#"if_unreachable = "skip""#]);
+    stack.assert_run_failed_with("node-unreachable");
     assert!(stack.host.ran().is_empty());
 
     stack.fleet.cli.ok(&format!("node forget {}", stack.host.id));
-    passes(&stack.workspace, DESTROY);
+    succeeds(&stack.workspace, DESTROY);
     assert_eq!(stack.host.ran(), ["detached"]);
 }
 
 #[test]
-fn a_hook_that_was_queued_behind_the_teardown_passes_if_the_node_has_gone_by_then() {
+fn a_hook_that_was_queued_behind_the_teardown_is_skipped_if_the_node_is_then_offline() {
     let stack = plain();
     let (cli, gate) = (&stack.fleet.cli, stack.fleet.site.gate("last"));
     stack.fleet.set("web", "", &[step("last", "gate last").on_controller()]);

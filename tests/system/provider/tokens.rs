@@ -1,11 +1,12 @@
-//! `lastrites_token`: whatever becomes of it, the user-data that hosts hold stays the same.
+//! `lastrites_token`: editing or revoking a token never changes the user data of existing hosts.
 
 use lastrites_tests::{Agent, Fleet, Program, Workspace, step, text};
 use serde_json::json;
 
-use super::{BOTH, DESTROY, changes_in_place, passes, plans_nothing};
+use super::diagnostics::Diagnostics;
+use super::stack::{DESTROY, PROGRAMS, changes_in_place, plans_nothing, succeeds};
 
-/// With a stand-in for a host that new user-data would replace.
+/// A token, and a resource that is replaced if the user data changes, as a host would be.
 fn token(lines: &str) -> String {
     format!(
         r#"
@@ -25,8 +26,8 @@ fn applied(program: Program) -> (Fleet, Workspace) {
 }
 
 #[test]
-fn a_token_changes_in_place_for_later_hosts_alone() {
-    for program in BOTH {
+fn a_token_changes_in_place_and_affects_only_hosts_that_join_later() {
+    for program in PROGRAMS {
         let (fleet, workspace) = applied(program);
         let before = workspace.attributes("lastrites_token.web");
         assert!(text(&before["cloud_init"]).starts_with("#!/bin/sh\n"));
@@ -49,20 +50,20 @@ fn a_token_changes_in_place_for_later_hosts_alone() {
 }
 
 #[test]
-fn a_revoked_token_warns_and_is_neither_replaced_nor_brought_back() {
+fn a_revoked_token_causes_a_warning_and_is_neither_replaced_nor_reactivated() {
     let (fleet, workspace) = applied(Program::Terraform);
     let id = text(&workspace.attributes("lastrites_token.web")["id"]);
     fleet.cli.ok(&format!("token revoke {id}"));
-    plans_nothing(&workspace).says(&format!("Warning: {id} is revoked"));
+    plans_nothing(&workspace).has_warning(&[&id, "revoked"]);
     changes_in_place(&workspace, token("runbook = \"web\"\nuses = 2"));
     assert_eq!(fleet.cli.list("token")[0]["state"], "revoked");
-    passes(&workspace, DESTROY).says("2 destroyed");
+    succeeds(&workspace, DESTROY).says("2 destroyed");
 }
 
 #[test]
 fn destroying_a_token_revokes_it() {
     let (fleet, workspace) = applied(Program::Terraform);
     assert_eq!(fleet.cli.list("token")[0]["state"], "active");
-    passes(&workspace, DESTROY);
+    succeeds(&workspace, DESTROY);
     assert_eq!(fleet.cli.list("token")[0]["state"], "revoked");
 }

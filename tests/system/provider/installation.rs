@@ -1,9 +1,9 @@
-//! The whole way of a new user: install, `init`, apply, edit and destroy, with no registry and no override.
+//! A new user's workflow, with no registry and no development override: install, `init`, apply, edit and destroy.
 
 use lastrites_tests::{Fleet, Program, Workspace, agent_binary, runbook, step, until, vm};
 use serde_json::json;
 
-use super::{DESTROY, changes_in_place, guard, passes, plans_nothing};
+use super::stack::{DESTROY, changes_in_place, guard, plans_nothing, succeeds};
 
 fn configuration(role: &str) -> String {
     let guard = guard(&format!("node = terraform_data.web.id\nvars = {{ role = \"{role}\" }}"));
@@ -38,19 +38,19 @@ fn from_install_to_destroy(program: Program, flags: &str) {
     });
     assert!(host.ran().is_empty());
 
-    passes(&workspace, DESTROY).says("4 destroyed");
+    succeeds(&workspace, DESTROY).says("4 destroyed");
     assert_eq!(host.ran(), ["new"]);
     assert_eq!(fleet.site.read("seen"), "back destroy\n");
     assert_eq!(fleet.cli.node(&host.id)["state"], "torn-down");
 }
 
 #[test]
-fn terraform_finds_the_provider_in_the_home_folder_and_edits_replace_nothing() {
+fn terraform_finds_the_provider_in_the_home_directory_and_edits_replace_nothing() {
     from_install_to_destroy(Program::Terraform, "");
 }
 
 #[test]
-fn opentofu_finds_the_provider_in_the_home_folder_and_edits_replace_nothing() {
+fn opentofu_finds_the_provider_in_the_home_directory_and_edits_replace_nothing() {
     from_install_to_destroy(Program::OpenTofu, "");
 }
 

@@ -1,20 +1,20 @@
-//! An apply that edits a runbook and removes a host runs the edited text, or nothing.
+//! An apply that edits a runbook and destroys a host runs either the edited runbook or nothing.
 
 use lastrites_tests::{Finished, Fleet, Program, Workspace, runbook, step, vm};
 
-use super::{APPLY, BOTH, guard, plans_nothing};
+use super::stack::{APPLY, PROGRAMS, guard, plans_nothing};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Way {
+enum Mode {
     Plain,
     Saved,
     Gate,
     GateWithNoGuard,
 }
 
-const WAYS: [Way; 4] = [Way::Plain, Way::Saved, Way::Gate, Way::GateWithNoGuard];
+const MODES: [Mode; 4] = [Mode::Plain, Mode::Saved, Mode::Gate, Mode::GateWithNoGuard];
 
-impl Way {
+impl Mode {
     fn configure(self, workspace: &Workspace, name: &str, text: &str, image: u8) {
         let host = vm("web").token("lastrites_token.web.token").with(&format!("triggers_replace = {image}"));
         let guard = if self == Self::GateWithNoGuard { String::new() } else { guard("node = terraform_data.web.id") };
@@ -36,44 +36,44 @@ impl Way {
     }
 }
 
-fn applied(program: Program, way: Way) -> (Fleet, Workspace) {
+fn applied(program: Program, mode: Mode) -> (Fleet, Workspace) {
     let fleet = Fleet::new(&[]);
     let workspace = Workspace::with_provider(&fleet, program);
     for name in ["old", "new"] {
         workspace.write(&format!("{name}.toml"), runbook(&fleet.site, "", &[step(name, "true")]));
     }
-    way.configure(&workspace, "app", r#"file("old.toml")"#, 1);
+    mode.configure(&workspace, "app", r#"file("old.toml")"#, 1);
     workspace.ok(APPLY);
     (fleet, workspace)
 }
 
 #[test]
 fn the_old_host_gets_the_new_text_even_if_the_runbook_is_renamed_too() {
-    for (way, (program, name)) in
-        WAYS.into_iter().flat_map(|way| BOTH.into_iter().zip(["app", "other"]).map(move |it| (way, it)))
+    for (mode, (program, name)) in
+        MODES.into_iter().flat_map(|mode| PROGRAMS.into_iter().zip(["app", "other"]).map(move |it| (mode, it)))
     {
-        let (_fleet, workspace) = applied(program, way);
+        let (_fleet, workspace) = applied(program, mode);
         let old = workspace.host("web");
-        way.configure(&workspace, name, r#"file("new.toml")"#, 2);
-        way.apply(&workspace).exits(0);
-        assert_eq!(old.ran(), ["new"], "{way:?}");
+        mode.configure(&workspace, name, r#"file("new.toml")"#, 2);
+        mode.apply(&workspace).exits(0);
+        assert_eq!(old.ran(), ["new"], "{mode:?}");
         plans_nothing(&workspace);
     }
 }
 
 #[test]
 fn a_text_that_is_unknown_until_the_apply_stops_it_before_any_teardown() {
-    for way in WAYS {
-        let (_fleet, workspace) = applied(Program::Terraform, way);
+    for mode in MODES {
+        let (_fleet, workspace) = applied(Program::Terraform, mode);
         let old = workspace.host("web");
         workspace.write("text.tf", "resource \"terraform_data\" \"text\" { input = file(\"new.toml\") }\n");
-        way.configure(&workspace, "app", "terraform_data.text.output", 2);
-        let code = if matches!(way, Way::Plain | Way::Saved) { 1 } else { 2 };
-        way.apply(&workspace).exits(code).says("-target=lastrites_runbook.web");
+        mode.configure(&workspace, "app", "terraform_data.text.output", 2);
+        let code = if matches!(mode, Mode::Plain | Mode::Saved) { 1 } else { 2 };
+        mode.apply(&workspace).exits(code).says("-target=lastrites_runbook.web");
         assert!(old.ran().is_empty());
 
         workspace.ok(&format!("{APPLY} -target=lastrites_runbook.web"));
-        way.apply(&workspace).exits(0);
-        assert_eq!(old.ran(), ["new"], "{way:?}");
+        mode.apply(&workspace).exits(0);
+        assert_eq!(old.ran(), ["new"], "{mode:?}");
     }
 }

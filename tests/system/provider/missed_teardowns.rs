@@ -1,18 +1,22 @@
-//! Hosts that go with no guard in the plan: the provider says so when it can, or at its next run.
+//! Hosts that are destroyed with no guard in the plan. The provider reports them during that apply if it can, and
+//! otherwise during the next one.
 
 use lastrites_tests::{Fleet, Program, REQUIRED_PROVIDERS, Workspace, step, text, vm};
 
-use super::{APPLY, DESTROY, Stack, fails, guard, guarded, passes, plans_nothing, set_provider};
+use super::diagnostics::Diagnostics;
+use super::stack::{APPLY, DESTROY, Stack, fails, guard, guarded, plans_nothing, set_provider, succeeds};
 
 const TOKEN: &str = "resource \"lastrites_token\" \"web\" { runbook = \"web\" }\n";
 const REPLACE_ALONE: &str = "apply -auto-approve -replace=terraform_data.web -target=terraform_data.web";
+/// The resource whose change an operator's key cannot apply, the key's role, and the required role.
+const NEEDS_ADMIN: [&str; 3] = ["lastrites_token.web", "operator", "admin"];
 
 fn host() -> String {
     format!("{TOKEN}{}", vm("web").token("lastrites_token.web.token"))
 }
 
 #[test]
-fn a_targeted_apply_that_leaves_the_guard_out_is_stopped_if_the_provider_has_any_part_in_it() {
+fn a_targeted_apply_that_leaves_out_the_guard_is_refused_if_it_includes_any_provider_resource() {
     let stack =
         Stack::on(Program::Terraform, &[step("stop", "true")], &(host() + &guard("node = terraform_data.web.id")));
     fails(&stack.workspace, REPLACE_ALONE).says(&stack.host.id).says("lastrites terraform apply");
@@ -20,17 +24,17 @@ fn a_targeted_apply_that_leaves_the_guard_out_is_stopped_if_the_provider_has_any
 }
 
 #[test]
-fn a_host_that_went_behind_its_guards_back_is_reported_and_can_get_its_controller_steps() {
+fn a_host_that_was_destroyed_without_its_guard_is_reported_and_its_controller_steps_can_run() {
     for gated in [false, true] {
         let stack =
             Stack::on(Program::Terraform, &[step("stop", ""), step("deregister", "").on_controller()], &guarded(""));
         let workspace = &stack.workspace;
-        passes(workspace, REPLACE_ALONE);
-        // While its node answers, the host may only have left the state.
+        succeeds(workspace, REPLACE_ALONE);
+        // While the node is connected, the host may have been removed only from the state.
         workspace.gate("apply --yes --if-unreachable skip").exits(2).says(&stack.host.id);
         stack.host.lose(&stack.fleet.cli);
-        passes(workspace, "plan").says(&stack.host.id).says("no teardown");
-        fails(workspace, APPLY).says(&stack.host.id).says("if_unreachable = \"skip\"");
+        succeeds(workspace, "plan").has_warning(&[&stack.host.id, "if_unreachable = \"skip\""]);
+        fails(workspace, APPLY).has_error(&[&stack.host.id, "if_unreachable = \"skip\""]);
         workspace.gate("apply --yes").exits(2).says("--if-unreachable skip");
         assert!(stack.host.ran().is_empty());
 
@@ -38,7 +42,7 @@ fn a_host_that_went_behind_its_guards_back_is_reported_and_can_get_its_controlle
             workspace.gate("apply --yes --if-unreachable skip").exits(0);
         } else {
             set_provider(workspace, "if_unreachable = \"skip\"");
-            passes(workspace, APPLY);
+            succeeds(workspace, APPLY);
         }
         assert_eq!(stack.host.ran(), ["deregister"]);
         assert!(workspace.host("web").ran().is_empty());
@@ -46,12 +50,12 @@ fn a_host_that_went_behind_its_guards_back_is_reported_and_can_get_its_controlle
 }
 
 #[test]
-fn a_host_with_no_guard_is_named_as_it_goes_and_again_until_its_node_is_dealt_with() {
+fn an_unguarded_host_is_reported_when_destroyed_and_in_each_plan_until_its_node_is_torn_down() {
     let stack = Stack::on(Program::Terraform, &[step("stop", "true")], &host());
     plans_nothing(&stack.workspace).never_says(&stack.host.id);
     stack.workspace.apply(TOKEN).unfolded().says(&stack.host.id);
     stack.host.lose(&stack.fleet.cli);
-    plans_nothing(&stack.workspace).says(&stack.host.id).says("no teardown");
+    plans_nothing(&stack.workspace).has_warning(&[&stack.host.id, "--if-unreachable skip"]);
     stack.fleet.cli.ok(&format!("teardown {} --if-unreachable skip --wait 0", stack.host.id));
     plans_nothing(&stack.workspace).never_says(&stack.host.id);
 }
@@ -63,20 +67,24 @@ fn a_key_that_cannot_finish_the_plan_fails_before_any_teardown() {
     workspace.apply(host() + &guard("node = terraform_data.web.id"));
     let (web, key) = (workspace.host("web"), text(&fleet.cli.json("key create ci --role operator")["api_key"]));
     let operator = workspace.env("LASTRITES_API_KEY", &key);
-    fails(&operator, DESTROY).says("lastrites_token.web takes admin");
-    operator.gate("destroy --yes").exits(4).says("lastrites_token.web takes admin");
-    operator.gate("destroy --dry-run").exits(0).says("takes admin");
-    passes(&operator, "plan -destroy -out=saved");
-    fails(&operator, "apply saved").says("takes admin");
+    fails(&operator, DESTROY).has_error(&NEEDS_ADMIN);
+    // Without `--json`, Terraform's plan is on stdout, so stderr has only the gate's own messages.
+    for (line, exit_code) in [("destroy --yes", 4), ("destroy --dry-run", 0)] {
+        let stderr = operator.gate(line).exits(exit_code).stderr;
+        assert!(NEEDS_ADMIN.iter().all(|term| stderr.contains(term)), "{stderr}");
+    }
+    operator.gate("destroy --yes --json").fails_with("forbidden");
+    succeeds(&operator, "plan -destroy -out=saved");
+    fails(&operator, "apply saved").has_error(&NEEDS_ADMIN);
     set_provider(&workspace, &format!("api_key = \"{key}\""));
-    workspace.gate("destroy --yes").exits(6).unfolded().says("takes admin");
+    workspace.gate("destroy --yes").exits(6).has_error(&NEEDS_ADMIN);
     assert!(web.ran().is_empty());
 
-    passes(&operator, "apply -auto-approve -replace=terraform_data.web");
+    succeeds(&operator, "apply -auto-approve -replace=terraform_data.web");
     assert_eq!(web.ran(), ["stop"]);
 }
 
-/// Its guard names it by a constant, and so is no part of its replacement.
+/// The guard identifies its host by a constant, so Terraform does not replace the guard when it replaces the host.
 fn with_constant_guard() -> Stack {
     let host = vm("web").instance_id("i-${uuid()}").with("lifecycle { ignore_changes = [input] }");
     let guard = guard(
@@ -89,20 +97,20 @@ fn with_constant_guard() -> Stack {
 fn a_guard_that_would_stay_while_its_host_is_replaced_is_replaced_too() {
     for saved in [false, true] {
         let Stack { workspace, host, fleet: _fleet } = with_constant_guard();
-        passes(&workspace, "plan -replace=terraform_data.web -out=saved");
-        passes(&workspace, if saved { "apply saved" } else { "apply -auto-approve -replace=terraform_data.web" });
+        succeeds(&workspace, "plan -replace=terraform_data.web -out=saved");
+        succeeds(&workspace, if saved { "apply saved" } else { "apply -auto-approve -replace=terraform_data.web" });
         assert_eq!(host.ran(), ["stop"]);
         assert_eq!(workspace.attributes("lastrites_guard.web")["node_id"], workspace.host("web").id);
     }
 }
 
 #[test]
-fn with_no_controller_and_no_refresh_an_apply_that_takes_a_host_stops_and_any_other_goes_on() {
+fn with_no_controller_and_no_refresh_only_an_apply_that_destroys_a_host_fails() {
     let mut stack = with_constant_guard();
     stack.fleet.controller.stop();
     fails(&stack.workspace, "apply -auto-approve -refresh=false -replace=terraform_data.web").says("skip_nodes");
     assert_eq!(stack.workspace.attributes("terraform_data.web")["id"], stack.host.resource_id);
-    passes(&stack.workspace, "apply -auto-approve -refresh=false");
+    succeeds(&stack.workspace, "apply -auto-approve -refresh=false");
 }
 
 #[test]
@@ -116,16 +124,16 @@ fn the_key_is_checked_also_where_only_modules_use_the_provider() {
     workspace.ok("get");
     workspace.ok(APPLY);
     let key = text(&fleet.cli.json("key create ci --role operator")["api_key"]);
-    fails(&workspace.env("LASTRITES_API_KEY", key), DESTROY).says("takes admin");
+    fails(&workspace.env("LASTRITES_API_KEY", key), DESTROY).has_error(&NEEDS_ADMIN);
     assert!(workspace.host("web").ran().is_empty());
 }
 
 #[test]
-fn a_host_that_is_torn_down_and_kept_for_its_siblings_failure_is_named_by_the_next_plan() {
+fn a_torn_down_host_that_remains_after_its_siblings_failure_is_reported_by_the_next_plan() {
     let fleet = Fleet::new(&[step("stop", "test $LASTRITES_NODE_NAME = web-0")]);
     let workspace = Workspace::with_provider(&fleet, Program::Terraform);
     let hosts = vm("web").named("web-${count.index}").with("count = 2");
     workspace.apply(format!("{hosts}{}", guard("count = 2\nnode = terraform_data.web[count.index].id")));
     fails(&workspace, DESTROY);
-    passes(&workspace, "plan -destroy").says(&format!("still exist: web-0 ({})", workspace.host("web-0").id));
+    succeeds(&workspace, "plan -destroy").has_warning(&[&workspace.host("web-0").id, "lastrites node revive"]);
 }

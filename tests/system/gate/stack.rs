@@ -1,4 +1,4 @@
-//! What most tests of the gate begin with: a workspace whose host `web` has joined.
+//! The starting point of most gate tests: a workspace whose host `web` has joined.
 
 use std::fs;
 use std::path::PathBuf;
@@ -6,38 +6,38 @@ use std::path::PathBuf;
 use lastrites_tests::{Booted, Fleet, Program, Site, Step, Workspace, step, vm};
 
 pub(super) const WEB: &str = "terraform_data.web";
-/// Their saved plans and states differ, so what reads those is tested on both.
+/// The two programs write different plan and state files, so tests that read those files use both.
 pub(super) const PROGRAMS: [Program; 2] = [Program::Terraform, Program::OpenTofu];
 
-/// Who is to tear the host down.
+/// What tears the host down.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum By {
     Gate,
     Guard,
 }
 
-pub(super) struct Scene {
+pub(super) struct Stack {
     pub(super) fleet: Fleet,
     pub(super) workspace: Workspace,
     pub(super) web: Booted,
     state: String,
 }
 
-impl Scene {
-    /// The host alone, with or without a guard. Its runbook has one step, `stop`.
+impl Stack {
+    /// Only the host, with or without a guard. Its runbook has one step, `stop`.
     #[track_caller]
     pub(super) fn plain(by: By) -> Self {
         Self::new(&[step("stop", "")], by, "")
     }
 
-    /// The host, with or without a guard, and this configuration beside it.
+    /// The host, with or without a guard, and the `extra` configuration.
     #[track_caller]
-    pub(super) fn new(steps: &[Step], by: By, beside: &str) -> Self {
+    pub(super) fn new(steps: &[Step], by: By, extra: &str) -> Self {
         let guard = if by == By::Guard { guard("") } else { String::new() };
-        Self::on(Program::Terraform, Fleet::new(steps), &format!("{}{guard}{beside}", vm("web")))
+        Self::on(Program::Terraform, Fleet::new(steps), &format!("{}{guard}{extra}", vm("web")))
     }
 
-    /// Applies a configuration that has a host named `web`. It gets the provider only if it uses it.
+    /// Applies a configuration that has a host named `web`. The provider is set up only if the configuration uses it.
     #[track_caller]
     pub(super) fn on(program: Program, fleet: Fleet, configuration: &str) -> Self {
         let open = if configuration.contains("\"lastrites") { Workspace::with_provider } else { Workspace::new };
@@ -52,7 +52,7 @@ impl Scene {
         assert!(runs.is_empty(), "{runs:?}");
     }
 
-    /// No run was asked for, and the state is as the first apply left it.
+    /// Asserts that no run was requested, and that the state has not changed since the first apply.
     #[track_caller]
     pub(super) fn assert_untouched(&self) {
         self.assert_no_run();
@@ -70,7 +70,7 @@ impl Scene {
         objects.any(|object| object["attributes"]["id"] == self.web.resource_id)
     }
 
-    /// These steps ran, once each, and the host is gone.
+    /// Asserts that exactly these steps ran, and that the host is destroyed.
     #[track_caller]
     pub(super) fn assert_destroyed_after(&self, steps: &[&str]) {
         assert_eq!(self.web.ran(), steps);
@@ -79,18 +79,18 @@ impl Scene {
     }
 }
 
-/// A guard of `web`, with more items.
+/// A guard for `web`, with additional HCL `items`.
 pub(super) fn guard(items: &str) -> String {
     format!("resource \"lastrites_guard\" \"web\" {{\n  node = {WEB}.id\n  {items}\n}}\n")
 }
 
-/// The files and folders in the site's `TMPDIR`, however deep.
+/// All files and directories under the site's `TMPDIR`.
 pub(super) fn temporary_files(site: &Site) -> Vec<PathBuf> {
-    fn below(folder: PathBuf) -> Vec<PathBuf> {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        entries.flat_map(|path| [vec![path.clone()], below(path)].concat()).collect()
+    fn descendants(directory: PathBuf) -> Vec<PathBuf> {
+        let entries = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
+        entries.flat_map(|path| [vec![path.clone()], descendants(path)].concat()).collect()
     }
-    below(site.path("tmp"))
+    descendants(site.path("tmp"))
 }
 
 #[track_caller]

@@ -1,18 +1,19 @@
-//! A runbook belongs to one resource of one state, and its nodes follow its name.
-#![expect(clippy::unwrap_used, reason = "a helper that fails is a test that fails")]
+//! A runbook is owned by one resource in one state. When the runbook is renamed, its nodes get the new name.
+#![expect(clippy::unwrap_used, reason = "a panic in a helper fails the test")]
 
 use std::fs;
 
 use lastrites_tests::{Fleet, Program, Workspace, vm};
 use serde_json::{Value, json};
 
-use super::{APPLY, BOTH, DESTROY, fails, guard, passes, plans_nothing};
+use super::diagnostics::Diagnostics;
+use super::stack::{APPLY, DESTROY, PROGRAMS, fails, guard, plans_nothing, succeeds};
 
 fn runbook(label: &str, name: &str, text: &str) -> String {
     format!("resource \"lastrites_runbook\" \"{label}\" {{\nname = \"{name}\"\nscript = \"{text}\"\n}}\n")
 }
 
-/// A guarded host that joins with the runbook of this label.
+/// A guarded host that joins with the runbook of `lastrites_runbook.LABEL`.
 fn host(label: &str) -> String {
     let token = format!("resource \"lastrites_token\" \"web\" {{ runbook = lastrites_runbook.{label}.name }}\n");
     format!("{token}{}{}", vm("web").token("lastrites_token.web.token"), guard("node = terraform_data.web.id"))
@@ -26,7 +27,14 @@ fn text_of(fleet: &Fleet, name: &str) -> Value {
     fleet.cli.json(&format!("runbook show {name}"))["source"]["text"].clone()
 }
 
-/// As the first release left it: the runbook is in the state, and has no owner.
+/// Asserts that an apply fails at the `name` of `lastrites_runbook.LABEL`, and suggests an import.
+#[track_caller]
+fn assert_name_is_taken(workspace: &Workspace, label: &str, name: &str) {
+    let (address, line) = (format!("with lastrites_runbook.{label}"), format!("name = {name:?}"));
+    fails(workspace, APPLY).has_error(&[&address, &line, "import"]);
+}
+
+/// A workspace as the first release wrote it: the runbook is in the state and has no owner.
 fn without_owner(fleet: &Fleet) -> Workspace {
     let workspace = Workspace::with_provider(fleet, Program::Terraform);
     workspace.configure(module("app", "true"));
@@ -45,22 +53,22 @@ fn a_second_state_cannot_create_a_runbook_of_the_same_name_even_with_the_same_te
     let [staging, production] = [(); 2].map(|()| Workspace::with_provider(&fleet, Program::Terraform));
     staging.apply(runbook("web", "app", "true"));
     production.configure(runbook("web", "app", "true"));
-    fails(&production, APPLY).says("exists already");
+    assert_name_is_taken(&production, "web", "app");
     staging.ok("workspace new production");
-    fails(&staging, APPLY).says("exists already");
+    assert_name_is_taken(&staging, "web", "app");
     staging.ok("workspace select default");
 
     staging.configure(runbook("web", "app", "true") + &runbook("again", "app", "true"));
-    fails(&staging, APPLY).says("exists already");
+    assert_name_is_taken(&staging, "again", "app");
     fleet.set_file("by-hand", "a.sh", "true");
     production.configure(runbook("web", "by-hand", "true"));
-    fails(&production, APPLY).says("exists already");
-    passes(&production, DESTROY);
+    assert_name_is_taken(&production, "web", "by-hand");
+    succeeds(&production, DESTROY);
     assert_eq!(fleet.cli.list("runbook").len(), 2);
 }
 
 #[test]
-fn a_create_that_never_reached_the_state_can_be_tried_again_until_the_runbook_is_in_use() {
+fn a_create_that_never_reached_the_state_can_be_retried_until_the_runbook_is_in_use() {
     let fleet = Fleet::new(&[]);
     let workspace = Workspace::with_provider(&fleet, Program::Terraform);
     let lose_state = || fs::remove_file(workspace.folder.join("terraform.tfstate")).unwrap();
@@ -68,7 +76,7 @@ fn a_create_that_never_reached_the_state_can_be_tried_again_until_the_runbook_is
     lose_state();
     workspace.apply(module("app", "true"));
     lose_state();
-    fails(&workspace, APPLY).says("exists already");
+    assert_name_is_taken(&workspace, "web", "app");
 }
 
 #[test]
@@ -79,12 +87,12 @@ fn the_name_of_a_deleted_runbook_is_not_free_while_another_states_nodes_have_it(
     fleet.cli.ok("runbook delete app");
     second.configure(runbook("web", "app", "false"));
     fails(&second, APPLY).says(&first.host("web").id);
-    passes(&first, APPLY).says("1 added");
+    succeeds(&first, APPLY).says("1 added");
     assert_eq!(text_of(&fleet, "app"), "true");
 }
 
 #[test]
-fn a_runbook_with_no_owner_is_not_changed_or_deleted_under_another_states_nodes_until_it_is_taken_over() {
+fn an_ownerless_runbook_that_another_state_uses_cannot_be_changed_or_deleted_until_it_is_imported() {
     let fleet = Fleet::new(&[]);
     fleet.set_file("app", "a.sh", "true");
     let [staging, production] = [(); 2].map(|()| without_owner(&fleet));
@@ -101,11 +109,11 @@ fn a_runbook_with_no_owner_is_not_changed_or_deleted_under_another_states_nodes_
 
     staging.ok("state rm lastrites_runbook.web");
     staging.ok("import lastrites_runbook.web app");
-    passes(&staging, APPLY);
-    plans_nothing(&production).says("managed by another");
+    succeeds(&staging, APPLY);
+    plans_nothing(&production).has_warning(&["with lastrites_runbook.web", "terraform state rm"]);
     production.configure(module("app", "echo mine"));
     fails(&production, APPLY);
-    passes(&production, DESTROY);
+    succeeds(&production, DESTROY);
     assert_eq!(text_of(&fleet, "app"), "echo edited");
 }
 
@@ -128,22 +136,22 @@ fn a_runbook_with_no_owner_that_only_its_own_state_uses_gets_one_at_its_first_ch
 
 #[test]
 fn running_hosts_follow_a_runbook_to_its_new_name() {
-    for program in BOTH {
+    for program in PROGRAMS {
         let fleet = Fleet::new(&[]);
         let workspace = Workspace::with_provider(&fleet, program);
         workspace.apply(module("old", "false"));
-        let mark = fleet.site.path("mark");
-        workspace.apply(module("new", &format!("touch {}", mark.display()))).says("0 destroyed");
+        let marker = fleet.site.path("mark");
+        workspace.apply(module("new", &format!("touch {}", marker.display()))).says("0 destroyed");
         assert_eq!(fleet.cli.node(&workspace.host("web").id)["runbook"], "new");
         assert_eq!(fleet.cli.list("runbook").len(), 1);
         plans_nothing(&workspace);
-        passes(&workspace, DESTROY);
-        assert!(mark.exists());
+        succeeds(&workspace, DESTROY);
+        assert!(marker.exists());
     }
 }
 
 #[test]
-fn a_new_block_keeps_the_name_of_the_old_one_or_stops_until_the_hosts_can_follow() {
+fn a_new_runbook_resource_can_reuse_the_old_name_but_needs_a_moved_block_for_a_new_name() {
     for gated in [false, true] {
         let fleet = Fleet::new(&[]);
         let workspace = Workspace::with_provider(&fleet, Program::Terraform);
@@ -156,7 +164,7 @@ fn a_new_block_keeps_the_name_of_the_old_one_or_stops_until_the_hosts_can_follow
         workspace.configure(runbook("second", "app", "echo 2") + &host("second"));
         apply("").exits(0);
         assert_eq!(text_of(&fleet, "app"), "echo 2");
-        plans_nothing(&workspace).never_says("managed by another");
+        plans_nothing(&workspace).has_no_warning("terraform state rm");
 
         let third = runbook("third", "other", "echo 3") + &host("third");
         workspace.configure(&third);
@@ -174,7 +182,7 @@ fn a_saved_plan_that_would_leave_hosts_on_a_deleted_runbook_fails_and_so_does_th
     workspace.apply(module("app", "true"));
     let node = workspace.host("web").id;
     workspace.configure(runbook("second", "other", "true") + &host("second"));
-    passes(&workspace, "plan -out=saved").says(&node);
+    succeeds(&workspace, "plan -out=saved").says(&node);
     fails(&workspace, "apply saved").says(&node);
     fails(&workspace, APPLY).says(&node);
     fleet.cli.ok("runbook show app");
@@ -185,10 +193,13 @@ fn a_name_that_is_taken_stops_an_apply_before_its_teardowns() {
     let fleet = Fleet::new(&[]);
     let workspace = Workspace::with_provider(&fleet, Program::Terraform);
     workspace.apply(module("app", "true"));
-    fleet.set_file("taken", "a.sh", "true");
-    for configuration in [module("taken", "true"), module("app", "true") + &runbook("more", "taken", "true")] {
+    fleet.set_file("by-hand", "a.sh", "true");
+    for (configuration, address) in [
+        (module("by-hand", "true"), "lastrites_runbook.web"),
+        (module("app", "true") + &runbook("more", "by-hand", "true"), "lastrites_runbook.more"),
+    ] {
         workspace.configure(configuration);
-        fails(&workspace, &format!("{APPLY} -replace=terraform_data.web")).says("which is taken");
+        fails(&workspace, &format!("{APPLY} -replace=terraform_data.web")).has_error(&[address, "by-hand", "import"]);
     }
     assert!(fleet.cli.list("run").is_empty());
 }
@@ -204,6 +215,6 @@ fn a_teardown_that_comes_after_a_rename_does_not_bring_the_old_name_back() {
     };
     workspace.apply(new_first(module("old", "false")));
     workspace.configure(new_first(module("new", "true")));
-    passes(&workspace, &format!("{APPLY} -replace=terraform_data.web"));
+    succeeds(&workspace, &format!("{APPLY} -replace=terraform_data.web"));
     assert_eq!(fleet.cli.list("runbook").iter().map(|it| &it["name"]).collect::<Vec<_>>(), ["new"]);
 }
