@@ -1,4 +1,4 @@
-//! moto and a controller, on a machine that has nothing but loopback.
+//! The emulator moto and a controller, on a machine whose only network is loopback.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -12,19 +12,19 @@ use crate::slots::Slot;
 const PORT: &str = "5000";
 
 pub(super) struct Cloud {
-    /// It has no runbook. Each of its commands finds moto as AWS.
+    /// The fleet has no runbook. Every command that it starts uses moto as its AWS endpoint.
     pub(super) fleet: Fleet,
     _emulator: Process,
     _machine: Machine,
-    /// The provider is large, and Terraform starts it several times for each command.
+    /// Limits concurrency, because the AWS provider is large and Terraform starts it several times per command.
     _slot: Slot,
 }
 
-/// What `tests/system/run` has put in this variable.
+/// Returns the path that `tests/system/run` has put in this environment variable.
 #[track_caller]
 pub(super) fn installed(variable: &str) -> PathBuf {
     let path = PathBuf::from(env::var_os(variable).unwrap_or_default());
-    assert!(path.exists(), "{variable} names nothing: start this test with tests/system/run");
+    assert!(path.exists(), "{variable} is not an existing path: start this test with tests/system/run");
     path
 }
 
@@ -55,21 +55,21 @@ impl Cloud {
         defaults.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), text(value))).collect()
     }
 
-    /// With the AWS CLI, as a person would. Returns once the controller has noticed.
+    /// Terminates the instance with the AWS CLI, outside Terraform. Returns once its node is offline.
     #[track_caller]
     pub(super) fn terminate(&self, instance: &str) {
-        let words = ["ec2", "terminate-instances", "--instance-ids", instance];
-        self.fleet.cli.host.spawn(installed("LASTRITES_TEST_MOTO").join("aws"), words).wait().exits(0);
+        let arguments = ["ec2", "terminate-instances", "--instance-ids", instance];
+        self.fleet.cli.host.spawn(installed("LASTRITES_TEST_MOTO").join("aws"), arguments).wait().exits(0);
         self.fleet.cli.wait_for_node(instance, "connected", false);
     }
 
-    /// The instance's node, as it was when moto was last asked to stop the instance.
+    /// The instance's node, as it was when moto last received a request to stop the instance.
     #[track_caller]
     pub(super) fn node_at_stop(&self, instance: &str) -> Value {
         serde_json::from_str(&self.fleet.site.read(format!("{instance}.at-stop.json"))).expect("it was stopped")
     }
 
-    /// The nodes that are connected, once there are this many.
+    /// Waits until exactly `count` nodes are connected, and returns them.
     #[track_caller]
     pub(super) fn connected_nodes(&self, count: usize) -> Vec<Value> {
         eventually(&format!("{count} nodes are connected"), || {

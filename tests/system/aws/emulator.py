@@ -1,6 +1,6 @@
-"""Serves moto on loopback, notes each call that changes something, and keeps an agent on each running instance.
+"""Serves moto on loopback, records each mutating call, and keeps an agent on each running instance.
 
-usage: emulator.py PORT, in the test's folder, with `lastrites` configured and on PATH
+usage: emulator.py PORT, in the test's directory, with `lastrites` configured and on PATH
 """
 
 import json
@@ -26,11 +26,11 @@ READS = ("Describe", "Get", "List")
 moto = server.DomainDispatcherApplication(server.create_backend_app)
 ec2 = ec2_backends[DEFAULT_ACCOUNT_ID]["us-east-1"]
 instances: dict[str, Instance] = {}
-# moto is not safe for threads, and the timeline must have the order in which calls took effect.
-turn = threading.Lock()
+# moto is not thread-safe, and the timeline must have the order in which calls took effect.
+lock = threading.Lock()
 
 
-def note(action: str, fields: dict[str, str]) -> None:
+def record(action: str, fields: dict[str, str]) -> None:
     ids = [value for value in fields.values() if re.fullmatch(r"(i|sgr?|vol)-[0-9a-f]+", value)]
     with open("timeline", "a") as timeline:
         print(action, *ids, file=timeline)
@@ -40,7 +40,7 @@ def note(action: str, fields: dict[str, str]) -> None:
                 subprocess.run(["lastrites", "node", "show", stopped, "--json"], stdout=node, check=True)
 
 
-def follow_instances() -> None:
+def sync_instances() -> None:
     for found in ec2.all_instances():
         if found.id not in instances:
             instances[found.id] = Instance(found.id, found.user_data.decode())
@@ -52,16 +52,16 @@ def serve(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[b
     environ["wsgi.input"] = BytesIO(body)
     fields = dict(parse_qsl(body.decode()))
     action = fields["Action"]
-    with turn:
+    with lock:
         if not action.startswith(READS):
-            note(action, fields)
-        answer = list(moto(environ, start_response))
-        follow_instances()
-    return answer
+            record(action, fields)
+        response = list(moto(environ, start_response))
+        sync_instances()
+    return response
 
 
 def write_defaults() -> None:
-    """What moto has from the start, under the names of the examples' variables."""
+    """Writes the ids of moto's default resources, keyed by the names of the examples' variables."""
     subnet = ec2.get_default_subnets()["us-east-1a"]
     defaults = {
         "ami": next(image.id for image in ec2.amis.values() if not image.platform),

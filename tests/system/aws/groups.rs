@@ -1,4 +1,4 @@
-//! An Auto Scaling group, whose instances are nodes though no resource stands for them.
+//! An Auto Scaling group. Its instances are nodes, but they have no Terraform resources.
 
 use lastrites_tests::text;
 use serde_json::Value;
@@ -7,7 +7,7 @@ use super::cloud::Cloud;
 use super::stack::{Mode, Outcome, Stack};
 
 #[track_caller]
-fn assert_stopped(outcome: Outcome, code: i32, nodes: &[Value]) {
+fn assert_refused(outcome: Outcome, code: i32, nodes: &[Value]) {
     outcome.timeline.assert_empty();
     let mut output = outcome.output.exits(code);
     for node in nodes {
@@ -28,29 +28,29 @@ fn scale(mode: Mode) {
 
     for (capacity, verb, flag) in [("1", "apply", ""), ("2", "destroy", "-destroy")] {
         stack.set("capacity", capacity);
-        assert_stopped(stack.run(verb), mode.refusal(), &nodes);
+        assert_refused(stack.run(verb), mode.refusal_exit_code(), &nodes);
         if mode == Mode::Gate {
             stack.workspace.ok(&format!("plan -out=plan {flag}"));
-            assert_stopped(stack.gate("check plan"), 1, &nodes);
+            assert_refused(stack.gate("check plan"), 1, &nodes);
         }
     }
-    // Nothing of the provider's own is destroyed by this.
-    assert_stopped(stack.run("destroy -target=aws_autoscaling_group.web"), mode.refusal(), &nodes);
+    // This plan destroys no resource of the lastrites provider.
+    assert_refused(stack.run("destroy -target=aws_autoscaling_group.web"), mode.refusal_exit_code(), &nodes);
     cloud.assert_no_run();
 
     for node in &nodes {
         cloud.fleet.cli.ok(&format!("teardown {}", text(&node["id"])));
     }
-    assert!(stack.ok("destroy").timeline.marked("stop").is_empty());
+    assert!(stack.ok("destroy").timeline.instances_that_ran("stop").is_empty());
     assert!(stack.workspace.resources().is_empty());
 }
 
 #[test]
-fn under_plain_terraform_a_group_may_grow_but_not_shrink_or_go_while_its_nodes_are_in_service() {
+fn under_plain_terraform_a_group_may_grow_but_not_shrink_or_be_destroyed_while_its_nodes_are_in_service() {
     scale(Mode::Plain);
 }
 
 #[test]
-fn through_the_gate_a_group_may_grow_but_not_shrink_or_go_while_its_nodes_are_in_service() {
+fn through_the_gate_a_group_may_grow_but_not_shrink_or_be_destroyed_while_its_nodes_are_in_service() {
     scale(Mode::Gate);
 }

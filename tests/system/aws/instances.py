@@ -1,4 +1,4 @@
-"""What runs on an instance: a plain agent, with the token from its user data. The user data itself is never run."""
+"""Simulates an instance: runs an agent with the join token from the user data. The user data itself is never run."""
 
 import os
 import re
@@ -7,7 +7,7 @@ import subprocess
 import uuid
 from pathlib import Path
 
-# The agent reads its cloud, its instance id and its boot from files, so it gets its own.
+# The agent reads its cloud, instance id and boot id from files, so each agent gets a private copy of them.
 BOOT = """
 mount --no-mtab --types tmpfs tmpfs /run
 mkdir /run/cloud-init
@@ -28,14 +28,14 @@ esac
 
 
 class Instance:
-    """Its folder is its disk, and outlasts a stop."""
+    """The instance's directory acts as its disk, and persists across a stop."""
 
     def __init__(self, instance_id: str, user_data: str) -> None:
         self.id = instance_id
         self.token = re.findall(r"lrt1_[\w.-]+", user_data)[0]
-        self.folder = Path(instance_id).absolute()
-        self.folder.mkdir()
-        self.command = [str(shutil.which("lastrites-agent")), f"--state-dir={self.folder}/state"]
+        self.directory = Path(instance_id).absolute()
+        self.directory.mkdir()
+        self.command = [str(shutil.which("lastrites-agent")), f"--state-dir={self.directory}/state"]
         self.agent: subprocess.Popen[bytes] | None = None
 
     def enter(self, state: str) -> None:
@@ -55,9 +55,9 @@ class Instance:
         return subprocess.Popen(unshare + run, env=os.environ | {"LASTRITES_TOKEN": self.token})
 
     def power_off(self, agent: int) -> None:
-        """What lastrites-shutdown.service does as it stops. The only `systemctl` that it finds is a stand-in."""
-        systemctl = self.folder / "systemctl"
+        """Runs the stop command of lastrites-shutdown.service, with a fake `systemctl` on PATH."""
+        systemctl = self.directory / "systemctl"
         systemctl.write_text(SYSTEMCTL.format(agent=agent))
         systemctl.chmod(0o755)
-        on_instance = ["nsenter", "--mount", f"--target={agent}", "env", f"PATH={self.folder}"]
+        on_instance = ["nsenter", "--mount", f"--target={agent}", "env", f"PATH={self.directory}"]
         subprocess.run([*on_instance, *self.command, "shutdown"], check=False)

@@ -1,11 +1,11 @@
-//! The real AWS provider against the emulator moto, with a real agent on each of its instances.
+//! Tests with the real AWS provider against the emulator moto, with a real agent for each instance.
 
 mod cloud;
 mod stack;
 mod timeline;
 
 mod groups;
+mod lifecycle;
 mod names;
 mod stops;
-mod stories;
 mod terminations;

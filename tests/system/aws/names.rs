@@ -1,4 +1,4 @@
-//! Two states that apply one example against one controller.
+//! Two states that apply the same example against the same controller.
 
 use super::cloud::Cloud;
 use super::stack::{Mode, Stack};

@@ -1,11 +1,11 @@
-//! A configuration on the cloud, and the three ways to apply it.
+//! A configuration on the emulated cloud, and the three ways to apply it.
 
 use std::fs;
 
 use lastrites_tests::{Finished, Program, Step, Workspace, provider_binary, runbook, text, workspace};
 
 use super::cloud::{Cloud, installed};
-use super::timeline::{Timeline, marking};
+use super::timeline::{Timeline, recording_step};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -15,8 +15,8 @@ pub(super) enum Mode {
 }
 
 impl Mode {
-    /// The exit code of an apply that lastrites does not let begin.
-    pub(super) fn refusal(self) -> i32 {
+    /// The exit code of an apply that lastrites refuses.
+    pub(super) fn refusal_exit_code(self) -> i32 {
         match self {
             Self::Plain | Self::Terragrunt => 1,
             Self::Gate => 2,
@@ -43,16 +43,17 @@ impl Outcome {
 }
 
 impl Stack {
-    /// With no configuration yet, but for a runbook in `web.toml`: `stop` on the node, then `deregister`.
+    /// A workspace with no configuration yet. Its `web.toml` has the node step `stop`, then the controller step
+    /// `deregister`.
     #[track_caller]
     pub(super) fn new(cloud: &Cloud, mode: Mode) -> Self {
         let workspace = Workspace::new(&cloud.fleet, Program::Terraform);
-        // From a mirror, each command would first take the checksum of the provider's 1.3 GB.
+        // Use a development override. With a mirror, each command would first checksum the 1.3 GB provider.
         let (ours, theirs) = (provider_binary().with_file_name(""), installed("LASTRITES_TEST_AWS_PROVIDER"));
         let entries = format!("\"terraform.local/lastrites/lastrites\" = {ours:?}\n\"hashicorp/aws\" = {theirs:?}");
         workspace.write("cli.tfrc", format!("provider_installation {{\ndev_overrides {{\n{entries}\n}}\n}}\n"));
         workspace.write("terragrunt.hcl", "");
-        // Much of a command's time goes into collecting the garbage of that provider's schema.
+        // Otherwise garbage collection of the AWS provider's schema takes much of each command's time.
         let workspace = (workspace.env("GOGC", "400").env("TG_TF_PATH", &workspace.binary))
             // Once there is a state, `init` fails on development overrides.
             .env("TG_NO_AUTO_INIT", "true")
@@ -69,7 +70,7 @@ impl Stack {
         stack
     }
 
-    /// `examples/aws`, with that runbook, and with the variable `instance_type`.
+    /// `examples/aws`, with the runbook in `web.toml` and the variable `instance_type`.
     #[track_caller]
     pub(super) fn example(cloud: &Cloud, mode: Mode) -> Self {
         let stack = Self::new(cloud, mode);
@@ -79,21 +80,21 @@ impl Stack {
         stack
     }
 
-    /// Copies a file of the project.
+    /// Copies a file from the repository.
     #[track_caller]
     pub(super) fn copy(&self, from: &str, to: &str) {
         self.workspace.write(to, fs::read(workspace().join(from)).expect("the project has this file"));
     }
 
-    /// Copies a file of `configurations/`.
+    /// Copies a file from `configurations/`.
     #[track_caller]
     pub(super) fn add(&self, name: &str) {
         self.copy(&format!("tests/system/aws/configurations/{name}"), name);
     }
 
-    /// Writes `web.toml` anew, to begin with the TOML of `settings`.
+    /// Overwrites `web.toml`, with the TOML in `settings` before the steps.
     pub(super) fn write_runbook(&self, settings: &str) {
-        self.write_steps("web.toml", settings, &[marking("stop"), marking("deregister").on_controller()]);
+        self.write_steps("web.toml", settings, &[recording_step("stop"), recording_step("deregister").on_controller()]);
     }
 
     pub(super) fn write_steps(&self, file: &str, settings: &str, steps: &[Step]) {
@@ -104,43 +105,44 @@ impl Stack {
         self.workspace = self.workspace.env(&format!("TF_VAR_{variable}"), value);
     }
 
-    /// Runs `apply` or `destroy`, and any arguments for Terraform after it, with no question asked.
+    /// Runs `apply` or `destroy` without a prompt. The rest of `line` is passed to Terraform.
     #[track_caller]
     pub(super) fn run(&self, line: &str) -> Outcome {
         let (verb, arguments) = line.split_once(' ').unwrap_or((line, ""));
         match self.mode {
             Mode::Gate => self.gate(&format!("{verb} --yes -- {arguments}")),
-            Mode::Plain | Mode::Terragrunt => self.watch(|| self.bare(&format!("{verb} -auto-approve {arguments}"))),
+            Mode::Plain | Mode::Terragrunt => {
+                self.record(|| self.without_gate(&format!("{verb} -auto-approve {arguments}")))
+            }
         }
     }
 
-    /// It must exit 0.
+    /// Like [`Self::run`], and asserts that the command exits 0.
     #[track_caller]
     pub(super) fn ok(&self, line: &str) -> Outcome {
         self.run(line).exits(0)
     }
 
-    /// Runs `lastrites terraform`, which must know the types of AWS by itself.
+    /// Runs `lastrites terraform` without `--host-type`, because AWS types must be built in.
     #[track_caller]
     pub(super) fn gate(&self, line: &str) -> Outcome {
-        self.watch(|| self.workspace.cli.run(&format!("terraform {line}")))
+        self.record(|| self.workspace.cli.run(&format!("terraform {line}")))
     }
 
     #[track_caller]
     pub(super) fn output(&self, name: &str) -> String {
-        text(&self.bare(&format!("output -json {name}")).exits(0).json())
+        text(&self.without_gate(&format!("output -json {name}")).exits(0).json())
     }
 
-    /// Without the gate.
     #[track_caller]
-    pub(super) fn bare(&self, line: &str) -> Finished {
+    pub(super) fn without_gate(&self, line: &str) -> Finished {
         match self.mode {
             Mode::Plain | Mode::Gate => self.workspace.run(line),
             Mode::Terragrunt => self.workspace.cli.host.spawn("terragrunt", line.split_whitespace()).wait(),
         }
     }
 
-    fn watch(&self, command: impl FnOnce() -> Finished) -> Outcome {
+    fn record(&self, command: impl FnOnce() -> Finished) -> Outcome {
         let (timeline, output) = Timeline::of(&self.workspace.site, command);
         Outcome { timeline, output }
     }

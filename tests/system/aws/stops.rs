@@ -1,4 +1,4 @@
-//! A resize stops its instance, which a runbook with `on_shutdown` must not take for the end.
+//! A resize stops the instance. That poweroff must not start the teardown of a runbook with `on_shutdown`.
 
 use lastrites_tests::text;
 
@@ -21,10 +21,10 @@ fn resize(mode: Mode) {
     assert!(node["stop_expected_until"].is_null(), "{node:#}");
     resized.output.says(&text(&node["name"]));
 
-    // By then it has reported any step that it ran alone.
+    // Once the node has reconnected, it has reported any step that it ran during the poweroff.
     cli.wait_for_node(&web, "connected", true);
     assert_eq!(cli.node(&web)["state"], "in-service");
-    assert!(resized.timeline.marked("stop").is_empty(), "{:#?}", resized.timeline);
+    assert!(resized.timeline.instances_that_ran("stop").is_empty(), "{:#?}", resized.timeline);
     cloud.assert_no_run();
 }
 

@@ -1,23 +1,24 @@
-//! A guarded instance that was terminated by hand.
+//! A guarded instance that was terminated outside Terraform.
 //!
-//! A command that sat out the guard's two minutes would outlast the deadline of every command in a test.
+//! These tests need no check of the time: a command that waited for the guard's default of two minutes would exceed the
+//! test deadline.
 
 use lastrites_tests::text;
 
 use super::cloud::Cloud;
 use super::stack::{Mode, Outcome, Stack};
 
-/// The controller's step ran, and the node's was passed over.
+/// Asserts that the controller step ran and the node step was skipped.
 #[track_caller]
 fn assert_deregistered(cloud: &Cloud, instance: &str, outcome: Outcome) {
-    assert_eq!(outcome.exits(0).timeline.marked("deregister"), [instance]);
+    assert_eq!(outcome.exits(0).timeline.instances_that_ran("deregister"), [instance]);
     let cli = &cloud.fleet.cli;
     let run = cli.json(&format!("run show {}", text(&cli.node(instance)["teardown_id"])));
     let states: Vec<_> = run["steps"].as_array().into_iter().flatten().map(|step| text(&step["state"])).collect();
     assert_eq!(states, ["skipped", "succeeded"]);
 }
 
-fn beside_other_resources(mode: Mode) {
+fn with_other_resources(mode: Mode) {
     let cloud = Cloud::new();
     let stack = Stack::example(&cloud, mode);
     stack.ok("apply");
@@ -28,17 +29,17 @@ fn beside_other_resources(mode: Mode) {
     }
 }
 
-/// With nothing else found, the refresh may as well have looked in the wrong account or region.
-fn alone(mode: Mode) {
+/// If the refresh finds no other resource, it may have used the wrong account or region.
+fn as_only_resource(mode: Mode) {
     let cloud = Cloud::new();
     let mut stack = Stack::new(&cloud, mode);
-    stack.add("lone_instance.tf");
+    stack.add("single_instance.tf");
     stack.ok("apply");
     for (earlier_runs, verb) in ["apply", "destroy"].into_iter().enumerate() {
         let web = stack.output("instance");
         cloud.terminate(&web);
         stack.set("skip", "false");
-        stack.run(verb).exits(mode.refusal()).timeline.assert_empty();
+        stack.run(verb).exits(mode.refusal_exit_code()).timeline.assert_empty();
         assert_eq!(cloud.fleet.cli.list("run").len(), earlier_runs);
 
         let skipped = if mode == Mode::Gate {
@@ -52,21 +53,21 @@ fn alone(mode: Mode) {
 }
 
 #[test]
-fn under_plain_terraform_an_instance_that_is_gone_is_deregistered_with_no_wait() {
-    beside_other_resources(Mode::Plain);
+fn under_plain_terraform_a_terminated_instance_is_deregistered_with_no_wait() {
+    with_other_resources(Mode::Plain);
 }
 
 #[test]
-fn through_the_gate_an_instance_that_is_gone_is_deregistered_with_no_wait() {
-    beside_other_resources(Mode::Gate);
+fn through_the_gate_a_terminated_instance_is_deregistered_with_no_wait() {
+    with_other_resources(Mode::Gate);
 }
 
 #[test]
-fn under_plain_terraform_a_refresh_that_finds_nothing_at_all_stops_until_told_to_skip() {
-    alone(Mode::Plain);
+fn under_plain_terraform_a_refresh_that_finds_nothing_at_all_is_refused_until_if_unreachable_is_skip() {
+    as_only_resource(Mode::Plain);
 }
 
 #[test]
-fn through_the_gate_a_refresh_that_finds_nothing_at_all_stops_until_told_to_skip() {
-    alone(Mode::Gate);
+fn through_the_gate_a_refresh_that_finds_nothing_at_all_is_refused_until_if_unreachable_is_skip() {
+    as_only_resource(Mode::Gate);
 }

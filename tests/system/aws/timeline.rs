@@ -1,13 +1,15 @@
-//! One file to which moto's changing calls and the runbooks' marks are appended. Their order there decides.
+//! A file to which moto's mutating API calls and the runbook steps are appended, in the order in which they happen.
 //!
-//! A call is its action and the ids that it names. A mark is the step, the instance id and the reason.
+//! A line for a call has the action and the ids in the request. A line for a step has the step's name, the instance id
+//! and the reason.
 
 use lastrites_tests::{Site, Step, step};
 
 const FILE: &str = "timeline";
 
-/// A step that leaves its mark as it ends. It takes a while, so that a call which does not wait for it comes first.
-pub(super) fn marking(name: &str) -> Step {
+/// A step that appends its line as it ends. It sleeps first, so that a call that does not wait for it is recorded
+/// earlier.
+pub(super) fn recording_step(name: &str) -> Step {
     step(name, &format!(r#"sleep 1; echo "$LASTRITES_STEP $LASTRITES_INSTANCE_ID $LASTRITES_REASON" >>"$SITE/{FILE}""#))
 }
 
@@ -15,37 +17,38 @@ pub(super) fn marking(name: &str) -> Step {
 pub(super) struct Timeline(Vec<String>);
 
 impl Timeline {
-    /// What was added while `act` ran.
-    pub(super) fn of<T>(site: &Site, act: impl FnOnce() -> T) -> (Self, T) {
+    /// Returns the lines that were appended while `action` ran, and its result.
+    pub(super) fn of<T>(site: &Site, action: impl FnOnce() -> T) -> (Self, T) {
         let before = site.read(FILE).len();
-        let result = act();
+        let result = action();
         (Self(site.read(FILE)[before..].lines().map(str::to_owned).collect()), result)
     }
 
-    /// Each of these is one line's first word and another of its words, and they come in this order.
+    /// Asserts that each event occurs once, in this order. An event is a line's first word and one of its ids.
     #[track_caller]
     pub(super) fn assert_order(&self, events: &[(&str, &str)]) {
-        let mut places = Vec::new();
+        let mut positions = Vec::new();
         for (what, id) in events {
-            let is_it = |line: &str| line.starts_with(&format!("{what} ")) && line.split(' ').any(|word| word == *id);
-            let found: Vec<_> = (0..self.0.len()).filter(|place| is_it(&self.0[*place])).collect();
+            let is_event =
+                |line: &str| line.starts_with(&format!("{what} ")) && line.split(' ').any(|word| word == *id);
+            let found: Vec<_> = (0..self.0.len()).filter(|index| is_event(&self.0[*index])).collect();
             assert_eq!(found.len(), 1, "how often {what} {id} is in {self:#?}");
-            places.extend(found);
+            positions.extend(found);
         }
-        assert!(places.is_sorted(), "the order is not {events:?} in {self:#?}");
+        assert!(positions.is_sorted(), "the order is not {events:?} in {self:#?}");
     }
 
-    /// The instance id and the reason of each mark of this step, sorted.
-    pub(super) fn marks(&self, step: &str) -> Vec<(&str, &str)> {
-        let marks = self.0.iter().filter_map(|line| line.strip_prefix(step)?.strip_prefix(' ')?.split_once(' '));
-        let mut marks: Vec<_> = marks.collect();
-        marks.sort_unstable();
-        marks
+    /// The instance id and the reason of each run of this step, sorted.
+    pub(super) fn records(&self, step: &str) -> Vec<(&str, &str)> {
+        let records = self.0.iter().filter_map(|line| line.strip_prefix(step)?.strip_prefix(' ')?.split_once(' '));
+        let mut records: Vec<_> = records.collect();
+        records.sort_unstable();
+        records
     }
 
     /// The instances on which this step ran, sorted.
-    pub(super) fn marked(&self, step: &str) -> Vec<&str> {
-        self.marks(step).into_iter().map(|(instance, _)| instance).collect()
+    pub(super) fn instances_that_ran(&self, step: &str) -> Vec<&str> {
+        self.records(step).into_iter().map(|(instance, _)| instance).collect()
     }
 
     #[track_caller]

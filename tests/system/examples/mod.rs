@@ -1,4 +1,4 @@
-//! Each configuration under `examples/` keeps the order that it promises, on Terraform and on OpenTofu.
+//! Each configuration under `examples/` runs in the order that it documents, on Terraform and on OpenTofu.
 
 pub(crate) mod stand_ins;
 
@@ -9,7 +9,7 @@ use lastrites_tests::{Booted, Controller, Finished, Fleet, Program, Site, Worksp
 
 const NAME: &str = "web-staging";
 const HOST: &str = "terraform_data.aws_instance_web";
-const GUARD_GOES: &str = "lastrites_guard.web: Destruction complete";
+const GUARD_DESTROYED: &str = "lastrites_guard.web: Destruction complete";
 
 fn examples() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("examples")
@@ -19,24 +19,24 @@ fn source(name: &str) -> String {
     fs::read_to_string(examples().join(name)).expect("the example exists")
 }
 
-/// Plays a story on each program, in a fleet that has no runbook yet.
-fn on_both(story: impl Fn(&Workspace)) {
+/// Runs `test` on each program, in a fleet that has no runbook yet.
+fn on_each_program(test: impl Fn(&Workspace)) {
     for program in [Program::Terraform, Program::OpenTofu] {
         let fleet = Fleet::start(Controller::new(&Site::new().host()), &[]);
         fleet.site.write("teardown.sh", source("teardown.sh"));
-        story(&Workspace::with_provider(&fleet, program).env("TF_VAR_name", NAME));
+        test(&Workspace::with_provider(&fleet, program).env("TF_VAR_name", NAME));
     }
 }
 
 fn configuration(name: &str) -> String {
-    // A workspace is one folder below the script, however deep the example is.
+    // A workspace is always one directory below `teardown.sh`, but some examples are two below it.
     stand_ins::without_cloud(&source(&format!("{name}/main.tf"))).replace("/../../", "/../")
 }
 
 #[track_caller]
 fn assert_order(done: &Finished, lines: &[&str]) {
-    let place = |line: &&str| done.stdout.find(line).unwrap_or_else(|| panic!("Terraform does not say {line:?}"));
-    assert!(lines.iter().map(place).is_sorted(), "the order is not {lines:#?}");
+    let position = |line: &&str| done.stdout.find(line).unwrap_or_else(|| panic!("Terraform did not print {line:?}"));
+    assert!(lines.iter().map(position).is_sorted(), "the order is not {lines:#?}");
 }
 
 fn destroying(address: &str) -> String {
@@ -49,9 +49,9 @@ fn assert_state(workspace: &Workspace, host: &Booted, state: &str) {
 }
 
 #[test]
-fn the_examples_are_laid_out_as_terraform_fmt_would() {
-    let folder = examples().display().to_string();
-    Site::new().host().spawn(Program::OpenTofu.path(), ["fmt", "-check", "-recursive", &folder]).wait().exits(0);
+fn the_examples_are_formatted_with_terraform_fmt() {
+    let directory = examples().display().to_string();
+    Site::new().host().spawn(Program::OpenTofu.path(), ["fmt", "-check", "-recursive", &directory]).wait().exits(0);
 }
 
 #[test]
@@ -61,12 +61,12 @@ fn on_each_cloud_the_teardown_ends_before_the_host_or_what_it_needs_is_destroyed
         ("digitalocean", "digitalocean_droplet_web", "digitalocean_volume_attachment_data"),
         ("hetzner", "hcloud_server_web", "hcloud_volume_attachment_data"),
     ] {
-        on_both(|workspace| {
+        on_each_program(|workspace| {
             workspace.apply(configuration(name));
             workspace.cli.ok(&format!("rehearse {}", workspace.ok("output -raw node").stdout));
             let destroyed = workspace.ok("destroy -auto-approve");
-            assert_order(&destroyed, &[GUARD_GOES, &destroying(host)]);
-            assert_order(&destroyed, &[GUARD_GOES, &destroying(needed)]);
+            assert_order(&destroyed, &[GUARD_DESTROYED, &destroying(host)]);
+            assert_order(&destroyed, &[GUARD_DESTROYED, &destroying(needed)]);
             assert_state(workspace, &workspace.host("web"), "torn-down");
         });
     }
@@ -74,7 +74,7 @@ fn on_each_cloud_the_teardown_ends_before_the_host_or_what_it_needs_is_destroyed
 
 #[test]
 fn the_old_host_is_torn_down_after_the_new_one_has_joined_and_before_it_is_destroyed() {
-    on_both(|workspace| {
+    on_each_program(|workspace| {
         workspace.apply(configuration("new-before-old"));
         let old = workspace.host("web");
         let old_guard = workspace.attributes("lastrites_guard.web")["id"].clone();
@@ -82,19 +82,19 @@ fn the_old_host_is_torn_down_after_the_new_one_has_joined_and_before_it_is_destr
         // A replacement whose agent never starts.
         let boot = workspace.read("boot.sh");
         workspace.write("boot.sh", "");
-        let impatient = "resource \"lastrites_guard\" \"web\" {\n  wait_for_agent = \"1s\"";
+        let short_wait = "resource \"lastrites_guard\" \"web\" {\n  wait_for_agent = \"1s\"";
         workspace
-            .configure(configuration("new-before-old").replace("resource \"lastrites_guard\" \"web\" {", impatient));
+            .configure(configuration("new-before-old").replace("resource \"lastrites_guard\" \"web\" {", short_wait));
         workspace.run(&format!("apply -auto-approve -replace={HOST}")).exits(1).never_says("Destroying...");
         assert_state(workspace, &old, "in-service");
 
         workspace.write("boot.sh", boot);
         workspace.configure(configuration("new-before-old"));
         let replaced = workspace.ok(&format!("apply -auto-approve -replace={HOST}"));
-        let old_goes = |id: &str| format!("Destroying... [id={id}]");
-        let teardown = old_goes(&text(&old_guard));
+        let destroying_id = |id: &str| format!("Destroying... [id={id}]");
+        let teardown = destroying_id(&text(&old_guard));
         let joined = "lastrites_guard.web: Creation complete";
-        assert_order(&replaced, &[joined, &teardown, GUARD_GOES, &old_goes(&old.resource_id)]);
+        assert_order(&replaced, &[joined, &teardown, GUARD_DESTROYED, &destroying_id(&old.resource_id)]);
         assert_state(workspace, &old, "torn-down");
         assert_state(workspace, &workspace.host("web"), "in-service");
     });
@@ -103,16 +103,16 @@ fn the_old_host_is_torn_down_after_the_new_one_has_joined_and_before_it_is_destr
 #[test]
 fn a_volume_is_unmounted_before_it_is_detached_and_stays_attached_while_it_is_busy() {
     const ATTACHMENT: &str = "terraform_data.aws_volume_attachment_data";
-    const HOOK_GOES: &str = "lastrites_hook.data: Destruction complete";
-    on_both(|workspace| {
-        let folder = workspace.site.path("mnt");
-        let workspace = workspace.env("TF_VAR_mount", &folder);
+    const HOOK_DESTROYED: &str = "lastrites_hook.data: Destruction complete";
+    on_each_program(|workspace| {
+        let directory = workspace.site.path("mnt");
+        let workspace = workspace.env("TF_VAR_mount", &directory);
         workspace.write("unmount.toml", source("volume/unmount.toml").replace("\"2m\"", "\"3s\""));
         workspace.apply(configuration("volume"));
         let host = workspace.host("web");
 
         // The agent has a mount namespace of its own.
-        let on_host = workspace.site.host().env("MOUNT", &folder);
+        let on_host = workspace.site.host().env("MOUNT", &directory);
         let on_host = on_host.under(["nsenter", "--mount", &format!("--target={}", host.agent)]);
         let sh = |script: &str| on_host.spawn("sh", ["-ec", script]);
         let mount = r#"mkdir -p "$MOUNT"; mount --no-mtab --types tmpfs volume "$MOUNT""#;
@@ -125,14 +125,14 @@ fn a_volume_is_unmounted_before_it_is_detached_and_stays_attached_while_it_is_bu
         workspace.run(&detach).exits(1).unfolded().says("busy").never_says(&destroying(ATTACHMENT));
         assert!(is_mounted());
         user.kill();
-        assert_order(&workspace.ok(&detach), &[HOOK_GOES, &destroying(ATTACHMENT)]);
+        assert_order(&workspace.ok(&detach), &[HOOK_DESTROYED, &destroying(ATTACHMENT)]);
         assert!(!is_mounted());
         assert_state(&workspace, &host, "in-service");
 
         sh(mount).wait().exits(0);
         let (hook, attachment) = (destroying("lastrites_hook.data"), destroying(ATTACHMENT));
         let destroyed = workspace.ok("destroy -auto-approve");
-        assert_order(&destroyed, &[GUARD_GOES, &hook, HOOK_GOES, &attachment, &destroying(HOST)]);
+        assert_order(&destroyed, &[GUARD_DESTROYED, &hook, HOOK_DESTROYED, &attachment, &destroying(HOST)]);
         assert!(!is_mounted());
         assert_state(&workspace, &host, "torn-down");
     });
@@ -146,7 +146,7 @@ fn configure_with_module(workspace: &Workspace, more: &str) {
 
 #[test]
 fn the_gate_tears_down_a_host_inside_a_module_before_anything_is_destroyed() {
-    on_both(|workspace| {
+    on_each_program(|workspace| {
         configure_with_module(workspace, "");
         workspace.gate("apply --yes").exits(0);
         let host = workspace.host("web");
@@ -156,22 +156,23 @@ fn the_gate_tears_down_a_host_inside_a_module_before_anything_is_destroyed() {
 }
 
 #[test]
-fn the_guard_beside_a_module_goes_before_all_that_is_in_it() {
+fn a_guard_next_to_a_module_is_destroyed_before_everything_in_the_module() {
     let example = source("module/main.tf");
-    let (_, comment) = example.split_once("a guard beside it").expect("the example offers a guard");
+    let (_, comment) = example.split_once("\nmodule ").expect("the example has a module");
+    // The guard is an indented comment after the module.
     let guard: String = comment.split_inclusive('\n').filter_map(|line| line.strip_prefix("#     ")).collect();
-    on_both(|workspace| {
+    on_each_program(|workspace| {
         configure_with_module(workspace, &guard);
         workspace.ok("apply -auto-approve");
         let inside = ["aws_eip_this", "aws_instance_this"].map(destroying);
-        assert_order(&workspace.ok("destroy -auto-approve"), &[GUARD_GOES, &inside[0], &inside[1]]);
+        assert_order(&workspace.ok("destroy -auto-approve"), &[GUARD_DESTROYED, &inside[0], &inside[1]]);
         assert_state(workspace, &workspace.host("web"), "torn-down");
     });
 }
 
 #[test]
 fn moving_from_a_provisioner_to_a_guard_tears_nothing_down_and_keeps_the_host() {
-    on_both(|workspace| {
+    on_each_program(|workspace| {
         workspace.cli.ok(&format!("runbook set {NAME} ../teardown.sh"));
         workspace.write("user-data", workspace.cli.token(&format!("--runbook {NAME}")));
         workspace.apply(configuration("from-provisioner/before"));
@@ -182,7 +183,7 @@ fn moving_from_a_provisioner_to_a_guard_tears_nothing_down_and_keeps_the_host() 
         assert!(!workspace.resources().contains(&"terraform_data.teardown".to_owned()));
         workspace.ok("plan -detailed-exitcode");
 
-        assert_order(&workspace.ok("destroy -auto-approve"), &[GUARD_GOES, &destroying(HOST)]);
+        assert_order(&workspace.ok("destroy -auto-approve"), &[GUARD_DESTROYED, &destroying(HOST)]);
         assert_state(workspace, &host, "torn-down");
     });
 }

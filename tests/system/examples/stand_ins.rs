@@ -1,7 +1,7 @@
 //! Turns an example into a configuration that needs no cloud.
 //!
-//! `aws_instance.web` becomes `terraform_data.aws_instance_web`. Its arguments become its triggers, so
-//! it depends on all that it did. The blocks of lastrites stay as they are written.
+//! `aws_instance.web` becomes `terraform_data.aws_instance_web`. Its arguments become triggers, so it keeps its
+//! dependencies. The lastrites blocks are not changed.
 
 use lastrites_tests::vm;
 
@@ -10,7 +10,7 @@ const CLOUD_PREFIXES: [&str; 3] = ["aws_", "digitalocean_", "hcloud_"];
 const HOSTS: [(&str, &str); 3] =
     [("aws_instance", "aws"), ("digitalocean_droplet", "digitalocean"), ("hcloud_server", "hetzner")];
 
-/// It relies on the layout of `terraform fmt`.
+/// Requires `example` to be formatted with `terraform fmt`.
 pub(crate) fn without_cloud(example: &str) -> String {
     let mut lines = example.lines().filter(|line| !line.trim_start().starts_with('#') && !line.is_empty());
     let (mut configuration, mut renames) = (String::new(), Vec::new());
@@ -20,7 +20,7 @@ pub(crate) fn without_cloud(example: &str) -> String {
         let words: Vec<_> = head.split(' ').map(|word| word.trim_matches('"')).collect();
         configuration += &match words[..] {
             ["terraform", ..] | ["provider", _, "{}"] => String::new(),
-            // Any value will do for one that has no default.
+            // A variable with no default can have any value.
             ["variable", name, _] if !body.iter().any(|line| line.starts_with("  default ")) => {
                 format!("variable \"{name}\" {{ default = \"any\" }}\n")
             }
@@ -53,18 +53,18 @@ output "id" {
 }
 
 fn resource(kind: &str, name: &str, body: &[&str]) -> String {
-    let says = |text: &str| body.iter().any(|line| line.trim() == text);
-    let ignores_user_data = says("ignore_changes = [user_data]");
+    let has_line = |text: &str| body.iter().any(|line| line.trim() == text);
+    let ignores_user_data = has_line("ignore_changes = [user_data]");
     let arguments = body.iter().copied().take_while(|line| *line != "  lifecycle {");
     let arguments: Vec<_> = arguments.filter(|line| !(ignores_user_data && line.starts_with("  user_data "))).collect();
     let items = format!(
         "triggers_replace = {{\n{}\n}}\nlifecycle {{ create_before_destroy = {} }}",
         arguments.join("\n"),
-        says("create_before_destroy = true")
+        has_line("create_before_destroy = true")
     );
     let label = format!("{kind}_{name}");
     match HOSTS.iter().find(|(host, _)| *host == kind) {
-        // The script itself needs systemd. The suite `vm` boots it.
+        // The user data script needs systemd, so only its join token is used. The `vm` suite runs the script.
         Some((_, cloud)) => {
             let token = format!(r#"regex("lrt1_\\S+", {})"#, user_data(body));
             vm(&label).named("web").cloud(cloud).token(&token).with(&items).to_string()
@@ -75,5 +75,5 @@ fn resource(kind: &str, name: &str, body: &[&str]) -> String {
 
 fn user_data<'a>(body: &[&'a str]) -> &'a str {
     let value = body.iter().find_map(|line| line.strip_prefix("  user_data ")?.split_once("= "));
-    value.expect("a host has user-data").1
+    value.expect("a host has user data").1
 }

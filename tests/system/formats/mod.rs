@@ -1,8 +1,8 @@
-//! What each release has stored in PostgreSQL and in Terraform's state still opens, and this version
-//! writes samples of its own.
-#![expect(clippy::unwrap_used, reason = "a helper that fails is a test that fails")]
+//! Tests that this version opens what each release stored in PostgreSQL and in Terraform's state, and generates this
+//! version's own samples.
+#![expect(clippy::unwrap_used, reason = "a panic in a helper fails the test")]
 
-mod story;
+mod generate;
 
 use std::path::Path;
 use std::{fs, thread};
@@ -10,8 +10,8 @@ use std::{fs, thread};
 use lastrites_tests::{Postgres, Program, Sample, Site, Workspace};
 use nix::sched::{CloneFlags, unshare};
 
-/// With a loopback, a host name and mounts of its own. So have all the programs that it starts.
-fn apart(work: impl FnOnce() + Send) {
+/// Runs `work`, and every program that it starts, in new network, UTS and mount namespaces.
+fn isolated(work: impl FnOnce() + Send) {
     let work = || {
         unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWNS).unwrap();
         Site::new().host().spawn("sh", ["-ec", "mount --make-rprivate /; ip link set lo up"]).wait().exits(0);
@@ -35,7 +35,7 @@ fn opens_in_terraform(sample: &Sample, program: Program) {
     }
     workspace.ok("plan -detailed-exitcode");
     assert_eq!(workspace.gate("destroy --dry-run --json").json()["rows"][0]["node_name"], "guarded");
-    // Neither the guard's host nor what the hook comes before is in this state.
+    // This state contains neither the guard's host nor the hook's `before` resource.
     workspace.write("provider.tf", r#"provider "lastrites" { tear_down_nodes = ["i-guarded"] }"#);
     workspace.ok("destroy -auto-approve").says("4 destroyed");
     let runs = fleet.cli.json("run list --node i-guarded");
@@ -44,25 +44,25 @@ fn opens_in_terraform(sample: &Sample, program: Program) {
 }
 
 #[test]
-fn each_release_s_postgresql_database_opens_whole() {
-    apart(|| Sample::released("postgres").iter().for_each(opens_on_postgres));
+fn the_postgresql_database_of_each_release_opens_with_all_its_data() {
+    isolated(|| Sample::released("postgres").iter().for_each(opens_on_postgres));
 }
 
 #[test]
-fn each_release_s_terraform_state_plans_nothing_and_still_tears_down() {
+fn the_terraform_state_of_each_release_plans_nothing_and_still_tears_down() {
     for program in [Program::Terraform, Program::OpenTofu] {
-        apart(|| Sample::released("sqlite").iter().for_each(|sample| opens_in_terraform(sample, program)));
+        isolated(|| Sample::released("sqlite").iter().for_each(|sample| opens_in_terraform(sample, program)));
     }
 }
 
-/// It leaves them in `target/tmp/formats`, from where a release copies them.
+/// The samples stay in `target/tmp/formats`, and are copied from there for a release.
 #[test]
 fn the_samples_that_this_version_writes_open_too() {
     let sample = |store| Sample { folder: Path::new(env!("CARGO_TARGET_TMPDIR")).join("formats").join(store) };
     let (sqlite, postgres) = (sample("sqlite"), sample("postgres"));
-    apart(|| story::write(&sqlite.folder, false));
-    apart(|| story::write(&postgres.folder, true));
-    apart(|| {
+    isolated(|| generate::write(&sqlite.folder, false));
+    isolated(|| generate::write(&postgres.folder, true));
+    isolated(|| {
         sqlite.check(&sqlite.serve(&Site::new(), None));
         sqlite.check(&sqlite.restore(&Site::new()));
         opens_on_postgres(&postgres);

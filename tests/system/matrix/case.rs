@@ -1,34 +1,34 @@
-//! What a case expects, checked in each mode and on each program.
+//! A test case and its expected result, which is checked in each mode and on each program.
 
 use std::{env, thread};
 
 use lastrites_tests::Program;
 
-use super::stage::{Mode, Stage};
-use super::timeline::Verdict;
-use super::trial::Trial;
+use super::execution::Execution;
+use super::operation::{Mode, Operation};
+use super::timeline::Outcome;
 
 const PROGRAMS: &str = "LASTRITES_TEST_PROGRAMS";
 
 #[must_use]
 pub(super) struct Case {
-    stages: Vec<Stage>,
+    operations: Vec<Operation>,
     modes: &'static [Mode],
-    /// Names of the first stage's hosts, sorted.
-    going: &'static [&'static str],
+    /// The sorted names of the hosts that the first operation creates and a later one destroys.
+    destroyed: &'static [&'static str],
     reason: &'static str,
-    blind_spots: Vec<(&'static str, Verdict)>,
+    outcomes_without_gate: Vec<(&'static str, Outcome)>,
 }
 
 impl Case {
-    pub(super) fn new(stages: &[Stage]) -> Self {
-        let modes = &[Mode::Guard, Mode::Gate, Mode::Bare];
-        Self { stages: stages.to_vec(), modes, going: &[], reason: "", blind_spots: Vec::new() }
+    pub(super) fn new(operations: &[Operation]) -> Self {
+        let modes = &[Mode::GuardOnly, Mode::GuardAndGate, Mode::GateOnly];
+        Self { operations: operations.to_vec(), modes, destroyed: &[], reason: "", outcomes_without_gate: Vec::new() }
     }
 
-    /// Their scripts must see this reason.
-    pub(super) fn destroys(self, going: &'static [&'static str], reason: &'static str) -> Self {
-        Self { going, reason, ..self }
+    /// Expects these hosts to be destroyed, and their teardowns to get this reason.
+    pub(super) fn destroys(self, destroyed: &'static [&'static str], reason: &'static str) -> Self {
+        Self { destroyed, reason, ..self }
     }
 
     pub(super) fn only(self, modes: &'static [Mode]) -> Self {
@@ -36,43 +36,43 @@ impl Case {
     }
 
     pub(super) fn needs_a_guard(self) -> Self {
-        self.only(&[Mode::Guard, Mode::Gate])
+        self.only(&[Mode::GuardOnly, Mode::GuardAndGate])
     }
 
-    /// What becomes of these hosts with no gate.
-    pub(super) fn but_a_guard_alone(self, blind_spots: &[(&'static str, Verdict)]) -> Self {
-        Self { blind_spots: blind_spots.to_vec(), ..self }
+    /// Expects different outcomes for these hosts when there is a guard but no gate.
+    pub(super) fn without_gate(self, outcomes: &[(&'static str, Outcome)]) -> Self {
+        Self { outcomes_without_gate: outcomes.to_vec(), ..self }
     }
 
-    /// A trial that fails does not keep the others from being played.
+    /// Runs every combination of mode and program, even after one has failed.
     #[track_caller]
-    pub(super) fn holds(self) {
+    pub(super) fn assert(self) {
         let mut failed = Vec::new();
         for program in programs() {
             for &mode in self.modes {
                 let name = format!("{mode:?} on {program:?}");
                 let builder = thread::Builder::new().name(name.clone());
-                let trial = || self.check(mode, program);
-                if thread::scope(|scope| builder.spawn_scoped(scope, trial).expect("a thread starts").join()).is_err() {
+                let check = || self.check(mode, program);
+                if thread::scope(|scope| builder.spawn_scoped(scope, check).expect("a thread starts").join()).is_err() {
                     failed.push(name);
                 }
             }
         }
-        assert!(failed.is_empty(), "these trials failed: {failed:?}");
+        assert!(failed.is_empty(), "these combinations failed: {failed:?}");
     }
 
     fn check(&self, mode: Mode, program: Program) {
-        let trial = Trial::play(mode, program, &self.stages);
-        assert_eq!(trial.destroyed(), self.going, "the case did not play out as written");
-        assert_eq!(trial.verdicts(), self.expected(mode));
+        let execution = Execution::run_all(mode, program, &self.operations);
+        assert_eq!(execution.destroyed(), self.destroyed, "the case destroyed other hosts than expected");
+        assert_eq!(execution.outcomes(), self.expected(mode));
     }
 
-    fn expected(&self, mode: Mode) -> Vec<(String, Verdict)> {
-        let blind_spots = if mode == Mode::Guard { self.blind_spots.as_slice() } else { &[] };
-        let in_time = self.going.iter().filter(|name| blind_spots.iter().all(|(other, _)| other != *name));
+    fn expected(&self, mode: Mode) -> Vec<(String, Outcome)> {
+        let exceptions = if mode == Mode::GuardOnly { self.outcomes_without_gate.as_slice() } else { &[] };
+        let in_time = self.destroyed.iter().filter(|name| exceptions.iter().all(|(other, _)| other != *name));
         let all =
-            in_time.map(|name| (*name, Verdict::InTime { reason: self.reason.to_owned() })).chain(blind_spots.to_vec());
-        let mut expected: Vec<_> = all.map(|(name, verdict)| (name.to_owned(), verdict)).collect();
+            in_time.map(|name| (*name, Outcome::InTime { reason: self.reason.to_owned() })).chain(exceptions.to_vec());
+        let mut expected: Vec<_> = all.map(|(name, outcome)| (name.to_owned(), outcome)).collect();
         expected.sort();
         expected
     }

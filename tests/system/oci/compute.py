@@ -1,4 +1,4 @@
-"""As much of OCI's compute API as one `oci_core_instance` needs. Each call that changes it goes into `timeline`."""
+"""A mock of the parts of OCI's compute API that one `oci_core_instance` needs. It records mutating calls in `timeline`."""
 
 import json
 import ssl
@@ -14,7 +14,7 @@ Document = dict[str, Any]
 ID = "ocid1.instance.oc1..web"
 BOOT_VOLUME = "ocid1.bootvolume.oc1..web"
 WORK_REQUEST = "ocid1.coreservicesworkrequest.oc1..web"
-# The provider is done before this, as it is before a real host has booted.
+# The OCI provider finishes its update before the rebuilt host boots, as it does on the real cloud.
 REBUILD_SECONDS = 3
 
 host = Host(agent=sys.argv[1], instance_id=ID)
@@ -48,7 +48,7 @@ def terminate() -> None:
     host.power_off()
 
 
-def answer(method: str, collection: str, details: Document) -> Document | list[Document] | None:
+def respond(method: str, collection: str, details: Document) -> Document | list[Document] | None:
     match method, collection:
         case "POST", "instances":
             launch(details)
@@ -76,8 +76,8 @@ def answer(method: str, collection: str, details: Document) -> Document | list[D
 class Handler(BaseHTTPRequestHandler):
     def handle_call(self) -> None:
         details = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-        document = answer(self.command, urlsplit(self.path).path.split("/")[2], details)
-        # The provider would try a 404 again for minutes.
+        document = respond(self.command, urlsplit(self.path).path.split("/")[2], details)
+        # The OCI provider would retry a 404 for minutes.
         self.send_response(400 if document is None else 200)
         self.send_header("Content-Type", "application/json")
         self.send_header("opc-work-request-id", WORK_REQUEST)

@@ -1,10 +1,10 @@
-"""What runs on the instance: a plain agent, on a new disk at each boot. Its token is in the environment."""
+"""Simulates the instance: runs an agent with a new disk at each boot. The join token is in the environment."""
 
 import subprocess
 import threading
 from pathlib import Path
 
-# The agent reads its cloud from /run, so it gets one of its own.
+# The agent reads its cloud from /run, so it gets a private /run.
 BOOT = """
 mount --no-mtab --types tmpfs tmpfs /run
 mkdir /run/cloud-init

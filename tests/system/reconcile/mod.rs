@@ -1,13 +1,15 @@
-//! `lastrites terraform reconcile`, on states of real Terraform and on machines with MACs of their own.
+//! Tests `lastrites terraform reconcile` with states from real Terraform, and machines that have distinct MAC
+//! addresses.
 
-mod story;
+mod existing_fleet;
 
 use lastrites_tests::{Fleet, Program, Workspace, cli_binary, step, vm};
 use serde_json::Value;
 
 const RECONCILE: &str = "terraform reconcile --host-type terraform_data=id";
 
-/// Writes the guards that `line` emits. They must be well formed, valid, and add themselves alone.
+/// Writes and applies the guards that `line` emits. They must be formatted and valid, and the apply must change nothing
+/// else.
 #[track_caller]
 fn apply_guards(workspace: &Workspace, line: &str, count: usize) {
     workspace.write("guards.tf", workspace.cli.ok(&format!("{line} --emit guards")).stdout);
@@ -18,11 +20,11 @@ fn apply_guards(workspace: &Workspace, line: &str, count: usize) {
 }
 
 #[test]
-fn emitted_guards_fit_a_current_state_and_follow_their_hosts() {
+fn emitted_guards_match_a_current_state_and_tear_down_their_hosts() {
     for program in [Program::Terraform, Program::OpenTofu] {
         let fleet = Fleet::new(&[step("stop", "")]);
         let workspace = Workspace::with_provider(&fleet, program);
-        std::fs::create_dir(workspace.folder.join("inner")).expect("the folder is writable");
+        std::fs::create_dir(workspace.folder.join("inner")).expect("the directory is writable");
         workspace.write("inner/main.tf", vm("inner").to_string());
         let keyed = vm("keyed").with(r#"for_each = toset(["a \"b\" $${c}"])"#);
         workspace.configure(format!("{}{keyed}module \"inner\" {{ source = \"./inner\" }}\n", vm("web")));

@@ -1,4 +1,4 @@
-//! Real Terraform destroys a host, with the recipes that the documentation prints.
+//! Tests the `local-exec` recipes from the manual: real Terraform destroys a host that has no guard.
 
 mod stack;
 
@@ -10,11 +10,11 @@ use crate::lab::Lab;
 const TEARDOWN_SCRIPT: &str = include_str!("../../../examples/teardown.sh");
 const EVERYTHING: [&str; 3] = ["terraform_data.host", "terraform_data.network", "terraform_data.teardown"];
 
-fn plain() -> String {
+fn basic_recipe() -> String {
     example("local-exec", "# runs before the host goes")
 }
 
-/// A service on the host. Once it is told to stop, it lingers until the gate `drain` is open.
+/// Starts a service on the host. After SIGTERM, the service keeps running until the gate `drain` is open.
 fn start_app(lab: &Lab) -> Process {
     let script = "trap 'gate drain; exit 0' TERM; echo $$ >/run/app.pid; echo serving; while sleep 0.05; do :; done";
     let mut app = lab.node.host.spawn("sh", ["-c", &lab.fleet.site.script(script)]);
@@ -22,7 +22,7 @@ fn start_app(lab: &Lab) -> Process {
     app
 }
 
-/// Destroys the stack, and checks that the script stopped the app while the network was still there.
+/// Destroys the stack, and checks that the script stopped the app before the network was destroyed.
 #[track_caller]
 fn destroy(stack: &Stack, app: &mut Process) {
     let mut destroy = stack.workspace.spawn("destroy -auto-approve");
@@ -34,25 +34,25 @@ fn destroy(stack: &Stack, app: &mut Process) {
     app.wait().exits(0);
 
     let output = destroy.wait().exits(0).stdout;
-    let places = [
+    let positions = [
         &format!("terraform_data.teardown (local-exec): process {} has stopped", app.pid()),
         "terraform_data.network: Destroying...",
         "terraform_data.host: Destroying...",
     ]
-    .map(|line| output.find(line).unwrap_or_else(|| panic!("Terraform does not say {line:?}")));
-    assert!(places.is_sorted(), "the order is not script, network, host");
+    .map(|line| output.find(line).unwrap_or_else(|| panic!("Terraform did not print {line:?}")));
+    assert!(positions.is_sorted(), "the order is not script, network, host");
 
     assert!(!stack.has_network());
-    until("the host has gone", || !stack.has_host());
+    until("the host is destroyed", || !stack.has_host());
     assert!(stack.workspace.resources().is_empty());
     assert_eq!(stack.lab.fleet.cli.node(&stack.node_id)["state"], "torn-down");
 }
 
 #[test]
-fn a_destroy_stops_the_app_on_a_host_with_no_open_port_before_its_network_goes() {
+fn a_destroy_stops_the_app_on_a_host_with_no_open_port_before_its_network_is_destroyed() {
     let lab = Lab::unwired(&[]);
     lab.fleet.set_file("web", "teardown.sh", TEARDOWN_SCRIPT);
-    let stack = Stack::apply(lab, &plain());
+    let stack = Stack::apply(lab, &basic_recipe());
     let mut app = start_app(&stack.lab);
 
     assert_eq!(stack.lab.node.listeners(), "");
@@ -66,7 +66,7 @@ fn a_destroy_stops_the_app_on_a_host_with_no_open_port_before_its_network_goes()
 fn a_failing_script_stops_the_destroy_and_the_next_succeeds_with_a_corrected_one() {
     let lab = Lab::unwired(&[]);
     lab.fleet.set_file("web", "teardown.sh", "echo 'the app is busy' >&2; exit 9");
-    let stack = Stack::apply(lab, &plain());
+    let stack = Stack::apply(lab, &basic_recipe());
     let mut app = start_app(&stack.lab);
 
     let failed = stack.workspace.run("destroy -auto-approve").exits(1);
@@ -79,11 +79,13 @@ fn a_failing_script_stops_the_destroy_and_the_next_succeeds_with_a_corrected_one
 }
 
 #[test]
-fn an_absent_controller_stops_the_destroy_and_a_teardown_by_hand_lets_the_next_go_on() {
-    let mut stack = Stack::apply(Lab::unwired(&[step("stop", "")]), &plain());
+fn an_unreachable_controller_fails_the_destroy_and_the_next_succeeds_after_a_manual_teardown() {
+    let mut stack = Stack::apply(Lab::unwired(&[step("stop", "")]), &basic_recipe());
     stack.lab.fleet.controller.stop();
 
-    stack.workspace.run("destroy -auto-approve").exits(1).says("cannot reach the controller");
+    // Terraform reports the exit code of the provisioner's `lastrites teardown`.
+    let failed = stack.workspace.run("destroy -auto-approve").exits(1).unfolded();
+    failed.says("exit status 4").says(&stack.lab.fleet.controller.listen.to_string());
     assert_eq!(stack.workspace.resources(), EVERYTHING);
     assert!(stack.has_network() && stack.has_host());
 
@@ -94,7 +96,7 @@ fn an_absent_controller_stops_the_destroy_and_a_teardown_by_hand_lets_the_next_g
 }
 
 #[test]
-fn a_replacement_tears_down_the_old_host_alone_and_each_teardown_has_its_callers_reason() {
+fn a_replacement_tears_down_only_the_old_host_and_each_teardown_gets_its_callers_reason() {
     let lab = Lab::unwired(&[step("stop", "echo \"the reason is $LASTRITES_REASON\"")]);
     let stack = Stack::apply(lab, &example("local-exec", "TEARDOWN_REASON"));
 

@@ -1,4 +1,4 @@
-//! A host that real Terraform has created, with a recipe from `docs/local-exec.md` beside it.
+//! A host that real Terraform has created, together with a `local-exec` recipe from the manual.
 
 use lastrites_tests::{Program, Workspace, is_alive, text};
 use nix::unistd::Pid;
@@ -10,12 +10,12 @@ const STAND_INS: &str = include_str!("stand_ins.tf");
 pub(super) struct Stack {
     pub(super) lab: Lab,
     pub(super) workspace: Workspace,
-    /// Of the first host.
+    /// The node id of the first host.
     pub(super) node_id: String,
 }
 
 impl Stack {
-    /// Applies the recipe under this block, and waits for the host to join the runbook `web`.
+    /// Applies the recipe in `block`, and waits for the host to join with the runbook `web`.
     #[track_caller]
     pub(super) fn apply(lab: Lab, block: &str) -> Self {
         let workspace = Workspace::new(&lab.fleet, Program::Terraform)
@@ -30,7 +30,7 @@ impl Stack {
         stack
     }
 
-    /// The id of the node that Terraform's present host joins as.
+    /// Waits for the current host to join, and returns its node id.
     #[track_caller]
     pub(super) fn wait_for_host(&self) -> String {
         let instance_id = self.workspace.ok("output -raw instance_id").stdout;
@@ -48,7 +48,7 @@ impl Stack {
     }
 }
 
-/// With stand-ins for its two AWS resources.
+/// Replaces the recipe's two AWS resources with the resources in `stand_ins.tf`.
 fn recipe(block: &str) -> String {
     block
         .replace("aws_instance.web", "terraform_data.host")

@@ -1,4 +1,4 @@
-# A host and its network, for the recipes of docs/local-exec.md to guard. Terraform runs on the
+# A host and its network, which replace the AWS resources in the manual's `local-exec` recipes. Terraform runs on the
 # controller's machine.
 
 variable "node" {
@@ -26,7 +26,7 @@ resource "terraform_data" "host" {
   }
 }
 
-# It depends on the host, as an address association does, and so is destroyed first.
+# Like an address association, the network depends on the host, so Terraform destroys the network first.
 resource "terraform_data" "network" {
   triggers_replace = terraform_data.host.id
   provisioner "local-exec" {

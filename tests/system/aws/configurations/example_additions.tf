@@ -1,4 +1,4 @@
-# What the tests add to examples/aws, which an override file cannot.
+# Additions to examples/aws. An override file can only change existing blocks.
 
 variable "instance_type" {
   default = "t3.micro"

@@ -1,4 +1,4 @@
-# All that the tests change in examples/aws.
+# The only changes that the tests make to examples/aws.
 
 resource "lastrites_runbook" "web" {
   script = null

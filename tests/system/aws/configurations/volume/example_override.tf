@@ -1,4 +1,4 @@
-# All that the tests change in examples/volume, beside its unmount.toml.
+# The only change that the tests make to examples/volume, apart from its unmount.toml.
 
 resource "lastrites_runbook" "web" {
   script = null

@@ -1,7 +1,7 @@
-//! One command of a case, and the configuration that it runs on.
+//! One Terraform command in a case, and the configuration that the command runs on.
 //!
-//! There is always a host `bystander`, for a wrong teardown to hit. Each host has a network, which
-//! depends on it as an address association does, and so goes first.
+//! Every configuration has a host `bystander`, so that a teardown of the wrong host is detected. Each host has a
+//! network. Like an address association, the network depends on the host and is destroyed first.
 
 use lastrites_tests::{REQUIRED_PROVIDERS, Workspace, vm};
 
@@ -12,32 +12,32 @@ const CREATE_BEFORE_DESTROY: &str = "lifecycle { create_before_destroy = true }"
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Mode {
-    /// A guard, under plain commands.
-    Guard,
+    /// A guard, under plain Terraform.
+    GuardOnly,
     /// A guard, under the gate.
-    Gate,
+    GuardAndGate,
     /// The gate, with no guard and no provider.
-    Bare,
+    GateOnly,
 }
 
-/// All but `command` is about the host `vm`.
+/// Every field except `command` and `reads_plan` describes the host `vm`.
 #[derive(Clone, Copy)]
-pub(super) struct Stage {
+pub(super) struct Operation {
     pub(super) command: &'static str,
-    /// A change of it replaces the host.
+    /// Changing the image replaces the host.
     pub(super) image: u8,
     /// 0 for no `count`.
     pub(super) count: u8,
     /// Empty for no `for_each`.
     pub(super) keys: &'static [&'static str],
-    /// On the host and on its guard.
+    /// Applies to both the host and its guard.
     pub(super) create_before_destroy: bool,
     pub(super) form: Form,
     pub(super) guard: Guard,
     /// The provider's `read_plan`.
     pub(super) reads_plan: bool,
-    /// The apply fails, and leaves the host so.
-    pub(super) leaves: Option<Leaves>,
+    /// If set, the apply fails and leaves the host in this condition.
+    pub(super) leaves: Option<Leftover>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,25 +52,25 @@ pub(super) enum Form {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Guard {
     Plain,
-    /// With no `moved` block.
+    /// Renamed without a `moved` block.
     Renamed,
-    /// Its `node` is not known until the apply.
+    /// The guard's `node` is unknown until the apply.
     Unknown,
     Deleted,
-    /// It lacks the host's `create_before_destroy`.
+    /// The guard lacks the host's `create_before_destroy`.
     OldBeforeNew,
-    /// In its place is a provisioner that starts the teardown and does not wait.
+    /// Instead of a guard, a provisioner starts the teardown and does not wait for it.
     Detached,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Leaves {
+pub(super) enum Leftover {
     Tainted,
     Deposed,
 }
 
-pub(super) const fn up() -> Stage {
-    Stage {
+pub(super) const fn baseline() -> Operation {
+    Operation {
         command: "apply",
         image: 1,
         count: 0,
@@ -83,7 +83,7 @@ pub(super) const fn up() -> Stage {
     }
 }
 
-impl Stage {
+impl Operation {
     pub(super) fn run(self, command: &'static str) -> Self {
         Self { command, ..self }
     }
@@ -94,12 +94,12 @@ impl Stage {
 
     #[track_caller]
     pub(super) fn configure(&self, workspace: &Workspace, mode: Mode) {
-        let (bystander, host) = (up().blocks("bystander", mode), self.blocks("vm", mode));
+        let (bystander, host) = (baseline().blocks("bystander", mode), self.blocks("vm", mode));
         if !self.reads_plan {
             workspace.write("provider.tf", block(r#"provider "lastrites""#, &["read_plan = false"]));
         }
         if self.form == Form::Module {
-            workspace.write("node/main.tf", if mode == Mode::Bare { host } else { host + REQUIRED_PROVIDERS });
+            workspace.write("node/main.tf", if mode == Mode::GateOnly { host } else { host + REQUIRED_PROVIDERS });
             workspace.configure(bystander + &block(r#"module "node""#, &[r#"source = "./node""#]));
             workspace.ok("get");
         } else {
@@ -122,7 +122,7 @@ impl Stage {
         resources.map(text).collect()
     }
 
-    /// The address and the block of a host, its network and its guard.
+    /// Returns the address and the HCL block of a host, of its network and of its guard.
     fn resources(&self, name: &str, label: &str, mode: Mode) -> Vec<(String, String)> {
         let (repeat, key) = match (self.count, self.keys) {
             (0, []) => (String::new(), None),
@@ -138,22 +138,22 @@ impl Stage {
             .named(&key.map_or(name.to_owned(), |key| format!("{name}-${{{key}}}")))
             .with(&repeat)
             .with(&format!("triggers_replace = {}", self.image))
-            .with(timeline::MARK_BOOT)
-            .with(if self.leaves == Some(Leaves::Tainted) { FAIL } else { "" })
+            .with(timeline::RECORD_BOOT)
+            .with(if self.leaves == Some(Leftover::Tainted) { FAIL } else { "" })
             .with(lifecycle);
         let id = format!("terraform_data.{label}{}.id", key.map(|key| format!("[{key}]")).unwrap_or_default());
-        let (follows, after) =
+        let (trigger, after) =
             (format!("triggers_replace = {id}"), format!("depends_on = [terraform_data.{label}_network]"));
         let mut resources = vec![
             (format!("terraform_data.{label}"), host.to_string()),
-            resource("terraform_data", &format!("{label}_network"), &[&follows]),
+            resource("terraform_data", &format!("{label}_network"), &[&trigger]),
         ];
 
         let guard = |label, node, lifecycle| {
             resource("lastrites_guard", label, &[&format!("node = {node}"), &after, lifecycle])
         };
         resources.extend(match self.guard {
-            _ if mode == Mode::Bare => None,
+            _ if mode == Mode::GateOnly => None,
             Guard::Plain => Some(guard(label, id, lifecycle)),
             Guard::Renamed => Some(guard("renamed", id, lifecycle)),
             Guard::Unknown => Some(guard(label, format!(r#"timestamp() == "" ? "" : {id}"#), lifecycle)),
@@ -162,12 +162,13 @@ impl Stage {
             Guard::Detached => {
                 let command = r#"command = "lastrites teardown --detach ${self.triggers_replace}""#;
                 let provisioner = block(r#"provisioner "local-exec""#, &["when = destroy", command]);
-                Some(resource("terraform_data", "detached", &[&follows, &after, &provisioner]))
+                Some(resource("terraform_data", "detached", &[&trigger, &after, &provisioner]))
             }
         });
 
-        if self.leaves == Some(Leaves::Deposed) {
-            // Old objects go only after all that depends on the new ones is made, and this never is.
+        if self.leaves == Some(Leftover::Deposed) {
+            // Terraform destroys deposed objects only after it has created everything that depends on their
+            // replacements. This resource depends on them and always fails.
             let all: Vec<_> = resources.iter().map(|(address, _)| address.as_str()).collect();
             resources.push(resource(
                 "terraform_data",

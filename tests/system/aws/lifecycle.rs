@@ -1,10 +1,11 @@
-//! The life of `examples/aws` and `examples/volume`, in one state so that the provider's waits overlap.
+//! The lifecycle of `examples/aws` and `examples/volume`. They share one state, so that the AWS provider's waits
+//! overlap.
 
 use lastrites_tests::text;
 
 use super::cloud::Cloud;
 use super::stack::{Mode, Stack};
-use super::timeline::{Timeline, marking};
+use super::timeline::{Timeline, recording_step};
 
 const TERMINATE: &str = "TerminateInstances";
 
@@ -13,24 +14,24 @@ fn sorted(mut instances: Vec<&str>) -> Vec<&str> {
     instances
 }
 
-/// These instances, and no other, were torn down once, and each before it was terminated.
+/// Asserts that exactly these instances were torn down, each once and before it was terminated.
 #[track_caller]
 fn assert_torn_down(timeline: &Timeline, instances: &[&str]) {
-    assert_eq!(timeline.marked("stop"), sorted(instances.to_vec()));
+    assert_eq!(timeline.instances_that_ran("stop"), sorted(instances.to_vec()));
     for instance in instances {
         timeline.assert_order(&[("stop", instance), ("deregister", instance), (TERMINATE, instance)]);
     }
 }
 
-fn play(mode: Mode) {
+fn run_lifecycle(mode: Mode) {
     let cloud = Cloud::new();
     let (cli, mut stack) = (&cloud.fleet.cli, Stack::example(&cloud, mode));
-    stack.add("stories.tf");
+    stack.add("lifecycle.tf");
     stack.copy("examples/volume/main.tf", "volume/main.tf");
     stack.add("volume/example_override.tf");
     stack.add("volume/outputs.tf");
-    stack.write_steps("volume/unmount.toml", "", &[marking("unmount")]);
-    stack.bare(if mode == Mode::Terragrunt { "run get" } else { "get" }).exits(0);
+    stack.write_steps("volume/unmount.toml", "", &[recording_step("unmount")]);
+    stack.without_gate(if mode == Mode::Terragrunt { "run get" } else { "get" }).exits(0);
 
     stack.ok("apply");
     let nodes = cloud.connected_nodes(4);
@@ -64,8 +65,8 @@ fn play(mode: Mode) {
     let (teardown, unmount) = (("deregister", &*storage), ("unmount", &*storage));
     destroyed.assert_order(&[teardown, unmount, ("DetachVolume", &volume), (TERMINATE, &storage)]);
 
-    // Last, so that a wrong word does not hide a wrong order.
-    let reasons = [&replaced, &scaled_in, &destroyed].into_iter().flat_map(|timeline| timeline.marks("stop"));
+    // Checked last, so that a wrong reason or warning does not hide a wrong order.
+    let reasons = [&replaced, &scaled_in, &destroyed].into_iter().flat_map(|timeline| timeline.records("stop"));
     let reasons: Vec<_> = reasons.map(|(_, reason)| reason).collect();
     assert_eq!(reasons, ["replace", "remove", "destroy", "destroy", "destroy"]);
     resized.output.says(&text(&cli.node(&web)["name"]));
@@ -73,15 +74,15 @@ fn play(mode: Mode) {
 
 #[test]
 fn under_plain_terraform_each_teardown_and_unmount_is_in_time_and_has_its_reason() {
-    play(Mode::Plain);
+    run_lifecycle(Mode::Plain);
 }
 
 #[test]
 fn through_the_gate_each_teardown_and_unmount_is_in_time_and_has_its_reason() {
-    play(Mode::Gate);
+    run_lifecycle(Mode::Gate);
 }
 
 #[test]
 fn under_terragrunt_each_teardown_and_unmount_is_in_time_and_has_its_reason() {
-    play(Mode::Terragrunt);
+    run_lifecycle(Mode::Terragrunt);
 }

@@ -1,4 +1,4 @@
-//! The story of docs/existing-fleet.md.
+//! Follows the manual's procedure for an existing bare-metal fleet.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -18,7 +18,7 @@ fn mac(number: u8) -> String {
     format!("52:54:00:a1:9c:{number:02x}")
 }
 
-/// As Terraform 0.10 wrote it.
+/// A state in the format of Terraform 0.10.
 fn old_state() -> String {
     let mut resources = Map::new();
     for number in 1..=3 {
@@ -36,7 +36,7 @@ fn old_state() -> String {
     json!({ "version": 3, "terraform_version": "0.10.8", "serial": 7, "modules": [{ "path": ["root"], "resources": resources }] }).to_string()
 }
 
-/// Groups for these workers, as `terraform_data`. `profile` is what a change of would replace them.
+/// A `terraform_data` in place of the Matchbox group of each worker. Changing `profile` replaces them.
 fn groups(workers: &[u8], profile: &str) -> String {
     let group = |number: &u8| {
         let body = format!("input = {{ mac = \"{}\" }}\ntriggers_replace = \"{profile}\"", mac(*number));
@@ -45,7 +45,7 @@ fn groups(workers: &[u8], profile: &str) -> String {
     workers.iter().map(group).collect()
 }
 
-/// Runs the gate on a Terraform whose plans show each stand-in as the group that it stands for.
+/// Runs the gate with a Terraform wrapper whose plans show each `terraform_data` as a `matchbox_group`.
 fn gate(workspace: &Workspace, line: &str) -> Finished {
     let as_groups = r#"
 import json, sys
@@ -65,6 +65,14 @@ json.dump(json.load(sys.stdin, object_hook=recast), sys.stdout)
     );
     fs::set_permissions(workspace.write("wrapper", wrapper), fs::Permissions::from_mode(0o700)).expect("it is ours");
     workspace.cli.run(&format!("terraform {line} --binary ./wrapper"))
+}
+
+/// Of the refusals that suggest `--match`, only the one for a re-created group also suggests a `moved` block.
+#[track_caller]
+fn assert_refuses_to_recreate(finished: &Finished, address: &str, agent: &Agent) {
+    let (report, terms) = (finished.json(), ["--match", &format!("{address}={}", agent.id), "`moved`"]);
+    let mut refusals = report["refusals"].as_array().expect("it is a list").iter().map(ToString::to_string);
+    assert!(refusals.any(|refusal| terms.iter().all(|term| refusal.contains(term))), "{report:#}");
 }
 
 #[test]
@@ -92,9 +100,9 @@ fn an_old_bare_metal_cluster_is_reconciled_guarded_grown_and_shrunk() {
 
     let report = fleet.cli.run(&format!("{RECONCILE} --check")).exits(1).never_says(SECRET).never_says(&foreign.id);
     let shown = report.stdout.replace(&kept.id, "node-0000000000000001").replace(&renamed.id, "node-0000000000000002");
-    let (hosts, strays) = shown.split_once("\n\n").expect("there are two tables");
+    let (hosts, unmatched) = shown.split_once("\n\n").expect("there are two tables");
     assert!(GUIDE.contains(hosts), "the guide does not show\n{hosts}");
-    assert!(strays.contains(&new.id));
+    assert!(unmatched.contains(&new.id));
     let report = fleet.cli.json(RECONCILE);
     let summary = |at: usize| json!(["node", "matched_by", "guarded"].map(|key| &report["hosts"][at][key]));
     assert_eq!(
@@ -105,11 +113,11 @@ fn an_old_bare_metal_cluster_is_reconciled_guarded_grown_and_shrunk() {
     assert_eq!(fleet.cli.ok(&format!("{RECONCILE} --emit hosts")).stdout.lines().count(), 1);
     assert!(!fleet.cli.ok(&format!("{RECONCILE} --emit imports")).stdout.contains("import {"));
 
-    // A new state, in which the live workers' groups have yet to be made.
+    // A new state, in which the groups of the running workers do not exist yet.
     let workspace = Workspace::with_provider(&fleet, Program::Terraform);
     workspace.configure(groups(&[1, 2], "old"));
     workspace.ok("plan -out=plan");
-    gate(&workspace, "check plan").exits(1).says("would re-create matchbox_group.worker-2").says(&renamed.id);
+    assert_refuses_to_recreate(&gate(&workspace, "check plan --json").exits(1), "matchbox_group.worker-2", &renamed);
     gate(&workspace, "apply --yes").exits(2).says("--match");
     assert!(workspace.read("terraform.tfstate").is_empty());
     gate(&workspace, "apply --yes --match matchbox_group.worker-1=none --match matchbox_group.worker-2=none").exits(0);
@@ -117,7 +125,7 @@ fn an_old_bare_metal_cluster_is_reconciled_guarded_grown_and_shrunk() {
     apply_guards(&workspace, RECONCILE, 2);
 
     workspace.configure(groups(&[1, 2], "changed"));
-    gate(&workspace, "apply --yes").exits(2).says("would re-create matchbox_group.worker-1");
+    assert_refuses_to_recreate(&gate(&workspace, "apply --yes --json").exits(2), "matchbox_group.worker-1", &kept);
     workspace.configure(groups(&[1, 2, 5], "old"));
     gate(&workspace, "apply --yes").exits(0).says("1 added, 0 changed, 0 destroyed");
     assert!(fleet.cli.list("run").is_empty());

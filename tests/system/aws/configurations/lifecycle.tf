@@ -1,4 +1,4 @@
-# Beside examples/aws: examples/volume, and hosts with a count.
+# Added to examples/aws: examples/volume as a module, and hosts with a count.
 
 variable "availability_zone" {}
 

@@ -1,6 +1,7 @@
-//! Takes a fleet through every state with the real programs, and keeps what they have stored.
+//! Generates a sample: puts a fleet's runs in every state with the real programs, and copies what they stored.
 //!
-//! Each secret is swapped for a constant, and nothing of the machine that runs this gets in.
+//! Each secret is replaced with a constant, and the sample contains nothing that identifies the machine that generated
+//! it.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -17,13 +18,13 @@ use serde_json::{Map, Value, json};
 
 const API_KEY: &str = "lrk1_sample";
 const TOKEN_SECRET: [u8; 32] = [9; 32];
-/// Those whose state folders are kept.
+/// The agents whose state directories are copied into the sample.
 const KEPT: [&str; 3] = ["done", "midway", "guarded"];
-/// They depend on who is connected, or are for people to read.
-const UNPROMISED: [&str; 6] = ["connected", "link_changed_at", "waiting_for", "message", "hint", "detail"];
-const FOR_EVER: &str = "--detach --wait 100y";
+/// These fields depend on which nodes are connected, or contain text for people.
+const UNSTABLE_FIELDS: [&str; 6] = ["connected", "link_changed_at", "waiting_for", "message", "hint", "detail"];
+const WAIT_FOREVER: &str = "--detach --wait 100y";
 
-const DISGUISE: &str = "echo sample >/proc/sys/kernel/hostname
+const SET_FAKE_IDENTITY: &str = "echo sample >/proc/sys/kernel/hostname
 echo 00000000-0000-0000-0000-000000000001 >boot; mount --no-mtab --bind boot /proc/sys/kernel/random/boot_id
 echo 00000000000000000000000000000001 >machine
 for file in /etc/machine-id /var/lib/dbus/machine-id; do [ ! -e $file ] || mount --no-mtab --bind machine $file; done";
@@ -81,9 +82,9 @@ data "lastrites_node" "web" {
 }
 "#;
 
-pub(super) fn write(folder: &Path, on_postgres: bool) {
+pub(super) fn write(directory: &Path, on_postgres: bool) {
     let site = Site::new();
-    site.host().spawn("sh", ["-ec", DISGUISE]).wait().exits(0);
+    site.host().spawn("sh", ["-ec", SET_FAKE_IDENTITY]).wait().exits(0);
     let (mut controller, server) = (Sample::controller(&site), on_postgres.then(|| Postgres::new(&site)));
     controller.database_url = server.as_ref().map(Postgres::url);
     Sample::keys().into_iter().for_each(|(name, text)| drop(site.write(controller.data_dir.join(name), text)));
@@ -95,53 +96,53 @@ pub(super) fn write(folder: &Path, on_postgres: bool) {
 
     fleet.controller.stop();
     let token = swap_secrets(&fleet, &workspace);
-    let mut kept = KEPT.map(|name| with_plain_key(agent(&fleet, name, &token)));
+    let mut kept = KEPT.map(|name| with_constant_key(agent(&fleet, name, &token)));
     fleet.controller.start();
     kept.iter_mut().for_each(|agent| fleet.connect(agent));
     workspace.apply(format!("{BEFORE_THE_HOST}{AFTER_THE_HOST}"));
-    stop_in_every_way(&fleet, &token);
+    create_runs_in_every_state(&fleet, &token);
     for line in ["rehearse done", "teardown done --reason replace", "key create ci --role viewer --selector role=web"] {
         fleet.cli.ok(line);
     }
     fleet.cli.ok(&format!("token revoke {}", text(&fleet.cli.json("token create --runbook web --uses 1")["id"])));
-    let held = Held::begin(&fleet.cli, "midway", FOR_EVER);
-    fleet.cli.ok(&format!("run start midway --runbook free --key later {FOR_EVER}"));
+    let blocked = BlockedStep::start(&fleet.cli, "midway", WAIT_FOREVER);
+    fleet.cli.ok(&format!("run start midway --runbook free --key later {WAIT_FOREVER}"));
 
-    let _ = fs::remove_dir_all(folder);
-    site.write(folder.join("answers.json"), format!("{:#}\n", answers(&fleet.cli)));
-    site.write(folder.join("token"), token);
-    back_up(&fleet, &folder.join("backup"));
+    let _ = fs::remove_dir_all(directory);
+    site.write(directory.join("answers.json"), format!("{:#}\n", expected_outputs(&fleet.cli)));
+    site.write(directory.join("token"), token);
+    back_up(&fleet, &directory.join("backup"));
     fleet.controller.kill();
     kept.iter_mut().for_each(|agent| drop(agent.kill()));
-    held.release();
+    blocked.release();
 
-    fs::create_dir(folder.join("agents")).unwrap();
+    fs::create_dir(directory.join("agents")).unwrap();
     for agent in &kept {
-        // Or every other machine would take itself for a copy.
+        // Otherwise an agent on any other machine would detect this state directory as a clone.
         edit_identity(agent, "host", Value::Null);
-        site.copy(&agent.state_dir, folder.join("agents").join(&agent.name));
+        site.copy(&agent.state_dir, directory.join("agents").join(&agent.name));
     }
     let keep = |from: &Path, name: &str, to: &Path| drop(site.write(to.join(name), fs::read(from.join(name)).unwrap()));
-    let (data, kept_data) = (&fleet.controller.data_dir, folder.join("data"));
+    let (data, kept_data) = (&fleet.controller.data_dir, directory.join("data"));
     ["fleet", "ca.pem", "admin.toml"].into_iter().for_each(|name| keep(data, name, &kept_data));
     if let Some(server) = &server {
         let dump = site.host().spawn("pg_dump", ["--no-owner", &server.url()]).wait().exits(0).stdout;
         let is_noise = |line: &&str| ["--", "\\restrict", "\\unrestrict"].iter().any(|start| line.starts_with(start));
         site.write(
-            folder.join("database.sql"),
+            directory.join("database.sql"),
             dump.split_inclusive('\n').filter(|it| !is_noise(it)).collect::<String>(),
         );
     } else {
         fleet.controller.store().execute("PRAGMA wal_checkpoint(TRUNCATE)");
         keep(data, "lastrites.db", &kept_data);
-        ["main.tf", "terraform.tfstate"].into_iter().for_each(|name| keep(&workspace.folder, name, folder));
+        ["main.tf", "terraform.tfstate"].into_iter().for_each(|name| keep(&workspace.folder, name, directory));
     }
-    // Git keeps neither FIFOs nor empty folders.
-    let tidy = [&folder.display().to_string(), "(", "-type", "p", "-o", "-type", "d", "-empty", ")", "-delete"];
-    site.host().spawn("find", tidy).wait().exits(0);
+    // Git stores neither FIFOs nor empty directories.
+    let cleanup = [&directory.display().to_string(), "(", "-type", "p", "-o", "-type", "d", "-empty", ")", "-delete"];
+    site.host().spawn("find", cleanup).wait().exits(0);
 }
 
-/// The admin's key and the token. Returns the token.
+/// Replaces the secrets of the admin API key and the join token with constants. Returns the new join token.
 fn swap_secrets(fleet: &Fleet, workspace: &Workspace) -> String {
     for (table, secret) in [("api_keys", API_KEY.as_bytes()), ("tokens", &TOKEN_SECRET)] {
         let hash = hex::encode(digest(&SHA256, secret));
@@ -164,10 +165,13 @@ fn agent(fleet: &Fleet, name: &str, token: &str) -> Agent {
     agent
 }
 
-/// The controller must be stopped, so that it never sees the key that the agent makes.
-fn with_plain_key(mut agent: Agent) -> Agent {
+/// Replaces the agent's key with a constant. The controller must be stopped, so that it never receives the key that the
+/// agent generates.
+fn with_constant_key(mut agent: Agent) -> Agent {
     agent.start();
-    agent.process().wait_for("dialling again");
+    until("the agent has created its key and failed to connect", || {
+        agent.state_dir.join("identity.json").exists() && agent.status()["cause"].is_string()
+    });
     agent.stop();
     edit_identity(&agent, "key", json!(vec![agent.name.len(); 32]));
     agent
@@ -180,7 +184,7 @@ fn edit_identity(agent: &Agent, field: &str, value: Value) {
     site.write(file, identity.to_string());
 }
 
-fn stop_in_every_way(fleet: &Fleet, token: &str) {
+fn create_runs_in_every_state(fleet: &Fleet, token: &str) {
     let cli = &fleet.cli;
     let join = |name| {
         let mut agent = agent(fleet, name, token);
@@ -188,37 +192,37 @@ fn stop_in_every_way(fleet: &Fleet, token: &str) {
         agent
     };
     let run = |name| text(&cli.node(name)["teardown_id"]);
-    let [_failed, mut gone @ ..] =
+    let [_failed, mut offline @ ..] =
         ["failed", "unknown", "interrupted", "unreachable", "waiting", "cancelled"].map(join);
     fleet.set_file("serial", "serial.toml", format!("max_parallel = 1\n{RUNBOOK}"));
     cli.ok("node set failed --runbook serial --var status=3");
     cli.run("teardown failed --skip hold").exits(1);
-    let [_, held] = ["unknown", "interrupted"].map(|name| Held::begin(cli, name, "--detach --wait 0"));
-    gone.iter_mut().for_each(|agent| fleet.lose(agent));
+    let [_, blocked] = ["unknown", "interrupted"].map(|name| BlockedStep::start(cli, name, "--detach --wait 0"));
+    offline.iter_mut().for_each(|agent| fleet.lose(agent));
     cli.run("teardown unreachable --wait 0").exits(3);
-    cli.ok(&format!("teardown waiting cancelled {FOR_EVER}"));
+    cli.ok(&format!("teardown waiting cancelled {WAIT_FOREVER}"));
     cli.ok(&format!("run cancel {}", run("cancelled")));
     for name in ["unknown", "interrupted"] {
         cli.ok(&format!("run logs {} --follow", run(name)));
     }
-    held.release();
-    fleet.connect(&mut gone[1]);
+    blocked.release();
+    fleet.connect(&mut offline[1]);
     until("the result has arrived", || cli.json(&format!("run show {}", run("interrupted")))["state"] == "interrupted");
     cli.ok(&format!("node forget {}", join("forgotten").id));
     let _candidate = join("failed");
 }
 
-/// A step that waits for a process of its own to end.
-struct Held {
+/// A step that is blocked until its child process ends.
+struct BlockedStep {
     sleeper: Pid,
     supervisor: Pid,
 }
 
-impl Held {
-    fn begin(cli: &Cli, node: &str, flags: &str) -> Self {
+impl BlockedStep {
+    fn start(cli: &Cli, node: &str, flags: &str) -> Self {
         cli.ok(&format!("node set {node} --var hold=yes"));
         let run = cli.ok(&format!("teardown {node} {flags}")).stdout;
-        eventually("the step is held", || {
+        eventually("the step is blocked", || {
             let log = cli.ok(&format!("run logs {run}")).stdout;
             let mut pids = log.split_whitespace().flat_map(str::parse).map(Pid::from_raw);
             Some(Self { sleeper: pids.next()?, supervisor: pids.next()? })
@@ -231,14 +235,14 @@ impl Held {
     }
 }
 
-/// Commands, each with as much of its document as neither time nor a restart may change.
-fn answers(cli: &Cli) -> Value {
+/// Maps commands to the parts of their JSON output that must not change with time or after a restart.
+fn expected_outputs(cli: &Cli) -> Value {
     let lists = ["node list", "runbook list", "runbook show web", "token list", "key list", "secret list", "audit"];
-    let mut answers: Map<_, _> = lists.into_iter().map(|line| (line.to_owned(), cli.json(line))).collect();
+    let mut outputs: Map<_, _> = lists.into_iter().map(|line| (line.to_owned(), cli.json(line))).collect();
     let runs = cli.list("run");
     assert_eq!(runs.iter().map(|run| text(&run["state"])).collect::<BTreeSet<_>>().len(), 9, "a state is missing");
     for run in runs.iter().filter(|run| !run["exit_code"].is_null()) {
-        answers.extend(
+        outputs.extend(
             ["show", "logs"]
                 .map(|verb| format!("run {verb} {}", text(&run["id"])))
                 .map(|line| (line.clone(), cli.json(&line))),
@@ -246,18 +250,18 @@ fn answers(cli: &Cli) -> Value {
     }
     let outline =
         |run: &Value| json!({ "id": run["id"], "kind": run["kind"], "node_id": run["node_id"], "key": run["key"] });
-    answers.insert("run list".to_owned(), runs.iter().map(outline).collect());
-    // A restore calls off a teardown that has not begun.
-    let waiting = answers["node list"].as_array_mut().unwrap().iter_mut().find(|node| node["name"] == "waiting");
+    outputs.insert("run list".to_owned(), runs.iter().map(outline).collect());
+    // A restore cancels a teardown that has not started.
+    let waiting = outputs["node list"].as_array_mut().unwrap().iter_mut().find(|node| node["name"] == "waiting");
     waiting.unwrap().as_object_mut().unwrap().remove("state");
-    promised(answers.into())
+    stable_fields(outputs.into())
 }
 
-fn promised(value: Value) -> Value {
+fn stable_fields(value: Value) -> Value {
     match value {
-        Value::Array(items) => items.into_iter().map(promised).collect(),
-        Value::Object(fields) => (fields.into_iter().filter(|(key, _)| !UNPROMISED.contains(&key.as_str())))
-            .map(|(key, value)| (key, promised(value)))
+        Value::Array(items) => items.into_iter().map(stable_fields).collect(),
+        Value::Object(fields) => (fields.into_iter().filter(|(key, _)| !UNSTABLE_FIELDS.contains(&key.as_str())))
+            .map(|(key, value)| (key, stable_fields(value)))
             .collect(),
         other => other,
     }
