@@ -73,9 +73,7 @@ impl Lab {
 
     /// Waits until both sides have given up on the link.
     #[track_caller]
-    pub(crate) fn wait_for_dead_link(&self, agent: &mut Agent) {
-        // The log comes first, since reading it starts no process.
-        agent.process().wait_for("lost the link");
+    pub(crate) fn wait_for_dead_link(&self, agent: &Agent) {
         until("the agent says that it has no link", || agent.status()["connected"] == false);
         self.fleet.cli.wait_for_node(&agent.id, "connected", false);
     }

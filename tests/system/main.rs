@@ -5,6 +5,7 @@ mod lab;
 mod machine;
 mod neighbours;
 mod recipe;
+mod run_checks;
 mod signs;
 mod slots;
 

@@ -1,7 +1,7 @@
 //! For built-ins that tell records apart by address: a hub with the controller and an outside system,
 //! and two machines that reach each other through it.
 
-use lastrites_tests::{Agent, Controller, Finished, Fleet, Site, text};
+use lastrites_tests::{Agent, Controller, Finished, Fleet, Site};
 
 use crate::lab::PORT;
 use crate::machine::Machine;
@@ -53,27 +53,12 @@ impl Neighbours {
     /// Such as `teardown` or `rehearse`.
     #[track_caller]
     pub(crate) fn run(&self, command: &str, agent: &Agent) -> Finished {
-        self.fleet.cli.run(&format!("{command} {}", agent.id))
+        self.fleet.cli.run(&format!("{command} {} --json", agent.id))
     }
 
     /// Runs the step with this value as the var `x`, and leaves the node in service.
     #[track_caller]
     pub(crate) fn run_with(&self, agent: &Agent, x: &str) -> Finished {
-        self.fleet.cli.run_words(["run", "start", &agent.id, "--runbook=web", &format!("--var=x={x}")])
-    }
-
-    /// Not in any run's record or output, nor in the controller's log. This stops the controller.
-    #[track_caller]
-    pub(crate) fn assert_never_shown(&mut self, secrets: &[&str]) {
-        let (cli, mut shown) = (&self.fleet.cli, Vec::new());
-        for run in cli.list("run") {
-            let id = text(&run["id"]);
-            shown.extend([cli.ok(&format!("run show {id} --json")), cli.ok(&format!("run logs {id}"))]);
-        }
-        assert!(!shown.is_empty(), "there has been no run");
-        shown.push(self.fleet.controller.stop());
-        for finished in shown {
-            secrets.iter().fold(finished, |finished, secret| finished.never_says(secret));
-        }
+        self.fleet.cli.run_words(["run", "start", &agent.id, "--runbook=web", "--json", &format!("--var=x={x}")])
     }
 }

@@ -1,10 +1,10 @@
 //! What is deleted, what is refused, and what never counts as gone.
 
-use lastrites_tests::text;
 use serde_json::json;
 
 use super::server::Chef;
 use super::{BOTH, NEITHER};
+use crate::run_checks::{RunChecks, assert_no_secret_leaked};
 
 #[test]
 fn a_new_host_gets_403_until_the_old_one_is_torn_down_whether_that_is_alive_or_dead() {
@@ -13,7 +13,7 @@ fn a_new_host_gets_403_until_the_old_one_is_torn_down_whether_that_is_alive_or_d
     let (first, _other) = (chef.host("web"), chef.host("web-2"));
     let mut second = chef.fleet.agent("web");
     chef.converge(&second).exits(1).says("403");
-    chef.teardown(&first).exits(0).says("deleted the Chef node web").says("deleted the Chef client web");
+    chef.teardown(&first).exits(0);
     assert_eq!(chef.holds("web"), NEITHER);
     chef.fleet.connect(&mut second);
     chef.converge(&second).exits(0);
@@ -22,7 +22,8 @@ fn a_new_host_gets_403_until_the_old_one_is_torn_down_whether_that_is_alive_or_d
     chef.fleet.lose(&mut second);
     let third = chef.fleet.join("web");
     chef.converge(&third).exits(1).says("403");
-    chef.fleet.cli.ok(&format!("teardown {} --wait 0s", second.id)).says("deleted the Chef client web");
+    chef.fleet.cli.ok(&format!("teardown {} --wait 0s", second.id));
+    assert_eq!(chef.holds("web"), NEITHER);
     chef.converge(&third).exits(0);
     assert_eq!(chef.holds("web-2"), BOTH);
 }
@@ -30,7 +31,7 @@ fn a_new_host_gets_403_until_the_old_one_is_torn_down_whether_that_is_alive_or_d
 #[test]
 fn chef_s_library_accepts_signatures_by_either_form_of_key_and_no_key_ever_shows() {
     let mut chef = Chef::new();
-    let (site, cli) = (chef.fleet.site.clone(), chef.fleet.cli.clone());
+    let site = chef.fleet.site.clone();
     let pkcs1 = site.read("lastrites.pem");
     let pkcs8 = site.host().spawn("openssl", ["pkcs8", "-topk8", "-nocrypt", "-in", "lastrites.pem"]).wait().stdout;
     assert!(pkcs1.contains("BEGIN RSA PRIVATE KEY") && pkcs8.contains("BEGIN PRIVATE KEY"));
@@ -38,7 +39,8 @@ fn chef_s_library_accepts_signatures_by_either_form_of_key_and_no_key_ever_shows
     for (name, key) in [("one", &pkcs1), ("eight", &pkcs8)] {
         site.write("lastrites.pem", key);
         let agent = chef.host(name);
-        shown.push(cli.ok(&format!("rehearse {name}")).says(&format!("would delete the Chef client {name}")));
+        shown.push(chef.rehearse(name).exits(0));
+        assert!(chef.front.stdout().contains(&format!("accepted GET /clients/{name}")));
         assert_eq!(chef.holds(name), BOTH);
         shown.push(chef.teardown(&agent).exits(0));
         assert!(chef.front.stdout().contains(&format!("accepted DELETE /clients/{name}")));
@@ -48,35 +50,35 @@ fn chef_s_library_accepts_signatures_by_either_form_of_key_and_no_key_ever_shows
 
     let agent = chef.host("web");
     chef.set("connection = 'wrong-key'", "10m");
-    shown.push(chef.teardown(&agent).exits(1).says("401"));
+    shown.push(chef.teardown(&agent).step_fails_naming(&["401"]));
     assert!(chef.front.stdout().contains("rejected"));
     chef.set("connection = 'chef'", "10m");
     site.write("lastrites.pem", pkcs1.replacen("MII", "M?I", 1));
-    shown.push(chef.teardown(&agent).exits(1).says("lastrites.pem must hold an RSA private key"));
+    shown.push(chef.teardown(&agent).step_fails_naming(&["lastrites.pem", "RSA"]));
     site.write("lastrites.pem", site.read("admin.pem"));
-    shown.push(chef.teardown(&agent).exits(1).says("401").says("`key_file`"));
+    shown.push(chef.teardown(&agent).step_fails_naming(&["401", "key_file"]));
     assert_eq!(chef.holds("web"), BOTH);
 
-    shown.extend(cli.list("run").iter().map(|run| cli.ok(&format!("run show {} --json", text(&run["id"])))));
-    shown.push(chef.fleet.controller.stop());
     let keys = [pkcs1, pkcs8, site.read("admin.pem")].concat();
+    let key_lines: Vec<_> = keys.lines().filter(|line| line.len() > 40).collect();
     for output in shown {
-        keys.lines().filter(|line| line.len() > 40).fold(output, |output, line| output.never_says(line));
+        key_lines.iter().fold(output, |output, line| output.never_says(line));
     }
+    assert_no_secret_leaked(&mut chef.fleet, &key_lines);
 }
 
 #[test]
 fn a_record_that_is_missing_does_not_keep_the_other() {
     let chef = Chef::new();
-    for (name, missing, other) in [("a", "node", "client"), ("b", "client", "node")] {
+    for (name, missing, other) in [("a", "nodes", "clients"), ("b", "clients", "nodes")] {
         let agent = chef.host(name);
-        chef.admin(&["DELETE", &format!("{missing}s/{name}")]);
-        let done = chef.teardown(&agent).exits(0).says(&format!("the Chef {missing} {name} is already gone"));
-        done.says(&format!("deleted the Chef {other} {name}"));
+        chef.admin(&["DELETE", &format!("{missing}/{name}")]);
+        assert_eq!(chef.holds(name), [other]);
+        chef.teardown(&agent).exits(0);
         assert_eq!(chef.holds(name), NEITHER);
     }
     chef.set("connection = 'chef'", "10m");
-    chef.teardown(&chef.fleet.join("c")).exits(0).says("node c is already gone").says("client c is already gone");
+    chef.teardown(&chef.fleet.join("c")).exits(0);
 }
 
 #[test]
@@ -85,10 +87,10 @@ fn a_record_that_is_refused_fails_the_step_and_does_not_keep_the_other() {
     for (refused, stays) in [("DELETE-nodes", "nodes"), ("DELETE-clients", "clients"), ("GET-clients", "clients")] {
         let agent = chef.host(refused);
         chef.fault(refused, "403");
-        chef.teardown(&agent).exits(1).says(&format!("/{stays}/{refused} was answered with 403"));
+        chef.teardown(&agent).step_fails_naming(&[&format!("/{stays}/{refused}"), "403"]);
         assert_eq!(chef.holds(refused), [stays]);
         chef.fault(refused, "");
-        chef.teardown(&agent).exits(0).says("deleted the Chef");
+        chef.teardown(&agent).exits(0);
         assert_eq!(chef.holds(refused), NEITHER);
     }
 }
@@ -101,14 +103,14 @@ fn a_wrong_address_or_a_want_of_rights_never_counts_as_gone() {
     for (connection, timeout, cause) in [
         ("no-admin", "10m", "403"),
         ("no-ca", "10m", "certificate"),
-        ("other-organisation", "10m", "has no Chef organisation"),
-        ("no-organisation", "10m", "has no Chef organisation"),
-        ("goiardi-with-organisation", "10m", "check the connection's `url`"),
-        ("away", "2s", "cannot reach"),
+        ("other-organisation", "10m", "`url`"),
+        ("no-organisation", "10m", "`url`"),
+        ("goiardi-with-organisation", "10m", "`url`"),
+        ("offline", "2s", "Connection refused"),
     ] {
         chef.set(&format!("connection = '{connection}'"), timeout);
-        chef.fleet.cli.run("rehearse web").exits(1).says(cause);
-        chef.teardown(&agent).exits(1).says(cause).never_says("already gone");
+        chef.rehearse("web").step_fails_naming(&[cause]);
+        chef.teardown(&agent).step_fails_naming(&[cause]);
     }
     assert_eq!(chef.holds("web"), BOTH);
 }
@@ -118,7 +120,7 @@ fn a_node_that_cannot_be_read_keeps_its_client_since_nothing_shows_whose_that_is
     let chef = Chef::new();
     let agent = chef.host("web");
     chef.fault("GET-nodes", "403");
-    chef.teardown(&agent).exits(1).says("GET /nodes/web was answered with 403");
+    chef.teardown(&agent).step_fails_naming(&["GET /nodes/web", "403"]);
     assert!(!chef.front.stdout().contains("DELETE"));
 }
 
@@ -138,26 +140,27 @@ fn a_busy_server_is_tried_again_and_the_node_still_goes_first() {
 #[test]
 fn a_validator_and_the_connection_s_own_client_are_never_deleted() {
     let chef = Chef::new();
-    for (name, why) in [("chef-validator", "is a validator"), ("lastrites", "is the connection's own")] {
+    for name in ["chef-validator", "lastrites"] {
         let agent = chef.fleet.join(name);
-        chef.fleet.cli.run(&format!("rehearse {name}")).exits(1).says(why);
-        chef.teardown(&agent).exits(1).says(why);
+        chef.rehearse(name).step_fails_naming(&[name, "`name`"]);
+        chef.teardown(&agent).step_fails_naming(&[name, "`name`"]);
         assert_eq!(chef.holds(name), ["clients"]);
     }
+    assert!(!chef.front.stdout().contains("DELETE"));
 }
 
 #[test]
 fn chef_s_name_for_a_host_can_be_given_and_one_that_chef_cannot_have_is_never_sent() {
     let chef = Chef::new();
-    let (cli, _victim) = (&chef.fleet.cli, chef.host("db"));
-    chef.teardown(&chef.fleet.join("x/../db?\"'")).exits(1).says("cannot be a name in Chef");
+    let (cli, _bystander) = (&chef.fleet.cli, chef.host("db"));
+    chef.teardown(&chef.fleet.join("x/../db?\"'")).step_fails_naming(&["`name`"]);
 
     chef.set("connection = 'acme', name = '{{ vars.chef }}'", "10m");
     let agent = chef.fleet.join("web");
     let set = |name: &str| cli.run_words(["node", "set", &agent.id, "--var", &format!("chef={name}")]).exits(0);
     for name in ["../clients/db", "..", "db/", "db?x", "db#", "%64b", "\"db\"", "db\nX-Ops-UserId:admin"] {
         set(name);
-        chef.teardown(&agent).exits(1).says("cannot be a name in Chef");
+        chef.teardown(&agent).step_fails_naming(&["`name`"]);
     }
     assert_eq!(chef.front.stdout(), "listening\n");
 
@@ -175,9 +178,9 @@ fn records_under_the_host_s_qualified_name_are_not_taken_for_gone() {
     let (app, other) = (chef.fleet.join("app"), chef.fleet.join("db"));
     chef.run(&app, "app.example.com", Some(json!({ "ec2": { "instance_id": app.instance_id } }))).exits(0);
     chef.run(&other, "db.example.com", Some(json!({ "ec2": { "instance_id": "i-another" } }))).exits(0);
-    chef.fleet.cli.run("rehearse app").exits(1).says("its node app.example.com is this machine");
-    chef.teardown(&app).exits(1).says("set the step's `name`");
-    chef.teardown(&other).exits(0).says("already gone");
+    chef.rehearse("app").step_fails_naming(&["app.example.com"]);
+    chef.teardown(&app).step_fails_naming(&["app.example.com", "`name`"]);
+    chef.teardown(&other).exits(0);
     assert_eq!([chef.holds("app.example.com"), chef.holds("db.example.com")], [BOTH; 2]);
 }
 
@@ -187,8 +190,8 @@ fn a_server_that_is_too_busy_to_list_its_nodes_is_waited_for_as_long_as_it_asks(
     let app = chef.fleet.join("app");
     chef.run(&app, "app.example.com", Some(json!({ "ec2": { "instance_id": app.instance_id } }))).exits(0);
     chef.fault("LIST-nodes", "503 1");
-    let mut teardown = chef.fleet.cli.spawn("teardown app");
-    teardown.wait_for("(Retry-After: 1s)");
+    let mut teardown = chef.fleet.cli.spawn("teardown app --json");
+    teardown.wait_for("Retry-After: 1s");
     chef.fault("LIST-nodes", "");
-    teardown.wait().exits(1).says("its node app.example.com is this machine");
+    teardown.wait().step_fails_naming(&["app.example.com"]);
 }

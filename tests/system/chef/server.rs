@@ -55,7 +55,7 @@ impl Chef {
             ("other-organisation", &acme.replace("acme", "other"), "lastrites", ca),
             ("no-organisation", &format!("https://{front_address}"), "lastrites", ca),
             ("goiardi-with-organisation", &format!("{url}/organizations/acme"), "lastrites", ""),
-            ("away", &format!("http://{}", site.address()), "lastrites", ""),
+            ("offline", &format!("http://{}", site.address()), "lastrites", ""),
         ] {
             controller.config += &format!(
                 "[connections.{name}]\nkind = 'chef'\nurl = '{url}'\nclient_name = '{client}'\nkey_file = '{client}.pem'\n{more}\n"
@@ -135,6 +135,11 @@ impl Chef {
 
     #[track_caller]
     pub(super) fn teardown(&self, agent: &Agent) -> Finished {
-        self.fleet.cli.run(&format!("teardown {}", agent.id))
+        self.fleet.cli.run(&format!("teardown {} --json", agent.id))
+    }
+
+    #[track_caller]
+    pub(super) fn rehearse(&self, name: &str) -> Finished {
+        self.fleet.cli.run(&format!("rehearse {name} --json"))
     }
 }

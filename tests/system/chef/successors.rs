@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::server::Chef;
 use super::{BOTH, NEITHER};
+use crate::run_checks::RunChecks;
 
 /// Kills the controller between the two deletes.
 fn crash_midway(chef: &mut Chef, old: &Agent) {
@@ -20,14 +21,14 @@ fn crash_midway(chef: &mut Chef, old: &Agent) {
 fn the_records_of_a_successor_stay_and_the_run_says_why() {
     let chef = Chef::new();
     let (old, new) = (chef.fleet.join("web"), chef.host("web"));
-    let done = chef.teardown(&old).exits(0).says("left the Chef node web").says("left the Chef client web");
-    done.says(&format!("is that of the newer node web ({})", new.id));
+    chef.teardown(&old).exits(0).says(&new.id);
+    assert_eq!(chef.holds("web"), BOTH);
     chef.converge(&new).exits(0);
 
     // Its first Chef run has yet to end, so nothing names its machine.
     let (old, new) = (chef.fleet.join("db"), chef.fleet.join("db"));
     chef.run(&new, "db", None).exits(0);
-    chef.teardown(&old).exits(0).says("left the Chef client db").says("nothing shows whose it is");
+    chef.teardown(&old).exits(0).says(&new.id);
     assert!(!chef.front.stdout().contains("DELETE"));
     chef.teardown(&new).exits(0);
     assert_eq!(chef.holds("db"), NEITHER);
@@ -38,15 +39,15 @@ fn the_records_of_a_machine_that_has_no_agent_stay_whichever_mark_names_it() {
     let chef = Chef::new();
     let stranger = chef.fleet.agent("web");
     let agent = chef.fleet.join("web");
-    for (ohai, why) in [
-        (json!({ "ec2": { "instance_id": "i-other" } }), "its instance id i-other is not this node's"),
-        (json!({ "macaddress": "00:00:5E:00:53:01" }), "its MAC 00:00:5E:00:53:01 is not this node's"),
-        (json!({ "ipaddress": "203.0.113.9" }), "its address 203.0.113.9 is not this node's"),
+    for (ohai, identifier) in [
+        (json!({ "ec2": { "instance_id": "i-other" } }), "i-other"),
+        (json!({ "macaddress": "00:00:5E:00:53:01" }), "00:00:5E:00:53:01"),
+        (json!({ "ipaddress": "203.0.113.9" }), "203.0.113.9"),
     ] {
         chef.run(&stranger, "web", Some(ohai)).exits(0);
-        chef.fleet.cli.run("rehearse web").exits(1).says(why);
+        chef.rehearse("web").step_fails_naming(&[identifier]);
     }
-    chef.teardown(&agent).exits(0).says("left the Chef client web");
+    chef.teardown(&agent).exits(0).says("203.0.113.9");
     assert_eq!(chef.holds("web"), BOTH);
 }
 
@@ -72,7 +73,7 @@ fn after_a_crash_that_hid_the_last_delete_a_new_client_stays_even_if_its_agent_h
     chef.teardown(&old).exits(0);
     assert_eq!(chef.holds("web"), BOTH);
     let run = text(&chef.fleet.cli.node(&old.id)["teardown_id"]);
-    chef.fleet.cli.ok(&format!("run logs {run}")).says("left the Chef client web: a client with another key");
+    chef.fleet.cli.ok(&format!("run logs {run}")).says("key");
 }
 
 #[test]
@@ -80,9 +81,11 @@ fn a_new_client_stays_although_the_old_node_that_was_refused_still_has_its_name(
     let chef = Chef::new();
     let (old, new) = (chef.host("web"), chef.fleet.join("web"));
     chef.fault("DELETE-nodes", "403");
-    chef.teardown(&old).exits(1).says("deleted the Chef client web");
+    chef.teardown(&old).step_fails_naming(&["403"]);
+    assert_eq!(chef.holds("web"), ["nodes"]);
     chef.run(&new, "web", None).exits(0);
     chef.fault("DELETE-nodes", "");
-    chef.teardown(&old).exits(0).says("deleted the Chef node web").says("left the Chef client web");
+    chef.teardown(&old).exits(0);
+    assert_eq!(chef.holds("web"), ["clients"]);
     chef.converge(&new).exits(0);
 }

@@ -4,9 +4,12 @@ mod knot;
 
 use self::knot::{Knot, SECRET};
 use crate::neighbours::Neighbours;
+use crate::run_checks::{RunChecks, assert_no_secret_leaked, cancel_running_run};
 
 const WRONG_SECRET: &str = "bm90LXRoZS1zZWNyZXQtdGhhdC10aGUtc2VydmVyLWhhcw==";
 const WEB_1: &str = "web-1 A 192.0.2.2";
+/// A step that retries until this timeout fails its test. So a step that ends has not retried its error.
+const LONGER_THAN_A_TEST: &str = "1h";
 
 /// Answers each request with itself, marked as an answer with this code: signed as no answer is.
 const ECHO: &str = "
@@ -29,8 +32,8 @@ fn scene() -> Neighbours {
     };
     let config = [
         connection("main", "127.0.0.1", "example.test", "key_name = 'lastrites'"),
-        connection("of-bind", "127.0.0.1:53", "example.test.", ""),
-        connection("stranger", "127.0.0.1", "example.test", "key_name = 'stranger'"),
+        connection("bind-key-file", "127.0.0.1:53", "example.test.", ""),
+        connection("unknown-key", "127.0.0.1", "example.test", "key_name = 'unknown'"),
         connection("narrow", "127.0.0.1", "example.test", "key_name = 'narrow'"),
         connection("no-zone", "127.0.0.1", "other.test", "key_name = 'lastrites'"),
         connection("empty", "127.0.0.1", "empty.test", "key_name = 'lastrites'"),
@@ -53,13 +56,13 @@ web-1 AAAA 2001:db8::77\nweb-1 TXT kept\nweb-10 A 192.0.2.2\nsub.web-1 A 192.0.2
     scene.fleet.cli.ok(&format!("node set {} --var public=203.0.113.9", agent.id));
     scene.set("connection = 'main', addresses = ['{{ vars.public }}']", "2m");
 
-    scene.run("rehearse", &agent).exits(0).says("would remove 192.0.2.2, 203.0.113.9, 2001:db8::2 from");
+    scene.run("rehearse", &agent).exits(0).says("192.0.2.2").says("203.0.113.9").says("2001:db8::2");
     assert_eq!(knot.zone(), before);
     scene.fleet.lose(&mut agent);
-    scene.run("teardown", &agent).exits(0).says("removed 192.0.2.2, 203.0.113.9, 2001:db8::2 from");
+    scene.run("teardown", &agent).exits(0).says("192.0.2.2").says("203.0.113.9").says("2001:db8::2");
     assert_eq!(knot.lost_since(&before), [WEB_1, "web-1 A 203.0.113.9", "web-1 AAAA 2001:db8::2"]);
     drop(knot);
-    scene.assert_never_shown(&[SECRET]);
+    assert_no_secret_leaked(&mut scene.fleet, &[SECRET]);
 }
 
 #[test]
@@ -75,8 +78,7 @@ fn a_successor_keeps_its_address_also_one_that_the_old_node_had() {
         agent
     });
 
-    let said = scene.run("teardown", &old).exits(0).says(&new.id).says("has that address too");
-    said.says("left 192.0.2.50 in web-1.example.test.").says("left 203.0.113.9 in web-1.example.test.");
+    scene.run("teardown", &old).exits(0).says(&new.id).says("192.0.2.50").says("203.0.113.9");
     assert_eq!(knot.lost_since(&before), [WEB_1]);
     scene.run("teardown", &new).exits(0);
     assert_eq!(knot.lost_since(&before).len(), 4);
@@ -88,33 +90,33 @@ fn a_name_that_points_elsewhere_stays_whether_or_not_the_successor_has_joined() 
     let knot = Knot::start(&scene.hub, "web-1 A 192.0.2.3");
     let before = knot.zone();
     let old = scene.join(&scene.old, "web-1");
-    scene.run("rehearse", &old).exits(1).says("a teardown would leave 192.0.2.3");
-    scene.run_with(&old, "").exits(0).says("left 192.0.2.3 in web-1.example.test.: none is this node's (192.0.2.2)");
+    scene.run("rehearse", &old).step_fails_naming(&["192.0.2.3"]);
+    scene.run_with(&old, "").exits(0).says("192.0.2.3").says("192.0.2.2");
 
     let new = scene.join(&scene.new, "web-1");
-    scene.run("rehearse", &old).exits(0).says("would leave 192.0.2.3");
-    scene.run("teardown", &old).exits(0).says("left 192.0.2.3").says(&new.id);
+    scene.run("rehearse", &old).exits(0).says("192.0.2.3");
+    scene.run("teardown", &old).exits(0).says("192.0.2.3").says(&new.id);
     assert_eq!(knot.zone(), before);
 }
 
 #[test]
 fn a_field_makes_no_wildcard_and_does_not_leave_the_zone() {
     let scene = scene();
-    let records = "@ A 192.0.2.2\n* A 192.0.2.2\nweb-1 A 192.0.2.2\nalias CNAME web-1\naway NS ns.other.test.";
+    let records = "@ A 192.0.2.2\n* A 192.0.2.2\nweb-1 A 192.0.2.2\nalias CNAME web-1\nchild NS ns.other.test.";
     let knot = Knot::start(&scene.hub, records);
     let before = knot.zone();
-    scene.run("teardown", &scene.join(&scene.new, "*")).exits(1).says("cannot be part of a DNS name");
+    scene.run("teardown", &scene.join(&scene.new, "*")).step_fails_naming(&["\"*\"", "DNS name"]);
     let agent = scene.join(&scene.old, "web-1");
     scene.set("connection = 'main', name = '{{ vars.x }}'", "2m");
     for odd in ["*", "\\042", "@", "", ".", "..", "a/../web-1", "web-1?", "\"web-1\"", "web-1\nweb-2", "web-1 A"] {
-        scene.run_with(&agent, odd).exits(1).says("cannot be part of a DNS name");
+        scene.run_with(&agent, odd).step_fails_naming(&[&format!("{odd:?}"), "DNS name"]);
     }
-    scene.run_with(&agent, "web-1.other.test.").exits(1).says("outside the zone example.test.");
-    scene.run_with(&agent, "alias").exits(1).says("is an alias of web-1.example.test.");
-    scene.run_with(&agent, "away").exits(1).says("delegated");
-    scene.run_with(&agent, "only-the-wildcard-answers").exits(0).says("already gone");
+    scene.run_with(&agent, "web-1.other.test.").step_fails_naming(&["web-1.other.test.", "example.test."]);
+    scene.run_with(&agent, "alias").step_fails_naming(&["alias.example.test.", "web-1.example.test."]);
+    scene.run_with(&agent, "child").step_fails_naming(&["child.example.test.", "delegated"]);
+    scene.run_with(&agent, "only-the-wildcard-answers").exits(0);
     scene.set("connection = 'main', addresses = ['{{ vars.x }}']", "2m");
-    scene.run_with(&agent, "192.0.2.0/24").exits(1).says("is no IP address");
+    scene.run_with(&agent, "192.0.2.0/24").step_fails_naming(&["192.0.2.0/24"]);
     assert_eq!(knot.zone(), before);
 
     for name in ["@", "*"] {
@@ -131,16 +133,16 @@ fn a_refusal_ends_the_step_and_its_rehearsal_and_is_named() {
     let before = knot.zone();
     let agent = scene.join(&scene.old, "web-1");
     let refused = |connection: &str, cause: &str| {
-        scene.set(&format!("connection = '{connection}'"), "2m");
+        scene.set(&format!("connection = '{connection}'"), LONGER_THAN_A_TEST);
         for command in ["rehearse", "teardown"] {
-            scene.run(command, &agent).exits(1).says(cause).never_says("waiting:");
+            scene.run(command, &agent).step_fails_naming(&[cause]);
         }
         scene.run("node revive", &agent).exits(0);
     };
-    refused("stranger", "BADKEY");
-    refused("narrow", "does not allow");
+    refused("unknown-key", "BADKEY");
+    refused("narrow", "narrow");
     refused("no-zone", "NOTAUTH");
-    for (code, cause) in [("5", "REFUSED"), ("0", "is not signed"), ("3", "is not signed")] {
+    for (code, cause) in [("5", "REFUSED"), ("0", "signed"), ("3", "signed")] {
         let mut echo = scene.hub.host.spawn("python3", ["-c", ECHO, code]);
         echo.wait_for("listening");
         refused("echo", cause);
@@ -155,12 +157,12 @@ fn a_refusal_ends_the_step_and_its_rehearsal_and_is_named() {
             "/*\n * Ours.\n */\nkey \"strong\" {{\n\talgorithm hmac-sha512; /* new */\n\tsecret \"{SECRET}\";\n}};\n"
         ),
     );
-    refused("main", "its key is not the one");
-    scene.set("connection = 'of-bind'", "2m");
+    refused("main", "key_name");
+    scene.set("connection = 'bind-key-file'", "2m");
     scene.run("teardown", &agent).exits(0);
     assert_eq!(knot.lost_since(&before), [WEB_1]);
     drop(knot);
-    scene.assert_never_shown(&[SECRET, WRONG_SECRET]);
+    assert_no_secret_leaked(&mut scene.fleet, &[SECRET, WRONG_SECRET]);
 }
 
 #[test]
@@ -168,7 +170,8 @@ fn a_server_whose_clock_is_off_says_so() {
     let scene = scene();
     scene.hub.shift_clock("+1h");
     let _knot = Knot::start(&scene.hub, WEB_1);
-    scene.run("teardown", &scene.join(&scene.old, "web-1")).exits(1).says("BADTIME").never_says("waiting:");
+    scene.set("connection = 'main'", LONGER_THAN_A_TEST);
+    scene.run("teardown", &scene.join(&scene.old, "web-1")).step_fails_naming(&["BADTIME"]);
 }
 
 #[test]
@@ -176,15 +179,17 @@ fn a_server_that_is_down_or_failing_is_tried_again() {
     let scene = scene();
     let agent = scene.join(&scene.old, "web-1");
     let mut teardown = scene.fleet.cli.spawn("teardown web-1");
-    teardown.wait_for("waiting: cannot reach 127.0.0.1:53");
+    teardown.wait_for("Connection refused");
     let knot = Knot::start(&scene.hub, WEB_1);
-    teardown.wait().exits(0).says("removed 192.0.2.2");
+    teardown.wait().exits(0);
     assert!(!knot.zone().contains(&WEB_1.to_owned()));
 
     scene.run("node revive", &agent).exits(0);
-    scene.run_with(&agent, "").exits(0).says("already gone");
-    scene.set("connection = 'empty'", "1h");
-    scene.fleet.cli.spawn("teardown web-1").wait_for("waiting: 127.0.0.1:53 answered an update with SERVFAIL");
+    scene.run_with(&agent, "").exits(0);
+    scene.set("connection = 'empty'", LONGER_THAN_A_TEST);
+    let mut teardown = scene.fleet.cli.spawn("teardown web-1 --json");
+    teardown.wait_for("SERVFAIL");
+    cancel_running_run(&scene.fleet.cli, &mut teardown);
 }
 
 #[test]
@@ -193,7 +198,7 @@ fn a_node_with_no_address_is_an_error() {
     // The agent reaches the controller on an address of the loopback device, which is not reported.
     scene.hub.sh("ip link delete old; ip link delete new");
     let agent = scene.join(&scene.hub, "web-1");
-    scene.run("teardown", &agent).exits(1).says("has reported no address").says("with.addresses");
+    scene.run("teardown", &agent).step_fails_naming(&["with.addresses"]);
 }
 
 #[test]
@@ -206,8 +211,8 @@ fn an_address_from_a_var_stays_until_the_successor_has_that_var_too() {
     let give = |id: &str| scene.fleet.cli.ok(&format!("node set {id} --var public=203.0.113.9"));
     give(&old.id);
     let mut teardown = scene.fleet.cli.spawn(&format!("teardown {}", old.id));
-    teardown.wait_for("lacks a var");
+    teardown.wait_for("vars.public");
     give(&new.id);
-    teardown.wait().exits(0).says("left 203.0.113.9");
+    teardown.wait().exits(0).says("203.0.113.9");
     assert_eq!(knot.zone(), before);
 }

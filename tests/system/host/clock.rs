@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use lastrites_tests::{Agent, Controller, Fleet, Site, Step, WallClock, step, until};
 
 use crate::lab::Lab;
+use crate::run_checks::assert_failed_step_names;
 
 const YEAR: f64 = 365.0 * 24.0 * 60.0 * 60.0;
 
@@ -13,7 +14,8 @@ fn joins_and_keeps_timeouts(years_off: i32) {
     lab.node.shift_clock(&format!("{years_off:+}y"));
     let agent = lab.join();
 
-    let teardown = lab.fleet.cli.run(&format!("teardown {}", agent.id)).exits(1).says("timed out");
+    let teardown = lab.fleet.cli.run(&format!("teardown {}", agent.id)).exits(1);
+    assert_failed_step_names(&lab.fleet.cli.list("run")[0], &["timed out"]);
 
     let there: f64 = teardown.stdout.trim().parse().expect("the step printed its time");
     let here = SystemTime::now().duration_since(UNIX_EPOCH).expect("it is after 1970").as_secs_f64();
@@ -55,7 +57,7 @@ fn a_success_is_trusted_for_24_hours_and_then_restart_runs_it_from_the_top() {
     lab.fleet.cli.ok(&line);
 
     pass_time(&mut lab, &mut agent, 25);
-    lab.fleet.cli.run(&line).exits(5).says("over 24 hours old").says("--resume").says("--restart");
+    lab.fleet.cli.run(&format!("{line} --json")).fails_with("stale").says("--resume").says("--restart");
     assert_eq!(agent.ran(), ["stop", "save"]);
 
     lab.fleet.cli.ok(&format!("{line} --restart"));
@@ -65,14 +67,14 @@ fn a_success_is_trusted_for_24_hours_and_then_restart_runs_it_from_the_top() {
 
 #[test]
 fn progress_over_24_hours_old_is_kept_only_on_resume() {
-    let mut lab = Lab::new(&[step("stop", ""), step("save", "test -e \"$SITE/mended\"")]);
+    let mut lab = Lab::new(&[step("stop", ""), step("save", "test -e \"$SITE/fixed\"")]);
     let mut agent = lab.join();
     let line = format!("teardown {}", agent.id);
     lab.fleet.cli.run(&line).exits(1);
-    lab.fleet.site.write("mended", "");
+    lab.fleet.site.write("fixed", "");
 
     pass_time(&mut lab, &mut agent, 25);
-    lab.fleet.cli.run(&line).exits(5).says("over 24 hours old");
+    lab.fleet.cli.run(&format!("{line} --json")).fails_with("stale");
     assert_eq!(agent.ran(), ["stop", "save"]);
 
     lab.fleet.cli.ok(&format!("{line} --resume"));
@@ -105,12 +107,12 @@ fn a_controller_s_clock_that_is_set_forward_repeats_no_step() {
 
 #[test]
 fn a_controller_s_clock_that_is_set_back_stretches_no_wait() {
-    let (fleet, clock) = fleet_with_clock(&[step("drain", "test -e \"$SITE/mended\"").with("retries = 9")]);
+    let (fleet, clock) = fleet_with_clock(&[step("drain", "test -e \"$SITE/fixed\"").with("retries = 9")]);
     let agent = fleet.join("web-1");
     let mut caller = fleet.cli.spawn("teardown web-1");
     let is_pausing = || fleet.cli.list("run").iter().any(|run| run["steps"][0]["state"] == "failed");
     until("it pauses before the third try", || agent.ran().len() >= 2 && is_pausing());
     clock.set("-1h");
-    fleet.site.write("mended", "");
+    fleet.site.write("fixed", "");
     caller.wait().exits(0);
 }

@@ -6,6 +6,8 @@ use crate::machine::Machine;
 
 const DATA: &str = "/run/disk/data";
 const MIB: u64 = 1 << 20;
+/// Starts each line that the controller stores in place of dropped or pruned output.
+const NOTICE: &str = "[lastrites:";
 
 #[test]
 fn on_a_full_disk_output_is_dropped_and_marked_and_results_are_still_recorded() {
@@ -28,8 +30,11 @@ fn on_a_full_disk_output_is_dropped_and_marked_and_results_are_still_recorded() 
         .says("No space");
     site.gate("stop").open();
 
-    let mark = "\n[lastrites: output is dropped here, since the controller's disk is full]\n";
-    assert_eq!(teardown.wait().exits(0).stdout, format!("before\n{mark}{mark}"));
+    // Each of the two steps has one notice in place of its output.
+    let output = teardown.wait().exits(0).stdout;
+    let lines = output.lines().filter(|line| !line.is_empty());
+    let lines: Vec<_> = lines.map(|line| if line.starts_with(NOTICE) { NOTICE } else { line }).collect();
+    assert_eq!(lines, ["before", NOTICE, NOTICE]);
     assert_eq!(fleet.cli.node(&agent.id)["state"], "torn-down");
     std::fs::remove_file(format!("{disk}/filler")).unwrap();
     fleet.cli.ok("teardown web-2").says("200000").says("saved");
@@ -117,7 +122,7 @@ fn output_goes_into_the_room_that_pruning_has_made_inside_a_file_that_cannot_shr
     fill(&machine);
     start_pruning(&mut fleet);
     let logs = format!("run logs {}", fleet.cli.list("node")[0]["teardown_id"]);
-    until("the output is pruned", || fleet.cli.ok(&logs).stdout.contains("was pruned"));
+    until("the output is pruned", || fleet.cli.ok(&logs).stdout.contains(NOTICE));
     assert_keeps_output(&fleet, &machine);
 
     fleet.controller.stop();

@@ -3,6 +3,7 @@
 use lastrites_tests::{Agent, step};
 
 use crate::lab::Lab;
+use crate::run_checks::RunChecks;
 
 #[derive(Debug, Clone, Copy)]
 enum Fault {
@@ -121,7 +122,7 @@ fn a_step_whose_only_record_went_with_a_reboot_is_unknown_and_does_not_run_again
     with_each_fault(|lab, agent, fault| {
         lab.fleet.connect(agent);
         fault.strike(lab);
-        let line = format!("teardown {}", agent.id);
+        let line = format!("teardown {} --json", agent.id);
         let mut teardown = lab.fleet.cli.spawn(&line);
         teardown.wait_for("stopping");
 
@@ -130,8 +131,8 @@ fn a_step_whose_only_record_went_with_a_reboot_is_unknown_and_does_not_run_again
         lab.node.reboot();
         lab.fleet.connect(agent);
 
-        teardown.wait().exits(5).says("the outcome of step stop");
-        lab.fleet.cli.run(&line).exits(5);
+        teardown.wait().fails_with("outcome-unknown").has_step_states(&["unknown", "pending"]);
+        lab.fleet.cli.run(&line).fails_with("outcome-unknown");
         assert_eq!(agent.ran(), ["stop"]);
     });
 }
@@ -143,9 +144,9 @@ fn with_nowhere_to_record_a_step_it_does_not_start_and_the_teardown_says_why() {
     lab.fleet.site.gate("stop").open();
     Fault::ReadOnly.strike(&lab);
     lab.node.sh("mount --bind --read-only /run/lastrites /run/lastrites");
-    let line = format!("teardown {}", agent.id);
+    let line = format!("teardown {} --json", agent.id);
 
-    lab.fleet.cli.run(&line).exits(1).says("cannot write the journal");
+    lab.fleet.cli.run(&line).step_fails_naming(&["disk/lastrites", "Read-only file system"]);
     assert!(agent.ran().is_empty());
 
     lab.node.sh("umount /run/lastrites");

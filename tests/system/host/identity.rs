@@ -1,6 +1,6 @@
 //! A host keeps its node all its life, and a copy of its disk never gets it.
 
-use lastrites_tests::{Agent, Fleet, Site, step};
+use lastrites_tests::{Agent, Fleet, Site, step, text, until};
 use nix::sys::signal::Signal;
 
 use crate::signs::{Signs, new_uuid};
@@ -63,7 +63,7 @@ fn a_cloned_disk_gets_nothing_of_an_original_that_is_off() {
     let mut copy = copy_of(&fleet, &original, &Signs { dmi_uuid: new_uuid(), ..signs.clone() });
     fleet.connect(&mut copy);
 
-    fleet.cli.run(&format!("teardown {} {IN_HASTE}", signs.instance_id)).exits(5).says(&copy.id);
+    fleet.cli.run(&format!("teardown {} {IN_HASTE} --json", signs.instance_id)).fails_with("conflict").says(&copy.id);
     copy.command("vars").wait().never_says("the-originals");
     assert!(original.ran().is_empty() && copy.ran().is_empty());
 }
@@ -81,18 +81,22 @@ fn an_image_with_an_instance_id_baked_in_is_a_candidate() {
 
 #[test]
 fn a_copy_that_only_its_boot_tells_apart_does_not_displace_an_original_that_is_paused() {
-    let (fleet, signs) = (fleet(), Signs { dmi_uuid: String::new(), ..Signs::new() });
+    const PRINT_BOOT_ID: &str = "cat /proc/sys/kernel/random/boot_id";
+    let (fleet, signs) =
+        (Fleet::new(&[step("stop", PRINT_BOOT_ID)]), Signs { dmi_uuid: String::new(), ..Signs::new() });
     let mut original = join(&fleet, &signs);
     original.process().signal(Signal::SIGSTOP);
     let mut copy = copy_of(&fleet, &original, &signs);
     copy.start();
-    copy.process().wait_for("another boot");
+    until("the copy is refused", || copy.status()["cause"].as_str().is_some_and(|cause| cause.contains(&original.id)));
     original.process().signal(Signal::SIGCONT);
     copy.wait_connected();
 
-    fleet.cli.ok(&format!("teardown {}", signs.instance_id));
+    let original_boot_id = original.host.spawn("sh", ["-c", PRINT_BOOT_ID]).wait().exits(0).stdout;
+    assert_eq!(fleet.cli.ok(&format!("teardown {}", signs.instance_id)).stdout, original_boot_id);
     assert_eq!(original.ran(), ["stop"]);
-    copy.stop().never_says("starting");
+    copy.stop();
+    assert!(copy.ran().is_empty());
 }
 
 #[test]
@@ -105,7 +109,7 @@ fn a_new_instance_id_with_no_real_uuid_is_another_node_and_the_first_is_not_skip
         reboot(&fleet, &mut agent, &Signs { instance_id: "i-edited".into(), ..signs });
         assert_ne!(agent.id, first);
 
-        fleet.cli.run(&format!("teardown {first} {IN_HASTE}")).exits(5).says(&agent.id);
+        fleet.cli.run(&format!("teardown {first} {IN_HASTE} --json")).fails_with("conflict").says(&agent.id);
         fleet.cli.ok("teardown i-edited");
         fleet.cli.ok(&format!("teardown {first} {IN_HASTE}"));
         assert_eq!((fleet.site.ran(&first).len(), agent.ran().len()), (0, 1));
@@ -170,11 +174,12 @@ fn an_original_that_boots_after_its_copy_stops_the_teardown_also_if_it_cannot_jo
         fleet.lose(&mut original);
         let mut copy = copy_of(&fleet, &original, &signs);
         fleet.connect(&mut copy);
+        assert_eq!(copy.id, original.id);
         original.host = signs.boot(&fleet.site);
         original.start();
-        original.process().wait_for("is a clone");
+        until("the original is refused and drops its node id", || original.status()["node_id"] != copy.id);
 
-        fleet.cli.run(&format!("teardown {}", copy.id)).exits(5).says("two hosts");
+        fleet.cli.run(&format!("teardown {} --json", copy.id)).fails_with("conflict");
         assert!(copy.ran().is_empty());
         fleet.cli.ok(&format!("node revive {}", copy.id));
         fleet.cli.ok(&format!("teardown {}", copy.id));
@@ -189,10 +194,11 @@ fn a_host_in_doubt_whose_token_is_spent_still_keeps_its_node_from_being_skipped(
     fleet.connect(&mut agent);
     fleet.lose(&mut agent);
     agent.host = Signs { instance_id: "i-edited".into(), ..signs }.boot(&fleet.site);
-    agent.spawn().wait().exits(2).says("used up");
+    let used_up = fleet.cli.list("token").into_iter().find(|token| token["state"] == "used-up").unwrap();
+    agent.spawn().wait().exits(2).says(&text(&used_up["id"]));
 
     let line = format!("teardown {} {IN_HASTE}", agent.id);
-    fleet.cli.run(&line).exits(5);
+    fleet.cli.run(&format!("{line} --json")).fails_with("conflict");
     fleet.cli.ok(&format!("{line} --skip stop"));
 }
 

@@ -8,7 +8,7 @@ use crate::lab::Lab;
 fn rebooted_after(exit: i32) -> (Lab, Agent, String) {
     let lab = Lab::new(&[step("stop", ""), step("save", "test ! -e \"$SITE/broken\"")]);
     let mut agent = lab.join();
-    let line = format!("teardown {}", agent.id);
+    let line = format!("teardown {} --json", agent.id);
     if exit != 0 {
         lab.node.sh("touch broken");
     }
@@ -18,7 +18,7 @@ fn rebooted_after(exit: i32) -> (Lab, Agent, String) {
 
     // Asking twice must not be taken for an answer.
     for _ in 0..2 {
-        lab.fleet.cli.run(&line).exits(5).says("has rebooted").says("--resume").says("--restart");
+        lab.fleet.cli.run(&line).fails_with("stale").says("--resume").says("--restart");
     }
     assert_eq!(agent.ran(), ["stop", "save"]);
     (lab, agent, line)
@@ -31,7 +31,7 @@ fn resume_keeps_a_success_from_before_a_reboot_until_the_next_one() {
     lab.fleet.cli.ok(&line);
 
     lab.reboot(&mut agent);
-    lab.fleet.cli.run(&line).exits(5).says("has rebooted");
+    lab.fleet.cli.run(&line).fails_with("stale");
     assert_eq!(agent.ran(), ["stop", "save"]);
 }
 
@@ -67,7 +67,7 @@ fn a_reboot_before_any_step_needs_no_answer() {
 fn a_reboot_in_mid_step_stops_the_teardown_even_if_the_step_is_repeatable() {
     let lab = Lab::new(&[step("stop", ""), step("save", "gate save").with("repeatable = true")]);
     let mut agent = lab.join();
-    let line = format!("teardown {}", agent.id);
+    let line = format!("teardown {} --json", agent.id);
     let mut teardown = lab.fleet.cli.spawn(&line);
     let gate = lab.fleet.site.gate("save");
     gate.wait();
@@ -78,7 +78,7 @@ fn a_reboot_in_mid_step_stops_the_teardown_even_if_the_step_is_repeatable() {
     lab.node.reboot();
     lab.fleet.connect(&mut agent);
 
-    teardown.wait().exits(5).says("has rebooted");
+    teardown.wait().fails_with("stale");
     assert_eq!(agent.ran(), ["stop", "save"]);
     lab.fleet.cli.ok(&format!("{line} --resume"));
     assert_eq!(agent.ran(), ["stop", "save", "save"]);

@@ -3,6 +3,7 @@
 use lastrites_tests::{agent_binary, step};
 
 use crate::lab::Lab;
+use crate::run_checks::RunChecks;
 
 #[test]
 fn a_step_runs_where_tmp_run_and_the_state_folder_are_noexec() {
@@ -97,7 +98,7 @@ fn an_account_that_has_gone_fails_the_rehearsal_and_the_step_never_runs_as_root(
     lab.node.sh("sed -i /^nobody:/d /etc/passwd; echo 'passwd: files' >/etc/nsswitch.conf");
 
     for command in ["rehearse", "teardown"] {
-        lab.fleet.cli.run(&format!("{command} {}", agent.id)).exits(1).says("no user \"nobody\"");
+        lab.fleet.cli.run(&format!("{command} {} --json", agent.id)).step_fails_naming(&["nobody"]);
     }
     assert!(agent.ran().is_empty());
 }
@@ -109,8 +110,8 @@ fn without_bash_a_script_runs_under_sh_which_also_checks_it() {
     let _agent = lab.join();
     assert_eq!(lab.fleet.cli.run("teardown web-1").exits(1).stdout, "no bash\n");
 
-    lab.fleet.set_file("web", "web.sh", "echo began\nunits=(web db)\n");
-    lab.fleet.cli.run("teardown web-1").exits(1).says("line 2").never_says("began");
+    lab.fleet.set_file("web", "web.sh", "echo first-line-ran\nunits=(web db)\n");
+    lab.fleet.cli.run("teardown web-1 --json").step_fails_naming(&["line 2"]).never_says("first-line-ran");
 }
 
 #[test]

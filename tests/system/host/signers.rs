@@ -2,9 +2,11 @@
 
 use lastrites_tests::{Agent, Fleet, step};
 
+use crate::run_checks::RunChecks;
+
 fn scene() -> (Fleet, Agent) {
     let fleet = Fleet::new(&[step("stop", "echo honest")]);
-    for (name, kind) in [("trusted", "ed25519"), ("stranger", "ed25519"), ("rsa", "rsa")] {
+    for (name, kind) in [("trusted", "ed25519"), ("other", "ed25519"), ("rsa", "rsa")] {
         fleet.site.host().spawn("ssh-keygen", ["-q", "-t", kind, "-N", "", "-f", name]).wait().exits(0);
     }
     let mut agent = fleet.agent("web-1");
@@ -17,12 +19,17 @@ fn scene() -> (Fleet, Agent) {
 #[test]
 fn only_a_step_that_a_trusted_key_has_signed_runs() {
     let (fleet, agent) = scene();
-    fleet.cli.run("rehearse web-1").exits(1).says("only signed steps");
-    fleet.cli.run("teardown web-1").exits(1).says("--sign-key");
-    fleet.cli.run("runbook set web web.toml --sign-key rsa").exits(2).says("ssh-ed25519");
-    fleet.cli.run("runbook set web web.toml --sign-key missing").exits(2).says("cannot sign");
-    fleet.cli.ok("runbook set web web.toml --sign-key stranger");
-    fleet.cli.run("teardown web-1").exits(1).says("does not trust");
+    fleet.cli.run("rehearse web-1 --json").step_fails_naming(&["--sign-key"]);
+    fleet.cli.run("teardown web-1 --json").step_fails_naming(&["--sign-key"]);
+    fleet.cli.run("runbook set web web.toml --sign-key rsa --json").fails_with("invalid").says("ssh-ed25519");
+    fleet
+        .cli
+        .run("runbook set web web.toml --sign-key missing --json")
+        .fails_with("invalid")
+        .says("ssh-keygen")
+        .says("missing");
+    fleet.cli.ok("runbook set web web.toml --sign-key other");
+    fleet.cli.run("teardown web-1 --json").step_fails_naming(&["trust"]);
     assert!(agent.ran().is_empty());
 
     fleet.cli.ok("runbook set web web.toml --sign-key trusted");
@@ -33,9 +40,10 @@ fn only_a_step_that_a_trusted_key_has_signed_runs() {
 fn a_step_that_was_altered_in_the_database_does_not_run() {
     let (fleet, agent) = scene();
     fleet.cli.ok("runbook set web web.toml --sign-key trusted");
+    fleet.cli.ok("rehearse web-1");
     let alter = "UPDATE step_bodies SET body = unhex(replace(hex(body), hex('honest'), hex('wicked'))) RETURNING step";
     assert_eq!(fleet.controller.store().execute(alter), 2);
-    fleet.cli.run("teardown web-1").exits(1).says("altered after it was signed");
+    fleet.cli.run("teardown web-1 --json").step_fails_naming(&["signed"]);
     assert!(agent.ran().is_empty());
 }
 
@@ -43,10 +51,10 @@ fn a_step_that_was_altered_in_the_database_does_not_run() {
 fn a_list_that_cannot_be_used_trusts_nobody() {
     let (fleet, mut agent) = scene();
     fleet.cli.ok("runbook set web web.toml --sign-key trusted");
-    fleet.site.write("signers", "# nobody\n");
-    fleet.cli.run("teardown web-1").exits(1).says("it has no key");
+    let list = fleet.site.write("signers", "# nobody\n").display().to_string();
+    fleet.cli.run("teardown web-1 --json").step_fails_naming(&[&list]);
     agent.stop();
     fleet.site.write("signers", fleet.site.read("rsa.pub"));
-    agent.spawn().wait().exits(2).says("line 1 is no public key");
+    agent.spawn().wait().exits(2).says(&list).says("line 1");
     assert!(agent.ran().is_empty());
 }

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::control_plane::{READERS_TOKEN, TOKEN};
 use super::worker::{Worker, drain_and_delete, uses};
+use crate::run_checks::{RunChecks, assert_no_secret_leaked, cancel_running_run};
 
 const GRANT: &str = r#"printf '{"kind": "ExecCredential", "status": {"token": "%s"}}' "$(cat token)""#;
 
@@ -29,17 +30,17 @@ fn a_rehearsal_proves_permission_and_changes_nothing() {
     let before = worker.node();
     let file = |name| worker.plane.site.path(name);
     worker.log_in_as(json!({ "client-certificate": file("user.crt"), "client-key": file("user.key") }));
-    worker.rehearse().exits(0).says(&format!("and evict {}/app", worker.name)).says("would delete the Node");
+    worker.rehearse().exits(0).has_step_states(&["succeeded"; 2]).says(&worker.qualified("app"));
 
     worker.fleet.site.write("kube/token", format!("{READERS_TOKEN}\n"));
     worker.log_in_as(json!({ "tokenFile": "token" }));
-    worker.rehearse().exits(1).says("may not patch nodes, nor create pods/eviction");
-    worker.tear_down().wait().exits(1).says("cannot cordon").says("403");
+    worker.rehearse().step_fails_naming(&["patch nodes", "create pods/eviction"]);
+    worker.tear_down().wait().step_fails_naming(&["403", r#"cannot patch resource "nodes""#]);
     worker.set(&uses("delete-node", ""));
-    worker.rehearse().exits(1).says("may not delete nodes");
-    worker.tear_down().wait().exits(1).says("cannot delete").says("403");
+    worker.rehearse().step_fails_naming(&["delete nodes"]);
+    worker.tear_down().wait().step_fails_naming(&["403", r#"cannot delete resource "nodes""#]);
     assert_eq!((worker.node(), worker.pods()), (before, vec!["app".to_owned()]));
-    worker.assert_never_shown(READERS_TOKEN);
+    assert_no_secret_leaked(&mut worker.fleet, &[READERS_TOKEN]);
 }
 
 #[test]
@@ -70,14 +71,16 @@ fn a_plugin_is_run_again_when_its_token_expires_in_mid_drain() {
 
     let mut teardown = worker.tear_down();
     teardown.wait_for("keep-db");
+    let plugin_calls = || worker.fleet.site.read("calls").lines().count();
+    let calls_before = plugin_calls();
     worker.fleet.site.write("token", TOKEN);
     worker.plane.delete(&format!("{accounts}/brief"));
-    teardown.wait_for("no longer takes the credential");
+    until("the plugin is run again", || plugin_calls() > calls_before);
     worker.lift_budget("db");
     teardown.wait().exits(0).never_says(&first).never_says(TOKEN);
     let calls = worker.fleet.site.read("calls");
     assert!(calls.starts_with("eks get-token prod {") && calls.contains(r#""interactive":false"#), "{calls}");
-    worker.assert_never_shown(&first);
+    assert_no_secret_leaked(&mut worker.fleet, &[&first]);
 }
 
 #[test]
@@ -85,18 +88,16 @@ fn a_plugin_that_fails_shows_no_token_and_one_that_hangs_ends_with_the_step() {
     let mut worker = Worker::new(&uses("drain", ""));
     worker.fleet.site.write("token", TOKEN);
     log_in_by_plugin(&worker, &format!("{GRANT}; echo \"cannot keep $(cat token)\" >&2; exit 3"));
-    worker.rehearse().exits(1).says("cannot keep ***");
+    worker.rehearse().step_fails_naming(&["cannot keep ***"]);
     log_in_by_plugin(&worker, "cat token");
-    worker.rehearse().exits(1).says("printed no ExecCredential");
+    worker.rehearse().step_fails_naming(&["ExecCredential"]);
 
     log_in_by_plugin(&worker, "sleep 300 & echo $! >child; wait");
     let mut teardown = worker.tear_down();
     let child = eventually("the plugin has started a child", || worker.fleet.site.read("child").trim().parse().ok());
-    let run = worker.fleet.cli.list("run").into_iter().find(|run| run["state"] == "running").unwrap();
-    worker.fleet.cli.ok(&format!("run cancel {}", text(&run["id"])));
-    teardown.wait().exits(1);
+    cancel_running_run(&worker.fleet.cli, &mut teardown);
     until("the plugin's child has ended", || !is_alive(Pid::from_raw(child)));
-    worker.assert_never_shown(TOKEN);
+    assert_no_secret_leaked(&mut worker.fleet, &[TOKEN]);
 }
 
 #[test]
@@ -110,17 +111,17 @@ fn a_kubeconfig_that_leads_to_no_cluster_is_never_taken_for_a_node_that_is_gone(
         site.write("kube/config", kubeconfig.to_string());
     };
     for (pointer, value, error) in [
-        (server, json!(null), "needs a `server`"),
-        (server, json!(""), "needs a `server`"),
-        (server, json!(format!("https://{}/openapi/wrong", worker.plane.address)), "the answer was 404"),
+        (server, json!(null), "`server`"),
+        (server, json!(""), "`server`"),
+        (server, json!(format!("https://{}/openapi/wrong", worker.plane.address)), "404"),
         ("/clusters/0/cluster/certificate-authority", json!(worker.plane.site.path("clients.crt")), "certificate"),
-        ("/current-context", json!(""), "give the connection a `context`"),
+        ("/current-context", json!(""), "current-context"),
         ("/users/0/user/token", json!("a-token-of-nobody"), "401"),
-        ("/users/0/user/token", json!("two\nlines"), "one word"),
-        ("/users/0/name", json!([TOKEN]), "it is no kubeconfig (see line 1)"),
+        ("/users/0/user/token", json!("two\nlines"), "ASCII"),
+        ("/users/0/name", json!([TOKEN]), "line 1"),
     ] {
         write(pointer, value);
-        worker.tear_down().wait().exits(1).says(error).never_says(TOKEN);
+        worker.tear_down().wait().step_fails_naming(&[error]).never_says(TOKEN);
     }
     assert!(!worker.is_cordoned());
 
@@ -131,11 +132,11 @@ fn a_kubeconfig_that_leads_to_no_cluster_is_never_taken_for_a_node_that_is_gone(
     cluster["tls-server-name"] = json!("kubernetes");
     write("/clusters/0/cluster", cluster);
     let mut teardown = worker.tear_down();
-    teardown.wait_for("waiting: cannot reach");
+    teardown.wait_for("Connection refused");
     let _relay = Relay::new(address, worker.plane.address);
     teardown.wait().exits(0);
     assert_eq!(worker.node(), None);
-    worker.assert_never_shown(TOKEN);
+    assert_no_secret_leaked(&mut worker.fleet, &[TOKEN]);
 }
 
 #[test]
@@ -147,9 +148,10 @@ fn a_name_stays_text_and_a_wrong_one_is_not_taken_for_a_node_that_is_gone() {
         worker.tear_down().wait()
     };
     for odd in ["..", "x/../NAME", "NAME?dryRun=All", "NAME/", "NAME\"'", "NAME\nx", "NAME,x=y", "NAME%2f"] {
-        call_it(&odd.replace("NAME", &worker.name)).exits(1).says("no Node can be named");
+        let name = odd.replace("NAME", &worker.name);
+        call_it(&name).step_fails_naming(&[&format!("{:?}", name.to_lowercase()), "`name`"]);
     }
-    call_it("wrong").exits(1).says(&format!("the Node {} is this machine", worker.name));
+    call_it("wrong").step_fails_naming(&["wrong", &worker.name, "`name`"]);
     assert!(!worker.is_cordoned());
     call_it(&worker.name.to_uppercase()).exits(0);
     assert_eq!(worker.node(), None);

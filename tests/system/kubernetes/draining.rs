@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::control_plane::TOKEN;
 use super::worker::{Worker, drain_and_delete, owned_by, uses};
+use crate::run_checks::{RunChecks, assert_no_secret_leaked, step_states};
 
 fn is_slow_to_end(pod: &mut Value) {
     pod["spec"]["terminationGracePeriodSeconds"] = json!(1);
@@ -20,13 +21,14 @@ fn the_recipe_removes_a_dead_worker_but_for_daemon_set_and_mirror_pods() {
     let mirror = json!({ "name": "mirror", "annotations": { "kubernetes.io/config.mirror": "1" } });
     worker.run_pod("mirror", |pod| pod["metadata"] = mirror);
 
-    worker.tear_down().wait().exits(0).says(&format!("evicted {}/app", worker.name)).says("passed over");
+    worker.tear_down().wait().exits(0);
+    assert_eq!(Vec::from_iter(worker.pods_in_output()), ["app", "daemon", "mirror"]);
     assert_eq!(worker.pods(), ["daemon", "elsewhere", "mirror"]);
     assert_eq!(worker.node(), None);
 
     worker.fleet.cli.ok(&format!("node revive {}", worker.agent.id));
-    worker.tear_down().wait().exits(0).says("is already gone");
-    worker.assert_never_shown(TOKEN);
+    worker.tear_down().wait().exits(0);
+    assert_no_secret_leaked(&mut worker.fleet, &[TOKEN]);
 }
 
 #[test]
@@ -57,20 +59,25 @@ fn a_drain_waits_for_a_budget_a_slow_pod_and_a_late_one_and_survives_kill_9() {
     worker.fleet.controller.start();
     until("the pod that came late is evicted", || worker.pods() == ["db", "~slow"]);
     worker.lift_budget("db");
-    teardown.wait_for("waiting: still terminating");
-    assert_eq!(worker.pods(), ["~slow"]);
+    until("the guarded pod is evicted", || worker.pods() == ["~slow"]);
+    let names_only_slow =
+        |line: &str| line.contains(&worker.qualified("slow")) && !line.contains(&worker.qualified("db"));
+    until("the drain waits for the slow pod alone", || {
+        worker.step_output().lines().last().is_some_and(names_only_slow)
+    });
+    assert!(teardown.is_running());
     worker.plane.delete(&worker.pod_path("slow"));
-    teardown.wait().exits(0).says("drained the Node");
+    teardown.wait().exits(0);
 }
 
 #[test]
 fn a_drain_that_runs_out_of_time_names_pod_and_budget_once() {
     let worker = Worker::new(&(uses("drain", "") + "timeout = '12s'\n" + &uses("delete-node", "")));
     worker.run_guarded_pod("db");
-    let cause =
-        format!("timed out after 12s: cannot yet evict {}/db (The disruption budget keep-db needs", worker.name);
-    let failed = worker.tear_down().wait().exits(1).says(&cause);
-    assert_eq!(failed.stdout.matches("waiting: cannot yet evict").count(), 1);
+    let (pod, budget) = (worker.qualified("db"), "The disruption budget keep-db needs");
+    worker.tear_down().wait().step_fails_naming(&["timed out", "12s", &pod, budget]);
+    // Once when the wait starts, and once in the final error.
+    assert_eq!(worker.step_output().matches(budget).count(), 2);
     assert_eq!(worker.pods(), ["db"]);
     assert!(worker.is_cordoned());
 }
@@ -80,11 +87,12 @@ fn a_drain_reads_every_page_of_a_thousand_pods_before_it_evicts_one() {
     let worker = Worker::new(&uses("drain", ""));
     (1..1000).for_each(|number| worker.add_pod(&format!("app-{number}"), |_| {}));
     worker.add_pod("the-last", |pod| pod["metadata"]["ownerReferences"] = json!([]));
-    worker.tear_down().wait().exits(1).says("the-last").never_says("evicted");
+    worker.tear_down().wait().step_fails_naming(&["the-last"]);
     assert_eq!(worker.pods().len(), 1000);
 
     worker.set(&uses("drain", "force = true"));
-    assert_eq!(worker.tear_down().wait().exits(0).stdout.matches("evicted").count(), 1000);
+    worker.tear_down().wait().exits(0);
+    assert_eq!(worker.pods_in_output().len(), 1000);
     assert_eq!(worker.pods(), [""; 0]);
 }
 
@@ -97,11 +105,11 @@ fn pods_with_no_controller_or_with_local_data_each_need_their_own_leave() {
     }
     worker.set_phase("done", "Succeeded");
     worker.run_pod("scratch", |pod| pod["spec"]["volumes"] = json!([{ "name": "cache", "emptyDir": {} }]));
-    worker.rehearse().exits(1).says("/bare again").says("/scratch would lose").never_says("/done");
+    worker.rehearse().step_fails_naming(&["/bare", "/scratch"]).never_says("/done");
 
     for (with, missing) in [("force = true", "`delete_emptydir_data"), ("delete_emptydir_data = true", "`force")] {
         worker.set(&uses("drain", with));
-        worker.tear_down().wait().exits(1).says(missing).never_says(with);
+        worker.tear_down().wait().step_fails_naming(&[missing]).never_says(with);
         assert_eq!(worker.pods(), ["app", "bare", "done", "scratch"]);
     }
     worker.set(&uses("drain", "force = true, delete_emptydir_data = true"));
@@ -130,7 +138,7 @@ fn a_pod_that_returns_under_its_name_elsewhere_is_left_alone() {
     worker.run_guarded_pod("web");
 
     let mut teardown = worker.tear_down();
-    teardown.wait_for("still terminating");
+    until("the pod is terminating", || worker.pods() == ["~db-0", "web"]);
     worker.plane.delete(&pod);
     schedule("another");
     worker.lift_budget("web");
@@ -147,16 +155,16 @@ fn a_dead_nodes_pods_are_given_up_only_when_asked_and_no_stateful_set_gets_a_twi
         pod["metadata"]["ownerReferences"] = owned_by("StatefulSet");
     });
     report_ready("Unknown");
-    let failed = worker.tear_down().wait().exits(1).says("timed out after 10s: still terminating");
-    assert!(failed.stderr.contains("`skip_wait_for_delete_timeout`"));
+    worker.tear_down().wait().step_fails_naming(&["timed out", "10s", "/db", "skip_wait_for_delete_timeout"]);
 
     let drain = uses("drain", "skip_wait_for_delete_timeout = '1s'");
     worker.set(&(drain.clone() + &uses("delete-node", "")));
     report_ready("True");
     let mut teardown = worker.tear_down();
-    teardown.wait_for("waiting: still terminating");
+    teardown.wait_for(&worker.qualified("db"));
+    assert_eq!(step_states(&worker.fleet.cli.list("run")[0]), ["running", "pending"]);
     report_ready("Unknown");
-    teardown.wait().exits(1).says("these stay terminating").says("/db may still be running");
+    teardown.wait().has_step_states(&["succeeded", "failed"]).step_fails_naming(&["/db", "force = true"]);
     assert_eq!(worker.pods(), ["~db"]);
     assert!(worker.is_cordoned());
 
@@ -170,9 +178,11 @@ fn a_node_that_a_finalizer_holds_is_not_yet_deleted() {
     let worker = Worker::new(&uses("delete-node", ""));
     worker.plane.patch(&worker.node_path(), json!({ "metadata": { "finalizers": ["example.com/hold"] } }));
     let mut teardown = worker.tear_down();
-    teardown.wait_for("held by its finalizers: example.com/hold");
+    teardown.wait_for("example.com/hold");
+    assert!(teardown.is_running());
     worker.plane.patch(&worker.node_path(), json!({ "metadata": { "finalizers": [] } }));
-    teardown.wait().exits(0).says("is gone");
+    teardown.wait().exits(0);
+    assert_eq!(worker.node(), None);
 }
 
 #[test]
@@ -189,11 +199,11 @@ fn a_pod_that_keeps_coming_back_in_spite_of_the_cordon_does_not_hold_the_drain()
     worker.run_guarded_pod("web");
 
     let mut teardown = worker.tear_down();
-    until("it has been evicted twice", || {
-        teardown.stdout().matches(&format!("evicted {}/pinned", worker.name)).count() == 2
-    });
-    until("it is back", || worker.pods().len() == 2);
+    let pinned_in_output = || worker.pods_in_output().iter().filter(|pod| pod.starts_with("pinned")).count();
+    until("the pinned pod has been evicted twice", || pinned_in_output() == 2);
+    until("the pinned pod is back", || worker.pods().len() == 2);
+    let third = worker.pods().remove(0);
     worker.lift_budget("web");
-    let drained = teardown.wait().exits(0).says("keep coming back in spite of the cordon");
-    assert_eq!(drained.stdout.matches("evicted").count(), 3);
+    teardown.wait().exits(0).says(&third);
+    assert_eq!((worker.pods(), pinned_in_output()), (vec![third], 3));
 }

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::worker::{Worker, drain_and_delete, uses};
 use crate::machine::Machine;
+use crate::run_checks::RunChecks;
 
 const OLD: &str = "11111111111111111111111111111111";
 const NEW: &str = "22222222222222222222222222222222";
@@ -26,12 +27,9 @@ fn a_successors_node_is_left_and_the_run_says_why() {
     worker.run_pod("app", |_| {});
     let before = worker.node();
 
-    let why = format!(
-        "left the Node {}: its instance id {} is that of",
-        worker.name,
-        successor.instance_id.as_ref().unwrap()
-    );
-    assert_eq!(worker.tear_down().wait().exits(0).stdout.matches(&why).count(), 2);
+    worker.tear_down().wait().exits(0).says(&successor.id);
+    // Each of the two steps gives the reason.
+    assert_eq!(worker.step_output().matches(successor.instance_id.as_ref().unwrap()).count(), 2);
     assert_eq!((worker.node(), worker.pods()), (before, vec!["app".to_owned()]));
 }
 
@@ -57,7 +55,7 @@ fn a_node_that_is_replaced_in_mid_drain_is_touched_no_more() {
     worker.register(&successor);
     worker.lift_budget("db");
     worker.fleet.controller.start();
-    teardown.wait().exits(0).says("so it is another machine's");
+    teardown.wait().exits(0).says(successor.instance_id.as_ref().unwrap());
     assert_eq!(worker.pods(), ["db"]);
     assert!(!worker.is_cordoned());
 }
@@ -75,11 +73,11 @@ fn a_node_that_a_successors_kubelet_takes_over_is_touched_no_more() {
     // The UID and the provider id stay.
     worker.report(json!({ "nodeInfo": { "machineID": NEW } }));
     worker.run_pod("new", |_| {});
-    teardown.wait().exits(1).says("(which is cordoned): another machine has registered").says("cannot tell whose");
+    teardown.wait().has_step_states(&["succeeded", "failed"]).step_fails_naming(&[OLD, NEW, "--skip"]).says("cordoned");
 
     let mut successor = worker.fleet.agent_on(&new_host, &worker.name);
     worker.fleet.connect(&mut successor);
-    worker.tear_down().wait().exits(0).says(&format!("its machine id {NEW} is that of the newer node"));
+    worker.tear_down().wait().exits(0).says(NEW).says(&successor.id);
     assert_eq!(worker.pods(), ["db", "new"]);
     assert!(worker.node().is_some());
 }
@@ -96,6 +94,6 @@ fn a_takeover_from_the_same_image_is_noticed_across_a_crash() {
     worker.report(json!({ "nodeInfo": { "systemUUID": NEW } }));
     worker.lift_budget("db");
     worker.fleet.controller.start();
-    teardown.wait().exits(0).says("another machine has registered");
+    teardown.wait().exits(0);
     assert_eq!(worker.pods(), ["db"]);
 }

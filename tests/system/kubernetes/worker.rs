@@ -1,5 +1,6 @@
 //! One test's fleet, with a host that is a Node too. The test plays its kubelet.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use lastrites_protocol::random_id;
@@ -65,11 +66,28 @@ impl Worker {
     }
 
     pub(super) fn tear_down(&self) -> Process {
-        self.fleet.cli.spawn(&format!("teardown {} --wait 0s", self.agent.id))
+        self.fleet.cli.spawn(&format!("teardown {} --wait 0s --json", self.agent.id))
     }
 
     pub(super) fn rehearse(&self) -> Finished {
-        self.fleet.cli.run(&format!("rehearse {}", self.agent.id))
+        self.fleet.cli.run(&format!("rehearse {} --json", self.agent.id))
+    }
+
+    /// What the steps of the node's teardown have printed so far.
+    pub(super) fn step_output(&self) -> String {
+        let node = self.fleet.cli.node(&self.agent.id);
+        node["teardown_id"].as_str().map(|run| self.fleet.cli.ok(&format!("run logs {run}")).stdout).unwrap_or_default()
+    }
+
+    /// The pods that [`Self::step_output`] names, without their namespace.
+    pub(super) fn pods_in_output(&self) -> BTreeSet<String> {
+        let name = |rest: &str| rest.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '-').collect();
+        self.step_output().split(&self.qualified("")).skip(1).map(name).collect()
+    }
+
+    /// `NAMESPACE/POD`, as messages name a pod.
+    pub(super) fn qualified(&self, pod: &str) -> String {
+        format!("{}/{pod}", self.name)
     }
 
     /// Creates the Node, as the kubelet on this agent's machine would.
@@ -143,15 +161,6 @@ impl Worker {
         metadata
             .map(|it| if it["deletionTimestamp"].is_null() { "" } else { "~" }.to_owned() + &text(&it["name"]))
             .collect()
-    }
-
-    /// In any run's record or output, or in the controller's log.
-    pub(super) fn assert_never_shown(&mut self, secret: &str) {
-        for run in self.fleet.cli.list("run") {
-            self.fleet.cli.ok(&format!("run show {} --json", text(&run["id"]))).never_says(secret);
-            self.fleet.cli.run(&format!("run logs {}", text(&run["id"]))).never_says(secret);
-        }
-        self.fleet.controller.stop().never_says(secret);
     }
 
     fn budgets(&self) -> String {

@@ -3,6 +3,7 @@
 use lastrites_tests::{Step, step};
 
 use crate::lab::Lab;
+use crate::run_checks::RunChecks;
 
 fn lab(leave: Step) -> Lab {
     Lab::with_short_keepalive(&[step("stop", ""), leave, step("forget", "").on_controller()])
@@ -16,10 +17,9 @@ fn leave() -> Step {
 fn a_step_that_is_expected_to_cut_the_link_is_assumed_done_and_the_run_goes_on() {
     let lab = lab(leave().with("expect_disconnect = true"));
     let agent = lab.join();
-    let line = format!("teardown {}", agent.id);
+    let line = format!("teardown {} --json", agent.id);
 
-    lab.fleet.cli.ok(&line).says("assumed");
-    assert_eq!(lab.fleet.cli.list("run")[0]["steps"][1]["state"], "assumed");
+    lab.fleet.cli.ok(&line).has_step_states(&["succeeded", "assumed", "succeeded"]);
     assert_eq!(agent.ran(), ["stop", "leave", "forget"]);
 
     lab.node.sh("ip link set hub up");
@@ -33,7 +33,11 @@ fn a_step_that_cuts_the_link_unexpectedly_is_not_assumed_done() {
     let lab = lab(leave());
     let agent = lab.join();
 
-    lab.fleet.cli.run(&format!("teardown {} --wait 1s", agent.id)).exits(5).says("the outcome of step leave");
+    lab.fleet
+        .cli
+        .run(&format!("teardown {} --wait 1s --json", agent.id))
+        .fails_with("outcome-unknown")
+        .has_step_states(&["succeeded", "unknown", "pending"]);
     assert_eq!(agent.ran(), ["stop", "leave"]);
 }
 
@@ -44,13 +48,13 @@ fn a_link_that_is_lost_before_the_step_starts_does_not_count_as_its_disconnect()
         leave().with("expect_disconnect = true"),
     ]);
     let agent = lab.join();
-    let mut teardown = lab.fleet.cli.spawn(&format!("teardown {} --wait 1s", agent.id));
+    let mut teardown = lab.fleet.cli.spawn(&format!("teardown {} --wait 1s --json", agent.id));
     teardown.wait_for("stopping");
 
     // The first step's result gets through, and the second's order does not.
     lab.node.stop_hearing(&lab.hub);
     lab.fleet.site.gate("stop").finish_step();
 
-    teardown.wait().exits(5).says("the outcome of step leave");
+    teardown.wait().fails_with("outcome-unknown").has_step_states(&["succeeded", "unknown"]);
     assert_eq!(agent.ran(), ["stop"]);
 }

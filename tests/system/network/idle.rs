@@ -5,6 +5,7 @@ use std::thread;
 use lastrites_tests::{Site, step};
 
 use crate::lab::Lab;
+use crate::run_checks::wait_for_waiting_step;
 
 #[test]
 fn an_idle_link_stays_up_past_the_time_that_marks_a_silent_one_dead() {
@@ -23,13 +24,14 @@ fn an_idle_link_stays_up_past_the_time_that_marks_a_silent_one_dead() {
 #[test]
 fn both_sides_notice_a_dropped_link_and_a_teardown_waits_for_the_new_one() {
     let lab = Lab::with_short_keepalive(&[step("stop", "")]);
-    let mut agent = lab.join();
+    let agent = lab.join();
 
     lab.partition();
-    lab.wait_for_dead_link(&mut agent);
+    lab.wait_for_dead_link(&agent);
 
     let mut teardown = lab.fleet.cli.spawn(&format!("teardown {}", agent.id));
-    teardown.wait_for("waiting for");
+    let waiting = wait_for_waiting_step(&lab.fleet.cli, "node");
+    assert!(waiting["until"].is_string(), "the wait for an offline node has no deadline");
     lab.heal();
     teardown.wait().exits(0);
     assert_eq!(agent.ran(), ["stop"]);
@@ -44,7 +46,7 @@ fn a_host_that_died_in_silence_exits_3_and_skipping_it_runs_the_controllers_step
     assert_eq!(lab.fleet.cli.node(&agent.id)["connected"], true, "the controller has been told");
 
     let line = format!("teardown {} --wait 1s", agent.id);
-    lab.fleet.cli.run(&line).exits(3).says("--if-unreachable skip");
+    lab.fleet.cli.run(&format!("{line} --json")).fails_with("node-unreachable").says("--if-unreachable skip");
     assert_eq!(lab.fleet.cli.node(&agent.id)["connected"], true, "the keepalive ended the wait, and not --wait");
     assert!(agent.ran().is_empty());
 

@@ -67,10 +67,11 @@ fn a_proxy_that_refuses_the_password_is_named_and_the_password_is_not() {
     let mut agent = proxy.agent(&lab, "not-the-password");
 
     agent.start();
-    agent.process().wait_for(&format!("through the proxy {}", proxy.machine.address));
+    let address = proxy.machine.address.to_string();
+    until("the agent has failed to connect", || agent.status()["cause"].is_string());
 
-    agent.command("status").wait().exits(4).says("it answered").never_says("not-the-password");
-    agent.stop().never_says("not-the-password");
+    agent.command("status").wait().exits(4).says(&address).says("HTTP/1.").never_says("not-the-password");
+    agent.stop().says(&address).never_says("not-the-password");
     assert!(lab.fleet.cli.list("node").is_empty());
 }
 

@@ -9,7 +9,8 @@ use super::dist::{bash, built_programs, finish, slow};
 fn assert_works(site: &Site, program: &str) {
     // So that no agent is found but the one that came with it.
     let host = site.host().env("PATH", "/usr/bin:/bin");
-    host.spawn(site.path(program), ["demo"]).wait().exits(0).says("torn down");
+    let demo = host.spawn(site.path(program), ["demo", "--json"]).wait().exits(0).json();
+    assert_eq!(demo["teardown"][0]["run"]["state"], "succeeded");
 
     let installed = host.spawn(site.path(program), ["terraform", "install", "--json"]).wait().exits(0).json();
     // Started by anything but Terraform, it says what it is.

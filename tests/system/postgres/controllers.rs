@@ -4,6 +4,7 @@ use lastrites_tests::{Agent, Cli, Controller, Fleet, Site, Step, WallClock, is_a
 use nix::sys::signal::Signal;
 
 use super::{Postgres, further_controller};
+use crate::run_checks::{RunChecks, wait_for_waiting_step};
 
 struct Pair {
     fleet: Fleet,
@@ -54,7 +55,7 @@ fn max_parallel_holds_across_controllers() {
     let mut held = pair.fleet.cli.spawn("teardown web-1");
     pair.fleet.site.gate("web-1").wait();
     let mut queued = pair.cli.spawn("teardown web-2");
-    queued.wait_for("max_parallel");
+    wait_for_waiting_step(&pair.cli, "slot");
     assert!(second.ran().is_empty());
     ["web-1", "web-2"].into_iter().for_each(|name| pair.fleet.site.gate(name).open());
     held.wait().exits(0);
@@ -66,16 +67,16 @@ fn a_script_whose_lease_lapses_is_unknown_and_its_controller_can_change_nothing_
     let mut pair =
         Pair::new("lease = '10s'", &[step("bill", "gate bill").on_controller(), step("next", "true").on_controller()]);
     let agent = pair.join_second("web-1");
-    let mut teardown = pair.fleet.cli.spawn("teardown web-1");
+    let mut teardown = pair.fleet.cli.spawn("teardown web-1 --json");
     let script = pair.fleet.site.gate("bill").script();
     pair.second.process().signal(Signal::SIGSTOP);
-    teardown.wait().exits(5).says("step bill");
+    teardown.wait().fails_with("outcome-unknown").has_step_states(&["unknown", "pending"]);
 
     pair.fleet.site.gate("bill").open();
     pair.second.process().signal(Signal::SIGCONT);
-    pair.second.process().wait().exits(4).says("lost its lease");
+    pair.second.process().wait().exits(4).says(" lease");
     until("the script has ended", || !is_alive(script));
-    pair.fleet.cli.run("teardown web-1").exits(5);
+    pair.fleet.cli.run("teardown web-1 --json").fails_with("outcome-unknown");
     assert_eq!(agent.ran(), ["bill"]);
 }
 
@@ -89,7 +90,7 @@ fn a_controller_whose_database_a_newer_release_has_migrated_changes_nothing_more
     );
     pair.cli.run("token create --runbook web").exits(4);
     pair.second.process().wait().exits(4);
-    pair.second.spawn().wait().exits(2).says("from a newer release");
+    pair.second.spawn().wait().exits(2).says("999");
     assert_eq!((pair.second.store().execute("SELECT id FROM tokens"), agent.ran().len()), (1, 0));
 }
 
@@ -105,10 +106,10 @@ fn a_controller_that_is_stopped_hands_its_lease_back() {
 fn a_key_that_is_revoked_on_one_controller_stops_in_mid_stream_on_the_other() {
     let pair = Pair::new("", &[step("stop", "echo stopping; gate stop")]);
     let (_agent, key) = (pair.fleet.join("web-1"), pair.cli.ok("key create ci --role operator").stdout);
-    let mut teardown = pair.cli.env("LASTRITES_API_KEY", key.trim()).spawn("teardown web-1");
+    let mut teardown = pair.cli.env("LASTRITES_API_KEY", key.trim()).spawn("teardown web-1 --json");
     teardown.wait_for("stopping");
     pair.fleet.cli.ok("key revoke ci");
-    teardown.wait().exits(4).says("revoked");
+    teardown.wait().fails_with("unauthorized").says("revoked");
 }
 
 #[test]
@@ -119,10 +120,10 @@ fn a_fleet_moves_from_sqlite_in_mid_teardown_and_no_wrong_pairing_starts() {
     teardown.wait_for("stopping");
     let line =
         format!("move-to-postgres --data-dir {} --database-url {}", fleet.controller.data_dir.display(), server.url());
-    fleet.cli.run(&line).exits(2).says("another controller");
+    fleet.cli.run(&line).exits(2).says(&fleet.controller.data_dir.to_string_lossy());
     fleet.controller.stop();
     fleet.controller.database_url = Some(server.url());
-    fleet.controller.spawn().wait().exits(2).says("the database is empty");
+    fleet.controller.spawn().wait().exits(2).says("lastrites move-to-postgres");
 
     fleet.cli.ok(&line);
     fleet.controller.start();
@@ -135,7 +136,7 @@ fn a_fleet_moves_from_sqlite_in_mid_teardown_and_no_wrong_pairing_starts() {
     fleet.controller.spawn().wait().exits(2).says("--database-url");
     let mut stranger = Controller::new(&fleet.site.host());
     stranger.database_url = url;
-    stranger.spawn().wait().exits(2).says("other keys");
+    stranger.spawn().wait().exits(2).says("ca.pem");
     stranger.database_url = Some(server.url().replace("postgres@", "nobody:private@"));
     stranger.spawn().wait().exits(2).says("nobody").never_says("private");
 }

@@ -5,6 +5,8 @@ use lastrites_tests::{Controller, Fleet, Postgres, Site, step, until};
 use super::wire::{Lost, Wire};
 
 const TABLES: &str = "SELECT COUNT(*) FROM pg_tables WHERE schemaname = 'public'";
+/// Migrations commit too, but only the transaction that copies the records writes to the audit table.
+const COMMIT_OF_COPY: [&str; 2] = ["INSERT INTO audit", "COMMIT"];
 
 fn flags(controller: &Controller) -> String {
     controller.store().arguments().join(" ")
@@ -16,12 +18,12 @@ fn a_command_that_is_refused_for_an_empty_database_makes_no_table_there() {
     let server = Postgres::new(&fleet.site);
     for command in ["backup backup", "key create spare --role admin"] {
         let line = format!("{command} {} --database-url {}", flags(&fleet.controller), server.url());
-        fleet.cli.run(&line).exits(2).says("does not hold the fleet");
+        fleet.cli.run(&line).exits(2).says(&fleet.controller.data_dir.to_string_lossy());
         assert_eq!(server.ask(TABLES), "0");
     }
     fleet.controller.stop();
     fleet.controller.database_url = Some(server.url());
-    fleet.controller.spawn().wait().exits(2).says("the database is empty");
+    fleet.controller.spawn().wait().exits(2).says("lastrites move-to-postgres");
     assert_eq!(server.ask(TABLES), "0");
 }
 
@@ -35,14 +37,14 @@ fn a_restore_that_is_killed_at_its_commit_is_finished_by_the_same_backup_and_by_
         let (server, mut new) = (Postgres::new(&fleet.site), Controller::new(&fleet.site.host()));
         let wire = Wire::new(&fleet.site, &server);
         new.database_url = Some(wire.url());
-        wire.fall_silent_at(&["restored from a backup", "COMMIT"], lost);
+        wire.fall_silent_at(&COMMIT_OF_COPY, lost);
         let mut restore = fleet.cli.spawn(&format!("restore newer {}", flags(&new)));
         until("it commits", || wire.has_fallen_silent());
         restore.kill();
 
         if matches!(lost, Lost::Answer) {
             until("the commit has taken effect", || server.ask("SELECT COUNT(*) FROM fleet") == "1");
-            fleet.cli.run(&format!("restore older {}", flags(&new))).exits(2).says("not empty");
+            fleet.cli.run(&format!("restore older {}", flags(&new))).exits(2).says(&server.ask("SELECT id FROM fleet"));
         }
         fleet.cli.ok(&format!("restore newer {}", flags(&new)));
         new.start();
@@ -58,7 +60,7 @@ fn a_move_that_is_killed_at_its_commit_is_finished_by_the_same_command() {
         let server = Postgres::new(&fleet.site);
         let wire = Wire::new(&fleet.site, &server);
         let line = format!("move-to-postgres {} --database-url {}", flags(&fleet.controller), wire.url());
-        wire.fall_silent_at(&["moved from SQLite", "COMMIT"], lost);
+        wire.fall_silent_at(&COMMIT_OF_COPY, lost);
         let mut first = fleet.cli.spawn(&line);
         until("it commits", || wire.has_fallen_silent());
         first.kill();

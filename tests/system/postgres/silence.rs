@@ -60,13 +60,14 @@ fn a_writer_that_falls_silent_in_mid_transaction_fails_the_health_check_and_lose
     assert!(!fleet.controller.is_healthy());
     until("it is healthy again", || fleet.controller.is_healthy());
 
-    let in_audit_entry = "was asked for";
+    // The audit entry of a teardown request quotes this flag, and no other statement does.
+    let in_audit_entry = "--reason destroy";
     for (text, lost) in
         [("LOCK TABLE", Lost::Answer), (in_audit_entry, Lost::Answer), (in_audit_entry, Lost::LastBytes)]
     {
         let agent = fleet.join(&format!("web-{}", fleet.cli.list("node").len()));
         wire.fall_silent_at(&[text], lost);
-        fleet.cli.ok(&format!("teardown {}", agent.name));
+        fleet.cli.ok(&format!("teardown {} --reason destroy", agent.name));
         assert!(wire.has_fallen_silent());
         assert_eq!(agent.ran(), ["stop"]);
     }

@@ -26,7 +26,8 @@ fn a_dcos_agent_is_signalled_and_then_stopped_and_a_host_with_none_is_no_success
     put_on_path(&lab.node, "systemctl", SYSTEMCTL);
     site.write("unit", "other");
     cli.run("rehearse web-1").exits(1);
-    cli.run("run start web-1 --runbook web").exits(1).says("no DC/OS agent");
+    cli.run("run start web-1 --runbook web --json").fails_with("step-failed").says("DC/OS");
+    assert_eq!(site.read("calls"), "");
 
     for unit in ["dcos-mesos-slave", "dcos-mesos-slave-public"] {
         lab.node.sh(&format!("echo {unit} >unit; rm -f calls stopped"));
@@ -52,12 +53,14 @@ fn docker_machine_forgets_this_node_alone_and_not_a_name_that_a_successor_has() 
     let (cli, old) = (&lab.fleet.cli, lab.join());
     put_on_path(&lab.hub, "docker-machine", DOCKER_MACHINE);
     let machines = || lab.hub.sh(&format!("ls {MACHINES}"));
-    cli.run("run start web-1 --runbook web").exits(1).says("there is no store");
+    cli.run("run start web-1 --runbook web --json")
+        .fails_with("step-failed")
+        .says(MACHINES.trim_end_matches("/machines"));
 
     lab.hub.sh(&format!("mkdir -p {MACHINES}/web-1/stuck {MACHINES}/web-10"));
     cli.ok("rehearse web-1");
     let new = lab.join();
-    cli.ok(&format!("teardown {}", old.id)).says(&format!("the newer node {}", new.id));
+    cli.ok(&format!("teardown {}", old.id)).says(&new.id);
     cli.run(&format!("teardown {}", new.id)).exits(1);
     assert_eq!(machines(), "web-1\nweb-10\n");
 
@@ -65,5 +68,6 @@ fn docker_machine_forgets_this_node_alone_and_not_a_name_that_a_successor_has() 
     cli.ok(&format!("teardown {}", new.id));
     assert_eq!(machines(), "web-10\n");
     cli.ok(&format!("node revive {}", new.id));
-    cli.ok(&format!("teardown {}", new.id)).says("already gone");
+    cli.ok(&format!("teardown {}", new.id));
+    assert_eq!(machines(), "web-10\n");
 }

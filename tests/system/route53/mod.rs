@@ -88,7 +88,8 @@ fn a_dead_nodes_addresses_go_and_all_others_stay_even_one_added_meanwhile() {
     fleet.cli.ok("rehearse web-1");
     fleet.lose(&mut agent);
     fleet.site.write("meanwhile", upsert(&[("web", "A", &["192.0.2.10", "192.0.2.100", "192.0.2.30"])]));
-    fleet.cli.ok("teardown web-1").says("InvalidChangeBatch").says("removed this node");
+    fleet.cli.ok("teardown web-1").says("InvalidChangeBatch");
+    assert_eq!(fleet.cli.list("run")[0]["steps"][0]["attempts"], 2);
     assert_eq!(zone.records(), ["other A 192.0.2.10", "web A 192.0.2.100 192.0.2.30"]);
 }
 
@@ -97,8 +98,8 @@ fn a_successor_keeps_its_own_address_and_one_that_it_has_taken_over() {
     let zone = Zone::new(&[("web", "A", &["192.0.2.10", "192.0.2.11", "192.0.2.20"])]);
     let (old, new) = (zone.join("192.0.2.10 192.0.2.11"), zone.join("192.0.2.11 192.0.2.20"));
     let cli = &zone.lab.fleet.cli;
-    cli.ok(&format!("run start {} --runbook web", old.id)).says(&format!("for the newer node {}", new.id));
-    cli.ok(&format!("teardown {}", old.id)).says("no address to remove");
+    cli.ok(&format!("run start {} --runbook web", old.id)).says(&new.id);
+    cli.ok(&format!("teardown {}", old.id));
     assert_eq!(zone.records(), ["web A 192.0.2.11 192.0.2.20"]);
 
     cli.ok(&format!("node set {} --var zone_id=ZMISSING", new.id));

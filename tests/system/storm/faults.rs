@@ -1,9 +1,10 @@
 //! The controllers of a storm, and all that is done to them, their store and the hosts.
 
 use std::collections::BTreeMap;
+use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use lastrites_tests::{Cli, Controller, Fleet, Postgres, Process, Relay, Site, Step, WallClock};
+use lastrites_tests::{Cli, Controller, Fleet, Postgres, Process, Relay, Site, Step, WallClock, until};
 use nix::sys::signal::Signal;
 
 use super::victim::{Trouble, Victim};
@@ -49,9 +50,11 @@ impl Storm {
             controller.host = clock.on(&controller.host);
             controller.advertise = addresses.iter().map(ToString::to_string).collect();
             controller.advertise.rotate_left(index);
-            let (mut process, relay) = (controller.spawn(), Relay::new(addresses[index], controller.listen));
-            process.wait_for("Listening on");
+            let (process, relay) = (controller.spawn(), Relay::new(addresses[index], controller.listen));
             let cli = fleet.cli.env("LASTRITES_URL", format!("https://{}", controller.listen));
+            until("the controller listens", || TcpStream::connect(controller.listen).is_ok());
+            // It listens before it is ready, and answers only afterwards.
+            cli.list("node");
             Side { controller, process, paused_until: None, relay, clock, cli }
         };
         let sides = controllers.into_iter().enumerate().map(side).collect();

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use lastrites_tests::{Agent, Cli, Process, Site, Step, cli_binary, step, text};
 use nix::sys::signal::Signal;
+use serde_json::Value;
 
 use crate::signs::{Signs, new_uuid};
 
@@ -116,9 +117,11 @@ impl Victim {
 
     fn ask(&mut self, cli: &Cli) {
         if self.agent.id.is_empty() {
-            let log = if self.trouble.is_none() { self.agent.process().stderr() } else { String::new() };
-            let Some((_, rest)) = log.split_once(" as node-").filter(|(_, rest)| rest.len() >= 16) else { return };
-            self.agent.id = format!("node-{}", &rest[..16]);
+            // The file is read directly, because `lastrites-agent status` would start a process on every poll.
+            let status = self.agent.host.site.read(self.agent.state_dir.join("status.json"));
+            let status: Value = serde_json::from_str(&status).unwrap_or_default();
+            let Some(id) = status["node_id"].as_str() else { return };
+            self.agent.id = id.to_owned();
         }
         let skips = self.skipped.iter().map(|step| format!("--skip={step}"));
         let line = ["teardown", &self.agent.id, "--json"].map(str::to_owned).into_iter().chain(skips);

@@ -2,6 +2,7 @@
 
 use super::Node;
 use crate::recipe::recipe;
+use crate::run_checks::RunChecks;
 
 /// Loop devices belong to the whole machine, so each is given back.
 struct Loop<'a> {
@@ -44,13 +45,13 @@ fn the_recipe_unmounts_every_mount_of_a_linked_device_and_its_partitions_and_the
     disk.sh("addpart $disk 1 2048 20480; addpart $disk 2 22528 20480; ln -s $disk by-id
         mkfs.ext4 -q ${disk}p1; mkfs.ext4 -q ${disk}p2; mount ${disk}p1 one; mount ${disk}p2 two
         mkdir one/sub two/inner; mount --bind one/sub bound; mount --types tmpfs tmpfs two/inner
-        echo last words >bound/file");
+        echo last write >bound/file");
     let fleet = &node.lab.fleet;
     fleet.set_file("web", "recipe.toml", recipe("unmount.toml"));
     fleet.cli.ok(&format!("node set web-1 --var volume={}", fleet.site.path("by-id").display()));
-    fleet.cli.ok("teardown web-1").says(&format!("{} is free", disk.path));
+    fleet.cli.ok("teardown web-1").says(&disk.path);
     assert_eq!(node.mounted(), ["other"]);
-    assert_eq!(disk.sh("e2fsck -fn ${disk}p1 >&2; debugfs -R 'cat /sub/file' ${disk}p1"), "last words\n");
+    assert_eq!(disk.sh("e2fsck -fn ${disk}p1 >&2; debugfs -R 'cat /sub/file' ${disk}p1"), "last write\n");
 }
 
 #[test]
@@ -58,15 +59,15 @@ fn a_mount_that_lives_on_in_another_namespace_fails_this_attempt_and_the_next() 
     let node = Node::new("");
     let disk = Loop::mounted(&node);
     let mut container = node.hold(&["unshare", "--mount", "--propagation=private"], ":");
-    let named = format!("in the mount namespace of pid {}", container.pid());
-    node.unmount("brief", "data").exits(1).says("is still in use").says(&named);
+    let pid = format!("pid {}", container.pid());
+    node.unmount("brief", "data").step_fails_naming(&[&disk.path, "namespace", &pid]);
     assert!(node.mounted().is_empty());
     for path in ["data", &disk.path] {
-        node.is_held_up(path, &named).says("is still in use");
+        node.is_held_up(path, &pid).says(&disk.path);
         assert!(node.mounted().is_empty());
     }
     container.kill();
-    node.unmount("web", "data").exits(0).says("is free");
+    node.unmount("web", "data").exits(0).says(&disk.path);
 }
 
 #[test]
@@ -74,8 +75,9 @@ fn a_device_is_not_free_after_a_lazy_unmount_or_while_a_process_has_it_open() {
     let node = Node::new("");
     let disk = Loop::mounted(&node);
     let mut user = node.hold(&[], "cd data");
-    node.unmount("lazy", "data").exits(0).says(&format!("now held by pid {}", user.pid())).never_says("is free");
-    node.is_held_up("data", "a lazy unmount");
+    node.unmount("lazy", "data").exits(0).says(&format!("pid {}", user.pid()));
+    assert!(node.mounted().is_empty());
+    node.is_held_up("data", &disk.path).says("lazy");
     user.kill();
     let raw = node.hold(&[], &format!("exec 3<{}", disk.path));
     node.is_held_up(&disk.path, &format!("pid {}", raw.pid()));
@@ -86,8 +88,9 @@ fn a_bound_folder_goes_alone_but_a_disk_that_is_mounted_elsewhere_too_is_not_fre
     let node = Node::new("mkdir one two");
     let disk = Loop::mounted(&node);
     disk.sh("mkdir data/sub; mount --bind data/sub one; mount --bind data/sub two");
-    node.unmount("web", "one").exits(0).says("which stays mounted").never_says("is free");
-    node.is_held_up("data", "/two\" (name the device");
+    node.unmount("web", "one").exits(0).says(&disk.path);
+    assert_eq!(node.mounted(), ["data", "two"]);
+    node.is_held_up("data", &node.quoted("two"));
     assert_eq!(node.mounted(), ["two"]);
 }
 
@@ -96,7 +99,7 @@ fn a_device_that_holds_what_the_host_needs_is_refused() {
     let node = Node::new("");
     let disk = Loop::mounted(&node);
     disk.sh("cp -a /run/lastrites data; mount --bind data /run");
-    node.unmount("lazy", &disk.path).exits(1).says(r#"would unmount "/run""#);
+    node.unmount("lazy", &disk.path).step_fails_naming(&[r#""/run""#]);
     assert_eq!(node.mounted(), ["data"]);
 }
 
@@ -106,7 +109,7 @@ fn a_loop_device_and_a_swap_file_are_named() {
     let inner = Loop::on(&node, "data/image");
     // Real swap would be the whole machine's, so only its listing is played.
     inner.sh(r#"printf 'Filename Type\n%s file\n' "$PWD/data/my\\040swap" >swaps; mount --bind swaps /proc/swaps"#);
-    node.is_held_up("data", &format!("the loop device {}", inner.path)).says("/data/my swap");
+    node.is_held_up("data", &inner.path).says("/data/my swap");
 }
 
 #[test]
@@ -116,5 +119,5 @@ fn a_disk_under_lvm_or_dm_crypt_is_not_free() {
     // Not every kernel has the device mapper, so only its entry in /sys is played.
     disk.sh("mkdir -p holders/dm-0/dm; echo vg-data >holders/dm-0/dm/name
         mount --bind holders /sys/block/${disk#/dev/}/holders");
-    node.is_held_up(&disk.path, "still in use, by /dev/mapper/vg-data");
+    node.is_held_up(&disk.path, "/dev/mapper/vg-data");
 }

@@ -3,9 +3,10 @@
 mod devices;
 mod folders;
 
-use lastrites_tests::{Agent, Finished, Process, text};
+use lastrites_tests::{Agent, Finished, Process};
 
 use crate::lab::Lab;
+use crate::run_checks::cancel_running_run;
 
 struct Node {
     lab: Lab,
@@ -30,7 +31,7 @@ impl Node {
     /// `path` is relative to the site.
     fn start(&self, runbook: &str, path: &str) -> Process {
         let path = self.lab.fleet.site.path(path);
-        self.lab.fleet.cli.spawn(&format!("run start web-1 --runbook {runbook} --var 'path={}'", path.display()))
+        self.lab.fleet.cli.spawn(&format!("run start web-1 --runbook {runbook} --var 'path={}' --json", path.display()))
     }
 
     #[track_caller]
@@ -41,11 +42,14 @@ impl Node {
     /// Waits until the step names this obstacle, and then cancels it.
     #[track_caller]
     fn is_held_up(&self, path: &str, obstacle: &str) -> Finished {
-        let (mut run, cli) = (self.start("web", path), &self.lab.fleet.cli);
+        let mut run = self.start("web", path);
         run.wait_for(obstacle);
-        let going = cli.list("run").into_iter().find(|run| run["state"] == "running").expect("the step still waits");
-        cli.ok(&format!("run cancel {}", text(&going["id"])));
-        run.wait().exits(1)
+        cancel_running_run(&self.lab.fleet.cli, &mut run)
+    }
+
+    /// A path inside the site, in quotes as messages show it. The quotes tell it from a longer path.
+    fn quoted(&self, path: &str) -> String {
+        format!("{:?}", self.lab.fleet.site.path(path))
     }
 
     /// The mount points inside the site, as the kernel writes them.

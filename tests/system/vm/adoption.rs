@@ -8,6 +8,7 @@ use super::cloud::{Cloud, built, step};
 use super::guest::{Guest, SSH_PORT};
 use super::operator::{Operator, ssh};
 use crate::lab::PORT;
+use crate::run_checks::RunChecks;
 
 const AGENT: &str = "lastrites-agent-x86_64";
 const MAIN_PID: &str = "$(systemctl show --value --property MainPID lastrites-agent)";
@@ -76,14 +77,14 @@ impl Scene {
     fn an_unknown_host_key_leaves_nothing(&mut self) {
         let known = self.cloud.fleet.site.read("known_hosts");
 
-        self.adopt("ops@stranger").exits(3).says("the host key is unknown");
+        self.adopt("ops@stranger").fails_with("node-unreachable").says("known_hosts");
 
         assert_eq!(self.cloud.fleet.site.read("known_hosts"), known);
         self.has_nothing();
     }
 
     fn a_sudo_that_wants_a_password_leaves_nothing(&mut self) {
-        self.adopt("visitor@web-1").exits(2).says("a password is required").says("NOPASSWD");
+        self.adopt("visitor@web-1").fails_with("invalid").says("a password is required").says("NOPASSWD");
         self.has_nothing();
     }
 
@@ -93,7 +94,7 @@ impl Scene {
             chmod 755 /etc/uname
             mount --bind /etc/uname /usr/bin/uname"#);
 
-        self.adopt("ops@web-1").exits(2).says("no agent for riscv64");
+        self.adopt("ops@web-1").fails_with("not-found").says("riscv64");
 
         self.guest.sh("umount /usr/bin/uname; rm /etc/uname");
         self.has_nothing();
@@ -102,7 +103,7 @@ impl Scene {
     fn a_dry_run_changes_nothing(&mut self) {
         let tokens = self.operator.cli.list("token");
 
-        self.adopt("ops@web-1 --dry-run").exits(0).says("would adopt");
+        assert_eq!(self.adopt("ops@web-1 --dry-run").exits(0).json()[0]["result"], "adopted");
 
         assert_eq!(self.operator.cli.list("token"), tokens);
         self.has_nothing();
@@ -111,7 +112,7 @@ impl Scene {
     fn a_controller_that_the_host_cannot_reach_leaves_nothing(&mut self) {
         self.guest.sh(&format!("ip rule add dport {PORT} prohibit"));
 
-        self.adopt("ops@web-1 --timeout 10s").exits(3).says("controller.test").says("The install was undone.");
+        self.adopt("ops@web-1 --timeout 10s").fails_with("node-unreachable").says("controller.test");
 
         self.guest.sh(&format!("ip rule delete dport {PORT} prohibit"));
         assert!(self.guest.console().contains("Started lastrites-agent.service"), "there was nothing to undo");
@@ -156,7 +157,7 @@ impl Scene {
 
     fn adopting_again_keeps_the_node_and_upgrades_its_agent(&mut self, id: &str) {
         let process = self.guest.sh(&format!("echo {MAIN_PID}"));
-        self.adopt("ops@web-1").exits(0).says("unchanged");
+        assert_eq!(self.adopt("ops@web-1").exits(0).json()[0]["result"], "unchanged");
         assert_eq!(self.guest.sh(&format!("echo {MAIN_PID}")), process);
         self.has_only_the_node(id);
 
@@ -164,10 +165,10 @@ impl Scene {
         self.cloud.hub.sh(&format!("echo newer >>agents/{AGENT}"));
         // Without its settings it would start under its machine id, as another node.
         self.guest.sh("mv /etc/lastrites/agent.env /run/agent.env");
-        self.adopt("ops@web-1").exits(1).says(r#"LASTRITES_AGENT_INSTANCE_ID="i-adopted""#);
+        self.adopt("ops@web-1").fails_with("step-failed").says(r#"LASTRITES_AGENT_INSTANCE_ID="i-adopted""#);
         assert_eq!(self.guest.sh(&format!("mv /run/agent.env /etc/lastrites; echo {MAIN_PID}")), process);
 
-        self.adopt("ops@web-1").exits(0).says("upgraded");
+        assert_eq!(self.adopt("ops@web-1").exits(0).json()[0]["result"], "upgraded");
         self.has_only_the_node(id);
         self.runs_the_controllers_agent_from("/opt/bin");
     }
@@ -178,7 +179,7 @@ impl Scene {
         self.guest.sh(&format!("echo '{}' >/run/signers; {install}; rm /run/signers", key.trim()));
 
         let cli = &self.cloud.fleet.cli;
-        cli.run(&format!("rehearse {id} --wait 2m")).exits(1).says("only signed steps");
+        cli.run(&format!("rehearse {id} --wait 2m --json")).step_fails_naming(&["--sign-key"]);
         cli.ok("runbook set web web.toml --sign-key signer");
     }
 
@@ -196,10 +197,13 @@ impl Scene {
         self.guest.sh("rm /usr/bin/sudo");
         self.cloud.fleet.site.write("hosts", "# Rack 4\r\nroot@gone\r\n\r\n  root@metal  # the database\r\n");
 
-        let adopted = self.operator.cli.run("adopt -F ssh_config --hosts-file hosts --runbook web --parallel 1");
+        let adopted = self.operator.cli.run("adopt -F ssh_config --hosts-file hosts --runbook web --parallel 1 --json");
 
         let node = self.operator.cli.node(&self.guest.sh("cat /etc/machine-id"));
-        adopted.exits(3).says("root@gone: ssh cannot log in").says(&text(&node["id"]));
+        let results = adopted.fails_with("node-unreachable").json();
+        assert_eq!([&results[0]["host"], &results[0]["result"]], ["root@gone", "failed"]);
+        assert_eq!([&results[1]["host"], &results[1]["result"]], ["root@metal", "adopted"]);
+        assert_eq!(results[1]["node"]["id"], node["id"]);
         assert_eq!(node["connected"], true);
         assert_ne!(node["id"], old_id);
         self.runs_the_controllers_agent_from("/usr/local/bin");
@@ -208,7 +212,7 @@ impl Scene {
 
     #[track_caller]
     fn adopt(&self, line: &str) -> Finished {
-        adopt(&self.operator.cli, line)
+        adopt(&self.operator.cli, &format!("{line} --json"))
     }
 
     #[track_caller]

@@ -3,6 +3,7 @@
 use super::app;
 use super::cloud::{Cloud, step};
 use super::guest::Guest;
+use crate::run_checks::{assert_failed_step_names, step_states};
 
 const OWN_CONFIG: &str = "#cloud-config
 bootcmd:
@@ -74,7 +75,8 @@ fn the_token_is_kept_secret(guest: &mut Guest) {
     let token = guest.sh("cat /etc/lastrites/token");
     let logs = [guest.console(), guest.sh("journalctl --all"), guest.sh("cat /var/log/cloud-init*.log")];
     for log in logs {
-        assert!(log.contains("The agent is installed") && !log.contains(&token), "{log}");
+        // The installer suggests this command, which shows that the log has the installer's output.
+        assert!(log.contains("lastrites-agent status") && !log.contains(&token), "{log}");
     }
     let as_nobody = "setpriv --reuid nobody --regid nogroup --clear-groups";
     let search = format!("{as_nobody} grep -rlsFf - /etc /run /tmp /var/lib/cloud /var/lib/lastrites* /var/log");
@@ -113,7 +115,10 @@ fn users_are_found_where_the_host_finds_them(cloud: &Cloud, guest: &mut Guest) {
 
     let run = cloud.fleet.cli.run(&format!("run start {} --runbook users", guest.instance_id));
 
-    assert_eq!(run.exits(1).says(r#"there is no user "missing""#).stdout, "4000 4\n");
+    assert_eq!(run.exits(1).stdout, "4000 4\n");
+    let run = &cloud.fleet.cli.list("run")[0];
+    assert_eq!(step_states(run), ["succeeded", "failed"]);
+    assert_failed_step_names(run, &["missing"]);
 }
 
 fn a_teardown_stops_the_app_and_unmounts_its_disk(cloud: &Cloud, guest: &mut Guest) {

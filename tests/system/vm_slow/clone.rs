@@ -21,7 +21,7 @@ fn a_copy_of_a_disk_is_a_new_node_and_its_last_step_may_power_it_off_under_on_sh
 
     assert_ne!(id, original_id);
     let log = copy.sh("journalctl --boot --unit lastrites-agent");
-    assert!(log.contains(&format!("as {id}")) && !log.contains(&format!("as {original_id}")), "{log}");
+    assert!(log.contains(&id) && !log.contains(&original_id), "{log}");
     let cli = &cloud.fleet.cli;
     cli.wait_for_node(&original_id, "connected", false);
     cli.run("teardown i-original --wait 0").exits(3);

@@ -108,7 +108,7 @@ fn the_packaged_controller_serves_unprivileged_and_the_agents_package_takes_over
         example("security", "--trusted-signers")
     ));
     guest.until(node);
-    assert!(guest.sh(&format!("{ADMIN}; lastrites rehearse i-both --wait 1m 2>&1 || :")).contains("only signed steps"));
+    assert!(guest.sh(&format!("{ADMIN}; lastrites rehearse i-both --wait 1m 2>&1 || :")).contains("--sign-key"));
 
     guest.sh("lastrites-agent uninstall; dpkg --purge lastrites");
     assert_eq!(guest.sh("find /etc /usr /var/lib -name '*lastrites*' -prune"), "/var/lib/lastrites-controller");

@@ -13,7 +13,8 @@ fn a_controller_that_comes_up_after_the_boot_is_joined_and_uninstall_leaves_noth
     let mut guest = cloud.guest("i-early", &cloud.user_data(""), &[]);
     cloud.fleet.controller.stop();
     guest.boot();
-    assert!(guest.console().contains("the agent is not installed yet"));
+    guest.sh("systemctl is-enabled lastrites-install; test -d /var/lib/lastrites-install");
+    assert!(!guest.holds("command -v lastrites-agent"));
 
     cloud.fleet.controller.start();
     cloud.await_node(&mut guest);

@@ -2,6 +2,7 @@
 
 use lastrites_tests::{text, until};
 
+use crate::run_checks::step_states;
 use crate::vm::app;
 use crate::vm::cloud::{Cloud, step};
 
@@ -81,7 +82,8 @@ fn a_node_that_powers_off_alone_reports_later_and_once_revived_is_held_to_its_ti
     cloud.await_assignment(&mut guest, "revived");
     guest.sh("touch /run/hang; echo LASTRITES_AGENT_SHUTDOWN_TIMEOUT=30s >>/etc/lastrites/agent.env");
     guest.power_off();
-    assert!(guest.console().contains("step last attempt 1 was cancelled"));
+    let run = cli.json(&format!("run show {}", text(&cli.node(&id)["teardown_id"])));
+    assert_eq!(step_states(&run), ["succeeded", "cancelled"]);
     assert_eq!(guest.began()[2..], ["stop shutdown", "last shutdown"]);
     assert_eq!(cli.node(&id)["state"], "tearing-down");
 }
