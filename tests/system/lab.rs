@@ -1,4 +1,4 @@
-//! What most system tests begin with: a controller on one machine, and another machine for a node.
+//! The setup of most system tests: a controller on one machine (the hub), and a second machine for a node.
 
 use lastrites_tests::{Agent, Controller, Fleet, Site, Step, until};
 
@@ -7,14 +7,14 @@ use crate::machine::Machine;
 pub(crate) const PORT: u16 = 7422;
 
 pub(crate) struct Lab {
-    /// Its controller and its command line are on `hub`.
+    /// The controller and the CLI run on `hub`.
     pub(crate) fleet: Fleet,
     pub(crate) hub: Machine,
     pub(crate) node: Machine,
 }
 
 impl Lab {
-    /// The two machines are wired together, and these steps are the runbook `web`.
+    /// Connects the two machines, and sets `steps` as the runbook `web`.
     #[track_caller]
     pub(crate) fn new(steps: &[Step]) -> Self {
         Self::on(&Site::new(), steps)
@@ -58,27 +58,27 @@ impl Lab {
         agent
     }
 
-    /// From now on no packet passes between the two machines, and neither is told.
+    /// Drops all packets between the two machines. Neither side gets an error.
     #[track_caller]
     pub(crate) fn partition(&self) {
-        self.hub.stop_hearing(&self.node);
-        self.node.stop_hearing(&self.hub);
+        self.hub.drop_packets_from(&self.node);
+        self.node.drop_packets_from(&self.hub);
     }
 
     #[track_caller]
     pub(crate) fn heal(&self) {
-        self.hub.hear_again();
-        self.node.hear_again();
+        self.hub.accept_all_packets();
+        self.node.accept_all_packets();
     }
 
-    /// Waits until both sides have given up on the link.
+    /// Waits until both the agent and the controller report that the link is down.
     #[track_caller]
     pub(crate) fn wait_for_dead_link(&self, agent: &Agent) {
         until("the agent says that it has no link", || agent.status()["connected"] == false);
         self.fleet.cli.wait_for_node(&agent.id, "connected", false);
     }
 
-    /// Ends the agent as a power cut would, and starts it in another boot.
+    /// Kills the agent, as a power failure would, and starts it again with a new boot id.
     #[track_caller]
     pub(crate) fn reboot(&self, agent: &mut Agent) {
         self.fleet.lose(agent);

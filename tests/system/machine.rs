@@ -1,7 +1,7 @@
-//! A stand-in for a machine: a network namespace and a mount namespace.
+//! A simulated machine: a network namespace and a mount namespace.
 //!
-//! Neither has a name. They go with the processes in them, which end when the machine is dropped.
-//! `/run` and `/dev/shm` are the machine's own, and so is every change to `/etc` and `/var/lib`.
+//! The namespaces are anonymous, so they disappear with their processes, which are killed when the machine is dropped.
+//! `/run` and `/dev/shm` are private to the machine, and so is every change to `/etc` and `/var/lib`.
 
 use std::env::consts::ARCH;
 use std::fs;
@@ -13,14 +13,14 @@ use lastrites_tests::{Host, Process, Site};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-/// The last line holds the namespaces open, and ends with the test's process at the latest.
+/// The final `cat` keeps the namespaces alive. It exits with the test's process at the latest.
 const BOOT: &str = r#"
 mount --no-mtab --types tmpfs --options mode=755 tmpfs /run
 mount --types tmpfs tmpfs /dev/shm
-for folder in /etc /var/lib; do
-    layer=/run/layers$folder
+for directory in /etc /var/lib; do
+    layer=/run/layers$directory
     mkdir -p "$layer/upper" "$layer/work"
-    mount --types overlay --options "lowerdir=$folder,upperdir=$layer/upper,workdir=$layer/work" overlay "$folder"
+    mount --types overlay --options "lowerdir=$directory,upperdir=$layer/upper,workdir=$layer/work" overlay "$directory"
 done
 ip link set lo up
 ip address add "$1" dev lo
@@ -37,14 +37,14 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    /// It has no route but to the machines that it is wired to.
+    /// The new machine has no routes until [`Self::wire_to`] adds them.
     pub(crate) fn new(site: &Site, name: &'static str, number: u8) -> Self {
         // From the range that is reserved for documentation.
         let address = Ipv4Addr::new(192, 0, 2, number);
         let mut unshare = site.host().command("unshare");
         unshare.args(["--net", "--mount", "--propagation=private", "sh", "-ec", BOOT, name, &address.to_string()]);
         let mut holder = Process::spawn(site, unshare.stdin(Stdio::piped()));
-        // Until then, entering the holder's namespaces could mean entering the real machine's.
+        // Before this point, entering the holder's namespaces could enter those of the real machine.
         holder.wait_for("booted");
 
         let host = site
@@ -56,7 +56,7 @@ impl Machine {
         Self { host, address, name, holder }
     }
 
-    /// What `nsenter --target` and `ip link … netns` know this machine by.
+    /// The process id that identifies this machine to `nsenter --target` and `ip link … netns`.
     pub(crate) fn pid(&self) -> String {
         self.holder.pid().to_string()
     }
@@ -67,13 +67,13 @@ impl Machine {
         self.host.spawn("sh", ["-ec", script]).wait().exits(0).stdout
     }
 
-    /// Joins the two with a veth pair. Each end is named for the machine that it leads to.
+    /// Connects the two machines with a veth pair. Each interface is named after the machine at its other end.
     #[track_caller]
     pub(crate) fn wire_to(&self, other: &Self) {
         self.sh(&format!("ip link add {} type veth peer name {} netns {}", other.name, self.name, other.pid()));
-        for (near, far) in [(self, other), (other, self)] {
-            near.sh(&format!("ip address add {} peer {} dev {}", near.address, far.address, far.name));
-            near.sh(&format!("ip link set {} up", far.name));
+        for (local, remote) in [(self, other), (other, self)] {
+            local.sh(&format!("ip address add {} peer {} dev {}", local.address, remote.address, remote.name));
+            local.sh(&format!("ip link set {} up", remote.name));
         }
     }
 
@@ -82,25 +82,25 @@ impl Machine {
         self.sh("ip -brief link show type veth").contains(&format!("{}@", other.name))
     }
 
-    /// Drops what arrives from `other`. Unlike a drop on the way out, this gives the sender no error.
+    /// Drops incoming packets from `other`. Unlike dropping outgoing packets, this gives the sender no error.
     #[track_caller]
-    pub(crate) fn stop_hearing(&self, other: &Self) {
+    pub(crate) fn drop_packets_from(&self, other: &Self) {
         let chain = format!("chain input {{ type filter hook input priority 0; iifname {} drop; }}", other.name);
-        self.sh(&format!("nft 'table inet deaf {{ {chain}; }}'"));
+        self.sh(&format!("nft 'table inet partition {{ {chain}; }}'"));
     }
 
     #[track_caller]
-    pub(crate) fn hear_again(&self) {
+    pub(crate) fn accept_all_packets(&self) {
         self.sh("nft flush ruleset");
     }
 
-    /// One line for each TCP, UDP or raw socket that waits for strangers.
+    /// One line for each listening TCP, UDP or raw socket.
     #[track_caller]
     pub(crate) fn listeners(&self) -> String {
         self.sh("ss --no-header --numeric --listening --tcp --udp --raw")
     }
 
-    /// The near and the far end of each open TCP connection.
+    /// The local and the remote address of each established TCP connection.
     #[track_caller]
     pub(crate) fn connections(&self) -> Vec<(String, String)> {
         let ends = |line: &str| {
@@ -110,9 +110,9 @@ impl Machine {
         self.sh("ss --no-header --numeric --tcp state established").lines().map(ends).collect()
     }
 
-    /// Moves the wall clock of each process that starts from now on, by an offset such as `-10y`.
+    /// Shifts the wall clock of every process that starts from now on, by an offset such as `-10y`.
     ///
-    /// The library is preloaded through `/etc`, since a step inherits no variable of the agent's.
+    /// The library is preloaded through `/etc`, because a step inherits no environment variable from the agent.
     #[track_caller]
     pub(crate) fn shift_clock(&self, offset: &str) {
         let library = format!("/usr/lib/{ARCH}-linux-gnu/faketime/libfaketimeMT.so.1");
@@ -120,7 +120,7 @@ impl Machine {
         self.sh(&format!("echo {offset} >/etc/faketimerc; echo {library} >/etc/ld.so.preload"));
     }
 
-    /// What a reboot shows to an agent: another boot id, and nothing in `/run`. Stop the agent first.
+    /// Simulates a reboot for an agent: a new boot id, and none of its files in `/run`. Stop the agent first.
     #[track_caller]
     pub(crate) fn reboot(&self) {
         self.sh("rm -r /run/lastrites
@@ -131,12 +131,13 @@ impl Machine {
 }
 
 impl Drop for Machine {
-    /// The site cannot tell that an orphan is its own if it holds only pipes, as a provisioner does.
+    /// Kills the machine's processes. The site's own cleanup misses an orphan that has only pipes open, such as a
+    /// provisioner.
     fn drop(&mut self) {
-        // The holder goes last: once a namespace is gone, another test's may get its number.
+        // The holder is killed last, because another test's namespace may reuse the number of one that is destroyed.
         let holder = self.holder.pid();
         let Some(namespace) = network_namespace(holder) else { return };
-        // More than once, for what was forked meanwhile.
+        // Repeat, to catch processes that were forked in the meantime.
         for _ in 0..3 {
             let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
             let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw));

@@ -1,12 +1,12 @@
-//! Tests that need root or other programs, with a module for each suite. They are meant for a
-//! disposable machine: start them with `tests/system/run`, which installs what they need.
+//! Tests that need root or other programs, with one module for each suite. Run them on a disposable machine with
+//! `tests/system/run`, which installs what they need.
 
+mod host_identity;
 mod lab;
 mod machine;
-mod neighbours;
-mod recipe;
+mod recipe_files;
+mod routed_testbed;
 mod run_checks;
-mod signs;
 mod slots;
 
 mod aws;

@@ -1,6 +1,6 @@
 //! Checks on runs that use their JSON, so that no test depends on the wording of a message.
 
-use lastrites_tests::{Cli, Finished, Fleet, Process, text, until};
+use lastrites_tests::{Cli, Finished, Fleet, Process, eventually, text};
 use serde_json::Value;
 
 /// Assertions on a `teardown --json` or `rehearse --json` of one node, or on a `run start --json`.
@@ -48,23 +48,21 @@ pub(crate) fn step_states(run: &Value) -> Vec<String> {
 /// Asserts that a step of `run` failed, and that its `detail` contains each of `terms`.
 #[track_caller]
 pub(crate) fn assert_failed_step_names(run: &Value, terms: &[&str]) {
-    let failed = steps(run).iter().find(|step| step["state"] == "failed");
-    let detail = text(&failed.unwrap_or_else(|| panic!("no step has failed in {run}"))["detail"]);
-    for term in terms {
-        assert!(detail.contains(term), "{term:?} is not in {detail:?}");
-    }
+    // Several steps can fail: a rehearsal checks them all, and a run keeps failed steps that have left its runbook.
+    let failed = steps(run).iter().filter(|step| step["state"] == "failed");
+    let details: Vec<_> = failed.map(|step| text(&step["detail"])).collect();
+    let names_all = |detail: &String| terms.iter().all(|term| detail.contains(term));
+    assert!(details.iter().any(names_all), "no failed step names all of {terms:?}: {details:?}");
 }
 
 /// Waits until a step reports this `waiting.kind`, and returns its `waiting` object.
 #[track_caller]
 pub(crate) fn wait_for_waiting_step(cli: &Cli, kind: &str) -> Value {
-    let mut waiting = Value::Null;
-    until(&format!("a step has waiting.kind = {kind}"), || {
+    eventually(&format!("a step has waiting.kind = {kind}"), || {
         let runs = cli.list("run");
         let found = runs.iter().flat_map(steps).find(|step| step["waiting"]["kind"] == kind);
-        found.map(|step| waiting = step["waiting"].clone()).is_some()
-    });
-    waiting
+        found.map(|step| step["waiting"].clone())
+    })
 }
 
 /// Cancels the running run that `caller` follows with `--json`. This proves that the run had not ended by itself.

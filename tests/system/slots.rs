@@ -1,4 +1,4 @@
-//! Lets only two tests at a time do what keeps a core busy.
+//! Limits how many CPU-heavy tests run at the same time.
 
 use std::sync::{Condvar, Mutex, PoisonError};
 

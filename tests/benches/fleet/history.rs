@@ -1,8 +1,8 @@
-//! One node in a store that has seen years of a large fleet, beside one in a new store.
+//! One node in a store with years of a large fleet's history, compared with one node in a new store.
 
 use lastrites_tests::{Agent, Fleet};
 
-use crate::measure::{side_by_side, time_cli, time_teardown};
+use crate::measure::{interleaved, time_cli, time_teardown};
 use crate::table::{Table, grows};
 use crate::{fleet_with, join};
 
@@ -18,24 +18,24 @@ pub(crate) fn measure(table: &mut Table) {
     let teardown = |(fleet, agent): &(&Fleet, Agent)| time_teardown(&fleet.cli, &agent.id);
     let show = |(fleet, _): &(&Fleet, Agent)| time_cli(&fleet.cli, "node show web-1");
     let [old_teardown, new_teardown, old_show, new_show] =
-        side_by_side(100, [&|| teardown(&old), &|| teardown(&new), &|| show(&old), &|| show(&new)]);
+        interleaved(100, [&|| teardown(&old), &|| teardown(&new), &|| show(&old), &|| show(&new)]);
     for (what, old, new) in [
         ("**100,000 nodes and 1,000,000 runs in the store**, one teardown", old_teardown, new_teardown),
         ("`node show` there", old_show, new_show),
     ] {
         table.figure(what, old.show("ms"));
-        table.judged("The same in a new store", new.show("ms"), grows(old.median(), new.median(), 2.0));
+        table.figure_with_verdict("The same in a new store", new.show("ms"), grows(old.median(), new.median(), 2.0));
     }
 }
 
-/// Makes copies of a real node and of its real run, with its output and its entry in the audit trail.
+/// Fills the store with copies of a real node and its run, including the output and the audit entry.
 fn fill(fleet: &mut Fleet) {
     let mut model = join(fleet, "model", &fleet.cli.token("--runbook web --label role=web"));
     time_teardown(&fleet.cli, &model.id);
     fleet.lose(&mut model);
     fleet.controller.stop();
 
-    // Ids are scattered, as random ones are.
+    // Scatter the ids, as random ids would be.
     let id = |kind, number| format!("printf('{kind}-%08x%08x', ({number}) * 2654435761 % 4294967296, {number})");
     let (node, run, owner) =
         (id("node", "i".to_owned()), id("run", "i".to_owned()), id("node", format!("i % {NODES} + 1")));
@@ -62,8 +62,8 @@ fn fill(fleet: &mut Fleet) {
         copies("output", RUNS, format!("run = {run}, attempt_run = {run}")),
         copies("audit", RUNS, format!("at = at - i, node = {owner}")),
     ];
-    let hurry = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -2000000;";
-    fleet.controller.store().execute(&format!("{hurry} {}", tables.concat()));
+    let fast_pragmas = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -2000000;";
+    fleet.controller.store().execute(&format!("{fast_pragmas} {}", tables.concat()));
     nix::unistd::sync();
     fleet.controller.start();
 }

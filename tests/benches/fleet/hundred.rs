@@ -1,6 +1,6 @@
-//! 100 real agents, beside the tools that run one command on many hosts.
+//! 100 real agents, compared with tools that run one command on many hosts.
 
-use crate::measure::{side_by_side, time, time_cli};
+use crate::measure::{interleaved, time, time_cli};
 use crate::sshd::Sshd;
 use crate::table::{Table, times_as_fast};
 use crate::{EMPTY_SCRIPT, fleet_with, join};
@@ -27,7 +27,7 @@ pub(crate) fn measure(table: &mut Table) {
         let host = host.env("ANSIBLE_SSH_ARGS", format!("-F {config}")).env("ANSIBLE_SSH_USETTY", "false");
         time(&host, "/usr/bin/ansible", &format!("all -i hosts -f {HOSTS} -m raw -a true"))
     };
-    let [ours, peers @ ..] = side_by_side(
+    let [ours, peers @ ..] = interleaved(
         5,
         [
             &ours,
@@ -43,6 +43,6 @@ pub(crate) fn measure(table: &mut Table) {
     let tools = ["`clush`", "`parallel-ssh`", "`ansible -m raw`"];
     let what = ["cold, tuned", "over ControlMasters"].iter().flat_map(|how| tools.map(|tool| format!("{tool}, {how}")));
     for (what, peer) in what.zip(peers) {
-        table.judged(&what, peer.show("ms"), times_as_fast(ours.median(), peer.median(), 5.0));
+        table.figure_with_verdict(&what, peer.show("ms"), times_as_fast(ours.median(), peer.median(), 5.0));
     }
 }

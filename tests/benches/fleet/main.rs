@@ -1,4 +1,4 @@
-//! Measures lastrites beside its peers, for docs/performance.md. `tests/benches/run` starts it.
+//! Compares lastrites with similar tools, for docs/performance.md. Start it with `tests/benches/run`.
 
 mod agent;
 mod fleet;
@@ -19,7 +19,7 @@ use lastrites_tests::{Agent, Controller, Fleet, Site};
 
 use crate::table::Table;
 
-/// A script must have some text.
+/// A script that does nothing. An empty file would be rejected.
 const EMPTY_SCRIPT: &str = "true\n";
 
 type Part = fn(&mut Table);
@@ -36,13 +36,13 @@ const PARTS: [(&str, Part); 7] = [
 
 fn main() -> ExitCode {
     let mut arguments = env::args().skip(1);
-    let (folder, wanted) = (arguments.next().map(PathBuf::from), Vec::from_iter(arguments));
+    let (directory, wanted) = (arguments.next().map(PathBuf::from), Vec::from_iter(arguments));
     let names = PARTS.map(|(name, _)| name);
-    let (Some(folder), true) = (folder, wanted.iter().all(|name| names.contains(&name.as_str()))) else {
+    let (Some(directory), true) = (directory, wanted.iter().all(|name| names.contains(&name.as_str()))) else {
         eprintln!("usage: tests/benches/run [PART...], with parts from: {}", names.join(" "));
         return ExitCode::from(2);
     };
-    let mut table = Table::new(folder);
+    let mut table = Table::new(directory);
     for (_, part) in PARTS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name)) {
         part(&mut table);
     }
@@ -61,7 +61,7 @@ fn fleet_of(controller: Controller, script: &str) -> Fleet {
     fleet
 }
 
-/// A running agent, with its spare folder on tmpfs as under systemd.
+/// A connected agent, with its runtime directory on tmpfs as under systemd.
 fn join(fleet: &Fleet, name: &str, token: &str) -> Agent {
     let host = fleet.site.host().env("RUNTIME_DIRECTORY", "/run/lastrites");
     let mut agent = Agent::new(&host, name, token);

@@ -1,4 +1,4 @@
-//! Clocks, and what `/proc` says of a process.
+//! Timing commands, and reading a process's memory and CPU use.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -23,7 +23,7 @@ impl Sample {
         self.at(0.5)
     }
 
-    pub(crate) fn most(&self) -> f64 {
+    pub(crate) fn max(&self) -> f64 {
         self.at(1.0)
     }
 
@@ -31,23 +31,23 @@ impl Sample {
         self.0[((self.0.len() - 1) as f64 * share).round() as usize]
     }
 
-    /// The median, then the 10th and the 90th percentile, which for up to five values are the least and the most.
+    /// The median, then the 10th and 90th percentiles. For up to five values, those are the minimum and maximum.
     pub(crate) fn show(&self, unit: &str) -> String {
         let digits = if self.median() < 100.0 { 1 } else { 0 };
         format!("{:.digits$} {unit} ({:.digits$} to {:.digits$})", self.median(), self.at(0.1), self.at(0.9))
     }
 }
 
-/// Takes each measurement in turn, round after round, so that a change in the machine's mood hits them all.
-/// The first round is a warm-up.
-pub(crate) fn side_by_side<const N: usize>(rounds: usize, measurements: [&dyn Fn() -> f64; N]) -> [Sample; N] {
+/// Interleaves the measurements, so that a change in the machine's load affects them all equally. The first iteration
+/// is a warm-up.
+pub(crate) fn interleaved<const N: usize>(iterations: usize, measurements: [&dyn Fn() -> f64; N]) -> [Sample; N] {
     let mut samples = [(); N].map(|()| Sample::default());
-    for round in 0..=rounds {
+    for iteration in 0..=iterations {
         for (sample, measure) in samples.iter_mut().zip(measurements) {
-            // What the last one left running, such as a server's clearing up, is not this one's.
+            // Let background work from the previous measurement finish, such as a server's cleanup.
             sleep(Duration::from_millis(20));
             let value = measure();
-            if round > 0 {
+            if iteration > 0 {
                 sample.push(value);
             }
         }
@@ -55,14 +55,14 @@ pub(crate) fn side_by_side<const N: usize>(rounds: usize, measurements: [&dyn Fn
     samples
 }
 
-/// Milliseconds from a command's start to its exit, which must be 0. Its stdout is thrown away.
+/// Milliseconds from a command's start to its exit. It must exit 0. Its stdout is discarded.
 pub(crate) fn time(host: &Host, program: impl AsRef<OsStr>, arguments: &str) -> f64 {
     let mut command = host.command(program);
     let log = host.site.path("timed.stderr");
     command.args(arguments.split(' ')).stdout(Stdio::null()).stderr(fs::File::create(&log).expect("it is writable"));
-    let began = Instant::now();
+    let start = Instant::now();
     let status = command.status().expect("it starts");
-    let taken = began.elapsed();
+    let taken = start.elapsed();
     assert!(status.success(), "{command:?} ended with {status}:\n{}", host.site.read(log));
     taken.as_secs_f64() * 1e3
 }
@@ -80,17 +80,17 @@ pub(crate) fn time_teardown(cli: &Cli, node: &str) -> f64 {
 
 /// `VmRSS`, or `VmHWM` for its peak, in bytes.
 pub(crate) fn memory(pid: Pid, field: &str) -> f64 {
-    kibibytes(&fs::read_to_string(format!("/proc/{pid}/status")).expect("it runs"), field)
+    parse_memory(&fs::read_to_string(format!("/proc/{pid}/status")).expect("it runs"), field)
 }
 
-/// The bytes that a line such as `VmRSS: 12 kB` stands for.
-pub(crate) fn kibibytes(status: &str, field: &str) -> f64 {
+/// Parses a line such as `VmRSS: 12 kB` into bytes.
+pub(crate) fn parse_memory(status: &str, field: &str) -> f64 {
     let number = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse().ok());
     1024.0 * number.unwrap_or_else(|| -> f64 { panic!("there is no {field}") })
 }
 
-/// The percentage of one core that a process takes over this time.
-pub(crate) fn share_of_a_core(pid: Pid, period: Duration) -> f64 {
+/// The percentage of one core that a process uses during `period`.
+pub(crate) fn cpu_percent(pid: Pid, period: Duration) -> f64 {
     let used = || {
         let clock = nix::time::clock_getcpuclockid(pid).and_then(nix::time::clock_gettime);
         Duration::from(clock.expect("it runs"))

@@ -1,8 +1,8 @@
-//! One teardown, beside `ssh` and Terraform's `remote-exec`.
+//! One teardown, compared with `ssh` and Terraform's `remote-exec`.
 
 use lastrites_tests::{Program, Workspace};
 
-use crate::measure::{side_by_side, time, time_teardown};
+use crate::measure::{interleaved, time, time_teardown};
 use crate::sshd::Sshd;
 use crate::table::{Table, times_as_fast, times_as_long};
 use crate::{EMPTY_SCRIPT, fleet_with, join};
@@ -14,15 +14,19 @@ pub(crate) fn measure(table: &mut Table) {
     sshd.open_master("web-1");
 
     let ssh = |config| time(&host, "ssh", &format!("-F {config} web-1 true"));
-    let [ours, default, tuned, master] = side_by_side(
+    let [ours, default, tuned, master] = interleaved(
         100,
         [&|| time_teardown(&fleet.cli, &agent.id), &|| ssh("default"), &|| ssh("tuned"), &|| ssh("master")],
     );
     table.figure("**One teardown**", ours.show("ms"));
     for (what, peer) in [("`ssh`, cold, with its defaults", default), ("`ssh`, cold, tuned", tuned)] {
-        table.judged(what, peer.show("ms"), times_as_fast(ours.median(), peer.median(), 5.0));
+        table.figure_with_verdict(what, peer.show("ms"), times_as_fast(ours.median(), peer.median(), 5.0));
     }
-    table.judged("`ssh` over a ControlMaster", master.show("ms"), times_as_long(ours.median(), master.median(), 2.0));
+    table.figure_with_verdict(
+        "`ssh` over a ControlMaster",
+        master.show("ms"),
+        times_as_long(ours.median(), master.median(), 2.0),
+    );
 
     let terraform = Workspace::new(&fleet, Program::Terraform);
     let configuration = format!(
@@ -46,7 +50,7 @@ pub(crate) fn measure(table: &mut Table) {
     let replace = |name| {
         time(&terraform.cli.host, &terraform.binary, &format!("apply -auto-approve -replace=terraform_data.{name}"))
     };
-    let [provisioned, bare] = side_by_side(15, [&|| replace("provisioned"), &|| replace("bare")]);
+    let [provisioned, bare] = interleaved(15, [&|| replace("provisioned"), &|| replace("bare")]);
     table.figure("`terraform apply` with a `remote-exec`", provisioned.show("ms"));
     table.figure("The same with none", bare.show("ms"));
 }

@@ -1,8 +1,8 @@
-//! A step that writes much, beside the same over `ssh`.
+//! A step with a lot of output, compared with the same script over `ssh`.
 
 use lastrites_tests::cli_binary;
 
-use crate::measure::{kibibytes, memory, side_by_side, time, time_teardown};
+use crate::measure::{interleaved, memory, parse_memory, time, time_teardown};
 use crate::sshd::Sshd;
 use crate::table::{Table, at_most, times_as_long};
 use crate::{EMPTY_SCRIPT, fleet_with, join};
@@ -33,11 +33,11 @@ pub(crate) fn measure(table: &mut Table) {
             let times: Vec<u64> = fleet.site.read(&clock).lines().flat_map(str::parse).collect();
             (times[1] - times[0]) as f64 / 1e6
         };
-        let [step, their_step, whole, their_whole] = side_by_side(15, [&|| step(&ours), &|| step(&ssh), &ours, &ssh]);
+        let [step, their_step, whole, their_whole] = interleaved(15, [&|| step(&ours), &|| step(&ssh), &ours, &ssh]);
         table.figure(&format!("{what}: the step, by its own clock"), step.show("ms"));
         let verdict = times_as_long(step.median(), their_step.median(), 1.0);
         let verdict = if bytes == 100 * MEGABYTE { verdict } else { "no target".to_owned() };
-        table.judged("The same under `ssh` over a ControlMaster", their_step.show("ms"), verdict);
+        table.figure_with_verdict("The same under `ssh` over a ControlMaster", their_step.show("ms"), verdict);
         table.figure(
             "The whole command: ours, and `ssh`",
             format!("{}, and {}", whole.show("ms"), their_whole.show("ms")),
@@ -51,9 +51,9 @@ pub(crate) fn measure(table: &mut Table) {
         let run = measured.spawn(cli_binary(), ["teardown", &agent.id]).wait().exits(0);
         fleet.cli.ok(&format!("node revive {}", agent.id));
         let daemons = [agent.process().pid(), fleet.controller.process().pid()].map(|pid| memory(pid, "VmHWM"));
-        (daemons.iter().sum::<f64>() + kibibytes(&run.stdout, "VmHWM") + kibibytes(&run.stderr, "VmHWM")) / 1e6
+        (daemons.iter().sum::<f64>() + parse_memory(&run.stdout, "VmHWM") + parse_memory(&run.stderr, "VmHWM")) / 1e6
     });
-    table.judged(
+    table.figure_with_verdict(
         "Peak memory of command, controller, agent and supervisor together",
         format!("{less:.0} MB, and {more:.0} MB for 1,000 MB of output"),
         at_most(more / less, 1.1, " times as much"),

@@ -5,14 +5,14 @@ use std::fs;
 use std::path::PathBuf;
 
 pub(crate) struct Table {
-    /// Where the results go.
-    pub(crate) folder: PathBuf,
+    /// The directory for the result files.
+    pub(crate) directory: PathBuf,
     text: String,
 }
 
 impl Table {
-    pub(crate) fn new(folder: PathBuf) -> Self {
-        let mut table = Self { folder, text: String::new() };
+    pub(crate) fn new(directory: PathBuf) -> Self {
+        let mut table = Self { directory, text: String::new() };
         table.line("| what | median (spread) | against the target |\n|---|---|---|".to_owned());
         table
     }
@@ -21,12 +21,12 @@ impl Table {
         self.line(format!("| {what} | {figure} | |"));
     }
 
-    pub(crate) fn judged(&mut self, what: &str, figure: impl Display, verdict: String) {
+    pub(crate) fn figure_with_verdict(&mut self, what: &str, figure: impl Display, verdict: String) {
         self.line(format!("| {what} | {figure} | {verdict} |"));
     }
 
     pub(crate) fn save(&self) {
-        fs::write(self.folder.join("table.md"), &self.text).expect("the folder is writable");
+        fs::write(self.directory.join("table.md"), &self.text).expect("the directory is writable");
     }
 
     fn line(&mut self, line: String) {
@@ -39,12 +39,12 @@ pub(crate) fn at_most(value: f64, limit: f64, unit: &str) -> String {
     format!("{}: at most {limit}{unit}", verdict(value <= limit))
 }
 
-/// How many times as long `ours` takes.
+/// The verdict on how many times as long `ours` takes as `theirs`.
 pub(crate) fn times_as_long(ours: f64, theirs: f64, limit: f64) -> String {
     format!("{}: ours takes {:.2} times as long, of at most {limit}", verdict(ours / theirs <= limit), ours / theirs)
 }
 
-/// For a row that is ours too.
+/// The verdict on how the time grows from a small case to a large case, both measured on lastrites.
 pub(crate) fn grows(large: f64, small: f64, limit: f64) -> String {
     format!(
         "{}: the row above takes {:.2} times as long, of at most {limit}",
@@ -57,6 +57,6 @@ pub(crate) fn times_as_fast(ours: f64, theirs: f64, least: f64) -> String {
     format!("{}: ours is {:.1} times as fast, of at least {least}", verdict(theirs / ours >= least), theirs / ours)
 }
 
-fn verdict(holds: bool) -> &'static str {
-    if holds { "met" } else { "**missed**" }
+fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "**missed**" }
 }

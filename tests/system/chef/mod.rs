@@ -1,5 +1,5 @@
-//! `chef.delete` and the Chef recipe, against goiardi with authentication on. Chef's own library signs
-//! for the hosts, and judges the controller's signatures.
+//! `chef.delete` and the Chef recipe, against goiardi with authentication enabled. Chef's own library signs the hosts'
+//! requests, and verifies the controller's signatures.
 
 mod deletes;
 mod recipe;

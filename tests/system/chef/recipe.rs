@@ -1,4 +1,4 @@
-//! `examples/recipes/chef` under real Terraform. The test plays the parts of cloud-init and systemd.
+//! `examples/recipes/chef` under real Terraform. The test simulates cloud-init and systemd.
 
 use std::fs;
 use std::path::Path;
@@ -9,7 +9,7 @@ use serde_json::json;
 use super::NEITHER;
 use super::server::{Chef, script};
 
-/// Runs in the agent's mount namespace, whose `/run` is already its own.
+/// Runs in the agent's mount namespace, which already has a private `/run`.
 const IMAGE: &str = r#"
 mkdir /run/upper /run/work
 mount --no-mtab --types overlay --options lowerdir=/etc,upperdir=/run/upper,workdir=/run/work overlay /etc
@@ -24,7 +24,7 @@ stand_in chef-client "exec ruby '$2' \"\$@\""
 stand_in lastrites-agent "exec '$3' --state-dir '$4' \"\$@\""
 "#;
 
-/// The agent is running already, so its installer is passed over.
+/// Skips the agent's installer, because the agent is already running.
 const CLOUD_INIT: &str = r#"
 config = YAML.safe_load(ENV.fetch("USER_DATA"))
 config.fetch("write_files").each do |file|
@@ -34,7 +34,7 @@ end
 config.fetch("runcmd").grep_v(/lastrites\.sh/).each { |command| system(command, exception: true) }
 "#;
 
-/// Its instance becomes a `terraform_data`, which a change of any argument would replace.
+/// Loads the recipe. Its instance becomes a `terraform_data` that is replaced when any argument changes.
 fn load(workspace: &Workspace) {
     let recipe = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("examples/recipes/chef");
     let source = |name: &str| fs::read_to_string(recipe.join(name)).expect("the recipe has this file");
@@ -49,7 +49,7 @@ fn load(workspace: &Workspace) {
     workspace.configure(format!("{before}{host}{}", after.replace("aws_instance.", "terraform_data.")));
 }
 
-/// Returns a way to start commands on the host.
+/// Runs the user data. Commands that start on the result run on that host.
 #[track_caller]
 fn first_boot(workspace: &Workspace, booted: &Booted) -> Host {
     let host = (workspace.site.host().under(["nsenter", "--mount", &format!("--target={}", booted.agent)]))
@@ -97,7 +97,7 @@ fn a_run_list_changes_without_replacing_the_host_and_a_replacement_registers_und
     assert!(chef.fleet.cli.list("run").is_empty());
 
     workspace.ok("apply -auto-approve -replace=terraform_data.web");
-    assert_eq!(chef.holds("web"), NEITHER);
+    assert_eq!(chef.records("web"), NEITHER);
     assert!(workspace.read("systemctl.log").ends_with("disable --now run-chef.timer\nstop run-chef.service\n"));
     let new = workspace.host("web");
     first_boot(&workspace, &new);

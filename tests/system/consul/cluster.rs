@@ -7,7 +7,7 @@ use crate::machine::Machine;
 
 const ROOT_TOKEN: &str = "root-token-of-the-tests";
 pub(super) const SERVER: &str = "server";
-/// What the manual asks for.
+/// The ACL rules that the manual requires.
 pub(super) const RULES: &str = r#"operator = "write" node_prefix "" { policy = "write" }"#;
 
 pub(super) struct Cluster {
@@ -26,7 +26,7 @@ impl Cluster {
         cluster
     }
 
-    /// Returns once the catalog has its service `app`, and that one's check.
+    /// Starts a client, and returns once the catalog has its service `app` and that service's check.
     #[track_caller]
     pub(super) fn client(&self, machine: &Machine, name: &str) -> Process {
         let service = json!({ "name": "app", "check": { "ttl": "1h" } });
@@ -35,7 +35,7 @@ impl Cluster {
         process
     }
 
-    /// A node with a service and a check, and no agent.
+    /// Registers a catalog node that has a service and a check, but no Consul agent.
     #[track_caller]
     pub(super) fn register(&self, name: &str, address: &str) {
         let (service, check) = (json!({ "Service": "app" }), json!({ "Name": "ping" }));
@@ -48,7 +48,7 @@ impl Cluster {
 
     #[track_caller]
     pub(super) fn token(&self, name: &str, rules: &str) -> String {
-        // For its first moments a server is in the legacy mode of ACLs, which has no policies.
+        // A server starts in legacy ACL mode, which has no policies, and leaves it after a moment.
         let policy = json!({ "Name": name, "Rules": rules });
         eventually("Consul takes a policy", || self.try_call("PUT", "acl/policy", &policy));
         text(&self.call("PUT", "acl/token", &json!({ "Policies": [{ "Name": name }] }))["SecretID"])

@@ -39,7 +39,7 @@ acl:
     action: transfer
 template:
   - id: default
-    storage: FOLDER
+    storage: DIRECTORY
     zonefile-sync: -1
     acl: [update, narrow, transfer]
 zone:
@@ -61,7 +61,7 @@ impl<'a> Knot<'a> {
             "example.test.zone",
             format!("$TTL 60\n@ SOA ns admin 1 60 60 600 60\n@ NS ns\nns A 192.0.2.1\n{records}\n"),
         );
-        let config = CONFIG.replace("SECRET", SECRET).replace("FOLDER", &site.folder().to_string_lossy());
+        let config = CONFIG.replace("SECRET", SECRET).replace("DIRECTORY", &site.folder().to_string_lossy());
         site.write("knot.conf", config);
         let knot = Self { hub, _process: hub.host.spawn("/usr/sbin/knotd", ["--config=knot.conf"]) };
         until("Knot serves the zone", || {
@@ -70,7 +70,7 @@ impl<'a> Knot<'a> {
         knot
     }
 
-    /// The whole zone, sorted, as lines such as `web-1 A 192.0.2.2`. The SOA's line holds the serial.
+    /// The whole zone, sorted, as lines such as `web-1 A 192.0.2.2`. The SOA line contains the serial.
     #[track_caller]
     pub(super) fn zone(&self) -> Vec<String> {
         let line = |line: &str| {
@@ -84,9 +84,9 @@ impl<'a> Knot<'a> {
         lines
     }
 
-    /// What the zone has lost since `before`. It may have gained nothing.
+    /// The records that were removed since `before`. Asserts that none were added.
     #[track_caller]
-    pub(super) fn lost_since(&self, before: &[String]) -> Vec<String> {
+    pub(super) fn removed_since(&self, before: &[String]) -> Vec<String> {
         let now = self.zone();
         assert!(now.iter().all(|line| before.contains(line) || line.contains(" SOA ")), "{now:?}");
         before.iter().filter(|line| !now.contains(line) && !line.contains(" SOA ")).cloned().collect()

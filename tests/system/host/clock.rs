@@ -1,4 +1,4 @@
-//! The node's clock decides nothing, and the controller's decides when progress is old.
+//! The node's clock affects nothing. The controller's clock decides when a run's progress is stale.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -9,7 +9,7 @@ use crate::run_checks::assert_failed_step_names;
 
 const YEAR: f64 = 365.0 * 24.0 * 60.0 * 60.0;
 
-fn joins_and_keeps_timeouts(years_off: i32) {
+fn joins_and_enforces_timeouts(years_off: i32) {
     let lab = Lab::new(&[step("date", "date +%s"), step("hang", "gate never").with("timeout = '2s'")]);
     lab.node.shift_clock(&format!("{years_off:+}y"));
     let agent = lab.join();
@@ -21,24 +21,24 @@ fn joins_and_keeps_timeouts(years_off: i32) {
     let here = SystemTime::now().duration_since(UNIX_EPOCH).expect("it is after 1970").as_secs_f64();
     assert_eq!(((there - here) / YEAR).round(), f64::from(years_off));
 
-    // Nor does the first step look years old.
+    // The first step's result must not count as stale either.
     lab.fleet.cli.ok(&format!("teardown {} --skip hang", agent.id));
     assert_eq!(agent.ran(), ["date", "hang"]);
 }
 
 #[test]
-fn a_node_whose_clock_is_years_ahead_joins_and_its_timeouts_hold() {
-    joins_and_keeps_timeouts(20);
+fn a_node_whose_clock_is_years_ahead_joins_and_enforces_timeouts() {
+    joins_and_enforces_timeouts(20);
 }
 
 #[test]
-fn a_node_whose_clock_is_years_behind_joins_and_its_timeouts_hold() {
-    joins_and_keeps_timeouts(-20);
+fn a_node_whose_clock_is_years_behind_joins_and_enforces_timeouts() {
+    joins_and_enforces_timeouts(-20);
 }
 
-/// Starts the controller again, this many hours after the test began.
+/// Restarts the controller with its clock this many hours ahead.
 #[track_caller]
-fn pass_time(lab: &mut Lab, agent: &mut Agent, hours: u32) {
+fn advance_clock(lab: &mut Lab, agent: &mut Agent, hours: u32) {
     lab.fleet.lose(agent);
     lab.fleet.controller.stop();
     lab.hub.shift_clock(&format!("+{hours}h"));
@@ -47,16 +47,16 @@ fn pass_time(lab: &mut Lab, agent: &mut Agent, hours: u32) {
 }
 
 #[test]
-fn a_success_is_trusted_for_24_hours_and_then_restart_runs_it_from_the_top() {
+fn a_success_is_trusted_for_24_hours_and_then_restart_runs_every_step_again() {
     let mut lab = Lab::new(&[step("stop", ""), step("save", "")]);
     let mut agent = lab.join();
     let line = format!("teardown {}", agent.id);
     lab.fleet.cli.ok(&line);
 
-    pass_time(&mut lab, &mut agent, 23);
+    advance_clock(&mut lab, &mut agent, 23);
     lab.fleet.cli.ok(&line);
 
-    pass_time(&mut lab, &mut agent, 25);
+    advance_clock(&mut lab, &mut agent, 25);
     lab.fleet.cli.run(&format!("{line} --json")).fails_with("stale").says("--resume").says("--restart");
     assert_eq!(agent.ran(), ["stop", "save"]);
 
@@ -73,7 +73,7 @@ fn progress_over_24_hours_old_is_kept_only_on_resume() {
     lab.fleet.cli.run(&line).exits(1);
     lab.fleet.site.write("fixed", "");
 
-    pass_time(&mut lab, &mut agent, 25);
+    advance_clock(&mut lab, &mut agent, 25);
     lab.fleet.cli.run(&format!("{line} --json")).fails_with("stale");
     assert_eq!(agent.ran(), ["stop", "save"]);
 
@@ -91,14 +91,14 @@ fn fleet_with_clock(steps: &[Step]) -> (Fleet, WallClock) {
 }
 
 #[test]
-fn a_controller_s_clock_that_is_set_forward_repeats_no_step() {
+fn setting_the_controllers_clock_forward_repeats_no_step() {
     let (fleet, clock) =
         fleet_with_clock(&[step("first", "true"), step("drain", "gate hold").with("repeatable = true")]);
     let agent = fleet.join("web-1");
     let mut caller = fleet.cli.spawn("teardown web-1");
     fleet.site.gate("hold").wait();
     clock.set("+2d");
-    // Joining the run makes the controller look at the time.
+    // A request that joins the run makes the controller read its clock.
     fleet.cli.ok("teardown web-1 --detach");
     fleet.site.gate("hold").open();
     caller.wait().exits(0);
@@ -106,12 +106,12 @@ fn a_controller_s_clock_that_is_set_forward_repeats_no_step() {
 }
 
 #[test]
-fn a_controller_s_clock_that_is_set_back_stretches_no_wait() {
+fn setting_the_controllers_clock_back_does_not_extend_a_retry_delay() {
     let (fleet, clock) = fleet_with_clock(&[step("drain", "test -e \"$SITE/fixed\"").with("retries = 9")]);
     let agent = fleet.join("web-1");
     let mut caller = fleet.cli.spawn("teardown web-1");
     let is_pausing = || fleet.cli.list("run").iter().any(|run| run["steps"][0]["state"] == "failed");
-    until("it pauses before the third try", || agent.ran().len() >= 2 && is_pausing());
+    until("it pauses before the third attempt", || agent.ran().len() >= 2 && is_pausing());
     clock.set("-1h");
     fleet.site.write("fixed", "");
     caller.wait().exits(0);

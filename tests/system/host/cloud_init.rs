@@ -1,4 +1,4 @@
-//! An agent that is given no instance id reads what cloud-init and systemd left on the disk.
+//! Without `--instance-id`, the agent reads the files that cloud-init and systemd have written.
 
 use lastrites_tests::{Agent, step};
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use crate::lab::Lab;
 
 const MACHINE_ID: &str = "5f0c7a1e9b3d4c62a8e47d10b6f29c35";
 
-/// A node that has a machine id and nothing of cloud-init's, and an agent that has not started yet.
+/// A host that has a machine id and no cloud-init files, and an agent that has not started yet.
 fn lab() -> (Lab, Agent) {
     let lab = Lab::new(&[step("stop", "echo \"$LASTRITES_INSTANCE_ID\"")]);
     lab.node.sh(&format!("rm -rf /var/lib/cloud /etc/machine-id; echo {MACHINE_ID} >/etc/machine-id"));
@@ -42,7 +42,7 @@ fn a_node_is_torn_down_by_the_instance_id_that_cloud_init_wrote() {
 }
 
 #[test]
-fn cloud_inits_placeholders_give_way_to_the_machine_id() {
+fn the_machine_id_is_used_instead_of_a_cloud_init_placeholder() {
     let (lab, mut agent) = lab();
     run_cloud_init(&lab, "iid-datasource-none", "none");
 
@@ -65,7 +65,7 @@ fn an_agent_that_starts_before_cloud_init_on_a_later_boot_is_the_same_node() {
 }
 
 #[test]
-fn an_image_that_boots_as_another_instance_is_not_hit_by_the_originals_teardown() {
+fn an_image_that_boots_as_another_instance_is_not_affected_by_the_originals_teardown() {
     let (lab, mut agent) = lab();
     run_cloud_init(&lab, "i-0abc", "aws");
     lab.fleet.connect(&mut agent);

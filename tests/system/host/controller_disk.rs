@@ -40,7 +40,7 @@ fn on_a_full_disk_output_is_dropped_and_marked_and_results_are_still_recorded() 
     fleet.cli.ok("teardown web-2").says("200000").says("saved");
 }
 
-/// A stopped controller on a disk of 128 MiB, with so many MiB of old output and of recent output.
+/// A stopped controller on a 128 MiB disk, with `old` MiB of old output and `recent` MiB of recent output.
 fn with_output(old: u64, recent: u64, last_sql: &str) -> (Fleet, Machine) {
     let site = Site::new();
     let machine = Machine::new(&site, "hub", 1);
@@ -98,25 +98,25 @@ fn pruning_frees_a_disk_that_is_full_to_the_last_byte_with_its_reserve_used_up()
     fill(&machine);
 
     start_pruning(&mut fleet);
-    until("the disk has room", || free(&machine) > 40 * MIB);
+    until("the disk has free space", || free(&machine) > 40 * MIB);
     assert_keeps_output(&fleet, &machine);
 }
 
-/// As the first release made it.
+/// Makes the database like one that the first release created, which cannot shrink.
 const CANNOT_SHRINK: &str = "PRAGMA auto_vacuum = NONE; VACUUM";
 
 #[test]
-fn pruning_frees_a_full_disk_of_a_first_release_s_database_if_little_stays() {
+fn pruning_frees_a_full_disk_with_a_first_release_database_if_little_data_remains() {
     let (mut fleet, machine) = with_output(60, 1, CANNOT_SHRINK);
     machine.sh(&format!("rm -f {DATA}/reserve-for-pruning"));
     fill(&machine);
     start_pruning(&mut fleet);
-    until("the disk has room", || free(&machine) > 40 * MIB);
+    until("the disk has free space", || free(&machine) > 40 * MIB);
     assert_keeps_output(&fleet, &machine);
 }
 
 #[test]
-fn output_goes_into_the_room_that_pruning_has_made_inside_a_file_that_cannot_shrink_yet() {
+fn output_reuses_pruned_space_in_a_database_file_that_cannot_shrink_yet() {
     let (mut fleet, machine) = with_output(60, 20, CANNOT_SHRINK);
     machine.sh(&format!("rm -f {DATA}/reserve-for-pruning"));
     fill(&machine);
@@ -145,9 +145,9 @@ fn a_database_that_can_no_longer_be_written_is_unhealthy() {
     }
 }
 
-/// As on NFS, a file cannot be made there without a name, and keeps a hidden one for as long as it is open.
+/// Like NFS, bindfs has no `O_TMPFILE`, and keeps a deleted file under a hidden name while it is open.
 #[test]
-fn a_backup_can_be_written_to_a_file_system_that_has_no_nameless_files() {
+fn a_backup_can_be_written_to_a_file_system_without_o_tmpfile() {
     let site = Site::new();
     let machine = Machine::new(&site, "hub", 1);
     let fleet = Fleet::start(Controller::new(&machine.host), &[]);

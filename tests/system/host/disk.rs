@@ -1,4 +1,4 @@
-//! A state folder whose disk is full or read-only, which is often why its host is being replaced.
+//! An agent whose state directory is on a full or read-only disk, which is often why a host is replaced.
 
 use lastrites_tests::{Agent, step};
 
@@ -7,7 +7,7 @@ use crate::run_checks::RunChecks;
 
 #[derive(Debug, Clone, Copy)]
 enum Fault {
-    /// Files and folders can be made, but nothing can be written to them.
+    /// Files and directories can be created, but no data can be written.
     NoBlocks,
     NoInodes,
     ReadOnly,
@@ -15,7 +15,7 @@ enum Fault {
 
 impl Fault {
     #[track_caller]
-    fn strike(self, lab: &Lab) {
+    fn inject(self, lab: &Lab) {
         lab.node.sh(match self {
             Self::NoBlocks => "cat /dev/zero >disk/filler || true",
             Self::NoInodes => "n=0; while touch disk/$n; do n=$((n + 1)); done",
@@ -26,10 +26,10 @@ impl Fault {
     }
 }
 
-/// More output than the last block of a file has room for.
+/// Enough output to overflow the last allocated block of a file.
 const LINES: usize = 5000;
 
-/// A lab with a small disk on its node, and an agent for that disk which has not started yet.
+/// A testbed with a small disk on the node's machine, and an agent that will use that disk, not started yet.
 fn lab() -> (Lab, Agent) {
     let lab = Lab::new(&[step("stop", &format!("echo stopping; gate stop; seq {LINES}")), step("save", "echo saved")]);
     lab.node.sh("mkdir disk; mount --types tmpfs --options size=1m,nr_inodes=100 tmpfs disk; mkdir disk/lastrites");
@@ -46,14 +46,14 @@ fn with_each_fault(test: impl Fn(&Lab, &mut Agent, Fault)) {
     }
 }
 
-/// Runs a teardown, with `in_mid_step` done while its first step waits.
+/// Runs a teardown, and calls `during_step` while the first step waits at its gate.
 #[track_caller]
-fn tear_down(lab: &Lab, agent: &mut Agent, in_mid_step: impl FnOnce(&mut Agent)) {
+fn tear_down(lab: &Lab, agent: &mut Agent, during_step: impl FnOnce(&mut Agent)) {
     let id = agent.id.clone();
     let line = format!("teardown {id}");
     let mut teardown = lab.fleet.cli.spawn(&line);
     teardown.wait_for("stopping");
-    in_mid_step(agent);
+    during_step(agent);
     lab.fleet.site.gate("stop").open();
 
     let numbers: String = (1..=LINES).map(|number| format!("{number}\n")).collect();
@@ -69,7 +69,7 @@ fn tear_down(lab: &Lab, agent: &mut Agent, in_mid_step: impl FnOnce(&mut Agent))
 #[test]
 fn a_node_joins_and_is_torn_down_though_its_disk_failed_before_the_agents_first_start() {
     with_each_fault(|lab, agent, fault| {
-        fault.strike(lab);
+        fault.inject(lab);
         lab.fleet.connect(agent);
         tear_down(lab, agent, |_| {});
     });
@@ -80,7 +80,7 @@ fn an_agent_that_restarts_on_a_failed_disk_is_the_same_node_and_is_torn_down() {
     with_each_fault(|lab, agent, fault| {
         lab.fleet.connect(agent);
         let id = agent.id.clone();
-        fault.strike(lab);
+        fault.inject(lab);
         lab.reboot(agent);
         assert_eq!(agent.id, id);
         tear_down(lab, agent, |_| {});
@@ -91,7 +91,7 @@ fn an_agent_that_restarts_on_a_failed_disk_is_the_same_node_and_is_torn_down() {
 fn a_node_is_torn_down_though_its_disk_failed_under_the_running_agent() {
     with_each_fault(|lab, agent, fault| {
         lab.fleet.connect(agent);
-        fault.strike(lab);
+        fault.inject(lab);
         tear_down(lab, agent, |_| {});
     });
 }
@@ -100,16 +100,16 @@ fn a_node_is_torn_down_though_its_disk_failed_under_the_running_agent() {
 fn a_disk_that_fails_in_mid_step_loses_neither_output_nor_result() {
     with_each_fault(|lab, agent, fault| {
         lab.fleet.connect(agent);
-        tear_down(lab, agent, |_| fault.strike(lab));
+        tear_down(lab, agent, |_| fault.inject(lab));
     });
 }
 
 #[test]
-fn a_result_that_a_failed_disk_could_not_take_outlives_the_agent() {
+fn a_result_that_could_not_be_written_to_a_failed_disk_survives_an_agent_restart() {
     with_each_fault(|lab, agent, fault| {
         lab.fleet.connect(agent);
         tear_down(lab, agent, |agent| {
-            fault.strike(lab);
+            fault.inject(lab);
             lab.fleet.lose(agent);
             lab.fleet.site.gate("stop").finish_step();
             agent.connect();
@@ -118,10 +118,10 @@ fn a_result_that_a_failed_disk_could_not_take_outlives_the_agent() {
 }
 
 #[test]
-fn a_step_whose_only_record_went_with_a_reboot_is_unknown_and_does_not_run_again() {
+fn a_step_whose_only_record_was_lost_in_a_reboot_is_unknown_and_does_not_run_again() {
     with_each_fault(|lab, agent, fault| {
         lab.fleet.connect(agent);
-        fault.strike(lab);
+        fault.inject(lab);
         let line = format!("teardown {} --json", agent.id);
         let mut teardown = lab.fleet.cli.spawn(&line);
         teardown.wait_for("stopping");
@@ -138,11 +138,11 @@ fn a_step_whose_only_record_went_with_a_reboot_is_unknown_and_does_not_run_again
 }
 
 #[test]
-fn with_nowhere_to_record_a_step_it_does_not_start_and_the_teardown_says_why() {
+fn a_step_that_cannot_be_journaled_does_not_start_and_the_error_names_the_cause() {
     let (lab, mut agent) = lab();
     lab.fleet.connect(&mut agent);
     lab.fleet.site.gate("stop").open();
-    Fault::ReadOnly.strike(&lab);
+    Fault::ReadOnly.inject(&lab);
     lab.node.sh("mount --bind --read-only /run/lastrites /run/lastrites");
     let line = format!("teardown {} --json", agent.id);
 

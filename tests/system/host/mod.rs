@@ -1,4 +1,4 @@
-//! The product on machines as they really are: hardened, full, rebooted, or wrong about the time.
+//! lastrites on hosts that are hardened, have a full disk, have rebooted, or have a wrong clock.
 
 mod clock;
 mod cloud_init;
@@ -7,7 +7,7 @@ mod disk;
 mod environment;
 mod identity;
 mod openssh;
-mod own_path;
 mod reboot;
+mod reexec;
 mod scripts;
 mod signers;

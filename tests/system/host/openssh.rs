@@ -1,15 +1,15 @@
-//! The controller's port speaks SSH, but an ordinary client gets nothing from it.
+//! The controller's port uses SSH, but an ordinary SSH client gets no service from it.
 
 use lastrites_tests::step;
 
 use crate::lab::{Lab, PORT};
 
-/// Keeps the client away from the user's own configuration, keys and known hosts.
+/// Keeps the client from reading the user's own configuration, keys and known hosts.
 const OPTIONS: &str = "-v -F none -i key -o IdentitiesOnly=yes -o BatchMode=yes -o UserKnownHostsFile=known_hosts \
                        -o StrictHostKeyChecking=accept-new -o ExitOnForwardFailure=yes";
-/// The controller answers a session's request by hanging up, and the client's words for that vary.
-/// These, with its own exit code in place of a command's, show that it got as far as asking.
-const HUNG_UP: &str = "Entering interactive session";
+/// The controller responds to a session request by disconnecting, and the client's message for that varies. This log
+/// line, together with ssh's own exit code 255, shows that the client did send the request.
+const SESSION_REQUESTED: &str = "Entering interactive session";
 
 #[test]
 fn openssh_gets_no_shell_exec_or_forwarding_and_a_nodes_link_is_unharmed() {
@@ -17,23 +17,23 @@ fn openssh_gets_no_shell_exec_or_forwarding_and_a_nodes_link_is_unharmed() {
     let agent = lab.join();
     let (link, listeners) = (lab.node.connections(), lab.hub.listeners());
     lab.node.sh("ssh-keygen -q -t ed25519 -N '' -f key");
-    let (hub, mark) = (lab.hub.address, lab.fleet.site.path("mark"));
+    let (hub, marker) = (lab.hub.address, lab.fleet.site.path("mark"));
 
-    for (flags, command, sign) in [
-        ("-T".to_owned(), String::new(), HUNG_UP),
-        ("-tt".to_owned(), String::new(), HUNG_UP),
-        ("-T".to_owned(), format!("touch {}", mark.display()), HUNG_UP),
-        ("-s".to_owned(), "sftp".to_owned(), HUNG_UP),
+    for (flags, command, expected) in [
+        ("-T".to_owned(), String::new(), SESSION_REQUESTED),
+        ("-tt".to_owned(), String::new(), SESSION_REQUESTED),
+        ("-T".to_owned(), format!("touch {}", marker.display()), SESSION_REQUESTED),
+        ("-s".to_owned(), "sftp".to_owned(), SESSION_REQUESTED),
         (format!("-W {hub}:{PORT}"), String::new(), "stdio forwarding failed"),
         (format!("-N -R 8022:{hub}:{PORT}"), String::new(), "remote port forwarding failed"),
     ] {
         let arguments = format!("{OPTIONS} {flags} -p {PORT} lastrites@{hub} {command}");
         let ssh = lab.node.host.spawn("ssh", arguments.split_whitespace()).wait();
-        // Any key may log in, as a new node's must. A refusal that came sooner would prove nothing.
-        assert_eq!(ssh.exits(255).says("Authenticated to").says(sign).stdout, "");
+        // Any key may authenticate, because a new node's key is unknown. An earlier refusal would prove nothing.
+        assert_eq!(ssh.exits(255).says("Authenticated to").says(expected).stdout, "");
     }
 
-    assert!(!mark.exists());
+    assert!(!marker.exists());
     assert_eq!(lab.hub.listeners(), listeners);
     assert_eq!(lab.fleet.cli.list("node").len(), 1);
     lab.fleet.cli.ok(&format!("teardown {} --wait 0", agent.id));

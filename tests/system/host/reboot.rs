@@ -1,10 +1,10 @@
-//! After a reboot a node's services may be back, so what was done before it is not trusted.
+//! After a reboot, a node's services may be running again, so steps from before the reboot are stale.
 
 use lastrites_tests::{Agent, step};
 
 use crate::lab::Lab;
 
-/// A node that has rebooted since a teardown which ended with this exit code, and that command.
+/// A node that has rebooted after a teardown that exited with `exit`. Also returns the teardown command.
 fn rebooted_after(exit: i32) -> (Lab, Agent, String) {
     let lab = Lab::new(&[step("stop", ""), step("save", "test ! -e \"$SITE/broken\"")]);
     let mut agent = lab.join();
@@ -16,7 +16,7 @@ fn rebooted_after(exit: i32) -> (Lab, Agent, String) {
     lab.node.sh("rm -f broken");
     lab.reboot(&mut agent);
 
-    // Asking twice must not be taken for an answer.
+    // Repeating the request must not count as a choice between --resume and --restart.
     for _ in 0..2 {
         lab.fleet.cli.run(&line).fails_with("stale").says("--resume").says("--restart");
     }
@@ -36,7 +36,7 @@ fn resume_keeps_a_success_from_before_a_reboot_until_the_next_one() {
 }
 
 #[test]
-fn resume_after_a_reboot_goes_on_from_the_step_that_failed() {
+fn resume_after_a_reboot_continues_from_the_step_that_failed() {
     let (lab, agent, line) = rebooted_after(1);
     lab.fleet.cli.ok(&format!("{line} --resume"));
     assert_eq!(agent.ran(), ["stop", "save", "save"]);
@@ -53,7 +53,7 @@ fn restart_after_a_reboot_runs_every_step_again() {
 }
 
 #[test]
-fn a_reboot_before_any_step_needs_no_answer() {
+fn a_reboot_before_any_step_needs_neither_resume_nor_restart() {
     let lab = Lab::new(&[step("stop", "")]);
     let mut agent = lab.join();
     lab.reboot(&mut agent);

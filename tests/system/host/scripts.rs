@@ -1,4 +1,4 @@
-//! What a step needs of its host: an interpreter and an account, but no place to execute from.
+//! A step needs an interpreter and an account on its host, but no file system that allows execution.
 
 use lastrites_tests::{agent_binary, step};
 
@@ -6,24 +6,24 @@ use crate::lab::Lab;
 use crate::run_checks::RunChecks;
 
 #[test]
-fn a_step_runs_where_tmp_run_and_the_state_folder_are_noexec() {
+fn a_step_runs_where_tmp_run_and_the_state_directory_are_noexec() {
     let lab = Lab::new(&[]);
     let script = "#!/bin/sh -e
-        for folder in /tmp /run \"$LASTRITES_VAR_STATE\"; do
-            program=$(mktemp --tmpdir=\"$folder\")
+        for directory in /tmp /run \"$LASTRITES_VAR_STATE\"; do
+            program=$(mktemp --tmpdir=\"$directory\")
             install /bin/true \"$program\"
             \"$program\" 2>/dev/null && echo allowed || echo refused
             rm \"$program\"
         done";
     lab.fleet.set_file("web", "teardown.sh", script);
     let mut agent = lab.agent();
-    // The binary gets a mount of its own first, since the checkout may be under /tmp.
+    // The binary gets its own mount first, because the checkout may be under /tmp.
     lab.node.sh(&format!(
         "mount --bind '{binary}' '{binary}'
         mkdir '{state}'
-        for folder in /tmp /run '{state}'; do
-            mount --rbind \"$folder\" \"$folder\"
-            mount --options remount,bind,noexec \"$folder\"
+        for directory in /tmp /run '{state}'; do
+            mount --rbind \"$directory\" \"$directory\"
+            mount --options remount,bind,noexec \"$directory\"
         done",
         binary = agent_binary().display(),
         state = agent.state_dir.display(),
@@ -51,7 +51,7 @@ fn a_python_script_runs_through_env_and_its_exit_status_counts() {
 }
 
 #[test]
-fn a_step_with_a_user_has_that_account_and_nothing_of_roots() {
+fn a_step_with_a_user_has_that_account_and_no_root_privileges() {
     let lab = Lab::new(&[]);
     let runbook = r##"
         [[step]]
@@ -89,12 +89,12 @@ fn a_step_with_a_user_has_that_account_and_nothing_of_roots() {
 }
 
 #[test]
-fn an_account_that_has_gone_fails_the_rehearsal_and_the_step_never_runs_as_root() {
+fn a_deleted_account_fails_the_rehearsal_and_the_step_never_runs_as_root() {
     let lab = Lab::new(&[step("save", "").with("user = 'nobody'")]);
     let agent = lab.join();
     lab.fleet.cli.ok(&format!("rehearse {}", agent.id));
 
-    // Name services other than the file may know of `nobody` by themselves.
+    // NSS modules other than `files` may have a built-in entry for `nobody`.
     lab.node.sh("sed -i /^nobody:/d /etc/passwd; echo 'passwd: files' >/etc/nsswitch.conf");
 
     for command in ["rehearse", "teardown"] {
@@ -111,7 +111,7 @@ fn without_bash_a_script_runs_under_sh_which_also_checks_it() {
     assert_eq!(lab.fleet.cli.run("teardown web-1").exits(1).stdout, "no bash\n");
 
     lab.fleet.set_file("web", "web.sh", "echo first-line-ran\nunits=(web db)\n");
-    lab.fleet.cli.run("teardown web-1 --json").step_fails_naming(&["line 2"]).never_says("first-line-ran");
+    lab.fleet.cli.run("teardown web-1 --json").fails_with("step-failed").says("line 2").never_says("first-line-ran");
 }
 
 #[test]

@@ -1,11 +1,11 @@
-//! Nodes that run only what is signed, with keys and signatures from OpenSSH.
+//! Nodes that run only signed steps, with keys and signatures from OpenSSH.
 
 use lastrites_tests::{Agent, Fleet, step};
 
 use crate::run_checks::RunChecks;
 
-fn scene() -> (Fleet, Agent) {
-    let fleet = Fleet::new(&[step("stop", "echo honest")]);
+fn fleet_with_signers() -> (Fleet, Agent) {
+    let fleet = Fleet::new(&[step("stop", "echo signed")]);
     for (name, kind) in [("trusted", "ed25519"), ("other", "ed25519"), ("rsa", "rsa")] {
         fleet.site.host().spawn("ssh-keygen", ["-q", "-t", kind, "-N", "", "-f", name]).wait().exits(0);
     }
@@ -18,7 +18,7 @@ fn scene() -> (Fleet, Agent) {
 
 #[test]
 fn only_a_step_that_a_trusted_key_has_signed_runs() {
-    let (fleet, agent) = scene();
+    let (fleet, agent) = fleet_with_signers();
     fleet.cli.run("rehearse web-1 --json").step_fails_naming(&["--sign-key"]);
     fleet.cli.run("teardown web-1 --json").step_fails_naming(&["--sign-key"]);
     fleet.cli.run("runbook set web web.toml --sign-key rsa --json").fails_with("invalid").says("ssh-ed25519");
@@ -33,23 +33,23 @@ fn only_a_step_that_a_trusted_key_has_signed_runs() {
     assert!(agent.ran().is_empty());
 
     fleet.cli.ok("runbook set web web.toml --sign-key trusted");
-    assert_eq!(fleet.cli.ok("teardown web-1").stdout, "honest\n");
+    assert_eq!(fleet.cli.ok("teardown web-1").stdout, "signed\n");
 }
 
 #[test]
 fn a_step_that_was_altered_in_the_database_does_not_run() {
-    let (fleet, agent) = scene();
+    let (fleet, agent) = fleet_with_signers();
     fleet.cli.ok("runbook set web web.toml --sign-key trusted");
     fleet.cli.ok("rehearse web-1");
-    let alter = "UPDATE step_bodies SET body = unhex(replace(hex(body), hex('honest'), hex('wicked'))) RETURNING step";
+    let alter = "UPDATE step_bodies SET body = unhex(replace(hex(body), hex('signed'), hex('forged'))) RETURNING step";
     assert_eq!(fleet.controller.store().execute(alter), 2);
     fleet.cli.run("teardown web-1 --json").step_fails_naming(&["signed"]);
     assert!(agent.ran().is_empty());
 }
 
 #[test]
-fn a_list_that_cannot_be_used_trusts_nobody() {
-    let (fleet, mut agent) = scene();
+fn an_empty_or_invalid_signers_file_trusts_nobody() {
+    let (fleet, mut agent) = fleet_with_signers();
     fleet.cli.ok("runbook set web web.toml --sign-key trusted");
     let list = fleet.site.write("signers", "# nobody\n").display().to_string();
     fleet.cli.run("teardown web-1 --json").step_fails_naming(&[&list]);

@@ -1,4 +1,4 @@
-//! Kubeconfigs, plugins, permissions and names.
+//! How the Kubernetes built-ins handle kubeconfigs, credential plugins, permissions and Node names.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -7,13 +7,13 @@ use lastrites_tests::{Relay, eventually, is_alive, text, until};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use super::control_plane::{READERS_TOKEN, TOKEN};
+use super::control_plane::{READER_TOKEN, TOKEN};
 use super::worker::{Worker, drain_and_delete, uses};
 use crate::run_checks::{RunChecks, assert_no_secret_leaked, cancel_running_run};
 
-const GRANT: &str = r#"printf '{"kind": "ExecCredential", "status": {"token": "%s"}}' "$(cat token)""#;
+const PRINT_CREDENTIAL: &str = r#"printf '{"kind": "ExecCredential", "status": {"token": "%s"}}' "$(cat token)""#;
 
-/// The entry is as `aws eks update-kubeconfig` writes it.
+/// The kubeconfig's entry has the form that `aws eks update-kubeconfig` writes.
 fn log_in_by_plugin(worker: &Worker, script: &str) {
     let plugin = worker.fleet.site.write("kube/plugin", format!("#!/bin/sh -e\n{script}\n"));
     fs::set_permissions(plugin, fs::Permissions::from_mode(0o700)).expect("it was just written");
@@ -32,7 +32,7 @@ fn a_rehearsal_proves_permission_and_changes_nothing() {
     worker.log_in_as(json!({ "client-certificate": file("user.crt"), "client-key": file("user.key") }));
     worker.rehearse().exits(0).has_step_states(&["succeeded"; 2]).says(&worker.qualified("app"));
 
-    worker.fleet.site.write("kube/token", format!("{READERS_TOKEN}\n"));
+    worker.fleet.site.write("kube/token", format!("{READER_TOKEN}\n"));
     worker.log_in_as(json!({ "tokenFile": "token" }));
     worker.rehearse().step_fails_naming(&["patch nodes", "create pods/eviction"]);
     worker.tear_down().wait().step_fails_naming(&["403", r#"cannot patch resource "nodes""#]);
@@ -40,7 +40,7 @@ fn a_rehearsal_proves_permission_and_changes_nothing() {
     worker.rehearse().step_fails_naming(&["delete nodes"]);
     worker.tear_down().wait().step_fails_naming(&["403", r#"cannot delete resource "nodes""#]);
     assert_eq!((worker.node(), worker.pods()), (before, vec!["app".to_owned()]));
-    assert_no_secret_leaked(&mut worker.fleet, &[READERS_TOKEN]);
+    assert_no_secret_leaked(&mut worker.fleet, &[READER_TOKEN]);
 }
 
 #[test]
@@ -65,9 +65,9 @@ fn a_plugin_is_run_again_when_its_token_expires_in_mid_drain() {
     worker.fleet.site.write("token", &first);
     log_in_by_plugin(
         &worker,
-        &format!("echo \"$* $AWS_PROFILE $KUBERNETES_EXEC_INFO\" >>calls; cat token >&2; {GRANT}"),
+        &format!("echo \"$* $AWS_PROFILE $KUBERNETES_EXEC_INFO\" >>calls; cat token >&2; {PRINT_CREDENTIAL}"),
     );
-    worker.run_guarded_pod("db");
+    worker.run_protected_pod("db");
 
     let mut teardown = worker.tear_down();
     teardown.wait_for("keep-db");
@@ -76,7 +76,7 @@ fn a_plugin_is_run_again_when_its_token_expires_in_mid_drain() {
     worker.fleet.site.write("token", TOKEN);
     worker.plane.delete(&format!("{accounts}/brief"));
     until("the plugin is run again", || plugin_calls() > calls_before);
-    worker.lift_budget("db");
+    worker.relax_budget("db");
     teardown.wait().exits(0).never_says(&first).never_says(TOKEN);
     let calls = worker.fleet.site.read("calls");
     assert!(calls.starts_with("eks get-token prod {") && calls.contains(r#""interactive":false"#), "{calls}");
@@ -84,10 +84,10 @@ fn a_plugin_is_run_again_when_its_token_expires_in_mid_drain() {
 }
 
 #[test]
-fn a_plugin_that_fails_shows_no_token_and_one_that_hangs_ends_with_the_step() {
+fn a_failing_plugin_leaks_no_token_and_a_hanging_plugin_is_killed_with_the_step() {
     let mut worker = Worker::new(&uses("drain", ""));
     worker.fleet.site.write("token", TOKEN);
-    log_in_by_plugin(&worker, &format!("{GRANT}; echo \"cannot keep $(cat token)\" >&2; exit 3"));
+    log_in_by_plugin(&worker, &format!("{PRINT_CREDENTIAL}; echo \"cannot keep $(cat token)\" >&2; exit 3"));
     worker.rehearse().step_fails_naming(&["cannot keep ***"]);
     log_in_by_plugin(&worker, "cat token");
     worker.rehearse().step_fails_naming(&["ExecCredential"]);
@@ -101,7 +101,7 @@ fn a_plugin_that_fails_shows_no_token_and_one_that_hangs_ends_with_the_step() {
 }
 
 #[test]
-fn a_kubeconfig_that_leads_to_no_cluster_is_never_taken_for_a_node_that_is_gone() {
+fn a_bad_kubeconfig_never_counts_as_an_already_deleted_node() {
     let mut worker = Worker::new(&drain_and_delete());
     let (site, good) = (worker.fleet.site.clone(), worker.plane.kubeconfig(json!({ "token": TOKEN })));
     let server = "/clusters/0/cluster/server";
@@ -125,7 +125,7 @@ fn a_kubeconfig_that_leads_to_no_cluster_is_never_taken_for_a_node_that_is_gone(
     }
     assert!(!worker.is_cordoned());
 
-    // A server that is out of reach is waited for.
+    // The step retries while the server is unreachable.
     let address = site.address();
     let mut cluster = good["clusters"][0]["cluster"].clone();
     cluster["server"] = json!(format!("https://{address}"));
@@ -140,19 +140,19 @@ fn a_kubeconfig_that_leads_to_no_cluster_is_never_taken_for_a_node_that_is_gone(
 }
 
 #[test]
-fn a_name_stays_text_and_a_wrong_one_is_not_taken_for_a_node_that_is_gone() {
+fn an_invalid_or_wrong_name_never_counts_as_an_already_deleted_node() {
     let by_var = "name = '{{ vars.kube }}'";
     let worker = Worker::new(&format!("vars.kube = 'x'\n{}{}", uses("drain", by_var), uses("delete-node", by_var)));
-    let call_it = |name: &str| {
+    let tear_down_as = |name: &str| {
         worker.fleet.cli.run_words(["node", "set", &worker.agent.id, "--var", &format!("kube={name}")]).exits(0);
         worker.tear_down().wait()
     };
-    for odd in ["..", "x/../NAME", "NAME?dryRun=All", "NAME/", "NAME\"'", "NAME\nx", "NAME,x=y", "NAME%2f"] {
-        let name = odd.replace("NAME", &worker.name);
-        call_it(&name).step_fails_naming(&[&format!("{:?}", name.to_lowercase()), "`name`"]);
+    for invalid in ["..", "x/../NAME", "NAME?dryRun=All", "NAME/", "NAME\"'", "NAME\nx", "NAME,x=y", "NAME%2f"] {
+        let name = invalid.replace("NAME", &worker.name);
+        tear_down_as(&name).step_fails_naming(&[&format!("{:?}", name.to_lowercase()), "`name`"]);
     }
-    call_it("wrong").step_fails_naming(&["wrong", &worker.name, "`name`"]);
+    tear_down_as("wrong").step_fails_naming(&["wrong", &worker.name, "`name`"]);
     assert!(!worker.is_cordoned());
-    call_it(&worker.name.to_uppercase()).exits(0);
+    tear_down_as(&worker.name.to_uppercase()).exits(0);
     assert_eq!(worker.node(), None);
 }

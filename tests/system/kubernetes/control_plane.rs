@@ -1,4 +1,4 @@
-//! One control plane, shared by the tests that run at once, and its admin's view of it.
+//! One Kubernetes control plane that concurrent tests share, and an admin client for it.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -8,13 +8,13 @@ use reqwest::Client;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-/// Of the user to whom the recipe's RBAC is bound.
+/// The token of the user that the recipe's RBAC rules are bound to.
 pub(super) const TOKEN: &str = "token-of-the-recipes-user";
-/// Of a user who may read, and change nothing.
-pub(super) const READERS_TOKEN: &str = "token-of-the-reader";
+/// The token of a read-only user.
+pub(super) const READER_TOKEN: &str = "token-of-the-reader";
 pub(super) const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
-const ADMINS_TOKEN: &str = "token-of-the-admin";
-const RECIPES_RBAC: &str = include_str!("../../../examples/recipes/kubernetes-worker-rbac.yaml");
+const ADMIN_TOKEN: &str = "token-of-the-admin";
+const RECIPE_RBAC: &str = include_str!("../../../examples/recipes/kubernetes-worker-rbac.yaml");
 const KEYS: &str = "
 key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
 openssl ecparam -name prime256v1 -genkey -noout -out accounts.key
@@ -25,7 +25,7 @@ openssl req -x509 $key -subj /CN=lastrites -keyout user.key -out user.crt -CA cl
 pub(super) struct ControlPlane {
     pub(super) address: SocketAddr,
     _processes: Vec<Process>,
-    /// Holds `user.crt` and `user.key`, and the server's chain in `apiserver.crt`.
+    /// Contains `user.crt`, `user.key`, and the server's certificate chain in `apiserver.crt`.
     pub(super) site: Site,
     client: Client,
     runtime: Runtime,
@@ -46,7 +46,7 @@ impl ControlPlane {
         let (address, store, peer) = (site.address(), site.address(), site.address());
         let (ip, port) = (address.ip(), address.port());
         site.host().spawn("sh", ["-ec", KEYS]).wait().exits(0);
-        let users = format!("{ADMINS_TOKEN},admin,1,system:masters\n{TOKEN},lastrites,2\n{READERS_TOKEN},reader,3\n");
+        let users = format!("{ADMIN_TOKEN},admin,1,system:masters\n{TOKEN},lastrites,2\n{READER_TOKEN},reader,3\n");
         site.write("tokens.csv", users);
         let etcd = format!(
             "--data-dir=etcd --unsafe-no-fsync
@@ -72,11 +72,11 @@ impl ControlPlane {
         let mut plane = Self { address, _processes: processes, site, client, runtime };
         until("the API server is ready", || plane.call("GET", "/readyz", "", String::new()).0 == 200);
 
-        let admin = plane.kubeconfig(json!({ "token": ADMINS_TOKEN }));
+        let admin = plane.kubeconfig(json!({ "token": ADMIN_TOKEN }));
         plane.site.write("admin.kubeconfig", admin.to_string());
         let manager = "--kubeconfig=admin.kubeconfig --secure-port=0 --leader-elect=false --controllers=disruption,replicaset,statefulset";
         plane._processes.push(plane.site.host().spawn("kube-controller-manager", manager.split(' ')));
-        for (document, kind) in RECIPES_RBAC.split("---\n").zip(["clusterroles", "clusterrolebindings"]) {
+        for (document, kind) in RECIPE_RBAC.split("---\n").zip(["clusterroles", "clusterrolebindings"]) {
             assert_eq!(plane.call("POST", &format!("{RBAC}/{kind}"), "application/yaml", document.to_owned()).0, 201);
         }
         let rules = json!([{ "apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["get", "list"] }]);
@@ -108,7 +108,7 @@ impl ControlPlane {
     pub(super) fn get(&self, path: &str) -> Option<Value> {
         let (status, body) = self.call("GET", path, "", String::new());
         assert!([200, 404].contains(&status), "GET {path}: {body}");
-        (status == 200).then(|| serde_json::from_str(&body).expect("the answer is JSON"))
+        (status == 200).then(|| serde_json::from_str(&body).expect("the response is JSON"))
     }
 
     #[track_caller]
@@ -121,7 +121,7 @@ impl ControlPlane {
         self.change("PATCH", path, "application/merge-patch+json", &patch);
     }
 
-    /// At once, as a kubelet does when a pod has ended.
+    /// Deletes with no grace period, as a kubelet does when a pod has stopped.
     #[track_caller]
     pub(super) fn delete(&self, path: &str) {
         self.change("DELETE", path, "application/json", &json!({ "gracePeriodSeconds": 0 }));
@@ -131,15 +131,15 @@ impl ControlPlane {
     fn change(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Value {
         let (status, body) = self.call(method, path, content_type, body.to_string());
         assert!(status < 300, "{method} {path}: {body}");
-        serde_json::from_str(&body).expect("the answer is JSON")
+        serde_json::from_str(&body).expect("the response is JSON")
     }
 
     fn call(&self, method: &str, path: &str, content_type: &str, body: String) -> (u16, String) {
         let request = self.client.request(method.parse().expect("a method"), format!("https://{}{path}", self.address));
-        let request = request.bearer_auth(ADMINS_TOKEN).header("content-type", content_type).body(body);
+        let request = request.bearer_auth(ADMIN_TOKEN).header("content-type", content_type).body(body);
         self.runtime.block_on(async {
-            let response = request.send().await.expect("the API server answers");
-            (response.status().as_u16(), response.text().await.expect("the answer is whole"))
+            let response = request.send().await.expect("the API server responds");
+            (response.status().as_u16(), response.text().await.expect("the response is complete"))
         })
     }
 }

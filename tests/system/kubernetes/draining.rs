@@ -7,12 +7,12 @@ use super::control_plane::TOKEN;
 use super::worker::{Worker, drain_and_delete, owned_by, uses};
 use crate::run_checks::{RunChecks, assert_no_secret_leaked, step_states};
 
-fn is_slow_to_end(pod: &mut Value) {
+fn add_grace_period(pod: &mut Value) {
     pod["spec"]["terminationGracePeriodSeconds"] = json!(1);
 }
 
 #[test]
-fn the_recipe_removes_a_dead_worker_but_for_daemon_set_and_mirror_pods() {
+fn the_recipe_removes_a_dead_worker_and_skips_daemon_set_and_mirror_pods() {
     let mut worker = Worker::new(include_str!("../../../examples/recipes/kubernetes-worker.toml"));
     worker.fleet.lose(&mut worker.agent);
     worker.run_pod("app", |pod| pod["spec"]["volumes"] = json!([{ "name": "cache", "emptyDir": {} }]));
@@ -47,8 +47,8 @@ fn a_daemon_set_of_another_api_group_has_its_pod_evicted() {
 #[test]
 fn a_drain_waits_for_a_budget_a_slow_pod_and_a_late_one_and_survives_kill_9() {
     let mut worker = Worker::new(&uses("drain", ""));
-    worker.run_guarded_pod("db");
-    worker.run_pod("slow", is_slow_to_end);
+    worker.run_protected_pod("db");
+    worker.run_pod("slow", add_grace_period);
     let mut teardown = worker.tear_down();
     teardown.wait_for("keep-db");
     assert!(worker.is_cordoned());
@@ -58,8 +58,8 @@ fn a_drain_waits_for_a_budget_a_slow_pod_and_a_late_one_and_survives_kill_9() {
     worker.add_pod("late", |_| {});
     worker.fleet.controller.start();
     until("the pod that came late is evicted", || worker.pods() == ["db", "~slow"]);
-    worker.lift_budget("db");
-    until("the guarded pod is evicted", || worker.pods() == ["~slow"]);
+    worker.relax_budget("db");
+    until("the protected pod is evicted", || worker.pods() == ["~slow"]);
     let names_only_slow =
         |line: &str| line.contains(&worker.qualified("slow")) && !line.contains(&worker.qualified("db"));
     until("the drain waits for the slow pod alone", || {
@@ -71,9 +71,9 @@ fn a_drain_waits_for_a_budget_a_slow_pod_and_a_late_one_and_survives_kill_9() {
 }
 
 #[test]
-fn a_drain_that_runs_out_of_time_names_pod_and_budget_once() {
+fn a_drain_that_times_out_names_the_pod_and_the_budget_without_repeating_itself() {
     let worker = Worker::new(&(uses("drain", "") + "timeout = '12s'\n" + &uses("delete-node", "")));
-    worker.run_guarded_pod("db");
+    worker.run_protected_pod("db");
     let (pod, budget) = (worker.qualified("db"), "The disruption budget keep-db needs");
     worker.tear_down().wait().step_fails_naming(&["timed out", "12s", &pod, budget]);
     // Once when the wait starts, and once in the final error.
@@ -97,7 +97,7 @@ fn a_drain_reads_every_page_of_a_thousand_pods_before_it_evicts_one() {
 }
 
 #[test]
-fn pods_with_no_controller_or_with_local_data_each_need_their_own_leave() {
+fn pods_with_no_controller_or_with_local_data_each_need_their_own_setting() {
     let worker = Worker::new(&uses("drain", ""));
     worker.run_pod("app", |_| {});
     for name in ["bare", "done"] {
@@ -134,24 +134,24 @@ fn a_pod_that_returns_under_its_name_elsewhere_is_left_alone() {
         worker.set_phase("db-0", "Running");
     };
     schedule(&worker.name);
-    // It keeps the drain going while the other returns.
-    worker.run_guarded_pod("web");
+    // This pod keeps the drain in progress while the other pod is recreated.
+    worker.run_protected_pod("web");
 
     let mut teardown = worker.tear_down();
     until("the pod is terminating", || worker.pods() == ["~db-0", "web"]);
     worker.plane.delete(&pod);
     schedule("another");
-    worker.lift_budget("web");
+    worker.relax_budget("web");
     teardown.wait().exits(0);
     assert_eq!(worker.pods(), ["db-0"]);
 }
 
 #[test]
-fn a_dead_nodes_pods_are_given_up_only_when_asked_and_no_stateful_set_gets_a_twin() {
+fn a_dead_nodes_pods_are_abandoned_only_if_configured_and_no_stateful_pod_is_duplicated() {
     let worker = Worker::new(&(uses("drain", "") + "timeout = '10s'"));
     let report_ready = |status: &str| worker.report(json!({ "conditions": [{ "type": "Ready", "status": status }] }));
     worker.run_pod("db", |pod| {
-        is_slow_to_end(pod);
+        add_grace_period(pod);
         pod["metadata"]["ownerReferences"] = owned_by("StatefulSet");
     });
     report_ready("Unknown");
@@ -174,7 +174,7 @@ fn a_dead_nodes_pods_are_given_up_only_when_asked_and_no_stateful_set_gets_a_twi
 }
 
 #[test]
-fn a_node_that_a_finalizer_holds_is_not_yet_deleted() {
+fn deleting_a_node_waits_for_its_finalizers() {
     let worker = Worker::new(&uses("delete-node", ""));
     worker.plane.patch(&worker.node_path(), json!({ "metadata": { "finalizers": ["example.com/hold"] } }));
     let mut teardown = worker.tear_down();
@@ -186,7 +186,7 @@ fn a_node_that_a_finalizer_holds_is_not_yet_deleted() {
 }
 
 #[test]
-fn a_pod_that_keeps_coming_back_in_spite_of_the_cordon_does_not_hold_the_drain() {
+fn a_pod_that_is_recreated_despite_the_cordon_does_not_block_the_drain() {
     let worker = Worker::new(&uses("drain", ""));
     let labels = json!({ "app": "pinned" });
     let pod = json!({ "nodeName": worker.name, "containers": [{ "name": "a", "image": "a" }], "terminationGracePeriodSeconds": 0 });
@@ -195,15 +195,15 @@ fn a_pod_that_keeps_coming_back_in_spite_of_the_cordon_does_not_hold_the_drain()
     let set = json!({ "metadata": { "name": "pinned" }, "spec": spec });
     worker.plane.create(&format!("/apis/apps/v1/namespaces/{}/replicasets", worker.name), set);
     until("the ReplicaSet has made its pod", || !worker.pods().is_empty());
-    // It keeps the drain going while the other returns.
-    worker.run_guarded_pod("web");
+    // This pod keeps the drain in progress while the other pod is recreated.
+    worker.run_protected_pod("web");
 
     let mut teardown = worker.tear_down();
     let pinned_in_output = || worker.pods_in_output().iter().filter(|pod| pod.starts_with("pinned")).count();
     until("the pinned pod has been evicted twice", || pinned_in_output() == 2);
     until("the pinned pod is back", || worker.pods().len() == 2);
     let third = worker.pods().remove(0);
-    worker.lift_budget("web");
+    worker.relax_budget("web");
     teardown.wait().exits(0).says(&third);
     assert_eq!((worker.pods(), pinned_in_output()), (vec![third], 3));
 }

@@ -1,4 +1,4 @@
-//! One test's fleet, with a host that is a Node too. The test plays its kubelet.
+//! One test's fleet, with a host that is also a Kubernetes Node. The test simulates the kubelet.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,11 +13,11 @@ pub(super) struct Worker {
     pub(super) agent: Agent,
     pub(super) fleet: Fleet,
     pub(super) plane: Arc<ControlPlane>,
-    /// Of the node, the Node, and the test's namespace.
+    /// The name of the lastrites node, the Kubernetes Node, and the test's namespace.
     pub(super) name: String,
 }
 
-/// The TOML of a step that uses `kubernetes.BUILT_IN`, with more of its `with`.
+/// The TOML of a step that uses `kubernetes.BUILT_IN`, with extra settings for its `with`.
 pub(super) fn uses(built_in: &str, with: &str) -> String {
     format!(
         "[[step]]\nname = '{built_in}'\nuses = 'kubernetes.{built_in}'\nwith = {{ connection = 'cluster', {with} }}\n"
@@ -37,13 +37,14 @@ impl Worker {
         Self::on(&Site::new().host(), runbook)
     }
 
-    /// `host` is the agent's.
+    /// Runs the agent on `host`.
     pub(super) fn on(host: &Host, runbook: &str) -> Self {
         let (plane, site, name) = (ControlPlane::shared(), &host.site, random_id("worker"));
-        // Nothing listens there, so each test fails if one of these is heeded.
-        let nowhere = format!("http://{}", site.address());
-        let decoys = ["HTTPS_PROXY", "KUBE_RS_DEBUG_OVERRIDE_URL", "KUBECONFIG"];
-        let mut controller = Controller::new(&decoys.iter().fold(site.host(), |host, name| host.env(name, &nowhere)));
+        // Nothing listens at this address, so every test fails if the controller uses one of these variables.
+        let unused_address = format!("http://{}", site.address());
+        let ignored_variables = ["HTTPS_PROXY", "KUBE_RS_DEBUG_OVERRIDE_URL", "KUBECONFIG"];
+        let mut controller =
+            Controller::new(&ignored_variables.iter().fold(site.host(), |host, name| host.env(name, &unused_address)));
         controller.config = "[connections.cluster]\nkind = 'kubernetes'\nkubeconfig = 'kube/config'\n".to_owned();
         let mut fleet = Fleet::start(controller, &[]);
         fleet.cli = fleet.controller.cli_on(&site.host());
@@ -118,7 +119,7 @@ impl Worker {
         format!("/api/v1/namespaces/{}/pods/{pod}", self.name)
     }
 
-    /// A ReplicaSet's pod on the Node, which is gone as soon as it is evicted, unless `change` says otherwise.
+    /// Adds a ReplicaSet's pod to the Node. Unless `change` sets a grace period, an eviction deletes it at once.
     pub(super) fn add_pod(&self, name: &str, change: impl FnOnce(&mut Value)) {
         let mut pod = json!({
             "metadata": { "name": name, "labels": { "app": name }, "ownerReferences": owned_by("ReplicaSet") },
@@ -141,8 +142,8 @@ impl Worker {
         self.plane.patch(&format!("{}/status", self.pod_path(pod)), json!({ "status": status }));
     }
 
-    /// A running pod that the budget `keep-NAME` will not let go.
-    pub(super) fn run_guarded_pod(&self, name: &str) {
+    /// Adds a running pod that the disruption budget `keep-NAME` protects from eviction.
+    pub(super) fn run_protected_pod(&self, name: &str) {
         self.run_pod(name, |_| {});
         let spec = json!({ "minAvailable": 1, "selector": { "matchLabels": { "app": name } } });
         self.plane.create(&self.budgets(), json!({ "metadata": { "name": format!("keep-{name}") }, "spec": spec }));
@@ -150,7 +151,7 @@ impl Worker {
         until("the budget has counted its pod", || budget()["status"]["currentHealthy"] == 1);
     }
 
-    pub(super) fn lift_budget(&self, pod: &str) {
+    pub(super) fn relax_budget(&self, pod: &str) {
         self.plane.patch(&format!("{}/keep-{pod}", self.budgets()), json!({ "spec": { "minAvailable": 0 } }));
     }
 

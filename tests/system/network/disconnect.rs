@@ -14,7 +14,7 @@ fn leave() -> Step {
 }
 
 #[test]
-fn a_step_that_is_expected_to_cut_the_link_is_assumed_done_and_the_run_goes_on() {
+fn a_step_that_is_expected_to_cut_the_link_is_assumed_done_and_the_run_continues() {
     let lab = lab(leave().with("expect_disconnect = true"));
     let agent = lab.join();
     let line = format!("teardown {} --json", agent.id);
@@ -51,8 +51,8 @@ fn a_link_that_is_lost_before_the_step_starts_does_not_count_as_its_disconnect()
     let mut teardown = lab.fleet.cli.spawn(&format!("teardown {} --wait 1s --json", agent.id));
     teardown.wait_for("stopping");
 
-    // The first step's result gets through, and the second's order does not.
-    lab.node.stop_hearing(&lab.hub);
+    // The first step's result arrives, but the start request for the second step is dropped.
+    lab.node.drop_packets_from(&lab.hub);
     lab.fleet.site.gate("stop").finish_step();
 
     teardown.wait().fails_with("outcome-unknown").has_step_states(&["succeeded", "unknown"]);

@@ -1,4 +1,4 @@
-//! A link with nothing on it but keepalives.
+//! An idle link, which carries only keepalives.
 
 use std::thread;
 
@@ -8,7 +8,7 @@ use crate::lab::Lab;
 use crate::run_checks::wait_for_waiting_step;
 
 #[test]
-fn an_idle_link_stays_up_past_the_time_that_marks_a_silent_one_dead() {
+fn an_idle_link_stays_up_longer_than_the_keepalive_timeout() {
     let lab = Lab::with_short_keepalive(&[step("stop", "")]);
     let agent = lab.join();
     let link = || (lab.node.connections(), lab.fleet.cli.node(&agent.id)["link_changed_at"].clone());
@@ -38,12 +38,12 @@ fn both_sides_notice_a_dropped_link_and_a_teardown_waits_for_the_new_one() {
 }
 
 #[test]
-fn a_host_that_died_in_silence_exits_3_and_skipping_it_runs_the_controllers_steps() {
+fn a_host_that_died_unnoticed_exits_3_and_skipping_it_runs_the_controllers_steps() {
     let lab = Lab::new(&[step("stop", ""), step("forget", "").on_controller()]);
     let mut agent = lab.join();
     lab.partition();
     agent.kill();
-    assert_eq!(lab.fleet.cli.node(&agent.id)["connected"], true, "the controller has been told");
+    assert_eq!(lab.fleet.cli.node(&agent.id)["connected"], true, "the controller has already noticed");
 
     let line = format!("teardown {} --wait 1s", agent.id);
     lab.fleet.cli.run(&format!("{line} --json")).fails_with("node-unreachable").says("--if-unreachable skip");

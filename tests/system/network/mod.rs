@@ -1,4 +1,4 @@
-//! The link on a network that drops packets, goes away, or leads only to a proxy.
+//! The link on a network that drops packets, goes down, or reaches only a proxy.
 
 mod disconnect;
 mod idle;

@@ -1,4 +1,4 @@
-//! A silent partition at each point of a step, held until both sides have given up on the link.
+//! A network partition at each point of a step, which lasts until both sides have closed the link.
 
 use lastrites_tests::{Agent, Process, step, until};
 
@@ -13,12 +13,12 @@ fn lab() -> Lab {
 }
 
 #[track_caller]
-fn outlast_the_link(lab: &Lab, agent: &Agent, teardown: &mut Process) {
+fn assert_survives_dead_link(lab: &Lab, agent: &Agent, teardown: &mut Process) {
     lab.wait_for_dead_link(agent);
-    assert!(teardown.is_running(), "the teardown ended while the node was out of reach");
+    assert!(teardown.is_running(), "the teardown ended while the node was unreachable");
 }
 
-/// Lets both steps end, and checks that the teardown waited for each, and that each ran once.
+/// Opens both gates, and checks that the teardown waited for each step and that each step ran once.
 #[track_caller]
 fn finish(lab: &Lab, agent: &Agent, teardown: &mut Process) {
     lab.fleet.site.gate("stop").open();
@@ -37,7 +37,7 @@ fn a_partition_before_a_step_only_delays_it() {
 
     lab.partition();
     let mut teardown = lab.fleet.cli.spawn(&format!("teardown {}", agent.id));
-    outlast_the_link(&lab, &agent, &mut teardown);
+    assert_survives_dead_link(&lab, &agent, &mut teardown);
     assert!(agent.ran().is_empty());
 
     lab.heal();
@@ -45,14 +45,14 @@ fn a_partition_before_a_step_only_delays_it() {
 }
 
 #[test]
-fn a_step_runs_on_through_a_partition_and_is_followed_again_on_the_new_link() {
+fn a_step_continues_through_a_partition_and_is_followed_on_the_new_link() {
     let lab = lab();
     let agent = lab.join();
     let mut teardown = lab.fleet.cli.spawn(&format!("teardown {}", agent.id));
     teardown.wait_for("stopping");
 
     lab.partition();
-    outlast_the_link(&lab, &agent, &mut teardown);
+    assert_survives_dead_link(&lab, &agent, &mut teardown);
 
     lab.heal();
     lab.fleet.cli.wait_for_node(&agent.id, "connected", true);
@@ -60,7 +60,7 @@ fn a_step_runs_on_through_a_partition_and_is_followed_again_on_the_new_link() {
 }
 
 #[test]
-fn a_result_that_a_partition_swallowed_arrives_on_the_new_link() {
+fn a_result_that_was_lost_in_a_partition_arrives_on_the_new_link() {
     let lab = lab();
     let agent = lab.join();
     let mut teardown = lab.fleet.cli.spawn(&format!("teardown {}", agent.id));
@@ -68,7 +68,7 @@ fn a_result_that_a_partition_swallowed_arrives_on_the_new_link() {
 
     lab.partition();
     lab.fleet.site.gate("stop").finish_step();
-    outlast_the_link(&lab, &agent, &mut teardown);
+    assert_survives_dead_link(&lab, &agent, &mut teardown);
     assert_eq!(agent.ran(), ["stop"]);
 
     lab.heal();
@@ -76,18 +76,18 @@ fn a_result_that_a_partition_swallowed_arrives_on_the_new_link() {
 }
 
 #[test]
-fn an_order_that_a_partition_swallowed_just_after_a_step_is_given_again() {
+fn a_start_request_that_was_lost_in_a_partition_is_sent_again() {
     let lab = lab();
     let agent = lab.join();
     let mut teardown = lab.fleet.cli.spawn(&format!("teardown {}", agent.id));
     teardown.wait_for("stopping");
 
-    // The result gets through, and the next order does not.
-    lab.node.stop_hearing(&lab.hub);
+    // The result arrives, but the next start request is dropped.
+    lab.node.drop_packets_from(&lab.hub);
     lab.fleet.site.gate("stop").finish_step();
-    until("the second step is ordered", || lab.fleet.cli.list("run")[0]["steps"][1]["attempts"] == 1);
-    lab.hub.stop_hearing(&lab.node);
-    outlast_the_link(&lab, &agent, &mut teardown);
+    until("the second step is dispatched", || lab.fleet.cli.list("run")[0]["steps"][1]["attempts"] == 1);
+    lab.hub.drop_packets_from(&lab.node);
+    assert_survives_dead_link(&lab, &agent, &mut teardown);
     assert_eq!(agent.ran(), ["stop"]);
 
     lab.heal();
@@ -105,7 +105,7 @@ fn a_partition_that_outlasts_the_wait_leaves_a_step_unknown_until_its_result_arr
     lab.partition();
     lab.fleet.site.gate("stop").finish_step();
     teardown.wait().fails_with("outcome-unknown").has_step_states(&["unknown", "pending"]);
-    // Skipping what is out of reach must not pass over a step that may have begun.
+    // `--if-unreachable skip` must not skip a step that may have started.
     lab.fleet.cli.run(&format!("{line} --if-unreachable skip")).fails_with("outcome-unknown");
 
     lab.heal();

@@ -1,4 +1,4 @@
-//! A node whose only way out is a real HTTP proxy.
+//! A node that can reach the controller only through a real HTTP proxy.
 
 use lastrites_tests::{Agent, Process, step, until};
 
@@ -8,7 +8,7 @@ use crate::machine::Machine;
 const PROXY_PORT: u16 = 8888;
 const PASSWORD: &str = "open-sesame";
 
-/// Tinyproxy, on a machine between the node's and the controller's that routes nothing.
+/// Tinyproxy, on a machine between the node and the controller that does not route packets.
 struct Proxy {
     process: Process,
     machine: Machine,
@@ -34,7 +34,7 @@ impl Proxy {
         process
     }
 
-    /// An agent that is told of this proxy, not started yet.
+    /// An agent that is configured to use this proxy, not started yet.
     fn agent(&self, lab: &Lab, password: &str) -> Agent {
         let url = format!("http://web:{password}@{}:{PROXY_PORT}", self.machine.address);
         lab.fleet.agent_on(&lab.node.host.env("HTTPS_PROXY", url), "web-1")
@@ -76,7 +76,7 @@ fn a_proxy_that_refuses_the_password_is_named_and_the_password_is_not() {
 }
 
 #[test]
-fn no_proxy_takes_the_controller_off_the_proxy_only_if_it_names_it() {
+fn no_proxy_bypasses_the_proxy_only_if_it_matches_the_controller() {
     let lab = Lab::new(&[step("stop", "")]);
     let proxy = Proxy::start(&lab);
     let (direct, proxied) = (format!("{}:{PORT}", lab.hub.address), format!("{}:{PROXY_PORT}", proxy.machine.address));
@@ -91,7 +91,7 @@ fn no_proxy_takes_the_controller_off_the_proxy_only_if_it_names_it() {
         agent.host = agent.host.env("NO_PROXY", &no_proxy);
         lab.fleet.connect(&mut agent);
         let connections = lab.node.connections();
-        let peers: Vec<_> = connections.iter().map(|(_, far)| far).collect();
+        let peers: Vec<_> = connections.iter().map(|(_, remote)| remote).collect();
         assert_eq!(peers, [peer], "with NO_PROXY={no_proxy}");
     }
 }

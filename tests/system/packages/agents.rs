@@ -1,17 +1,17 @@
-//! The static agents: that they work, and that the build turns away one that is unfit.
+//! The static agents work, and the build rejects an invalid agent.
 
 use lastrites_tests::{Fleet, Host, Site, agent_binary, step};
 
 use super::dist::{bash, dist};
 
-/// Lets the kernel start aarch64 programs, which the agent needs to start itself as a supervisor.
-/// Since Linux 6.7 each user namespace has a binfmt_misc of its own. Before, the mount fails.
+/// Lets the kernel run aarch64 programs, so that the agent can start itself as a supervisor. Since Linux 6.7, each user
+/// namespace has its own binfmt_misc. On an older kernel, the mount fails.
 const EMULATE: &str = "
 mount --no-mtab --types binfmt_misc none /proc/sys/fs/binfmt_misc
 cat /usr/lib/binfmt.d/qemu-aarch64.conf >/proc/sys/fs/binfmt_misc/register
 exec \"$@\"";
 
-/// Returns what the teardown printed, which holds the program that the step's supervisor is.
+/// Returns the teardown's output, which is the path of the supervisor's executable.
 fn tear_down(arch: &str, host: impl FnOnce(Host) -> Host) -> String {
     let binary = dist().join(format!("lastrites-agent-{arch}"));
     let fleet = Fleet::new(&[step("stop", "readlink /proc/$PPID/exe")]);
@@ -47,11 +47,11 @@ fn an_agent_that_is_dynamic_too_big_or_for_another_machine_fails_the_build() {
         (dist().join("lastrites-agent-x86_64"), "truncate --size 4000001 given/*", "4000001"),
         (dist().join("lastrites-agent-aarch64"), "", "for x86_64"),
     ];
-    for (binary, spoil, why) in cases {
+    for (binary, corrupt, why) in cases {
         let site = Site::new();
         site.write("given/lastrites-agent-x86_64", std::fs::read(binary).unwrap());
         let build = r#""$WORKSPACE/packaging/build" --arch x86_64 --binaries given --out out agents"#;
-        bash(&site, &format!("{spoil}\n{build}")).exits(1).says(why);
+        bash(&site, &format!("{corrupt}\n{build}")).exits(1).says(why);
         assert_eq!(site.path("out").read_dir().unwrap().count(), 0);
     }
 }

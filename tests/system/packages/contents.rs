@@ -1,10 +1,10 @@
-//! What the debs and rpms hold, need and run.
+//! The files, dependencies and maintainer scripts of the debs and rpms.
 
 use std::fs;
 
 use lastrites_tests::Site;
 
-use super::dist::{bash, built_programs, dist, finish, slow};
+use super::dist::{bash, build_command, built_programs, dist, run_to_end};
 use lastrites_tests::workspace;
 
 const AGENT_FILES: &str = "
@@ -85,7 +85,7 @@ fn debs_and_rpms_put_each_file_in_its_place_with_its_mode() {
 }
 
 #[test]
-fn each_package_of_the_agent_holds_the_binary_of_its_architecture() {
+fn each_agent_package_contains_the_binary_of_its_architecture() {
     for (deb_arch, arch) in [("amd64", "x86_64"), ("arm64", "aarch64")] {
         let agent = format!(r#""$DIST/lastrites-agent-{arch}""#);
         output(&format!(
@@ -127,7 +127,7 @@ fn an_rpm_runs_the_same_hooks_as_the_deb_and_never_purges() {
 
             let site = Site::new();
             site.write("script", rpm);
-            // A hook need not use every variable that it is offered.
+            // A hook does not have to use every variable that is set for it.
             bash(&site, "shellcheck --shell sh --exclude SC2034 script").exits(0);
         }
         assert!(!query_rpm(name, rpm_arch, "--scripts").contains("rm -rf"));
@@ -157,9 +157,9 @@ fn another_version_makes_an_upgrade_and_its_pre_release_comes_before_it() {
     for file in programs.into_iter().chain([dist().join("lastrites-agent-x86_64")]) {
         std::os::unix::fs::symlink(&file, given.join(file.file_name().unwrap())).unwrap();
     }
-    let mut build = slow(workspace().join("packaging/build"));
+    let mut build = build_command(workspace().join("packaging/build"));
     build.args(["--arch", "x86_64", "--version", "999.0.0-rc.1", "--binaries", "given", "--out", "out", "debs"]);
-    finish(build.current_dir(site.folder())).unwrap();
+    run_to_end(build.current_dir(site.folder())).unwrap();
 
     let script = r#"new=$(dpkg-deb --field out/lastrites-agent_*.deb Version)
         dpkg --compare-versions "$VERSION" lt "$new"

@@ -1,19 +1,18 @@
-//! However the programs reach a machine, they run `lastrites demo` and install the provider there, away
-//! from the checkout.
+//! With every installation method, `lastrites demo` and the provider's installation work outside the checkout.
 
 use lastrites_tests::{Site, example, text, workspace};
 
-use super::dist::{bash, built_programs, finish, slow};
+use super::dist::{bash, build_command, built_programs, run_to_end};
 
 #[track_caller]
 fn assert_works(site: &Site, program: &str) {
-    // So that no agent is found but the one that came with it.
+    // With this PATH, the program can find only the agent that was installed with it.
     let host = site.host().env("PATH", "/usr/bin:/bin");
     let demo = host.spawn(site.path(program), ["demo", "--json"]).wait().exits(0).json();
     assert_eq!(demo["teardown"][0]["run"]["state"], "succeeded");
 
     let installed = host.spawn(site.path(program), ["terraform", "install", "--json"]).wait().exits(0).json();
-    // Started by anything but Terraform, it says what it is.
+    // When it is not started by Terraform, the provider prints how to install it.
     host.spawn(text(&installed["path"]), [""; 0]).wait().says("lastrites terraform install");
 }
 
@@ -38,16 +37,16 @@ fn the_controllers_package_runs_the_demo_without_the_agents_package() {
 #[test]
 fn cargo_install_from_git_gives_programs_that_run_the_demo() {
     let site = Site::new();
-    let mut cargo = slow("sh");
+    let mut cargo = build_command("sh");
     let line = example("first-use", "cargo install").trim_end().to_owned() + r#" --debug --root "$0" "$@""#;
     cargo.args(["-c", &line]).arg(site.path("installed"));
-    // Only the build folder is shared, or the programs that other tests are running would be replaced.
+    // Share only the build directory. Sharing the target directory would replace programs that other tests run.
     cargo.env("CARGO_BUILD_BUILD_DIR", built_programs().parent().unwrap());
-    // There, Cargo would reuse our crates as it built them from an earlier commit. All of them depend on this
-    // one, so a profile that differs with the commit has them built anew.
+    // In the shared directory, Cargo would reuse our crates from an earlier commit. They all depend on the protocol
+    // crate, so a profile setting that changes with the commit forces a rebuild.
     let commit = bash(&site, &format!("git -C {:?} rev-parse HEAD", workspace())).exits(0).stdout;
     let units = u32::from_str_radix(&commit[..6], 16).unwrap() + 1;
     cargo.arg(format!("--config=profile.dev.package.lastrites-protocol.codegen-units={units}"));
-    finish(cargo.arg("--target-dir").arg(site.path("target")).current_dir(workspace())).unwrap();
+    run_to_end(cargo.arg("--target-dir").arg(site.path("target")).current_dir(workspace())).unwrap();
     assert_works(&site, "installed/bin/lastrites");
 }

@@ -1,7 +1,7 @@
 //! One run of `packaging/build` for the whole suite.
 //!
-//! The agents are real release builds. `lastrites` is the one that all other tests use, since a
-//! release build of it would take longer than the rest of the suite.
+//! The agents are real release builds. `lastrites` is the build that all other tests use, because a release build would
+//! take longer than the rest of the suite.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -15,8 +15,8 @@ pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 static DIST: LazyLock<Result<PathBuf, String>> = LazyLock::new(|| {
     let out = Path::new(env!("CARGO_TARGET_TMPDIR")).join("packages");
     let _ = fs::remove_dir_all(&out);
-    let mut build = slow(workspace().join("packaging/build"));
-    finish(build.arg("--binaries").arg(built_programs()).arg("--out").arg(&out)).map(|()| out)
+    let mut build = build_command(workspace().join("packaging/build"));
+    run_to_end(build.arg("--binaries").arg(built_programs()).arg("--out").arg(&out)).map(|()| out)
 });
 
 pub(super) fn dist() -> &'static Path {
@@ -24,13 +24,13 @@ pub(super) fn dist() -> &'static Path {
 }
 
 pub(super) fn built_programs() -> PathBuf {
-    cli_binary().parent().expect("it is in a folder").to_owned()
+    cli_binary().parent().expect("it is in a directory").to_owned()
 }
 
-/// For a command that compiles. It keeps the user's Cargo, and has no deadline.
-pub(super) fn slow(program: impl AsRef<Path>) -> Command {
+/// A command that compiles. It inherits the user's Cargo settings, and has no deadline.
+pub(super) fn build_command(program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(program.as_ref());
-    // Some build scripts run again if they see what Cargo has set for this test.
+    // Some build scripts run again if they see the variables that Cargo has set for this test.
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);
@@ -39,12 +39,12 @@ pub(super) fn slow(program: impl AsRef<Path>) -> Command {
     command
 }
 
-pub(super) fn finish(command: &mut Command) -> Result<(), String> {
+pub(super) fn run_to_end(command: &mut Command) -> Result<(), String> {
     let output = command.output().map_err(|error| error.to_string())?;
     if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into()) }
 }
 
-/// Runs a script in the site's folder, with `$DIST`, `$VERSION` and `$WORKSPACE` set.
+/// Runs a script in the site's directory, with `$DIST`, `$VERSION` and `$WORKSPACE` set.
 #[track_caller]
 pub(super) fn bash(site: &Site, script: &str) -> Finished {
     let host = site.host().env("DIST", dist()).env("VERSION", VERSION).env("WORKSPACE", workspace());

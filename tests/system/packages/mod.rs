@@ -1,5 +1,4 @@
-//! What `packaging/build` and `cargo install` make. Packages are read and unpacked here, never
-//! installed.
+//! The output of `packaging/build` and `cargo install`. Packages are inspected and unpacked here, never installed.
 
 mod agents;
 mod contents;

@@ -1,15 +1,15 @@
-//! What holds between two controllers, and the way there from SQLite.
+//! The guarantees that apply across two controllers, and moving a fleet from SQLite to PostgreSQL.
 
 use lastrites_tests::{Agent, Cli, Controller, Fleet, Site, Step, WallClock, is_alive, step, until};
 use nix::sys::signal::Signal;
 
-use super::{Postgres, further_controller};
+use super::{Postgres, second_controller};
 use crate::run_checks::{RunChecks, wait_for_waiting_step};
 
 struct Pair {
     fleet: Fleet,
     second: Controller,
-    /// Of the second.
+    /// Connects to the second controller.
     cli: Cli,
     server: Postgres,
 }
@@ -20,7 +20,7 @@ impl Pair {
         let (server, mut first) = (Postgres::new(&site), Controller::new(&site.host()));
         (first.database_url, first.config) = (Some(server.url()), config.to_owned());
         let fleet = Fleet::start(first, steps);
-        let mut second = further_controller(&fleet);
+        let mut second = second_controller(&fleet);
         second.start();
         let cli = fleet.cli.env("LASTRITES_URL", format!("https://{}", second.listen));
         Self { fleet, second, cli, server }
@@ -48,7 +48,7 @@ fn an_agent_on_one_controller_is_driven_from_the_other_also_after_the_database_h
 }
 
 #[test]
-fn max_parallel_holds_across_controllers() {
+fn max_parallel_applies_across_controllers() {
     let pair = Pair::new("", &[]);
     pair.fleet.set("web", "max_parallel = 1", &[step("drain", r#"gate "$LASTRITES_NODE_NAME""#)]);
     let (_first, second) = (pair.fleet.join("web-1"), pair.join_second("web-2"));
@@ -63,7 +63,7 @@ fn max_parallel_holds_across_controllers() {
 }
 
 #[test]
-fn a_script_whose_lease_lapses_is_unknown_and_its_controller_can_change_nothing_more() {
+fn a_script_is_unknown_if_its_controllers_lease_expires_and_that_controller_exits() {
     let mut pair =
         Pair::new("lease = '10s'", &[step("bill", "gate bill").on_controller(), step("next", "true").on_controller()]);
     let agent = pair.join_second("web-1");
@@ -95,7 +95,7 @@ fn a_controller_whose_database_a_newer_release_has_migrated_changes_nothing_more
 }
 
 #[test]
-fn a_controller_that_is_stopped_hands_its_lease_back() {
+fn a_stopped_controller_releases_its_lease() {
     let mut pair = Pair::new("lease = '10m'", &[step("stop", "true")]);
     let agent = pair.join_second("web-1");
     pair.second.stop();
@@ -113,7 +113,7 @@ fn a_key_that_is_revoked_on_one_controller_stops_in_mid_stream_on_the_other() {
 }
 
 #[test]
-fn a_fleet_moves_from_sqlite_in_mid_teardown_and_no_wrong_pairing_starts() {
+fn a_fleet_moves_from_sqlite_during_a_teardown_and_a_mismatched_database_is_refused() {
     let mut fleet = Fleet::new(&[step("stop", "echo stopping; gate stop"), step("save", "true")]);
     let (agent, server) = (fleet.join("web-1"), Postgres::new(&fleet.site));
     let mut teardown = fleet.cli.spawn("teardown web-1");
@@ -134,15 +134,15 @@ fn a_fleet_moves_from_sqlite_in_mid_teardown_and_no_wrong_pairing_starts() {
     fleet.controller.stop();
     let url = fleet.controller.database_url.take();
     fleet.controller.spawn().wait().exits(2).says("--database-url");
-    let mut stranger = Controller::new(&fleet.site.host());
-    stranger.database_url = url;
-    stranger.spawn().wait().exits(2).says("ca.pem");
-    stranger.database_url = Some(server.url().replace("postgres@", "nobody:private@"));
-    stranger.spawn().wait().exits(2).says("nobody").never_says("private");
+    let mut foreign = Controller::new(&fleet.site.host());
+    foreign.database_url = url;
+    foreign.spawn().wait().exits(2).says("ca.pem");
+    foreign.database_url = Some(server.url().replace("postgres@", "nobody:private@"));
+    foreign.spawn().wait().exits(2).says("nobody").never_says("private");
 }
 
 #[test]
-fn setting_the_database_s_clock_costs_no_lease_repeats_no_step_and_hides_no_death() {
+fn changing_the_databases_clock_loses_no_lease_repeats_no_step_and_hides_no_dead_controller() {
     for offset in ["+1h", "-1h"] {
         let (site, steps) = (Site::new(), [step("drain", "gate hold").with("repeatable = true")]);
         let (clock, mut first) = (WallClock::new(&site), Controller::new(&site.host()));
@@ -156,7 +156,7 @@ fn setting_the_database_s_clock_costs_no_lease_repeats_no_step_and_hides_no_deat
         clock.set(offset);
         let has_moved = "SELECT abs(wall_at - monotonic_at) > 3000000 FROM controllers";
         until("the lease is renewed by the new time", || server.ask(has_moved) == "t");
-        let mut second = further_controller(&fleet);
+        let mut second = second_controller(&fleet);
         second.start();
         let cli = fleet.cli.env("LASTRITES_URL", format!("https://{}", second.listen));
         cli.ok("teardown web-1 --detach");

@@ -24,7 +24,7 @@ fn a_read_only_database_is_unhealthy() {
 }
 
 #[test]
-fn a_database_that_has_refused_a_change_for_a_full_disk_is_unhealthy_until_it_has_room() {
+fn a_database_with_a_full_disk_is_unhealthy_until_it_has_free_space() {
     let site = Site::new();
     let machine = Machine::new(&site, "hub", 1);
     let server = Postgres::on(&machine.host, site.address());

@@ -1,19 +1,19 @@
 //! Several controllers on one PostgreSQL. `tests/system/run` also runs the end-to-end tests on it.
 #![expect(clippy::unwrap_used, reason = "a helper that fails is a test that fails")]
 
+mod backups;
 mod controllers;
-mod copies;
+mod hangs;
 mod health;
-mod silence;
-mod wire;
+mod proxy;
 
 use lastrites_tests::{Controller, Fleet, Postgres};
 
-/// Not started yet. It has a copy of the first one's folder.
-pub(crate) fn further_controller(fleet: &Fleet) -> Controller {
-    let mut further = Controller::new(&fleet.site.host());
-    fleet.site.copy(&fleet.controller.data_dir, &further.data_dir);
-    further.database_url.clone_from(&fleet.controller.database_url);
-    further.config.clone_from(&fleet.controller.config);
-    further
+/// A second controller for the fleet, with a copy of the first controller's data directory, not started yet.
+pub(crate) fn second_controller(fleet: &Fleet) -> Controller {
+    let mut second = Controller::new(&fleet.site.host());
+    fleet.site.copy(&fleet.controller.data_dir, &second.data_dir);
+    second.database_url.clone_from(&fleet.controller.database_url);
+    second.config.clone_from(&fleet.controller.config);
+    second
 }

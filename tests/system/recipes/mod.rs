@@ -1,7 +1,7 @@
-//! The recipes whose real programs are not to be had, against stand-ins that note how they are called.
+//! The recipes whose real programs are not available. They run against stand-ins that record their calls.
 
 use crate::lab::Lab;
-use crate::recipe::{put_on_path, recipe};
+use crate::recipe_files::{put_on_path, recipe};
 
 fn lab(file: &str) -> Lab {
     let lab = Lab::new(&[]);
@@ -9,7 +9,7 @@ fn lab(file: &str) -> Lab {
     lab
 }
 
-/// It has the unit that the file `unit` names, which runs until it is stopped.
+/// A `systemctl` with one unit, named in the file `unit`, which is active until it is stopped.
 const SYSTEMCTL: &str = r#"
 for unit; do :; done
 [ "$unit" = "$(cat unit)" ]
@@ -20,7 +20,7 @@ case $1 in
 esac"#;
 
 #[test]
-fn a_dcos_agent_is_signalled_and_then_stopped_and_a_host_with_none_is_no_success() {
+fn a_dcos_agent_is_signalled_and_then_stopped_and_a_host_without_one_fails() {
     let lab = lab("dcos-agent.toml");
     let (site, cli, _agent) = (&lab.fleet.site, &lab.fleet.cli, lab.join());
     put_on_path(&lab.node, "systemctl", SYSTEMCTL);
@@ -47,7 +47,7 @@ case $* in
 esac"#;
 
 #[test]
-fn docker_machine_forgets_this_node_alone_and_not_a_name_that_a_successor_has() {
+fn docker_machine_removes_only_this_node_and_keeps_a_name_that_a_successor_has() {
     const MACHINES: &str = "/var/lib/lastrites-controller/docker-machine/machines";
     let lab = lab("docker-machine.toml");
     let (cli, old) = (&lab.fleet.cli, lab.join());

@@ -4,18 +4,18 @@ use lastrites_tests::{Agent, Process, cli_binary, text};
 use serde_json::{Value, json};
 
 use crate::lab::Lab;
-use crate::recipe::{put_on_path, recipe};
+use crate::recipe_files::{put_on_path, recipe};
 
-/// The real CLI, held to the emulator. With a file `meanwhile`, another writer gets in before the
-/// recipe's change. The emulator accepts a DELETE with stale values, which Route 53 is documented
-/// to refuse, so that one rule is played here.
+/// The real CLI, restricted to the emulator. If the file `concurrent-change` exists, that change is applied just before
+/// the recipe's. Route 53 is documented to refuse a DELETE with stale values, but the emulator accepts it, so this
+/// script simulates that rule.
 const AWS: &str = r#"
 export AWS_ACCESS_KEY_ID=dummy AWS_SECRET_ACCESS_KEY=dummy AWS_DEFAULT_REGION=us-east-1
 export AWS_EC2_METADATA_DISABLED=true AWS_CONFIG_FILE=/dev/null AWS_SHARED_CREDENTIALS_FILE=/dev/null
 real() { "$(cat real-aws)" --endpoint-url http://127.0.0.1:5053 "$@"; }
-if [ "$2" = change-resource-record-sets ] && [ -e meanwhile ]; then
-    real route53 "$2" "$3" "$4" "$5" "$(cat meanwhile)" >/dev/null
-    rm meanwhile
+if [ "$2" = change-resource-record-sets ] && [ -e concurrent-change ]; then
+    real route53 "$2" "$3" "$4" "$5" "$(cat concurrent-change)" >/dev/null
+    rm concurrent-change
     stale=$(real route53 list-resource-record-sets "$3" "$4" | jq --argjson batch "$6" \
         '[$batch.Changes[] | select(.Action == "DELETE").ResourceRecordSet] - .ResourceRecordSets | length')
     [ "$stale" = 0 ] || { echo "InvalidChangeBatch" >&2; exit 254; }
@@ -63,7 +63,7 @@ impl Zone {
         agent
     }
 
-    /// Those that the test made, which must have kept their TTL.
+    /// The record sets that the test created. One that has lost its TTL is left out.
     fn records(&self) -> Vec<String> {
         let list = format!("bin/aws route53 list-resource-record-sets --hosted-zone-id {}", self.id);
         let sets: Value = serde_json::from_str(&self.lab.hub.sh(&list)).expect("it prints JSON");
@@ -78,7 +78,7 @@ impl Zone {
 }
 
 #[test]
-fn a_dead_nodes_addresses_go_and_all_others_stay_even_one_added_meanwhile() {
+fn a_dead_nodes_addresses_are_removed_and_others_are_kept_even_if_added_concurrently() {
     let zone = Zone::new(&[
         ("other", "A", &["192.0.2.10"]),
         ("web", "A", &["192.0.2.10", "192.0.2.100"]),
@@ -87,7 +87,7 @@ fn a_dead_nodes_addresses_go_and_all_others_stay_even_one_added_meanwhile() {
     let (fleet, mut agent) = (&zone.lab.fleet, zone.join("192.0.2.10, 2001:DB8::A"));
     fleet.cli.ok("rehearse web-1");
     fleet.lose(&mut agent);
-    fleet.site.write("meanwhile", upsert(&[("web", "A", &["192.0.2.10", "192.0.2.100", "192.0.2.30"])]));
+    fleet.site.write("concurrent-change", upsert(&[("web", "A", &["192.0.2.10", "192.0.2.100", "192.0.2.30"])]));
     fleet.cli.ok("teardown web-1").says("InvalidChangeBatch");
     assert_eq!(fleet.cli.list("run")[0]["steps"][0]["attempts"], 2);
     assert_eq!(zone.records(), ["other A 192.0.2.10", "web A 192.0.2.100 192.0.2.30"]);

@@ -1,4 +1,4 @@
-//! The controllers of a storm, and all that is done to them, their store and the hosts.
+//! The controllers of a storm, and the faults that are injected into them, their store and the hosts.
 
 use std::collections::BTreeMap;
 use std::net::TcpStream;
@@ -7,26 +7,26 @@ use std::time::{Duration, Instant};
 use lastrites_tests::{Cli, Controller, Fleet, Postgres, Process, Relay, Site, Step, WallClock, until};
 use nix::sys::signal::Signal;
 
-use super::victim::{Trouble, Victim};
-use crate::postgres::further_controller;
+use super::target::{AgentFault, Target};
+use crate::postgres::second_controller;
 
 /// Longer than the link's keepalive period.
 const LONG_PAUSE: Duration = Duration::from_secs(11);
-/// Longer than a grace of a few seconds, as under the agent's unit.
+/// The delay before systemd restarts the agent. It is longer than a grace period of a few seconds.
 const RESTART_SEC: Duration = Duration::from_secs(5);
-/// Each is needed on the path of a step, by the controller and its links.
+/// The controller needs each of these tables to run a step.
 const TABLES: [&str; 2] = ["output", "step_bodies"];
 
 pub(super) struct Storm {
     pub(super) faults: BTreeMap<&'static str, usize>,
     seed: u64,
     server: Option<Postgres>,
-    sides: Vec<Side>,
-    /// A table that is out of reach.
-    hidden: Option<(&'static str, Instant)>,
+    replicas: Vec<Replica>,
+    /// A table that is renamed to cause store errors, and when to restore it.
+    renamed_table: Option<(&'static str, Instant)>,
 }
 
-struct Side {
+struct Replica {
     controller: Controller,
     process: Process,
     paused_until: Option<Instant>,
@@ -36,16 +36,16 @@ struct Side {
 }
 
 impl Storm {
-    /// With two controllers on PostgreSQL, or else one.
+    /// Starts two controllers if there is a PostgreSQL server, and otherwise one on SQLite.
     pub(super) fn new(site: &Site, server: Option<Postgres>, steps: &[Step], seed: u64) -> Self {
         let mut first = Controller::new(&site.host());
         (first.database_url, first.config) = (server.as_ref().map(Postgres::url), "lease = '4s'".to_owned());
         let mut fleet = Fleet::start(first, steps);
         fleet.controller.stop();
-        let second = server.is_some().then(|| further_controller(&fleet));
+        let second = server.is_some().then(|| second_controller(&fleet));
         let controllers: Vec<_> = [fleet.controller].into_iter().chain(second).collect();
         let addresses: Vec<_> = controllers.iter().map(|_| site.address()).collect();
-        let side = |(index, mut controller): (usize, Controller)| {
+        let replica = |(index, mut controller): (usize, Controller)| {
             let clock = WallClock::new(site);
             controller.host = clock.on(&controller.host);
             controller.advertise = addresses.iter().map(ToString::to_string).collect();
@@ -53,16 +53,16 @@ impl Storm {
             let (process, relay) = (controller.spawn(), Relay::new(addresses[index], controller.listen));
             let cli = fleet.cli.env("LASTRITES_URL", format!("https://{}", controller.listen));
             until("the controller listens", || TcpStream::connect(controller.listen).is_ok());
-            // It listens before it is ready, and answers only afterwards.
+            // The controller listens before it is ready, but responds only once it is.
             cli.list("node");
-            Side { controller, process, paused_until: None, relay, clock, cli }
+            Replica { controller, process, paused_until: None, relay, clock, cli }
         };
-        let sides = controllers.into_iter().enumerate().map(side).collect();
-        Self { faults: BTreeMap::new(), seed, server, sides, hidden: None }
+        let replicas = controllers.into_iter().enumerate().map(replica).collect();
+        Self { faults: BTreeMap::new(), seed, server, replicas, renamed_table: None }
     }
 
     pub(super) fn cli(&self, turn: usize) -> &Cli {
-        &self.sides[turn % self.sides.len()].cli
+        &self.replicas[turn % self.replicas.len()].cli
     }
 
     fn pick(&mut self, among: usize) -> usize {
@@ -70,22 +70,23 @@ impl Storm {
         (self.seed >> 33) as usize % among
     }
 
-    pub(super) fn strike(&mut self, victims: &mut [Victim]) {
-        let (kind, side, victim) = (self.pick(16), self.pick(self.sides.len()), self.pick(victims.len()));
+    pub(super) fn inject_fault(&mut self, targets: &mut [Target]) {
+        let (kind, replica, target) = (self.pick(16), self.pick(self.replicas.len()), self.pick(targets.len()));
         let (variant, length) = (self.pick(6), Duration::from_millis(self.pick(3000) as u64));
-        // One that is paused may hold the store's lock.
-        let store_is_free = self.hidden.is_none() && self.sides.iter().all(|side| side.paused_until.is_none());
-        let side = &mut self.sides[side];
-        let (fault, has_struck) = match kind {
-            0 => ("controller killed", side.signal(Signal::SIGKILL)),
+        // A paused controller may hold the store's lock.
+        let store_is_free =
+            self.renamed_table.is_none() && self.replicas.iter().all(|replica| replica.paused_until.is_none());
+        let replica = &mut self.replicas[replica];
+        let (fault, was_injected) = match kind {
+            0 => ("controller killed", replica.signal(Signal::SIGKILL)),
             1 | 2 if store_is_free => {
-                side.paused_until = Some(Instant::now() + if variant < 2 { LONG_PAUSE } else { length });
-                ("controller paused", side.signal(Signal::SIGSTOP))
+                replica.paused_until = Some(Instant::now() + if variant < 2 { LONG_PAUSE } else { length });
+                ("controller paused", replica.signal(Signal::SIGSTOP))
             }
             3 | 4 if store_is_free => {
                 let table = TABLES[variant % TABLES.len()];
-                side.controller.store().execute(&format!("ALTER TABLE {table} RENAME TO hidden"));
-                self.hidden = Some((table, Instant::now() + length * 2));
+                replica.controller.store().execute(&format!("ALTER TABLE {table} RENAME TO hidden"));
+                self.renamed_table = Some((table, Instant::now() + length * 2));
                 ("store errors", true)
             }
             5 => {
@@ -96,43 +97,43 @@ impl Storm {
                 ("database crashed", self.server.is_some())
             }
             6 | 7 => {
-                side.clock.set(["-1h", "+0", "+1h"][variant % 3]);
+                replica.clock.set(["-1h", "+0", "+1h"][variant % 3]);
                 ("clock set", true)
             }
             8 => {
-                side.relay.cut();
+                replica.relay.cut();
                 ("links cut", true)
             }
-            // Never for as long as a keepalive period, whose silence is evidence.
-            9 => ("agent paused", victims[victim].suffer(Trouble::Paused, length)),
-            10 => ("agent killed", victims[victim].suffer(Trouble::Crashed, Duration::ZERO)),
-            11 | 12 => ("state copied", victims[victim].be_copied(RESTART_SEC)),
+            // Always shorter than a keepalive period, because a longer silence counts as a disconnect.
+            9 => ("agent paused", targets[target].inject(AgentFault::Paused, length)),
+            10 => ("agent killed", targets[target].inject(AgentFault::Crashed, Duration::ZERO)),
+            11 | 12 => ("state copied", targets[target].start_copy(RESTART_SEC)),
             _ => {
-                let leaving = victims.iter_mut().filter(|victim| victim.is_leaving()).take(3);
-                let crashed = leaving.map(|victim| victim.suffer(Trouble::Crashed, RESTART_SEC));
-                ("agents crashed under expect_disconnect", crashed.filter(|struck| *struck).count() > 0)
+                let leaving = targets.iter_mut().filter(|target| target.is_leaving()).take(3);
+                let crashed = leaving.map(|target| target.inject(AgentFault::Crashed, RESTART_SEC));
+                ("agents crashed under expect_disconnect", crashed.filter(|injected| *injected).count() > 0)
             }
         };
-        *self.faults.entry(fault).or_default() += usize::from(has_struck);
+        *self.faults.entry(fault).or_default() += usize::from(was_injected);
     }
 
-    /// Starts a controller again as its unit would, and ends the faults whose time is up.
-    pub(super) fn mend(&mut self) {
-        for side in &mut self.sides {
-            if !side.process.is_running() {
-                (side.process, side.paused_until) = (side.controller.spawn(), None);
-            } else if side.paused_until.take_if(|until| *until <= Instant::now()).is_some() {
-                side.signal(Signal::SIGCONT);
+    /// Restarts each controller that has exited, as systemd would, and ends the faults that have expired.
+    pub(super) fn recover(&mut self) {
+        for replica in &mut self.replicas {
+            if !replica.process.is_running() {
+                (replica.process, replica.paused_until) = (replica.controller.spawn(), None);
+            } else if replica.paused_until.take_if(|until| *until <= Instant::now()).is_some() {
+                replica.signal(Signal::SIGCONT);
             }
         }
-        if let Some((table, _)) = self.hidden.take_if(|(_, until)| *until <= Instant::now()) {
-            self.sides[0].controller.store().execute(&format!("ALTER TABLE hidden RENAME TO {table}"));
+        if let Some((table, _)) = self.renamed_table.take_if(|(_, until)| *until <= Instant::now()) {
+            self.replicas[0].controller.store().execute(&format!("ALTER TABLE hidden RENAME TO {table}"));
         }
     }
 }
 
-impl Side {
-    /// False if the controller has ended.
+impl Replica {
+    /// Returns false if the controller has exited.
     fn signal(&mut self, signal: Signal) -> bool {
         self.process.is_running() && nix::sys::signal::kill(self.process.pid(), signal).is_ok()
     }

@@ -1,7 +1,7 @@
-//! The built-in `unmount`, on a machine whose mounts are its own.
+//! The built-in `unmount`, on a machine with a private mount namespace.
 
 mod devices;
-mod folders;
+mod directories;
 
 use lastrites_tests::{Agent, Finished, Process};
 
@@ -14,8 +14,8 @@ struct Node {
 }
 
 impl Node {
-    /// After this script, in which `tmp FOLDER` mounts a tmpfs. It has the runbooks `web`, which
-    /// waits long, `brief` and `lazy`. Each unmounts what the var `path` names.
+    /// Runs `script` on the machine first. In it, `tmp DIRECTORY` mounts a tmpfs. The runbooks are `web` (long
+    /// timeout), `brief` (short timeout) and `lazy`. Each unmounts the path in the var `path`.
     #[track_caller]
     fn new(script: &str) -> Self {
         let lab = Lab::new(&[]);
@@ -39,9 +39,9 @@ impl Node {
         self.start(runbook, path).wait()
     }
 
-    /// Waits until the step names this obstacle, and then cancels it.
+    /// Starts the step, waits until it names `obstacle`, and cancels it to prove that it was still waiting.
     #[track_caller]
-    fn is_held_up(&self, path: &str, obstacle: &str) -> Finished {
+    fn assert_blocked_by(&self, path: &str, obstacle: &str) -> Finished {
         let mut run = self.start("web", path);
         run.wait_for(obstacle);
         cancel_running_run(&self.lab.fleet.cli, &mut run)
@@ -59,7 +59,7 @@ impl Node {
         table.lines().filter_map(|line| Some(line.split(' ').nth(4)?.strip_prefix(&site)?.to_owned())).collect()
     }
 
-    /// Runs the script, and stays as it leaves it. `wrapper` is the words that come before `sh`.
+    /// Starts a process that runs `script` and then sleeps with its resources open. `wrapper` comes before `sh`.
     #[track_caller]
     fn hold(&self, wrapper: &[&str], script: &str) -> Process {
         let script = format!("{script}; echo holding; exec sleep 600");

@@ -12,14 +12,14 @@ use crate::run_checks::RunChecks;
 
 const AGENT: &str = "lastrites-agent-x86_64";
 const MAIN_PID: &str = "$(systemctl show --value --property MainPID lastrites-agent)";
-/// Writes down the arguments and the environment of each program that starts, in full.
+/// Records the full arguments and environment of each program that starts.
 const STRACE: &str = "strace -f -qq -v -s 1000000 -e trace=execve,execveat -e signal=none";
-/// Every name in the places where an install or its drafts could be. sudo keeps notes of its own.
+/// Lists every path where an install could leave files. sudo's own state is excluded.
 const FILES: &str = "find /etc /home /opt /root /tmp /usr/local /var/lib /var/tmp /dev/shm \
         -path /var/lib/sudo -prune -o -print | sort
     find /run -name '*lastrites*'";
 
-struct Scene {
+struct Adoption {
     operator: Operator,
     guest: Guest,
     cloud: Cloud,
@@ -29,33 +29,33 @@ struct Scene {
 
 #[test]
 fn a_running_host_is_adopted_through_a_bastion_and_torn_down_without_its_ssh_server() {
-    let mut scene = Scene::new();
-    scene.only_the_bastion_leads_to_the_host_and_it_runs_nothing();
+    let mut adoption = Adoption::new();
+    adoption.only_the_bastion_leads_to_the_host_and_it_runs_nothing();
 
-    scene.guest.sh("mount --bind -o ro /usr /usr");
-    scene.an_unknown_host_key_leaves_nothing();
-    scene.a_sudo_that_wants_a_password_leaves_nothing();
-    scene.an_unsupported_architecture_leaves_nothing();
-    scene.a_dry_run_changes_nothing();
-    scene.a_controller_that_the_host_cannot_reach_leaves_nothing();
+    adoption.guest.sh("mount --bind -o ro /usr /usr");
+    adoption.an_unknown_host_key_leaves_nothing();
+    adoption.a_sudo_that_wants_a_password_leaves_nothing();
+    adoption.an_unsupported_architecture_leaves_nothing();
+    adoption.a_dry_run_changes_nothing();
+    adoption.a_controller_that_the_host_cannot_reach_leaves_nothing();
 
-    let id = scene.the_host_joins_from_opt_and_no_process_is_given_the_token();
-    scene.adopting_again_keeps_the_node_and_upgrades_its_agent(&id);
-    scene.once_installed_with_signers_it_takes_only_signed_steps(&id);
-    scene.the_teardown_needs_no_ssh_server(&id);
+    let id = adoption.the_host_joins_from_opt_and_no_process_is_given_the_token();
+    adoption.adopting_again_keeps_the_node_and_upgrades_its_agent(&id);
+    adoption.once_installed_with_signers_it_takes_only_signed_steps(&id);
+    adoption.the_teardown_needs_no_ssh_server(&id);
 
-    scene.guest.sh("/opt/bin/lastrites-agent uninstall; mount -o remount,bind,rw /usr; systemctl start ssh");
-    scene.root_adopts_it_from_a_hosts_file_past_a_host_that_fails(&id);
+    adoption.guest.sh("/opt/bin/lastrites-agent uninstall; mount -o remount,bind,rw /usr; systemctl start ssh");
+    adoption.root_adopts_it_from_a_hosts_file_past_a_host_that_fails(&id);
 }
 
-impl Scene {
+impl Adoption {
     fn new() -> Self {
         let mut cloud = Cloud::new();
         cloud.set("web", &[&step("stop", "id -un")]);
-        // A copy, to be changed for the upgrade.
+        // Use a copy, because the upgrade case changes the file.
         cloud.fleet.site.write(format!("agents/{AGENT}"), fs::read(built(AGENT)).expect("it is readable"));
         cloud.fleet.controller.agent_dir = Some(cloud.fleet.site.path("agents"));
-        // Every address of the hub's namespace, so that the operator's machine reaches it too.
+        // Listen on every address of the hub's namespace, so that the operator's machine can connect too.
         cloud.fleet.controller.listen = ([0, 0, 0, 0], PORT).into();
         cloud.fleet.controller.restart();
         let mut guest = cloud.guest("i-adopted", "", &[]);
@@ -77,15 +77,15 @@ impl Scene {
     fn an_unknown_host_key_leaves_nothing(&mut self) {
         let known = self.cloud.fleet.site.read("known_hosts");
 
-        self.adopt("ops@stranger").fails_with("node-unreachable").says("known_hosts");
+        self.adopt("ops@unknown-key").fails_with("node-unreachable").says("known_hosts");
 
         assert_eq!(self.cloud.fleet.site.read("known_hosts"), known);
-        self.has_nothing();
+        self.assert_nothing_installed();
     }
 
     fn a_sudo_that_wants_a_password_leaves_nothing(&mut self) {
         self.adopt("visitor@web-1").fails_with("invalid").says("a password is required").says("NOPASSWD");
-        self.has_nothing();
+        self.assert_nothing_installed();
     }
 
     fn an_unsupported_architecture_leaves_nothing(&mut self) {
@@ -97,7 +97,7 @@ impl Scene {
         self.adopt("ops@web-1").fails_with("not-found").says("riscv64");
 
         self.guest.sh("umount /usr/bin/uname; rm /etc/uname");
-        self.has_nothing();
+        self.assert_nothing_installed();
     }
 
     fn a_dry_run_changes_nothing(&mut self) {
@@ -106,7 +106,7 @@ impl Scene {
         assert_eq!(self.adopt("ops@web-1 --dry-run").exits(0).json()[0]["result"], "adopted");
 
         assert_eq!(self.operator.cli.list("token"), tokens);
-        self.has_nothing();
+        self.assert_nothing_installed();
     }
 
     fn a_controller_that_the_host_cannot_reach_leaves_nothing(&mut self) {
@@ -116,10 +116,10 @@ impl Scene {
 
         self.guest.sh(&format!("ip rule delete dport {PORT} prohibit"));
         assert!(self.guest.console().contains("Started lastrites-agent.service"), "there was nothing to undo");
-        self.has_nothing();
+        self.assert_nothing_installed();
     }
 
-    /// Returns the node's id. In the guest, all that `adopt` starts descends from sshd or from systemd.
+    /// Returns the node's id. In the guest, every process that `adopt` starts descends from sshd or systemd.
     fn the_host_joins_from_opt_and_no_process_is_given_the_token(&mut self) -> String {
         self.guest.sh(&format!(
             "sshd=$(cat /run/sshd.pid)
@@ -135,23 +135,23 @@ impl Scene {
         assert_eq!(node["connected"], true);
         assert_eq!([&node["name"], &node["runbook"], &node["labels"]["rack"]], ["db-7", "web", "r4"]);
         let token = self.guest.sh("cat /etc/lastrites/token");
-        let (near, far) = (self.cloud.fleet.site.read("execs"), self.guest.sh("cat /run/execs"));
-        assert!(near.contains(r#""-W""#) && near.contains("LASTRITES_URL="), "{near}");
-        for sign in [r#""install""#, "SUDO_USER=ops", r#"["/opt/bin/lastrites-agent", "run""#] {
-            assert!(far.contains(sign), "{sign} is not in {far}");
+        let (operator_trace, guest_trace) = (self.cloud.fleet.site.read("execs"), self.guest.sh("cat /run/execs"));
+        assert!(operator_trace.contains(r#""-W""#) && operator_trace.contains("LASTRITES_URL="), "{operator_trace}");
+        for expected in [r#""install""#, "SUDO_USER=ops", r#"["/opt/bin/lastrites-agent", "run""#] {
+            assert!(guest_trace.contains(expected), "{expected} is not in {guest_trace}");
         }
-        for record in [near, far, self.guest.console(), adopted.stdout, adopted.stderr] {
+        for record in [operator_trace, guest_trace, self.guest.console(), adopted.stdout, adopted.stderr] {
             assert_eq!(record.lines().find(|line| line.contains(&token)), None);
         }
 
-        // Both records would have shown it.
+        // Control case: both traces do show a token that is passed as an argument.
         ssh(&traced.host, &format!("-F ssh_config ops@metal true {token}")).exits(0);
         assert!(self.cloud.fleet.site.read("execs").contains(&token));
         assert!(self.guest.sh("cat /run/execs").contains(&token));
         self.guest.sh("kill $(cat /run/strace.pid)");
 
-        self.runs_the_controllers_agent_from("/opt/bin");
-        self.has_no_usable_token();
+        self.assert_runs_controllers_agent_from("/opt/bin");
+        self.assert_no_usable_token();
         text(&node["id"])
     }
 
@@ -159,18 +159,18 @@ impl Scene {
         let process = self.guest.sh(&format!("echo {MAIN_PID}"));
         assert_eq!(self.adopt("ops@web-1").exits(0).json()[0]["result"], "unchanged");
         assert_eq!(self.guest.sh(&format!("echo {MAIN_PID}")), process);
-        self.has_only_the_node(id);
+        self.assert_only_node(id);
 
-        // Bytes after its end make it another file, and it still runs.
+        // Appending bytes changes the binary's checksum, and the binary still runs.
         self.cloud.hub.sh(&format!("echo newer >>agents/{AGENT}"));
-        // Without its settings it would start under its machine id, as another node.
+        // Without its settings, the agent would start with its machine id, as a different node.
         self.guest.sh("mv /etc/lastrites/agent.env /run/agent.env");
         self.adopt("ops@web-1").fails_with("step-failed").says(r#"LASTRITES_AGENT_INSTANCE_ID="i-adopted""#);
         assert_eq!(self.guest.sh(&format!("mv /run/agent.env /etc/lastrites; echo {MAIN_PID}")), process);
 
         assert_eq!(self.adopt("ops@web-1").exits(0).json()[0]["result"], "upgraded");
-        self.has_only_the_node(id);
-        self.runs_the_controllers_agent_from("/opt/bin");
+        self.assert_only_node(id);
+        self.assert_runs_controllers_agent_from("/opt/bin");
     }
 
     fn once_installed_with_signers_it_takes_only_signed_steps(&mut self, id: &str) {
@@ -189,25 +189,25 @@ impl Scene {
 
         assert_eq!(self.operator.cli.ok(&format!("teardown {id} --reason destroy")).stdout, "root\n");
 
-        assert_eq!(self.guest.began(), ["stop destroy"]);
+        assert_eq!(self.guest.started_steps(), ["stop destroy"]);
     }
 
     fn root_adopts_it_from_a_hosts_file_past_a_host_that_fails(&mut self, old_id: &str) {
         // Root needs no sudo, and many hosts have none.
         self.guest.sh("rm /usr/bin/sudo");
-        self.cloud.fleet.site.write("hosts", "# Rack 4\r\nroot@gone\r\n\r\n  root@metal  # the database\r\n");
+        self.cloud.fleet.site.write("hosts", "# Rack 4\r\nroot@unreachable\r\n\r\n  root@metal  # the database\r\n");
 
         let adopted = self.operator.cli.run("adopt -F ssh_config --hosts-file hosts --runbook web --parallel 1 --json");
 
         let node = self.operator.cli.node(&self.guest.sh("cat /etc/machine-id"));
         let results = adopted.fails_with("node-unreachable").json();
-        assert_eq!([&results[0]["host"], &results[0]["result"]], ["root@gone", "failed"]);
+        assert_eq!([&results[0]["host"], &results[0]["result"]], ["root@unreachable", "failed"]);
         assert_eq!([&results[1]["host"], &results[1]["result"]], ["root@metal", "adopted"]);
         assert_eq!(results[1]["node"]["id"], node["id"]);
         assert_eq!(node["connected"], true);
         assert_ne!(node["id"], old_id);
-        self.runs_the_controllers_agent_from("/usr/local/bin");
-        self.has_no_usable_token();
+        self.assert_runs_controllers_agent_from("/usr/local/bin");
+        self.assert_no_usable_token();
     }
 
     #[track_caller]
@@ -216,7 +216,7 @@ impl Scene {
     }
 
     #[track_caller]
-    fn has_nothing(&mut self) {
+    fn assert_nothing_installed(&mut self) {
         self.guest.until("! pgrep --uid ops,visitor");
         let files = self.guest.sh(FILES);
         let only_in = |one: &str, other: &str| -> Vec<String> {
@@ -226,33 +226,33 @@ impl Scene {
         assert!(new.is_empty() && lost.is_empty(), "new: {new:#?}, lost: {lost:#?}");
         assert_eq!(self.guest.sh("systemctl list-units --all --no-legend 'lastrites*'; pgrep -a lastrites || :"), "");
         assert!(self.operator.cli.list("node").is_empty());
-        self.has_no_usable_token();
+        self.assert_no_usable_token();
     }
 
     #[track_caller]
-    fn has_no_usable_token(&self) {
+    fn assert_no_usable_token(&self) {
         let tokens = self.operator.cli.list("token");
         assert!(tokens.iter().all(|token| text(&token["state"]) != "active"), "{tokens:#?}");
     }
 
     #[track_caller]
-    fn has_only_the_node(&self, id: &str) {
+    fn assert_only_node(&self, id: &str) {
         let nodes = self.operator.cli.list("node");
         assert_eq!(nodes.len(), 1, "{nodes:#?}");
         assert_eq!(nodes[0]["connected"], true);
         assert_eq!([&nodes[0]["id"], &nodes[0]["name"], &nodes[0]["labels"]["rack"]], [id, "db-7", "r4"]);
-        self.has_no_usable_token();
+        self.assert_no_usable_token();
     }
 
     #[track_caller]
-    fn runs_the_controllers_agent_from(&mut self, folder: &str) {
+    fn assert_runs_controllers_agent_from(&mut self, directory: &str) {
         let running = self.guest.sh(&format!("program=/proc/{MAIN_PID}/exe; readlink $program; cksum <$program"));
         let offered = self.cloud.hub.sh(&format!("cksum <agents/{AGENT}"));
-        assert_eq!(running, format!("{folder}/lastrites-agent\n{}", offered.trim_end()));
+        assert_eq!(running, format!("{directory}/lastrites-agent\n{}", offered.trim_end()));
     }
 }
 
 #[track_caller]
 fn adopt(cli: &Cli, line: &str) -> Finished {
-    cli.run(&format!("adopt {} --runbook web {line}", Operator::way()))
+    cli.run(&format!("adopt {} --runbook web {line}", Operator::ssh_flags()))
 }

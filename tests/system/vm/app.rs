@@ -1,8 +1,8 @@
-//! What a guest has to tear down: two services, a user, and a disk.
+//! The sample application that a guest tears down: two services, a user, and a disk.
 
 use super::guest::Guest;
 
-/// No target waits for `started` or for a `nofail` mount, so only the drop-ins order their stops.
+/// No target is ordered after `started` or a `nofail` mount, so only our drop-ins order their stops.
 const INSTALL: &str = r#"useradd --create-home --groups adm app
 for name in app started; do
     printf '[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n' \
@@ -24,7 +24,7 @@ pub(crate) fn is_running(guest: &mut Guest) -> bool {
     guest.sh("systemctl show --value --property MainPID app") != "0"
 }
 
-/// As PID 1 sees it.
+/// Checks the mount table of PID 1.
 #[track_caller]
 pub(crate) fn is_mounted(guest: &mut Guest) -> bool {
     guest.sh("cat /proc/1/mounts").contains("/dev/vdb /data ")

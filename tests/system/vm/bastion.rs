@@ -1,7 +1,7 @@
-//! An OpenSSH server beside QEMU that only forwards, and is the one way to a guest's SSH server.
+//! An OpenSSH server on the hub that only forwards connections, and is the only way to a guest's SSH server.
 //!
-//! It runs in a throwaway layer over the guest's packages, since installing Debian's server on
-//! this machine would add an account and a service to it.
+//! It runs in a temporary overlay of the guest's packages, because installing Debian's server on the real machine would
+//! add an account and a service there.
 
 use lastrites_tests::Process;
 
@@ -27,7 +27,7 @@ pub(super) struct Bastion {
 }
 
 impl Bastion {
-    /// It listens on the hub's address, and admits the user `jump` with this public key.
+    /// The server listens on the hub's address, and accepts the user `jump` with this public key.
     #[track_caller]
     pub(super) fn start(hub: &Machine, key: &str) -> Self {
         let config = format!(
@@ -43,8 +43,8 @@ impl Bastion {
             hub.address
         );
         let packages = IMAGE.join("packages").display().to_string();
-        let apart = hub.host.under(["unshare", "--mount", "--propagation=private"]);
-        let mut sshd = apart.spawn("sh", ["-ec", START, "bastion", &packages, &config, key]);
+        let private_mounts = hub.host.under(["unshare", "--mount", "--propagation=private"]);
+        let mut sshd = private_mounts.spawn("sh", ["-ec", START, "bastion", &packages, &config, key]);
         sshd.wait_for("Server listening");
         Self { host_key: sshd.stdout(), sshd }
     }

@@ -1,4 +1,4 @@
-//! Where guests boot: a network namespace with only loopback, which holds a controller and DNS.
+//! The simulated cloud where guests boot: a network namespace with only loopback, a controller and a DNS server.
 
 use std::path::{Path, PathBuf};
 
@@ -10,12 +10,13 @@ use crate::lab::PORT;
 use crate::machine::Machine;
 use crate::slots::Slot;
 
-/// Runs before each step's own script. `Guest` is the other end of both lines.
+/// Runs before each step's script. [`Guest::started_steps`] reads the first line's output, and [`Guest::open_gate`]
+/// opens a gate.
 const PRELUDE: &str = r#"echo "$LASTRITES_STEP $LASTRITES_REASON" >/dev/ttyS1
 gate() { touch "/run/$1.reached"; until [ -e "/run/$1.open" ]; do sleep 0.5; done; }
 "#;
 
-/// It is meant for one running guest at a time, to which its loopback is 10.0.2.2.
+/// Supports one running guest at a time. The guest reaches the hub's loopback at 10.0.2.2.
 pub(crate) struct Cloud {
     pub(crate) fleet: Fleet,
     _resolver: Process,
@@ -34,7 +35,7 @@ impl Cloud {
     pub(crate) fn advertising(name: &str) -> Self {
         let slot = Slot::take();
         let hub = Machine::new(&Site::new(), "hub", 1);
-        // Removed first, since either may be a link out of the machine's own /etc.
+        // Remove the files first, because either may be a symlink that leads out of the private /etc.
         hub.sh(&format!(
             "rm -f /etc/resolv.conf /etc/hosts
             echo nameserver 127.0.0.1 >/etc/resolv.conf
@@ -62,20 +63,20 @@ impl Cloud {
         self.fleet.cli.ok(&format!("cloud-init --runbook web {flags}")).stdout
     }
 
-    /// Likewise, merged with a user's own.
+    /// Like [`Self::user_data`], merged with the user's own user data.
     #[track_caller]
     pub(crate) fn merged(&self, own: &str, flags: &str) -> String {
         self.fleet.site.write("own-user-data", own);
         self.user_data(&format!("--merge own-user-data {flags}"))
     }
 
-    /// Not started yet. Its seed disk holds `files` too.
+    /// A guest that has not started yet. `files` are added to its seed disk.
     #[track_caller]
     pub(crate) fn guest(&self, instance_id: &str, user_data: &str, files: &[PathBuf]) -> Guest {
         Guest::new(&self.hub.host, instance_id, user_data, files)
     }
 
-    /// A guest that has booted with the printed user-data and joined, and its node's id.
+    /// Boots a guest with the printed user data, and returns it with its node's id once it has joined.
     #[track_caller]
     pub(crate) fn launch(&self, instance_id: &str) -> (Guest, String) {
         let mut guest = self.guest(instance_id, &self.user_data(""), &[]);
@@ -84,7 +85,7 @@ impl Cloud {
         (guest, id)
     }
 
-    /// Returns the node's id, once both sides say that it is connected under the guest's instance id.
+    /// Returns the node's id, once both sides report that it is connected with the guest's instance id.
     #[track_caller]
     pub(crate) fn await_node(&self, guest: &mut Guest) -> String {
         let agent = "PATH=$PATH:/opt/bin lastrites-agent";
@@ -96,21 +97,21 @@ impl Cloud {
         id
     }
 
-    /// Returns once the agent has stored all that the controller knows now. `mark` must be new.
+    /// Returns once the agent has stored its current assignment. `new_var` must be a var that is not set yet.
     #[track_caller]
-    pub(crate) fn await_assignment(&self, guest: &mut Guest, mark: &str) {
-        self.fleet.cli.ok(&format!("node set {} --var {mark}=1", guest.instance_id));
-        guest.sh(&format!("lastrites-agent vars --wait {mark} --timeout 2m"));
+    pub(crate) fn await_assignment(&self, guest: &mut Guest, new_var: &str) {
+        self.fleet.cli.ok(&format!("node set {} --var {new_var}=1", guest.instance_id));
+        guest.sh(&format!("lastrites-agent vars --wait {new_var} --timeout 2m"));
     }
 }
 
-/// A step's table. A part that follows it in [`Cloud::set`] adds to its settings.
+/// The TOML table of a step. The next part in [`Cloud::set`] can add settings to it.
 pub(crate) fn step(name: &str, script: &str) -> String {
     // A JSON string is also a TOML string.
     format!("[[step]]\nname = {}\nrun = {}", json!(name), json!(format!("{PRELUDE}{script}")))
 }
 
-/// A file that `tests/system/run` has had `packaging/build` make.
+/// The path of a file that `tests/system/run` has built with `packaging/build`.
 #[track_caller]
 pub(crate) fn built(name: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/vm").join(name);

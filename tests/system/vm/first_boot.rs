@@ -23,7 +23,7 @@ fn cloud() -> Cloud {
     cloud
 }
 
-/// The agent is started from inside cloud-final, so a boot that ends shows that neither waits for the other.
+/// cloud-final starts the agent, so a boot that completes shows that the two do not deadlock.
 #[test]
 fn a_host_that_boots_with_the_printed_user_data_joins_and_is_torn_down() {
     let cloud = cloud();
@@ -47,7 +47,7 @@ fn a_host_that_has_only_wget_joins_with_merged_user_data_and_loses_nothing_of_it
     guest.boot();
     cloud.await_node(&mut guest);
 
-    assert!(!guest.holds("command -v curl"));
+    assert!(!guest.succeeds("command -v curl"));
     assert_eq!(guest.sh("cat /etc/greeting"), "grüß dich");
     assert_eq!(guest.sh("cat /root/vars"), r#"{"mount":"/data"}"#);
     the_token_is_kept_secret(&mut guest);
@@ -83,18 +83,18 @@ fn the_token_is_kept_secret(guest: &mut Guest) {
     assert_eq!(guest.sh(&format!("{search} </etc/lastrites/token || :")), "", "anybody can read it there");
 }
 
-/// Why the agent's unit has no hardening.
+/// Shows why the agent's unit has no sandboxing options.
 fn a_private_tmp_would_make_umount_succeed_without_effect(cloud: &Cloud, guest: &mut Guest) {
     let shares_mounts = r#"agent=$(systemctl show --value --property MainPID lastrites-agent)
         test "$(readlink /proc/$agent/ns/mnt)" = "$(readlink /proc/1/ns/mnt)""#;
-    assert!(guest.holds(shares_mounts));
+    assert!(guest.succeeds(shares_mounts));
 
     guest.sh("mkdir /run/systemd/system/lastrites-agent.service.d
         printf '[Service]\nPrivateTmp=yes\n' >/run/systemd/system/lastrites-agent.service.d/private.conf
         systemctl daemon-reload
         systemctl restart lastrites-agent");
     cloud.await_node(guest);
-    assert!(!guest.holds(shares_mounts));
+    assert!(!guest.succeeds(shares_mounts));
     cloud.fleet.set_file("unmount", "unmount.sh", "umount /data");
     cloud.fleet.cli.ok(&format!("run start {} --runbook unmount", guest.instance_id));
     assert!(app::is_mounted(guest));
@@ -126,6 +126,6 @@ fn a_teardown_stops_the_app_and_unmounts_its_disk(cloud: &Cloud, guest: &mut Gue
 
     assert_eq!(teardown.stdout, "app in app adm at /home/app\n");
     assert!(!app::is_running(guest) && !app::is_mounted(guest));
-    assert_eq!(guest.began(), ["who destroy", "stop destroy", "unmount destroy"]);
+    assert_eq!(guest.started_steps(), ["who destroy", "stop destroy", "unmount destroy"]);
     assert_eq!(cloud.fleet.cli.list("node").len(), 1);
 }

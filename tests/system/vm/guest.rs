@@ -1,4 +1,4 @@
-//! One QEMU guest: its disks, its power, and what can be seen of it without asking the agent.
+//! One QEMU guest: its disks, its power state, and ways to observe it that do not depend on the agent.
 
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
@@ -11,16 +11,16 @@ use lastrites_tests::{Host, Process, eventually};
 
 use super::shell::Shell;
 
-/// For an emulated boot on a loaded machine. Only a test that fails waits this long.
+/// Long enough for an emulated boot on a loaded machine. Only a failing test waits this long.
 const TIMEOUT: Duration = Duration::from_secs(420);
 const PAUSE: Duration = Duration::from_millis(500);
 const CONSOLE_TAIL: usize = 150;
-/// The console gets the whole journal, so that it can be read when the guest is gone.
+/// The whole systemd journal is sent to the console, so that it can be read after the guest has stopped.
 const KERNEL_ARGUMENTS: &str = "root=/dev/vda rw console=ttyS0 loglevel=5 printk.devkmsg=on panic=-1 \
     mitigations=off no_timer_check cryptomgr.notests systemd.show_status=no systemd.journald.forward_to_console=1 \
     systemd.default_timeout_start_sec=400";
 
-/// On the loopback of the machine that runs QEMU. It leads to the guest's port 22.
+/// A port on the loopback of the machine that runs QEMU, forwarded to the guest's port 22.
 pub(super) const SSH_PORT: u16 = 2222;
 
 pub(super) static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -37,7 +37,8 @@ pub(crate) struct Guest {
 }
 
 impl Guest {
-    /// Not started yet. Its seed disk holds `files` too, and its second disk an empty file system.
+    /// Creates the disks, but does not boot. `files` are added to the seed disk. The second disk has an empty file
+    /// system.
     #[track_caller]
     pub(super) fn new(host: &Host, instance_id: &str, user_data: &str, files: &[PathBuf]) -> Self {
         let guest = Self { instance_id: instance_id.to_owned(), host: host.clone(), running: None };
@@ -53,14 +54,14 @@ impl Guest {
         guest
     }
 
-    /// Makes its root disk a copy of the other's.
+    /// Replaces this guest's root disk with a copy of the other guest's.
     #[track_caller]
     pub(crate) fn copy_disk_of(&self, other: &Self) {
         assert!(self.running.is_none() && other.running.is_none(), "both must be off");
-        fs::copy(other.path("root"), self.path("root")).expect("the folder is writable");
+        fs::copy(other.path("root"), self.path("root")).expect("the directory is writable");
     }
 
-    /// Returns once cloud-init has finished, which it must do without an error.
+    /// Boots, and returns once cloud-init has finished without an error.
     #[track_caller]
     pub(crate) fn boot(&mut self) {
         self.power_on("");
@@ -71,7 +72,7 @@ impl Guest {
         assert!(result.contains(r#""errors": []"#) && result.contains("DataSourceNoCloud"), "{result}");
     }
 
-    /// As bare metal does, which is also much quicker. Returns once it has an address.
+    /// Boots like a bare-metal host, which is also much faster. Returns once the guest has an address.
     #[track_caller]
     pub(super) fn boot_without_cloud_init(&mut self) {
         self.power_on("cloud-init=disabled");
@@ -85,20 +86,20 @@ impl Guest {
         for stale in ["shell", "console"] {
             let _ = fs::remove_file(self.path(stale));
         }
-        let listener = UnixListener::bind(self.path("shell")).expect("the folder is writable");
+        let listener = UnixListener::bind(self.path("shell")).expect("the directory is writable");
         listener.set_nonblocking(true).expect("it is a socket");
 
-        let (folder, accelerator) = (&self.instance_id, if has_kvm() { "kvm" } else { "tcg" });
+        let (directory, accelerator) = (&self.instance_id, if has_kvm() { "kvm" } else { "tcg" });
         // With -no-reboot, each boot has a process, a shell and a console log of its own.
         let flags = format!(
             "-nodefaults -display none -no-reboot -accel {accelerator} -m 768 -smp 1
-            -drive if=virtio,cache=unsafe,format=qcow2,file={folder}/root
-            -drive if=virtio,cache=unsafe,format=raw,file={folder}/data
-            -drive if=virtio,readonly=on,format=raw,file={folder}/seed
+            -drive if=virtio,cache=unsafe,format=qcow2,file={directory}/root
+            -drive if=virtio,cache=unsafe,format=raw,file={directory}/data
+            -drive if=virtio,readonly=on,format=raw,file={directory}/seed
             -nic user,model=virtio-net-pci,ipv6=off,hostfwd=tcp:127.0.0.1:{SSH_PORT}-:22 -device virtio-rng-pci
-            -serial file:{folder}/console
-            -chardev file,id=began,append=on,path={folder}/began -serial chardev:began
-            -chardev socket,id=shell,path={folder}/shell
+            -serial file:{directory}/console
+            -chardev file,id=began,append=on,path={directory}/began -serial chardev:began
+            -chardev socket,id=shell,path={directory}/shell
             -device virtio-serial-pci -device virtserialport,chardev=shell,name=shell"
         );
         let mut command = self.host.command("qemu-system-x86_64");
@@ -121,30 +122,30 @@ impl Guest {
     }
 
     #[track_caller]
-    pub(crate) fn holds(&mut self, script: &str) -> bool {
+    pub(crate) fn succeeds(&mut self, script: &str) -> bool {
         self.shell().run(script).0
     }
 
     #[track_caller]
     pub(crate) fn until(&mut self, script: &str) {
-        patiently(&format!("`{script}` holds in the guest"), || self.holds(script));
+        wait_until(&format!("`{script}` succeeds in the guest"), || self.succeeds(script));
     }
 
-    /// Puts the seed disk's files in `/mnt`.
+    /// Mounts the seed disk at `/mnt`.
     #[track_caller]
     pub(crate) fn mount_seed(&mut self) {
         self.sh("mount -o ro /dev/vdc /mnt");
     }
 
-    /// Asks systemd for a `poweroff` or a `reboot`, and does not wait.
+    /// Requests a `poweroff` or a `reboot` from systemd, and does not wait.
     #[track_caller]
-    pub(crate) fn begin(&mut self, verb: &str) {
+    pub(crate) fn request(&mut self, verb: &str) {
         self.shell().send(&format!("systemctl {verb} >/dev/console 2>&1"));
     }
 
     #[track_caller]
     pub(crate) fn power_off(&mut self) {
-        self.begin("poweroff");
+        self.request("poweroff");
         self.await_power_off();
     }
 
@@ -155,7 +156,7 @@ impl Guest {
 
     #[track_caller]
     pub(crate) fn reboot(&mut self) {
-        self.begin("reboot");
+        self.request("reboot");
         self.await_end("reboot: Restarting system");
         self.boot();
     }
@@ -168,14 +169,14 @@ impl Guest {
     }
 
     #[track_caller]
-    fn await_end(&mut self, last_words: &str) {
+    fn await_end(&mut self, final_message: &str) {
         let (mut qemu, _shell) = self.running.take().expect("the guest is running");
-        patiently("the guest ends", || !qemu.is_running());
-        assert!(self.console().contains(last_words), "the guest ended without {last_words:?}");
+        wait_until("the guest ends", || !qemu.is_running());
+        assert!(self.console().contains(final_message), "the guest ended without {final_message:?}");
         self.check_ordering();
     }
 
-    /// systemd breaks a cycle by dropping a job, which need not be one that a test would miss.
+    /// systemd breaks an ordering cycle by dropping a job, and the other assertions may not notice that job.
     #[track_caller]
     fn check_ordering(&self) {
         let console = self.console().to_lowercase();
@@ -183,23 +184,23 @@ impl Guest {
         assert!(cycles.is_empty(), "{cycles:#?}");
     }
 
-    /// Of the latest boot.
+    /// The console output of the latest boot.
     pub(crate) fn console(&self) -> String {
         self.host.site.read(self.path("console"))
     }
 
     #[track_caller]
     fn await_console(&mut self, what: &str, wanted: impl Fn(&str) -> bool) {
-        patiently(what, || {
+        wait_until(what, || {
             assert!(self.running.as_mut().is_some_and(|(qemu, _)| qemu.is_running()), "the guest has ended");
             self.console().lines().any(&wanted)
         });
         self.check_ordering();
     }
 
-    /// Each start of a step, over all boots, as its name and its reason. They leave the guest by a
-    /// serial port, so no power cut loses one.
-    pub(crate) fn began(&self) -> Vec<String> {
+    /// The name and the reason of each step that has started, across all boots. The guest sends them over a serial
+    /// port, so a power cut loses none.
+    pub(crate) fn started_steps(&self) -> Vec<String> {
         self.host.site.read(self.path("began")).lines().map(str::to_owned).collect()
     }
 
@@ -230,23 +231,23 @@ impl Drop for Guest {
             let console = self.console();
             let lines: Vec<_> = console.lines().collect();
             let tail = lines[lines.len().saturating_sub(CONSOLE_TAIL)..].join("\n");
-            eprintln!("──── the console of {}\n{tail}\n──── its steps\n{:?}", self.instance_id, self.began());
+            eprintln!("──── the console of {}\n{tail}\n──── its steps\n{:?}", self.instance_id, self.started_steps());
         } else {
             self.check_ordering();
         }
     }
 }
 
-/// The device can be there on a processor that cannot serve it.
+/// /dev/kvm can exist although the processor does not support virtualization.
 fn has_kvm() -> bool {
     let processor = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     Path::new("/dev/kvm").exists() && processor.split_whitespace().any(|flag| ["vmx", "svm"].contains(&flag))
 }
 
 #[track_caller]
-fn patiently(what: &str, mut holds: impl FnMut() -> bool) {
+fn wait_until(what: &str, mut succeeds: impl FnMut() -> bool) {
     let start = Instant::now();
-    while !holds() {
+    while !succeeds() {
         assert!(start.elapsed() < TIMEOUT, "gave up waiting until {what}");
         thread::sleep(PAUSE);
     }

@@ -1,4 +1,4 @@
-//! A QEMU guest with real systemd and cloud-init. What takes more than one boot is in `vm_slow`.
+//! A QEMU guest with real systemd and cloud-init. Tests that need more than one boot are in `vm_slow`.
 
 pub(crate) mod app;
 mod bastion;

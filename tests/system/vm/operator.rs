@@ -1,5 +1,5 @@
-//! Someone's own machine, with their SSH keys and configuration. It reaches the controller and the
-//! bastion, and has no way of its own to a guest.
+//! An operator's workstation, with SSH keys and configuration. It can reach the controller and the bastion, but has no
+//! direct route to a guest.
 
 use lastrites_tests::{Cli, Finished, Host};
 
@@ -10,7 +10,7 @@ use crate::lab::PORT;
 use crate::machine::Machine;
 
 /// `ops` may use sudo freely, and `visitor` only with a password.
-const OPEN_GUEST: &str = r#"useradd --create-home ops
+const SET_UP_SSH: &str = r#"useradd --create-home ops
 useradd --create-home visitor
 printf 'ops ALL=(ALL) NOPASSWD: ALL\nvisitor ALL=(ALL) ALL\n' >/etc/sudoers.d/people
 for home in /root /home/ops /home/visitor; do
@@ -28,13 +28,13 @@ pub(super) struct Operator {
 }
 
 impl Operator {
-    /// Starts the guest's SSH server too. In `ssh_config`, the guest has three names:
+    /// Also starts the guest's SSH server. In `ssh_config`, the guest has three names:
     ///
-    /// - `web-1` needs the flags of [`Self::way`].
-    /// - `stranger` does too, and its host key is not known.
-    /// - `metal` needs none.
+    /// - `web-1` needs [`Self::ssh_flags`].
+    /// - `unknown-key` needs them too, and is not in `known_hosts`.
+    /// - `metal` needs no flags.
     ///
-    /// The bastion refuses to forward to `gone`.
+    /// The bastion refuses to forward to `unreachable`.
     #[track_caller]
     pub(super) fn new(cloud: &Cloud, guest: &mut Guest) -> Self {
         let (hub, site, controller) = (&cloud.hub, &cloud.fleet.site, &cloud.fleet.controller);
@@ -48,7 +48,7 @@ impl Operator {
         ));
 
         let bastion = Bastion::start(hub, &site.read("bastion_key.pub"));
-        let host_key = guest.sh(&format!("key='{}'\n{OPEN_GUEST}", site.read("guest_key.pub").trim_end()));
+        let host_key = guest.sh(&format!("key='{}'\n{SET_UP_SSH}", site.read("guest_key.pub").trim_end()));
         site.write("known_hosts", format!("web-1 {host_key}\n{} {}", hub.address, bastion.host_key));
         let config = format!(
             "Host bastion
@@ -57,9 +57,9 @@ impl Operator {
                 IdentityFile bastion_key
             Host web-1 metal
                 HostKeyAlias web-1
-            Host gone
+            Host unreachable
                 Port 1
-            Host metal gone
+            Host metal unreachable
                 ProxyJump bastion
                 Port {SSH_PORT}
                 IdentityFile guest_key
@@ -78,8 +78,8 @@ impl Operator {
         Self { cli, bastion, _machine: machine }
     }
 
-    /// Flags that `ssh` and `adopt` both take.
-    pub(super) fn way() -> String {
+    /// Flags that both `ssh` and `adopt` accept.
+    pub(super) fn ssh_flags() -> String {
         format!("-F ssh_config -J bastion -p {SSH_PORT} -i guest_key")
     }
 

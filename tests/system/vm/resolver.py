@@ -1,6 +1,6 @@
-"""A DNS server on loopback, which is where QEMU sends the guest's questions.
+"""A DNS server on loopback, where QEMU forwards the guest's queries.
 
-It says that every name under controller.test is the guest's gateway, and knows no other.
+It resolves every name under controller.test to the guest's gateway, and returns NXDOMAIN for other names.
 """
 
 import socket

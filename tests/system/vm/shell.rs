@@ -4,25 +4,25 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-/// Starts the line that follows a script's output, and holds its exit code.
+/// The prefix of the line that follows a script's output and contains its exit code.
 const END: &str = "--- exit ";
 
 pub(super) struct Shell(BufReader<UnixStream>);
 
 impl Shell {
-    /// Returns once the guest has started the shell. What is sent before then may be dropped.
+    /// Returns once the guest has started the shell. Input that is sent earlier may be dropped.
     #[track_caller]
-    pub(super) fn open(port: UnixStream, patience: Duration) -> Self {
-        port.set_read_timeout(Some(patience)).expect("the timeout is not zero");
+    pub(super) fn open(port: UnixStream, timeout: Duration) -> Self {
+        port.set_read_timeout(Some(timeout)).expect("the timeout is not zero");
         let mut shell = Self(BufReader::new(port));
-        assert_eq!(shell.line("its greeting"), "ready\n");
+        assert_eq!(shell.line("its first line"), "ready\n");
         shell
     }
 
     /// Whether the script succeeded, and its stdout and stderr together.
     #[track_caller]
     pub(super) fn run(&mut self, script: &str) -> (bool, String) {
-        let quoted = shlex::try_quote(script).expect("a script holds no NUL");
+        let quoted = shlex::try_quote(script).expect("a script contains no NUL");
         self.send(&format!("sh -ec {quoted} </dev/null; printf '\\n%s\\n' \"{END}$?\""));
         let mut output = String::new();
         loop {
@@ -34,7 +34,7 @@ impl Shell {
         }
     }
 
-    /// For a silent command that the guest may not live to finish.
+    /// Sends a command that prints nothing, and does not wait, because the guest may stop before it finishes.
     #[track_caller]
     pub(super) fn send(&mut self, command: &str) {
         writeln!(self.0.get_mut(), "{command}").expect("the guest is running");

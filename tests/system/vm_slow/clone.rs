@@ -2,8 +2,8 @@
 
 use crate::vm::cloud::{Cloud, step};
 
-/// The copy has no user-data of its own, so the enabled unit alone starts its agent. That must wait
-/// for cloud-init, since the disk still holds the original's instance id.
+/// The copy has no user data of its own, so only the enabled unit starts its agent. The agent must wait for cloud-init,
+/// because the disk still contains the original's instance id.
 #[test]
 fn a_copy_of_a_disk_is_a_new_node_and_its_last_step_may_power_it_off_under_on_shutdown() {
     let cloud = Cloud::new();
@@ -25,11 +25,11 @@ fn a_copy_of_a_disk_is_a_new_node_and_its_last_step_may_power_it_off_under_on_sh
     let cli = &cloud.fleet.cli;
     cli.wait_for_node(&original_id, "connected", false);
     cli.run("teardown i-original --wait 0").exits(3);
-    assert!(copy.began().is_empty());
+    assert!(copy.started_steps().is_empty());
 
     let mut teardown = cli.spawn("teardown i-copy --reason destroy");
     copy.await_power_off();
     assert_eq!(teardown.wait().exits(0).stdout, "i-copy\n");
-    assert_eq!(copy.began(), ["who destroy", "off destroy"]);
+    assert_eq!(copy.started_steps(), ["who destroy", "off destroy"]);
     assert_eq!(cli.node(&original_id)["state"], "in-service");
 }

@@ -24,16 +24,16 @@ fn a_baked_image_joins_with_a_token_from_its_first_boot_and_an_upgrade_in_mid_st
     let cloud = Cloud::new();
     let steps = [step("long", "echo before; gate long; echo after"), step("next", "")];
     cloud.set("web", &["on_shutdown = 'all'", &steps.join("\n")]);
-    let mut oven = cloud.guest("i-oven", NO_USER_DATA, &AGENT.map(built));
-    oven.boot();
-    oven.mount_seed();
-    install(&mut oven, AGENT[0]);
-    oven.power_off();
+    let mut builder = cloud.guest("i-builder", NO_USER_DATA, &AGENT.map(built));
+    builder.boot();
+    builder.mount_seed();
+    install(&mut builder, AGENT[0]);
+    builder.power_off();
 
     let (cli, token) = (&cloud.fleet.cli, cloud.fleet.cli.token("--runbook web"));
     let file = format!("{{path: /etc/lastrites/token, permissions: '0600', content: {token}}}");
     let mut guest = cloud.guest("i-baked", &format!("#cloud-config\nwrite_files: [{file}]\n"), &AGENT.map(built));
-    guest.copy_disk_of(&oven);
+    guest.copy_disk_of(&builder);
     guest.boot();
     let id = cloud.await_node(&mut guest);
     guest.mount_seed();
@@ -45,7 +45,7 @@ fn a_baked_image_joins_with_a_token_from_its_first_boot_and_an_upgrade_in_mid_st
     assert_ne!(main_pid(&mut guest, "lastrites-agent"), before);
     guest.open_gate("long");
     assert_eq!(teardown.wait().exits(0).stdout, "before\nafter\n");
-    assert_eq!(guest.began(), ["long destroy", "next destroy"]);
+    assert_eq!(guest.started_steps(), ["long destroy", "next destroy"]);
 
     cli.ok("node revive i-baked");
     guest.sh("dpkg --remove lastrites-agent");
@@ -54,7 +54,7 @@ fn a_baked_image_joins_with_a_token_from_its_first_boot_and_an_upgrade_in_mid_st
     assert_eq!(cloud.await_node(&mut guest), id);
     cloud.await_assignment(&mut guest, "reinstalled");
     guest.power_off();
-    assert_eq!(guest.began()[2..], ["long shutdown", "next shutdown"]);
+    assert_eq!(guest.started_steps()[2..], ["long shutdown", "next shutdown"]);
 }
 
 #[test]
@@ -63,13 +63,13 @@ fn the_packaged_controller_serves_unprivileged_and_the_agents_package_takes_over
     let mut guest = cloud.guest("i-both", NO_USER_DATA, &[CONTROLLER[0], CONTROLLER[1], AGENT[0]].map(built));
     guest.boot();
     guest.mount_seed();
-    // `tests/system/run` has run its first line.
+    // `tests/system/run` has already run the example's first line.
     let lines = example("packages", "dpkg --install").replace("packaging/build\n", "");
     guest.sh(&lines.replace("target/dist/lastrites_0.1.0_amd64.deb", &format!("/mnt/{}", CONTROLLER[0])));
     assert_eq!(main_pid(&mut guest, "lastrites"), "0");
     guest.sh("lastrites demo");
 
-    // The address is the one that QEMU gives the guest itself.
+    // 10.0.2.15 is the address that QEMU gives the guest.
     guest.sh(&example("packages", "systemctl enable").replace("lastrites.example.com", "10.0.2.15"));
     let controller = main_pid(&mut guest, "lastrites");
     assert_eq!(guest.sh(&format!("stat --format %U /proc/{controller}")), "lastrites");

@@ -1,4 +1,4 @@
-//! User-data on hosts that make it hard, and `uninstall`.
+//! Installing from user data on restricted hosts, and `uninstall`.
 
 use lastrites_tests::until;
 
@@ -14,7 +14,7 @@ fn a_controller_that_comes_up_after_the_boot_is_joined_and_uninstall_leaves_noth
     cloud.fleet.controller.stop();
     guest.boot();
     guest.sh("systemctl is-enabled lastrites-install; test -d /var/lib/lastrites-install");
-    assert!(!guest.holds("command -v lastrites-agent"));
+    assert!(!guest.succeeds("command -v lastrites-agent"));
 
     cloud.fleet.controller.start();
     cloud.await_node(&mut guest);
@@ -23,7 +23,7 @@ fn a_controller_that_comes_up_after_the_boot_is_joined_and_uninstall_leaves_noth
 
     uninstall_leaves_nothing(&mut guest, "lastrites-agent");
     guest.power_off();
-    assert!(guest.began().is_empty());
+    assert!(guest.started_steps().is_empty());
 }
 
 #[test]
@@ -43,16 +43,16 @@ fn a_host_with_a_read_only_usr_and_only_a_proxy_joins_from_opt() {
     let program = guest.sh("readlink /proc/$(systemctl show --value --property MainPID lastrites-agent)/exe");
     assert_eq!(program, "/opt/bin/lastrites-agent");
     cloud.fleet.cli.ok("teardown i-proxied --reason destroy");
-    assert_eq!(guest.began(), ["stop destroy"]);
+    assert_eq!(guest.started_steps(), ["stop destroy"]);
     uninstall_leaves_nothing(&mut guest, &program);
 }
 
 fn uninstall_leaves_nothing(guest: &mut Guest, program: &str) {
     guest.sh(&format!("{program} uninstall"));
 
-    // cloud-init's copy of the user-data is its own.
+    // cloud-init keeps its own copy of the user data, which `uninstall` must not remove.
     let find = "find /etc /opt /run /tmp /usr/local /var -path /var/lib/cloud -prune -o -name '*lastrites*' -print";
     assert_eq!(guest.sh(find), "");
     assert_eq!(guest.sh("systemctl list-units --no-legend 'lastrites*'"), "");
-    assert!(!guest.holds("pgrep lastrites"));
+    assert!(!guest.succeeds("pgrep lastrites"));
 }

@@ -1,9 +1,9 @@
-//! Steps that are cut across by a restart of the agent, a hard reset, or their own poweroff.
+//! Steps that are interrupted by a restart of the agent, a hard reset, or their own poweroff.
 
 use crate::vm::cloud::{Cloud, step};
 
 #[test]
-fn a_step_survives_a_restart_but_not_a_hard_reset_and_the_last_may_power_off() {
+fn a_step_survives_an_agent_restart_but_not_a_hard_reset_and_the_last_step_may_power_off() {
     let cloud = Cloud::new();
     let steps = [
         step("restarted", "echo before; gate restarted; echo after"),
@@ -26,10 +26,10 @@ fn a_step_survives_a_restart_but_not_a_hard_reset_and_the_last_may_power_off() {
     assert_eq!(cloud.await_node(&mut guest), id);
     assert_eq!(teardown.wait().exits(5).stdout, "before\nafter\n");
     cli.run("teardown i-cut").exits(5);
-    assert_eq!(guest.began(), ["restarted destroy", "reset destroy"]);
+    assert_eq!(guest.started_steps(), ["restarted destroy", "reset destroy"]);
 
     let mut teardown = cli.spawn("teardown i-cut --reason destroy --resume --skip reset");
     guest.await_power_off();
     teardown.wait().exits(0);
-    assert_eq!(guest.began(), ["restarted destroy", "reset destroy", "off destroy"]);
+    assert_eq!(guest.started_steps(), ["restarted destroy", "reset destroy", "off destroy"]);
 }

@@ -1,4 +1,4 @@
-//! The rest of a guest's life, in many boots. This suite runs only when it is named.
+//! VM tests that need several boots: images, packages, interruptions and poweroff.
 
 mod clone;
 mod debs;

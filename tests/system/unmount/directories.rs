@@ -1,4 +1,4 @@
-//! What goes with a path, what never does, and what happens while it is busy or hangs.
+//! Unmounting a directory: which mounts are included, which are refused, and what happens if one is busy or hangs.
 
 use lastrites_tests::{agent_binary, text, until};
 
@@ -6,7 +6,7 @@ use super::Node;
 use crate::run_checks::{RunChecks, cancel_running_run};
 
 #[test]
-fn all_that_is_stacked_hidden_or_nested_under_a_path_goes_and_its_neighbours_stay() {
+fn stacked_hidden_and_nested_mounts_under_a_path_are_unmounted_and_others_are_kept() {
     let node = Node::new(
         r#"tmp 'my data'; tmp 'my data/hidden/deep'; tmp 'my data/hidden'; tmp 'my data'; tmp 'my data/a\040b'
         tmp "my data/$(printf 'new\nline')"; touch file 'my data/file'; mount --bind file 'my data/file'
@@ -20,7 +20,7 @@ fn all_that_is_stacked_hidden_or_nested_under_a_path_goes_and_its_neighbours_sta
 }
 
 #[test]
-fn what_would_take_too_much_is_refused_and_nothing_is_unmounted() {
+fn an_unsafe_path_is_refused_and_nothing_is_unmounted() {
     let node = Node::new("tmp data; ln -s / root; ln -s .. data/up; tmp hidden/inner; tmp hidden");
     let before = node.lab.node.sh("cat /proc/self/mountinfo");
     for (path, essential) in [("/proc", "/proc"), ("/sys/", "/sys"), ("//dev", "/dev"), ("/run", "/run"), ("root", "/")]
@@ -36,12 +36,12 @@ fn what_would_take_too_much_is_refused_and_nothing_is_unmounted() {
             .run(&format!("run start web-1 --runbook web --var path={path} --json"))
             .step_fails_naming(&[why]);
     }
-    node.is_held_up("hidden/inner", &node.quoted("hidden"));
+    node.assert_blocked_by("hidden/inner", &node.quoted("hidden"));
     assert_eq!(node.lab.node.sh("cat /proc/self/mountinfo"), before);
 }
 
 #[test]
-fn a_chroots_shared_binds_go_without_the_hosts_own_mounts() {
+fn a_chroots_shared_bind_mounts_are_unmounted_without_the_hosts_own_mounts() {
     let node = Node::new(
         "tmp host; tmp host/pts; mount --make-rshared host; tmp jail; mkdir jail/host; mount --rbind host jail/host
         mount --make-shared /; mkdir -p kept; mount --rbind / kept",
@@ -50,11 +50,11 @@ fn a_chroots_shared_binds_go_without_the_hosts_own_mounts() {
     node.unmount("web", "kept").exits(0);
     node.unmount("web", "jail").exits(0);
     assert_eq!(node.mounted(), ["host", "host/pts"]);
-    node.lab.node.sh("for vital in /proc /sys /dev /dev/shm /run; do mountpoint $vital; done");
+    node.lab.node.sh("for path in /proc /sys /dev /dev/shm /run; do mountpoint $path; done");
 }
 
 #[test]
-fn a_busy_mount_names_who_holds_it_and_how_and_goes_once_they_have() {
+fn a_busy_mount_names_the_processes_that_use_it_and_is_unmounted_once_they_exit() {
     let node = Node::new("tmp data; cp /bin/sleep data/sleeper; chmod 755 . data");
     let nobody = ["setpriv", "--reuid=nobody"];
     let mut holders = [node.hold(&[], "exec 3>data/file"), node.hold(&nobody, "cd data")];
@@ -82,7 +82,7 @@ fn a_busy_mount_names_who_holds_it_and_how_and_goes_once_they_have() {
 }
 
 #[test]
-fn a_server_that_never_answers_obeys_the_timeout_and_a_cancel_and_lazy_gets_past_it() {
+fn a_hung_file_server_obeys_the_timeout_and_a_cancel_and_can_be_unmounted_lazily() {
     let node = Node::new("mkdir dead");
     let mount = "mount --internal-only --types fuse --options fd=3,rootmode=40000,user_id=0,group_id=0 silent dead";
     let _server = node.hold(&[], &format!("exec 3<>/dev/fuse; {mount}"));
@@ -97,7 +97,7 @@ fn a_server_that_never_answers_obeys_the_timeout_and_a_cancel_and_lazy_gets_past
 }
 
 #[test]
-fn a_rehearsal_unmounts_nothing_and_fails_without_the_right_to() {
+fn a_rehearsal_unmounts_nothing_and_fails_without_the_capability() {
     let mut node = Node::new("tmp data");
     let fleet = &node.lab.fleet;
     fleet.cli.ok(&format!("node set web-1 --var path={}", fleet.site.path("data").display()));

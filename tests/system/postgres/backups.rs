@@ -1,8 +1,8 @@
-//! `backup`, `restore` and `move-to-postgres`: refused, interrupted, and what order they keep.
+//! `backup`, `restore` and `move-to-postgres`: refusals, interruptions, and the order of the copied records.
 
 use lastrites_tests::{Controller, Fleet, Postgres, Site, step, until};
 
-use super::wire::{Lost, Wire};
+use super::proxy::{Lost, Proxy};
 
 const TABLES: &str = "SELECT COUNT(*) FROM pg_tables WHERE schemaname = 'public'";
 /// Migrations commit too, but only the transaction that copies the records writes to the audit table.
@@ -29,20 +29,20 @@ fn a_command_that_is_refused_for_an_empty_database_makes_no_table_there() {
 
 #[test]
 fn a_restore_that_is_killed_at_its_commit_is_finished_by_the_same_backup_and_by_no_other() {
-    for lost in [Lost::Statement, Lost::Answer] {
+    for lost in [Lost::Statement, Lost::Response] {
         let fleet = Fleet::new(&[step("stop", "true")]);
         fleet.cli.ok(&format!("backup older {}", flags(&fleet.controller)));
         fleet.cli.token("--runbook web");
         fleet.cli.ok(&format!("backup newer {}", flags(&fleet.controller)));
         let (server, mut new) = (Postgres::new(&fleet.site), Controller::new(&fleet.site.host()));
-        let wire = Wire::new(&fleet.site, &server);
-        new.database_url = Some(wire.url());
-        wire.fall_silent_at(&COMMIT_OF_COPY, lost);
+        let proxy = Proxy::new(&fleet.site, &server);
+        new.database_url = Some(proxy.url());
+        proxy.hang_at(&COMMIT_OF_COPY, lost);
         let mut restore = fleet.cli.spawn(&format!("restore newer {}", flags(&new)));
-        until("it commits", || wire.has_fallen_silent());
+        until("it commits", || proxy.has_hung());
         restore.kill();
 
-        if matches!(lost, Lost::Answer) {
+        if matches!(lost, Lost::Response) {
             until("the commit has taken effect", || server.ask("SELECT COUNT(*) FROM fleet") == "1");
             fleet.cli.run(&format!("restore older {}", flags(&new))).exits(2).says(&server.ask("SELECT id FROM fleet"));
         }
@@ -54,17 +54,17 @@ fn a_restore_that_is_killed_at_its_commit_is_finished_by_the_same_backup_and_by_
 
 #[test]
 fn a_move_that_is_killed_at_its_commit_is_finished_by_the_same_command() {
-    for lost in [Lost::Statement, Lost::Answer] {
+    for lost in [Lost::Statement, Lost::Response] {
         let mut fleet = Fleet::new(&[step("stop", "true")]);
         fleet.controller.stop();
         let server = Postgres::new(&fleet.site);
-        let wire = Wire::new(&fleet.site, &server);
-        let line = format!("move-to-postgres {} --database-url {}", flags(&fleet.controller), wire.url());
-        wire.fall_silent_at(&COMMIT_OF_COPY, lost);
+        let proxy = Proxy::new(&fleet.site, &server);
+        let line = format!("move-to-postgres {} --database-url {}", flags(&fleet.controller), proxy.url());
+        proxy.hang_at(&COMMIT_OF_COPY, lost);
         let mut first = fleet.cli.spawn(&line);
-        until("it commits", || wire.has_fallen_silent());
+        until("it commits", || proxy.has_hung());
         first.kill();
-        let fleets = if matches!(lost, Lost::Answer) { "1" } else { "0" };
+        let fleets = if matches!(lost, Lost::Response) { "1" } else { "0" };
         until("the commit has had its effect", || server.ask("SELECT COUNT(*) FROM fleet") == fleets);
 
         fleet.controller.spawn().wait().exits(2);
@@ -76,7 +76,7 @@ fn a_move_that_is_killed_at_its_commit_is_finished_by_the_same_command() {
 }
 
 #[test]
-fn a_move_a_backup_and_a_restore_keep_every_list_s_order_and_each_namesake_s_successor() {
+fn move_backup_and_restore_keep_the_order_of_lists_and_each_nodes_successor() {
     let site = Site::new();
     let mut fleet = Fleet::start(Controller::new(&site.host()), &[step("stop", "echo \"$LASTRITES_SUCCESSOR\"")]);
     site.write("value", "true\n");
@@ -98,7 +98,7 @@ fn a_move_a_backup_and_a_restore_keep_every_list_s_order_and_each_namesake_s_suc
     fleet.cli.ok(&format!("move-to-postgres {}", flags(&fleet.controller)));
     fleet.controller.start();
     assert_eq!(order(&fleet), before);
-    // This moves the oldest one's row behind the others.
+    // This update moves the oldest node's row after the others in PostgreSQL's storage.
     fleet.cli.ok(&format!("node set {} --label role=web", agents[0].id));
 
     fleet.cli.ok(&format!("backup backup {}", flags(&fleet.controller)));

@@ -1,4 +1,4 @@
-//! What tells one host from another, played by files in a mount namespace of each process's own.
+//! The values that identify a host, simulated by files that are mounted in a private mount namespace.
 
 use lastrites_protocol::{random_bytes, random_id};
 use lastrites_tests::{Host, Site};
@@ -9,11 +9,11 @@ exec "$@"
 "#;
 
 #[derive(Clone)]
-pub(crate) struct Signs {
+pub(crate) struct HostIdentity {
     pub(crate) cloud: &'static str,
     pub(crate) instance_id: String,
     pub(crate) machine_id: String,
-    /// Empty for a machine that has none.
+    /// Empty for a host that has no DMI UUID.
     pub(crate) dmi_uuid: String,
     pub(crate) vendor: &'static str,
     pub(crate) in_container: bool,
@@ -24,14 +24,14 @@ pub(crate) fn new_uuid() -> String {
     [0..8, 8..12, 12..16, 16..20, 20..32].map(|field| &digits[field]).join("-")
 }
 
-impl Signs {
-    /// Those of a machine of its own.
+impl HostIdentity {
+    /// A host with new, unique values.
     pub(crate) fn new() -> Self {
         let (instance_id, machine_id, dmi_uuid) = (random_id("i"), new_uuid().replace('-', ""), new_uuid());
         Self { cloud: "nocloud", instance_id, machine_id, dmi_uuid, vendor: "QEMU", in_container: false }
     }
 
-    /// Starts commands in a new boot of such a machine.
+    /// Simulates a boot of this host. Commands that start on the result see a new boot id.
     pub(crate) fn boot(&self, site: &Site) -> Host {
         let root = site.path(random_id("boot"));
         for (file, text) in [

@@ -1,4 +1,4 @@
-//! One host in the storm, and an operator who tears it down and never repeats a step that may have run.
+//! One host in the storm, and a simulated operator who tears it down and never repeats a step that may have run.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -7,13 +7,13 @@ use lastrites_tests::{Agent, Cli, Process, Site, Step, cli_binary, step, text};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::signs::{Signs, new_uuid};
+use crate::host_identity::{HostIdentity, new_uuid};
 
 const STEPS: [&str; 3] = ["stop", "bill", "leave"];
-/// Where it really runs: a node step's supervisor has files of that node's state folder open.
+/// Records where the step really runs. A node step's supervisor has files open in that node's state directory.
 const RECORD: &str = r#"where=$(ls -l /proc/$PPID/fd | grep -o 'state-i-[0-9a-f]*' | sort -u || true)
 echo "$LASTRITES_STEP $LASTRITES_NODE_ID ${where:-controller}" >>"$SITE/done-$LASTRITES_INSTANCE_ID""#;
-/// So that assuming its success is often a mistake.
+/// Fails the step once on some hosts, so that wrongly assuming its success is detected.
 const FAIL_ONCE: &str = r#"mark="$SITE/fail-$LASTRITES_INSTANCE_ID"
 if [ -e "$mark" ]; then mv "$mark" "$mark.used"; exit 1; fi"#;
 
@@ -24,38 +24,38 @@ pub(super) fn steps() -> [Step; 3] {
     [step(stop, &script), step(bill, &script).on_controller(), step(leave, &leaving).with("expect_disconnect = true")]
 }
 
-pub(super) struct Victim {
+pub(super) struct Target {
     agent: Agent,
-    signs: Signs,
+    identity: HostIdentity,
     copy: Option<Agent>,
-    trouble: Option<(Trouble, Instant)>,
+    fault: Option<(AgentFault, Instant)>,
     caller: Option<Process>,
     /// Steps whose outcome was unknown.
     skipped: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Trouble {
+pub(super) enum AgentFault {
     Paused,
     Crashed,
 }
 
 /// A teardown that has exited 0.
-pub(super) struct Ended {
+pub(super) struct CompletedTeardown {
     pub(super) id: String,
     pub(super) skipped: BTreeSet<String>,
     instance: String,
 }
 
-impl Victim {
+impl Target {
     pub(super) fn new(site: &Site, number: usize, token: &str) -> Self {
-        let signs = Signs::new();
-        let mut agent = Agent::new(&signs.boot(site), &format!("web-{number}"), token);
+        let identity = HostIdentity::new();
+        let mut agent = Agent::new(&identity.boot(site), &format!("web-{number}"), token);
         if number % 2 == 1 {
             site.write(format!("fail-{}", agent.instance_id.as_ref().unwrap()), "");
         }
         agent.start();
-        Self { agent, signs, copy: None, trouble: None, caller: None, skipped: BTreeSet::new() }
+        Self { agent, identity, copy: None, fault: None, caller: None, skipped: BTreeSet::new() }
     }
 
     fn instance(&self) -> &str {
@@ -66,41 +66,41 @@ impl Victim {
         self.agent.host.site.path(format!("leaving-{}", self.instance())).exists()
     }
 
-    /// False if it is in trouble already.
-    pub(super) fn suffer(&mut self, trouble: Trouble, length: Duration) -> bool {
-        match trouble {
-            _ if self.trouble.is_some() => return false,
-            Trouble::Paused => self.agent.process().signal(Signal::SIGSTOP),
-            Trouble::Crashed => drop(self.agent.kill()),
+    /// Returns false if the agent already has a fault.
+    pub(super) fn inject(&mut self, fault: AgentFault, length: Duration) -> bool {
+        match fault {
+            _ if self.fault.is_some() => return false,
+            AgentFault::Paused => self.agent.process().signal(Signal::SIGSTOP),
+            AgentFault::Crashed => drop(self.agent.kill()),
         }
-        self.trouble = Some((trouble, Instant::now() + length));
+        self.fault = Some((fault, Instant::now() + length));
         true
     }
 
-    /// Starts its disk on another machine while it is down. False if it cannot be now.
-    pub(super) fn be_copied(&mut self, length: Duration) -> bool {
-        if self.agent.id.is_empty() || self.copy.is_some() || !self.suffer(Trouble::Crashed, length) {
+    /// Crashes the agent, and starts a copy of its disk on another host. Returns false if that is not possible now.
+    pub(super) fn start_copy(&mut self, length: Duration) -> bool {
+        if self.agent.id.is_empty() || self.copy.is_some() || !self.inject(AgentFault::Crashed, length) {
             return false;
         }
         let site = &self.agent.host.site;
-        let host = Signs { dmi_uuid: new_uuid(), ..self.signs.clone() }.boot(site);
+        let host = HostIdentity { dmi_uuid: new_uuid(), ..self.identity.clone() }.boot(site);
         let mut copy = Agent::new(&host, &self.agent.name, self.agent.token.as_ref().unwrap());
         copy.instance_id.clone_from(&self.agent.instance_id);
-        // A running step may change the folder meanwhile, as under a snapshot that is not atomic.
+        // A running step may change the directory during the copy, as with a snapshot that is not atomic.
         site.host().command("cp").arg("-a").args([&self.agent.state_dir, &copy.state_dir]).output().unwrap();
         copy.start();
         self.copy = Some(copy);
         true
     }
 
-    pub(super) fn advance(&mut self, cli: &Cli) -> Option<Ended> {
-        match self.trouble.take_if(|(_, until)| *until <= Instant::now()) {
-            Some((Trouble::Paused, _)) => self.agent.process().signal(Signal::SIGCONT),
-            Some((Trouble::Crashed, _)) => self.agent.start(),
+    pub(super) fn advance(&mut self, cli: &Cli) -> Option<CompletedTeardown> {
+        match self.fault.take_if(|(_, until)| *until <= Instant::now()) {
+            Some((AgentFault::Paused, _)) => self.agent.process().signal(Signal::SIGCONT),
+            Some((AgentFault::Crashed, _)) => self.agent.start(),
             None => {}
         }
         let Some(caller) = &mut self.caller else {
-            self.ask(cli);
+            self.request_teardown(cli);
             return None;
         };
         if caller.is_running() {
@@ -112,10 +112,12 @@ impl Victim {
         let unknown = run["steps"].as_array().into_iter().flatten().filter(|step| step["state"] == "unknown");
         self.skipped.extend(unknown.map(|step| text(&step["name"])));
         let (id, skipped, instance) = (self.agent.id.clone(), self.skipped.clone(), self.instance().to_owned());
-        (code == Some(0)).then_some(Ended { id, skipped, instance }).inspect(|end| end.check(&self.agent.host.site))
+        (code == Some(0))
+            .then_some(CompletedTeardown { id, skipped, instance })
+            .inspect(|end| end.check(&self.agent.host.site))
     }
 
-    fn ask(&mut self, cli: &Cli) {
+    fn request_teardown(&mut self, cli: &Cli) {
         if self.agent.id.is_empty() {
             // The file is read directly, because `lastrites-agent status` would start a process on every poll.
             let status = self.agent.host.site.read(self.agent.state_dir.join("status.json"));
@@ -129,16 +131,16 @@ impl Victim {
     }
 }
 
-impl Ended {
-    /// Each step that was not passed over has had its effect, once and in its place, and none began twice
-    /// but after a failure.
+impl CompletedTeardown {
+    /// Asserts that each step that was not skipped had its effect once, on the right host, and that no step started
+    /// twice unless it had failed.
     #[track_caller]
     pub(super) fn check(&self, site: &Site) {
         let Self { id, skipped, instance } = self;
-        let place = |step| if step == "bill" { "controller".to_owned() } else { format!("state-{instance}") };
+        let location = |step| if step == "bill" { "controller".to_owned() } else { format!("state-{instance}") };
         let done = site.read(format!("done-{instance}"));
         let due = STEPS.into_iter().filter(|step| !skipped.contains(*step) || done.contains(step));
-        let expected: BTreeSet<_> = due.map(|step| format!("{step} {id} {}", place(step))).collect();
+        let expected: BTreeSet<_> = due.map(|step| format!("{step} {id} {}", location(step))).collect();
         let mut found: Vec<_> = done.lines().collect();
         found.sort_unstable();
         assert_eq!(found, Vec::from_iter(&expected), "the effects of the teardown of {id}");

@@ -1,104 +1,104 @@
-//! A connection to the database that falls silent, with no reset, holds nothing up for long.
+//! A database connection that hangs, with no TCP reset, does not block the controller for long.
 
 use lastrites_tests::{Controller, Fleet, Postgres, Site, Step, step, until};
 
-use super::wire::{Lost, Wire};
+use super::proxy::{Lost, Proxy};
 use crate::lab::PORT;
 use crate::machine::Machine;
 
-/// The timeouts follow the lease.
+/// The controller derives its database timeouts from the lease.
 const SHORT_LEASE: &str = "lease = '9s'";
 
-fn wired(config: &str, steps: &[Step]) -> (Fleet, Wire, Postgres) {
+fn fleet_behind_proxy(config: &str, steps: &[Step]) -> (Fleet, Proxy, Postgres) {
     let site = Site::new();
     let (server, mut controller) = (Postgres::new(&site), Controller::new(&site.host()));
-    let wire = Wire::new(&site, &server);
-    (controller.database_url, controller.config) = (Some(wire.url()), config.to_owned());
-    (Fleet::start(controller, steps), wire, server)
+    let proxy = Proxy::new(&site, &server);
+    (controller.database_url, controller.config) = (Some(proxy.url()), config.to_owned());
+    (Fleet::start(controller, steps), proxy, server)
 }
 
-/// Tears one node down for each commit that a teardown makes.
+/// Loses the first commit of one teardown, the second commit of the next teardown, and so on.
 fn lose_each_commit(lost: Lost) {
     let steps = [step("stop", "true"), step("bill", "true").on_controller(), step("save", "true")];
-    let (fleet, wire, _server) = wired(SHORT_LEASE, &steps);
+    let (fleet, proxy, _server) = fleet_behind_proxy(SHORT_LEASE, &steps);
     for commits in 1.. {
         let agent = fleet.join(&format!("web-{commits}"));
-        wire.fall_silent_at(&vec!["COMMIT"; commits], lost);
+        proxy.hang_at(&vec!["COMMIT"; commits], lost);
         let mut teardown = fleet.cli.spawn(&format!("teardown {}", agent.name));
         teardown.wait().exits(0);
         assert_eq!(agent.ran(), ["stop", "bill", "save"], "commit {commits}");
-        if !wire.has_fallen_silent() {
+        if !proxy.has_hung() {
             return assert!(commits > steps.len());
         }
     }
 }
 
 #[test]
-fn whichever_commit_s_answer_is_lost_the_teardown_goes_on_and_each_step_runs_once() {
-    lose_each_commit(Lost::Answer);
+fn whichever_commit_response_is_lost_the_teardown_continues_and_each_step_runs_once() {
+    lose_each_commit(Lost::Response);
 }
 
 #[test]
-fn whichever_commit_never_arrives_the_teardown_goes_on_and_each_step_runs_once() {
+fn whichever_commit_never_arrives_the_teardown_continues_and_each_step_runs_once() {
     lose_each_commit(Lost::Statement);
 }
 
 #[test]
-fn a_caller_is_told_truly_whether_a_commit_with_no_answer_took_effect() {
-    let (fleet, wire, server) = wired(SHORT_LEASE, &[step("stop", "true")]);
-    for (lost, code, tokens) in [(Lost::Statement, 4, "0"), (Lost::Answer, 0, "1")] {
-        wire.fall_silent_at(&["COMMIT"], lost);
+fn the_exit_code_shows_whether_a_commit_without_a_response_took_effect() {
+    let (fleet, proxy, server) = fleet_behind_proxy(SHORT_LEASE, &[step("stop", "true")]);
+    for (lost, code, tokens) in [(Lost::Statement, 4, "0"), (Lost::Response, 0, "1")] {
+        proxy.hang_at(&["COMMIT"], lost);
         fleet.cli.run("token create --runbook web").exits(code);
         assert_eq!(server.ask("SELECT COUNT(*) FROM tokens"), tokens);
     }
 }
 
 #[test]
-fn a_writer_that_falls_silent_in_mid_transaction_fails_the_health_check_and_loses_its_lock() {
-    let (fleet, wire, _server) = wired(SHORT_LEASE, &[step("stop", "true")]);
-    wire.fall_silent_at(&["SAVEPOINT"], Lost::Answer);
+fn a_writer_that_hangs_in_a_transaction_fails_the_health_check_and_loses_its_lock() {
+    let (fleet, proxy, _server) = fleet_behind_proxy(SHORT_LEASE, &[step("stop", "true")]);
+    proxy.hang_at(&["SAVEPOINT"], Lost::Response);
     assert!(!fleet.controller.is_healthy());
     until("it is healthy again", || fleet.controller.is_healthy());
 
     // The audit entry of a teardown request quotes this flag, and no other statement does.
     let in_audit_entry = "--reason destroy";
     for (text, lost) in
-        [("LOCK TABLE", Lost::Answer), (in_audit_entry, Lost::Answer), (in_audit_entry, Lost::LastBytes)]
+        [("LOCK TABLE", Lost::Response), (in_audit_entry, Lost::Response), (in_audit_entry, Lost::LastBytes)]
     {
         let agent = fleet.join(&format!("web-{}", fleet.cli.list("node").len()));
-        wire.fall_silent_at(&[text], lost);
+        proxy.hang_at(&[text], lost);
         fleet.cli.ok(&format!("teardown {} --reason destroy", agent.name));
-        assert!(wire.has_fallen_silent());
+        assert!(proxy.has_hung());
         assert_eq!(agent.ran(), ["stop"]);
     }
 }
 
 #[test]
-fn a_read_that_gets_no_answer_is_asked_again() {
-    let (fleet, wire, _server) = wired(SHORT_LEASE, &[step("stop", "true")]);
+fn a_read_that_gets_no_response_is_retried() {
+    let (fleet, proxy, _server) = fleet_behind_proxy(SHORT_LEASE, &[step("stop", "true")]);
     let agent = fleet.join("web-1");
-    wire.fall_silent_at(&["web-1"], Lost::Answer);
+    proxy.hang_at(&["web-1"], Lost::Response);
     fleet.cli.ok("teardown web-1");
-    assert!(wire.has_fallen_silent());
+    assert!(proxy.has_hung());
     assert_eq!(agent.ran(), ["stop"]);
 }
 
 #[test]
-fn a_silent_listener_fails_the_health_check_and_is_replaced_however_long_the_lease() {
-    let (fleet, wire, _server) = wired("lease = '10m'", &[step("stop", "true")]);
+fn a_hung_listener_fails_the_health_check_and_is_replaced_however_long_the_lease() {
+    let (fleet, proxy, _server) = fleet_behind_proxy("lease = '10m'", &[step("stop", "true")]);
     let agent = fleet.join("web-1");
     assert!(fleet.controller.is_healthy());
-    assert_eq!(wire.silence_listeners(), 1);
+    assert_eq!(proxy.hang_listeners(), 1);
     assert!(!fleet.controller.is_healthy());
     fleet.cli.ok("teardown web-1");
     assert_eq!(agent.ran(), ["stop"]);
 }
 
 #[test]
-fn idle_connections_that_a_firewall_has_forgotten_cost_neither_a_request_nor_the_lease() {
-    let (fleet, wire, _server) = wired(SHORT_LEASE, &[step("stop", "true")]);
+fn idle_connections_that_a_firewall_has_dropped_lose_neither_a_request_nor_the_lease() {
+    let (fleet, proxy, _server) = fleet_behind_proxy(SHORT_LEASE, &[step("stop", "true")]);
     let agent = fleet.join("web-1");
-    wire.silence_all();
+    proxy.hang_all();
     fleet.cli.ok("teardown web-1");
     assert_eq!(agent.ran(), ["stop"]);
     until("it is healthy", || fleet.controller.is_healthy());
@@ -106,33 +106,34 @@ fn idle_connections_that_a_firewall_has_forgotten_cost_neither_a_request_nor_the
 
 #[test]
 fn a_request_waits_out_a_restart_of_the_database() {
-    let (fleet, wire, mut server) = wired("lease = '10m'", &[step("stop", "true")]);
+    let (fleet, proxy, mut server) = fleet_behind_proxy("lease = '10m'", &[step("stop", "true")]);
     server.crash();
-    let (refused, mut request) = (wire.refused(), fleet.cli.spawn("token create --runbook web"));
-    until("it has been refused again and again", || wire.refused() > refused + 20 || !request.is_running());
+    let (refused, mut request) = (proxy.refused(), fleet.cli.spawn("token create --runbook web"));
+    until("it has been refused again and again", || proxy.refused() > refused + 20 || !request.is_running());
     server.start();
     request.wait().exits(0);
 }
 
 #[test]
-fn a_start_whose_connection_falls_silent_fails_and_the_next_one_works() {
+fn a_start_whose_connection_hangs_fails_and_the_next_start_works() {
     let site = Site::new();
     let (server, mut controller) = (Postgres::new(&site), Controller::new(&site.host()));
-    let wire = Wire::new(&site, &server);
-    controller.database_url = Some(wire.url());
+    let proxy = Proxy::new(&site, &server);
+    controller.database_url = Some(proxy.url());
     for text in ["synchronous_commit", "CREATE TABLE fleet"] {
-        wire.fall_silent_at(&[text], Lost::Answer);
+        proxy.hang_at(&[text], Lost::Response);
         controller.spawn().wait().exits(2).says("PostgreSQL");
     }
     controller.start();
 }
 
 #[test]
-fn when_packets_are_dropped_in_mid_transaction_both_ends_give_their_connections_up() {
+fn when_packets_are_dropped_in_a_transaction_both_ends_close_their_connections() {
     let site = Site::new();
-    let (hub, far) = (Machine::new(&site, "hub", 1), Machine::new(&site, "far", 2));
-    hub.wire_to(&far);
-    let (server, mut controller) = (Postgres::on(&far.host, (far.address, 5432).into()), Controller::new(&hub.host));
+    let (hub, database) = (Machine::new(&site, "hub", 1), Machine::new(&site, "database", 2));
+    hub.wire_to(&database);
+    let (server, mut controller) =
+        (Postgres::on(&database.host, (database.address, 5432).into()), Controller::new(&hub.host));
     (controller.listen, controller.database_url) = ((hub.address, PORT).into(), Some(server.url()));
     controller.config = "lease = '15s'".to_owned();
     let fleet = Fleet::start(controller, &[step("stop", "true")]);
@@ -147,7 +148,7 @@ fn when_packets_are_dropped_in_mid_transaction_both_ends_give_their_connections_
     until("the controller waits for it", || count("wait_event_type = 'Lock'") != "0");
     let from_hub = format!("client_addr = '{}'", hub.address);
     let ports = server.ask(&format!("SELECT string_agg(client_port::TEXT, ', ') {}", sessions(&from_hub)));
-    for (machine, end) in [(&hub, "dport"), (&far, "sport")] {
+    for (machine, end) in [(&hub, "dport"), (&database, "sport")] {
         let chain = format!("chain input {{ type filter hook input priority 0; tcp {end} {{ {ports} }} drop; }}");
         machine.sh(&format!("nft 'table inet loss {{ {chain}; }}'"));
     }

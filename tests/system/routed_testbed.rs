@@ -1,12 +1,12 @@
-//! For built-ins that tell records apart by address: a hub with the controller and an outside system,
-//! and two machines that reach each other through it.
+//! The setup for built-ins that identify a record's owner by its address. The hub runs the controller and the external
+//! service, and routes between an old host and its replacement.
 
 use lastrites_tests::{Agent, Controller, Finished, Fleet, Site};
 
 use crate::lab::PORT;
 use crate::machine::Machine;
 
-pub(crate) struct Neighbours {
+pub(crate) struct RoutedTestbed {
     pub(crate) fleet: Fleet,
     /// 192.0.2.1
     pub(crate) hub: Machine,
@@ -17,8 +17,8 @@ pub(crate) struct Neighbours {
     uses: &'static str,
 }
 
-impl Neighbours {
-    /// The runbook `web` is one step that `uses` the built-in, with the connection `main` of `config`.
+impl RoutedTestbed {
+    /// The runbook `web` has one step, which uses the built-in `uses` with the connection `main` of `config`.
     #[track_caller]
     pub(crate) fn new(uses: &'static str, config: &str) -> Self {
         let site = Site::new();
@@ -31,12 +31,12 @@ impl Neighbours {
         let mut controller = Controller::new(&hub.host);
         controller.listen = (hub.address, PORT).into();
         controller.config = config.to_owned();
-        let neighbours = Self { fleet: Fleet::start(controller, &[]), hub, old, new, uses };
-        neighbours.set("connection = 'main'", "2m");
-        neighbours
+        let testbed = Self { fleet: Fleet::start(controller, &[]), hub, old, new, uses };
+        testbed.set("connection = 'main'", "2m");
+        testbed
     }
 
-    /// Gives the step another `with` and timeout.
+    /// Replaces the step's `with` and `timeout`.
     #[track_caller]
     pub(crate) fn set(&self, with: &str, timeout: &str) {
         let step = format!("[[step]]\nname = 'forget'\nuses = '{}'\ntimeout = '{timeout}'\n", self.uses);
@@ -50,13 +50,13 @@ impl Neighbours {
         agent
     }
 
-    /// Such as `teardown` or `rehearse`.
+    /// Runs a command such as `teardown` or `rehearse` on the agent's node, with `--json`.
     #[track_caller]
     pub(crate) fn run(&self, command: &str, agent: &Agent) -> Finished {
         self.fleet.cli.run(&format!("{command} {} --json", agent.id))
     }
 
-    /// Runs the step with this value as the var `x`, and leaves the node in service.
+    /// Runs the step as a task with the var `x`, so the node stays in service.
     #[track_caller]
     pub(crate) fn run_with(&self, agent: &Agent, x: &str) -> Finished {
         self.fleet.cli.run_words(["run", "start", &agent.id, "--runbook=web", "--json", &format!("--var=x={x}")])

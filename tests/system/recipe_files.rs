@@ -1,4 +1,4 @@
-//! Loading a file of `examples/recipes/`, and giving its scripts programs to find.
+//! Reads a file of `examples/recipes/`, and installs stand-ins for the programs that its scripts call.
 
 use std::path::Path;
 use std::{env, fs};
@@ -6,11 +6,11 @@ use std::{env, fs};
 use crate::machine::Machine;
 
 pub(crate) fn recipe(name: &str) -> String {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("examples/recipes");
-    fs::read_to_string(folder.join(name)).expect("the recipe exists")
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("examples/recipes");
+    fs::read_to_string(directory.join(name)).expect("the recipe exists")
 }
 
-/// Steps on this machine find this script under `name`, and after it what the tests find.
+/// Installs `script` as the program `name`, first on the `PATH` of steps on this machine.
 #[track_caller]
 pub(crate) fn put_on_path(machine: &Machine, name: &str, script: &str) {
     let site = &machine.host.site;
