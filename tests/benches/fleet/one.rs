@@ -28,7 +28,7 @@ pub(crate) fn measure(table: &mut Table) {
         times_as_long(ours.median(), master.median(), 2.0),
     );
 
-    let terraform = Workspace::new(&fleet, Program::Terraform);
+    let workspace = Workspace::new(&fleet, Program::Terraform);
     let configuration = format!(
         r#"resource "terraform_data" "bare" {{}}
         resource "terraform_data" "provisioned" {{
@@ -46,9 +46,9 @@ pub(crate) fn measure(table: &mut Table) {
         sshd.address.port(),
         fleet.site.folder().display()
     );
-    fleet.site.write(terraform.folder.join("main.tf"), configuration);
+    fleet.site.write(workspace.folder.join("main.tf"), configuration);
     let replace = |name| {
-        time(&terraform.cli.host, &terraform.binary, &format!("apply -auto-approve -replace=terraform_data.{name}"))
+        time(&workspace.cli.host, &workspace.binary, &format!("apply -auto-approve -replace=terraform_data.{name}"))
     };
     let [provisioned, bare] = interleaved(15, [&|| replace("provisioned"), &|| replace("bare")]);
     table.figure("`terraform apply` with a `remote-exec`", provisioned.show("ms"));
