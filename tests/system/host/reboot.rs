@@ -1,14 +1,14 @@
-//! After a reboot a node's services may be back, so what was done before it is not trusted.
+//! After a reboot, a node's services may be running again, so steps from before the reboot are stale.
 
 use lastrites_tests::{Agent, step};
 
 use crate::lab::Lab;
 
-/// A node that has rebooted since a teardown which ended with this exit code, and that command.
+/// A node that has rebooted after a teardown that exited with `exit`. Also returns the teardown command.
 fn rebooted_after(exit: i32) -> (Lab, Agent, String) {
     let lab = Lab::new(&[step("stop", ""), step("save", "test ! -e \"$SITE/broken\"")]);
     let mut agent = lab.join();
-    let line = format!("teardown {}", agent.id);
+    let line = format!("teardown {} --json", agent.id);
     if exit != 0 {
         lab.node.sh("touch broken");
     }
@@ -16,9 +16,9 @@ fn rebooted_after(exit: i32) -> (Lab, Agent, String) {
     lab.node.sh("rm -f broken");
     lab.reboot(&mut agent);
 
-    // Asking twice must not be taken for an answer.
+    // Repeating the request must not count as a choice between --resume and --restart.
     for _ in 0..2 {
-        lab.fleet.cli.run(&line).exits(5).says("has rebooted").says("--resume").says("--restart");
+        lab.fleet.cli.run(&line).fails_with("stale").says("--resume").says("--restart");
     }
     assert_eq!(agent.ran(), ["stop", "save"]);
     (lab, agent, line)
@@ -31,12 +31,12 @@ fn resume_keeps_a_success_from_before_a_reboot_until_the_next_one() {
     lab.fleet.cli.ok(&line);
 
     lab.reboot(&mut agent);
-    lab.fleet.cli.run(&line).exits(5).says("has rebooted");
+    lab.fleet.cli.run(&line).fails_with("stale");
     assert_eq!(agent.ran(), ["stop", "save"]);
 }
 
 #[test]
-fn resume_after_a_reboot_goes_on_from_the_step_that_failed() {
+fn resume_after_a_reboot_continues_from_the_step_that_failed() {
     let (lab, agent, line) = rebooted_after(1);
     lab.fleet.cli.ok(&format!("{line} --resume"));
     assert_eq!(agent.ran(), ["stop", "save", "save"]);
@@ -53,7 +53,7 @@ fn restart_after_a_reboot_runs_every_step_again() {
 }
 
 #[test]
-fn a_reboot_before_any_step_needs_no_answer() {
+fn a_reboot_before_any_step_needs_neither_resume_nor_restart() {
     let lab = Lab::new(&[step("stop", "")]);
     let mut agent = lab.join();
     lab.reboot(&mut agent);
@@ -67,7 +67,7 @@ fn a_reboot_before_any_step_needs_no_answer() {
 fn a_reboot_in_mid_step_stops_the_teardown_even_if_the_step_is_repeatable() {
     let lab = Lab::new(&[step("stop", ""), step("save", "gate save").with("repeatable = true")]);
     let mut agent = lab.join();
-    let line = format!("teardown {}", agent.id);
+    let line = format!("teardown {} --json", agent.id);
     let mut teardown = lab.fleet.cli.spawn(&line);
     let gate = lab.fleet.site.gate("save");
     gate.wait();
@@ -78,7 +78,7 @@ fn a_reboot_in_mid_step_stops_the_teardown_even_if_the_step_is_repeatable() {
     lab.node.reboot();
     lab.fleet.connect(&mut agent);
 
-    teardown.wait().exits(5).says("has rebooted");
+    teardown.wait().fails_with("stale");
     assert_eq!(agent.ran(), ["stop", "save"]);
     lab.fleet.cli.ok(&format!("{line} --resume"));
     assert_eq!(agent.ran(), ["stop", "save", "save"]);

@@ -1,5 +1,6 @@
-//! One test's fleet, with a host that is a Node too. The test plays its kubelet.
+//! One test's fleet, with a host that is also a Kubernetes Node. The test simulates the kubelet.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use lastrites_protocol::random_id;
@@ -12,11 +13,11 @@ pub(super) struct Worker {
     pub(super) agent: Agent,
     pub(super) fleet: Fleet,
     pub(super) plane: Arc<ControlPlane>,
-    /// Of the node, the Node, and the test's namespace.
+    /// The name of the lastrites node, the Kubernetes Node, and the test's namespace.
     pub(super) name: String,
 }
 
-/// The TOML of a step that uses `kubernetes.BUILT_IN`, with more of its `with`.
+/// The TOML of a step that uses `kubernetes.BUILT_IN`, with extra settings for its `with`.
 pub(super) fn uses(built_in: &str, with: &str) -> String {
     format!(
         "[[step]]\nname = '{built_in}'\nuses = 'kubernetes.{built_in}'\nwith = {{ connection = 'cluster', {with} }}\n"
@@ -36,13 +37,14 @@ impl Worker {
         Self::on(&Site::new().host(), runbook)
     }
 
-    /// `host` is the agent's.
+    /// Runs the agent on `host`.
     pub(super) fn on(host: &Host, runbook: &str) -> Self {
         let (plane, site, name) = (ControlPlane::shared(), &host.site, random_id("worker"));
-        // Nothing listens there, so each test fails if one of these is heeded.
-        let nowhere = format!("http://{}", site.address());
-        let decoys = ["HTTPS_PROXY", "KUBE_RS_DEBUG_OVERRIDE_URL", "KUBECONFIG"];
-        let mut controller = Controller::new(&decoys.iter().fold(site.host(), |host, name| host.env(name, &nowhere)));
+        // Nothing listens at this address, so every test fails if the controller uses one of these variables.
+        let unused_address = format!("http://{}", site.address());
+        let ignored_variables = ["HTTPS_PROXY", "KUBE_RS_DEBUG_OVERRIDE_URL", "KUBECONFIG"];
+        let mut controller =
+            Controller::new(&ignored_variables.iter().fold(site.host(), |host, name| host.env(name, &unused_address)));
         controller.config = "[connections.cluster]\nkind = 'kubernetes'\nkubeconfig = 'kube/config'\n".to_owned();
         let mut fleet = Fleet::start(controller, &[]);
         fleet.cli = fleet.controller.cli_on(&site.host());
@@ -65,11 +67,28 @@ impl Worker {
     }
 
     pub(super) fn tear_down(&self) -> Process {
-        self.fleet.cli.spawn(&format!("teardown {} --wait 0s", self.agent.id))
+        self.fleet.cli.spawn(&format!("teardown {} --wait 0s --json", self.agent.id))
     }
 
     pub(super) fn rehearse(&self) -> Finished {
-        self.fleet.cli.run(&format!("rehearse {}", self.agent.id))
+        self.fleet.cli.run(&format!("rehearse {} --json", self.agent.id))
+    }
+
+    /// What the steps of the node's teardown have printed so far.
+    pub(super) fn step_output(&self) -> String {
+        let node = self.fleet.cli.node(&self.agent.id);
+        node["teardown_id"].as_str().map(|run| self.fleet.cli.ok(&format!("run logs {run}")).stdout).unwrap_or_default()
+    }
+
+    /// The pods that [`Self::step_output`] names, without their namespace.
+    pub(super) fn pods_in_output(&self) -> BTreeSet<String> {
+        let name = |rest: &str| rest.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '-').collect();
+        self.step_output().split(&self.qualified("")).skip(1).map(name).collect()
+    }
+
+    /// `NAMESPACE/POD`, as messages name a pod.
+    pub(super) fn qualified(&self, pod: &str) -> String {
+        format!("{}/{pod}", self.name)
     }
 
     /// Creates the Node, as the kubelet on this agent's machine would.
@@ -100,7 +119,7 @@ impl Worker {
         format!("/api/v1/namespaces/{}/pods/{pod}", self.name)
     }
 
-    /// A ReplicaSet's pod on the Node, which is gone as soon as it is evicted, unless `change` says otherwise.
+    /// Adds a ReplicaSet's pod to the Node. Unless `change` sets a grace period, an eviction deletes it at once.
     pub(super) fn add_pod(&self, name: &str, change: impl FnOnce(&mut Value)) {
         let mut pod = json!({
             "metadata": { "name": name, "labels": { "app": name }, "ownerReferences": owned_by("ReplicaSet") },
@@ -123,8 +142,8 @@ impl Worker {
         self.plane.patch(&format!("{}/status", self.pod_path(pod)), json!({ "status": status }));
     }
 
-    /// A running pod that the budget `keep-NAME` will not let go.
-    pub(super) fn run_guarded_pod(&self, name: &str) {
+    /// Adds a running pod that the disruption budget `keep-NAME` protects from eviction.
+    pub(super) fn run_protected_pod(&self, name: &str) {
         self.run_pod(name, |_| {});
         let spec = json!({ "minAvailable": 1, "selector": { "matchLabels": { "app": name } } });
         self.plane.create(&self.budgets(), json!({ "metadata": { "name": format!("keep-{name}") }, "spec": spec }));
@@ -132,7 +151,7 @@ impl Worker {
         until("the budget has counted its pod", || budget()["status"]["currentHealthy"] == 1);
     }
 
-    pub(super) fn lift_budget(&self, pod: &str) {
+    pub(super) fn relax_budget(&self, pod: &str) {
         self.plane.patch(&format!("{}/keep-{pod}", self.budgets()), json!({ "spec": { "minAvailable": 0 } }));
     }
 
@@ -143,15 +162,6 @@ impl Worker {
         metadata
             .map(|it| if it["deletionTimestamp"].is_null() { "" } else { "~" }.to_owned() + &text(&it["name"]))
             .collect()
-    }
-
-    /// In any run's record or output, or in the controller's log.
-    pub(super) fn assert_never_shown(&mut self, secret: &str) {
-        for run in self.fleet.cli.list("run") {
-            self.fleet.cli.ok(&format!("run show {} --json", text(&run["id"]))).never_says(secret);
-            self.fleet.cli.run(&format!("run logs {}", text(&run["id"]))).never_says(secret);
-        }
-        self.fleet.controller.stop().never_says(secret);
     }
 
     fn budgets(&self) -> String {

@@ -1,14 +1,15 @@
-//! What holds between two controllers, and the way there from SQLite.
+//! The guarantees that apply across two controllers, and moving a fleet from SQLite to PostgreSQL.
 
 use lastrites_tests::{Agent, Cli, Controller, Fleet, Site, Step, WallClock, is_alive, step, until};
 use nix::sys::signal::Signal;
 
-use super::{Postgres, further_controller};
+use super::{Postgres, second_controller};
+use crate::run_checks::{RunChecks, wait_for_waiting_step};
 
 struct Pair {
     fleet: Fleet,
     second: Controller,
-    /// Of the second.
+    /// Connects to the second controller.
     cli: Cli,
     server: Postgres,
 }
@@ -19,7 +20,7 @@ impl Pair {
         let (server, mut first) = (Postgres::new(&site), Controller::new(&site.host()));
         (first.database_url, first.config) = (Some(server.url()), config.to_owned());
         let fleet = Fleet::start(first, steps);
-        let mut second = further_controller(&fleet);
+        let mut second = second_controller(&fleet);
         second.start();
         let cli = fleet.cli.env("LASTRITES_URL", format!("https://{}", second.listen));
         Self { fleet, second, cli, server }
@@ -47,14 +48,14 @@ fn an_agent_on_one_controller_is_driven_from_the_other_also_after_the_database_h
 }
 
 #[test]
-fn max_parallel_holds_across_controllers() {
+fn max_parallel_applies_across_controllers() {
     let pair = Pair::new("", &[]);
     pair.fleet.set("web", "max_parallel = 1", &[step("drain", r#"gate "$LASTRITES_NODE_NAME""#)]);
     let (_first, second) = (pair.fleet.join("web-1"), pair.join_second("web-2"));
     let mut held = pair.fleet.cli.spawn("teardown web-1");
     pair.fleet.site.gate("web-1").wait();
     let mut queued = pair.cli.spawn("teardown web-2");
-    queued.wait_for("max_parallel");
+    wait_for_waiting_step(&pair.cli, "slot");
     assert!(second.ran().is_empty());
     ["web-1", "web-2"].into_iter().for_each(|name| pair.fleet.site.gate(name).open());
     held.wait().exits(0);
@@ -62,20 +63,20 @@ fn max_parallel_holds_across_controllers() {
 }
 
 #[test]
-fn a_script_whose_lease_lapses_is_unknown_and_its_controller_can_change_nothing_more() {
+fn a_script_is_unknown_if_its_controllers_lease_expires_and_that_controller_exits() {
     let mut pair =
         Pair::new("lease = '10s'", &[step("bill", "gate bill").on_controller(), step("next", "true").on_controller()]);
     let agent = pair.join_second("web-1");
-    let mut teardown = pair.fleet.cli.spawn("teardown web-1");
+    let mut teardown = pair.fleet.cli.spawn("teardown web-1 --json");
     let script = pair.fleet.site.gate("bill").script();
     pair.second.process().signal(Signal::SIGSTOP);
-    teardown.wait().exits(5).says("step bill");
+    teardown.wait().fails_with("outcome-unknown").has_step_states(&["unknown", "pending"]);
 
     pair.fleet.site.gate("bill").open();
     pair.second.process().signal(Signal::SIGCONT);
-    pair.second.process().wait().exits(4).says("lost its lease");
+    pair.second.process().wait().exits(4).says(" lease");
     until("the script has ended", || !is_alive(script));
-    pair.fleet.cli.run("teardown web-1").exits(5);
+    pair.fleet.cli.run("teardown web-1 --json").fails_with("outcome-unknown");
     assert_eq!(agent.ran(), ["bill"]);
 }
 
@@ -89,12 +90,12 @@ fn a_controller_whose_database_a_newer_release_has_migrated_changes_nothing_more
     );
     pair.cli.run("token create --runbook web").exits(4);
     pair.second.process().wait().exits(4);
-    pair.second.spawn().wait().exits(2).says("from a newer release");
+    pair.second.spawn().wait().exits(2).says("999");
     assert_eq!((pair.second.store().execute("SELECT id FROM tokens"), agent.ran().len()), (1, 0));
 }
 
 #[test]
-fn a_controller_that_is_stopped_hands_its_lease_back() {
+fn a_stopped_controller_releases_its_lease() {
     let mut pair = Pair::new("lease = '10m'", &[step("stop", "true")]);
     let agent = pair.join_second("web-1");
     pair.second.stop();
@@ -105,24 +106,24 @@ fn a_controller_that_is_stopped_hands_its_lease_back() {
 fn a_key_that_is_revoked_on_one_controller_stops_in_mid_stream_on_the_other() {
     let pair = Pair::new("", &[step("stop", "echo stopping; gate stop")]);
     let (_agent, key) = (pair.fleet.join("web-1"), pair.cli.ok("key create ci --role operator").stdout);
-    let mut teardown = pair.cli.env("LASTRITES_API_KEY", key.trim()).spawn("teardown web-1");
+    let mut teardown = pair.cli.env("LASTRITES_API_KEY", key.trim()).spawn("teardown web-1 --json");
     teardown.wait_for("stopping");
     pair.fleet.cli.ok("key revoke ci");
-    teardown.wait().exits(4).says("revoked");
+    teardown.wait().fails_with("unauthorized").says("revoked");
 }
 
 #[test]
-fn a_fleet_moves_from_sqlite_in_mid_teardown_and_no_wrong_pairing_starts() {
+fn a_fleet_moves_from_sqlite_during_a_teardown_and_a_mismatched_database_is_refused() {
     let mut fleet = Fleet::new(&[step("stop", "echo stopping; gate stop"), step("save", "true")]);
     let (agent, server) = (fleet.join("web-1"), Postgres::new(&fleet.site));
     let mut teardown = fleet.cli.spawn("teardown web-1");
     teardown.wait_for("stopping");
     let line =
         format!("move-to-postgres --data-dir {} --database-url {}", fleet.controller.data_dir.display(), server.url());
-    fleet.cli.run(&line).exits(2).says("another controller");
+    fleet.cli.run(&line).exits(2).says(&fleet.controller.data_dir.to_string_lossy());
     fleet.controller.stop();
     fleet.controller.database_url = Some(server.url());
-    fleet.controller.spawn().wait().exits(2).says("the database is empty");
+    fleet.controller.spawn().wait().exits(2).says("lastrites move-to-postgres");
 
     fleet.cli.ok(&line);
     fleet.controller.start();
@@ -133,15 +134,15 @@ fn a_fleet_moves_from_sqlite_in_mid_teardown_and_no_wrong_pairing_starts() {
     fleet.controller.stop();
     let url = fleet.controller.database_url.take();
     fleet.controller.spawn().wait().exits(2).says("--database-url");
-    let mut stranger = Controller::new(&fleet.site.host());
-    stranger.database_url = url;
-    stranger.spawn().wait().exits(2).says("other keys");
-    stranger.database_url = Some(server.url().replace("postgres@", "nobody:private@"));
-    stranger.spawn().wait().exits(2).says("nobody").never_says("private");
+    let mut foreign = Controller::new(&fleet.site.host());
+    foreign.database_url = url;
+    foreign.spawn().wait().exits(2).says("ca.pem");
+    foreign.database_url = Some(server.url().replace("postgres@", "nobody:private@"));
+    foreign.spawn().wait().exits(2).says("nobody").never_says("private");
 }
 
 #[test]
-fn setting_the_database_s_clock_costs_no_lease_repeats_no_step_and_hides_no_death() {
+fn changing_the_databases_clock_loses_no_lease_repeats_no_step_and_hides_no_dead_controller() {
     for offset in ["+1h", "-1h"] {
         let (site, steps) = (Site::new(), [step("drain", "gate hold").with("repeatable = true")]);
         let (clock, mut first) = (WallClock::new(&site), Controller::new(&site.host()));
@@ -155,7 +156,7 @@ fn setting_the_database_s_clock_costs_no_lease_repeats_no_step_and_hides_no_deat
         clock.set(offset);
         let has_moved = "SELECT abs(wall_at - monotonic_at) > 3000000 FROM controllers";
         until("the lease is renewed by the new time", || server.ask(has_moved) == "t");
-        let mut second = further_controller(&fleet);
+        let mut second = second_controller(&fleet);
         second.start();
         let cli = fleet.cli.env("LASTRITES_URL", format!("https://{}", second.listen));
         cli.ok("teardown web-1 --detach");

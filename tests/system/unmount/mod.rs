@@ -1,11 +1,12 @@
-//! The built-in `unmount`, on a machine whose mounts are its own.
+//! The built-in `unmount`, on a machine with a private mount namespace.
 
 mod devices;
-mod folders;
+mod directories;
 
-use lastrites_tests::{Agent, Finished, Process, text};
+use lastrites_tests::{Agent, Finished, Process};
 
 use crate::lab::Lab;
+use crate::run_checks::cancel_running_run;
 
 struct Node {
     lab: Lab,
@@ -13,8 +14,8 @@ struct Node {
 }
 
 impl Node {
-    /// After this script, in which `tmp FOLDER` mounts a tmpfs. It has the runbooks `web`, which
-    /// waits long, `brief` and `lazy`. Each unmounts what the var `path` names.
+    /// Runs `script` on the machine first. In it, `tmp DIRECTORY` mounts a tmpfs. The runbooks are `web` (long
+    /// timeout), `brief` (short timeout) and `lazy`. Each unmounts the path in the var `path`.
     #[track_caller]
     fn new(script: &str) -> Self {
         let lab = Lab::new(&[]);
@@ -30,7 +31,7 @@ impl Node {
     /// `path` is relative to the site.
     fn start(&self, runbook: &str, path: &str) -> Process {
         let path = self.lab.fleet.site.path(path);
-        self.lab.fleet.cli.spawn(&format!("run start web-1 --runbook {runbook} --var 'path={}'", path.display()))
+        self.lab.fleet.cli.spawn(&format!("run start web-1 --runbook {runbook} --var 'path={}' --json", path.display()))
     }
 
     #[track_caller]
@@ -38,14 +39,17 @@ impl Node {
         self.start(runbook, path).wait()
     }
 
-    /// Waits until the step names this obstacle, and then cancels it.
+    /// Starts the step, waits until it names `obstacle`, and cancels it to prove that it was still waiting.
     #[track_caller]
-    fn is_held_up(&self, path: &str, obstacle: &str) -> Finished {
-        let (mut run, cli) = (self.start("web", path), &self.lab.fleet.cli);
+    fn assert_blocked_by(&self, path: &str, obstacle: &str) -> Finished {
+        let mut run = self.start("web", path);
         run.wait_for(obstacle);
-        let going = cli.list("run").into_iter().find(|run| run["state"] == "running").expect("the step still waits");
-        cli.ok(&format!("run cancel {}", text(&going["id"])));
-        run.wait().exits(1)
+        cancel_running_run(&self.lab.fleet.cli, &mut run)
+    }
+
+    /// A path inside the site, in quotes as messages show it. The quotes tell it from a longer path.
+    fn quoted(&self, path: &str) -> String {
+        format!("{:?}", self.lab.fleet.site.path(path))
     }
 
     /// The mount points inside the site, as the kernel writes them.
@@ -55,7 +59,7 @@ impl Node {
         table.lines().filter_map(|line| Some(line.split(' ').nth(4)?.strip_prefix(&site)?.to_owned())).collect()
     }
 
-    /// Runs the script, and stays as it leaves it. `wrapper` is the words that come before `sh`.
+    /// Starts a process that runs `script` and then sleeps with its resources open. `wrapper` comes before `sh`.
     #[track_caller]
     fn hold(&self, wrapper: &[&str], script: &str) -> Process {
         let script = format!("{script}; echo holding; exec sleep 600");
