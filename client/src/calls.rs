@@ -1,4 +1,5 @@
-//! The API's calls, typed. Each is sent once unless it says otherwise, and lists are read page by page.
+//! One typed method for each API call. A call is sent once unless its comment says that it is retried. Lists are
+//! read page by page.
 
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use lastrites_model::{NodeId, RunId, TokenId, millis};
 use reqwest::{Method, RequestBuilder};
 use serde::de::DeserializeOwned;
 
-use crate::patience::Patience;
+use crate::retry::RetryPolicy;
 use crate::{BatchRequest, Client, NodeIdentifier, Selector};
 
 impl Client {
@@ -20,12 +21,12 @@ impl Client {
         self.call(self.request(Method::GET, "controller")).await
     }
 
-    /// The agent's binary for hosts whose `uname -m` says `arch`.
+    /// Downloads the agent binary for hosts whose `uname -m` prints `arch`.
     pub async fn agent(&self, arch: &str) -> Result<Vec<u8>, Problem> {
-        // It is a host's word, and must stay one segment of the path.
+        // `arch` comes from an untrusted host, and must remain one segment of the path.
         let arch: String = arch.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c)).take(32).collect();
         let response = self.open(self.request(Method::GET, &format!("agents/{arch}"))).await?;
-        Ok(response.bytes().await.map_err(|error| self.failed(&error))?.into())
+        Ok(response.bytes().await.map_err(|error| self.diagnose(&error))?.into())
     }
 
     pub async fn confirm_restore(&self) -> Result<Confirmed, Problem> {
@@ -33,7 +34,7 @@ impl Client {
     }
 
     pub async fn keys(&self) -> Result<Vec<ApiKey>, Problem> {
-        self.all("keys").await
+        self.list_all("keys").await
     }
 
     pub async fn create_key(&self, request: &KeyRequest) -> Result<CreatedKey, Problem> {
@@ -50,7 +51,7 @@ impl Client {
     }
 
     pub async fn secrets(&self) -> Result<Vec<SecretSummary>, Problem> {
-        self.all("secrets").await
+        self.list_all("secrets").await
     }
 
     pub async fn set_secret(&self, name: &SecretName, request: &SecretRequest) -> Result<SecretSummary, Problem> {
@@ -62,7 +63,7 @@ impl Client {
     }
 
     pub async fn runbooks(&self) -> Result<Vec<RunbookSummary>, Problem> {
-        self.all("runbooks").await
+        self.list_all("runbooks").await
     }
 
     pub async fn runbook(&self, name: &RunbookName) -> Result<Runbook, Problem> {
@@ -77,7 +78,7 @@ impl Client {
         self.call(self.request(Method::DELETE, &format!("runbooks/{name}"))).await
     }
 
-    /// [`Self::set_runbook`] for its owner, through a restart of the controller.
+    /// [`Self::set_runbook`] on behalf of the runbook's owner. Retried through a controller restart.
     pub async fn claim_runbook(
         &self,
         name: &RunbookName,
@@ -85,7 +86,7 @@ impl Client {
         claim: &Claim,
     ) -> Result<RunbookSummary, Problem> {
         let send = || self.call(self.request(Method::PUT, &format!("runbooks/{name}")).query(claim).json(source));
-        Patience::new(self, None).retry(send).await
+        RetryPolicy::new(self, None).run(send).await
     }
 
     pub async fn delete_claimed_runbook(&self, name: &RunbookName, claim: &Claim) -> Result<RunbookSummary, Problem> {
@@ -97,7 +98,7 @@ impl Client {
     }
 
     pub async fn tokens(&self) -> Result<Vec<Token>, Problem> {
-        self.all("tokens").await
+        self.list_all("tokens").await
     }
 
     pub async fn token(&self, id: &TokenId) -> Result<Token, Problem> {
@@ -123,24 +124,24 @@ impl Client {
         self.pages(usize::MAX, |after| self.request(Method::GET, "nodes").query(&query(after))).await
     }
 
-    pub async fn resolve(&self, word: &NodeIdentifier) -> Result<Resolved, Problem> {
-        self.resolve_waiting(word, None).await
+    pub async fn resolve(&self, identifier: &NodeIdentifier) -> Result<Resolved, Problem> {
+        self.resolve_waiting(identifier, None).await
     }
 
-    /// An id needs no look-up, and so still means a node that is forgotten.
-    pub async fn id_of(&self, word: &NodeIdentifier) -> Result<NodeId, Problem> {
-        match word.to_string().parse() {
+    /// A node id is returned without a lookup, so it also works for a forgotten node.
+    pub async fn id_of(&self, identifier: &NodeIdentifier) -> Result<NodeId, Problem> {
+        match identifier.to_string().parse() {
             Ok(id) => Ok(id),
-            Err(_) => Ok(self.resolve(word).await?.node.id),
+            Err(_) => Ok(self.resolve(identifier).await?.node.id),
         }
     }
 
     pub(crate) async fn resolve_waiting(
         &self,
-        word: &NodeIdentifier,
+        identifier: &NodeIdentifier,
         wait: Option<Duration>,
     ) -> Result<Resolved, Problem> {
-        let query = ResolveQuery { node: word.to_string(), wait_ms: wait.map(millis) };
+        let query = ResolveQuery { node: identifier.to_string(), wait_ms: wait.map(millis) };
         self.call(self.request(Method::GET, "resolve").query(&query)).await
     }
 
@@ -149,7 +150,8 @@ impl Client {
         self.call(self.request(Method::POST, "bind").json(&request)).await
     }
 
-    /// The node, or the claimant that was promoted in its place. None if it was forgotten with none.
+    /// Returns the node, or the candidate that was promoted in its place. Returns None if the node was forgotten
+    /// and no candidate was promoted.
     pub async fn effective_node(&self, id: &NodeId) -> Result<Option<Node>, Problem> {
         Ok(self.call::<EffectiveNode>(self.request(Method::GET, &format!("nodes/{id}/heir"))).await?.node)
     }
@@ -158,11 +160,12 @@ impl Client {
         self.call(self.request(Method::PATCH, &format!("nodes/{id}")).json(change)).await
     }
 
-    /// Says that the node's host is to stop and start again, or that this is over.
+    /// Sets or clears the expectation that the node's host will stop and start again. Retried through a
+    /// controller restart.
     pub async fn expect_stop(&self, id: &NodeId, expected: bool) -> Result<Node, Problem> {
         let method = if expected { Method::PUT } else { Method::DELETE };
         let send = || self.call(self.request(method.clone(), &format!("nodes/{id}/expected-stop")));
-        Patience::new(self, None).retry(send).await
+        RetryPolicy::new(self, None).run(send).await
     }
 
     pub async fn revive_node(&self, id: &NodeId) -> Result<Node, Problem> {
@@ -173,17 +176,17 @@ impl Client {
         self.call(self.request(Method::DELETE, &format!("nodes/{id}"))).await
     }
 
-    pub(crate) async fn order(&self, node: &NodeId, order: &BatchRequest) -> Result<Accepted, Problem> {
-        let post = |what| self.request(Method::POST, &format!("nodes/{node}/{what}"));
-        let request = match order {
-            BatchRequest::Teardown(request) => post("teardown").json(request),
-            BatchRequest::Task(request) => post("tasks").json(request),
-            BatchRequest::Rehearsal(request) => post("rehearsals").json(request),
+    pub(crate) async fn request_run(&self, node: &NodeId, request: &BatchRequest) -> Result<Accepted, Problem> {
+        let post = |path| self.request(Method::POST, &format!("nodes/{node}/{path}"));
+        let request = match request {
+            BatchRequest::Teardown(body) => post("teardown").json(body),
+            BatchRequest::Task(body) => post("tasks").json(body),
+            BatchRequest::Rehearsal(body) => post("rehearsals").json(body),
         };
         self.call(request).await
     }
 
-    /// The newest `limit` runs, of one node or of all.
+    /// Returns the newest `limit` runs, of one node or of all nodes.
     pub async fn runs(&self, node: Option<&NodeId>, limit: usize) -> Result<Vec<Run>, Problem> {
         let query = |after| RunQuery { node_id: node.cloned(), after };
         self.pages(limit, |after| self.request(Method::GET, "runs").query(&query(after))).await
@@ -193,12 +196,12 @@ impl Client {
         self.call(self.request(Method::GET, &format!("runs/{id}"))).await
     }
 
-    /// The run that comes back may still be stopping.
+    /// The returned run may still be stopping.
     pub async fn cancel_run(&self, id: &RunId) -> Result<Run, Problem> {
         self.call(self.request(Method::POST, &format!("runs/{id}/cancel"))).await
     }
 
-    async fn all<T: DeserializeOwned>(&self, list: &str) -> Result<Vec<T>, Problem> {
+    async fn list_all<T: DeserializeOwned>(&self, list: &str) -> Result<Vec<T>, Problem> {
         self.pages(usize::MAX, |after| self.request(Method::GET, list).query(&[("after", after)])).await
     }
 

@@ -1,4 +1,4 @@
-//! Turns a request that failed, or an answer that no controller would give, into its cause.
+//! Explains a failed request, or a response that no controller would send.
 
 use std::io::{self, ErrorKind};
 
@@ -8,6 +8,7 @@ use reqwest::StatusCode;
 use rustls::CertificateError;
 
 const CHECK_ADDRESS: &str = "Check `url` in the configuration, or LASTRITES_URL.";
+const CHECK_RUNNING: &str = "Check that the controller is running and reachable, then run the command again.";
 const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"];
 
 pub(crate) fn failed_request(url: &str, error: &reqwest::Error) -> Problem {
@@ -16,7 +17,7 @@ pub(crate) fn failed_request(url: &str, error: &reqwest::Error) -> Problem {
     }
     let kinds: Vec<_> = causes(error).filter_map(|cause| cause.downcast_ref().map(io::Error::kind)).collect();
     let why = if error.is_timeout() {
-        "no answer came in time".to_owned()
+        "the request timed out".to_owned()
     } else if kinds.contains(&ErrorKind::ConnectionRefused) {
         "the connection was refused".to_owned()
     } else if kinds.contains(&ErrorKind::UnexpectedEof) || kinds.contains(&ErrorKind::ConnectionReset) {
@@ -25,7 +26,7 @@ pub(crate) fn failed_request(url: &str, error: &reqwest::Error) -> Problem {
         causes(error).last().map(ToString::to_string).unwrap_or_default()
     };
     if !error.is_connect() {
-        return unreachable(format!("lost the controller at {url}: {why}"));
+        return connection_lost(url, &why);
     }
     let proxy = PROXY_VARIABLES.into_iter().find(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()));
     let proxy = proxy.map(|name| format!(" {name} is set, and applies unless NO_PROXY names the host."));
@@ -39,21 +40,25 @@ fn failed_handshake(url: &str, error: &rustls::Error) -> Problem {
         rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => unreachable(format!(
             "the certificate of {url} is not signed by the CA that this client trusts"
         ))
-        .hint("Give this controller's own CA as `ca_pem`, `ca_file` or LASTRITES_CA_FILE. Its admin.toml has it."),
+        .hint(
+            "Give this controller's own CA as `ca_pem`, `ca_file` or LASTRITES_CA_FILE. The CA is in its admin.toml.",
+        ),
         rustls::Error::InvalidCertificate(why @ (NotValidForName | NotValidForNameContext { .. })) => {
             unreachable(format!("the certificate of {url} is for another name: {why}"))
                 .hint("Use an address that the controller advertises, or add this one with `serve --advertise`.")
         }
-        rustls::Error::InvalidCertificate(why) => unreachable(format!("the certificate of {url} is refused: {why}")),
-        rustls::Error::InvalidMessage(_) => not_a_controller(url, "it does not speak TLS"),
-        other => unreachable(format!("TLS with {url} failed: {other}")),
+        rustls::Error::InvalidCertificate(why) => unreachable(format!("the certificate of {url} is refused: {why}"))
+            .hint("Check this host's clock, and the CA in `ca_pem`, `ca_file` or LASTRITES_CA_FILE."),
+        rustls::Error::InvalidMessage(_) => not_a_controller(url, "it does not use TLS"),
+        other => unreachable(format!("TLS with {url} failed: {other}")).hint(CHECK_ADDRESS),
     }
 }
 
-/// For a status that came without the API's error body.
-pub(crate) fn foreign_status(url: &str, status: StatusCode) -> Problem {
+/// Explains an error status that came without the API's error body.
+pub(crate) fn unexpected_status(url: &str, status: StatusCode) -> Problem {
     if status.is_server_error() {
         unreachable(format!("the controller at {url}, or a proxy in front of it, answered {status}"))
+            .hint("Check the logs of the controller and the proxy.")
     } else if status.is_redirection() {
         not_a_controller(url, &format!("it answered {status}, and redirects are not followed"))
     } else {
@@ -61,17 +66,26 @@ pub(crate) fn foreign_status(url: &str, status: StatusCode) -> Problem {
     }
 }
 
-pub(crate) fn foreign_body(url: &str, error: &serde_json::Error) -> Problem {
-    // The parser's own message may quote the body, and a body may hold a token.
+pub(crate) fn unexpected_body(url: &str, error: &serde_json::Error) -> Problem {
+    // Do not use the parser's message: it may quote the body, and a body may contain a token.
     if !error.is_data() {
-        return not_a_controller(url, "its answer is not JSON");
+        return not_a_controller(url, "its response is not JSON");
     }
     let release = env!("CARGO_PKG_VERSION");
-    not_a_controller(url, "its answer is JSON of another shape")
-        .hint(format!("{CHECK_ADDRESS} If it is one, use a client of its release: this is {release}."))
+    not_a_controller(url, "its response is JSON in an unexpected format").hint(format!(
+        "{CHECK_ADDRESS} If the address is right, use the controller's release of the client. This is {release}."
+    ))
 }
 
-pub(crate) fn unreachable(message: String) -> Problem {
+pub(crate) fn connection_lost(url: &str, why: &str) -> Problem {
+    unreachable(format!("lost the controller at {url}: {why}")).hint(CHECK_RUNNING)
+}
+
+pub(crate) fn no_response(url: &str) -> Problem {
+    unreachable(format!("the controller at {url} does not respond")).hint(CHECK_RUNNING)
+}
+
+fn unreachable(message: String) -> Problem {
     Problem::new(Code::ControllerUnreachable, message)
 }
 

@@ -1,22 +1,30 @@
-//! The client of a controller's HTTPS API: where the controller is, each call, and asking for runs
-//! and following them to their end through a restart of the controller.
+//! The client of a controller's HTTPS API. It loads the configuration, makes each call, resolves the nodes that
+//! a caller names, and follows runs to their end through a controller restart.
 //!
 //! Every error is a [`Problem`](lastrites_model::api::Problem), whose exit code is never 0.
 
 mod batch;
+mod batch_request;
 mod calls;
 mod config;
 mod diagnosis;
+mod naming;
 mod outcome;
-mod patience;
+mod retry;
+mod short_list;
+mod successors;
 mod targets;
 mod transport;
 mod wait;
 mod watch;
 
-pub use batch::{Batch, BatchRequest, Event};
+pub use batch::{Batch, Event};
+pub use batch_request::BatchRequest;
 pub use config::{Config, Explicit};
+pub use naming::{NodeIdentifier, Selector};
 pub use outcome::Outcome;
-pub use targets::{NodeIdentifier, Purpose, Selection, Selector, Target};
+pub use short_list::{LIST_LIMIT, short_list};
+pub use successors::Confirmation;
+pub use targets::{Purpose, Selection, Target};
 pub use transport::{Client, ConnectionEvent};
 pub use watch::Watch;

@@ -1,185 +1,151 @@
-//! From the words or the selector that a caller gave to the nodes that they mean. Nothing here can
-//! be empty, so nothing can mean "all".
+//! Resolves identifiers and selectors to nodes, and decides when finding no node is acceptable.
 
 use std::collections::HashMap;
-use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use lastrites_model::api::{Code, Node, NodeState, Problem, Resolved};
-use lastrites_model::{Labels, NodeId, Time, check_labels, printable, shell_word};
+use lastrites_model::{NodeId, Time, printable, shell_word};
 
-use crate::Client;
 use crate::batch::CONCURRENCY;
-use crate::patience::Patience;
+use crate::naming::join_labels;
+use crate::retry::RetryPolicy;
+use crate::{Client, NodeIdentifier, Outcome, Selector};
 
-const UNSET: &str = "is a shell variable unset?";
-
-/// A node id, an instance id or a name.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct NodeIdentifier(String);
-
-/// Labels that a node must all have. There is at least one.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Selector(Labels);
-
-/// One node that was named, or a word that names none.
+/// A node that the caller named, or an identifier that matches no node.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Target {
-    /// The word that was given, or the id of a node that a selector matched.
-    pub word: String,
+    /// The identifier that the caller gave, or the id of a node that a selector matched.
+    pub identifier: String,
     pub found: Result<Resolved, Problem>,
 }
 
-/// Decides which of a selector's matches are left out.
+/// Decides which of a selector's matches are skipped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// Takes torn-down nodes too, so that asking again succeeds.
+    /// Includes torn-down nodes, so that repeating the request succeeds.
     Teardown,
-    /// Takes torn-down nodes only if they are still there to be torn down again.
+    /// Includes a torn-down node only if it is still connected.
     Restart,
+    /// Skips torn-down nodes.
     Rehearsal,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Selection {
     pub nodes: Vec<Node>,
-    pub left_torn_down: Vec<Node>,
+    pub skipped_torn_down: Vec<Node>,
 }
 
-impl FromStr for NodeIdentifier {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if text.trim().is_empty() {
-            return Err(format!("it is empty: {UNSET}"));
-        }
-        // Such a word would be an unknown node, which `--missing-ok` takes for success.
-        if text.trim() != text || text.contains(char::is_control) {
-            return Err(format!("\"{}\" has a space at one end, or a control character", printable(text)));
-        }
-        Ok(Self(text.to_owned()))
-    }
-}
-
-impl fmt::Display for NodeIdentifier {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-impl FromStr for Selector {
-    type Err = String;
-
-    /// Reads `K=V`, or several with commas between them.
-    fn from_str(text: &str) -> Result<Self, String> {
-        let mut labels = Labels::new();
-        for pair in text.split(',').map(str::trim) {
-            let (key, value) = match pair.split_once('=') {
-                None if !pair.is_empty() => return Err(format!("expected K=V, and \"{}\" has no =", printable(pair))),
-                None => return Err(format!("expected K=V, and found nothing: {UNSET}")),
-                Some(("", _) | (_, "")) => {
-                    return Err(format!("one side of \"{}\" is empty: {UNSET}", printable(pair)));
-                }
-                Some(sides) => sides,
-            };
-            if labels.insert(key.to_owned(), value.to_owned()).is_some_and(|other| other != value) {
-                return Err(format!("all labels must match, and no node has two values for {}", printable(key)));
-            }
-        }
-        check_labels(&labels).map(|()| Self(labels))
-    }
-}
-
-impl Selector {
-    pub fn into_labels(self) -> Labels {
-        self.0
+impl Target {
+    /// Whether the identifier matches no node.
+    pub fn is_unknown(&self) -> bool {
+        self.found.as_ref().is_err_and(|problem| problem.code == Code::UnknownNode)
     }
 
-    pub(crate) fn joined(&self, separator: &str) -> String {
-        self.0.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(separator)
-    }
-
-    fn matches(&self, node: &Node) -> bool {
-        self.0.iter().all(|(key, value)| node.labels.get(key) == Some(value))
-    }
-}
-
-impl fmt::Display for Selector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.joined(","))
+    /// The outcome of a target on which no run can be requested. None if the target has a node.
+    ///
+    /// With `missing_ok`, an unknown node counts as done: see [`Client::check_missing_ok`].
+    pub fn unresolved_outcome(&self, missing_ok: bool) -> Option<Outcome> {
+        let problem = self.found.as_ref().err()?;
+        let is_allowed = missing_ok && self.is_unknown();
+        Some(Outcome { run: None, error: (!is_allowed).then(|| problem.clone()) })
     }
 }
 
 impl From<Node> for Target {
     fn from(node: Node) -> Self {
         Self {
-            word: node.id.to_string(),
+            identifier: node.id.to_string(),
             found: Ok(Resolved { node, predecessors: Vec::new(), forgotten: Vec::new() }),
         }
     }
 }
 
 impl Client {
-    /// One target for each node, in the order given. A word that names no node is a target too, but
-    /// one that is ambiguous fails them all, so that nothing is started.
-    pub async fn resolve_all(&self, words: &[NodeIdentifier], wait: Option<Duration>) -> Result<Vec<Target>, Problem> {
-        let patience = &Patience::new(self, wait);
-        let resolve = |word| async move {
-            match patience.retry(|| self.resolve(word)).await {
+    /// Returns one target for each node, in the order given. An identifier that matches no node is also a target.
+    /// An ambiguous identifier fails the whole call, so that nothing is started.
+    pub async fn resolve_all(
+        &self,
+        identifiers: &[NodeIdentifier],
+        wait: Option<Duration>,
+    ) -> Result<Vec<Target>, Problem> {
+        let retry = &RetryPolicy::new(self, wait);
+        let resolve = |identifier| async move {
+            match retry.run(|| self.resolve(identifier)).await {
                 Err(problem) if !matches!(problem.code, Code::UnknownNode | Code::Conflict) => Err(problem),
-                found => Ok(Target { word: word.to_string(), found }),
+                found => Ok(Target { identifier: identifier.to_string(), found }),
             }
         };
-        let lookups: Vec<_> = words.iter().map(resolve).collect();
-        Ok(each_once(stream::iter(lookups).buffered(CONCURRENCY).try_collect().await?))
+        let lookups: Vec<_> = identifiers.iter().map(resolve).collect();
+        Ok(deduplicate(stream::iter(lookups).buffered(CONCURRENCY).try_collect().await?))
     }
 
     pub async fn select(&self, selector: &Selector, purpose: Purpose) -> Result<Selection, Problem> {
-        let patience = Patience::new(self, None);
-        // The matches that the key cannot see would pass for done.
-        let controller = patience.retry(|| self.controller()).await?;
+        let retry = RetryPolicy::new(self, None);
+        // Refuse the selector if some of its matches may be invisible, after a restore or to this API key. The
+        // caller would wrongly count those nodes as done.
+        let controller = retry.run(|| self.controller()).await?;
         if purpose != Purpose::Rehearsal {
             refuse_if_restored("--selector", controller.restored_at)?;
         }
-        let confined = Selector(controller.selector);
-        if confined.0.iter().any(|(key, value)| selector.0.get(key) != Some(value)) {
-            let confined = printable(&confined.to_string()).into_owned();
-            let message = format!("the API key sees only the nodes with {confined}, and the selector may match others");
+        if !selector.requires(&controller.selector) {
+            let key_selector = printable(&join_labels(&controller.selector, ",")).into_owned();
+            let message =
+                format!("the API key sees only the nodes with {key_selector}, and the selector may match others");
             return Err(
-                Problem::new(Code::Forbidden, message).hint(format!("Add --selector {}.", shell_word(&confined)))
+                Problem::new(Code::Forbidden, message).hint(format!("Add --selector {}.", shell_word(&key_selector)))
             );
         }
-        Ok(Selection::new(patience.retry(|| self.nodes(Some(selector))).await?, selector, purpose))
+        Ok(Selection::new(retry.run(|| self.nodes(Some(selector))).await?, selector, purpose))
     }
 
-    /// Fails if a node that the controller does not know may yet be alive.
-    pub async fn check_restore_confirmed(&self) -> Result<(), Problem> {
-        refuse_if_restored("--missing-ok", Patience::new(self, None).retry(|| self.controller()).await?.restored_at)
+    /// Call this before counting unknown nodes as done. It fails if a target is unknown while a restore is
+    /// unconfirmed, because that node may still be alive.
+    pub async fn check_missing_ok(&self, targets: &[Target]) -> Result<(), Problem> {
+        if !targets.iter().any(Target::is_unknown) {
+            return Ok(());
+        }
+        refuse_if_restored("--missing-ok", RetryPolicy::new(self, None).run(|| self.controller()).await?.restored_at)
     }
 }
 
 fn refuse_if_restored(flag: &str, restored_at: Option<Time>) -> Result<(), Problem> {
     let Some(at) = restored_at else { return Ok(()) };
     Err(Problem::invalid(format!("{flag} is refused, since the controller was restored from a backup at {at}")).hint(
-        "Nodes that joined after the backup are unknown until they dial in. Once they all have, run \
+        "Nodes that joined after the backup are unknown until they connect. Once they have all connected, run \
          `lastrites confirm-restore`.",
     ))
 }
 
 impl Selection {
+    /// Fails if no node was selected, because a mistyped label must not look like a finished teardown.
+    pub fn require_match(&self, selector: &Selector) -> Result<(), Problem> {
+        if !self.nodes.is_empty() {
+            return Ok(());
+        }
+        let selector = selector.to_string();
+        let message = format!("no node matches {}", printable(&selector));
+        Err(if self.skipped_torn_down.is_empty() {
+            Problem::new(Code::UnknownNode, message).hint("`lastrites node list` shows each node's labels.")
+        } else {
+            Problem::new(Code::UnknownNode, message + ", except the torn-down nodes that were skipped")
+                .hint(format!("See `lastrites node list --selector {}`.", shell_word(&selector)))
+        })
+    }
+
     fn new(mut nodes: Vec<Node>, selector: &Selector, purpose: Purpose) -> Self {
-        // The controller has done this, unless something on the way dropped the query.
+        // The controller has already filtered the nodes, unless a proxy dropped the query.
         nodes.retain(|node| selector.matches(node));
         nodes.sort_by(|a, b| (&a.name, &a.id).cmp(&(&b.name, &b.id)));
         nodes.dedup_by(|a, b| a.id == b.id);
         let mut selection = Self::default();
         for node in nodes {
             match (node.state, purpose) {
-                (NodeState::TornDown, Purpose::Rehearsal) => selection.left_torn_down.push(node),
-                (NodeState::TornDown, Purpose::Restart) if !node.connected => selection.left_torn_down.push(node),
-                // One in conflict is taken and then refused: leaving it out would pass it off as done.
+                (NodeState::TornDown, Purpose::Rehearsal) => selection.skipped_torn_down.push(node),
+                (NodeState::TornDown, Purpose::Restart) if !node.connected => selection.skipped_torn_down.push(node),
+                // A node in conflict or in an unrecognized state is included, and the controller decides.
+                // Skipping the node would report it as done.
                 (
                     NodeState::InService
                     | NodeState::TearingDown
@@ -194,14 +160,14 @@ impl Selection {
     }
 }
 
-/// Keeps the first word for each node. A doubt about any of its words stays with it.
-fn each_once(targets: Vec<Target>) -> Vec<Target> {
+/// Keeps the first identifier for each node. If any identifier of the node had predecessors, they are kept.
+fn deduplicate(targets: Vec<Target>) -> Vec<Target> {
     let mut kept = Vec::<Target>::new();
-    let mut places = HashMap::<Result<NodeId, String>, usize>::new();
+    let mut indexes = HashMap::<Result<NodeId, String>, usize>::new();
     for target in targets {
-        let identity = target.found.as_ref().map(|found| found.node.id.clone()).map_err(|_| target.word.clone());
-        let place = *places.entry(identity).or_insert(kept.len());
-        match (kept.get_mut(place), &target.found) {
+        let identity = target.found.as_ref().map(|found| found.node.id.clone()).map_err(|_| target.identifier.clone());
+        let index = *indexes.entry(identity).or_insert(kept.len());
+        match (kept.get_mut(index), &target.found) {
             (None, _) => kept.push(target),
             (Some(Target { found: Ok(first), .. }), Ok(again)) if first.predecessors.is_empty() => {
                 first.predecessors.clone_from(&again.predecessors);
@@ -229,23 +195,7 @@ mod tests {
     }
 
     #[test]
-    fn a_word_that_a_script_has_mangled_is_refused() {
-        for word in ["", " ", "i-0abc\r", " i-0abc", "i-1\ni-2"] {
-            assert!(word.parse::<NodeIdentifier>().is_err(), "{word:?}");
-        }
-        assert!("web 1".parse::<NodeIdentifier>().is_ok());
-    }
-
-    #[test]
-    fn a_selector_with_any_part_missing_is_refused() {
-        for text in ["", " ", ",", "role", "role=", "role= ", "=web", "role=web,", "a=1\nb=2", "role=web,role=db"] {
-            assert!(text.parse::<Selector>().is_err(), "{text:?}");
-        }
-        assert_eq!("role=web, env=a=b".parse::<Selector>().unwrap().joined("\n"), "env=a=b\nrole=web");
-    }
-
-    #[test]
-    fn what_a_selector_leaves_out_depends_on_its_purpose() {
+    fn the_purpose_decides_which_matches_of_a_selector_are_skipped() {
         let fleet = [
             node(1, "in-service", false, "web"),
             node(2, "torn-down", true, "web"),
@@ -253,29 +203,41 @@ mod tests {
             node(4, "conflict", true, "web"),
             node(5, "in-service", true, "db"),
         ];
-        let taken = |purpose| {
+        let selected = |purpose| {
             let selection = Selection::new(fleet.to_vec(), &"role=web".parse().unwrap(), purpose);
             selection.nodes.into_iter().map(|node| node.name).collect::<Vec<_>>()
         };
-        assert_eq!(taken(Purpose::Teardown), ["n1", "n2", "n3", "n4"]);
-        assert_eq!(taken(Purpose::Restart), ["n1", "n2", "n4"]);
-        assert_eq!(taken(Purpose::Rehearsal), ["n1", "n4"]);
+        assert_eq!(selected(Purpose::Teardown), ["n1", "n2", "n3", "n4"]);
+        assert_eq!(selected(Purpose::Restart), ["n1", "n2", "n4"]);
+        assert_eq!(selected(Purpose::Rehearsal), ["n1", "n4"]);
+    }
+
+    #[test]
+    fn missing_ok_allows_an_unknown_node_and_no_other_error() {
+        let exit_code = |code, missing_ok| {
+            let target = Target { identifier: "web-1".to_owned(), found: Err(Problem::new(code, "no")) };
+            target.unresolved_outcome(missing_ok).unwrap().exit_code()
+        };
+        assert_eq!(exit_code(Code::UnknownNode, true), 0);
+        assert_eq!(exit_code(Code::UnknownNode, false), 3);
+        assert_eq!(exit_code(Code::Conflict, true), 5);
     }
 
     #[test]
     fn a_node_that_is_named_twice_is_one_target_and_keeps_its_predecessors() {
-        let found = |word: &str, number, predecessors: &[NodeId]| Target {
-            word: word.to_owned(),
+        let found = |identifier: &str, number, predecessors: &[NodeId]| Target {
+            identifier: identifier.to_owned(),
             found: Ok(Resolved {
                 node: node(number, "in-service", true, "web"),
                 predecessors: predecessors.to_vec(),
                 forgotten: Vec::new(),
             }),
         };
-        let unknown = Target { word: "gone".to_owned(), found: Err(Problem::new(Code::UnknownNode, "no such node")) };
+        let unknown =
+            Target { identifier: "gone".to_owned(), found: Err(Problem::new(Code::UnknownNode, "no such node")) };
         let earlier = [NodeId::random()];
         let given =
             [found("i-1", 1, &[]), unknown.clone(), found("n1", 1, &earlier), unknown.clone(), found("n2", 2, &[])];
-        assert_eq!(each_once(given.to_vec()), [found("i-1", 1, &earlier), unknown, found("n2", 2, &[])]);
+        assert_eq!(deduplicate(given.to_vec()), [found("i-1", 1, &earlier), unknown, found("n2", 2, &[])]);
     }
 }

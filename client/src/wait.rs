@@ -1,4 +1,4 @@
-//! Waiting for a node to be connected, or a run to be over.
+//! Waits for a node to connect, or for a run to end.
 
 use std::time::Duration;
 
@@ -6,67 +6,71 @@ use lastrites_model::api::{BindRequest, Code, Cursor, Node, Problem, Run, WatchE
 use lastrites_model::{NodeId, RunId, format_duration};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::patience::{Patience, may_pass};
+use crate::retry::{RetryPolicy, is_transient};
 use crate::{Client, NodeIdentifier, Watch, diagnosis};
 
-/// The most that the controller waits in one call.
-const LONGEST_CALL: Duration = Duration::from_secs(30);
-/// How long after the end of its wait an answer may come.
-const GRACE: Duration = Duration::from_secs(5);
-/// Keeps a controller that answers early from being asked in a tight loop.
-const LEAST_INTERVAL: Duration = Duration::from_millis(100);
+/// The longest time that the controller waits within one call.
+const MAX_WAIT_PER_CALL: Duration = Duration::from_secs(30);
+/// How late a response may arrive after the end of its wait.
+const RESPONSE_GRACE: Duration = Duration::from_secs(5);
+/// Prevents a tight loop if the controller responds early.
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Client {
-    /// Rides out a restart of the controller, but fails at once if it never answered.
-    pub async fn wait_for_node(&self, word: &NodeIdentifier, limit: Duration) -> Result<Node, Problem> {
-        self.await_arrival(limit, |wait| async move { Ok(self.resolve_waiting(word, Some(wait)).await?.node) }).await
+    /// Keeps waiting through a controller restart, but fails at once if the controller has never responded.
+    pub async fn wait_for_node(&self, identifier: &NodeIdentifier, limit: Duration) -> Result<Node, Problem> {
+        self.poll_until_connected(
+            limit,
+            |wait| async move { Ok(self.resolve_waiting(identifier, Some(wait)).await?.node) },
+        )
+        .await
     }
 
-    /// Waits in the same way for the node that a guard or a hook means, and ties it to its host.
+    /// Like [`Self::wait_for_node`], for the node that a guard or a hook refers to. Also binds the node to its
+    /// host.
     pub async fn bind(&self, request: &BindRequest, limit: Duration) -> Result<Node, Problem> {
-        self.await_arrival(limit, |wait| self.bind_waiting(request, wait)).await
+        self.poll_until_connected(limit, |wait| self.bind_waiting(request, wait)).await
     }
 
-    /// [`Self::effective_node`], through a restart of the controller.
+    /// [`Self::effective_node`], retried through a controller restart.
     pub async fn effective_node_with_retries(&self, id: &NodeId) -> Result<Option<Node>, Problem> {
-        Patience::new(self, None).retry(|| self.effective_node(id)).await
+        RetryPolicy::new(self, None).run(|| self.effective_node(id)).await
     }
 
-    async fn await_arrival<F>(&self, limit: Duration, ask: impl Fn(Duration) -> F) -> Result<Node, Problem>
+    async fn poll_until_connected<F>(&self, limit: Duration, request: impl Fn(Duration) -> F) -> Result<Node, Problem>
     where
         F: Future<Output = Result<Node, Problem>>,
     {
-        let (began, patience) = (Instant::now(), Patience::new(self, Some(limit)));
-        let left = || limit.saturating_sub(began.elapsed());
+        let (started, retry) = (Instant::now(), RetryPolicy::new(self, Some(limit)));
+        let remaining = || limit.saturating_sub(started.elapsed());
         loop {
-            // The first call does not wait, so that a restart during the wait comes after contact.
-            let first = !self.has_met();
-            let wait = if first { Duration::ZERO } else { left().min(LONGEST_CALL) };
-            let asked = Instant::now();
-            let silent = || diagnosis::unreachable(format!("the controller at {} does not answer", self.url()));
-            let answer = timeout(left().saturating_add(GRACE), ask(wait)).await;
-            let mut problem = match answer.unwrap_or_else(|_| Err(silent())) {
+            // The first call does not wait. It establishes contact, so that a restart during the wait is retried.
+            let first = !self.has_connected();
+            let wait = if first { Duration::ZERO } else { remaining().min(MAX_WAIT_PER_CALL) };
+            let requested = Instant::now();
+            let response = timeout(remaining().saturating_add(RESPONSE_GRACE), request(wait)).await;
+            let mut problem = match response.unwrap_or_else(|_| Err(diagnosis::no_response(self.url()))) {
                 Ok(node) => {
-                    patience.heard();
+                    retry.record_contact();
                     return Ok(node);
                 }
                 Err(problem) => problem,
             };
             let not_yet = matches!(problem.code, Code::UnknownNode | Code::NodeUnreachable | Code::Conflict);
-            if left().is_zero() && (not_yet || may_pass(&problem)) {
+            if remaining().is_zero() && (not_yet || is_transient(&problem)) {
                 problem.message = format!("{} (waited {})", problem.message, format_duration(limit));
                 return Err(problem);
             }
             if !not_yet {
-                patience.pause(problem).await?;
+                retry.back_off(problem).await?;
             } else if !first {
-                patience.heard();
-                sleep(LEAST_INTERVAL.saturating_sub(asked.elapsed()).min(left())).await;
+                retry.record_contact();
+                sleep(MIN_POLL_INTERVAL.saturating_sub(requested.elapsed()).min(remaining())).await;
             }
         }
     }
 
-    /// However it ends, and without its output.
+    /// Waits for a run to end, with any result. Does not fetch its output.
     pub async fn wait_for_run(&self, id: &RunId) -> Result<Run, Problem> {
         let past_all_output = Cursor { run_id: id.clone(), after: i64::MAX.unsigned_abs() };
         let mut watch = Watch::new(self, vec![past_all_output], true, None);
@@ -77,6 +81,6 @@ impl Client {
                 return Ok(*run);
             }
         }
-        Err(diagnosis::unreachable(format!("the controller at {} never said how {id} ended", self.url())))
+        Err(diagnosis::connection_lost(self.url(), &format!("it did not report how {id} ended")))
     }
 }

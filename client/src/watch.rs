@@ -1,5 +1,5 @@
-//! One stream of the state and output of many runs. When it breaks it is opened again where each
-//! run had got to, so that no output is lost or doubled.
+//! Streams the state and output of many runs over one connection. If the connection breaks, the stream is
+//! reopened at the last position of each run, so that no output is lost or repeated.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -8,13 +8,13 @@ use lastrites_model::RunId;
 use lastrites_model::api::{Cursor, Problem, WatchEvent, WatchRequest};
 use reqwest::{Method, Response};
 
-use crate::patience::Patience;
+use crate::retry::RetryPolicy;
 use crate::{Client, diagnosis};
 
 pub struct Watch<'a> {
     client: &'a Client,
-    patience: Patience<'a>,
-    places: Places,
+    retry: RetryPolicy<'a>,
+    cursors: Cursors,
     follow: bool,
     stream: Option<Stream>,
 }
@@ -22,36 +22,36 @@ pub struct Watch<'a> {
 struct Stream {
     response: Response,
     received: Vec<u8>,
-    /// Where the next line begins in `received`.
+    /// The offset of the next line in `received`.
     start: usize,
-    /// Runs whose state this stream has yet to send.
-    untold: BTreeSet<RunId>,
+    /// Runs whose state this stream has not sent yet.
+    awaiting_state: BTreeSet<RunId>,
 }
 
-/// The `seq` of the last output of each run that has not had its last word.
-struct Places(BTreeMap<RunId, u64>);
+/// For each run that has not ended, the `seq` of the last output that was received.
+struct Cursors(BTreeMap<RunId, u64>);
 
 impl<'a> Watch<'a> {
-    /// With `follow`, it goes on until every run is over. Otherwise it ends with what there is.
+    /// With `follow`, the watch continues until every run has ended. Otherwise it ends after the existing output.
     pub fn new(client: &'a Client, runs: Vec<Cursor>, follow: bool, wait: Option<Duration>) -> Self {
-        let places = Places(runs.into_iter().map(|cursor| (cursor.run_id, cursor.after)).collect());
-        Self { client, patience: Patience::new(client, wait), places, follow, stream: None }
+        let cursors = Cursors(runs.into_iter().map(|cursor| (cursor.run_id, cursor.after)).collect());
+        Self { client, retry: RetryPolicy::new(client, wait), cursors, follow, stream: None }
     }
 
-    /// Never a heartbeat. None only when all that was asked for has come.
+    /// Skips heartbeats and unknown events. Returns None only after everything that was requested has arrived.
     pub async fn next(&mut self) -> Result<Option<WatchEvent>, Problem> {
-        while !self.places.0.is_empty() {
+        while !self.cursors.0.is_empty() {
             match self.read().await {
                 Ok(None) => break,
                 Ok(Some(event)) => {
-                    self.patience.heard();
-                    if self.places.advance(&event) {
+                    self.retry.record_contact();
+                    if self.cursors.advance(&event) {
                         return Ok(Some(event));
                     }
                 }
                 Err(problem) => {
                     self.stream = None;
-                    self.patience.pause(problem).await?;
+                    self.retry.back_off(problem).await?;
                 }
             }
         }
@@ -63,29 +63,29 @@ impl<'a> Watch<'a> {
         let stream = match &mut self.stream {
             Some(stream) => stream,
             closed => {
-                let request = WatchRequest { runs: self.places.cursors(), follow: self.follow };
+                let request = WatchRequest { runs: self.cursors.to_vec(), follow: self.follow };
                 let response = client.open(client.request(Method::POST, "watch").json(&request)).await?;
-                let untold = self.places.0.keys().cloned().collect();
-                closed.insert(Stream { response, received: Vec::new(), start: 0, untold })
+                let awaiting_state = self.cursors.0.keys().cloned().collect();
+                closed.insert(Stream { response, received: Vec::new(), start: 0, awaiting_state })
             }
         };
-        let complete = !self.follow && stream.untold.is_empty();
-        match stream.line().await.map_err(|error| client.failed(&error))? {
+        let complete = !self.follow && stream.awaiting_state.is_empty();
+        match stream.next_line().await.map_err(|error| client.diagnose(&error))? {
             Some(line) => {
                 let event = client.decode(line)?;
                 if let WatchEvent::Run(run) = &event {
-                    stream.untold.remove(&run.id);
+                    stream.awaiting_state.remove(&run.id);
                 }
                 Ok(Some(event))
             }
             None if complete => Ok(None),
-            None => Err(diagnosis::unreachable(format!("lost the controller at {}: it hung up", client.url()))),
+            None => Err(diagnosis::connection_lost(client.url(), "it closed the connection")),
         }
     }
 }
 
 impl Stream {
-    async fn line(&mut self) -> reqwest::Result<Option<&[u8]>> {
+    async fn next_line(&mut self) -> reqwest::Result<Option<&[u8]>> {
         let mut searched = self.start;
         loop {
             if let Some(length) = self.received[searched..].iter().position(|byte| *byte == b'\n') {
@@ -103,12 +103,12 @@ impl Stream {
     }
 }
 
-impl Places {
-    fn cursors(&self) -> Vec<Cursor> {
+impl Cursors {
+    fn to_vec(&self) -> Vec<Cursor> {
         self.0.iter().map(|(run, after)| Cursor { run_id: run.clone(), after: *after }).collect()
     }
 
-    /// Whether the event is news.
+    /// Records the event. Returns false if it is a heartbeat, a duplicate, or about a run that is not watched.
     fn advance(&mut self, event: &WatchEvent) -> bool {
         match event {
             WatchEvent::Run(run) if run.exit_code.is_some() => self.0.remove(&run.id).is_some(),

@@ -1,3 +1,5 @@
+//! Tests of how the file and the environment are combined and validated.
+
 use std::fs;
 
 use tempfile::TempDir;
@@ -6,7 +8,7 @@ use super::*;
 
 const KEY: &str = "lrk_0123456789abcdef0123456789abcdef";
 
-/// A home folder with these files in it.
+/// Creates a home directory that contains these files.
 fn home(files: &[(&str, &str)]) -> TempDir {
     let home = TempDir::new().unwrap();
     for (path, text) in files {
@@ -17,9 +19,9 @@ fn home(files: &[(&str, &str)]) -> TempDir {
     home
 }
 
-/// `~` in a value stands for the home folder.
+/// `~` in a value stands for the home directory.
 fn load(home: &TempDir, variables: &[(&str, &str)]) -> Result<Config, Problem> {
-    Settings::from_environment(&|wanted| {
+    Layer::from_environment(&|wanted| {
         let (_, value) = variables.iter().chain(&[("HOME", "~")]).find(|(name, _)| *name == wanted)?;
         Some(value.replace('~', home.path().to_str().unwrap()).into())
     })?
@@ -36,11 +38,13 @@ fn certificate() -> String {
 
 #[test]
 fn there_is_no_default_address() {
-    assert_eq!(load(&home(&[]), &[(API_KEY, KEY)]).unwrap_err().message, "no controller is configured");
+    let problem = load(&home(&[]), &[(API_KEY, KEY)]).unwrap_err();
+    assert_eq!(problem.exit_code, 2);
+    assert!(problem.hint.unwrap().contains(URL));
 }
 
 #[test]
-fn the_named_file_wins_over_the_user_s_own_and_a_variable_over_both() {
+fn the_named_file_overrides_the_default_file_and_a_variable_overrides_both() {
     let (own, xdg, named) = (file("own"), file("xdg"), file("named"));
     let home =
         home(&[(".config/lastrites/config.toml", &own), ("xdg/lastrites/config.toml", &xdg), ("a.toml", &named)]);
@@ -53,7 +57,7 @@ fn the_named_file_wins_over_the_user_s_own_and_a_variable_over_both() {
 }
 
 #[test]
-fn a_variable_that_is_empty_or_wrong_never_falls_back_on_the_user_s_own_controller() {
+fn an_empty_or_wrong_variable_never_falls_back_to_the_default_file() {
     let home = home(&[(".config/lastrites/config.toml", &file("production"))]);
     for variable in [(CONFIG, ""), (URL, ""), (CONFIG, "~/missing.toml")] {
         assert!(load(&home, &[variable]).is_err(), "{variable:?}");
@@ -78,7 +82,7 @@ fn a_file_saved_on_windows_is_read() {
 }
 
 #[test]
-fn a_mistake_is_given_by_its_line_and_never_quotes_the_key() {
+fn an_error_names_its_line_and_never_quotes_the_api_key() {
     let lines = ["api_key = KEY", "api_key = \"KEY", "KEY", "KEY = 'x'", "apikey = 'KEY'", "api_key = ['KEY']"];
     for line in lines {
         let text = format!("url = 'https://a'\n{}\n", line.replace("KEY", KEY));
@@ -88,7 +92,7 @@ fn a_mistake_is_given_by_its_line_and_never_quotes_the_key() {
 }
 
 #[test]
-fn only_a_plain_https_address_is_taken() {
+fn only_a_plain_https_address_is_accepted() {
     for url in ["http://a", "a:7422", "https://", "https://user:secret@a", "https://a/?secret"] {
         let problem = load(&home(&[]), &[(URL, url), (API_KEY, KEY)]).unwrap_err().message;
         assert!(problem.starts_with(URL) && !problem.contains("secret"), "{problem}");
@@ -96,6 +100,6 @@ fn only_a_plain_https_address_is_taken() {
 }
 
 #[test]
-fn a_file_with_no_end_is_refused() {
-    assert!(load(&home(&[]), &[(CONFIG, "/dev/zero")]).unwrap_err().message.contains("over the limit"));
+fn an_endless_file_is_refused() {
+    assert!(load(&home(&[]), &[(CONFIG, "/dev/zero")]).unwrap_err().message.contains("1 MiB"));
 }
