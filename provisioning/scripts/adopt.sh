@@ -1,18 +1,19 @@
 #!/bin/sh
-# What `lastrites adopt` runs on a host. The shell reads it from stdin, after a line that sets:
-#   $1  how many seconds to wait for each order
-#   $2  the name to join under, and $3 the instance id, either of which may be empty
+# `lastrites adopt` runs this script on a host. The shell reads it from stdin, after a line that sets:
+#   $1  how many seconds to wait for each command
+#   $2  the name to join with, which may be empty
+#   $3  the instance id to join with, which may be empty
 #
-# It says what it finds, and then takes orders on the same stdin. The two sides speak strictly in
-# turn, so nothing that reads ahead can swallow what is meant for another. A first install that has
-# not joined when stdin ends is undone. cli/src/commands/adopt/far.rs is the other side.
+# The script reports what it finds, and then reads commands from the same stdin. The two sides strictly take
+# turns, so a program that reads ahead cannot consume input that is meant for another. If a first install has
+# not joined when stdin ends, it is undone. The other side is provisioning/src/adopt/remote_script.rs.
 
 unit=lastrites-agent.service
 state=/var/lib/lastrites
 token_file=/etc/lastrites/token
 settings_file=/etc/lastrites/agent.env
 
-# One line, whatever the words hold.
+# Prints exactly one line, even if the arguments contain newlines.
 say() { printf 'lastrites-adopt: %s\n' "$(printf %s "$*" | tr '\n' ' ')"; }
 fault() { say fault "$@"; finish; }
 
@@ -20,11 +21,12 @@ become_root() {
     [ "$(id -u)" = 0 ] && return
     command -v sudo >/dev/null || fault no-sudo "$(id -un)"
     why=$(sudo -n sh -c : 2>&1 </dev/null) || fault sudo "$why"
-    # Which has this script sent again.
+    # The "ready" line makes the other side send this script again, to the root shell.
     exec sudo -n sh -c 'echo; echo lastrites-adopt: ready; exec sh'
 }
 
-# Another word for this machine may be at work. Locking a folder leaves no file behind.
+# Another adoption may be running on this machine under another address. Locking a directory leaves no file
+# behind.
 take_turn() {
     exec 9</run
     flock -n 9 && return
@@ -42,8 +44,8 @@ status() {
     fi
 }
 
-# Where the agent will live, since /tmp, /run and /var may all be noexec. Sets $bin, and $base to as
-# much of it as exists.
+# Chooses the agent's final directory for the download, because /tmp, /run and /var may all be noexec. Sets $bin
+# to that directory, and $base to the part of its path that already exists.
 find_room() {
     for bin in /usr/local/bin /opt/bin; do
         base=$bin
@@ -69,13 +71,13 @@ look() {
     fi
     say arch "$(uname -m)"
     found=$(status)
-    # An agent that is too damaged to answer can still be replaced.
+    # An agent that is too damaged to report its status can still be replaced.
     say status "${found:-$(cat $state/status.json 2>/dev/null)}"
 }
 
 digest() { sha256sum <"$1" | cut -d ' ' -f 1; }
 
-# $1 bytes, whose SHA-256 is $2.
+# Receives an agent binary of $1 bytes, whose SHA-256 is $2.
 receive() {
     copy=$bin/.lastrites-adopt
     why=$({ (umask 022 && mkdir -p "$bin") && rm -f "$copy" && touch "$copy"; } 2>&1) || fault write "$why"
@@ -85,22 +87,22 @@ receive() {
     chmod 700 "$copy"
     why=$("$copy" --version 2>&1) || fault cannot-run "$why"
     agent=$copy
-    # An older agent must not take the place of one whose state it cannot read.
+    # An older agent must not replace an agent whose state it cannot read.
     if [ -d $state ]; then
         why=$("$agent" status 2>&1) || [ $? = 4 ] || fault install "$why"
     fi
     say received
 }
 
-# With the token $1, or with none for a node that has joined.
+# Installs with the join token $1, which is empty for a node that has already joined.
 install_agent() {
-    # This login's proxy must not displace the one in the settings.
+    # The proxy of this login must not override the proxy in the agent's settings.
     unset HTTPS_PROXY https_proxy NO_PROXY no_proxy
     if [ -n "$1" ]; then
         old_token=$(cat $token_file 2>/dev/null)
         old_settings=$(cat $settings_file 2>/dev/null)
         joining=yes
-        # A here-document is in no process's arguments or environment.
+        # A here-document keeps the token out of every process's arguments and environment.
         result=$(
             "$agent" install --json --token-file /dev/stdin ${name:+"--name=$name"} \
                 ${instance_id:+"--instance-id=$instance_id"} 2>/dev/null <<END
@@ -122,7 +124,7 @@ END
 
 undo_unless_joined() {
     has_joined && return
-    # Stopped and asked again, so that it cannot join between the question and the deed.
+    # Stop the agent and check again, so that it cannot join between the check and the uninstall.
     systemctl stop $unit 2>/dev/null
     if has_joined; then
         systemctl start $unit
@@ -139,10 +141,10 @@ undo_unless_joined() {
     fi
 }
 
-# The status can be missing or stale, as on a full disk.
+# The status can be missing or stale, for example on a full disk.
 has_joined() { status | grep -q '"node_id":"' || grep -qs '"node_id":"' $state/identity.json; }
 
-# Every way out is through here.
+# Cleans up and exits. Every exit goes through this function.
 finish() {
     [ -n "$joining" ] && undo_unless_joined </dev/null
     if [ -n "$copy" ]; then
@@ -161,12 +163,12 @@ main() {
     for tool in flock timeout sha256sum; do
         command -v $tool >/dev/null || fault no-tool $tool
     done
-    # The login's options could export the token, trace it, or end this before it has cleared up.
+    # The login's shell options could export or trace the token, or exit before the cleanup.
     set +aeuvx
     unset order old_token old_settings LASTRITES_TOKEN LASTRITES_AGENT_NAME LASTRITES_AGENT_INSTANCE_ID RUNTIME_DIRECTORY
     umask 077
     cd / || finish
-    # A cut connection must not cut an install, or its undoing, in half.
+    # A lost connection must not interrupt an install or its rollback.
     trap '' HUP PIPE
     trap finish INT TERM
     take_turn
@@ -183,5 +185,5 @@ main() {
     finish
 }
 
-# In braces, so that a script that is cut short anywhere does nothing.
+# The braces ensure that a truncated copy of this script does nothing.
 { main "$@"; }

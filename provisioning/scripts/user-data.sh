@@ -1,6 +1,6 @@
 #!/bin/sh
-# The user-data that `lastrites cloud-init` prints. It must stay under 4 KB, so comments, blank lines
-# and indentation are dropped from it, and each line that is a @NAME@ alone is replaced.
+# The template of the user data that `lastrites cloud-init` prints. The result must stay under 4 KB, so rendering
+# removes comments, blank lines and indentation. Each line that is only a @NAME@ is replaced.
 
 set -eu
 umask 077
@@ -9,7 +9,7 @@ fail() { echo "lastrites: $*" >&2; exit 1; }
 unit=lastrites-install.service
 dir=/var/lib/lastrites-install
 
-# An earlier run may still be trying, on this host or on the one whose disk this is a copy of.
+# An earlier install may still be retrying, from this host or from the host whose disk was copied.
 systemctl stop $unit 2>/dev/null || :
 mkdir -p $dir/certs
 cd $dir
@@ -27,19 +27,19 @@ END
 cat >proxy <<'END'
 @PROXY@
 END
-# The unit will not have this environment.
+# Save the proxy variables, because the systemd unit does not inherit this environment.
 env | grep -i '^[a-z]*_proxy=' >>proxy || :
-# Written out, since $0 is no file when this script is piped to a shell.
+# The join script is written to a file, because $0 is not a file when this script is piped to a shell.
 cat >join.sh <<'END'
 @JOIN@
 END
 
 status=0
 timeout 60 sh join.sh 3 </dev/null || status=$?
-# It removes itself when it succeeds, which may be just after its time is up.
+# join.sh removes itself on success, which may happen just after its timeout.
 [ -e join.sh ] || exit 0
 
-# Nothing waits for a service of the default type, so this holds up no boot.
+# systemd does not wait for a service of the default type, so this unit does not delay the boot.
 cat >/etc/systemd/system/$unit <<END
 [Unit]
 Description=Install the lastrites agent
@@ -53,11 +53,11 @@ WantedBy=multi-user.target
 END
 chmod 644 /etc/systemd/system/$unit
 systemctl -q enable $unit
-# cloud-init will not run this script again, so the unit must outlast a power cut.
+# cloud-init will not run this script again, so the unit must survive a power failure.
 sync
-# cloud-final is itself a job of the boot, and must not wait for another.
+# cloud-final is itself a boot job, and must not wait for another job.
 systemctl start --no-block $unit
 later="the agent is not installed yet: $unit keeps trying"
-# A controller that is away is no fault of this boot. Anything else should show in `cloud-init status`.
+# An unreachable controller is not a failure of this boot. Any other error should show in `cloud-init status`.
 [ $status = 124 ] || fail "$later"
 echo "lastrites: $later"

@@ -1,6 +1,6 @@
-//! As much of MIME as user-data needs: taking a document apart, and writing one multipart.
+//! The subset of MIME that user data needs: splitting a document into parts, and writing one multipart document.
 //!
-//! A mail library would decode and rewrite headers and bodies. Here a part stays as it was written,
+//! A mail library would decode and rewrite headers and bodies. This module leaves each part as it was written,
 //! unless cloud-init would misread it.
 
 use std::collections::HashSet;
@@ -16,7 +16,7 @@ const BASE64_LINE: usize = 76;
 
 #[derive(Clone)]
 pub(super) struct Part {
-    /// Each on one line.
+    /// Each header is unfolded to one line.
     headers: Vec<String>,
     pub(super) body: String,
 }
@@ -31,11 +31,11 @@ impl Part {
         self
     }
 
-    /// As in cloud-init's parser, the first line that is no header begins the body.
+    /// As in cloud-init's parser, the body starts at the first line that is not a header.
     pub(super) fn parse(text: &str) -> Self {
         let (mut headers, mut body) = (Vec::<String>::new(), text);
         for raw in text.split_inclusive('\n') {
-            // Python would take "base64 " for an encoding that it does not know.
+            // Python would treat "base64 ", with a trailing space, as an unknown encoding.
             let line = raw.trim_end();
             let is_header = line.split_once(':').is_some_and(|(name, _)| name.bytes().all(|b| b.is_ascii_graphic()));
             match headers.last_mut() {
@@ -52,18 +52,23 @@ impl Part {
     }
 
     pub(super) fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find_map(|header| value(header, ':', name))
+        self.headers.iter().find_map(|header| value_of(header, ':', name))
     }
 
     pub(super) fn media_type(&self) -> String {
-        self.header("Content-Type").and_then(|it| it.split(';').next()).unwrap_or("text/plain").trim().to_lowercase()
+        self.header("Content-Type")
+            .and_then(|text| text.split(';').next())
+            .unwrap_or("text/plain")
+            .trim()
+            .to_lowercase()
     }
 
-    /// The body without its transfer encoding. None if it is not in that encoding.
+    /// Decodes the transfer encoding of the body. Returns None if the body is not valid in that encoding.
     pub(super) fn decoded(&self) -> Option<Vec<u8>> {
         match self.header(ENCODING).map(str::to_lowercase).as_deref() {
             Some("base64") => STANDARD.decode(self.body.split_whitespace().collect::<String>()).ok(),
-            // It is percent-encoding with another sign, which also joins two lines.
+            // Quoted-printable is percent-encoding with `=` instead of `%`. An `=` at the end of a line joins two
+            // lines.
             Some("quoted-printable") => {
                 Some(percent_decode_str(&self.body.replace("=\n", "").replace('%', "%25").replace('=', "%")).collect())
             }
@@ -71,7 +76,7 @@ impl Part {
         }
     }
 
-    /// The parts that hold content, in order. cloud-init reads nothing from their containers.
+    /// Returns the parts that have content, in order. cloud-init ignores the multipart containers.
     pub(super) fn leaves(self) -> Result<Vec<Self>, String> {
         self.leaves_within(DEPTH_LIMIT)
     }
@@ -84,14 +89,14 @@ impl Part {
         let delimiter = format!("--{}", self.boundary().ok_or("a multipart in it names no boundary")?);
         let mut texts = Vec::<String>::new();
         for line in self.body.split_inclusive('\n') {
-            let mark = line.trim_end().strip_prefix(&delimiter).filter(|rest| ["", "--"].contains(rest));
-            match (mark, texts.last_mut()) {
+            let suffix = line.trim_end().strip_prefix(&delimiter).filter(|rest| ["", "--"].contains(rest));
+            match (suffix, texts.last_mut()) {
                 (None, Some(text)) => text.push_str(line),
                 // The line break before a delimiter belongs to the delimiter.
                 (Some(_), Some(text)) => text.truncate(without_line_break(text).len()),
                 (_, None) => {}
             }
-            match mark {
+            match suffix {
                 Some("--") => break,
                 Some(_) => texts.push(String::new()),
                 None => {}
@@ -110,18 +115,19 @@ impl Part {
             quoted ^= c == '"';
             c == ';' && !quoted
         });
-        let boundary = parameters.find_map(|parameter| value(parameter, '=', "boundary"))?;
+        let boundary = parameters.find_map(|parameter| value_of(parameter, '=', "boundary"))?;
         Some(boundary.trim_matches('"').trim_end()).filter(|boundary| !boundary.is_empty())
     }
 
-    /// Some releases of cloud-init garble all but ASCII in a part that has no transfer encoding.
-    fn written(&self) -> String {
+    /// Encodes a body that is not plain ASCII in base64, because some releases of cloud-init corrupt such a body
+    /// if it has no transfer encoding.
+    fn serialize(&self) -> String {
         let is_raw =
-            self.header(ENCODING).is_none_or(|it| ["7bit", "8bit", "binary"].contains(&it.to_lowercase().as_str()));
+            self.header(ENCODING).is_none_or(|text| ["7bit", "8bit", "binary"].contains(&text.to_lowercase().as_str()));
         let is_safe = self.body.bytes().all(|byte| byte.is_ascii_graphic() || b" \t\n".contains(&byte));
         let Self { mut headers, mut body } = self.clone();
         if is_raw && !is_safe && !self.media_type().starts_with("message/") {
-            headers.retain(|header| value(header, ':', ENCODING).is_none());
+            headers.retain(|header| value_of(header, ':', ENCODING).is_none());
             headers.push(format!("{ENCODING}: base64"));
             body = body.as_bytes().chunks(BASE64_LINE / 4 * 3).map(|line| STANDARD.encode(line) + "\n").collect();
         }
@@ -130,22 +136,22 @@ impl Part {
 }
 
 pub(super) fn multipart<'a>(parts: impl Iterator<Item = &'a Part>) -> String {
-    let parts: Vec<_> = parts.map(Part::written).collect();
+    let parts: Vec<_> = parts.map(Part::serialize).collect();
     let digits = |after: &str| after.bytes().take_while(u8::is_ascii_digit).count();
     let taken: HashSet<_> = parts
         .iter()
         .flat_map(|part| part.split(BOUNDARY).skip(1))
         .map(|after| &after[..digits(after).min(7)])
         .collect();
-    // Seven digits are more numbers than a file within the limit can hold.
-    let free = (0..).map(|number| format!("{number:07}")).find(|number| !taken.contains(number.as_str()));
-    let boundary = BOUNDARY.to_owned() + &free.unwrap_or_default();
+    // A file within the size limit cannot contain all seven-digit boundaries.
+    let unused = (0..).map(|number| format!("{number:07}")).find(|number| !taken.contains(number.as_str()));
+    let boundary = BOUNDARY.to_owned() + &unused.unwrap_or_default();
     let parts: String = parts.iter().map(|part| format!("--{boundary}\n{part}\n")).collect();
     format!("Content-Type: multipart/mixed; boundary=\"{boundary}\"\nMIME-Version: 1.0\n\n{parts}--{boundary}--\n")
 }
 
-fn value<'a>(pair: &'a str, between: char, name: &str) -> Option<&'a str> {
-    pair.split_once(between).filter(|(key, _)| key.trim().eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
+fn value_of<'a>(pair: &'a str, separator: char, name: &str) -> Option<&'a str> {
+    pair.split_once(separator).filter(|(key, _)| key.trim().eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
 }
 
 fn without_line_break(text: &str) -> &str {

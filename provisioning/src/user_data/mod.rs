@@ -1,14 +1,15 @@
-//! User-data that makes a new host a node: our script, alone or joined with the user's own.
+//! User data that makes a new host a node: the install script, alone or merged with the user's existing user data.
 
+mod cloud_init_modules;
 mod contents;
+mod generate;
 mod merge;
 mod mime;
-mod modules;
 mod proxy;
 mod script;
 mod tokens;
 
-pub use contents::OWN_LIMIT;
+pub use generate::{GeneratedUserData, generate};
 pub use merge::OwnUserData;
 pub use proxy::{NoProxy, ProxyUrl};
 pub use script::Script;

@@ -1,4 +1,4 @@
-//! Proxy settings that go into user-data, checked while there is still someone to tell.
+//! The proxy settings in user data. They are validated here, because nobody would see an error on the new host.
 
 use std::str::FromStr;
 
@@ -8,17 +8,17 @@ use lastrites_protocol::{HttpProxy, Secret};
 #[derive(Debug, Clone)]
 pub struct ProxyUrl(pub(super) Secret<String>);
 
-/// Hosts to reach directly, with commas between them.
+/// A comma-separated list of hosts to connect to without the proxy.
 #[derive(Debug, Clone)]
 pub struct NoProxy(pub(super) String);
 
-/// Each setting is one line of a file, from which quotes are trimmed.
+/// Each setting becomes one line of a file, and the script that reads the file strips quotes.
 fn is_plain(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"'".contains(&byte))
 }
 
 impl FromStr for ProxyUrl {
-    /// It never quotes the URL, which may hold a password.
+    /// The error never quotes the URL, which may contain a password.
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -42,7 +42,7 @@ impl FromStr for NoProxy {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let list = text.split(',').map(str::trim).collect::<Vec<_>>().join(",");
-        is_plain(&list).then_some(Self(list)).ok_or("expected hosts or domains, with commas between them")
+        is_plain(&list).then_some(Self(list)).ok_or("expected a comma-separated list of hosts or domains")
     }
 }
 
@@ -51,7 +51,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_proxy_is_given_the_port_that_the_agent_would_take() {
+    fn a_proxy_with_no_port_gets_the_agent_s_default_port() {
         let shown = ["http://proxy/", "http://me:p%40ss@[fd00::1]:3128"].map(|url| url.parse::<ProxyUrl>().unwrap());
         assert_eq!(shown.each_ref().map(|url| url.0.expose()), ["http://proxy:80", "http://me:p%40ss@[fd00::1]:3128"]);
     }

@@ -1,21 +1,25 @@
-//! Fills in the shell script that installs the agent.
+//! Renders the shell script that installs the agent on a new host.
+//!
+//! Changed user data can restart or replace a host, so avoid changing the rendered text. The comments of the two
+//! templates are removed during rendering, and are safe to edit.
 
 use std::net::IpAddr;
 
+use lastrites_model::api::{ControllerInfo, Problem};
+use lastrites_model::{Address, Secret};
 use lastrites_protocol::{PublicKey, Token};
 
 use super::{NoProxy, ProxyUrl};
-use lastrites_model::api::{ControllerInfo, Problem};
-use lastrites_model::{Address, Secret};
 
-/// A script is shorter than this, which leaves three quarters of AWS's user-data to its owner.
+/// The script must be shorter than this, which leaves three quarters of AWS's limit on user data to the user.
 const SCRIPT_LIMIT: usize = 4096;
 
-const USER_DATA: &str = include_str!("../../scripts/user-data.sh");
-const JOIN: &str = include_str!("../../scripts/join.sh");
-pub(super) const SIGNATURE: &str = "# Installs the lastrites agent. Holds a token: keep it secret.";
+const USER_DATA_TEMPLATE: &str = include_str!("../../scripts/user-data.sh");
+const JOIN_SCRIPT: &str = include_str!("../../scripts/join.sh");
+/// Also identifies user data that already installs the agent.
+pub(super) const HEADER_COMMENT: &str = "# Installs the lastrites agent. Holds a token: keep it secret.";
 
-/// All of a script but its token, so that what is wrong is known before a token is made.
+/// The install script without its token, so that errors are found before a token is created.
 #[derive(Debug)]
 pub struct Script {
     addresses: String,
@@ -33,39 +37,44 @@ impl Script {
         Self::even_for_loopback(controller, proxy, no_proxy)
     }
 
-    /// Fails if the controller advertises nothing but loopback.
+    /// Fails if the controller advertises only loopback addresses.
     pub fn check_reachable(controller: &ControllerInfo) -> Result<(), Problem> {
         if !controller.addresses.iter().all(is_loopback) {
             return Ok(());
         }
         let only = controller.addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(", ");
         Err(Problem::invalid(format!("the controller advertises only {only}, which no other host can reach"))
-            .hint("Start it with an address that hosts can dial: --listen 0.0.0.0:7422 --advertise HOST"))
+            .hint("Start it with an address that hosts can connect to: --listen 0.0.0.0:7422 --advertise HOST"))
     }
 
-    /// For a caller that may want only the token: the script dials loopback if there is nothing else.
+    /// Like [`Self::new`], but uses loopback addresses if there are no others. For a caller that may need only
+    /// the token.
     pub fn even_for_loopback(
         controller: &ControllerInfo,
         proxy: Option<&ProxyUrl>,
         no_proxy: Option<&NoProxy>,
     ) -> Result<Self, Problem> {
-        let (loopback, reachable): (Vec<_>, Vec<_>) = controller.addresses.iter().partition(|it| is_loopback(it));
-        let dialled = if reachable.is_empty() { loopback } else { reachable };
+        let (loopback, reachable): (Vec<_>, Vec<_>) =
+            controller.addresses.iter().partition(|address| is_loopback(address));
+        let usable = if reachable.is_empty() { loopback } else { reachable };
         let proxy = proxy.map(|url| format!("https_proxy={}\n", url.0.expose()));
         let no_proxy = no_proxy.map(|list| format!("no_proxy={}\n", list.0));
         let script = Self {
-            addresses: dialled.into_iter().map(Address::to_string).collect::<Vec<_>>().join("\n"),
-            ca: certificate(&controller.ca_pem).ok_or_else(|| Problem::invalid("the controller's CA is not in PEM"))?,
+            addresses: usable.into_iter().map(Address::to_string).collect::<Vec<_>>().join("\n"),
+            ca: normalize_certificate(&controller.ca_pem).ok_or_else(|| {
+                Problem::invalid("the controller's CA is not in PEM format")
+                    .hint("Check ca.pem in the controller's data directory.")
+            })?,
             proxy: Secret::new(proxy.into_iter().chain(no_proxy).collect()),
         };
-        script.render(&stand_in_token(&controller.addresses))?;
+        script.render(&placeholder_token(&controller.addresses))?;
         Ok(script)
     }
 
     pub fn render(&self, token: &Secret<String>) -> Result<Secret<String>, Problem> {
         let token = token.expose().parse::<Token>().map_err(|error| Problem::invalid(error.to_string()))?.encode();
-        let join = code(JOIN).collect::<Vec<_>>().join("\n");
-        let filled = code(USER_DATA).map(|line| match line {
+        let join = code_lines(JOIN_SCRIPT).collect::<Vec<_>>().join("\n");
+        let filled = code_lines(USER_DATA_TEMPLATE).map(|line| match line {
             "@TOKEN@" => token.expose(),
             "@CA@" => &self.ca,
             "@ADDRESSES@" => &self.addresses,
@@ -74,7 +83,7 @@ impl Script {
             line => line,
         });
         let text =
-            filled.flat_map(str::lines).fold(format!("#!/bin/sh\n{SIGNATURE}\n"), |text, line| text + line + "\n");
+            filled.flat_map(str::lines).fold(format!("#!/bin/sh\n{HEADER_COMMENT}\n"), |text, line| text + line + "\n");
         if text.len() >= SCRIPT_LIMIT {
             let why = format!("the script would take {} bytes, and must stay under {SCRIPT_LIMIT}", text.len());
             return Err(Problem::invalid(why)
@@ -84,7 +93,7 @@ impl Script {
     }
 }
 
-fn code(template: &str) -> impl Iterator<Item = &str> {
+fn code_lines(template: &str) -> impl Iterator<Item = &str> {
     template.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
@@ -96,8 +105,8 @@ fn is_loopback(address: &Address) -> bool {
     }
 }
 
-/// It goes into a script that root runs, so no line of it may be able to end a here-document.
-fn certificate(pem: &str) -> Option<String> {
+/// The certificate goes into a script that runs as root, so none of its lines may be able to end a here-document.
+fn normalize_certificate(pem: &str) -> Option<String> {
     let (begin, end) = ("-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----");
     let body: String = pem.split_once(begin)?.1.split_once(end)?.0.split_whitespace().collect();
     let is_base64 = body.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte));
@@ -106,8 +115,8 @@ fn certificate(pem: &str) -> Option<String> {
         .then(|| format!("{begin}\n{}\n{end}", lines.join("\n")))
 }
 
-/// As long as a real one, unless the controller is announcing further host keys.
-fn stand_in_token(addresses: &[Address]) -> Secret<String> {
+/// Has the same length as a real token, unless the controller announces additional host keys.
+fn placeholder_token(addresses: &[Address]) -> Secret<String> {
     let id = "token-0000000000000000".parse().expect("this is the form of a token's id");
     Token { addresses: addresses.to_vec(), host_keys: vec![PublicKey([0; 32])], id, secret: Secret::new([0; 32]) }
         .encode()
@@ -117,7 +126,7 @@ fn stand_in_token(addresses: &[Address]) -> Secret<String> {
 mod tests {
     use super::*;
 
-    /// Its CA is as long as a real one.
+    /// The CA has the same length as a real one.
     fn controller(addresses: &[&str]) -> ControllerInfo {
         ControllerInfo {
             role: None,
@@ -133,11 +142,11 @@ mod tests {
 
     fn rendered(controller: &ControllerInfo, proxy: Option<&str>) -> Result<String, Problem> {
         let script = Script::new(controller, proxy.map(|url| url.parse().unwrap()).as_ref(), None)?;
-        Ok(script.render(&stand_in_token(&controller.addresses))?.expose().clone())
+        Ok(script.render(&placeholder_token(&controller.addresses))?.expose().clone())
     }
 
     #[test]
-    fn a_script_has_room_for_three_addresses_and_a_proxy_and_pins_no_release() {
+    fn three_addresses_and_a_proxy_fit_in_the_script_and_no_release_is_pinned() {
         let addresses = ["lastrites.internal.eu-central-1.example.com:7422", "[2001:db8::1]:7422", "192.0.2.1:443"];
         let script = rendered(&controller(&addresses), Some("http://me:$ecret@proxy.example.com:3128")).unwrap();
         assert!(script.contains(&format!("\n{}\nEND\n", addresses.join("\n"))));
@@ -146,32 +155,32 @@ mod tests {
     }
 
     #[test]
-    fn the_script_that_is_carried_cannot_end_its_own_here_document() {
-        assert!(code(JOIN).all(|line| line != "END"));
+    fn the_embedded_join_script_cannot_end_its_own_here_document() {
+        assert!(code_lines(JOIN_SCRIPT).all(|line| line != "END"));
     }
 
     #[test]
-    fn loopback_is_never_dialled_and_is_refused_if_there_is_nothing_else() {
+    fn loopback_addresses_are_omitted_and_are_refused_if_there_are_no_others() {
         let loopback = ["127.8.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1", "LocalHost.:1", "a.localhost:1"];
-        assert!(rendered(&controller(&loopback), None).unwrap_err().message.contains("advertises only"));
+        assert!(rendered(&controller(&loopback), None).unwrap_err().message.contains("127.8.0.1:1"));
         assert!(!rendered(&controller(&["127.8.0.1:1", "a.example:1"]), None).unwrap().contains("127.8.0.1"));
     }
 
     #[test]
-    fn loopback_is_dialled_for_a_caller_that_insists_and_has_nothing_else() {
+    fn loopback_addresses_are_used_if_the_caller_allows_them_and_there_are_no_others() {
         let controller = controller(&["127.0.0.1:1"]);
         let script = Script::even_for_loopback(&controller, None, None).unwrap();
-        assert!(script.render(&stand_in_token(&controller.addresses)).unwrap().expose().contains("\n127.0.0.1:1\n"));
+        assert!(script.render(&placeholder_token(&controller.addresses)).unwrap().expose().contains("\n127.0.0.1:1\n"));
     }
 
     #[test]
     fn too_many_addresses_are_refused_before_there_is_a_token() {
         let problem = Script::new(&controller(&["lastrites.internal.example.com:7422"; 16]), None, None).unwrap_err();
-        assert!(problem.message.contains("under 4096"), "{problem}");
+        assert!(problem.message.contains("4096"), "{problem}");
     }
 
     #[test]
-    fn a_ca_or_token_that_is_not_one_never_reaches_the_script() {
+    fn an_invalid_ca_or_token_never_reaches_the_script() {
         let mut controller = controller(&["a.example:1"]);
         assert!(Script::new(&controller, None, None).unwrap().render(&Secret::new("END\nreboot".into())).is_err());
         controller.ca_pem = controller.ca_pem.replacen("AAAA", "\nEND\nreboot;\n", 1);

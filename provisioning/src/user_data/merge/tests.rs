@@ -1,4 +1,4 @@
-//! What becomes of each kind of user-data.
+//! Tests of merging each kind of user data.
 
 use std::io::Write;
 
@@ -8,19 +8,19 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::*;
-use crate::user_data::contents::{OWN_LIMIT, TYPES};
+use crate::user_data::contents::{SIZE_LIMIT, TYPES};
 
-const OURS: &str = "#!/bin/sh\ntrue\n";
+const INSTALL_SCRIPT: &str = "#!/bin/sh\ntrue\n";
 const CONFIG: &str = "#cloud-config\nruncmd:\n- echo größe\n";
 
-fn merged(own: impl AsRef<[u8]>) -> String {
-    OwnUserData::parse(own.as_ref()).unwrap().merged_with(&Secret::new(OURS.to_owned())).expose().clone()
+fn merged(custom: impl AsRef<[u8]>) -> String {
+    OwnUserData::parse(custom.as_ref()).unwrap().merged_with(&Secret::new(INSTALL_SCRIPT.to_owned())).expose().clone()
 }
 
-/// The type and the decoded content of each of the user's parts.
-fn theirs(own: impl AsRef<[u8]>) -> Vec<(String, String)> {
-    let mut parts = Part::parse(&merged(own)).leaves().unwrap();
-    assert_eq!(parts.pop().unwrap().body, OURS);
+/// Returns the type and the decoded content of each of the user's parts.
+fn custom_parts(custom: impl AsRef<[u8]>) -> Vec<(String, String)> {
+    let mut parts = Part::parse(&merged(custom)).leaves().unwrap();
+    assert_eq!(parts.pop().unwrap().body, INSTALL_SCRIPT);
     let content = |part: &Part| match part.header("Content-Transfer-Encoding") {
         Some("base64") => String::from_utf8(STANDARD.decode(part.body.replace('\n', "")).unwrap()).unwrap(),
         _ => part.body.clone(),
@@ -28,8 +28,8 @@ fn theirs(own: impl AsRef<[u8]>) -> Vec<(String, String)> {
     parts.iter().map(|part| (part.media_type(), content(part))).collect()
 }
 
-fn refusal(own: impl AsRef<[u8]>) -> String {
-    OwnUserData::parse(own.as_ref()).err().unwrap()
+fn parse_error(custom: impl AsRef<[u8]>) -> String {
+    OwnUserData::parse(custom.as_ref()).err().unwrap()
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -40,27 +40,27 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 #[test]
 fn each_kind_of_file_keeps_its_type_and_every_byte() {
-    for (beginning, media_type) in TYPES {
+    for (prefix, media_type) in TYPES {
         for rest in ["\nplain\n\n", "\nno last line break", "\ngröße ✓\n", "\na meant\r\nreturn\n"] {
-            let own = format!("{beginning}{rest}");
-            assert_eq!(theirs(&own), [(media_type.to_owned(), own.clone())]);
-            assert!(merged(&own).is_ascii());
+            let custom = format!("{prefix}{rest}");
+            assert_eq!(custom_parts(&custom), [(media_type.to_owned(), custom.clone())]);
+            assert!(merged(&custom).is_ascii());
         }
     }
 }
 
 #[test]
-fn a_file_saved_on_windows_or_gzipped_merges_as_the_clean_one() {
+fn a_file_saved_on_windows_or_gzipped_merges_like_the_plain_file() {
     let windows = format!("\u{feff}{}", CONFIG.replace('\n', "\r\n"));
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for own in [windows.as_bytes(), &utf16, &gzip(CONFIG.as_bytes()), &gzip(&utf16)] {
-        assert_eq!(merged(own), merged(CONFIG));
+    for custom in [windows.as_bytes(), &utf16, &gzip(CONFIG.as_bytes()), &gzip(&utf16)] {
+        assert_eq!(merged(custom), merged(CONFIG));
     }
 }
 
 #[test]
 fn nested_multiparts_keep_their_parts_their_order_and_their_headers() {
-    let own = format!(
+    let custom = format!(
         "From nobody\ncontent-type: Multipart/Mixed;\n\tBoundary=\"a;b\"\nMIME-Version: 1.0\n\npreamble\n\
          --a;b\nContent-Type: text/cloud-config\nMerge-Type: list(append)\nContent-Transfer-Encoding: 7bit\n\n{CONFIG}\n\
          --a;b \nContent-Type: multipart/mixed; boundary=in\n\n\
@@ -68,63 +68,64 @@ fn nested_multiparts_keep_their_parts_their_order_and_their_headers() {
          --in\n\n#!/bin/sh\n--inside\n--in--\n--a;b--\nepilogue\n"
     );
     let expected = [("text/cloud-config", CONFIG), (SCRIPT, "#!/bin/sh"), ("text/plain", "#!/bin/sh\n--inside")];
-    assert_eq!(theirs(&own), expected.map(|(kind, content)| (kind.to_owned(), content.to_owned())));
-    assert!(merged(&own).contains("\nMerge-Type: list(append)\n") && !merged(&own).contains("7bit"));
-    assert_eq!(merged(own.replace('\n', "\r\n")), merged(&own));
+    assert_eq!(custom_parts(&custom), expected.map(|(kind, content)| (kind.to_owned(), content.to_owned())));
+    assert!(merged(&custom).contains("\nMerge-Type: list(append)\n") && !merged(&custom).contains("7bit"));
+    assert_eq!(merged(custom.replace('\n', "\r\n")), merged(&custom));
 }
 
 #[test]
-fn a_file_that_holds_our_boundary_is_not_cut_at_it() {
-    let own = "#!/bin/sh\ncat <<END\n--=_lastrites_0000000\n--=_lastrites_0000001--\nEND\n";
-    assert_eq!(theirs(own), [(SCRIPT.to_owned(), own.to_owned())]);
+fn a_file_that_contains_the_default_boundary_is_not_split_at_it() {
+    let custom = "#!/bin/sh\ncat <<END\n--=_lastrites_0000000\n--=_lastrites_0000001--\nEND\n";
+    assert_eq!(custom_parts(custom), [(SCRIPT.to_owned(), custom.to_owned())]);
 }
 
 #[test]
-fn a_file_full_of_our_boundaries_gets_the_next_one() {
-    let own = (0..200_000).fold("#!/bin/sh\n".to_owned(), |text, number| text + &format!("=_lastrites_{number:07}\n"));
-    assert!(merged(&own).starts_with("Content-Type: multipart/mixed; boundary=\"=_lastrites_0200000\""));
+fn the_first_boundary_that_the_file_does_not_contain_is_used() {
+    let custom =
+        (0..200_000).fold("#!/bin/sh\n".to_owned(), |text, number| text + &format!("=_lastrites_{number:07}\n"));
+    assert!(merged(&custom).starts_with("Content-Type: multipart/mixed; boundary=\"=_lastrites_0200000\""));
 }
 
 #[test]
-fn our_script_sorts_before_the_names_that_users_and_cloud_init_give() {
-    assert!(["runcmd", "part-001", "00-app.sh", "-first", ".hidden", "_a"].iter().all(|name| OUR_NAME < *name));
+fn the_install_script_sorts_before_the_names_that_users_and_cloud_init_give() {
+    assert!(["runcmd", "part-001", "00-app.sh", "-first", ".hidden", "_a"].iter().all(|name| SCRIPT_FILE_NAME < *name));
 }
 
 #[test]
 fn what_cloud_init_would_not_run_is_refused() {
     let packed = gzip(CONFIG.as_bytes());
-    for (own, why) in [
+    for (custom, why) in [
         (&b" \n"[..], "empty"),
         (b"runcmd:\n- true\n", "must begin with"),
         (b"# cloud-config\n", "must begin with"),
         (b"\x7fELF\0", "not text"),
         (&packed[..packed.len() - 4], "damaged"),
-        (&gzip(&vec![b'#'; OWN_LIMIT + 1]), "limit"),
+        (&gzip(&vec![b'#'; SIZE_LIMIT + 1]), "4 MiB"),
         (b"Content-Type: multipart/mixed\n\n--a\n", "no boundary"),
         (b"Content-Type: multipart/mixed; boundary=a\n\n--b\n\n#!/bin/sh\n", "no part"),
-        (format!("#!/bin/sh\n{SIGNATURE}\n").as_bytes(), "already"),
+        (format!("#!/bin/sh\n{HEADER_COMMENT}\n").as_bytes(), "already"),
     ] {
-        assert!(refusal(own).contains(why), "{why}: {}", refusal(own));
+        assert!(parse_error(custom).contains(why), "{why}: {}", parse_error(custom));
     }
     let deep: String = (0..99).map(|n| format!("Content-Type: multipart/mixed; boundary={n}\n\n--{n}\n")).collect();
-    assert!(refusal(deep).contains("nested"));
+    assert!(parse_error(deep).contains("nested"));
 }
 
 #[test]
-fn user_data_that_would_run_too_early_or_keep_ours_from_running_is_pointed_out() {
-    let warnings = |own: &str| OwnUserData::parse(own.as_bytes()).unwrap().warnings().concat();
-    assert!(warnings("Content-Type: text/x-shellscript-per-boot\n\n#!/bin/sh\n").contains("before the agent"));
+fn user_data_that_runs_too_early_or_disables_the_install_script_gives_a_warning() {
+    let warnings = |custom: &str| OwnUserData::parse(custom.as_bytes()).unwrap().warnings().concat();
+    assert!(warnings("Content-Type: text/x-shellscript-per-boot\n\n#!/bin/sh\n").contains("per-boot"));
     assert!(warnings("#cloud-config\ncloud_final_modules: [phone_home]\n").contains("will not install"));
     assert_eq!(warnings("#cloud-config\ncloud_final_modules: [scripts_user]\n"), "");
 }
 
-fn loses_the_agent(own: impl AsRef<[u8]>) -> bool {
-    let warnings = OwnUserData::parse(own.as_ref()).unwrap().warnings();
+fn skips_install(custom: impl AsRef<[u8]>) -> bool {
+    let warnings = OwnUserData::parse(custom.as_ref()).unwrap().warnings();
     assert!(warnings.iter().all(|warning| warning.contains("will not install")), "{warnings:?}");
     !warnings.is_empty()
 }
 
-/// Each part is its headers, an empty line and its body.
+/// Each of `parts` consists of headers, an empty line and a body.
 fn multipart(parts: &[&str]) -> String {
     let parts: String = parts.iter().map(|part| format!("--a\n{part}\n")).collect();
     format!("Content-Type: multipart/mixed; boundary=a\nMIME-Version: 1.0\n\n{parts}--a--\n")
@@ -145,10 +146,10 @@ fn the_final_modules_are_found_however_yaml_spells_them() {
         "write_files:\n- {content: !!binary /w==, permissions: 0644, 1: .inf}\ncloud_final_modules: [MODULE]\n",
         "cloud_config_modules: [MODULE]\ncloud_final_modules:\n",
     ] {
-        for (module, loses) in [("phone-home", true), ("scripts-user", false), ("scripts_user", false)] {
+        for (module, skips) in [("phone-home", true), ("scripts-user", false), ("scripts_user", false)] {
             assert_eq!(
-                loses_the_agent(format!("#cloud-config\n{}", config.replace("MODULE", module))),
-                loses,
+                skips_install(format!("#cloud-config\n{}", config.replace("MODULE", module))),
+                skips,
                 "{config}"
             );
         }
@@ -159,18 +160,18 @@ fn the_final_modules_are_found_however_yaml_spells_them() {
         "#cloud-config\ncloud_config_modules: [runcmd]\n",
         "#!/bin/sh\ncat <<END\ncloud_final_modules: []\nEND\n",
     ] {
-        assert!(!loses_the_agent(harmless), "{harmless}");
+        assert!(!skips_install(harmless), "{harmless}");
     }
 }
 
 #[test]
 fn the_final_modules_are_found_in_each_kind_of_part() {
-    for (module, loses) in [("phone-home", true), ("scripts-user", false)] {
+    for (module, skips) in [("phone-home", true), ("scripts-user", false)] {
         let config = format!("#cloud-config\ncloud_final_modules: [{module}]\n");
         let encoded = |media_type: &str, encoding: &str, body: String| {
             multipart(&[&format!("Content-Type: {media_type}\nContent-Transfer-Encoding: {encoding}\n\n{body}")])
         };
-        for own in [
+        for custom in [
             multipart(&[&format!("\n{config}")]),
             encoded(SCRIPT, "7bit", config.clone()),
             encoded("text/cloud-config", "base64", STANDARD.encode(&config["#cloud-config".len()..])),
@@ -183,7 +184,7 @@ fn the_final_modules_are_found_in_each_kind_of_part() {
                 "#cloud-config-jsonp\n[{{\"op\": \"add\", \"path\": \"/cloud_final_modules\", \"value\": [{module:?}]}}]"
             ),
         ] {
-            assert_eq!(loses_the_agent(&own), loses, "{own}");
+            assert_eq!(skips_install(&custom), skips, "{custom}");
         }
     }
 }
@@ -194,21 +195,22 @@ fn a_later_part_replaces_the_final_modules_unless_it_says_how_to_merge() {
         format!("Content-Type: text/cloud-config\n{header}\ncloud_final_modules: [{module}]\n{more}")
     };
     let (with, without) = (part("", "", "scripts-user"), part("", "", "phone-home"));
-    assert!(loses_the_agent(multipart(&[&with, &without])));
-    assert!(!loses_the_agent(multipart(&[&without, &with])));
+    assert!(skips_install(multipart(&[&with, &without])));
+    assert!(!skips_install(multipart(&[&without, &with])));
     for (header, more) in [
         ("Merge-Type: list(append)+dict(recurse_array)+str()\n", ""),
         ("", "merge_how:\n- {name: list, settings: [append]}\n- {name: dict, settings: [no_replace, recurse_list]}"),
     ] {
-        assert!(!loses_the_agent(multipart(&[&with, &part(header, more, "phone-home")])));
-        assert!(!loses_the_agent(multipart(&[&without, &part(header, more, "scripts-user")])));
+        assert!(!skips_install(multipart(&[&with, &part(header, more, "phone-home")])));
+        assert!(!skips_install(multipart(&[&without, &part(header, more, "scripts-user")])));
     }
-    assert!(loses_the_agent(multipart(&[&without, &part("", "merge_how: dict(no_replace)", "scripts-user")])));
+    assert!(skips_install(multipart(&[&without, &part("", "merge_how: dict(no_replace)", "scripts-user")])));
 }
 
 #[test]
-fn final_modules_that_cannot_be_read_are_pointed_out_by_their_line_alone() {
-    let own = OwnUserData::parse(b"#cloud-config\ncloud_final_modules: [scripts-user]\npassword: s3cret: x\n").unwrap();
-    let warnings = own.warnings().concat();
+fn a_warning_about_invalid_yaml_names_the_line_and_quotes_no_content() {
+    let custom =
+        OwnUserData::parse(b"#cloud-config\ncloud_final_modules: [scripts-user]\npassword: s3cret: x\n").unwrap();
+    let warnings = custom.warnings().concat();
     assert!(warnings.contains("line 3") && !warnings.contains("s3cret"), "{warnings}");
 }
