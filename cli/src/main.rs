@@ -1,5 +1,5 @@
-//! The `lastrites` command: arguments in, text or JSON out. What to ask the controller, and what
-//! its answers mean, is the client crate's business.
+//! The `lastrites` command line. It parses arguments and prints text or JSON. The rules and workflows are in the
+//! client, provisioning and terraform crates.
 
 mod commands;
 mod exit;
@@ -31,17 +31,17 @@ fn main() -> ExitCode {
         Err(error) => {
             let mut flags = std::env::args_os().take_while(|argument| argument != "--");
             let screen = Screen::new(flags.any(|flag| flag == "--json"));
-            let exit = usage(&screen, &error);
+            let exit = print_usage(&screen, &error);
             (screen, exit)
         }
     };
-    let code = screen.conclude(exit);
-    signals::pass_on_interrupt(code);
+    let code = screen.finish(exit);
+    signals::reraise_if_interrupted(code);
     ExitCode::from(code)
 }
 
-/// Prints help, the version, or what is wrong with the arguments.
-fn usage(screen: &Screen, error: &clap::Error) -> Exit {
+/// Prints the help, the version, or the error in the arguments.
+fn print_usage(screen: &Screen, error: &clap::Error) -> Exit {
     let _ = error.print();
     if !error.use_stderr() {
         return Ok(0);

@@ -1,5 +1,5 @@
-//! The only way to stdout and stderr. Results go to stdout, as text or as one JSON document, and
-//! all else to stderr. No write panics, and none runs into the progress display.
+//! All output to stdout and stderr goes through this module. Results go to stdout, as text or as one JSON
+//! document. Everything else goes to stderr. A write never panics, and never overlaps the progress display.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
@@ -21,7 +21,7 @@ pub(crate) struct Screen {
     stdout_failure: Arc<OnceLock<io::Error>>,
 }
 
-/// Text to be styled for stderr.
+/// Wraps text so that it can be styled for stderr.
 pub(crate) fn paint<D>(text: D) -> StyledObject<D> {
     style(text).for_stderr()
 }
@@ -39,7 +39,7 @@ impl Screen {
         &self.progress
     }
 
-    /// A command's result: `value` with `--json`, and otherwise the lines of `text`.
+    /// Prints a command's result: `value` with `--json`, and otherwise the lines of `text`.
     pub(crate) fn result<T: Serialize + ?Sized>(&self, value: &T, text: impl FnOnce() -> String) {
         if self.json {
             return self.document(value);
@@ -50,22 +50,25 @@ impl Screen {
         }
     }
 
-    /// For a result that has no form as text, or has been told already.
+    /// Prints `value` with `--json`, and otherwise nothing. For a result that has no text form, or whose text was
+    /// already printed.
     pub(crate) fn document<T: Serialize + ?Sized>(&self, value: &T) {
         if self.json {
             let json = serde_json::to_string_pretty(value).expect("results have only strings as keys");
-            // The same text to a parser, but no CI runner's command. JSON has `#` only inside strings.
+            // Escape `##`, so that a CI runner does not read it as a command. The JSON means the same, because
+            // `#` occurs only inside strings.
             self.stdout(&(json.replace("##", "#\\u0023").replace("\\u0023#", "\\u0023\\u0023") + "\n"));
         }
     }
 
-    /// Returns the problem's exit code.
+    /// Prints the error with `--json`, and returns its exit code.
     pub(crate) fn error_document(&self, problem: &Problem) -> u8 {
         self.document(&ErrorBody { error: problem.clone() });
         problem.exit_code.max(1)
     }
 
-    /// Whole lines that come before the result is known. They make way for a JSON document.
+    /// Prints whole lines before the result is known. With `--json` they go to stderr, so that stdout is exactly
+    /// one document.
     pub(crate) fn stream(&self, lines: &str) {
         if self.json { self.stderr(lines) } else { self.stdout(lines) }
     }
@@ -78,17 +81,17 @@ impl Screen {
         self.note(format_args!("{} {line}", paint("warning:").yellow().bold()));
     }
 
-    /// What happened, then what to try. Either may quote a node.
-    pub(crate) fn problem(&self, lead: impl Display, problem: &Problem) {
+    /// Prints the message and then the hint. Either may contain untrusted text from a node.
+    pub(crate) fn problem(&self, prefix: impl Display, problem: &Problem) {
         let lines = problem.message.lines().chain(problem.hint.iter().flat_map(|hint| hint.lines()));
-        self.note(format_args!("{lead} {}", lines.map(printable).collect::<Vec<_>>().join("\n  ")));
+        self.note(format_args!("{prefix} {}", lines.map(printable).collect::<Vec<_>>().join("\n  ")));
     }
 
     pub(crate) fn error(&self, problem: &Problem) {
         self.problem(paint("error:").red().bold(), problem);
     }
 
-    /// None if there is no terminal to ask on.
+    /// Asks a yes-or-no question. Returns None if stdin is not a terminal.
     pub(crate) fn confirm(&self, question: &str) -> Option<bool> {
         if !io::stdin().is_terminal() {
             return None;
@@ -99,20 +102,21 @@ impl Screen {
         Some(read.is_ok() && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
     }
 
-    pub(crate) fn stdout_is_gone(&self) -> bool {
+    pub(crate) fn is_stdout_closed(&self) -> bool {
         self.stdout_failure.get().is_some()
     }
 
     /// Reports how the command ended, and returns its exit code.
-    pub(crate) fn conclude(&self, exit: Exit) -> u8 {
+    pub(crate) fn finish(&self, exit: Exit) -> u8 {
         let code = exit.unwrap_or_else(|problem| {
             self.error(&problem);
             self.error_document(&problem)
         });
-        // A reader that has left, as `head` does, has all that it wanted. A full disk has not.
+        // A broken pipe is not an error: a reader such as `head` has all that it wanted. A full disk is an error.
         match self.stdout_failure.get().filter(|failure| failure.kind() != ErrorKind::BrokenPipe) {
             Some(failure) => {
-                let problem = Problem::invalid(format!("cannot write to stdout: {failure}"));
+                let problem = Problem::invalid(format!("cannot write to stdout: {failure}"))
+                    .hint("The output is incomplete. Check where stdout is redirected, and the free disk space.");
                 self.error(&problem);
                 if code == 0 { problem.exit_code } else { code }
             }
@@ -121,7 +125,7 @@ impl Screen {
     }
 
     fn stdout(&self, text: &str) {
-        if text.is_empty() || self.stdout_is_gone() {
+        if text.is_empty() || self.is_stdout_closed() {
             return;
         }
         let mut stdout = io::stdout();

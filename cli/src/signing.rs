@@ -9,16 +9,18 @@ use lastrites_model::api::Problem;
 use lastrites_model::runbook::{Runbook, Side};
 use lastrites_model::{StepBody, printable};
 
-/// Of the steps on the node, by name.
+/// Returns the signature of each node step, by step name.
 pub(crate) fn signatures(runbook: &Runbook, key: &Path) -> Result<BTreeMap<String, String>, Problem> {
     let on_node = runbook.outline.steps.iter().zip(&runbook.bodies).filter(|(step, _)| step.on == Side::Node);
     let sign = |body: &StepBody| {
-        let output =
-            ssh_keygen(body, key).map_err(|error| Problem::invalid(format!("cannot run ssh-keygen: {error}")))?;
+        let output = ssh_keygen(body, key).map_err(|error| {
+            Problem::invalid(format!("cannot run ssh-keygen: {error}")).hint("Install OpenSSH's client.")
+        })?;
         if !output.status.success() {
-            let said = String::from_utf8_lossy(&output.stderr);
-            let why = printable(said.lines().last().unwrap_or_default());
-            return Err(Problem::invalid(format!("ssh-keygen cannot sign step {}: {why}", body.name)));
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            let why = printable(stderr.lines().last().unwrap_or_default());
+            return Err(Problem::invalid(format!("ssh-keygen cannot sign step {}: {why}", body.name))
+                .hint("Give --sign-key an ed25519 private key, or the public key of a key in your SSH agent."));
         }
         Ok((body.name.to_string(), String::from_utf8_lossy(&output.stdout).into_owned()))
     };

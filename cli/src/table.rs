@@ -1,10 +1,10 @@
-//! Lists as columns, and single things as labelled lines. Any cell may hold untrusted text.
+//! Formats a list as a table, and a single item as labeled lines. Any cell may contain untrusted text.
 
 use console::{Style, measure_text_width};
 use lastrites_model::printable;
 
-/// One long value must not push every other row off the screen. It overflows its column instead.
-const WIDEST_COLUMN: usize = 60;
+/// A longer value overflows its column, so that it does not widen every other row.
+const MAX_COLUMN_WIDTH: usize = 60;
 
 pub(crate) struct Cell {
     text: String,
@@ -22,10 +22,10 @@ pub(crate) fn cell(text: impl ToString) -> Cell {
     Cell::styled(text, Style::new())
 }
 
-/// Empty if there are no rows.
-pub(crate) fn table<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [Cell; N]>) -> String {
-    let heads = heads.map(|head| Cell::styled(head, Style::new().bold()));
-    let rows: Vec<_> = std::iter::once(heads).chain(rows).collect();
+/// Returns an empty string if there are no rows.
+pub(crate) fn table<const N: usize>(headers: [&str; N], rows: impl IntoIterator<Item = [Cell; N]>) -> String {
+    let headers = headers.map(|header| Cell::styled(header, Style::new().bold()));
+    let rows: Vec<_> = std::iter::once(headers).chain(rows).collect();
     if rows.len() > 1 { align(&rows) } else { String::new() }
 }
 
@@ -37,7 +37,7 @@ pub(crate) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Cell)>) -> S
 fn align<const N: usize>(rows: &[[Cell; N]]) -> String {
     let widths: [usize; N] = std::array::from_fn(|column| {
         let widths = rows.iter().map(|row| measure_text_width(&row[column].text));
-        widths.filter(|width| *width <= WIDEST_COLUMN).max().unwrap_or(0)
+        widths.filter(|width| *width <= MAX_COLUMN_WIDTH).max().unwrap_or(0)
     });
     let mut text = String::new();
     for row in rows {
@@ -57,7 +57,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn columns_line_up_whatever_their_cells_hold() {
+    fn columns_align_with_wide_empty_and_control_characters() {
         let text = table(["NAME", "STATE"], [[cell("日本語"), cell("")], [cell("a\nb"), cell("up")]]);
         assert_eq!(console::strip_ansi_codes(&text), "NAME    STATE\n日本語  -\na\\nb    up\n");
     }

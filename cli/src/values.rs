@@ -1,4 +1,4 @@
-//! The values of flags that several commands take.
+//! Parses the values of flags that several commands share.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,7 +16,8 @@ pub(crate) fn pair(text: &str) -> Result<Pair, &'static str> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-/// Refuses a key that is given two different values, since either may be the one that was meant.
+/// Collects pairs into a map. Refuses a key that has two different values, because either could be the intended
+/// value.
 pub(crate) fn by_key<V: PartialEq>(
     what: &str,
     pairs: impl IntoIterator<Item = (String, V)>,
@@ -24,20 +25,22 @@ pub(crate) fn by_key<V: PartialEq>(
     let mut map = BTreeMap::new();
     for (key, value) in pairs {
         if map.get(&key).is_some_and(|other| *other != value) {
-            return Err(Problem::invalid(format!("{what} {} is given twice, and differently", printable(&key))));
+            return Err(Problem::invalid(format!("{what} {} is given twice, with different values", printable(&key)))
+                .hint("Give it once."));
         }
         map.insert(key, value);
     }
     Ok(map)
 }
 
-/// One selector that asks for all that a repeated `--selector` does. None if there was none.
+/// Combines a repeated `--selector` into one selector that requires all of the labels. None if the flag was not
+/// given.
 pub(crate) fn all_of(selectors: &[Selector]) -> Result<Option<Selector>, Problem> {
     let all = selectors.iter().map(Selector::to_string).reduce(|all, more| format!("{all},{more}"));
     all.map(|all| all.parse()).transpose().map_err(|why| Problem::invalid(format!("--selector: {why}")))
 }
 
-/// None for never.
+/// The value of `--ttl`. None means `never`.
 #[derive(Clone)]
 pub(crate) struct Lifetime(pub(crate) Option<Duration>);
 
@@ -46,7 +49,7 @@ pub(crate) fn lifetime(text: &str) -> Result<Lifetime, String> {
         return Ok(Lifetime(None));
     }
     match parse_duration(text).map_err(|why| why + ", or `never`")? {
-        ttl if millis(ttl) == 0 => Err("it would expire at once: for one that does not, say `never`".to_owned()),
+        ttl if millis(ttl) == 0 => Err("it would expire at once: use `never` for no expiry".to_owned()),
         ttl => Ok(Lifetime(Some(ttl))),
     }
 }
@@ -65,7 +68,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_value_may_be_empty_or_hold_equals_signs_but_a_key_may_not() {
+    fn a_value_may_be_empty_or_contain_equals_signs_but_a_key_may_not() {
         assert_eq!(pair("dsn=a=b"), Ok(("dsn".into(), "a=b".into())));
         assert_eq!(pair("flag="), Ok(("flag".into(), String::new())));
         assert!(pair("=x").is_err() && pair("x").is_err());

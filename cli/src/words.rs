@@ -1,27 +1,16 @@
-//! Counts, durations and nodes, as messages put them.
+//! Formats counts, durations, labels and nodes for messages.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub(crate) use lastrites_client::{LIST_LIMIT as NAMED_AT_MOST, short_list as some_of};
 use lastrites_model::Time;
 use lastrites_model::api::{Node, RunStep};
-
-/// How many things a message names before it only counts them.
-pub(crate) const NAMED_AT_MOST: usize = 10;
 
 pub(crate) fn count(count: impl TryInto<u64>, noun: &str) -> String {
     match count.try_into().unwrap_or(u64::MAX) {
         1 => format!("1 {noun}"),
         count => format!("{count} {noun}s"),
-    }
-}
-
-/// Names the first few, and counts the rest.
-pub(crate) fn some_of(mut names: impl Iterator<Item = String>) -> String {
-    let named = names.by_ref().take(NAMED_AT_MOST).collect::<Vec<_>>().join(", ");
-    match names.count() {
-        0 => named,
-        more => format!("{named} and {more} more"),
     }
 }
 
@@ -33,12 +22,12 @@ pub(crate) fn pairs(pairs: &BTreeMap<String, String>) -> String {
     pairs.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }
 
-/// What follows "It".
+/// Completes a sentence that starts with "It".
 pub(crate) fn expiry(at: Option<Time>) -> String {
     at.map_or("never expires".to_owned(), |at| format!("expires at {at}"))
 }
 
-/// No more exact than a person cares about.
+/// Rounds down to a precision that is useful to a person.
 pub(crate) fn duration(duration: Duration) -> String {
     match duration.as_secs() {
         0 => format!("{}ms", duration.as_millis()),
@@ -58,14 +47,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_duration_is_coarser_the_longer_it_is() {
+    fn a_longer_duration_is_shown_with_less_precision() {
         let shown = [7, 1_299, 59_999, 61_000, 7_380_000].map(|millis| duration(Duration::from_millis(millis)));
         assert_eq!(shown, ["7ms", "1.2s", "59s", "1m01s", "2h03m"]);
-    }
-
-    #[test]
-    fn a_long_list_is_cut_and_the_rest_counted() {
-        assert_eq!(some_of((1..=10).map(|n| n.to_string())), "1, 2, 3, 4, 5, 6, 7, 8, 9, 10");
-        assert!(some_of((1..=5000).map(|n| n.to_string())).ends_with("9, 10 and 4990 more"));
     }
 }

@@ -1,4 +1,4 @@
-//! `lastrites audit`.
+//! `lastrites audit`: prints the audit trail.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -12,13 +12,18 @@ use super::{Exit, client};
 use crate::screen::Screen;
 use crate::table::{Cell, cell, table};
 
+/// Show who did what, when and from where.
+///
+/// Entries are listed oldest first, and include refused requests.
+///
+/// With --json: an array of AuditEntry.
 #[derive(Args)]
 pub(crate) struct Audit {
-    /// Only what concerns this node. One that was forgotten goes by its node id
+    /// Only entries about this node: a node id, an instance id or a name. For a forgotten node, use its node id
     #[arg(long)]
     node: Option<NodeIdentifier>,
-    /// Only from then on: a duration such as 24h, or a date or time in UTC such as 2030-01-31T12:00:00Z
-    #[arg(long, value_name = "WHEN", value_parser = when)]
+    /// Only entries since then: a duration such as 24h, or a UTC date or time such as 2030-01-31T12:00:00Z
+    #[arg(long, value_name = "WHEN", value_parser = parse_since)]
     since: Option<Time>,
 }
 
@@ -26,7 +31,7 @@ impl Audit {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
         let client = client(screen)?;
         let node = match &self.node {
-            Some(word) => Some(client.id_of(word).await?),
+            Some(identifier) => Some(client.id_of(identifier).await?),
             None => None,
         };
         let entries = client.audit(&AuditQuery { node_id: node, since: self.since, after: None }).await?;
@@ -35,7 +40,7 @@ impl Audit {
     }
 }
 
-fn when(text: &str) -> Result<Time, &'static str> {
+fn parse_since(text: &str) -> Result<Time, &'static str> {
     let ago = parse_duration(text).map(|ago| SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH));
     let time = [text.to_owned(), format!("{text}T00:00:00Z")]
         .into_iter()

@@ -1,4 +1,4 @@
-//! `lastrites key`.
+//! `lastrites key`: manages API keys.
 
 use std::path::PathBuf;
 
@@ -8,7 +8,7 @@ use lastrites_client::Selector;
 use lastrites_model::api::{ApiKey, KeyName, KeyRequest, Problem, Role};
 use lastrites_model::millis;
 
-use super::home::{DatabaseFlag, refused};
+use super::data_dir::{DatabaseFlag, to_problem};
 use super::{Exit, client};
 use crate::screen::Screen;
 use crate::table::{Cell, cell, table};
@@ -17,31 +17,45 @@ use crate::words;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Create an API key, and print it alone on stdout. It is shown this once
+    /// Create an API key, and print only the key on stdout.
+    ///
+    /// The key cannot be shown again.
+    ///
+    /// With --json: an ApiKey, plus `api_key`.
     Create(Create),
-    /// List API keys, without their secrets
+    /// List API keys, without their secrets.
+    ///
+    /// With --json: an array of ApiKey.
     List,
-    /// Stop a key at once. The runs that it has asked for go on
+    /// Revoke an API key immediately.
+    ///
+    /// Runs that were requested with the key continue.
+    ///
+    /// With --json: an ApiKey.
     Revoke {
-        // Parsed later, since the parser's error would echo a key that is given here by mistake.
+        /// The key's name, from `key list`
+        // Parsed later, because clap's error would print a key that is given here by accident.
         name: String,
     },
 }
 
 #[derive(Args)]
 pub(crate) struct Create {
-    /// What the audit trail calls it
+    /// The key's name, which appears in the audit trail
     name: KeyName,
-    /// A viewer reads. An operator also tears down and rehearses. An admin is root on every node
+    /// A viewer can read. An operator can also tear down and rehearse. An admin is root on every node
     #[arg(long, value_parser = role())]
     role: Role,
-    /// How long it works
+    /// How long the key is valid: a duration, or `never`
     #[arg(long, value_name = "DURATION", default_value = "never", value_parser = values::lifetime)]
     ttl: Lifetime,
-    /// Confine it to the nodes that have all of these labels. Repeat it, or put commas between them
+    /// Limit the key to the nodes that have all of these labels. Repeat the flag, or separate labels with commas.
+    /// Not for an admin key
     #[arg(long = "selector", value_name = "K=V")]
     selectors: Vec<Selector>,
-    /// Write it straight into this data folder, with no key of your own: the way back from a lost one
+    /// Write the key directly into this data directory, on the controller's host.
+    ///
+    /// This needs no API key, so use it if you have lost yours.
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
     #[command(flatten)]
@@ -54,13 +68,13 @@ impl Command {
             Self::Create(create) => create.execute(screen).await?,
             Self::List => {
                 let keys = client(screen)?.keys().await?;
-                let heads = ["NAME", "STATE", "ROLE", "SELECTOR", "EXPIRES", "CREATED", "BY"];
-                screen.result(&keys, || table(heads, keys.iter().map(row)));
+                let headers = ["NAME", "STATE", "ROLE", "SELECTOR", "EXPIRES", "CREATED", "BY"];
+                screen.result(&keys, || table(headers, keys.iter().map(row)));
             }
             Self::Revoke { name } => {
                 let name: KeyName = name.parse().map_err(|_| {
-                    Problem::invalid("that is no key's name: give the name, not the key")
-                        .hint("`lastrites key list` shows them.")
+                    Problem::invalid("that is not a key's name: give the name, not the key")
+                        .hint("`lastrites key list` shows the names.")
                 })?;
                 let key = client(screen)?.revoke_key(&name).await?;
                 screen.result(&key, || format!("Key {name} is revoked. `lastrites audit` shows what it did."));
@@ -75,7 +89,7 @@ impl Create {
         let selector = values::all_of(&self.selectors)?.map(Selector::into_labels).unwrap_or_default();
         let request = KeyRequest { name: self.name, role: self.role, ttl_ms: self.ttl.0.map(millis), selector };
         let created = match self.data_dir {
-            Some(folder) => self.database.with(folder).create_key(&request).await.map_err(refused)?,
+            Some(data_dir) => self.database.home(data_dir).create_key(&request).await.map_err(to_problem)?,
             None => client(screen)?.create_key(&request).await?,
         };
         screen.result(&created, || created.api_key.expose().clone());

@@ -1,11 +1,11 @@
-//! The commands, and which runtime each needs. Each has its arguments beside its code.
+//! Lists the commands, and dispatches to them. Each command has its arguments and its help text in its own file.
 
 mod adopt;
 mod audit;
 mod backup;
 mod cloud_init;
+mod data_dir;
 mod demo;
-mod home;
 mod key;
 mod move_to_postgres;
 mod node;
@@ -35,23 +35,47 @@ use crate::exit::Exit;
 use crate::screen::Screen;
 
 const AFTER_HELP: &str = "\
-The controller is named by LASTRITES_CONFIG (a file such as its admin.toml), or by
-LASTRITES_URL, LASTRITES_API_KEY and LASTRITES_CA_FILE. To try it all: lastrites demo
+To select the controller, set LASTRITES_CONFIG to a file such as its admin.toml, or set
+LASTRITES_URL, LASTRITES_API_KEY and LASTRITES_CA_FILE. To try it out: lastrites demo";
 
+const CONFIGURATION_HELP: &str = "\
+Environment variables:
+  LASTRITES_CONFIG   A file with `url`, `api_key`, and `ca_pem` or `ca_file`, such as admin.toml
+                     [default: lastrites/config.toml in $XDG_CONFIG_HOME or ~/.config]
+  LASTRITES_URL      The controller's https:// address. Overrides the file
+  LASTRITES_API_KEY  The API key. Overrides the file
+  LASTRITES_CA_FILE  The only CA to trust. Overrides the file [default: the system's CAs]
+  HTTPS_PROXY        The proxy through which to reach the controller
+  NO_PROXY           Hosts to reach without the proxy
+  NO_COLOR           Disables colors
+
+An empty variable counts as unset. If LASTRITES_CONFIG or LASTRITES_URL is empty, the default
+file is not read, so that a broken script cannot reach your own controller.";
+
+const EXIT_CODES_HELP: &str = "\
 Exit codes:
-  0  done, or done before
-  1  a step failed, or the run was cancelled
-  2  bad usage or input
-  3  the node is unreachable or unknown
-  4  the controller is unreachable, or refused the key
-  5  the outcome is unknown, and a person must choose
-  6  Terraform failed, under `lastrites terraform`";
+  0         done, now or earlier
+  1         a step failed, or the run was cancelled
+  2         bad usage, configuration or input
+  3         the node is unreachable or unknown
+  4         the controller is unreachable, or refused the API key
+  5         the outcome is unknown, and a person must decide
+  6         Terraform failed, under `lastrites terraform`
+  130, 143  interrupted by Ctrl-C or SIGTERM; a run that has started continues";
 
-/// Runs a host's teardown before the host is destroyed
+/// Run a host's teardown before the host is destroyed.
+///
+/// Results and step output go to stdout. Progress, warnings and errors go to stderr. Write a duration like 30s,
+/// 1h30m or 0. To try it out, run `lastrites demo`.
 #[derive(Parser)]
-#[command(name = "lastrites", version, after_help = AFTER_HELP)]
+#[command(name = "lastrites", version)]
+#[command(after_help = format!("{AFTER_HELP}\n\n{EXIT_CODES_HELP}"))]
+#[command(after_long_help = format!("{CONFIGURATION_HELP}\n\n{EXIT_CODES_HELP}"))]
 pub(crate) struct Cli {
-    /// Print one JSON document on stdout, also for an error
+    /// Print one JSON document on stdout, also for an error.
+    ///
+    /// Step output then goes to stderr. An error is {"error": {code, exit_code, message, hint}}. Types such as
+    /// Node and Run are defined in the controller's OpenAPI document.
     #[arg(long, global = true, display_order = 900)]
     pub(crate) json: bool,
     #[command(subcommand)]
@@ -60,59 +84,61 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Tear down harmless sample nodes, with a real controller and real agents
     Demo(demo::Demo),
-    /// Run the controller
     Serve(serve::Serve),
     /// Set and inspect runbooks: the steps that a teardown runs
     #[command(subcommand)]
     Runbook(runbook::Command),
-    /// Create and revoke the tokens that new hosts join with
+    /// Create, list and revoke the tokens that new hosts join with
     #[command(subcommand)]
     Token(token::Command),
-    /// Create a token, and print user-data that makes a new host a node
     CloudInit(cloud_init::CloudInit),
-    /// Install or upgrade the agent on running hosts, over your own ssh
     Adopt(adopt::Adopt),
     /// Inspect and change the nodes that have joined
     #[command(subcommand)]
     Node(node::Command),
-    /// Run the teardown of nodes, and exit 0 only when it is done
     Teardown(teardown::Teardown),
-    /// Try the link, and each step's interpreter, user and check, changing nothing
     Rehearse(rehearse::Rehearse),
-    /// Start a runbook on a node that stays in service, and inspect any run
+    /// Run a runbook on a node that stays in service, and inspect or cancel any run
     #[command(subcommand)]
     Run(run::Command),
-    /// Run Terraform so that every host is torn down before it goes, and install the provider
+    /// Run Terraform so that each host is torn down before it is destroyed, and install the provider
     #[command(subcommand)]
     Terraform(terraform::Command),
-    /// Create and revoke API keys
+    /// Create, list and revoke API keys
     #[command(subcommand)]
     Key(key::Command),
-    /// Set the secrets that steps can ask for
+    /// Set, list and delete the secrets that steps can use
     #[command(subcommand)]
     Secret(secret::Command),
-    /// Show who did what, when and from where
     Audit(audit::Audit),
-    /// Copy a controller's records and keys to a file, while it serves
     Backup(backup::Backup),
-    /// Fill an empty data folder from a backup
     Restore(backup::Restore),
-    /// After a restore, tell the controller that every live node has dialled in
+    /// Confirm that every live node has connected since a restore.
+    ///
+    /// Until you confirm, a node that joined after the backup may be unknown to the controller. So `teardown`
+    /// refuses --missing-ok and --selector, the gate does not accept unknown nodes, and no node is pruned.
+    ///
+    /// With --json: {restored_at}, which is null if there was no restore to confirm.
     ConfirmRestore,
-    /// Move a stopped controller's records from SQLite to PostgreSQL
     MoveToPostgres(move_to_postgres::MoveToPostgres),
-    /// Print a script that completes commands and flags in a shell
-    Completions { shell: Shell },
-    /// Write the man pages into a folder, for a package
+    /// Print a shell completion script.
+    ///
+    /// With --json: {shell, script}.
+    Completions {
+        /// The shell to print the script for
+        shell: Shell,
+    },
+    /// Write the man pages into a directory, for packaging
     #[command(hide = true)]
-    Manual { dir: PathBuf },
+    Manual {
+        dir: PathBuf,
+    },
 }
 
 impl Command {
     pub(crate) fn execute(self, screen: &Screen) -> Exit {
-        // Starting worker threads would cost a client command more than they could save it.
+        // For a client command, starting worker threads takes more time than the threads would save.
         let mut builder = match self {
             Self::Demo(_) | Self::Serve(_) => Builder::new_multi_thread(),
             _ => Builder::new_current_thread(),
@@ -120,7 +146,7 @@ impl Command {
         let runtime =
             builder.enable_all().build().map_err(|error| Problem::invalid(format!("cannot start: {error}")))?;
         let exit = runtime.block_on(self.dispatch(screen));
-        // Dropping it would wait for a name lookup that has long been given up on.
+        // Dropping the runtime would wait for any DNS lookup that is still blocked after its timeout.
         runtime.shutdown_background();
         exit
     }
@@ -151,17 +177,17 @@ impl Command {
     }
 }
 
-/// The client for the user's configuration.
+/// Creates the client from the user's configuration. It prints a warning while the controller is unreachable.
 fn client(screen: &Screen) -> Result<Client, Problem> {
     let screen = screen.clone();
-    Ok(Client::new(Config::load()?)?.on_connection_event(move |contact| match contact {
+    Ok(Client::new(Config::load()?)?.on_connection_event(move |event| match event {
         ConnectionEvent::Lost(problem) => screen.warn(format_args!("{}; trying again", printable(&problem.message))),
         ConnectionEvent::Regained => screen.note("The controller is back."),
     }))
 }
 
 fn completions(screen: &Screen, shell: Shell) -> Exit {
-    // Into memory, since the generator panics if a write fails.
+    // Generate into memory, because the generator panics if a write fails.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "lastrites", &mut script);
     let script = String::from_utf8_lossy(&script);
@@ -187,17 +213,34 @@ mod tests {
     }
 
     #[test]
-    fn the_definitions_of_the_arguments_agree_with_each_other() {
+    fn the_argument_definitions_are_consistent() {
         Cli::command().debug_assert();
     }
 
     #[test]
-    fn nothing_that_an_unset_variable_leaves_behind_names_a_node() {
+    fn an_unset_shell_variable_never_selects_a_node() {
         for command in ["teardown", "rehearse"] {
             assert!(accepts(&[command, "web-1"]) && accepts(&[command, "--selector", "role=web"]));
             for rest in [&[][..], &[""], &["web-1", " "], &["--selector"], &["--selector", ""], &["--selector=role="]] {
                 assert!(!accepts(&[&[command], rest].concat()), "{command} {rest:?}");
             }
+        }
+    }
+
+    #[test]
+    fn every_command_documents_its_arguments_and_its_json() {
+        let mut commands: Vec<_> = Cli::command().get_subcommands().cloned().collect();
+        while let Some(command) = commands.pop() {
+            let name = command.get_name();
+            if command.is_hide_set() || name == "terraform" {
+                continue;
+            }
+            for argument in command.get_arguments().filter(|argument| !argument.is_hide_set()) {
+                assert!(argument.get_help().is_some(), "{name} {}", argument.get_id());
+            }
+            let help = command.get_long_about().map(ToString::to_string).unwrap_or_default();
+            assert!(command.has_subcommands() || help.contains("--json"), "{name}");
+            commands.extend(command.get_subcommands().cloned());
         }
     }
 

@@ -1,12 +1,11 @@
-//! `lastrites node`.
+//! `lastrites node`: inspects and changes nodes.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Subcommand};
 use console::Style;
 use lastrites_client::{Client, NodeIdentifier, Selector};
-use lastrites_model::api::{Node, NodeChange, NodeState, Problem, Resolved};
+use lastrites_model::api::{Node, NodeChange, NodeState, Problem};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{check_pairs, parse_duration, printable};
 
@@ -18,40 +17,73 @@ use crate::words;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// List nodes
+    /// List nodes.
+    ///
+    /// Warns about conflicts, and about torn-down nodes that are still connected.
+    ///
+    /// With --json: an array of Node.
     List {
-        /// Only those that have all of these labels. Repeat it, or put commas between them
+        /// Only nodes that have all of these labels. Repeat the flag, or separate labels with commas
         #[arg(long = "selector", value_name = "K=V")]
         selectors: Vec<Selector>,
     },
-    /// Show one node
-    Show(Named),
-    /// Wait until a node has joined and is connected
+    /// Show one node.
+    ///
+    /// With --json: a Node.
+    Show(NodeArg),
+    /// Wait until a node has joined and is connected.
+    ///
+    /// Keeps waiting through a restart of the controller.
+    ///
+    /// With --json: a Node.
+    ///
+    /// At the timeout it exits 3, or 4 if the controller is unreachable, or 5 if the node is in conflict.
     Wait {
         #[command(flatten)]
-        named: Named,
-        /// Exit 3 after this long
+        target: NodeArg,
+        /// How long to wait
         #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
         timeout: Duration,
     },
-    /// Change a node's runbook, labels or vars
+    /// Change a node's runbook, labels or vars.
+    ///
+    /// Give at least one change.
+    ///
+    /// With --json: a Node.
     Set(Set),
-    /// Suspend on_shutdown for up to 24 hours, for a host that is to stop and start again
+    /// Suspend on_shutdown for up to 24 hours, for a host that will stop and start again.
+    ///
+    /// During that time, a poweroff does not start a teardown. A node that is offline receives the change when it
+    /// reconnects.
+    ///
+    /// With --json: a Node.
     ExpectStop {
         #[command(flatten)]
-        named: Named,
-        /// The stop is over, so on_shutdown holds again
+        target: NodeArg,
+        /// End the suspension, so that on_shutdown applies again
         #[arg(long)]
         over: bool,
     },
-    /// Return a node to service, so that its next teardown begins from the top
-    Revive(Named),
-    /// Drop a node and shut its key out, with no teardown
-    Forget(Named),
+    /// Return a node to service, so that its next teardown starts from the first step.
+    ///
+    /// This does not undo any step. Start the services on the host yourself.
+    ///
+    /// With --json: a Node.
+    ///
+    /// Exits 2 if NODE is a name or an instance id that an earlier node also had. Give the node id instead.
+    Revive(NodeArg),
+    /// Remove a node and block its key, without a teardown.
+    ///
+    /// If another node is in conflict with this node, it is promoted in its place.
+    ///
+    /// With --json: {id, promoted}. `promoted` is a Node or null.
+    ///
+    /// Exits 2 if NODE is a name or an instance id that an earlier node also had. Give the node id instead.
+    Forget(NodeArg),
 }
 
 #[derive(Args)]
-pub(crate) struct Named {
+pub(crate) struct NodeArg {
     /// A node id, an instance id or a name
     node: NodeIdentifier,
 }
@@ -61,20 +93,20 @@ pub(crate) struct Named {
 #[command(override_usage = "lastrites node set <NODE> <OPTIONS>")]
 pub(crate) struct Set {
     #[command(flatten)]
-    named: Named,
-    /// The runbook of its teardown
+    target: NodeArg,
+    /// The runbook that its teardown runs
     #[arg(long, group = "change", value_name = "NAME")]
     runbook: Option<RunbookName>,
-    /// Set a label. May repeat
+    /// Set a label. Can be repeated
     #[arg(long, group = "change", value_name = "K=V", value_parser = values::pair)]
     label: Vec<Pair>,
-    /// Set a var. May repeat
+    /// Set a var. Can be repeated
     #[arg(long, group = "change", value_name = "K=V", value_parser = values::pair)]
     var: Vec<Pair>,
-    /// Remove a label. May repeat
+    /// Remove a label. Can be repeated
     #[arg(long, group = "change", value_name = "K")]
     unset_label: Vec<String>,
-    /// Remove a var. May repeat
+    /// Remove a var. Can be repeated
     #[arg(long, group = "change", value_name = "K")]
     unset_var: Vec<String>,
 }
@@ -84,38 +116,41 @@ impl Command {
         let client = &client(screen)?;
         match self {
             Self::List { selectors } => list(client, screen, values::all_of(&selectors)?.as_ref()).await?,
-            Self::Show(named) => show(screen, &named.find(client).await?),
-            Self::Wait { named, timeout } => {
-                let node = client.wait_for_node(&named.node, timeout).await?;
+            Self::Show(target) => show(screen, &target.find(client).await?),
+            Self::Wait { target, timeout } => {
+                let node = client.wait_for_node(&target.node, timeout).await?;
                 screen.result(&node, || format!("{} is connected, and {}.", words::node(&node), node.state));
             }
             Self::Set(set) => {
                 let change = set.change()?;
-                show(screen, &client.change_node(&set.named.find(client).await?.id, &change).await?);
+                show(screen, &client.change_node(&set.target.find(client).await?.id, &change).await?);
             }
-            Self::ExpectStop { named, over } => {
-                let node = client.expect_stop(&named.find(client).await?.id, !over).await?;
+            Self::ExpectStop { target, over } => {
+                let node = client.expect_stop(&target.find(client).await?.id, !over).await?;
                 screen.result(&node, || match node.stop_expected_until {
                     Some(until) => format!("A poweroff of {} starts no teardown until {until}.", words::node(&node)),
                     None => format!("{} follows its runbook's on_shutdown.", words::node(&node)),
                 });
                 if !node.connected {
-                    screen.warn("it is not connected, and hears of this only once it is");
+                    screen.warn("the node is offline, and receives this change only when it reconnects");
                 }
             }
-            Self::Revive(named) => {
-                let node = client.revive_node(&named.find_unless_successor(client).await?.id).await?;
-                screen.result(&node, || format!("{} is in service.", words::node(&node)));
+            Self::Revive(target) => {
+                let node = client.revive_node(&client.resolve_unless_successor(&target.node).await?.id).await?;
+                screen.result(&node, || match node.state {
+                    NodeState::InService => format!("{} is in service.", words::node(&node)),
+                    state => format!("{} is revived. Its state is {state}.", words::node(&node)),
+                });
             }
-            Self::Forget(named) => {
-                let node = named.find_unless_successor(client).await?;
+            Self::Forget(target) => {
+                let node = client.resolve_unless_successor(&target.node).await?;
                 let forgotten = client.forget_node(&node.id).await?;
-                let effective_node = forgotten
+                let promoted = forgotten
                     .promoted
                     .as_ref()
-                    .map(|effective_node| format!(" {} takes its place.", words::node(effective_node)));
+                    .map(|promoted| format!(" {} is promoted in its place.", words::node(promoted)));
                 screen.result(&forgotten, || {
-                    format!("{} is forgotten.{}", words::node(&node), effective_node.unwrap_or_default())
+                    format!("{} is forgotten.{}", words::node(&node), promoted.unwrap_or_default())
                 });
             }
         }
@@ -123,21 +158,9 @@ impl Command {
     }
 }
 
-impl Named {
+impl NodeArg {
     async fn find(&self, client: &Client) -> Result<Node, Problem> {
         Ok(client.resolve(&self.node).await?.node)
-    }
-
-    /// A command that is run again must not reach the host that has taken the first one's place.
-    async fn find_unless_successor(&self, client: &Client) -> Result<Node, Problem> {
-        let Resolved { node, predecessors, forgotten } = client.resolve(&self.node).await?;
-        let earlier: BTreeSet<_> = predecessors.into_iter().chain(forgotten).collect();
-        if earlier.is_empty() {
-            return Ok(node);
-        }
-        let earlier = words::some_of(earlier.iter().map(ToString::to_string));
-        Err(Problem::invalid(format!("that is now {}, which took the place of {earlier}", node.node_ref()))
-            .hint("Nothing was changed. Give the id of the node that you mean."))
     }
 }
 
@@ -160,19 +183,27 @@ impl Set {
 async fn list(client: &Client, screen: &Screen, selector: Option<&Selector>) -> Result<(), Problem> {
     let mut nodes = client.nodes(selector).await?;
     nodes.sort_by(|a, b| (&a.name, a.joined_at).cmp(&(&b.name, b.joined_at)));
-    screen.result(&nodes, || listing(&nodes));
+    screen.result(&nodes, || node_table(&nodes));
     match (nodes.is_empty(), selector) {
         (true, Some(selector)) => screen.note(format_args!("No node matches {}.", printable(&selector.to_string()))),
         (true, None) => screen.note("No nodes yet. A host joins with a token from `lastrites token create`."),
-        (false, _) => point_out(screen, &nodes),
+        (false, _) => warn_about_nodes(screen, &nodes),
     }
     Ok(())
 }
 
-pub(super) fn listing(nodes: &[Node]) -> String {
+pub(super) fn node_table(nodes: &[Node]) -> String {
     let row = |node: &Node| {
         let Node { id, name, instance_id, runbook, labels, .. } = node;
-        [cell(id), cell(name), cell(instance_id), state(node), link(node), cell(runbook), cell(words::pairs(labels))]
+        [
+            cell(id),
+            cell(name),
+            cell(instance_id),
+            state_cell(node),
+            link_cell(node),
+            cell(runbook),
+            cell(words::pairs(labels)),
+        ]
     };
     table(["ID", "NAME", "INSTANCE", "STATE", "LINK", "RUNBOOK", "LABELS"], nodes.iter().map(row))
 }
@@ -183,8 +214,8 @@ fn show(screen: &Screen, node: &Node) {
             ("id", cell(&node.id)),
             ("name", cell(&node.name)),
             ("instance id", cell(&node.instance_id)),
-            ("state", state(node)),
-            ("link", link(node)),
+            ("state", state_cell(node)),
+            ("link", link_cell(node)),
             ("link since", cell(node.link_changed_at)),
             ("runbook", cell(&node.runbook)),
         ];
@@ -202,15 +233,16 @@ fn show(screen: &Screen, node: &Node) {
         ]);
         fields(lines)
     });
-    point_out(screen, std::slice::from_ref(node));
+    warn_about_nodes(screen, std::slice::from_ref(node));
 }
 
-/// Nodes that need a person, and the way out for each.
-fn point_out(screen: &Screen, nodes: &[Node]) {
-    let living: Vec<_> = nodes.iter().filter(|node| node.state == NodeState::TornDown && node.connected).collect();
-    if !living.is_empty() {
-        let id = if let [only] = living[..] { only.id.as_str() } else { "ID" };
-        let names = words::some_of(living.iter().map(|node| words::node(node)));
+/// Warns about nodes that need attention, and says what to do about each.
+fn warn_about_nodes(screen: &Screen, nodes: &[Node]) {
+    let still_connected: Vec<_> =
+        nodes.iter().filter(|node| node.state == NodeState::TornDown && node.connected).collect();
+    if !still_connected.is_empty() {
+        let id = if let [only] = still_connected[..] { only.id.as_str() } else { "ID" };
+        let names = words::some_of(still_connected.iter().map(|node| words::node(node)));
         screen.warn(format_args!(
             "torn down, but still connected: {names}\n  If the host is to stay, run `lastrites node revive {id}`."
         ));
@@ -226,11 +258,13 @@ fn point_out(screen: &Screen, nodes: &[Node]) {
         ));
     }
     if let more @ 1.. = conflicts.count() {
-        screen.warn(format_args!("and {more} more in conflict: `lastrites node show ID` gives the way out for each"));
+        screen.warn(format_args!(
+            "and {more} more in conflict: `lastrites node show ID` shows how to resolve each conflict"
+        ));
     }
 }
 
-fn state(node: &Node) -> Cell {
+fn state_cell(node: &Node) -> Cell {
     let style = match node.state {
         NodeState::InService => Style::new().green(),
         NodeState::TearingDown => Style::new().yellow(),
@@ -241,8 +275,8 @@ fn state(node: &Node) -> Cell {
     Cell::styled(node.state, style)
 }
 
-fn link(node: &Node) -> Cell {
+fn link_cell(node: &Node) -> Cell {
     let expected = node.connected != (node.state == NodeState::TornDown);
     let style = if expected { Style::new() } else { Style::new().yellow() };
-    Cell::styled(if node.connected { "connected" } else { "away" }, style)
+    Cell::styled(if node.connected { "connected" } else { "offline" }, style)
 }

@@ -1,7 +1,7 @@
-//! A `teardown` or a `rehearse` of several nodes, with one result for each.
+//! Runs a `teardown` or a `rehearse` on several nodes, and reports one result for each node.
 
 use lastrites_client::{BatchRequest, Client, Outcome, Target};
-use lastrites_model::api::{Code, Problem, Run};
+use lastrites_model::api::{Problem, Run};
 use lastrites_model::printable;
 use serde::Serialize;
 
@@ -9,9 +9,8 @@ use super::Exit;
 use crate::screen::{Screen, paint};
 use crate::{live, words};
 
-/// How to treat the nodes once they are found.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Manner {
+pub(super) struct BatchOptions {
     pub(super) missing_ok: bool,
     pub(super) detach: bool,
 }
@@ -26,47 +25,47 @@ pub(super) struct NodeResult {
     name: String,
 }
 
-/// One result for each target, in their order.
+/// Returns one result for each target, in order.
 pub(super) async fn run_batch(
     client: &Client,
     screen: &Screen,
-    order: BatchRequest,
+    request: BatchRequest,
     targets: Vec<Target>,
-    Manner { missing_ok, detach }: Manner,
+    BatchOptions { missing_ok, detach }: BatchOptions,
 ) -> Result<Vec<NodeResult>, Problem> {
-    let excused = |problem: &Problem| missing_ok && problem.code == Code::UnknownNode;
-    if targets.iter().any(|target| target.found.as_ref().is_err_and(excused)) {
-        client.check_restore_confirmed().await?;
+    if missing_ok {
+        client.check_missing_ok(&targets).await?;
     }
-    for Target { word, found } in &targets {
-        match found {
-            Ok(_) => {}
-            Err(problem) if excused(problem) => {
-                screen.warn(format_args!("{} is an unknown node, which --missing-ok allows", printable(word)));
+    for target in &targets {
+        match target.unresolved_outcome(missing_ok) {
+            None => {}
+            Some(Outcome { error: Some(problem), .. }) => screen.error(&problem),
+            Some(Outcome { error: None, .. }) => {
+                let identifier = printable(&target.identifier);
+                screen.warn(format_args!("{identifier} is an unknown node, which --missing-ok allows"));
             }
-            Err(problem) => screen.error(problem),
         }
     }
     let nodes: Vec<_> = targets.iter().filter_map(|target| Some(&target.found.as_ref().ok()?.node)).collect();
-    let followed = !detach && !order.is_dry_run();
-    let mut outcomes = live::run_batch(client, screen, order, &nodes, detach).await?.into_iter();
+    let followed = !detach && !request.is_dry_run();
+    let mut outcomes = live::run_batch(client, screen, request, &nodes, detach).await?.into_iter();
 
-    let result = |Target { word, found }| {
-        let (name, outcome) = match found {
-            Ok(found) => (found.node.name, outcomes.next().expect("each node has an outcome")),
-            Err(problem) => (word.clone(), Outcome { run: None, error: Some(problem).filter(|it| !excused(it)) }),
-        };
-        NodeResult { node: word, name, exit_code: outcome.exit_code(), run: outcome.run, error: outcome.error }
+    let result = |target: Target| {
+        let outcome = target.unresolved_outcome(missing_ok);
+        let outcome = outcome.or_else(|| outcomes.next()).expect("each node has an outcome");
+        let name = target.found.map_or_else(|_| target.identifier.clone(), |found| found.node.name);
+        let (node, exit_code) = (target.identifier, outcome.exit_code());
+        NodeResult { node, name, exit_code, run: outcome.run, error: outcome.error }
     };
     let results: Vec<_> = targets.into_iter().map(result).collect();
     if results.len() > 1 {
-        sum_up(screen, &results, if followed { "succeeded" } else { "accepted" });
+        print_summary(screen, &results, if followed { "succeeded" } else { "accepted" });
     }
     Ok(results)
 }
 
-/// A failure must not be lost among the lines of a thousand successes.
-fn sum_up(screen: &Screen, results: &[NodeResult], verb: &str) {
+/// Names the failed nodes at the end, so that a failure is not lost among many successes.
+fn print_summary(screen: &Screen, results: &[NodeResult], verb: &str) {
     let failed: Vec<_> = results.iter().filter(|result| result.exit_code != 0).collect();
     let missing = results.iter().filter(|result| result.exit_code == 0 && result.run.is_none()).count();
     let mut line = format!("{} of {} nodes {verb}", results.len() - failed.len() - missing, results.len());
@@ -84,7 +83,7 @@ pub(super) fn exit_code(results: &[NodeResult]) -> u8 {
     results.iter().map(|result| result.exit_code).max().unwrap_or(0)
 }
 
-pub(super) fn conclude(screen: &Screen, results: &[NodeResult]) -> Exit {
+pub(super) fn print_json(screen: &Screen, results: &[NodeResult]) -> Exit {
     screen.document(results);
     Ok(exit_code(results))
 }

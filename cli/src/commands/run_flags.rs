@@ -11,22 +11,25 @@ use crate::values;
 
 #[derive(Args, Default)]
 pub(super) struct RunFlags {
-    /// Why the host goes. Scripts see it as LASTRITES_REASON [default: unknown]
+    /// Why the host is being removed. Scripts get this as LASTRITES_REASON [default: unknown]
     #[arg(long, value_parser = values::reason())]
     reason: Option<Reason>,
-    /// How long to wait for a node that is not connected [default: 2m]
+    /// How long to wait for a node that is offline [default: 2m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub(super) wait: Option<Duration>,
-    /// After that wait: fail, or skip its steps and run the controller's [default: the runbook's]
+    /// What to do if the node is still offline after --wait: fail, or skip its steps and run only the
+    /// controller's steps [default: the runbook's setting]
     #[arg(long, value_name = "ACTION", value_parser = values::if_unreachable())]
     if_unreachable: Option<IfUnreachable>,
-    /// Run a step whose outcome is unknown again, and keep progress that is no longer trusted
+    /// Run a step again if its outcome is unknown, and keep progress that is stale.
+    ///
+    /// This can run a step twice, so check the host first.
     #[arg(long)]
     pub(super) resume: bool,
-    /// Pass over this step. May repeat
+    /// Skip this step. Can be repeated
     #[arg(long, value_name = "STEP")]
     skip: Vec<StepName>,
-    /// Print the run's id once it is accepted, and do not wait. Exit 0 then does not mean done
+    /// Print the run's id when it is accepted, and do not wait. Exit 0 then does not mean done
     #[arg(long)]
     pub(super) detach: bool,
 }

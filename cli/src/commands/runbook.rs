@@ -1,7 +1,6 @@
-//! `lastrites runbook`.
+//! `lastrites runbook`: checks, stores and shows runbooks.
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,7 +9,7 @@ use lastrites_model::api::{self, Problem, RunbookSummary};
 use lastrites_model::runbook::{
     Format, OnFailure, Runbook, RunbookError, RunbookErrors, RunbookName, SIZE_LIMIT, Source, Step, StepScript,
 };
-use lastrites_model::{format_duration, printable};
+use lastrites_model::{format_duration, limited, printable};
 use lastrites_script::check_syntax_for_any_host;
 
 use super::{Exit, client};
@@ -21,24 +20,50 @@ use crate::{mistakes, signing, words};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Create a runbook, or give it a new version. Its nodes get it at once
+    /// Create a runbook, or store a new version of it.
+    ///
+    /// The file is checked first, as by `runbook check`. Nodes that use the runbook get the new version
+    /// immediately. Setting the same content again does not create a new version.
+    ///
+    /// With --json: a RunbookSummary.
     Set {
+        /// The runbook's name
         name: RunbookName,
-        /// A list of steps if its name ends in .toml, and otherwise a script
+        /// The runbook: a list of steps if the file name ends in .toml, and otherwise a script
         file: PathBuf,
-        /// Sign its node steps with this ed25519 key, or with the one in your SSH agent whose public half this is
+        /// Sign the node steps with this ed25519 private key. To use a key in your SSH agent, give its public key
         #[arg(long, value_name = "FILE")]
         sign_key: Option<PathBuf>,
     },
-    /// Print a runbook as it was written
-    Show { name: RunbookName },
-    /// List runbooks
+    /// Print a runbook as it was written.
+    ///
+    /// Only the runbook's text goes to stdout, so that you can save it, edit it and set it again.
+    ///
+    /// With --json: a Runbook.
+    Show {
+        /// The runbook's name
+        name: RunbookName,
+    },
+    /// List runbooks.
+    ///
+    /// With --json: an array of RunbookSummary.
     List,
-    /// Delete a runbook. Nodes that have it keep its last version
-    Delete { name: RunbookName },
-    /// Look for mistakes in a file, with no controller
+    /// Delete a runbook.
+    ///
+    /// Nodes that use it keep its last version.
+    ///
+    /// With --json: a RunbookSummary.
+    Delete {
+        /// The runbook's name
+        name: RunbookName,
+    },
+    /// Check a runbook file for errors, without a controller.
+    ///
+    /// With --json: an Outline, which is {if_unreachable, max_parallel, on_shutdown, steps}.
+    ///
+    /// Exits 2 if the file has errors.
     Check {
-        /// A list of steps if its name ends in .toml, and otherwise a script
+        /// The runbook: a list of steps if the file name ends in .toml, and otherwise a script
         file: PathBuf,
     },
 }
@@ -64,8 +89,8 @@ impl Command {
                     |RunbookSummary { name, version, outline, node_count: nodes, set_at, set_by, .. }: &RunbookSummary| {
                         [cell(name), cell(version), cell(outline.steps.len()), cell(nodes), cell(set_at), cell(set_by)]
                     };
-                let heads = ["NAME", "VERSION", "STEPS", "NODES", "SET", "BY"];
-                screen.result(&runbooks, || table(heads, runbooks.iter().map(row)));
+                let headers = ["NAME", "VERSION", "STEPS", "NODES", "SET", "BY"];
+                screen.result(&runbooks, || table(headers, runbooks.iter().map(row)));
                 if runbooks.is_empty() {
                     screen.note("No runbooks yet. Set one with `lastrites runbook set NAME FILE`.");
                 }
@@ -87,19 +112,23 @@ impl Command {
                 };
                 screen
                     .result(&outline, || table(["STEP", "ON", "TIMEOUT", "NOTES"], outline.steps.iter().map(step_row)));
-                screen.note(format_args!("{} {} is a valid runbook.", paint("✓").green(), shown(&file)));
+                screen.note(format_args!("{} {} is a valid runbook.", paint("✓").green(), printable_path(&file)));
             }
         }
         Ok(0)
     }
 }
 
-/// The inner error is the exit code, once the file's mistakes have been printed.
+/// The inner error is the exit code, after the file's errors have been printed.
 fn load(screen: &Screen, file: &Path) -> Result<Result<(Source, Runbook), u8>, Problem> {
-    let name = shown(file);
-    let bytes = read(file).map_err(|error| Problem::invalid(format!("cannot read {name}: {error}")))?;
-    let folder = file.parent().unwrap_or(Path::new(""));
-    let mut read_step = |path: &str| read(&folder.join(path)).map_err(|error| error.to_string());
+    let name = printable_path(file);
+    let bytes = limited::read_file(file, SIZE_LIMIT).map_err(|error| {
+        Problem::invalid(format!("cannot read {name}: {error}"))
+            .hint("Give the path of a runbook: a .toml file or a script.")
+    })?;
+    let directory = file.parent().unwrap_or(Path::new(""));
+    let mut read_step =
+        |path: &str| limited::read_file(directory.join(path), SIZE_LIMIT).map_err(|error| error.to_string());
     let loaded =
         Source::load_new(Format::of_file(&name), &bytes, Some(&lastrites_controller::signatures()), &mut read_step);
     let loaded = loaded.and_then(|(source, runbook)| match syntax_errors(&runbook, source.format) {
@@ -123,14 +152,7 @@ fn syntax_errors(runbook: &Runbook, format: Format) -> Vec<RunbookError> {
     runbook.scripts().filter_map(error).collect()
 }
 
-/// One byte past the limit is enough to refuse a file, which may have no end.
-fn read(file: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(file)?.take(SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
-fn shown(file: &Path) -> String {
+fn printable_path(file: &Path) -> String {
     printable(&file.to_string_lossy()).into_owned()
 }
 
@@ -139,23 +161,23 @@ fn describe(RunbookSummary { name, version, outline, node_count: nodes, .. }: &R
     format!("Runbook {name} is at version {version}, with {steps}, used by {nodes}.")
 }
 
-/// Stdout is the source alone, so that it can be saved, edited and set again.
+/// Prints only the source on stdout, so that it can be saved, edited and set again.
 fn show(screen: &Screen, runbook: &api::Runbook) {
     if screen.is_json() {
         return screen.document(runbook);
     }
-    let harmless = |text: &str| {
+    let sanitize = |text: &str| {
         let mut lines = Lines::default();
         lines.push(text.as_bytes()) + &lines.flush()
     };
     let Source { text, files, .. } = &runbook.source;
     screen.note(paint(describe(&runbook.summary)).dim());
-    screen.stream(&if io::stdout().is_terminal() { harmless(text) } else { text.clone() });
+    screen.stream(&if io::stdout().is_terminal() { sanitize(text) } else { text.clone() });
     for (path, text) in files {
         screen.note(format_args!(
             "\n{}\n{}",
             paint(format!("Its file {}:", printable(path))).dim(),
-            harmless(text).trim_end()
+            sanitize(text).trim_end()
         ));
     }
 }

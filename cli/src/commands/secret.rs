@@ -1,29 +1,47 @@
-//! `lastrites secret`.
+//! `lastrites secret`: manages the secrets that steps can use.
 
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, ErrorKind, IsTerminal};
 
 use clap::Subcommand;
 use console::Term;
-use lastrites_model::Secret;
 use lastrites_model::api::{Problem, SecretName, SecretRequest, SecretSummary};
+use lastrites_model::{Secret, limited};
 
 use super::{Exit, client};
 use crate::screen::Screen;
 use crate::table::{cell, table};
 
+/// Leaves space for a byte order mark and a line ending, which are not part of the secret.
+const STDIN_LIMIT: usize = SecretRequest::LIMIT + "\u{feff}\r\n".len();
+
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Set a secret to the text on stdin, without its last line ending. It can never be read back
+    /// Set a secret to the text on stdin.
+    ///
+    /// The last line ending is removed. On a terminal, the command prompts for the secret. A secret is UTF-8 text
+    /// of at most 16 KiB, and can never be read back.
+    ///
+    /// With --json: a SecretSummary.
     Set {
+        /// The secret's name: 1 to 100 letters, digits, dashes or underscores
         name: SecretName,
-        // Taken here, since the parser's error would echo it.
+        // Accepted here and refused later, because clap's error would print the secret.
         #[arg(hide = true)]
         value: Option<String>,
     },
-    /// List secrets, without their values
+    /// List secrets, without their values.
+    ///
+    /// With --json: an array of SecretSummary.
     List,
-    /// Delete a secret. A step that lists it then fails before it starts
-    Delete { name: SecretName },
+    /// Delete a secret.
+    ///
+    /// A step that lists the secret then fails before it starts.
+    ///
+    /// With --json: a SecretSummary.
+    Delete {
+        /// The secret's name
+        name: SecretName,
+    },
 }
 
 impl Command {
@@ -32,12 +50,15 @@ impl Command {
         match self {
             Self::Set { name, value: Some(_) } => {
                 return Err(Problem::invalid(
-                    "a secret is read from stdin, since other users can see a command's arguments",
+                    "a secret is read from stdin, because other users can see a command's arguments",
                 )
                 .hint(format!("Run `lastrites secret set {name} <FILE`.")));
             }
             Self::Set { name, value: None } => {
-                let request = read(screen).map_err(|why| Problem::invalid(format!("cannot use stdin: {why}")))?;
+                let request = read_secret(screen).map_err(|why| {
+                    Problem::invalid(format!("cannot use stdin: {why}"))
+                        .hint(format!("Run `lastrites secret set {name} <FILE` with a text file."))
+                })?;
                 let summary = client.set_secret(&name, &request).await?;
                 screen.result(&summary, || {
                     format!("Secret {name} is set, for steps that have `secrets = [\"{name}\"]`.")
@@ -60,15 +81,16 @@ impl Command {
     }
 }
 
-fn read(screen: &Screen) -> Result<SecretRequest, String> {
+fn read_secret(screen: &Screen) -> Result<SecretRequest, String> {
     let value = if io::stdin().is_terminal() {
-        screen.note("Type the secret, which is not shown, and Enter:");
+        screen.note("Type the secret and press Enter. It is not shown:");
         Term::stderr().read_secure_line().map_err(|error| error.to_string())?
     } else {
-        // Past the limit with any line ending, and so refused.
-        let (limit, mut bytes) = (SecretRequest::LIMIT as u64 + 8, Vec::new());
-        io::stdin().take(limit).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
-        let text = String::from_utf8(bytes).map_err(|_| "it is not UTF-8, or too long: put other bytes in base64")?;
+        let bytes = limited::read(io::stdin(), STDIN_LIMIT).map_err(|error| match error.kind() {
+            ErrorKind::FileTooLarge => format!("the secret is over the limit of {} KiB", SecretRequest::LIMIT >> 10),
+            _ => error.to_string(),
+        })?;
+        let text = String::from_utf8(bytes).map_err(|_| "it is not UTF-8: encode binary data in base64")?;
         let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
         text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text).to_owned()
     };

@@ -1,4 +1,4 @@
-//! `lastrites serve`.
+//! `lastrites serve`: runs the controller until it gets a signal.
 
 use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
@@ -10,27 +10,39 @@ use lastrites_model::{Address, printable, shell_word};
 use serde_json::json;
 
 use super::Exit;
-use super::home::{DatabaseFlag, refused};
+use super::data_dir::{DatabaseFlag, to_problem};
 use crate::screen::Screen;
 use crate::signals;
 
+/// Run the controller.
+///
+/// It serves agents and clients on one port, and logs to stderr. The first start writes admin.toml into the data
+/// directory. Set LASTRITES_CONFIG to that file to use the other commands.
+///
+/// With --json: {listen, addresses, admin_config}, printed when the controller is ready.
+///
+/// Exits 0 on SIGTERM or SIGINT, 2 if it cannot start, and 4 if it loses its lease on PostgreSQL.
 #[derive(Args)]
 pub(crate) struct Serve {
-    /// The folder for the database and the keys. The first start writes admin.toml there
+    /// The directory for the database and the keys. The first start writes admin.toml there
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
     #[command(flatten)]
     database: DatabaseFlag,
-    /// The one address for agents and clients alike
+    /// The address to listen on, for both agents and clients
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7422")]
     listen: SocketAddr,
-    /// Where agents and clients dial it. A wildcard --listen needs one. May repeat
+    /// An address that agents and clients connect to. Can be repeated.
+    ///
+    /// These addresses go into join tokens and into the controller's certificate. The port defaults to the port
+    /// of --listen. Required if --listen is a wildcard address such as 0.0.0.0.
     #[arg(long, value_name = "HOST[:PORT]")]
     advertise: Vec<String>,
-    /// The controller's own configuration
+    /// The controller's TOML config file [default: none]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The folder of agents to hand to new hosts [default: those installed with this program]
+    /// The directory of the agent binaries that new hosts download [default: the agents installed with this
+    /// program]
     #[arg(long, value_name = "DIR")]
     agent_dir: Option<PathBuf>,
 }
@@ -38,13 +50,14 @@ pub(crate) struct Serve {
 impl Serve {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
         let Self { data_dir, database, listen, advertise, config, agent_dir } = self;
-        let advertise = advertise.iter().map(|text| address(text, listen.port())).collect::<Result<_, _>>()?;
+        let advertise =
+            advertise.iter().map(|text| advertised_address(text, listen.port())).collect::<Result<_, _>>()?;
         let stop = signals::stop()?;
-        // Its report of a closed stderr would go to stderr, and panic.
+        // Internal errors are not logged: the report of a closed stderr would also go to stderr, and panic.
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
 
         let controller =
-            start(Settings { home: database.with(data_dir), listen, advertise, config, agent_dir }).await?;
+            start(Settings { home: database.home(data_dir), listen, advertise, config, agent_dir }).await?;
         let (listen, admin) = (controller.local_addr(), controller.admin_file().to_string_lossy());
         screen.document(&json!({ "listen": listen, "addresses": controller.advertised(), "admin_config": admin }));
         screen.note(format_args!("Listening on {listen}. To use it: export LASTRITES_CONFIG={}", shell_word(&admin)));
@@ -54,15 +67,15 @@ impl Serve {
 }
 
 pub(super) async fn start(settings: Settings) -> Result<Controller, Problem> {
-    Controller::start(settings).await.map_err(refused)
+    Controller::start(settings).await.map_err(to_problem)
 }
 
-/// A bare host takes the port that is listened on.
-fn address(text: &str, port: u16) -> Result<Address, Problem> {
+/// A host with no port gets the port of `--listen`.
+fn advertised_address(text: &str, port: u16) -> Result<Address, Problem> {
     let bare = if text.parse::<Ipv6Addr>().is_ok() { format!("[{text}]:{port}") } else { format!("{text}:{port}") };
     text.parse().or_else(|_| bare.parse()).map_err(|_| {
-        let needs = if port == 0 { "HOST:PORT, since --listen leaves the port open" } else { "HOST or HOST:PORT" };
-        Problem::invalid(format!("--advertise \"{}\" is no address: expected {needs}", printable(text)))
+        let expected = if port == 0 { "HOST:PORT, because --listen has port 0" } else { "HOST or HOST:PORT" };
+        Problem::invalid(format!("--advertise \"{}\" is not an address: expected {expected}", printable(text)))
     })
 }
 
@@ -71,10 +84,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_bare_host_is_advertised_with_the_port_that_is_listened_on() {
+    fn a_host_with_no_port_is_advertised_with_the_listening_port() {
         let shown = ["lr.example", "lr.example:443", "2001:db8::1", "[::1]"]
-            .map(|text| address(text, 7422).unwrap().to_string());
+            .map(|text| advertised_address(text, 7422).unwrap().to_string());
         assert_eq!(shown, ["lr.example:7422", "lr.example:443", "[2001:db8::1]:7422", "[::1]:7422"]);
-        assert!(address("lr.example", 0).is_err() && address("https://lr.example", 7422).is_err());
+        assert!(
+            advertised_address("lr.example", 0).is_err() && advertised_address("https://lr.example", 7422).is_err()
+        );
     }
 }

@@ -1,29 +1,36 @@
-//! Which nodes a `teardown` or a `rehearse` means.
+//! The arguments that name the nodes of a `teardown` or a `rehearse`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use clap::Args;
 use lastrites_client::{Client, NodeIdentifier, Purpose, Selection, Selector, Target};
-use lastrites_model::api::{Code, Node, Problem};
-use lastrites_model::{printable, shell_word};
+use lastrites_model::api::{Node, Problem};
+use lastrites_model::printable;
 
 use crate::screen::Screen;
 use crate::{values, words};
 
 #[derive(Args, Default)]
 #[group(required = true, multiple = false)]
-pub(super) struct Nodes {
-    /// A node id, an instance id or a name. Names come round again, so scripts should use ids
+pub(super) struct NodeArgs {
+    /// A node id, an instance id or a name.
+    ///
+    /// A later host can reuse a name, so scripts should use ids. A node that is named twice runs once. If an
+    /// identifier matches no node, that is exit 3 and the other nodes continue. If it is empty or matches two
+    /// nodes in service, that is exit 2 and nothing is started.
     #[arg(value_name = "NODE")]
-    pub(super) words: Vec<NodeIdentifier>,
-    /// The nodes that have all of these labels. Repeat it, or put commas between them
+    pub(super) identifiers: Vec<NodeIdentifier>,
+    /// Select the nodes that have all of these labels. Repeat the flag, or separate labels with commas.
+    ///
+    /// An empty key or value is exit 2, and never means all nodes. No match is exit 3. A value that contains a
+    /// comma cannot be selected.
     #[arg(long = "selector", value_name = "K=V")]
     pub(super) selectors: Vec<Selector>,
 }
 
-impl Nodes {
-    /// Settles which nodes are meant, before anything is started. Empty only under `missing_ok`.
+impl NodeArgs {
+    /// Resolves the nodes before anything is started. The result is empty only with `missing_ok`.
     pub(super) async fn find(
         &self,
         client: &Client,
@@ -33,48 +40,38 @@ impl Nodes {
         missing_ok: bool,
     ) -> Result<Vec<Target>, Problem> {
         let Some(selector) = values::all_of(&self.selectors)? else {
-            return client.resolve_all(&self.words, wait).await;
+            return client.resolve_all(&self.identifiers, wait).await;
         };
         let selection = client.select(&selector, purpose).await?;
-        show(screen, &selector, &selection);
-        if selection.nodes.is_empty() {
-            let message = format!("no node matches {}", printable(&selector.to_string()));
-            if !missing_ok {
-                let list = format!("lastrites node list --selector {}", shell_word(&selector.to_string()));
-                let left_out = !selection.left_torn_down.is_empty();
-                return Err(match left_out {
-                    true => {
-                        Problem::new(Code::UnknownNode, message + ", but those left out").hint(format!("See `{list}`."))
-                    }
-                    false => {
-                        Problem::new(Code::UnknownNode, message).hint("`lastrites node list` shows each node's labels.")
-                    }
-                });
-            }
-            screen.warn(message + ", which --missing-ok allows");
+        print_selection(screen, &selector, &selection);
+        if !missing_ok {
+            selection.require_match(&selector)?;
+        } else if selection.nodes.is_empty() {
+            let selector = selector.to_string();
+            screen.warn(format_args!("no node matches {}, which --missing-ok allows", printable(&selector)));
         }
         Ok(selection.nodes.into_iter().map(Target::from).collect())
     }
 }
 
-fn show(screen: &Screen, selector: &Selector, Selection { nodes, left_torn_down }: &Selection) {
+fn print_selection(screen: &Screen, selector: &Selector, Selection { nodes, skipped_torn_down }: &Selection) {
     if !nodes.is_empty() {
         let mut text = format!("{} matches {}:", printable(&selector.to_string()), words::count(nodes.len(), "node"));
         for node in nodes.iter().take(words::NAMED_AT_MOST) {
-            text += &format!("\n  {}  {}", words::node(node), condition(node));
+            text += &format!("\n  {}  {}", words::node(node), status(node));
         }
         let mut rest = BTreeMap::<_, usize>::new();
-        nodes.iter().skip(words::NAMED_AT_MOST).for_each(|node| *rest.entry(condition(node)).or_default() += 1);
-        text.extend(rest.iter().map(|(condition, count)| format!("\n  and {count} more  {condition}")));
+        nodes.iter().skip(words::NAMED_AT_MOST).for_each(|node| *rest.entry(status(node)).or_default() += 1);
+        text.extend(rest.iter().map(|(status, count)| format!("\n  and {count} more  {status}")));
         screen.note(text);
     }
-    if !left_torn_down.is_empty() {
+    if !skipped_torn_down.is_empty() {
         let (count, names) =
-            (words::count(left_torn_down.len(), "node"), words::some_of(left_torn_down.iter().map(words::node)));
-        screen.warn(format_args!("leaving out {count} torn down: {names}"));
+            (words::count(skipped_torn_down.len(), "node"), words::some_of(skipped_torn_down.iter().map(words::node)));
+        screen.warn(format_args!("skipping {count} already torn down: {names}"));
     }
 }
 
-fn condition(node: &Node) -> String {
+fn status(node: &Node) -> String {
     format!("{}, {}", node.state, if node.connected { "connected" } else { "not connected" })
 }

@@ -1,4 +1,4 @@
-//! `lastrites token`.
+//! `lastrites token`: manages the join tokens of new hosts.
 
 use std::num::NonZeroU32;
 
@@ -18,47 +18,57 @@ use crate::words;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Create a token, and print it alone on stdout. It is shown this once
-    Create(Grant),
-    /// List tokens, without their secrets
+    /// Create a join token, and print only the token on stdout.
+    ///
+    /// The token cannot be shown again.
+    ///
+    /// With --json: a Token, plus `token`.
+    Create(TokenFlags),
+    /// List join tokens, without their secrets.
+    ///
+    /// With --json: an array of Token.
     List,
-    /// Let no more hosts join with a token. Nodes that have joined carry on
+    /// Revoke a join token, so that no more hosts can join with it.
+    ///
+    /// Nodes that have already joined are not affected.
+    ///
+    /// With --json: a Token, plus `nodes`, an array of the nodes that joined with it.
     Revoke {
         /// The token's id, from `token list`
-        // Parsed later, since the parser's error would echo a token that is given here by mistake.
+        // Parsed later, because clap's error would print a token that is given here by accident.
         id: String,
     },
 }
 
-/// What a token grants, and to whom.
+/// The settings of a new join token.
 #[derive(Args)]
-pub(crate) struct Grant {
-    /// The runbook of the nodes that join with it
+pub(crate) struct TokenFlags {
+    /// The runbook of the nodes that join with the token
     #[arg(long, value_name = "NAME")]
     runbook: RunbookName,
-    /// A label for them. May repeat
+    /// A label for those nodes. Can be repeated
     #[arg(long = "label", value_name = "K=V", value_parser = values::pair)]
     labels: Vec<Pair>,
-    /// How long hosts can join with it: a duration, or `never` for a launch template
+    /// How long hosts can join with the token: a duration, or `never`, for example for a launch template
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = values::lifetime)]
     ttl: Lifetime,
-    /// How many hosts can join with it [default: any number]
+    /// How many hosts can join with the token [default: unlimited]
     #[arg(long, value_name = "N")]
     uses: Option<NonZeroU32>,
-    /// The names that it admits, with * and ? as wildcards [default: any]
+    /// The node names that can join, with * and ? as wildcards [default: any]
     #[arg(long, value_name = "PATTERN", value_parser = NonEmptyStringValueParser::new())]
     name_pattern: Option<String>,
 }
 
 #[derive(Serialize)]
-struct Revoked {
+struct RevokedToken {
     #[serde(flatten)]
     token: Token,
-    /// Those that it admitted, and that are not forgotten.
+    /// The nodes that joined with the token and are not forgotten.
     nodes: Vec<Node>,
 }
 
-impl Revoked {
+impl RevokedToken {
     fn to_text(&self) -> String {
         let row = |node: &Node| {
             [cell(&node.id), cell(&node.name), cell(&node.instance_id), cell(node.state), cell(node.joined_at)]
@@ -67,7 +77,8 @@ impl Revoked {
         match self.nodes.is_empty() {
             true => format!("{} is revoked. No node has joined with it.", self.token.id),
             false => format!(
-                "{} is revoked. These joined with it, and carry on; `lastrites node forget` shuts one out.\n{nodes}",
+                "{} is revoked. These nodes joined with it, and are not affected. \
+                 To remove one, run `lastrites node forget`.\n{nodes}",
                 self.token.id
             ),
         }
@@ -78,27 +89,27 @@ impl Command {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
         let client = client(screen)?;
         match self {
-            Self::Create(grant) => {
-                let created = client.create_token(&grant.request()?).await?;
+            Self::Create(flags) => {
+                let created = client.create_token(&flags.request()?).await?;
                 screen.result(&created, || created.token.expose().clone());
-                announce(screen, &created.details);
+                print_created(screen, &created.details);
             }
             Self::List => {
                 let mut tokens = client.tokens().await?;
                 tokens.sort_by_key(|token| token.created_at);
-                let heads = ["ID", "STATE", "RUNBOOK", "USED", "EXPIRES", "NAMES", "LABELS"];
-                screen.result(&tokens, || table(heads, tokens.iter().map(row)));
+                let headers = ["ID", "STATE", "RUNBOOK", "USED", "EXPIRES", "NAMES", "LABELS"];
+                screen.result(&tokens, || table(headers, tokens.iter().map(row)));
                 if tokens.is_empty() {
                     screen.note("No tokens yet. Create one with `lastrites token create --runbook NAME`.");
                 }
             }
             Self::Revoke { id } => {
                 let id: TokenId = id.parse().map_err(|_| {
-                    Problem::invalid("that is no token id: expected token- and 16 hex digits, not the token itself")
+                    Problem::invalid("that is not a token id: expected token- and 16 hex digits, not the token itself")
                         .hint("`lastrites token list` shows the ids.")
                 })?;
                 let token = client.revoke_token(&id).await?;
-                let revoked = Revoked { token, nodes: client.nodes_admitted_by(&id).await? };
+                let revoked = RevokedToken { token, nodes: client.nodes_admitted_by(&id).await? };
                 screen.result(&revoked, || revoked.to_text());
             }
         }
@@ -106,7 +117,7 @@ impl Command {
     }
 }
 
-impl Grant {
+impl TokenFlags {
     pub(super) fn request(self) -> Result<TokenRequest, Problem> {
         let Self { runbook, labels, ttl: Lifetime(ttl), uses, name_pattern } = self;
         let labels = values::by_key("label", labels)?;
@@ -115,7 +126,7 @@ impl Grant {
     }
 }
 
-pub(super) fn announce(screen: &Screen, Token { id, runbook, expires_at, .. }: &Token) {
+pub(super) fn print_created(screen: &Screen, Token { id, runbook, expires_at, .. }: &Token) {
     screen.note(format_args!("Created {id} for runbook {runbook}. It {}.", words::expiry(*expires_at)));
 }
 

@@ -1,5 +1,5 @@
-//! A step's raw output, cut into whole lines that can neither move a terminal's cursor nor
-//! command a CI runner.
+//! Splits a step's raw output into whole lines that cannot move a terminal's cursor or send commands to a CI
+//! runner.
 
 use std::borrow::Cow;
 use std::iter::Peekable;
@@ -7,17 +7,17 @@ use std::str::Chars;
 
 use lastrites_model::escape_ci_commands;
 
-/// A longer line is broken, so that a step with no newline in it cannot fill the memory.
-const LONGEST_LINE: usize = 64 << 10;
+/// A longer line is split, so that output with no newline cannot exhaust the memory.
+const MAX_LINE: usize = 64 << 10;
 const ESCAPE: char = '\x1b';
 
 #[derive(Default)]
 pub(crate) struct Lines {
-    /// Put before each line.
+    /// Printed before each line.
     prefix: String,
     partial: Vec<u8>,
-    /// The last line ended with a carriage return, so a newline now belongs to it.
-    returned: bool,
+    /// The last line ended with a carriage return, so a newline that follows belongs to that line.
+    after_carriage_return: bool,
 }
 
 impl Lines {
@@ -25,19 +25,19 @@ impl Lines {
         Self { prefix, ..Self::default() }
     }
 
-    /// The lines that `bytes` completes, each with its newline. A carriage return ends a line too:
-    /// a progress meter has nothing else.
+    /// Returns the lines that `bytes` completes, each with its newline. A carriage return also ends a line,
+    /// because a progress meter writes no newlines.
     pub(crate) fn push(&mut self, bytes: &[u8]) -> String {
         let mut text = String::with_capacity(bytes.len());
         let mut rest = bytes;
         while let Some(at) = memchr::memchr2(b'\r', b'\n', rest) {
             self.extend(&rest[..at], &mut text);
             let is_return = rest[at] == b'\r';
-            if self.partial.is_empty() && (self.returned || is_return) {
-                self.returned &= is_return;
+            if self.partial.is_empty() && (self.after_carriage_return || is_return) {
+                self.after_carriage_return &= is_return;
             } else {
                 self.end_line(&mut text);
-                self.returned = is_return;
+                self.after_carriage_return = is_return;
             }
             rest = &rest[at + 1..];
         }
@@ -45,40 +45,40 @@ impl Lines {
         text
     }
 
-    /// `bytes` end no line, unless by making it too long.
+    /// Appends `bytes`, which contain no line ending. Ends the line only if it becomes too long.
     fn extend(&mut self, bytes: &[u8], text: &mut String) {
-        let (fitting, rest) = bytes.split_at(bytes.len().min(LONGEST_LINE.saturating_sub(self.partial.len())));
+        let (fitting, rest) = bytes.split_at(bytes.len().min(MAX_LINE.saturating_sub(self.partial.len())));
         self.partial.extend_from_slice(fitting);
         for &byte in rest {
             let within_character = byte & 0xc0 == 0x80;
-            if self.partial.len() >= LONGEST_LINE + if within_character { 3 } else { 0 } {
+            if self.partial.len() >= MAX_LINE + if within_character { 3 } else { 0 } {
                 self.end_line(text);
             }
             self.partial.push(byte);
         }
     }
 
-    /// The last line, if it has no newline of its own.
+    /// Returns the last line if it has no newline.
     pub(crate) fn flush(&mut self) -> String {
         let mut text = String::new();
         if !self.partial.is_empty() {
             self.end_line(&mut text);
         }
-        self.returned = false;
+        self.after_carriage_return = false;
         text
     }
 
     fn end_line(&mut self, text: &mut String) {
         let start = text.len();
         text.push_str(&self.prefix);
-        // With no early exit, the compiler looks at many bytes at once.
+        // `fold` has no early exit, unlike `all`, so the compiler can vectorize it.
         let is_plain = self.partial.iter().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
         match str::from_utf8(&self.partial) {
             Ok(line) if is_plain => text.push_str(line),
             _ => clean(&String::from_utf8_lossy(&self.partial), text),
         }
-        if let Cow::Owned(defused) = escape_ci_commands(&text[start..]) {
-            text.replace_range(start.., &defused);
+        if let Cow::Owned(escaped) = escape_ci_commands(&text[start..]) {
+            text.replace_range(start.., &escaped);
         }
         text.push('\n');
         self.partial.clear();
@@ -91,7 +91,7 @@ fn clean(line: &str, into: &mut String) {
         match c {
             ESCAPE => skip_sequence(&mut chars),
             '\t' => into.push(c),
-            // These break a line, or turn its text around.
+            // These characters break a line or reverse the text direction.
             '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {}
             _ if c.is_control() => {}
             _ => into.push(c),
@@ -103,7 +103,7 @@ fn clean(line: &str, into: &mut String) {
 fn skip_sequence(chars: &mut Peekable<Chars<'_>>) {
     let mut take = |wanted: fn(char) -> bool| chars.next_if(|c| wanted(*c)).is_some();
     if take(|c| matches!(c, ']' | 'P' | 'X' | '^' | '_')) {
-        // A string, such as a window's title. What ends it is a control character or a sequence.
+        // A control string, such as a window title. It ends at a control character or at another escape sequence.
         while take(|c| !c.is_control()) {}
         return;
     }
@@ -117,13 +117,13 @@ fn skip_sequence(chars: &mut Peekable<Chars<'_>>) {
 mod tests {
     use super::*;
 
-    fn whole(bytes: &[u8]) -> String {
+    fn to_lines(bytes: &[u8]) -> String {
         let mut lines = Lines::default();
         lines.push(bytes) + &lines.flush()
     }
 
     #[test]
-    fn lines_are_the_same_wherever_the_pieces_are_cut() {
+    fn lines_are_the_same_wherever_the_input_is_split() {
         let bytes = "größe\r\n\n\x1b[1;31mred\x1b[0m\tcell\nlast".as_bytes();
         for cut in 0..=bytes.len() {
             let mut lines = Lines::with_prefix("a | ".into());
@@ -137,32 +137,32 @@ mod tests {
     #[test]
     fn output_cannot_move_the_cursor() {
         let hostile = "\x1b[2J\x1b[?25la\x1b]0;title\x07b\x1b]8;;url\x1b\\c\x1b(Bd\x1bce\x08\x00\u{9b}\u{202e}f\x1b";
-        assert_eq!(whole(hostile.as_bytes()), "abcdef\n");
+        assert_eq!(to_lines(hostile.as_bytes()), "abcdef\n");
     }
 
     #[test]
     fn a_sequence_that_never_ends_hides_no_later_line() {
-        assert_eq!(whole(b"\x1b]0;title\nseen\n"), "\nseen\n");
+        assert_eq!(to_lines(b"\x1b]0;title\nseen\n"), "\nseen\n");
     }
 
     #[test]
     fn each_state_of_a_progress_meter_is_a_line() {
-        assert_eq!(whole(b"\r10%\r20%\r\r\n\ndone\n"), "10%\n20%\n\ndone\n");
+        assert_eq!(to_lines(b"\r10%\r20%\r\r\n\ndone\n"), "10%\n20%\n\ndone\n");
     }
 
     #[test]
-    fn bytes_that_are_not_text_are_marked() {
-        assert_eq!(whole(b"a\xffb"), "a\u{fffd}b\n");
+    fn invalid_utf8_is_replaced() {
+        assert_eq!(to_lines(b"a\xffb"), "a\u{fffd}b\n");
     }
 
     #[test]
-    fn an_endless_line_is_broken_between_characters_and_none_is_lost() {
-        let line = "€".repeat(LONGEST_LINE);
-        assert_eq!(whole(line.as_bytes()).replace('\n', ""), line);
-        for bytes in [line.as_bytes(), &[0x80; 3 * LONGEST_LINE]] {
+    fn an_endless_line_is_split_between_characters_and_none_is_lost() {
+        let line = "€".repeat(MAX_LINE);
+        assert_eq!(to_lines(line.as_bytes()).replace('\n', ""), line);
+        for bytes in [line.as_bytes(), &[0x80; 3 * MAX_LINE]] {
             let mut lines = Lines::default();
             lines.push(bytes);
-            assert!(lines.partial.len() <= LONGEST_LINE + 3);
+            assert!(lines.partial.len() <= MAX_LINE + 3);
         }
     }
 }

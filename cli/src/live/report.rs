@@ -1,4 +1,4 @@
-//! Prints the events of a batch: each node's story, and its last line.
+//! Prints the events of a batch: each node's timeline, and then its final line.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -9,32 +9,32 @@ use lastrites_model::api::{Node, Problem, Run, RunKind, StepState};
 use lastrites_model::printable;
 
 use super::Lines;
-use super::board::{Board, FRAME, Tally};
-use super::story::{Story, Told, Tone};
+use super::board::{Board, Counts, FRAME_INTERVAL};
+use super::timeline::{Entry, Severity, Timeline};
 use crate::screen::{Screen, paint};
 use crate::words;
 
-/// A longer name is not given a column of its own width.
-const WIDEST_PREFIX: usize = 32;
-/// Of more nodes than this, what goes well is counted and not told.
-const CROWD: usize = 20;
-/// How often a crowd is counted where there is no board.
-const TALLY_EVERY: Duration = Duration::from_secs(5);
+/// A longer name does not widen the prefix of the other nodes.
+const MAX_PREFIX_WIDTH: usize = 32;
+/// With more nodes than this, progress and successes are only counted, not printed.
+const LARGE_BATCH: usize = 20;
+/// How often the counts of a large batch are printed when there is no terminal.
+const COUNTS_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Report<'a> {
     screen: &'a Screen,
     dry_run: bool,
-    began: Instant,
-    subjects: Vec<Subject>,
+    started: Instant,
+    nodes: Vec<NodeProgress>,
     board: Option<Board>,
     failures: usize,
-    is_crowd: bool,
+    is_large_batch: bool,
 }
 
-struct Subject {
+struct NodeProgress {
     name: String,
-    story: Story,
-    /// Whether there was anything left to do when it was asked.
+    timeline: Timeline,
+    /// Whether the run had anything left to do when it was requested.
     had_work: bool,
     is_running: bool,
     waiting_for: Option<String>,
@@ -42,51 +42,52 @@ struct Subject {
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(screen: &'a Screen, order: &BatchRequest, nodes: &[&Node], detach: bool) -> Self {
+    pub(super) fn new(screen: &'a Screen, request: &BatchRequest, nodes: &[&Node], detach: bool) -> Self {
         let names = distinct_names(nodes);
-        let width = names.iter().map(|name| measure_text_width(name)).max().unwrap_or(0).min(WIDEST_PREFIX);
-        let node_ref = |name: String| {
+        let width = names.iter().map(|name| measure_text_width(name)).max().unwrap_or(0).min(MAX_PREFIX_WIDTH);
+        let to_progress = |name: String| {
             let prefix = (nodes.len() > 1).then(|| format!("{} | ", pad_str(&name, width, Alignment::Left, None)));
-            let story = Story::new(Lines::with_prefix(prefix.unwrap_or_default()));
-            Subject { story, name, had_work: false, is_running: false, waiting_for: None, has_ended: false }
+            let timeline = Timeline::new(Lines::with_prefix(prefix.unwrap_or_default()));
+            NodeProgress { timeline, name, had_work: false, is_running: false, waiting_for: None, has_ended: false }
         };
-        let dry_run = order.is_dry_run();
+        let dry_run = request.is_dry_run();
         let board = if detach || dry_run { None } else { Board::open(screen.progress(), nodes.len()) };
-        let subjects = names.into_iter().map(node_ref).collect();
-        Self { screen, dry_run, began: Instant::now(), subjects, board, failures: 0, is_crowd: nodes.len() > CROWD }
+        let is_large_batch = nodes.len() > LARGE_BATCH;
+        let nodes = names.into_iter().map(to_progress).collect();
+        Self { screen, dry_run, started: Instant::now(), nodes, board, failures: 0, is_large_batch }
     }
 
     /// How often to call [`Self::show_progress`], if at all.
-    pub(super) fn pace(&self) -> Option<Duration> {
-        if self.board.is_some() { Some(FRAME) } else { self.is_crowd.then_some(TALLY_EVERY) }
+    pub(super) fn progress_interval(&self) -> Option<Duration> {
+        if self.board.is_some() { Some(FRAME_INTERVAL) } else { self.is_large_batch.then_some(COUNTS_INTERVAL) }
     }
 
     pub(super) fn show_progress(&self) {
         match &self.board {
             Some(board) => board.draw(),
             None => {
-                let count = |which: fn(&Subject) -> bool| self.subjects.iter().filter(|it| which(it)).count();
-                let (ended, running) = (count(|it| it.has_ended), count(|it| it.is_running && !it.has_ended));
-                let tally = Tally { total: self.subjects.len(), ended, failed: self.failures, running };
-                let example = self.subjects.iter().filter(|it| !it.has_ended).find_map(|it| {
-                    Some(format!("; {} is waiting for {}", it.name, printable(it.waiting_for.as_deref()?)))
+                let count = |which: fn(&NodeProgress) -> bool| self.nodes.iter().filter(|node| which(node)).count();
+                let (ended, running) = (count(|node| node.has_ended), count(|node| node.is_running && !node.has_ended));
+                let counts = Counts { total: self.nodes.len(), ended, failed: self.failures, running };
+                let example = self.nodes.iter().filter(|node| !node.has_ended).find_map(|node| {
+                    Some(format!("; {} is waiting for {}", node.name, printable(node.waiting_for.as_deref()?)))
                 });
-                self.screen.note(format_args!("{} {tally}{}", paint("▸").cyan().bold(), example.unwrap_or_default()));
+                self.screen.note(format_args!("{} {counts}{}", paint("▸").cyan().bold(), example.unwrap_or_default()));
             }
         }
     }
 
-    pub(super) fn tell(&mut self, index: usize, event: Event<'_>) {
-        let Subject { name, story, had_work, is_running, waiting_for, has_ended } = &mut self.subjects[index];
+    pub(super) fn handle(&mut self, index: usize, event: Event<'_>) {
+        let NodeProgress { name, timeline, had_work, is_running, waiting_for, has_ended } = &mut self.nodes[index];
         match event {
             Event::Accepted(run) if self.dry_run && run.exit_code.is_none() => {}
             Event::Accepted(run) => {
                 *had_work = run.exit_code.is_none();
-                story.accepted(run);
+                timeline.accepted(run);
             }
-            Event::Changed(run) => story.changed(run),
-            Event::Output(output) => story.output(output),
-            Event::Ended(_) => story.close(),
+            Event::Changed(run) => timeline.changed(run),
+            Event::Output(output) => timeline.output(output),
+            Event::Ended(_) => timeline.close(),
         }
         match event {
             Event::Accepted(run) | Event::Changed(run) => {
@@ -96,11 +97,13 @@ impl<'a> Report<'a> {
             Event::Ended(_) => *has_ended = true,
             Event::Output(_) => {}
         }
-        for told in story.take() {
-            match told {
-                Told::Status(Tone::Busy | Tone::Good, _) if self.is_crowd => {}
-                Told::Status(tone, line) => self.screen.note(format_args!("{} {line}", lead(tone, name))),
-                Told::Output(lines) => self.screen.stream(&lines),
+        for entry in timeline.take() {
+            match entry {
+                Entry::Status(Severity::Progress | Severity::Success, _) if self.is_large_batch => {}
+                Entry::Status(severity, line) => {
+                    self.screen.note(format_args!("{} {line}", line_prefix(severity, name)))
+                }
+                Entry::Output(lines) => self.screen.stream(&lines),
             }
         }
         match (event, &mut self.board) {
@@ -109,34 +112,38 @@ impl<'a> Report<'a> {
             _ => {}
         }
         if let Event::Ended(outcome) = event {
-            self.last_line(index, outcome);
+            self.print_final_line(index, outcome);
         }
     }
 
-    fn last_line(&mut self, index: usize, outcome: &Outcome) {
-        let Subject { name, had_work, .. } = &self.subjects[index];
+    fn print_final_line(&mut self, index: usize, outcome: &Outcome) {
+        let NodeProgress { name, had_work, .. } = &self.nodes[index];
         match (&outcome.error, &outcome.run) {
             (Some(problem), _) => {
-                // When a whole fleet fails, it is for one reason, and the same advice would bury it.
+                // When many nodes fail, the cause is usually the same. Repeating the hint would hide the errors.
                 self.failures += 1;
                 let hint = problem.hint.clone().filter(|_| self.failures <= words::NAMED_AT_MOST);
-                self.screen.problem(lead(Tone::Bad, name), &Problem { hint, ..problem.clone() });
+                self.screen.problem(line_prefix(Severity::Failure, name), &Problem { hint, ..problem.clone() });
             }
             (None, Some(run))
-                if run.exit_code.is_some() && self.is_crowd && !self.dry_run && caveats(run).is_empty() => {}
+                if run.exit_code.is_some() && self.is_large_batch && !self.dry_run && caveats(run).is_empty() => {}
             (None, Some(run)) if run.exit_code.is_some() => {
-                let (verdict, caveats) = (verdict(run.kind, self.dry_run), caveats(run));
+                let (result, caveats) = (success_text(run.kind, self.dry_run), caveats(run));
                 let when = match run.ended_at {
                     Some(at) if !had_work => format!("at {at}, with nothing left to run"),
-                    _ => format!("in {}", words::duration(self.began.elapsed())),
+                    _ => format!("in {}", words::duration(self.started.elapsed())),
                 };
-                self.screen.note(format_args!("{} {} {when}{caveats}", lead(Tone::Good, name), paint(verdict).bold()));
+                self.screen.note(format_args!(
+                    "{} {} {when}{caveats}",
+                    line_prefix(Severity::Success, name),
+                    paint(result).bold()
+                ));
             }
-            (None, Some(run)) if self.dry_run => self.screen.stream(&plan(name, run)),
+            (None, Some(run)) if self.dry_run => self.screen.stream(&dry_run_text(name, run)),
             (None, Some(Run { id, .. })) => {
                 let follow = format!("follow it with `lastrites run logs {id} --follow`");
-                if !self.is_crowd {
-                    self.screen.note(format_args!("{} accepted; {follow}", lead(Tone::Busy, name)));
+                if !self.is_large_batch {
+                    self.screen.note(format_args!("{} accepted; {follow}", line_prefix(Severity::Progress, name)));
                 }
                 if !self.screen.is_json() {
                     self.screen.stream(&format!("{id}\n"));
@@ -147,26 +154,27 @@ impl<'a> Report<'a> {
     }
 }
 
-fn lead(tone: Tone, name: &str) -> String {
-    let mark = match tone {
-        Tone::Busy => paint("▸").cyan(),
-        Tone::Good => paint("✓").green(),
-        Tone::Doubtful => paint("!").yellow(),
-        Tone::Bad => paint("✗").red(),
+fn line_prefix(severity: Severity, name: &str) -> String {
+    let symbol = match severity {
+        Severity::Progress => paint("▸").cyan(),
+        Severity::Success => paint("✓").green(),
+        Severity::Warning => paint("!").yellow(),
+        Severity::Failure => paint("✗").red(),
     };
-    format!("{} {}:", mark.bold(), paint(name).bold())
+    format!("{} {}:", symbol.bold(), paint(name).bold())
 }
 
-fn verdict(kind: RunKind, dry_run: bool) -> &'static str {
+fn success_text(kind: RunKind, dry_run: bool) -> String {
     match kind {
-        RunKind::Teardown if dry_run => "would count as torn down",
-        RunKind::Teardown => "torn down",
-        RunKind::Task | RunKind::Unrecognized(_) => "done",
-        RunKind::Rehearsal => "rehearsal passed",
+        RunKind::Teardown if dry_run => "would count as torn down".to_owned(),
+        RunKind::Teardown => "torn down".to_owned(),
+        RunKind::Task => "done".to_owned(),
+        RunKind::Rehearsal => "rehearsal passed".to_owned(),
+        RunKind::Unrecognized(_) => format!("{kind} done"),
     }
 }
 
-/// What a success leaves out.
+/// Lists the steps of a successful run that did not simply succeed.
 fn caveats(run: &Run) -> String {
     let kinds =
         [(StepState::Skipped, "skipped"), (StepState::Assumed, "assumed"), (StepState::Tolerated, "allowed to fail")];
@@ -174,13 +182,15 @@ fn caveats(run: &Run) -> String {
         0 => String::new(),
         count => format!(", {} {what}", words::count(count, "step")),
     };
-    kinds.map(caveat).concat()
+    let unrecognized = run.steps.iter().filter(|step| matches!(step.state, StepState::Unrecognized(_)));
+    let unrecognized = unrecognized.map(|step| format!(", step {} {}", printable(step.name.as_str()), step.state));
+    kinds.map(caveat).into_iter().chain(unrecognized).collect()
 }
 
-fn plan(name: &str, run: &Run) -> String {
+fn dry_run_text(name: &str, run: &Run) -> String {
     let mut text = format!("{name} ({}), runbook {} version {}:\n", run.node_id, run.runbook, run.runbook_version);
     for step in &run.steps {
-        let fate = match step.state {
+        let action = match step.state {
             StepState::Unrecognized(_) => step.state.as_str(),
             StepState::Pending => "would run",
             StepState::Failed | StepState::Cancelled | StepState::Unknown => "would run again",
@@ -190,13 +200,13 @@ fn plan(name: &str, run: &Run) -> String {
             StepState::Assumed => "assumed done",
             StepState::Tolerated => "allowed to fail",
         };
-        text += &format!("  {fate:<15}  {} (on the {})\n", printable(step.name.as_str()), step.on.as_str());
+        text += &format!("  {action:<15}  {} (on the {})\n", printable(step.name.as_str()), step.on.as_str());
     }
     text.extend(run.waiting_for.as_deref().map(|what| format!("  It would wait for {}.\n", printable(what))));
     text
 }
 
-/// A name that two of the nodes share gets their ids.
+/// Returns the name of each node. A name that several nodes share is followed by the node id.
 fn distinct_names(nodes: &[&Node]) -> Vec<String> {
     let mut uses = HashMap::<&str, usize>::new();
     nodes.iter().for_each(|node| *uses.entry(&node.name).or_default() += 1);

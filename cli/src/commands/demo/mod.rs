@@ -1,6 +1,6 @@
-//! `lastrites demo`: a real teardown of sample hosts, through the code of the real commands.
+//! `lastrites demo`: tears down a sample host, using the same code as the real commands.
 
-mod stage;
+mod sandbox;
 
 use std::fmt::Display;
 
@@ -12,9 +12,9 @@ use lastrites_model::{Labels, shell_word};
 use serde_json::json;
 use tokio::signal::unix::SignalKind;
 
-use self::stage::{Stage, cannot};
+use self::sandbox::{Sandbox, cannot};
 use super::results::{self, NodeResult};
-use super::targets::Nodes;
+use super::targets::NodeArgs;
 use super::teardown::Teardown;
 use super::{Exit, node};
 use crate::screen::{Screen, paint};
@@ -22,12 +22,19 @@ use crate::signals;
 
 const HOSTS: [&str; 3] = ["web-1", "web-2", "web-3"];
 const STEPS: &str = include_str!("web.toml");
-const TO_TRY: [&str; 5] =
+const SUGGESTED_COMMANDS: [&str; 5] =
     ["node list", "runbook show web", "rehearse web-2", "teardown --selector role=web", "run list"];
 
+/// Tear down a harmless sample node, with a real controller and real agents.
+///
+/// Everything runs in a temporary directory, which is removed at the end. The demo needs lastrites-agent beside
+/// this program or on PATH.
+///
+/// With --json: {teardown, admin_config}. `teardown` is the result of `lastrites teardown`. `admin_config` is
+/// null without --keep.
 #[derive(Args)]
 pub(crate) struct Demo {
-    /// Stay up afterwards, with nodes in service to try commands on
+    /// Keep the demo running until Ctrl-C, so that you can try commands on its nodes
     #[arg(long)]
     keep: bool,
 }
@@ -36,42 +43,43 @@ impl Demo {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
         let stop = signals::any_of(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()])?;
         let mut stop = std::pin::pin!(stop);
-        let mut stage = Stage::build().await?;
-        let toured = tokio::select! {
-            // First, or the teardown would answer the signal by saying that the run goes on.
+        let mut sandbox = Sandbox::start().await?;
+        let result = tokio::select! {
+            // Check the signal first. Otherwise the teardown would handle it, and report that the run continues.
             biased;
             signal = &mut stop => Err(signal),
-            toured = tour(&mut stage, screen) => toured,
+            result = run_demo(&mut sandbox, screen) => result,
         };
-        let exit = toured.map(|results| {
-            let config = self.keep.then(|| stage.admin_file.to_string_lossy());
+        let exit = result.map(|results| {
+            let config = self.keep.then(|| sandbox.admin_file.to_string_lossy());
             screen.document(&json!({ "teardown": results, "admin_config": config }));
             results::exit_code(&results)
         });
         if self.keep && exit == Ok(0) {
-            invite(&stage, screen);
+            print_suggestions(&sandbox, screen);
             stop.await;
         }
-        match stage.strike().await {
-            Ok(()) if self.keep || exit != Ok(0) => screen.note("\nThe demo's processes and files are gone."),
-            Ok(()) => screen.note("\nAll of it is gone again. `lastrites demo --keep` stays up to try commands on."),
+        match sandbox.remove().await {
+            Ok(()) if self.keep || exit != Ok(0) => screen.note("\nThe demo's processes and files are removed."),
+            Ok(()) => screen
+                .note("\nEverything is removed again. `lastrites demo --keep` stays up, so that you can try commands."),
             Err(problem) => screen.warn(problem),
         }
         exit
     }
 }
 
-async fn tour(stage: &mut Stage, screen: &Screen) -> Result<Vec<NodeResult>, Problem> {
-    let scene = |text: &str| screen.note(format_args!("\n{}", paint(text).bold()));
-    screen.note(format_args!("A controller is up at {}, in {}.", stage.client.url(), stage.folder().display()));
+async fn run_demo(sandbox: &mut Sandbox, screen: &Screen) -> Result<Vec<NodeResult>, Problem> {
+    let heading = |text: &str| screen.note(format_args!("\n{}", paint(text).bold()));
+    screen.note(format_args!("A controller is up at {}, in {}.", sandbox.client.url(), sandbox.directory().display()));
 
-    scene("A runbook says what must happen before a host goes: leave the pool, drain, stop the server.");
-    typed(screen, "lastrites runbook set web web.toml");
+    heading("A runbook says what must happen before a host is destroyed: leave the pool, drain, stop the server.");
+    print_command(screen, "lastrites runbook set web web.toml");
     let runbook: RunbookName = "web".parse().expect("the constant is a valid name");
-    // A JSON string is a TOML string too.
-    let text = format!("[vars]\ndir = {}\n{STEPS}", json!(stage.folder().to_string_lossy()));
-    std::fs::write(stage.folder().join("web.toml"), &text).map_err(cannot("write the runbook"))?;
-    stage
+    // A JSON string is also a valid TOML string.
+    let text = format!("[vars]\ndir = {}\n{STEPS}", json!(sandbox.directory().to_string_lossy()));
+    std::fs::write(sandbox.directory().join("web.toml"), &text).map_err(cannot("write the runbook"))?;
+    sandbox
         .client
         .set_runbook(
             &runbook,
@@ -79,57 +87,58 @@ async fn tour(stage: &mut Stage, screen: &Screen) -> Result<Vec<NodeResult>, Pro
         )
         .await?;
 
-    scene("Three sample hosts join. Each has a server process, and an agent that dials the controller.");
-    typed(screen, "export LASTRITES_TOKEN=$(lastrites token create --runbook web --label role=web)");
+    heading("Three sample hosts join. Each has a server process, and an agent that connects to the controller.");
+    print_command(screen, "export LASTRITES_TOKEN=$(lastrites token create --runbook web --label role=web)");
     let labels = Labels::from([("role".to_owned(), "web".to_owned())]);
     let request = TokenRequest { runbook, labels, ttl_ms: None, uses: None, name_pattern: None };
-    let token = stage.client.create_token(&request).await?.token;
+    let token = sandbox.client.create_token(&request).await?.token;
     for name in HOSTS {
-        typed(
+        print_command(
             screen,
             format_args!("lastrites-agent run --name {name} --instance-id i-{name} --state-dir {name}/state &"),
         );
-        stage.add_host(name, &token).await?;
+        sandbox.add_host(name, &token).await?;
     }
-    stage.wait_for_hosts().await?;
+    sandbox.wait_for_hosts().await?;
 
-    scene("Before Terraform destroys a host it runs this, and goes on only if it exits 0.");
-    typed(screen, "lastrites teardown i-web-1");
-    let nodes = Nodes { words: vec!["i-web-1".parse().map_err(Problem::invalid)?], ..Nodes::default() };
-    let results = Teardown { nodes, ..Teardown::default() }.run_batch(&stage.client, screen).await?;
+    heading("Before Terraform destroys a host it runs this, and continues only if it exits 0.");
+    print_command(screen, "lastrites teardown i-web-1");
+    let nodes = NodeArgs { identifiers: vec!["i-web-1".parse().map_err(Problem::invalid)?], ..NodeArgs::default() };
+    let results = Teardown { nodes, ..Teardown::default() }.run_batch(&sandbox.client, screen).await?;
     if results::exit_code(&results) != 0 {
         return Ok(results);
     }
 
     let running: Vec<_> =
-        stage.hosts.iter_mut().filter_map(|host| host.server_is_running().then_some(host.name)).collect();
-    scene(&format!("It exited 0, so web-1 can go. Servers still running: {}.", running.join(", ")));
-    typed(screen, "lastrites node list");
-    let mut nodes = stage.client.nodes(None).await?;
+        sandbox.hosts.iter_mut().filter_map(|host| host.server_is_running().then_some(host.name)).collect();
+    heading(&format!("It exited 0, so web-1 can be destroyed. Servers still running: {}.", running.join(", ")));
+    print_command(screen, "lastrites node list");
+    let mut nodes = sandbox.client.nodes(None).await?;
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
-    screen.stream(&node::listing(&nodes));
+    screen.stream(&node::node_table(&nodes));
     Ok(results)
 }
 
-fn typed(screen: &Screen, command: impl Display) {
+fn print_command(screen: &Screen, command: impl Display) {
     screen.note(format_args!("{} {}", paint("$").dim(), paint(command).cyan()));
 }
 
-fn invite(stage: &Stage, screen: &Screen) {
+fn print_suggestions(sandbox: &Sandbox, screen: &Screen) {
     screen.note(format_args!("\n{}", paint("The demo stays up until Ctrl-C. In another terminal, try:").bold()));
     let is_set = |name: &&str| std::env::var_os(name).is_some();
     let mut lines = Vec::new();
-    // These win over the file, and would aim the commands below at a real fleet.
-    if Config::OVERRIDES.iter().any(is_set) {
-        lines.push(format!("unset {}", Config::OVERRIDES.join(" ")));
+    // These variables override the file, and would point the suggested commands at a real fleet.
+    if Config::ENV_OVERRIDES.iter().any(is_set) {
+        lines.push(format!("unset {}", Config::ENV_OVERRIDES.join(" ")));
     }
     if ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"].iter().any(is_set) {
         lines.push("export NO_PROXY=127.0.0.1".to_owned());
     }
-    lines.push(format!("export LASTRITES_CONFIG={}", shell_word(&stage.admin_file.to_string_lossy())));
-    let program =
-        std::env::current_exe().ok().filter(|_| std::env::args_os().next().is_none_or(|own| own != "lastrites"));
+    lines.push(format!("export LASTRITES_CONFIG={}", shell_word(&sandbox.admin_file.to_string_lossy())));
+    let program = std::env::current_exe()
+        .ok()
+        .filter(|_| std::env::args_os().next().is_none_or(|program| program != "lastrites"));
     let program = program.map_or("lastrites".to_owned(), |path| shell_word(&path.to_string_lossy()));
-    lines.extend(TO_TRY.map(|command| format!("{program} {command}")));
+    lines.extend(SUGGESTED_COMMANDS.map(|command| format!("{program} {command}")));
     screen.stream(&(lines.join("\n") + "\n"));
 }

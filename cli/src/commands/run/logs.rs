@@ -1,17 +1,17 @@
-//! `lastrites run logs`.
+//! `lastrites run logs`: prints the output of a run's steps.
 
 use lastrites_client::{Client, Watch};
 use lastrites_model::api::{Cursor, Problem, WatchEvent};
 use lastrites_model::{RunId, StepName, printable};
 use serde::Serialize;
 
-use super::standing;
+use super::status_line;
 use crate::live::Lines;
 use crate::screen::{Screen, paint};
 
-/// What one attempt of a step wrote.
+/// The output of one attempt of a step.
 #[derive(Serialize)]
-struct Log {
+struct AttemptLog {
     step: StepName,
     attempt: u32,
     #[serde(serialize_with = "as_text")]
@@ -20,7 +20,7 @@ struct Log {
 
 pub(super) async fn logs(client: &Client, screen: &Screen, run: RunId, follow: bool) -> Result<(), Problem> {
     let mut watch = Watch::new(client, vec![Cursor { run_id: run, after: 0 }], follow, None);
-    let (mut logs, mut lines, mut last) = (Vec::<Log>::new(), Lines::default(), None);
+    let (mut logs, mut lines, mut last) = (Vec::<AttemptLog>::new(), Lines::default(), None);
     while let Some(event) = watch.next().await? {
         let output = match event {
             WatchEvent::Output(output) => output,
@@ -36,19 +36,19 @@ pub(super) async fn logs(client: &Client, screen: &Screen, run: RunId, follow: b
                 let heading = format!("▸ step {}, attempt {}", printable(output.step.as_str()), output.attempt);
                 screen.note(paint(heading).cyan());
             }
-            logs.push(Log { step: output.step, attempt: output.attempt, output: Vec::new() });
+            logs.push(AttemptLog { step: output.step, attempt: output.attempt, output: Vec::new() });
         }
         match logs.last_mut().filter(|_| screen.is_json()) {
             Some(log) => log.output.extend(output.data),
             None => screen.stream(&lines.push(&output.data)),
         }
-        if screen.stdout_is_gone() {
+        if screen.is_stdout_closed() {
             return Ok(());
         }
     }
     screen.stream(&lines.flush());
     screen.document(&logs);
-    last.iter().for_each(|run| screen.note(standing(run)));
+    last.iter().for_each(|run| screen.note(status_line(run)));
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! What the demo sets up and takes away again: a temporary folder, a controller, and sample hosts.
+//! Creates and removes everything that the demo needs: a temporary directory, a controller and sample hosts.
 
 use std::env::consts::ARCH;
 use std::fs::{self, File};
@@ -24,35 +24,35 @@ use tokio::time::timeout;
 use crate::commands::serve;
 
 const AGENT: &str = "lastrites-agent";
-const JOIN_LIMIT: Duration = Duration::from_secs(20);
-const STOP_LIMIT: Duration = Duration::from_secs(15);
-/// Stands in for a host's service. It also ends when its stdin closes, so it cannot outlive the
-/// demo, and it takes its pid file along, so that no step signals a stranger with the same pid.
+const JOIN_TIMEOUT: Duration = Duration::from_secs(20);
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
+/// A sample service. It exits when its stdin closes, so it cannot outlive the demo. It removes its pid file at
+/// exit, so that no step signals another process that reuses the pid.
 const SERVER: &str = "trap 'rm -f server.pid' EXIT; trap exit TERM; echo $$ >server.pid; echo; read -r _";
 
-pub(super) struct Stage {
+pub(super) struct Sandbox {
     pub(super) client: Client,
     pub(super) admin_file: PathBuf,
     agent: PathBuf,
-    pub(super) hosts: Vec<Host>,
+    pub(super) hosts: Vec<SampleHost>,
     stop_controller: oneshot::Sender<()>,
     controller: JoinHandle<()>,
-    folder: TempDir,
+    directory: TempDir,
 }
 
-pub(super) struct Host {
+pub(super) struct SampleHost {
     pub(super) name: &'static str,
     agent: Child,
     server: Child,
 }
 
-impl Stage {
-    pub(super) async fn build() -> Result<Self, Problem> {
+impl Sandbox {
+    pub(super) async fn start() -> Result<Self, Problem> {
         let agent = find_agent()?;
-        let folder =
+        let directory =
             tempfile::Builder::new().prefix("lastrites-demo-").permissions(PermissionsExt::from_mode(0o700)).tempdir();
-        let folder = folder.map_err(cannot("make a temporary folder"))?;
-        let (data_dir, listen) = (folder.path().join("controller"), (Ipv4Addr::LOCALHOST, 0).into());
+        let directory = directory.map_err(cannot("create a temporary directory"))?;
+        let (data_dir, listen) = (directory.path().join("controller"), (Ipv4Addr::LOCALHOST, 0).into());
         let home = lastrites_controller::Home { data_dir, database_url: None };
         let controller =
             serve::start(Settings { home, listen, advertise: Vec::new(), config: None, agent_dir: None }).await?;
@@ -60,23 +60,23 @@ impl Stage {
         let client = Client::new(Config::local(&admin_file)?)?;
         let (stop_controller, stopped) = oneshot::channel();
         let controller = tokio::spawn(async { _ = controller.serve(async { _ = stopped.await }).await });
-        Ok(Self { client, admin_file, agent, hosts: Vec::new(), stop_controller, controller, folder })
+        Ok(Self { client, admin_file, agent, hosts: Vec::new(), stop_controller, controller, directory })
     }
 
-    pub(super) fn folder(&self) -> &Path {
-        self.folder.path()
+    pub(super) fn directory(&self) -> &Path {
+        self.directory.path()
     }
 
-    /// Starts a sample server, enters it in the pool, and starts an agent beside it.
+    /// Starts a sample server, adds it to the pool, and starts an agent beside it.
     pub(super) async fn add_host(&mut self, name: &'static str, token: &Secret<String>) -> Result<(), Problem> {
-        let (home, pool) = (self.folder().join(name), self.folder().join("pool"));
+        let (home, pool) = (self.directory().join(name), self.directory().join("pool"));
         let prepare = || {
             fs::create_dir_all(home.join("run"))?;
             fs::create_dir_all(&pool)?;
             File::create(pool.join(name))?;
             File::create(home.join("agent.log"))
         };
-        let log = prepare().map_err(cannot("write in the temporary folder"))?;
+        let log = prepare().map_err(cannot("write in the temporary directory"))?;
 
         let mut server = isolated("/bin/sh", &home);
         server.args(["-c", SERVER]).stdin(Stdio::piped()).stdout(Stdio::piped());
@@ -90,7 +90,7 @@ impl Stage {
         let agent = agent.spawn().map_err(cannot("start the agent"))?;
 
         let ready = server.stdout.take();
-        self.hosts.push(Host { name, agent, server });
+        self.hosts.push(SampleHost { name, agent, server });
         if let Some(mut ready) = ready {
             ready.read_u8().await.map_err(cannot("start a sample server"))?;
         }
@@ -98,37 +98,37 @@ impl Stage {
     }
 
     pub(super) async fn wait_for_hosts(&mut self) -> Result<(), Problem> {
-        for Host { name, agent, .. } in &mut self.hosts {
-            let word = name.parse().map_err(Problem::invalid)?;
+        for SampleHost { name, agent, .. } in &mut self.hosts {
+            let identifier = name.parse().map_err(Problem::invalid)?;
             let problem = tokio::select! {
-                joined = self.client.wait_for_node(&word, JOIN_LIMIT) => match joined {
+                joined = self.client.wait_for_node(&identifier, JOIN_TIMEOUT) => match joined {
                     Ok(_) => continue,
                     Err(problem) => problem,
                 },
                 _ = agent.wait() => Problem::new(Code::NodeUnreachable, format!("the agent of {name} has exited")),
             };
-            let log = fs::read_to_string(self.folder.path().join(&name).join("agent.log")).unwrap_or_default();
+            let log = fs::read_to_string(self.directory.path().join(&name).join("agent.log")).unwrap_or_default();
             return Err(problem.hint(format!("Its log:\n{log}")));
         }
         Ok(())
     }
 
-    /// Ends every process, and removes every file.
-    pub(super) async fn strike(self) -> Result<(), Problem> {
-        // A step outlives its agent, so it has to be cancelled while the agent is still there.
-        let _ = timeout(STOP_LIMIT, cancel_runs(&self.client)).await;
-        for Host { mut agent, mut server, .. } in self.hosts {
+    /// Stops every process, and removes every file.
+    pub(super) async fn remove(self) -> Result<(), Problem> {
+        // A step outlives its agent, so it must be cancelled while the agent is still running.
+        let _ = timeout(STOP_TIMEOUT, cancel_runs(&self.client)).await;
+        for SampleHost { mut agent, mut server, .. } in self.hosts {
             let _ = agent.kill().await;
             let _ = server.kill().await;
         }
         drop((self.client, self.stop_controller));
-        let _ = timeout(STOP_LIMIT, self.controller).await;
-        let path = self.folder.path().to_owned();
-        self.folder.close().map_err(cannot(&format!("remove {}", path.display())))
+        let _ = timeout(STOP_TIMEOUT, self.controller).await;
+        let path = self.directory.path().to_owned();
+        self.directory.close().map_err(cannot(&format!("remove {}", path.display())))
     }
 }
 
-impl Host {
+impl SampleHost {
     pub(super) fn server_is_running(&mut self) -> bool {
         matches!(self.server.try_wait(), Ok(None))
     }
@@ -143,22 +143,22 @@ async fn cancel_runs(client: &Client) {
     join_all(runs.iter().filter(|run| run.exit_code.is_none()).map(|run| cancel(&run.id))).await;
 }
 
-/// With none of the user's variables but `PATH`, and out of reach of the terminal's Ctrl-C.
-fn isolated(program: impl AsRef<Path>, folder: &Path) -> Command {
+/// Builds a command that inherits only `PATH`, and does not receive the terminal's Ctrl-C.
+fn isolated(program: impl AsRef<Path>, directory: &Path) -> Command {
     let mut command = Command::new(program.as_ref());
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    command.current_dir(folder).process_group(0).kill_on_drop(true);
+    command.current_dir(directory).process_group(0).kill_on_drop(true);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     command
 }
 
 fn find_agent() -> Result<PathBuf, Problem> {
-    let own = std::env::current_exe().ok();
-    // The second is where the controller's package has it.
+    let program = std::env::current_exe().ok();
+    // The controller's package installs the agent at the second path.
     let near = [AGENT.to_owned(), format!("../lib/lastrites/{AGENT}-{ARCH}")];
-    let near = near.iter().filter_map(|name| Some(own.as_ref()?.parent()?.join(name)));
+    let near = near.iter().filter_map(|name| Some(program.as_ref()?.parent()?.join(name)));
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let on_path = std::env::split_paths(&path).filter_map(|folder| std::path::absolute(folder.join(AGENT)).ok());
+    let on_path = std::env::split_paths(&path).filter_map(|directory| std::path::absolute(directory.join(AGENT)).ok());
     let runnable =
         |file: &PathBuf| file.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
     near.chain(on_path).find(runnable).ok_or_else(|| {

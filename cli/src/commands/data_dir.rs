@@ -1,4 +1,4 @@
-//! Where a controller's keys and records are, for the commands that are run there.
+//! Locates a controller's data directory and database, for the commands that run on the controller's host.
 
 use std::env;
 use std::path::PathBuf;
@@ -10,18 +10,21 @@ use lastrites_model::api::Problem;
 
 #[derive(Args)]
 pub(super) struct DatabaseFlag {
-    /// PostgreSQL, in place of SQLite in the data folder. With a password, set LASTRITES_DATABASE_URL instead
+    /// Use this PostgreSQL database instead of SQLite in the data directory.
+    ///
+    /// If the URL contains a password, set LASTRITES_DATABASE_URL instead, because other users can see arguments.
+    /// This flag overrides that variable.
     #[arg(long, value_name = "URL", requires = "data_dir")]
     database_url: Option<String>,
 }
 
 impl DatabaseFlag {
-    pub(super) fn with(self, data_dir: PathBuf) -> Home {
+    pub(super) fn home(self, data_dir: PathBuf) -> Home {
         let url = self.database_url.or_else(|| env::var("LASTRITES_DATABASE_URL").ok().filter(|url| !url.is_empty()));
         Home { data_dir, database_url: url.map(Secret::new) }
     }
 }
 
-pub(super) fn refused(error: StartError) -> Problem {
+pub(super) fn to_problem(error: StartError) -> Problem {
     Problem::invalid(error.to_string())
 }
