@@ -67,15 +67,16 @@ Exit codes:
 ///
 /// Results and step output go to stdout. Progress, warnings and errors go to stderr. Write a duration like 30s,
 /// 1h30m or 0. To try it out, run `lastrites demo`.
+///
+/// With --json, stdout is exactly one JSON document, and step output goes to stderr. The help of each command
+/// describes its document. Types such as Node and Run are defined in the controller's OpenAPI document. A command
+/// that has no result prints {"error": {code, exit_code, message, hint}}.
 #[derive(Parser)]
 #[command(name = "lastrites", version)]
 #[command(after_help = format!("{AFTER_HELP}\n\n{EXIT_CODES_HELP}"))]
 #[command(after_long_help = format!("{CONFIGURATION_HELP}\n\n{EXIT_CODES_HELP}"))]
 pub(crate) struct Cli {
-    /// Print one JSON document on stdout, also for an error.
-    ///
-    /// Step output then goes to stderr. An error is {"error": {code, exit_code, message, hint}}. Types such as
-    /// Node and Run are defined in the controller's OpenAPI document.
+    /// Print one JSON document on stdout, also for an error
     #[arg(long, global = true, display_order = 900)]
     pub(crate) json: bool,
     #[command(subcommand)]

@@ -102,7 +102,7 @@ pub fn read_hosts_file(path: &Path) -> Result<Vec<Host>, Problem> {
     let more = errors.split_off(errors.len().min(LIST_LIMIT)).len();
     errors.extend((more > 0).then(|| format!("and {more} more line{}", if more == 1 { "" } else { "s" })));
     if hosts.is_empty() && errors.is_empty() {
-        errors.push(format!("{name} lists no host"));
+        errors.push(format!("{name} names no host"));
     }
     if errors.is_empty() {
         return Ok(hosts);
