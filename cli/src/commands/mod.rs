@@ -233,7 +233,7 @@ mod tests {
         let mut commands: Vec<_> = Cli::command().get_subcommands().cloned().collect();
         while let Some(command) = commands.pop() {
             let name = command.get_name();
-            if command.is_hide_set() || name == "terraform" {
+            if command.is_hide_set() {
                 continue;
             }
             for argument in command.get_arguments().filter(|argument| !argument.is_hide_set()) {

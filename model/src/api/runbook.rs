@@ -1,10 +1,12 @@
 //! Runbooks as the controller stores them.
 
+use std::collections::BTreeMap;
+
 use lastrites_protocol::checked_string;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::runbook::{Outline, RunbookName, Source};
+use crate::runbook::{Format, Outline, RunbookName, Source};
 use crate::{Time, Vars};
 
 checked_string!(
@@ -62,5 +64,36 @@ pub struct Runbook {
     /// Default values for vars. A node's own vars override them.
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub vars: Vars,
+    #[serde(deserialize_with = "SourceInResponse::deserialize")]
     pub source: Source,
+}
+
+/// `Source` refuses unknown fields because it is a request. In a response, they must be ignored.
+#[derive(Deserialize)]
+#[serde(remote = "Source")]
+struct SourceInResponse {
+    format: Format,
+    text: String,
+    #[serde(default)]
+    files: BTreeMap<String, String>,
+    #[serde(default)]
+    signatures: BTreeMap<String, String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn an_unknown_field_of_a_source_is_ignored_in_a_response_and_refused_in_a_request() {
+        let source = json!({ "format": "script", "text": "true", "newer": 1 });
+        let response = json!({
+            "name": "web", "version": 1, "node_count": 0, "set_at": "2030-01-01T00:00:00Z", "set_by": "admin",
+            "if_unreachable": "fail", "on_shutdown": "off", "steps": [], "vars": {}, "source": source,
+        });
+        assert_eq!(from_value::<Runbook>(response).unwrap().source.text, "true");
+        assert!(from_value::<Source>(source).is_err());
+    }
 }

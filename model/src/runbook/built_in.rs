@@ -60,6 +60,10 @@ pub(super) struct BuiltInStep {
 }
 
 impl Setting {
+    pub fn key(&self) -> &'static str {
+        self.key
+    }
+
     pub const fn required(key: &'static str, shape: Shape) -> Self {
         Self { key, shape, required: true }
     }
