@@ -1,60 +1,137 @@
-//! The nodes that a plan or a state is held against.
+//! A snapshot of the controller's nodes, against which a plan or a state is evaluated.
 
 use std::collections::{HashMap, HashSet};
 use std::time::SystemTime;
 
 use lastrites_client::{Client, Selector};
-use lastrites_model::api::{Code, FleetId, Node, Problem, Role, RunbookSummary, TokenState};
+use lastrites_model::api::{Code, ControllerInfo, FleetId, Node, NodeState, Problem, Role, RunbookSummary, TokenState};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{NodeId, Time, TokenId};
 
-/// What the controller knows.
+/// How many nodes a message names before it only counts the rest.
+const MAX_NAMED_NODES: usize = 50;
+
 #[derive(Debug, Clone, Default)]
 pub struct Fleet {
-    /// None if it was not asked, since the plan could touch no node.
+    /// None if the controller was not queried, because the plan cannot affect any node.
     pub id: Option<FleetId>,
-    /// The key has a selector, or a restore is unconfirmed, so there may be more nodes than these.
+    /// There may be more nodes than these, because the API key has a selector or a restore is unconfirmed.
     pub is_partial: bool,
     /// Oldest first.
     pub nodes: Vec<Node>,
-    /// For each forgotten node that the plan names, the claimant that took its place.
+    /// For each forgotten node that the plan or state refers to, the candidate that was promoted in its place.
     pub effective_nodes: HashMap<NodeId, Option<NodeId>>,
-    /// When it was asked.
-    pub at: Option<Time>,
-    /// Of the key that asked.
+    pub fetched_at: Option<Time>,
+    /// The role of the API key that fetched the snapshot.
     pub role: Option<Role>,
-    /// Those that are not deleted.
+    /// Deleted runbooks are not included.
     pub runbooks: HashMap<RunbookName, RunbookSummary>,
-    /// Empty if the key may not list tokens.
+    /// Tokens that are revoked, or whose state this release does not know. Empty if the key may not list tokens.
     pub revoked_tokens: HashSet<TokenId>,
 }
 
-/// Asks the controller for its nodes, and for what has become of those `named` that it does not list.
-pub async fn survey(client: &Client, selector: Option<&Selector>, named: &[NodeId]) -> Result<Fleet, Problem> {
-    let (controller, nodes) = (client.controller().await?, client.nodes(selector).await?);
-    let mut fleet = Fleet {
-        id: Some(controller.fleet_id),
-        is_partial: !controller.selector.is_empty() || controller.restored_at.is_some(),
-        nodes,
-        effective_nodes: Default::default(),
-        at: Some(SystemTime::now().into()),
-        role: controller.role,
-        runbooks: client.runbooks().await?.into_iter().map(|runbook| (runbook.name.clone(), runbook)).collect(),
-        revoked_tokens: Default::default(),
-    };
-    if controller.selector.is_empty() {
-        let revoked = client.tokens().await?.into_iter().filter(|token| token.state == TokenState::Revoked);
-        fleet.revoked_tokens = revoked.map(|token| token.id).collect();
-    }
-    let listed: HashSet<_> = fleet.nodes.iter().map(|node| &node.id).collect();
-    for id in named.iter().filter(|id| !listed.contains(id)) {
-        match client.effective_node(id).await {
-            Ok(effective_node) => {
-                drop(fleet.effective_nodes.insert(id.clone(), effective_node.map(|effective_node| effective_node.id)))
-            }
-            Err(problem) if matches!(problem.code, Code::UnknownNode | Code::Forbidden) => {}
-            Err(problem) => return Err(problem),
+impl Fleet {
+    /// Fetches all that the evaluation of a plan needs. See [`Self::fetch_nodes`] for `referenced`.
+    pub async fn fetch(client: &Client, referenced: &[NodeId]) -> Result<Self, Problem> {
+        let controller = client.controller().await?;
+        let mut fleet = Self::fetch_nodes(client, &controller, None, referenced).await?;
+        fleet.runbooks = client.runbooks().await?.into_iter().map(|runbook| (runbook.name.clone(), runbook)).collect();
+        if controller.selector.is_empty() {
+            let revoked = client.tokens().await?.into_iter().filter(|token| may_be_revoked(token.state));
+            fleet.revoked_tokens = revoked.map(|token| token.id).collect();
         }
+        Ok(fleet)
     }
-    Ok(fleet)
+
+    /// Fetches the nodes, and the effective node of each `referenced` id that the controller does not list. Leaves the
+    /// runbooks and tokens empty.
+    pub(crate) async fn fetch_nodes(
+        client: &Client,
+        controller: &ControllerInfo,
+        selector: Option<&Selector>,
+        referenced: &[NodeId],
+    ) -> Result<Self, Problem> {
+        let mut fleet = Self {
+            id: Some(controller.fleet_id.clone()),
+            is_partial: !controller.selector.is_empty() || controller.restored_at.is_some(),
+            nodes: client.nodes(selector).await?,
+            fetched_at: Some(SystemTime::now().into()),
+            role: controller.role,
+            ..Self::default()
+        };
+        let known: HashSet<_> = fleet.nodes.iter().map(|node| &node.id).collect();
+        for id in referenced.iter().filter(|id| !known.contains(id)) {
+            match client.effective_node(id).await {
+                Ok(node) => drop(fleet.effective_nodes.insert(id.clone(), node.map(|node| node.id))),
+                Err(problem) if matches!(problem.code, Code::UnknownNode | Code::Forbidden) => {}
+                Err(problem) => return Err(problem),
+            }
+        }
+        Ok(fleet)
+    }
+}
+
+/// A revoked token adds nodes to a scaling group, and so can only stop a plan. That is the safe guess for an
+/// unrecognized state.
+fn may_be_revoked(state: TokenState) -> bool {
+    matches!(state, TokenState::Revoked | TokenState::Unrecognized(_))
+}
+
+/// Whether the node is not torn down. A node in an unrecognized state counts as live.
+pub(crate) fn is_live(node: &Node) -> bool {
+    node.state != NodeState::TornDown
+}
+
+/// Whether the node is live, and is not merely a candidate for another node's instance id.
+pub fn is_serving(node: &Node) -> bool {
+    is_live(node) && node.state != NodeState::Conflict
+}
+
+/// Whether the node is live and its teardown has not started. In an unrecognized state, only `teardown_id` shows that.
+pub fn may_be_in_service(node: &Node) -> bool {
+    is_serving(node) && !may_be_tearing_down(node)
+}
+
+/// Whether the node's teardown has started and has not finished.
+pub fn may_be_tearing_down(node: &Node) -> bool {
+    match node.state {
+        NodeState::TearingDown => true,
+        NodeState::Unrecognized(_) => node.teardown_id.is_some(),
+        NodeState::InService | NodeState::TornDown | NodeState::Conflict => false,
+    }
+}
+
+/// Lists nodes for a message.
+pub fn describe_nodes(nodes: &[&Node]) -> String {
+    describe_first_nodes(nodes, MAX_NAMED_NODES)
+}
+
+/// Names the first `limit` nodes, and counts the rest.
+pub(crate) fn describe_first_nodes(nodes: &[&Node], limit: usize) -> String {
+    let named: Vec<_> = nodes.iter().take(limit).map(|node| node.node_ref().to_string()).collect();
+    match nodes.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_nodes::node;
+
+    #[test]
+    fn a_node_in_an_unrecognized_state_may_be_in_service_until_it_has_a_teardown() {
+        let mut node = node(1, "i-1", None, "hibernating");
+        assert!(is_live(&node) && is_serving(&node) && may_be_in_service(&node) && !may_be_tearing_down(&node));
+        node.teardown_id = Some("run-0000000000000001".parse().unwrap());
+        assert!(is_live(&node) && is_serving(&node) && !may_be_in_service(&node) && may_be_tearing_down(&node));
+    }
+
+    #[test]
+    fn a_token_in_an_unrecognized_state_may_be_revoked() {
+        let states = ["active", "expired", "used-up", "revoked", "suspended"];
+        let revoked = states.map(|state| may_be_revoked(serde_json::from_value(state.into()).unwrap()));
+        assert_eq!(revoked, [false, false, false, true, true]);
+    }
 }

@@ -1,4 +1,4 @@
-//! Copies the provider into a local mirror: a folder where `terraform init` finds it with no registry.
+//! Copies the provider into a local filesystem mirror, where `terraform init` finds it without a registry.
 
 use std::env::{self, consts::ARCH};
 use std::fs::{self, Permissions};
@@ -10,22 +10,22 @@ use lastrites_model::api::Problem;
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
-/// What `required_providers` calls it. No registry answers under `.local`.
+/// The provider's source address in `required_providers`. No registry exists under `.local`.
 pub const SOURCE: &str = "terraform.local/lastrites/lastrites";
 const PROGRAM: &str = "terraform-provider-lastrites";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// The mirror that Terraform searches in a configuration's own folder.
+/// The mirror that Terraform searches in a configuration's own directory.
 const VENDORED: &str = "terraform.d/plugins";
 
 pub struct Installed {
-    /// Absolute, as is `path`.
+    /// An absolute path, like `path`.
     pub mirror: PathBuf,
     pub path: PathBuf,
     pub version: &'static str,
-    /// As Terraform spells it, such as `linux_amd64`.
+    /// In Terraform's notation, such as `linux_amd64`.
     pub platform: String,
     pub result: Change,
-    /// Why `init` may not look there, each with its remedy.
+    /// Reasons why `init` may not search the mirror, each with its fix.
     pub warnings: Vec<String>,
 }
 
@@ -34,23 +34,23 @@ pub struct Installed {
 pub enum Change {
     Added,
     Unchanged,
-    /// Another build of this version was there, and lock files have its checksum.
+    /// Another build of this version was installed, and lock files have the checksum of that build.
     Replaced,
-    /// Other versions are there, and lock files keep to them.
+    /// Other versions are installed, and lock files still pin them.
     Upgraded,
 }
 
-/// Installs the provider that came with the running program, in `dir` or else in the user's own mirror.
+/// Installs the provider that came with the running program, in `dir` or else in the user's default mirror.
 pub fn install(dir: Option<&Path>) -> Result<Installed, Problem> {
     let program = read_provider()?;
     let implied = implied_mirror();
     let mirror = dir.or(implied.as_deref()).ok_or_else(|| {
-        Problem::invalid("HOME is not set, so there is no folder of yours that Terraform searches")
-            .hint(format!("In the configuration's folder, give `--dir {VENDORED}`."))
+        Problem::invalid("HOME is not set, so there is no default directory to install the provider in")
+            .hint(format!("In the configuration's directory, run this command with `--dir {VENDORED}`."))
     })?;
     let cannot = |error: io::Error| {
         Problem::invalid(format!("cannot install the provider in {}: {error}", mirror.display()))
-            .hint("`--dir DIR` takes another folder.")
+            .hint("Choose another directory with `--dir DIR`.")
     };
     let mirror = path::absolute(mirror).map_err(cannot)?;
     let platform = platform();
@@ -66,28 +66,35 @@ pub fn install(dir: Option<&Path>) -> Result<Installed, Problem> {
         }
         Err(_) => Change::Added,
     };
-    // A checkout or an archive may have dropped its mode.
+    // A checkout or an archive may have dropped the executable bit.
     if change != Change::Unchanged || !is_runnable(&path) {
-        fs::create_dir_all(release.join(&platform)).and_then(|()| put(&program, &release, &path)).map_err(cannot)?;
+        fs::create_dir_all(release.join(&platform))
+            .and_then(|()| write_executable(&program, &release, &path))
+            .map_err(cannot)?;
     }
     let is_searched = Some(&mirror) == implied.as_ref() || mirror.ends_with(VENDORED);
-    let warnings = doubts(&mirror, is_searched);
+    let warnings = search_warnings(&mirror, is_searched);
     Ok(Installed { mirror, path, version: VERSION, platform, result: change, warnings })
 }
 
 fn read_provider() -> Result<Vec<u8>, Problem> {
-    let own = env::current_exe().map_err(|error| Problem::invalid(format!("cannot find this program: {error}")))?;
-    // The second is where the deb and the rpm have it.
-    let places = [own.with_file_name(PROGRAM), own.with_file_name("../lib/lastrites").join(PROGRAM)];
-    let found = places.iter().find(|file| file.is_file()).ok_or_else(|| {
-        Problem::invalid(format!("{PROGRAM} is not beside {}", own.display()))
-            .hint("Install the package lastrites-terraform as you installed lastrites; `cargo build` builds both.")
+    let own = env::current_exe().map_err(|error| {
+        Problem::invalid(format!("cannot find this program's path: {error}")).hint("Check that /proc is mounted.")
     })?;
-    fs::read(found).map_err(|error| Problem::invalid(format!("cannot read {}: {error}", found.display())))
+    // The deb and the rpm install the provider at the second path.
+    let paths = [own.with_file_name(PROGRAM), own.with_file_name("../lib/lastrites").join(PROGRAM)];
+    let found = paths.iter().find(|file| file.is_file()).ok_or_else(|| {
+        Problem::invalid(format!("{PROGRAM} is not beside {}", own.display()))
+            .hint("Install the package lastrites-terraform in the same way as lastrites. `cargo build` builds both.")
+    })?;
+    fs::read(found).map_err(|error| {
+        Problem::invalid(format!("cannot read {}: {error}", found.display())).hint("Check the file's permissions.")
+    })
 }
 
-/// Staged outside the file's own folder, since a lock file's checksum covers all that is in there.
-fn put(program: &[u8], staging: &Path, path: &Path) -> io::Result<()> {
+/// The temporary file is outside the provider's own directory, because a lock file's checksum covers everything in that
+/// directory.
+fn write_executable(program: &[u8], staging: &Path, path: &Path) -> io::Result<()> {
     let mut file = NamedTempFile::new_in(staging)?;
     file.write_all(program)?;
     file.as_file().set_permissions(Permissions::from_mode(0o755))?;
@@ -107,9 +114,9 @@ fn platform() -> String {
 
 fn implied_mirror() -> Option<PathBuf> {
     let home = variable("HOME")?;
-    // Once ~/.terraform.d exists, OpenTofu reads it in place of its XDG folders, and so would lose its
-    // credentials and mirrors. Both programs search the other folder too.
-    let has_xdg = |name| variable(name).is_some_and(|folder| folder.join("opentofu").is_dir());
+    // If ~/.terraform.d exists, OpenTofu reads it instead of its XDG directories. Creating it would hide the user's
+    // credentials and mirrors. Both programs also search the XDG directory below.
+    let has_xdg = |name| variable(name).is_some_and(|directory| directory.join("opentofu").is_dir());
     if !home.join(".terraform.d").exists() && (has_xdg("XDG_CONFIG_HOME") || has_xdg("XDG_DATA_HOME")) {
         let data = variable("XDG_DATA_HOME").unwrap_or_else(|| home.join(".local/share"));
         return Some(data.join("terraform/plugins"));
@@ -118,23 +125,23 @@ fn implied_mirror() -> Option<PathBuf> {
 }
 
 /// With a `provider_installation` block, `init` searches only what the block lists.
-fn doubts(mirror: &Path, is_searched: bool) -> Vec<String> {
-    let folder = mirror.to_string_lossy();
+fn search_warnings(mirror: &Path, is_searched: bool) -> Vec<String> {
+    let directory = mirror.to_string_lossy();
     let blocks: Vec<_> = (cli_configs().into_iter())
         .filter_map(|file| Some((uncommented(&fs::read_to_string(&file).ok()?), file)))
         .filter(|(text, _)| text.contains("provider_installation"))
         .collect();
     if blocks.is_empty() && !is_searched {
         return vec![format!(
-            "Terraform does not search {folder} by itself. Give `terraform init` -plugin-dir={folder}, \
-             which must then hold every provider, or list it as a filesystem_mirror in the CLI configuration."
+            "Terraform does not search {directory} by default. Run `terraform init` with -plugin-dir={directory}, \
+             which must then contain every provider, or list it as a filesystem_mirror in the CLI configuration."
         )];
     }
-    let lists_it = |text: &str| ["\"", "/\""].iter().any(|end| text.contains(&format!("\"{folder}{end}")));
+    let lists_it = |text: &str| ["\"", "/\""].iter().any(|end| text.contains(&format!("\"{directory}{end}")));
     let hiding = blocks.iter().filter(|(text, _)| !lists_it(text)).map(|(_, file)| {
         format!(
-            "{} has a provider_installation block, so `init` will not look in {folder}. Add this to the block:\n  \
-             filesystem_mirror {{\n    path    = {folder:?}\n    include = [\"{SOURCE}\"]\n  }}\n\
+            "{} has a provider_installation block, so `init` will not look in {directory}. Add this to the block:\n  \
+             filesystem_mirror {{\n    path    = {directory:?}\n    include = [\"{SOURCE}\"]\n  }}\n\
              and `exclude = [\"{SOURCE}\"]` to its other methods.",
             file.display()
         )
@@ -142,28 +149,28 @@ fn doubts(mirror: &Path, is_searched: bool) -> Vec<String> {
     hiding.collect()
 }
 
-/// The files that Terraform or OpenTofu may take its own settings from.
+/// The files from which Terraform or OpenTofu may read its CLI configuration.
 fn cli_configs() -> Vec<PathBuf> {
     if let Some(only) = variable("TF_CLI_CONFIG_FILE").or_else(|| variable("TERRAFORM_CONFIG")) {
         return vec![only];
     }
     let Some(home) = variable("HOME") else { return Vec::new() };
-    let xdg = variable("XDG_CONFIG_HOME").map(|folder| folder.join("opentofu"));
+    let xdg = variable("XDG_CONFIG_HOME").map(|directory| directory.join("opentofu"));
     let mut files = vec![home.join(".terraformrc"), home.join(".tofurc")];
-    files.extend(xdg.iter().map(|folder| folder.join("tofurc")));
+    files.extend(xdg.iter().map(|directory| directory.join("tofurc")));
     let is_config = |file: &PathBuf| [".tfrc", ".tfrc.json"].iter().any(|end| file.to_string_lossy().ends_with(end));
-    for folder in xdg.into_iter().chain([home.join(".terraform.d")]) {
-        files.extend(entries(&folder).filter(is_config));
+    for directory in xdg.into_iter().chain([home.join(".terraform.d")]) {
+        files.extend(entries(&directory).filter(is_config));
     }
     files
 }
 
 fn uncommented(text: &str) -> String {
-    text.lines().filter(|line| !["#", "//"].iter().any(|mark| line.trim_start().starts_with(mark))).collect()
+    text.lines().filter(|line| !["#", "//"].iter().any(|prefix| line.trim_start().starts_with(prefix))).collect()
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 fn is_runnable(file: &Path) -> bool {

@@ -1,13 +1,13 @@
-//! How long the gate takes to read and judge a plan that replaces everything, and `reconcile` a state:
-//! `cargo bench --workspace --bench plans`.
+//! Measures how long the gate takes to parse and evaluate a plan that replaces everything, and how long `reconcile`
+//! takes for a large state. Run it with `cargo bench --workspace --bench plans`.
 //!
 //! A quarter of the resources are hosts, each with a guard, an attachment and a DNS record.
 
 use std::time::{Duration, Instant};
 
-use lastrites_terraform_core::Fleet;
+use lastrites_terraform_core::evaluation::{By, Rules, evaluate};
+use lastrites_terraform_core::fleet::Fleet;
 use lastrites_terraform_core::plan::Plan;
-use lastrites_terraform_core::verdict::{By, Rules, judge};
 use lastrites_tests::{cli_binary, step};
 use serde_json::{Map, Value, json};
 
@@ -16,19 +16,20 @@ const RUNS: usize = 5;
 
 fn main() {
     let controller = lastrites_tests::Fleet::new(&[step("stop", "")]);
-    println!("resources  megabytes  read and judged, with nodes and guards  `terraform check`, with neither");
+    println!("resources  megabytes  evaluation, with nodes and their guards  `terraform check`, with neither");
     for resources in [10_000, 100_000] {
         let hosts = resources / 4;
         let (json, nodes) = (plan(hosts, "lastrites_guard"), (0..hosts).map(node).collect());
-        let nodes = serde_json::from_value(nodes).expect("they are nodes");
+        let nodes = serde_json::from_value(nodes).expect("the JSON has valid nodes");
         let fleet = Fleet { id: FLEET.parse().ok(), nodes, ..Fleet::default() };
-        let judged = median(|| {
-            let judgement = judge(&Plan::parse(&json).expect("it is a plan"), &fleet, &Rules::default());
-            assert_eq!(judgement.rows.iter().filter(|row| row.by == By::Guard).count(), hosts);
+        let evaluated = median(|| {
+            let evaluation =
+                evaluate(&Plan::parse(&json).expect("the JSON is a valid plan"), &fleet, &Rules::default());
+            assert_eq!(evaluation.rows.iter().filter(|row| row.by == By::Guard).count(), hosts);
         });
         controller.site.write("plan.json", plan(hosts, "terraform_data"));
         let checked = median(|| drop(controller.cli.ok("terraform check plan.json").says("no agent")));
-        println!("{resources:>9}  {:>9}  {judged:>38.2?}  {checked:>31.2?}", json.len() / 1_000_000);
+        println!("{resources:>9}  {:>9}  {evaluated:>38.2?}  {checked:>31.2?}", json.len() / 1_000_000);
     }
 
     let state = state(100_000_000);
@@ -69,9 +70,9 @@ fn state(bytes: usize) -> String {
 
 fn median(run: impl Fn()) -> Duration {
     let mut times = [(); RUNS].map(|()| {
-        let began = Instant::now();
+        let started = Instant::now();
         run();
-        began.elapsed()
+        started.elapsed()
     });
     times.sort();
     times[RUNS / 2]
@@ -124,6 +125,6 @@ fn plan(hosts: usize, guard_type: &str) -> String {
 fn padded(mut values: Value, attributes: usize) -> Value {
     let more: Map<_, _> =
         (0..attributes).map(|number| (format!("some_attribute_{number}"), json!("some value"))).collect();
-    values.as_object_mut().expect("it is an object").extend(more);
+    values.as_object_mut().expect("the values are an object").extend(more);
     values
 }

@@ -1,4 +1,4 @@
-//! Shares out what the caller meant for one Terraform command among the several that the gate runs.
+//! Distributes the user's arguments for one Terraform command among the several commands that the gate runs.
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -6,132 +6,116 @@ use std::path::PathBuf;
 use lastrites_model::api::Problem;
 use lastrites_model::printable;
 
-use crate::command_line::words_of;
+use crate::command_line::flags::{self, Argument, Flag, split_variable};
 
-/// Taken by the `apply` of a saved plan, and but for `-backup` by `plan` too. The second of each pair: it has a value.
-const FOR_BOTH: &[(&str, bool)] = &[
-    ("backup", true),
-    ("compact-warnings", false),
-    ("concise", false),
-    ("consolidate-errors", false),
-    ("consolidate-warnings", false),
-    ("input", false),
-    ("json", false),
-    ("lock", false),
-    ("lock-timeout", true),
-    ("no-color", false),
-    ("parallelism", true),
-    ("show-sensitive", false),
-];
-/// Their value may be the next argument, and may look like anything.
-const FOR_PLAN_WITH_VALUE: &[&str] =
-    &["exclude", "exclude-file", "replace", "target", "target-file", "var", "var-file"];
+/// Flags that would defeat the gate's checks, each with the reason.
 const REFUSED: &[(&str, &str)] = &[
-    ("out", "the gate saves the plan itself. To keep one, run `plan -out=FILE` and give the gate FILE"),
-    ("detailed-exitcode", "the gate has exit codes of its own"),
-    ("state", "the gate could not tell whether the plan is stale. Use the local backend's `path`"),
-    ("state-out", "the gate could not tell what a failed apply has left. Use the local backend's `path`"),
+    ("out", "the gate saves the plan itself. To keep a plan, run `plan -out=FILE` and give FILE to the gate"),
+    ("detailed-exitcode", "the gate has its own exit codes. Remove the flag"),
+    ("state", "the gate could not detect a stale plan. Set the local backend's `path` instead"),
+    ("state-out", "the gate could not see which hosts a failed apply has left. Set the local backend's `path` instead"),
 ];
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Arguments {
-    /// `-auto-approve` was among them.
-    pub approved: bool,
+pub(super) struct Arguments {
+    /// The user passed `-auto-approve`.
+    pub(super) approved: bool,
     pub(super) chdir: Option<PathBuf>,
     pub(super) plan: Vec<String>,
     pub(super) apply: Vec<String>,
-    /// `-var` and `-var-file`. Older releases refuse them beside a saved plan, so they are given again
-    /// only where they must be.
+    /// `-var` and `-var-file`. Older Terraform releases refuse these with a saved plan, so the gate repeats them only
+    /// where necessary.
     pub(super) variables: Vec<Variable>,
     /// `-lock` and `-lock-timeout`.
     pub(super) locking: Vec<String>,
-    /// Those of `TF_CLI_ARGS_apply` or `TF_CLI_ARGS_destroy`, which are meant for the plan as well.
+    /// The arguments in `TF_CLI_ARGS_apply` or `TF_CLI_ARGS_destroy`, which the user also intends for the plan.
     pub(super) inherited: Option<Box<Self>>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Variable {
     /// `NAME=VALUE`.
-    One(String),
+    Assignment(String),
     File(String),
 }
 
 impl Variable {
     pub(super) fn flag(&self) -> String {
         match self {
-            Self::One(assignment) => format!("-var={assignment}"),
+            Self::Assignment(assignment) => format!("-var={assignment}"),
             Self::File(path) => format!("-var-file={path}"),
         }
     }
 
     pub(super) fn sets(&self, name: &str) -> bool {
-        matches!(self, Self::One(assignment) if assignment.split('=').next() == Some(name))
+        matches!(self, Self::Assignment(assignment) if assignment.split('=').next() == Some(name))
     }
 }
 
 impl Arguments {
-    /// With `has_plan` no `plan` is run, so only what `apply` takes is allowed.
-    pub fn share_out(given: Vec<String>, has_plan: bool) -> Result<Self, Problem> {
-        let (mut shared, mut given) = (Self::default(), given.into_iter());
-        while let Some(argument) = given.next() {
-            let Some(flag) = argument.strip_prefix("--").or(argument.strip_prefix('-')) else {
+    /// With `has_plan` the gate runs no `plan`, so only the flags that `apply` accepts are allowed.
+    pub(super) fn parse(given: Vec<String>, has_plan: bool) -> Result<Self, Problem> {
+        let mut arguments = Self::default();
+        for argument in flags::parse(given) {
+            let Argument::Flag(flag) = argument else {
                 return Err(Problem::invalid("an argument after -- is not one of Terraform's flags")
-                    .hint("A saved plan goes before the --: lastrites terraform apply PLANFILE -- ARGS"));
+                    .hint("Put a saved plan before the --: lastrites terraform apply PLANFILE -- ARGS"));
             };
-            let (name, value) = flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));
-            if let Some((_, why)) = REFUSED.iter().find(|(refused, _)| *refused == name) {
-                return Err(Problem::invalid(format!("-{} cannot be passed on: {why}", printable(name))));
-            }
-            let for_both = FOR_BOTH.iter().find(|(known, _)| *known == name);
-            let takes_value = for_both.is_some_and(|(_, value)| *value) || FOR_PLAN_WITH_VALUE.contains(&name);
-            match (name, value) {
-                ("auto-approve", _) => shared.approved = matches!(value, None | Some("true")),
-                ("chdir", Some(folder)) if !folder.is_empty() => shared.chdir = Some(folder.into()),
-                ("chdir", _) => return Err(Problem::invalid("-chdir needs a folder: -chdir=DIR")),
-                _ => {
-                    let next = (takes_value && value.is_none()).then(|| given.next()).flatten();
-                    let whole: Vec<_> = [argument.clone()].into_iter().chain(next.clone()).collect();
-                    let value = value.map(str::to_owned).or(next).unwrap_or_default();
-                    match name {
-                        "var" => shared.variables.push(Variable::One(value)),
-                        "var-file" => shared.variables.push(Variable::File(value)),
-                        "parallelism" if value.parse::<NonZeroU32>().is_err() => {
-                            return Err(Problem::invalid("-parallelism takes a number from 1"));
-                        }
-                        _ => {}
-                    }
-                    let is_variable = ["var", "var-file"].contains(&name);
-                    // Terraform would refuse it only after the gate's teardowns.
-                    if has_plan && for_both.is_none() && !is_variable {
-                        return Err(Problem::invalid(format!(
-                            "-{} is no flag for applying a saved plan",
-                            printable(name)
-                        )));
-                    }
-                    let lists = [
-                        (!has_plan && name != "backup", &mut shared.plan),
-                        (for_both.is_some(), &mut shared.apply),
-                        (["lock", "lock-timeout"].contains(&name), &mut shared.locking),
-                    ];
-                    lists.into_iter().filter(|(takes, _)| *takes).for_each(|(_, list)| list.extend_from_slice(&whole));
-                }
-            }
+            arguments.add(flag, has_plan)?;
         }
-        Ok(shared)
+        Ok(arguments)
     }
 
-    /// Adds what the environment has for Terraform's command of this name.
-    pub fn inherit(self, command: &str) -> Result<Self, Problem> {
+    fn add(&mut self, Flag { name, value, original, known }: Flag, has_plan: bool) -> Result<(), Problem> {
+        if let Some((_, why)) = REFUSED.iter().find(|(refused, _)| *refused == name) {
+            return Err(Problem::invalid(format!("-{name} cannot be passed to Terraform: {why}")));
+        }
+        let is_for_apply = known.is_some_and(|known| known.is_for_apply);
+        let text = value.clone().unwrap_or_default();
+        match name.as_str() {
+            "auto-approve" => {
+                self.approved = matches!(value.as_deref(), None | Some("true"));
+                return Ok(());
+            }
+            "chdir" if text.is_empty() => return Err(Problem::invalid("-chdir needs a directory: -chdir=DIR")),
+            "chdir" => {
+                self.chdir = Some(text.into());
+                return Ok(());
+            }
+            "var" => self.variables.push(Variable::Assignment(text)),
+            "var-file" => self.variables.push(Variable::File(text)),
+            "parallelism" if text.parse::<NonZeroU32>().is_err() => {
+                return Err(Problem::invalid("-parallelism must be a whole number of 1 or more"));
+            }
+            "lock" | "lock-timeout" => self.locking.extend_from_slice(&original),
+            // Terraform would refuse the flag only after the gate has run its teardowns.
+            _ if has_plan && !is_for_apply => {
+                return Err(Problem::invalid(format!("-{} cannot be used to apply a saved plan", printable(&name)))
+                    .hint("Remove the flag, or omit the plan file so that the gate creates the plan."));
+            }
+            _ => {}
+        }
+        if is_for_apply {
+            self.apply.extend_from_slice(&original);
+        }
+        if !has_plan && name != "backup" {
+            self.plan.extend(original);
+        }
+        Ok(())
+    }
+
+    /// Adds the arguments in the environment variable `TF_CLI_ARGS_{command}`.
+    pub(super) fn inherit(self, command: &str) -> Result<Self, Problem> {
         let name = format!("TF_CLI_ARGS_{command}");
-        let words = words_of(&name, |name| std::env::var(name).ok()).map_err(Problem::invalid)?;
-        let inherited = Self::share_out(words, false)
+        let given = split_variable(&name, |name| std::env::var(name).ok()).map_err(Problem::invalid)?;
+        let inherited = Self::parse(given, false)
             .map_err(|problem| Problem { message: format!("in {name}: {}", problem.message), ..problem })?;
         Ok(Self { inherited: Some(Box::new(inherited)), ..self })
     }
 
-    /// Where Terraform would look for a file of this name.
-    pub fn locate(&self, file: PathBuf) -> PathBuf {
-        self.chdir.as_ref().map(|folder| folder.join(&file)).unwrap_or(file)
+    /// Resolves a path as Terraform does, relative to `-chdir`.
+    pub(super) fn locate(&self, file: PathBuf) -> PathBuf {
+        self.chdir.as_ref().map(|directory| directory.join(&file)).unwrap_or(file)
     }
 }
 
@@ -139,22 +123,29 @@ impl Arguments {
 mod tests {
     use super::*;
 
-    fn share_out(line: &str, has_plan: bool) -> Result<Arguments, Problem> {
-        Arguments::share_out(line.split(' ').map(str::to_owned).collect(), has_plan)
+    fn parse_line(line: &str, has_plan: bool) -> Result<Arguments, Problem> {
+        Arguments::parse(line.split(' ').map(str::to_owned).collect(), has_plan)
     }
 
     #[test]
-    fn apply_gets_only_what_a_saved_plan_can_be_applied_with() {
-        let shared =
-            share_out("-var -out=x --parallelism 3 -auto-approve -target=a.b -no-color -chdir=w", false).unwrap();
-        assert_eq!(shared.plan.join(" "), "-var -out=x --parallelism 3 -target=a.b -no-color");
-        assert_eq!(shared.variables, [Variable::One("-out=x".to_owned())]);
-        assert_eq!(shared.apply.join(" "), "--parallelism 3 -no-color");
-        assert_eq!((shared.approved, shared.locate("plan".into())), (true, "w/plan".into()));
+    fn apply_gets_only_the_flags_that_a_saved_plan_accepts() {
+        let arguments =
+            parse_line("-var -out=x --parallelism 3 -auto-approve -target=a.b -no-color -chdir=w", false).unwrap();
+        assert_eq!(arguments.plan.join(" "), "-var -out=x --parallelism 3 -target=a.b -no-color");
+        assert_eq!(arguments.variables, [Variable::Assignment("-out=x".to_owned())]);
+        assert_eq!(arguments.apply.join(" "), "--parallelism 3 -no-color");
+        assert_eq!((arguments.approved, arguments.locate("plan".into())), (true, "w/plan".into()));
     }
 
     #[test]
-    fn what_would_undo_the_gate_s_checks_is_refused() {
+    fn the_value_of_every_known_flag_may_be_the_next_argument() {
+        let line = "-invoke action.a.b -deprecation module:none -lock-timeout 5s";
+        let arguments = parse_line(line, false).unwrap();
+        assert_eq!((arguments.plan.join(" "), arguments.locking.join(" ")), (line.into(), "-lock-timeout 5s".into()));
+    }
+
+    #[test]
+    fn arguments_that_would_defeat_the_checks_of_the_gate_are_refused() {
         for line in [
             "-out=x",
             "--state x",
@@ -165,8 +156,8 @@ mod tests {
             "-parallelism=0",
             "-help",
         ] {
-            assert_eq!(share_out(line, true).unwrap_err().exit_code, 2, "{line}");
+            assert_eq!(parse_line(line, true).unwrap_err().exit_code, 2, "{line}");
         }
-        assert!(!share_out("-auto-approve=false", false).unwrap().approved);
+        assert!(!parse_line("-auto-approve=false", false).unwrap().approved);
     }
 }

@@ -1,4 +1,4 @@
-//! Runs Terraform or OpenTofu, and lets it stop in its own time when the gate is interrupted.
+//! Runs Terraform or OpenTofu. When the gate is interrupted, it lets Terraform stop gracefully.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -7,43 +7,44 @@ use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 
 use lastrites_model::api::{Code, Problem};
+use lastrites_model::limited;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp};
-use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{self, SignalKind};
 
-use crate::input::SIZE_LIMIT;
+use crate::document::input::{self, SIZE_LIMIT};
 
 const CAUGHT: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
 
 pub(super) struct Program {
     binary: PathBuf,
     chdir: Option<PathBuf>,
-    /// The gate's own stdout is kept for a JSON document.
-    speaks_on_stderr: bool,
-    /// A terminal sends Ctrl-C to all of its foreground, and a second one makes Terraform abandon
-    /// its state. So there Terraform shares the gate's process group, and elsewhere it gets its own.
+    /// The gate's own stdout is reserved for a JSON document.
+    output_to_stderr: bool,
+    /// A terminal sends Ctrl-C to its whole foreground process group, and a second interrupt makes Terraform exit
+    /// without saving its state. So in the foreground Terraform shares the gate's process group, and the gate does not
+    /// forward Ctrl-C. Otherwise Terraform gets its own group.
     in_foreground: bool,
     signals: [unix::Signal; 3],
 }
 
 impl Program {
-    /// From here on, signals do not end the process.
-    pub(super) fn new(binary: PathBuf, chdir: Option<PathBuf>, speaks_on_stderr: bool) -> Result<Self, Problem> {
+    /// From this call on, signals do not end the process.
+    pub(super) fn new(binary: PathBuf, chdir: Option<PathBuf>, output_to_stderr: bool) -> Result<Self, Problem> {
         let [first, second, third] = CAUGHT.map(|signal| {
             unix::signal(SignalKind::from_raw(signal as i32))
                 .map_err(|error| Problem::invalid(format!("cannot catch signals: {error}")))
         });
         let in_foreground = File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()));
-        Ok(Self { binary, chdir, speaks_on_stderr, in_foreground, signals: [first?, second?, third?] })
+        Ok(Self { binary, chdir, output_to_stderr, in_foreground, signals: [first?, second?, third?] })
     }
 
     pub(super) fn name(&self) -> String {
         self.binary.file_name().unwrap_or(self.binary.as_os_str()).to_string_lossy().into_owned()
     }
 
-    /// Resolves at the next signal, or at once for one that has not been heeded yet.
+    /// Resolves at the next signal, or at once if a signal is pending.
     pub(super) async fn interruption(&mut self) -> Problem {
         interrupted(self.signal().await)
     }
@@ -57,49 +58,52 @@ impl Program {
         }
     }
 
-    /// Lets the user see it. Returns its exit code, if that is among the `good` ones.
+    /// Runs a command whose output the user sees. Returns its exit code, if that is one of `success_codes`.
     pub(super) async fn run(
         &mut self,
         arguments: &[&OsStr],
         env: &[(&str, &OsStr)],
-        good: &[i32],
+        success_codes: &[i32],
     ) -> Result<i32, Problem> {
         let mut command = self.command(arguments);
-        if self.speaks_on_stderr {
+        if self.output_to_stderr {
             command.stdout(io::stderr());
         }
-        // Or `plan` would end by telling the user to apply its file, around the gate.
+        // Otherwise `plan` would advise the user to apply the plan file directly, which bypasses the gate.
         command.env("TF_IN_AUTOMATION", "1");
         let child = self.spawn(command.envs(env.iter().copied())).await?;
         let status = self.finish(child).await?;
-        status.code().filter(|code| good.contains(code)).ok_or_else(|| self.failed(arguments, &status.to_string()))
+        status
+            .code()
+            .filter(|code| success_codes.contains(code))
+            .ok_or_else(|| self.failed(arguments, &status.to_string()))
     }
 
-    /// Returns what it printed, which holds secrets.
+    /// Runs a command and returns its stdout, which contains secrets.
     pub(super) async fn read(&mut self, arguments: &[&OsStr], env: &[(String, String)]) -> Result<String, Problem> {
         let mut command = self.command(arguments);
         let mut child = self.spawn(command.envs(env.to_vec()).stdin(Stdio::null()).stdout(Stdio::piped())).await?;
-        let (stdout, mut bytes) = (child.stdout.take().expect("stdout is piped"), Vec::new());
-        let read = async { stdout.take(SIZE_LIMIT + 1).read_to_end(&mut bytes).await };
-        let (read, status) = tokio::join!(read, self.finish(child));
+        let stdout = child.stdout.take().expect("stdout is piped");
+        let (read, status) = tokio::join!(limited::read_async(stdout, SIZE_LIMIT), self.finish(child));
         match (status?, read) {
-            (_, Ok(length)) if length as u64 > SIZE_LIMIT => {
-                Err(Problem::invalid(format!("cannot use what {} printed: {}", self.name(), crate::input::too_large())))
+            (_, Err(error)) if error.kind() == io::ErrorKind::FileTooLarge => {
+                Err(Problem::invalid(format!("cannot use the output of {}: {error}", self.name()))
+                    .hint("Split the configuration into smaller states."))
             }
             (status, _) if !status.success() => Err(self.failed(arguments, &status.to_string())),
             (_, read) => read
                 .map_err(|error| error.to_string())
-                .and_then(|_| crate::input::text(bytes))
+                .and_then(input::text)
                 .map_err(|why| self.failed(arguments, &why)),
         }
     }
 
     fn command(&self, arguments: &[&OsStr]) -> Command {
         let mut command = Command::new(&self.binary);
-        command.args(self.chdir.iter().map(|folder| format!("-chdir={}", folder.display()))).args(arguments);
+        command.args(self.chdir.iter().map(|directory| format!("-chdir={}", directory.display()))).args(arguments);
         if !self.in_foreground {
             command.process_group(0);
-            // Reading from a terminal would stop it for good.
+            // A background process that reads from a terminal is suspended, and nothing would resume it.
             if io::IsTerminal::is_terminal(&io::stdin()) {
                 command.stdin(Stdio::null());
             }
@@ -108,7 +112,7 @@ impl Program {
     }
 
     async fn spawn(&mut self, command: &mut Command) -> Result<Child, Problem> {
-        // Nothing is begun after a signal. Yielding lets the runtime deliver one that has just come.
+        // Start nothing after a signal. Yielding lets the runtime deliver a signal that has just arrived.
         tokio::select! {
             biased;
             problem = self.interruption() => return Err(problem),
@@ -132,7 +136,8 @@ impl Program {
                 }
             };
             stopped_by.get_or_insert(signal);
-            // Providers die of any other signal, in the middle of their work. It may have ended by now.
+            // Send only SIGINT: any other signal kills providers in the middle of their work. An error means that
+            // Terraform has already exited.
             let _ = match pid {
                 Some(pid) if !self.in_foreground => killpg(pid, Signal::SIGINT),
                 Some(pid) if signal == Signal::SIGTERM => kill(pid, Signal::SIGINT),
@@ -144,10 +149,11 @@ impl Program {
     fn failed(&self, arguments: &[&OsStr], how: &str) -> Problem {
         let verb = arguments.first().map(|verb| verb.to_string_lossy()).unwrap_or_default();
         Problem::new(Code::TerraformFailed, format!("`{} {verb}` failed ({how})", self.name()))
+            .hint("Fix the error that it printed, and run this command again.")
     }
 }
 
-/// With the exit code that a shell gives a command which the signal killed.
+/// Uses the exit code that a shell reports for a command that the signal has killed.
 fn interrupted(signal: Signal) -> Problem {
     Problem { exit_code: 128 + signal as u8, ..Problem::new(Code::Interrupted, "interrupted") }
 }

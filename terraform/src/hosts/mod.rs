@@ -1,7 +1,8 @@
-//! Which types of resource are hosts, and whether a host is a given node. Attachments and
-//! associations carry an instance's id too, so nothing counts as a host by its attributes alone.
+//! Decides which resource types are hosts, and whether a host is a given node. To add a type, edit `types.toml`.
+//!
+//! Attachments and associations also contain an instance id, so attributes alone never make a resource a host.
 
-mod clues;
+mod fingerprint;
 mod types;
 
 use std::collections::{HashMap, HashSet};
@@ -11,20 +12,21 @@ use std::str::FromStr;
 use lastrites_model::api::Node;
 use lastrites_model::uuid;
 
-pub use self::clues::Evidence;
-pub(crate) use self::clues::{Clues, Directory};
+pub use self::fingerprint::Evidence;
+pub(crate) use self::fingerprint::{Fingerprint, NodeLookup};
 pub(crate) use self::types::{KnownGroup, TYPES};
-use crate::object::Object;
+use crate::document::object::Object;
 
-/// It says what a machine boots. Destroying it leaves the machine running, and creating it makes none.
+/// This resource defines what a machine boots. Destroying it leaves the machine running, and creating it creates no
+/// machine.
 const BARE_METAL: &str = "matchbox_group";
 
-/// cloud-init gives these names to ways of finding user-data, which many clouds share.
-const NO_CLOUD_IN_PARTICULAR: &[&str] = &["configdrive", "ec2", "nocloud", "ovf"];
+/// cloud-init's names for generic data sources, which many clouds share.
+const GENERIC_DATA_SOURCES: &[&str] = &["configdrive", "ec2", "nocloud", "ovf"];
 
-const NO_HOST: &str = "none";
+const NOT_A_HOST: &str = "none";
 
-/// `TYPE=ATTRIBUTE`, `TYPE=ATTRIBUTE@CLOUD`, or `TYPE=none` for a type that is no host.
+/// The value of `--host-type`: `TYPE=ATTRIBUTE`, `TYPE=ATTRIBUTE@CLOUD`, or `TYPE=none` for a type that is not a host.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HostType {
     name: String,
@@ -40,17 +42,18 @@ pub(crate) struct HostTypes {
 /// An object of a host type.
 pub(crate) struct Host {
     pub(crate) host_type: Rc<HostType>,
-    /// None if the attribute is null, as it may be after a create that failed.
+    /// None if the attribute is null, which is possible after a failed create.
     pub(crate) instance_id: Option<String>,
-    /// The object does not even have the attribute.
+    /// The object does not have the instance id attribute at all.
     pub(crate) lacks_attribute: bool,
 }
 
+/// Whether a host is the node that has the same instance id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fit {
+pub(crate) enum IdMatch {
     Yes,
-    /// The instance id is the same, but the cloud may not be.
-    Perhaps,
+    /// The instance id is the same, but the cloud may be different.
+    Maybe,
     No,
 }
 
@@ -77,7 +80,8 @@ impl HostType {
 }
 
 impl HostTypes {
-    /// One of `more` takes the place of a known type of its name, whose cloud it keeps.
+    /// The known types, plus `more`. A type in `more` replaces a known type of the same name, and keeps that type's
+    /// cloud unless it names one.
     pub(crate) fn with(more: &[HostType]) -> Self {
         let known = TYPES.hosts.iter().map(|(name, known)| HostType {
             name: name.clone(),
@@ -86,7 +90,7 @@ impl HostTypes {
         });
         let (mut hosts, mut others) = (HashMap::<_, Rc<HostType>>::new(), HashSet::from_iter(TYPES.not_hosts.clone()));
         for given in known.chain(more.iter().cloned()) {
-            if given.attribute() == Some(NO_HOST) {
+            if given.attribute() == Some(NOT_A_HOST) {
                 hosts.remove(&given.name);
                 others.insert(given.name);
                 continue;
@@ -98,14 +102,14 @@ impl HostTypes {
         Self { hosts, others }
     }
 
-    /// False only for a type that is known to be something else.
+    /// False only for a type that is known not to be a host.
     pub(crate) fn may_be_host(&self, object: &Object<'_>) -> bool {
         !self.others.contains(&object.resource_type)
     }
 
     pub(crate) fn host(&self, object: &Object<'_>) -> Option<Host> {
         let host_type = self.hosts.get(&object.resource_type)?.clone();
-        // A group that names no machine is for any that boots.
+        // A group whose selector names no machine applies to any machine that boots.
         if is_bare_metal(object) && !names_one_machine(object) {
             return None;
         }
@@ -138,36 +142,37 @@ pub(crate) fn is_bare_metal(object: &Object<'_>) -> bool {
 }
 
 impl Host {
-    /// Each [`spelling`] that its agent may report.
-    pub(crate) fn spellings(&self) -> Vec<String> {
-        let Some(id) = self.instance_id.as_deref().map(spelling) else { return Vec::new() };
-        let is_azure = self.host_type.cloud.as_deref().and_then(cloud_itself) == Some("azure");
+    /// Each normalized form of the instance id that the host's agent may report.
+    pub(crate) fn id_variants(&self) -> Vec<String> {
+        let Some(id) = self.instance_id.as_deref().map(normalize_id) else { return Vec::new() };
+        let is_azure = self.host_type.cloud.as_deref().and_then(specific_cloud) == Some("azure");
         let swapped = uuid::spellings(&id).map(|[_, swapped]| swapped).filter(|swapped| is_azure && *swapped != id);
         swapped.into_iter().chain([id]).collect()
     }
 
-    /// For a node whose instance id is one of its spellings. Clouds count their machines alike, so a
-    /// number says nothing unless the cloud is the same too.
-    pub(crate) fn fit(&self, node: &Node) -> Fit {
+    /// Call this for a node whose instance id is one of [`Self::id_variants`]. Different clouds use the same numeric
+    /// ids, so a number proves nothing unless the cloud is also the same.
+    pub(crate) fn id_match(&self, node: &Node) -> IdMatch {
         let is_number = node.instance_id.bytes().all(|b| b.is_ascii_digit());
         let (ours, theirs) = (self.host_type.cloud.as_deref(), node.cloud.as_deref());
-        match (ours.and_then(cloud_itself), theirs.and_then(cloud_itself)) {
-            _ if ours == theirs => Fit::Yes,
-            (Some(ours), Some(theirs)) if ours == theirs => Fit::Yes,
-            (Some(_), Some(_)) if is_number => Fit::No,
-            (Some(_), Some(_)) => Fit::Perhaps,
-            _ if is_number => Fit::Perhaps,
-            _ => Fit::Yes,
+        match (ours.and_then(specific_cloud), theirs.and_then(specific_cloud)) {
+            _ if ours == theirs => IdMatch::Yes,
+            (Some(ours), Some(theirs)) if ours == theirs => IdMatch::Yes,
+            (Some(_), Some(_)) if is_number => IdMatch::No,
+            (Some(_), Some(_)) => IdMatch::Maybe,
+            _ if is_number => IdMatch::Maybe,
+            _ => IdMatch::Yes,
         }
     }
 }
 
-/// An instance id in the form in which it is compared: a UUID has no case.
-pub(crate) fn spelling(instance_id: &str) -> String {
+/// Normalizes an instance id for comparison. UUIDs are case-insensitive.
+pub(crate) fn normalize_id(instance_id: &str) -> String {
     uuid::spellings(instance_id).map_or_else(|| instance_id.to_owned(), |[lower_case, _]| lower_case)
 }
 
-fn cloud_itself(name: &str) -> Option<&str> {
+/// The cloud's name without its partition suffix. None for a generic data source.
+fn specific_cloud(name: &str) -> Option<&str> {
     let name = name.strip_suffix("-china").or(name.strip_suffix("-gov")).unwrap_or(name);
-    Some(name).filter(|name| !NO_CLOUD_IN_PARTICULAR.contains(name))
+    Some(name).filter(|name| !GENERIC_DATA_SOURCES.contains(name))
 }

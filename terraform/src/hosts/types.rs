@@ -1,12 +1,13 @@
-//! What is known of other providers' resource types. `types.toml` has it, and explains each key.
+//! Loads `types.toml`, which describes other providers' resource types and explains each key.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-pub(crate) static TYPES: LazyLock<Types> =
-    LazyLock::new(|| toml::from_str(include_str!("types.toml")).expect("every test of a plan reads it"));
+pub(crate) static TYPES: LazyLock<Types> = LazyLock::new(|| {
+    toml::from_str(include_str!("types.toml")).expect("types.toml is valid, because every test of a plan loads it")
+});
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -16,7 +17,7 @@ pub(crate) struct Types {
     pub(crate) abandoned_if: Vec<String>,
     pub(crate) protected_if: Vec<String>,
     pub(crate) power_states: HashMap<String, PowerState>,
-    pub(crate) clues: CluePaths,
+    pub(crate) fingerprint: FingerprintPaths,
     pub(crate) hosts: HashMap<String, KnownHost>,
     pub(crate) groups: HashMap<String, KnownGroup>,
 }
@@ -30,7 +31,7 @@ pub(crate) struct PowerState {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct CluePaths {
+pub(crate) struct FingerprintPaths {
     pub(crate) macs: Vec<String>,
     pub(crate) addresses: Vec<String>,
     pub(crate) host_names: Vec<String>,

@@ -5,13 +5,13 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{End, Manner};
+use super::{Removal, RemovalKind};
+use crate::document::object::{self, Attributes, Object, leaves};
 use crate::hosts::TYPES;
-use crate::object::{self, Attributes, Object, leaves};
 
 #[derive(Deserialize)]
 pub(super) struct ResourceChange<'a> {
-    /// Terraform 1.0.0 gave only its parts in `resource_drift`.
+    /// In `resource_drift`, Terraform 1.0.0 gives only the parts of the address.
     address: Option<String>,
     module_address: Option<String>,
     name: Option<String>,
@@ -40,12 +40,12 @@ pub(crate) struct Change<'a> {
 pub(crate) enum Difference {
     None,
     /// The new value is not known until the apply.
-    Perhaps,
-    Sure,
+    Maybe,
+    Certain,
 }
 
 impl<'a> ResourceChange<'a> {
-    /// As it is before the change.
+    /// The object as it is before the change.
     pub(super) fn object(&self) -> Object<'a> {
         let address = self.address.clone().unwrap_or_else(|| {
             let module: String = self.module_address.iter().map(|module| format!("{module}.")).collect();
@@ -55,22 +55,22 @@ impl<'a> ResourceChange<'a> {
         Object { deposed: self.deposed.clone(), ..Object::new(address, self.resource_type.clone(), self.change.before) }
     }
 
-    pub(super) fn end(&self) -> Option<End> {
-        let place = |wanted: &str| self.change.actions.iter().position(|action| action == wanted);
-        let manner = match (place("delete"), place("create")) {
+    pub(super) fn removal(&self) -> Option<Removal> {
+        let position = |wanted: &str| self.change.actions.iter().position(|action| action == wanted);
+        let kind = match (position("delete"), position("create")) {
             (None, _) => self.rebuild()?,
             _ if self.is_abandoned() => return None,
-            (_, None) => Manner::Deleted,
-            (delete, create) if delete < create => Manner::DeletedThenCreated,
-            (_, Some(_)) => Manner::CreatedThenDeleted,
+            (_, None) => RemovalKind::Deleted,
+            (delete, create) if delete < create => RemovalKind::DeletedThenCreated,
+            (_, Some(_)) => RemovalKind::CreatedThenDeleted,
         };
         let reason = match self.action_reason.as_deref().unwrap_or_default() {
             "replace_because_tainted" => Reason::Taint,
-            _ if manner != Manner::Deleted || self.deposed.is_some() => Reason::Replace,
+            _ if kind != RemovalKind::Deleted || self.deposed.is_some() => Reason::Replace,
             cause if cause.starts_with("delete_because_") => Reason::Remove,
             _ => Reason::Destroy,
         };
-        Some(End { reason, manner })
+        Some(Removal { reason, kind })
     }
 
     fn is_abandoned(&self) -> bool {
@@ -80,18 +80,18 @@ impl<'a> ResourceChange<'a> {
         }
     }
 
-    fn rebuild(&self) -> Option<Manner> {
+    fn rebuild(&self) -> Option<RemovalKind> {
         let paths = &TYPES.hosts.get(&self.resource_type).filter(|_| self.change.is("update"))?.rebuilt_by;
         match paths.iter().map(|path| self.change.difference(path)).max()? {
             Difference::None => None,
-            Difference::Perhaps => Some(Manner::PerhapsRebuilt),
-            Difference::Sure => Some(Manner::Rebuilt),
+            Difference::Maybe => Some(RemovalKind::MaybeRebuilt),
+            Difference::Certain => Some(RemovalKind::Rebuilt),
         }
     }
 }
 
 impl Change<'_> {
-    /// Whether that is its one action.
+    /// Whether this is the change's only action.
     pub(crate) fn is(&self, action: &str) -> bool {
         self.actions == [action]
     }
@@ -100,7 +100,7 @@ impl Change<'_> {
         self.actions.iter().any(|it| it == action)
     }
 
-    /// Whether its provider is asked to do anything.
+    /// Whether the change calls the resource's provider.
     pub(crate) fn acts(&self) -> bool {
         ["create", "update", "delete"].into_iter().any(|action| self.has(action))
     }
@@ -109,16 +109,16 @@ impl Change<'_> {
         Attributes::of(self.after_unknown).values(path).into_iter().flat_map(leaves).any(|leaf| leaf == true)
     }
 
-    /// Providers write what is not set as null, as an empty text or as an empty list.
+    /// Null, an empty string and an empty list are all equal, because providers use each for "not set".
     pub(crate) fn difference(&self, path: &str) -> Difference {
         let set = |values| {
             let all = Attributes::of(values).values(path).into_iter().flat_map(leaves);
             all.filter(|leaf| leaf != "").collect::<Vec<_>>()
         };
         match self.is_unknown(path) {
-            true => Difference::Perhaps,
+            true => Difference::Maybe,
             false if set(self.before) == set(self.after) => Difference::None,
-            false => Difference::Sure,
+            false => Difference::Certain,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What a plan's JSON shows of the configuration: its variables, and the blocks of our provider.
+//! The configuration section of a plan's JSON: the variables, and the blocks of the lastrites provider.
 
 use std::collections::{HashMap, HashSet};
 
@@ -22,7 +22,7 @@ struct RootModule {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Variable {
-    /// Only OpenTofu says.
+    /// Only OpenTofu reports this.
     ephemeral: bool,
     default: Option<IgnoredAny>,
     required: bool,
@@ -38,29 +38,29 @@ struct ProviderBlock {
 }
 
 impl Configuration {
-    /// Each with whether it has no default.
+    /// Each variable's name, and whether it is required.
     pub(crate) fn ephemeral_variables(&self) -> impl Iterator<Item = (&str, bool)> {
         let ephemeral = self.root_module.variables.iter().filter(|(_, variable)| variable.ephemeral);
         ephemeral.map(|(name, variable)| (name.as_str(), variable.required && variable.default.is_none()))
     }
 
-    /// Whether all of the provider's blocks have the same controller and key. A module that only uses it is
-    /// listed as a block too.
+    /// Whether all of the provider's blocks have the same controller and API key. Terraform also lists a module that
+    /// only uses the provider as a block.
     pub(crate) fn has_one_key(&self) -> bool {
         let access = |block: &ProviderBlock| {
             let given = ["url", "api_key"].map(|name| block.expressions.get(name).map(Value::to_string));
-            // A variable of one name may be another in each module.
+            // The same variable name may mean a different variable in each module.
             (block.module_address.clone().filter(|_| given != [None, None]), given)
         };
         self.blocks().map(access).collect::<HashSet<_>>().len() <= 1
     }
 
-    /// Whether a provider block gives this setting.
+    /// Whether any provider block has this setting.
     pub(crate) fn sets(&self, setting: &str) -> bool {
         self.blocks().any(|block| block.expressions.contains_key(setting))
     }
 
-    /// Whether a provider block gives this setting, and not plainly as true.
+    /// Whether any provider block has this setting with a value other than the constant `true`.
     pub(crate) fn may_turn_off(&self, setting: &str) -> bool {
         self.blocks().any(|block| block.expressions.get(setting).is_some_and(|it| it["constant_value"] != true))
     }

@@ -1,6 +1,7 @@
-//! A file that is given as a plan: Terraform's own saved form, or its JSON.
+//! Plan files: Terraform's binary saved plan, and the JSON of `terraform show -json`.
 
-use std::io::Cursor;
+use std::ffi::OsString;
+use std::io::{self, Cursor};
 use std::path::Path;
 
 use prost::Message;
@@ -8,12 +9,14 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use zip::ZipArchive;
 
+use super::Plan;
 use super::variables::Variables;
-use crate::input;
+use crate::document::input;
+use crate::private_file;
 use crate::state::Revision;
 
 pub enum PlanFile {
-    /// Only Terraform can read the changes in it.
+    /// Only Terraform can read the changes in a saved plan.
     Saved(SavedPlan),
     Json(String),
 }
@@ -21,10 +24,31 @@ pub enum PlanFile {
 #[derive(Default)]
 pub struct SavedPlan {
     pub(crate) bytes: Vec<u8>,
-    /// Of the state that it was made from. None if OpenTofu has encrypted the plan.
-    pub(crate) made_from: Option<Revision>,
+    /// The revision of the state that the plan was created from. None if OpenTofu has encrypted the plan.
+    pub(crate) state_revision: Option<Revision>,
     pub(super) previous_state: Option<String>,
     variables: Variables,
+}
+
+/// A saved plan together with its JSON. Both contain secrets.
+pub struct ShownPlan {
+    pub json: String,
+    pub saved: SavedPlan,
+}
+
+impl ShownPlan {
+    pub fn parse(&self) -> Result<Plan<'_>, String> {
+        Plan::parse_with(&self.json, &self.saved)
+    }
+}
+
+/// Returns the `-out` flag with which `terraform plan` saves a plan that only this user can read. It creates the file
+/// first, because Terraform keeps the mode of an existing file.
+pub fn private_out_flag(file: &Path) -> io::Result<OsString> {
+    private_file::write(file, b"")?;
+    let mut flag = OsString::from("-out=");
+    flag.push(file);
+    Ok(flag)
 }
 
 #[derive(Deserialize)]
@@ -35,30 +59,30 @@ struct Envelope {
 
 impl SavedPlan {
     pub fn is_encrypted(&self) -> bool {
-        self.made_from.is_none()
+        self.state_revision.is_none()
     }
 
-    /// Its variables as `TF_VAR_…`, which every release of every command takes. `show` and `state pull`
-    /// need those that name a module's source.
+    /// The plan's variables as `TF_VAR_…`, which every command of every release accepts. `show` and `state pull` need
+    /// the variables that are used in a module's source.
     pub fn environment(&self) -> Vec<(String, String)> {
         self.variables.environment()
     }
 
-    /// Terraform does not save the values of these, and does not apply the plan without them.
+    /// Terraform does not save the values of these variables, and does not apply the plan without them.
     pub(crate) fn variables_needed_again(&self) -> &[String] {
         &self.variables.needed_again
     }
 }
 
 impl PlanFile {
-    /// `-` is stdin. The error says what is wrong with "it".
+    /// The path `-` means stdin. The error completes the sentence "cannot use the plan: …".
     pub fn read(path: &Path) -> Result<Self, String> {
         let bytes = input::read_file(path)?;
         if bytes.starts_with(b"PK") {
             return unpack(bytes).map(Self::Saved);
         }
         let text = input::text(bytes)?;
-        // Looking first spares a plan's JSON a second parse. An encrypted state shows its lineage.
+        // The substring test avoids parsing a plan's JSON twice. Unlike a plan, an encrypted state has a lineage.
         let encrypted = text.contains("\"encrypted_data\"")
             && matches!(input::json(&text), Ok(Envelope { encrypted_data: Some(_), lineage: None }));
         Ok(if encrypted {
@@ -75,9 +99,10 @@ fn unpack(bytes: Vec<u8>) -> Result<SavedPlan, String> {
     let mut member = |name| archive.by_name(name).ok().map(input::read);
     let state = member("tfstate").ok_or("it is a zip file, but not a saved plan")?;
     let revision = state.and_then(input::text).and_then(|text| Revision::parse(&text));
-    let made_from = Some(revision.map_err(|why| format!("the state inside it is damaged: {why}"))?);
-    // These are not promised to keep their form. Terraform itself refuses a plan in which they are damaged.
+    let state_revision = Some(revision.map_err(|why| format!("the state inside it is damaged: {why}"))?);
+    // Terraform does not guarantee the format of these two members, so errors in them are ignored. Terraform itself
+    // refuses a plan in which they are damaged.
     let previous_state = member("tfstate-prev").and_then(|state| input::text(state.ok()?).ok());
     let variables = member("tfplan").and_then(|record| Variables::decode(record.ok()?.as_slice()).ok());
-    Ok(SavedPlan { bytes, made_from, previous_state, variables: variables.unwrap_or_default() })
+    Ok(SavedPlan { bytes, state_revision, previous_state, variables: variables.unwrap_or_default() })
 }

@@ -1,4 +1,4 @@
-//! What a plan does to each object that exists, from the JSON of `terraform show -json`.
+//! Parses a plan: what it does to each existing object, from the JSON of `terraform show -json`.
 
 mod change;
 mod configuration;
@@ -14,45 +14,48 @@ use serde::de::IgnoredAny;
 use self::change::ResourceChange;
 pub(crate) use self::change::{Change, Difference};
 use self::configuration::Configuration;
-pub use self::file::{PlanFile, SavedPlan};
+pub use self::file::{PlanFile, SavedPlan, ShownPlan, private_out_flag};
+use crate::document::input;
+use crate::document::object::Object;
 use crate::hosts::is_bare_metal;
-use crate::object::Object;
-use crate::{State, input};
+use crate::state::State;
 
 pub struct Plan<'a> {
     pub(crate) entries: Vec<Entry<'a>>,
-    /// What it creates, replacements included. Each object has what is known of its attributes.
+    /// The objects that the plan creates, including replacements, with the attributes that are already known.
     pub(crate) created: Vec<(Object<'a>, Change<'a>)>,
     pub(crate) configuration: Configuration,
 }
 
+/// An existing object, and what the plan does to it.
 pub(crate) struct Entry<'a> {
     pub(crate) object: Object<'a>,
-    /// None if the plan leaves it out, as `-target` does.
+    /// None if the plan does not include the object, as with `-target`.
     pub(crate) change: Option<Change<'a>>,
-    /// None if it stays, which it also does when Terraform only moves or forgets it.
-    pub(crate) end: Option<End>,
+    /// None if the object keeps existing, which includes when Terraform only moves or forgets it.
+    pub(crate) removal: Option<Removal>,
 }
 
+/// How and why an object stops existing.
 #[derive(Clone, Copy)]
-pub(crate) struct End {
+pub(crate) struct Removal {
     pub(crate) reason: Reason,
-    pub(crate) manner: Manner,
+    pub(crate) kind: RemovalKind,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Manner {
+pub(crate) enum RemovalKind {
     Deleted,
     DeletedThenCreated,
     /// `create_before_destroy`.
     CreatedThenDeleted,
-    /// An update in place wipes its disk.
+    /// An update in place wipes the host's disk.
     Rebuilt,
-    /// It would, unless a value that is unknown turns out to be the same as before.
-    PerhapsRebuilt,
-    /// The refresh found that it no longer exists.
+    /// An update in place wipes the disk, unless an unknown value turns out to be unchanged.
+    MaybeRebuilt,
+    /// The refresh found that the object no longer exists.
     Vanished,
-    /// A group as it is to be. It describes a machine that may exist, and would have that installed anew.
+    /// A `matchbox_group` that the plan creates. It may describe an existing machine, which would be reinstalled.
     Created,
 }
 
@@ -68,7 +71,7 @@ struct Document<'a> {
     #[serde(borrow)]
     prior_state: Option<PriorState<'a>>,
     configuration: Option<Configuration>,
-    // The rest only tell what kind of file this is.
+    // The remaining fields only identify the kind of file.
     planned_values: Option<IgnoredAny>,
     values: Option<IgnoredAny>,
     version: Option<IgnoredAny>,
@@ -78,34 +81,34 @@ struct Document<'a> {
 #[derive(Deserialize)]
 struct PriorState<'a> {
     #[serde(borrow)]
-    values: Option<crate::state::shown::Values<'a>>,
+    values: Option<crate::state::show_json::Values<'a>>,
 }
 
 impl<'a> Plan<'a> {
-    /// The error says what is wrong with "it", and quotes nothing.
+    /// The error completes the sentence "cannot use the plan: …", and never quotes the plan.
     pub fn parse(json: &'a str) -> Result<Self, String> {
         let document: Document<'a> = input::json(json)?;
         document.check()?;
         let prior = document.prior_state.and_then(|state| state.values).map(|values| values.objects());
-        let entry = |object| Entry { object, change: None, end: None };
+        let entry = |object| Entry { object, change: None, removal: None };
         let mut entries: Vec<_> = prior.into_iter().flatten().map(entry).collect();
-        let mut places: HashMap<_, _> =
+        let mut positions: HashMap<_, _> =
             entries.iter().enumerate().map(|(at, entry)| (key(&entry.object), at)).collect();
 
         let managed =
             |changes: Option<Vec<ResourceChange<'a>>>| changes.into_iter().flatten().filter(|it| it.mode == "managed");
         let mut created = Vec::new();
         for planned in managed(document.resource_changes) {
-            let (end, object) = (planned.end(), planned.object());
+            let (removal, object) = (planned.removal(), planned.object());
             if planned.change.has("create") {
                 created.push((Object { values: planned.change.after, ..planned.object() }, planned.change.clone()));
             }
             if planned.change.is("create") {
                 continue;
             }
-            let at = *places.entry(key(&object)).or_insert(entries.len());
+            let at = *positions.entry(key(&object)).or_insert(entries.len());
             entries.extend((at == entries.len()).then(|| entry(object)));
-            (entries[at].change, entries[at].end) = (Some(planned.change), end);
+            (entries[at].change, entries[at].removal) = (Some(planned.change), removal);
         }
         let mut plan = Self { entries, created, configuration: document.configuration.unwrap_or_default() };
         plan.mark_deposed();
@@ -115,9 +118,9 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
-    /// The JSON of a plan to destroy leaves out what the refresh found deleted. The saved plan has the
-    /// state from before the refresh.
-    pub fn parse_with(json: &'a str, saved: &'a SavedPlan) -> Result<Self, String> {
+    /// The JSON of a destroy plan omits the objects that the refresh found deleted. They are taken from the saved plan,
+    /// which contains the state from before the refresh.
+    fn parse_with(json: &'a str, saved: &'a SavedPlan) -> Result<Self, String> {
         let mut plan = Self::parse(json)?;
         if let Some(previous) = saved.previous_state.as_deref().and_then(|state| State::parse(state).ok()) {
             let identity = |object: &Object<'_>| (object.resource_type.clone(), object.id());
@@ -132,10 +135,10 @@ impl<'a> Plan<'a> {
     }
 
     pub fn rebuilds_a_host(&self) -> bool {
-        self.entries.iter().any(|entry| entry.end.is_some_and(|end| end.manner.is_in_place()))
+        self.entries.iter().any(|entry| entry.removal.is_some_and(|removal| removal.kind.is_in_place()))
     }
 
-    /// Whether the provider may have another key than the command line has.
+    /// Whether the provider may have a different API key from the command line's.
     pub fn provider_has_own_key(&self) -> bool {
         self.configuration.sets("api_key")
     }
@@ -149,30 +152,35 @@ impl<'a> Plan<'a> {
         self.created.iter().map(|(object, _)| object.address.clone()).collect()
     }
 
-    /// What pushed one aside has failed, and is being made again: it may be the one that still serves.
+    /// If a deposed object's address is created again, the first replacement has failed. The deposed object may then be
+    /// the one that is still in service.
     fn mark_deposed(&mut self) {
         let created = self.created_addresses();
         let is_replaced = |object: &Object<'_>| object.deposed.is_some() && created.contains(&object.address);
         for entry in self.entries.iter_mut().filter(|entry| is_replaced(&entry.object)) {
-            entry.end.iter_mut().for_each(|end| end.manner = Manner::CreatedThenDeleted);
+            entry.removal.iter_mut().for_each(|removal| removal.kind = RemovalKind::CreatedThenDeleted);
         }
     }
 
     fn add_vanished(&mut self, objects: impl Iterator<Item = Object<'a>>) {
         let created = self.created_addresses();
         let present: HashSet<_> = self.entries.iter().map(|entry| key(&entry.object)).collect();
-        // A group that has vanished has taken no machine with it.
+        // A `matchbox_group` that has vanished has not removed its machine.
         for object in objects.filter(|object| !present.contains(&key(object)) && !is_bare_metal(object)) {
             let reason = if created.contains(&object.address) { Reason::Replace } else { Reason::Destroy };
-            self.entries.push(Entry { object, change: None, end: Some(End { reason, manner: Manner::Vanished }) });
+            self.entries.push(Entry {
+                object,
+                change: None,
+                removal: Some(Removal { reason, kind: RemovalKind::Vanished }),
+            });
         }
     }
 
     fn add_new_groups(&mut self) {
         for (group, _) in self.created.iter().filter(|(object, _)| is_bare_metal(object)) {
             let object = Object::new(group.address.clone(), group.resource_type.clone(), group.values);
-            let end = Some(End { reason: Reason::Replace, manner: Manner::Created });
-            self.entries.push(Entry { object, change: None, end });
+            let removal = Some(Removal { reason: Reason::Replace, kind: RemovalKind::Created });
+            self.entries.push(Entry { object, change: None, removal });
         }
     }
 }
@@ -182,19 +190,19 @@ fn key(object: &Object<'_>) -> (String, Option<String>) {
 }
 
 impl<'a> Entry<'a> {
-    /// Its change, if that is in place.
+    /// The change, if it is an update in place.
     pub(crate) fn update(&self) -> Option<&Change<'a>> {
         self.change.as_ref().filter(|change| change.is("update"))
     }
 
-    pub(crate) fn manner(&self) -> Option<Manner> {
-        self.end.map(|end| end.manner)
+    pub(crate) fn removal_kind(&self) -> Option<RemovalKind> {
+        self.removal.map(|removal| removal.kind)
     }
 }
 
-impl Manner {
+impl RemovalKind {
     pub(crate) fn is_in_place(self) -> bool {
-        matches!(self, Self::Rebuilt | Self::PerhapsRebuilt)
+        matches!(self, Self::Rebuilt | Self::MaybeRebuilt)
     }
 }
 
@@ -209,9 +217,9 @@ impl Document<'_> {
             }
             None => "it is not a plan: it has no format_version",
             Some(_) if !is_plan => "it is not a plan: it has no planned_values, like `show -json` of an empty state",
-            Some(Some("0" | "1")) if self.errored => "Terraform failed while making it, so it is not whole",
+            Some(Some("0" | "1")) if self.errored => "Terraform failed while creating it, so it is incomplete",
             Some(Some("0" | "1")) => return Ok(()),
-            Some(_) => "its format_version is newer than 1, which is the last that this release reads",
+            Some(_) => "its format_version is newer than 1, the latest that this release reads. Upgrade lastrites",
         };
         Err(why.to_owned())
     }

@@ -1,29 +1,29 @@
-//! The variables in a saved plan's own record, which is protobuf. Its JSON shows neither which of them
-//! the apply needs again, nor anything at all until `show` has those that name a module's source.
+//! Reads the variables from the protobuf record inside a saved plan. The plan's JSON cannot be used: it does not say
+//! which variables the apply needs again, and `show` itself needs the variables that are used in a module's source.
 
 use std::collections::BTreeMap;
 
 use prost::Message;
 use rmpv::Value;
 
-use crate::object::quoted;
+use crate::document::object::quoted;
 
-/// The environment has a limit, and no module's source is this long.
+/// The size of the environment is limited, and no module source is this long.
 const VALUE_LIMIT: usize = 8 << 10;
 
-/// The tags are those of Terraform's `planfile.proto`. OpenTofu has the first, and not the second.
+/// The tags come from Terraform's `planfile.proto`. OpenTofu has only the first.
 #[derive(Message)]
 pub(super) struct Variables {
     #[prost(btree_map = "string, message", tag = "2")]
     values: BTreeMap<String, DynamicValue>,
-    /// The ephemeral ones that were set for the plan.
+    /// The ephemeral variables that were set for the plan.
     #[prost(string, repeated, tag = "28")]
     pub(super) needed_again: Vec<String>,
 }
 
 #[derive(PartialEq, Message)]
 struct DynamicValue {
-    /// A type, and then the value.
+    /// An array of the type and the value.
     #[prost(bytes = "vec", tag = "1")]
     msgpack: Vec<u8>,
 }

@@ -1,7 +1,10 @@
+//! Tests of the comparison, and of the files that are generated from it.
+
+use lastrites_model::api::Node;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::samples::node;
+use crate::test_nodes::node;
 
 fn state(resources: &[(&str, Value)]) -> String {
     let resource = |(address, attributes): &(&str, Value)| {
@@ -17,12 +20,12 @@ fn with<T>(json: &str, nodes: &[Node], look: impl FnOnce(&Comparison<'_, '_>) ->
     look(&compare(&State::parse(json).unwrap(), &fleet, &[]))
 }
 
-/// For each host, its nodes and the evidence.
+/// Describes each host's nodes and evidence.
 fn found(resources: &[(&str, Value)], nodes: &[Node]) -> Vec<String> {
-    let one = |compared: &Compared<'_, '_>| match &compared.found {
-        Found::Node(node, evidence) => format!("{} by {}", node.name, evidence.in_words()),
-        Found::Ambiguous(nodes, evidence) => format!("{} unsure by {}", nodes.len(), evidence.in_words()),
-        Found::NoAgent => "none".to_owned(),
+    let one = |compared: &ComparedHost<'_, '_>| match &compared.found {
+        NodeMatch::Node(node, evidence) => format!("{} by {}", node.name, evidence.label()),
+        NodeMatch::Ambiguous(nodes, evidence) => format!("{} unsure by {}", nodes.len(), evidence.label()),
+        NodeMatch::NoAgent => "none".to_owned(),
     };
     with(&state(resources), nodes, |comparison| comparison.hosts.iter().map(one).collect())
 }
@@ -39,7 +42,7 @@ fn machine(number: u8, name: &str) -> Node {
 }
 
 #[test]
-fn the_strongest_evidence_decides_and_takes_the_node_from_weaker_claims() {
+fn the_strongest_evidence_decides_and_weaker_evidence_cannot_take_its_node() {
     let hosts = [
         ("aws_instance.a", json!({ "id": "m1", "private_ip": "10.0.0.2" })),
         (
@@ -55,7 +58,7 @@ fn the_strongest_evidence_decides_and_takes_the_node_from_weaker_claims() {
 }
 
 #[test]
-fn a_match_that_could_be_another_is_never_made() {
+fn an_ambiguous_match_is_never_made() {
     let named = |address, name: &str| (address, json!({ "name": name }));
     assert_eq!(
         found(&[named("libvirt_domain.a", "web")], &[machine(1, "web"), machine(2, "web")]),
@@ -70,14 +73,14 @@ fn a_match_that_could_be_another_is_never_made() {
 }
 
 #[test]
-fn a_successor_on_a_cloud_is_not_taken_for_the_host_whose_name_and_address_it_has() {
+fn a_successor_on_a_cloud_does_not_match_the_host_whose_name_and_address_it_reuses() {
     let successor = Node { cloud: Some("aws".to_owned()), ..machine(1, "web") };
     let host = ("aws_instance.a", json!({ "id": "i-old", "private_ip": "10.0.0.1", "tags": { "Name": "web" } }));
     assert_eq!(found(&[host], &[successor]), ["none"]);
 }
 
 #[test]
-fn a_machine_s_several_groups_get_one_guard_and_a_group_of_no_machine_is_no_host() {
+fn several_groups_of_one_machine_get_one_guard_and_a_group_without_a_machine_is_not_a_host() {
     let hosts = [
         ("matchbox_group.default", json!({ "id": "default", "name": "a", "selector": { "os": "installed" } })),
         ("matchbox_group.install", json!({ "id": "install-a", "selector": { "mac": "52:54:00:00:00:01" } })),
@@ -93,7 +96,7 @@ fn a_machine_s_several_groups_get_one_guard_and_a_group_of_no_machine_is_no_host
 }
 
 #[test]
-fn a_guard_refers_to_its_host_where_it_can_and_a_node_s_words_stay_text() {
+fn a_guard_refers_to_its_host_where_possible_and_text_from_a_node_is_escaped() {
     let hosts = [
         ("hcloud_server.a", json!({ "id": "42" })),
         ("module.app[\"x\"]/aws_instance.b", json!({ "id": "i-2" })),
@@ -139,7 +142,7 @@ fn an_import_is_printed_only_where_its_id_is_known() {
 }
 
 #[test]
-fn the_hosts_file_holds_nothing_that_ssh_would_take_for_an_option() {
+fn the_hosts_file_contains_nothing_that_ssh_would_parse_as_an_option() {
     let hosts = [
         ("aws_instance.a", json!({ "id": "i-1", "private_ip": "10.0.0.9", "public_ip": "192.0.2.9" })),
         (
@@ -149,11 +152,13 @@ fn the_hosts_file_holds_nothing_that_ssh_would_take_for_an_option() {
         ("aws_instance.c", json!({ "id": "m1", "private_ip": "10.0.0.1" })),
     ];
     let file = with(&state(&hosts), &[machine(1, "c")], |comparison| comparison.hosts_file());
-    assert_eq!(file, "192.0.2.9  # aws_instance.a\n# aws_instance.b: the state has no address or host name for it.\n");
+    let lines: Vec<_> = file.lines().collect();
+    assert_eq!((lines.len(), lines[0]), (2, "192.0.2.9  # aws_instance.a"));
+    assert!(lines[1].starts_with("# aws_instance.b") && !file.contains("ProxyCommand"), "{file}");
 }
 
 #[test]
-fn old_states_give_today_s_addresses_with_what_is_tainted_or_deposed() {
+fn old_states_yield_current_addresses_including_tainted_and_deposed_objects() {
     let old = json!({ "version": 1, "modules": [
         { "path": ["root"], "resources": {
             "aws_instance.a": { "primary": { "id": "i-1" }, "deposed": [{ "id": "i-0", "attributes": {} }] },
@@ -164,7 +169,7 @@ fn old_states_give_today_s_addresses_with_what_is_tainted_or_deposed() {
             "aws_instance.d": { "primary": { "id": "i-4", "attributes": { "id": "i-4" }, "tainted": true } },
         } },
     ] });
-    let one = |it: &Compared<'_, '_>| {
+    let one = |it: &ComparedHost<'_, '_>| {
         format!("{} {} {}", it.object.label(), it.instance_id.as_deref().unwrap(), it.is_tainted())
     };
     let expected = [
@@ -191,15 +196,33 @@ fn a_match_that_stronger_evidence_contradicts_is_marked_and_gets_no_guard() {
     ];
     let nodes = [machine(1, "a"), Node { instance_id: "i-new".to_owned(), ..machine(2, "b") }];
     with(&state(&hosts), &nodes, |comparison| {
-        let doubts: Vec<_> = comparison.hosts.iter().map(Compared::doubt).collect();
-        assert_eq!(doubts, [Some("the node has another MAC"), Some("the node has another instance id")]);
-        assert!(!comparison.is_whole() && !comparison.guards().contains("resource"));
+        let search_warnings: Vec<_> = comparison.hosts.iter().map(ComparedHost::doubt).collect();
+        assert!(
+            matches!(search_warnings[..], [Some(a), Some(b)] if a.contains("MAC") && b.contains("instance id")),
+            "{search_warnings:?}"
+        );
+        assert!(!comparison.is_consistent() && !comparison.guards().contains("resource"));
     });
 }
 
 #[test]
-fn a_machine_that_was_installed_anew_is_its_new_node_and_not_its_old_guard_s() {
-    let guard = json!({ "id": "guard-1", "fleet_id": "fleet-1", "node_id": crate::samples::id(9), "instance_id": "m9", "host_resource_id": "a" });
+fn a_node_in_an_unrecognized_state_counts_as_live_and_gets_a_guard() {
+    let nodes = [node(1, "i-1", None, "hibernating"), node(2, "i-2", None, "hibernating")];
+    with(&state(&[("aws_instance.a", json!({ "id": "i-1" }))]), &nodes, |comparison| {
+        assert_eq!(
+            (comparison.hosts[0].node(), &comparison.nodes_not_in_state[..]),
+            (Some(&nodes[0]), &[&nodes[1]][..])
+        );
+        assert!(comparison.guards().contains("resource \"lastrites_guard\""));
+    });
+}
+
+#[test]
+fn a_reinstalled_machine_matches_its_new_node_and_not_the_node_of_its_old_guard() {
+    let guard = json!({
+        "id": "guard-1", "fleet_id": "fleet-1", "node_id": crate::test_nodes::id(9), "instance_id": "m9",
+        "host_resource_id": "a",
+    });
     let hosts = [
         ("matchbox_group.a", json!({ "id": "a", "selector": { "mac": "52:54:00:00:00:01" } })),
         ("lastrites_guard.a", guard),

@@ -1,4 +1,4 @@
-//! A state file of any version, or what `terraform show -json` prints of one.
+//! Parses a state file of any version, or the output of `terraform show -json` for a state.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::shown;
-use crate::input;
-use crate::object::{self, Object};
+use super::show_json;
+use crate::document::input;
+use crate::document::object::{self, Object};
 
 const NEWEST_VERSION: u64 = 4;
 
@@ -29,8 +29,8 @@ struct Document<'a> {
     /// From `show -json`.
     format_version: Option<String>,
     #[serde(borrow)]
-    values: Option<shown::Values<'a>>,
-    // The rest only tell what kind of file this is.
+    values: Option<show_json::Values<'a>>,
+    // The remaining fields only identify the kind of file.
     planned_values: Option<IgnoredAny>,
     encrypted_data: Option<IgnoredAny>,
     sops: Option<IgnoredAny>,
@@ -70,7 +70,7 @@ struct OldModule<'a> {
 struct OldResource<'a> {
     #[serde(borrow)]
     primary: Option<OldInstance<'a>>,
-    /// Until 0.7, a tainted object was kept apart from the primary one.
+    /// Before Terraform 0.7, tainted objects were stored separately from the primary one.
     #[serde(borrow)]
     tainted: Option<Vec<Option<OldInstance<'a>>>>,
     #[serde(borrow)]
@@ -87,8 +87,9 @@ struct OldInstance<'a> {
 }
 
 impl<'a> State<'a> {
-    /// The text to [`parse`](Self::parse). `-` is stdin. Errors say what is wrong with "it".
-    pub fn read(path: &Path) -> Result<String, String> {
+    /// Returns the text to [`parse`](Self::parse). The path `-` means stdin. Errors complete the sentence "cannot use
+    /// the state: …".
+    pub(crate) fn read(path: &Path) -> Result<String, String> {
         match input::read_file(path)? {
             bytes if bytes.starts_with(b"PK") => Err("it is a saved plan, not a state".to_owned()),
             bytes if bytes.starts_with(b"tfstate") => {
@@ -104,32 +105,34 @@ impl<'a> State<'a> {
 
     pub fn parse(json: &'a str) -> Result<Self, String> {
         let document: Document<'a> = input::json(json).map_err(|why| {
-            // These may be laid out otherwise, and are then the cause to name.
-            input::json::<Head>(json).ok().and_then(|head| head.obstacle()).unwrap_or(why)
+            // An encrypted or newer state may have another layout. Report that cause rather than the parse error.
+            input::json::<Header>(json).ok().and_then(|head| head.why_unreadable()).unwrap_or(why)
         })?;
         document.check()?;
-        let mut objects = document.values.map(shown::Values::objects).unwrap_or_default();
+        let mut objects = document.values.map(show_json::Values::objects).unwrap_or_default();
         objects.extend(document.resources.into_iter().flatten().flat_map(Resource::objects));
         objects.extend(document.modules.into_iter().flatten().flat_map(OldModule::objects));
         Ok(Self { objects })
     }
 }
 
-/// What tells that the rest cannot be read.
+/// The fields that show whether the rest of the state can be read.
 #[derive(Deserialize)]
-struct Head {
+struct Header {
     version: Option<serde_json::Value>,
     encrypted_data: Option<IgnoredAny>,
     sops: Option<IgnoredAny>,
 }
 
-impl Head {
-    fn obstacle(&self) -> Option<String> {
+impl Header {
+    fn why_unreadable(&self) -> Option<String> {
         if self.encrypted_data.is_some() {
-            return Some("it is encrypted: pipe in `tofu state pull`, which decrypts it, and give -".to_owned());
+            return Some(
+                "it is encrypted: pipe in `tofu state pull`, which decrypts it, and give - as the file".to_owned(),
+            );
         }
         if self.sops.is_some() {
-            return Some("it is encrypted with SOPS: pipe in `sops --decrypt`, and give -".to_owned());
+            return Some("it is encrypted with SOPS: pipe in `sops --decrypt`, and give - as the file".to_owned());
         }
         let version = self.version.as_ref()?.as_u64().filter(|version| !(1..=NEWEST_VERSION).contains(version))?;
         Some(format!("it has state version {version}, and this release reads 1 to {NEWEST_VERSION}"))
@@ -138,17 +141,21 @@ impl Head {
 
 impl Document<'_> {
     fn check(&self) -> Result<(), String> {
-        let head = Head { version: self.version.map(Into::into), encrypted_data: self.encrypted_data, sops: self.sops };
-        head.obstacle().map_or(Ok(()), Err)?;
+        let head =
+            Header { version: self.version.map(Into::into), encrypted_data: self.encrypted_data, sops: self.sops };
+        head.why_unreadable().map_or(Ok(()), Err)?;
         let has_resources =
             self.modules.iter().flatten().any(|module| module.resources.iter().any(|it| !it.is_empty()));
         let why = match (self.version, self.format_version.as_deref().map(|version| version.split('.').next())) {
             _ if self.planned_values.is_some() => "it is a plan, not a state: `lastrites terraform check` reads plans",
             _ if self.backend.is_some() && !has_resources => {
-                "it only says which backend holds the state: pipe in `terraform state pull`, and give -"
+                "it only names the backend that stores the state: pipe in `terraform state pull`, and give - as the \
+                 file"
             }
             (Some(_), _) | (None, Some(Some("0" | "1"))) => return Ok(()),
-            (None, Some(_)) => "its format_version is newer than 1, which is the last that this release reads",
+            (None, Some(_)) => {
+                "its format_version is newer than 1, the latest that this release reads. Upgrade lastrites"
+            }
             (None, None) => "it is not a state: it has no version",
         };
         Err(why.to_owned())

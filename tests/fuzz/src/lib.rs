@@ -1,23 +1,23 @@
-//! A target gives bytes to a parser, and what comes out to the code that uses it. It panics if either
-//! breaks a rule, and returns whether the bytes were accepted.
+//! The fuzz targets. Each passes bytes to a parser, and the result to the code that uses it. A target panics if an
+//! invariant is broken, and returns whether the parser accepted the bytes.
 
-#[expect(dead_code, reason = "only the quoting can go wrong")]
+#[expect(dead_code, reason = "only the quoting is fuzzed")]
 #[path = "../../../cli/src/mistakes.rs"]
 mod mistakes;
 mod plugin;
 mod terraform;
+mod user_input;
 mod wire;
-mod written;
 
 pub type Target = fn(&[u8]) -> bool;
 
-/// Each has a folder under `seeds/`.
+/// Each target has a directory under `seeds/`.
 pub const TARGETS: [(&str, Target); 8] = [
     ("frames", wire::frames),
     ("tokens", wire::tokens),
-    ("runbooks", written::runbooks),
-    ("templates", written::templates),
-    ("user-data", written::user_data),
+    ("runbooks", user_input::runbooks),
+    ("templates", user_input::templates),
+    ("user-data", user_input::user_data),
     ("plans", terraform::plans),
     ("states", terraform::states),
     ("values", plugin::values),

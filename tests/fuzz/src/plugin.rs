@@ -1,4 +1,4 @@
-//! The provider's values, from its own files: it is a program, and has no library to link.
+//! Fuzzes the provider's value codec. Its source files are included here, because the provider has no library to link.
 #![expect(dead_code, reason = "only the codec is called")]
 
 #[path = "../../../provider/src/plugin/codec.rs"]
@@ -31,12 +31,12 @@ const SCHEMA: Schema = Schema {
 
 pub(crate) fn values(bytes: &[u8]) -> bool {
     let packed = codec::decode(&SCHEMA, Some(&DynamicValue { msgpack: bytes.to_vec() }));
-    // A null plan is the order to destroy.
+    // A null plan means "destroy", so no other input may decode to null.
     assert_eq!(packed == Ok(None), bytes == b"\xc0");
     let objects: Vec<_> = [packed, codec::decode_json(&SCHEMA, bytes)].into_iter().flatten().collect();
     for object in &objects {
         let written = codec::encode(object.as_ref());
-        let again = codec::decode(&SCHEMA, Some(&written)).expect("it reads what it writes");
+        let again = codec::decode(&SCHEMA, Some(&written)).expect("the codec decodes its own output");
         assert_eq!(codec::encode(again.as_ref()), written);
         assert_eq!(again.as_ref().map(|it| it.get("s")), object.as_ref().map(|it| it.get("s")));
     }

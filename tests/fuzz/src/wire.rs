@@ -1,4 +1,4 @@
-//! What agent and controller take from each other.
+//! Fuzzes what the agent and the controller receive from each other.
 
 use std::fmt::Debug;
 
@@ -14,7 +14,7 @@ pub(crate) fn frames(bytes: &[u8]) -> bool {
     messages::<ToAgent>(bytes).len() + messages::<ToController>(bytes).len() > 0 || body.is_some()
 }
 
-/// They mean the same when they are sent on.
+/// Decodes the messages, and checks that they survive a round trip in each encoding.
 fn messages<M: Message + PartialEq + Debug>(bytes: &[u8]) -> Vec<M> {
     let messages: Vec<M> = read(bytes);
     for encoding in [Encoding::Bincode, Encoding::MessagePack] {
@@ -30,7 +30,7 @@ fn read<M: Message>(bytes: &[u8]) -> Vec<M> {
     frames.filter_map(|frame| if let Frame::Known(message) = frame { Some(message) } else { None }).collect()
 }
 
-/// The bytes are tried as its text, and as its fields under a checksum that fits.
+/// Tries the bytes as a token's text, and as a token's fields with a valid checksum.
 pub(crate) fn tokens(bytes: &[u8]) -> bool {
     let sealed = BASE64_URL_SAFE_NO_PAD.encode([bytes, &digest(&SHA256, bytes).as_ref()[..4]].concat());
     let texts = [String::from_utf8_lossy(bytes).into_owned(), format!("lrt1_{sealed}")];

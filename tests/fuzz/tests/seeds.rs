@@ -1,4 +1,4 @@
-//! Plays what fuzzing starts from, and what it has found.
+//! Replays the fuzzer's seeds, which include the inputs that have found bugs.
 
 use std::fs;
 use std::path::Path;
@@ -6,10 +6,10 @@ use std::path::Path;
 use lastrites_fuzz::TARGETS;
 
 #[test]
-fn each_seed_is_accepted_unless_its_name_says_otherwise_and_no_part_of_it_breaks_a_rule() {
+fn each_seed_is_accepted_unless_named_refused_and_no_prefix_of_a_seed_panics() {
     for (name, target) in TARGETS {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
-        let seeds: Vec<_> = fs::read_dir(folder).unwrap().map(Result::unwrap).collect();
+        let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
+        let seeds: Vec<_> = fs::read_dir(directory).unwrap().map(Result::unwrap).collect();
         assert!(!seeds.is_empty(), "{name}");
         for seed in seeds {
             let (bytes, is_refused) =

@@ -11,8 +11,8 @@ use crate::screen::Screen;
 
 #[derive(Args)]
 pub(crate) struct Install {
-    /// The mirror's folder; terraform.d/plugins goes with the configuration to a remote runner
-    /// [default: ~/.terraform.d/plugins]
+    /// The mirror directory to install into. Use terraform.d/plugins to ship the provider with the configuration to a
+    /// remote runner [default: ~/.terraform.d/plugins]
     #[arg(long)]
     dir: Option<PathBuf>,
 }
@@ -22,10 +22,10 @@ impl Install {
         let Installed { mirror, path, version, platform, result, warnings } = install(self.dir.as_deref())?;
         let (mirror, path) = (mirror.to_string_lossy(), path.to_string_lossy());
         match result {
-            Change::Unchanged => screen.note(format_args!("The provider is installed already, as {path}")),
+            Change::Unchanged => screen.note(format_args!("The provider is already installed as {path}")),
             _ => screen.note(format_args!("Installed the provider as {path}")),
         }
-        screen.note("Put this in each module that uses it, and run `terraform init`:\n");
+        screen.note("Add this to each module that uses the provider, and run `terraform init`:\n");
         let document = json!({
             "source": SOURCE, "version": version, "platform": platform, "path": path, "result": result,
             "warnings": warnings,
@@ -34,13 +34,14 @@ impl Install {
             format!("terraform {{\n  required_providers {{\n    lastrites = {{ source = \"{SOURCE}\" }}\n  }}\n}}")
         });
         match result {
-            // `init -upgrade` does not help here: it keeps the checksums of a version that stays the same.
+            // `init -upgrade` does not help here, because it keeps the checksums of a version that does not change.
             Change::Replaced => screen.note(format_args!(
-                "\nIt replaced another build of {version}, whose checksum is in the .terraform.lock.hcl of each \
-                 configuration that used it. In each, run:\n  terraform providers lock -fs-mirror={mirror:?} {SOURCE}"
+                "\nThis replaced another build of {version}. Each configuration that used that build has its checksum \
+                 in .terraform.lock.hcl. In each configuration, run:\n  terraform providers lock \
+                 -fs-mirror={mirror:?} {SOURCE}"
             )),
             Change::Upgraded => screen.note(
-                "\nA configuration that has locked another version keeps to that until `terraform init -upgrade`.",
+                "\nA configuration that has locked another version keeps using it until `terraform init -upgrade`.",
             ),
             Change::Added | Change::Unchanged => {}
         }

@@ -1,4 +1,4 @@
-//! libFuzzer on the target that `LASTRITES_TEST_FUZZ` names. `tests/fuzz/run` starts it.
+//! Runs libFuzzer on the target that `LASTRITES_TEST_FUZZ` names. `tests/fuzz/run` starts this program.
 #![no_main]
 
 use std::sync::LazyLock;

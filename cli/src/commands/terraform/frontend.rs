@@ -1,0 +1,106 @@
+//! The gate's frontend for a terminal: its tables, messages and confirmation prompt.
+
+use console::Style;
+use lastrites_client::{BatchRequest, Client, Outcome};
+use lastrites_model::api::{Node, Problem};
+use lastrites_model::printable;
+use lastrites_model::runbook::RunbookName;
+use lastrites_terraform_core::evaluation::By;
+use lastrites_terraform_core::gate::{Frontend, Report, ReportRow, ReportStop};
+
+use super::client;
+use crate::screen::Screen;
+use crate::table::{Cell, cell, table};
+use crate::{live, words};
+
+pub(super) struct Terminal<'a>(pub(super) &'a Screen);
+
+impl Frontend for Terminal<'_> {
+    fn client(&self) -> Result<Client, Problem> {
+        client(self.0)
+    }
+
+    fn show_evaluation(&self, Report { rows, stops, warnings, refusals, .. }: &Report) {
+        let screen = self.0;
+        let headers = ["NODE", "ADDRESS", "REASON", "RUNBOOK", "CONNECTED", "BY"];
+        match table(headers, rows.iter().map(row_cells)) {
+            rows if rows.is_empty() => screen.note("No host is destroyed, so nothing is torn down."),
+            rows => screen.stream(&format!("\n{rows}\n")),
+        }
+        if !stops.is_empty() {
+            let stops = table(["NODE", "ADDRESS", "STOPPED BY", "ON SHUTDOWN"], stops.iter().map(stop_cells));
+            screen.stream(&format!("\nThese hosts are kept, but are powered off during the apply:\n{stops}\n"));
+        }
+        warnings.iter().take(words::NAMED_AT_MOST).for_each(|warning| screen.warn(printable(warning)));
+        refusals.iter().take(words::NAMED_AT_MOST).for_each(|refusal| screen.error(refusal));
+        for (count, noun) in [(warnings.len(), "warning"), (refusals.len(), "error")] {
+            if count > words::NAMED_AT_MOST {
+                screen.note(format_args!("There are {} in total. --json lists them all.", words::count(count, noun)));
+            }
+        }
+    }
+
+    fn show_survivors(&self, nodes: &[Node]) {
+        let screen = self.0;
+        screen.warn("these hosts still exist, and are fully or partly torn down. Run the command again to finish.");
+        screen.note("To keep a host instead, start its services, and return its node to service:");
+        for Node { id, name, state, .. } in nodes {
+            screen.note(format_args!("  lastrites node revive {id}  # {}, {state}", printable(name)));
+        }
+    }
+
+    fn note(&self, message: &str) {
+        self.0.note(message);
+    }
+
+    fn warn(&self, message: &str) {
+        self.0.warn(message);
+    }
+
+    fn error(&self, problem: &Problem) {
+        self.0.error(problem);
+    }
+
+    fn confirm(&self) -> impl Future<Output = Option<bool>> {
+        let screen = self.0.clone();
+        // Reading stdin blocks, and the gate must still notice signals.
+        let answer = tokio::task::spawn_blocking(move || screen.confirm("Apply this plan, with these teardowns?"));
+        async { answer.await.unwrap_or(Some(false)) }
+    }
+
+    async fn run_batch(
+        &self,
+        client: &Client,
+        request: BatchRequest,
+        nodes: &[&Node],
+    ) -> Result<Vec<Outcome>, Problem> {
+        let screen = self.0;
+        live::run_batch(client, screen, request, nodes, false).await
+    }
+}
+
+fn stop_cells(stop: &ReportStop) -> [Cell; 4] {
+    let on_shutdown = if stop.on_shutdown { "suspended by the gate, or a guard" } else { "" };
+    let node = stop.node_label.as_deref().unwrap_or_default();
+    [cell(node), cell(&stop.address), cell(stop.attributes.join(", ")), cell(on_shutdown)]
+}
+
+fn row_cells(row: &ReportRow) -> [Cell; 6] {
+    let or_blank = |text: Option<String>| cell(text.unwrap_or_default());
+    let by = match row.by {
+        By::Guard => cell("guard"),
+        By::Gate => cell("gate"),
+        By::Hook => cell("hook"),
+        By::Spared => Cell::styled("nobody: spared", Style::new().green()),
+        By::NoAgent => Cell::styled("nobody: no agent", Style::new().yellow()),
+        By::Unknown => Cell::styled("nobody: cannot tell", Style::new().red()),
+    };
+    [
+        or_blank(row.node_label.clone()),
+        cell(&row.address),
+        or_blank(row.reason.map(|reason| reason.to_string())),
+        or_blank(row.runbook.as_ref().map(RunbookName::to_string)),
+        or_blank(row.connected.map(|connected| if connected { "yes" } else { "no" }.to_owned())),
+        by,
+    ]
+}

@@ -1,0 +1,32 @@
+//! Finds the role that applying a plan requires, so that an API key with a lower role fails before any teardown.
+
+use lastrites_model::api::Role;
+
+use super::{By, Evaluation};
+use crate::document::object::{Attributes, leaves};
+use crate::plan::{Change, Difference, Plan};
+use crate::provider_contract::records::{GUARD, HOOK, RUNBOOK, TOKEN};
+use crate::provider_contract::verdict_file::RequiredRole;
+
+pub(super) fn required(plan: &Plan<'_>, evaluation: &Evaluation<'_>) -> Option<RequiredRole> {
+    let existing = plan.entries.iter().filter_map(|entry| Some((&entry.object, entry.change.as_ref()?)));
+    let changes = existing.chain(plan.created.iter().map(|(object, change)| (object, change)));
+    let changes = changes.filter_map(|(object, change)| Some((role(&object.resource_type, change)?, &object.address)));
+    let hooks = evaluation.rows.iter().filter(|row| row.hook.is_some() && matches!(row.by, By::Hook | By::Gate));
+    let (role, address) = changes.chain(hooks.map(|row| (Role::Admin, &row.address))).max()?;
+    plan.configuration.has_one_key().then(|| RequiredRole { role, address: address.clone() })
+}
+
+fn role(resource_type: &str, change: &Change<'_>) -> Option<Role> {
+    let sets = |name: &str| match change.has("create") {
+        true => Attributes::of(change.after).values(name).into_iter().any(|value| !leaves(value).is_empty()),
+        false => change.is("update") && change.difference(name) != Difference::None,
+    };
+    match resource_type {
+        _ if !change.acts() => None,
+        RUNBOOK | TOKEN => Some(Role::Admin),
+        GUARD if sets("runbook") || sets("vars") => Some(Role::Admin),
+        GUARD | HOOK => Some(Role::Operator),
+        _ => None,
+    }
+}

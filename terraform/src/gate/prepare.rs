@@ -1,0 +1,132 @@
+//! Gets the two inputs of an evaluation: the plan and the fleet.
+
+use std::path::{Path, PathBuf};
+
+use lastrites_client::Client;
+use lastrites_model::api::Problem;
+
+use super::Frontend;
+use super::arguments::Arguments;
+use super::session::Session;
+use crate::evaluation::{FleetNeed, Rules, evaluate, fleet_need};
+use crate::fleet::Fleet;
+use crate::plan::{Plan, PlanFile, ShownPlan};
+
+/// Where the plan to apply comes from.
+pub enum PlanSource {
+    /// The gate runs `terraform plan`.
+    New,
+    /// The gate runs `terraform plan -destroy`.
+    NewDestroy,
+    /// The user has saved a plan in this file.
+    File(PathBuf),
+}
+
+/// A session that has its plan.
+pub(super) struct Prepared {
+    pub(super) session: Session,
+    pub(super) shown: ShownPlan,
+    /// From the exit code of `terraform plan`. Always true for a plan that the user has saved.
+    pub(super) has_changes: bool,
+}
+
+impl Prepared {
+    /// `start` is called only after a plan file has been read, so that a signal still ends a read that blocks.
+    pub(super) async fn new(
+        frontend: &impl Frontend,
+        source: &PlanSource,
+        arguments: Arguments,
+        rules: &Rules,
+        start: impl FnOnce(Arguments) -> Result<Session, Problem>,
+    ) -> Result<Self, Problem> {
+        let file = match source {
+            PlanSource::File(file) => arguments.locate(file.clone()),
+            PlanSource::NewDestroy => return Self::plan(start(arguments)?, &["-destroy".to_owned()]).await,
+            PlanSource::New => {
+                return Self::plan(start(arguments)?, &[])
+                    .await?
+                    .replace_guards_of_rebuilt_hosts(frontend, rules)
+                    .await;
+            }
+        };
+        let saved = match PlanFile::read(&file).map_err(unusable_plan(&file))? {
+            PlanFile::Saved(saved) => saved,
+            PlanFile::Json(json) => return Err(json_cannot_be_applied(&file, &json)),
+        };
+        let mut session = start(arguments)?;
+        session.use_saved_plan(&saved)?;
+        if !saved.is_encrypted() {
+            session.refuse_if_stale().await?;
+        }
+        Ok(Self { shown: ShownPlan { json: session.show().await?, saved }, session, has_changes: true })
+    }
+
+    async fn plan(mut session: Session, options: &[String]) -> Result<Self, Problem> {
+        let (saved, has_changes) = session.plan(options).await?;
+        Ok(Self { shown: ShownPlan { json: session.show().await?, saved }, session, has_changes })
+    }
+
+    /// A rebuilt host joins as a new node. Unless its guard and hooks are replaced, they stay bound to the old node.
+    async fn replace_guards_of_rebuilt_hosts(
+        mut self,
+        frontend: &impl Frontend,
+        rules: &Rules,
+    ) -> Result<Self, Problem> {
+        let plan = parse_plan(&self.shown)?;
+        if !plan.rebuilds_a_host() {
+            return Ok(self);
+        }
+        let (_, fleet) = self.session.unless_interrupted(fetch_fleet(frontend, &plan, rules)).await??;
+        let stale = evaluate(&plan, &fleet, rules).to_replace.into_iter().filter(|it| it.is_rebuilt);
+        let options: Vec<_> = stale.map(|it| format!("-replace={}", it.address)).collect();
+        if options.is_empty() {
+            return Ok(self);
+        }
+        frontend.note("A host is rebuilt in place. Planning again, so that its guard is replaced too.");
+        Self::plan(self.session, &options).await
+    }
+}
+
+/// Returns no client if the plan cannot affect any node, because such a plan needs no controller.
+pub(super) async fn fetch_fleet(
+    frontend: &impl Frontend,
+    plan: &Plan<'_>,
+    rules: &Rules,
+) -> Result<(Option<Client>, Fleet), Problem> {
+    let (client, referenced) = match (fleet_need(plan, rules), frontend.client()) {
+        (FleetNeed::Nothing, _) => return Ok((None, Fleet::default())),
+        (FleetNeed::Optional, Err(problem)) => {
+            frontend.warn(&format!(
+                "{}, so the gate relies on resource types alone to see that no host is destroyed",
+                problem.message
+            ));
+            return Ok((None, Fleet::default()));
+        }
+        (FleetNeed::Optional, Ok(client)) => (client, Vec::new()),
+        (FleetNeed::Required(referenced), client) => (client?, referenced),
+    };
+    let fleet = Fleet::fetch(&client, &referenced).await?;
+    Ok((Some(client), fleet))
+}
+
+pub(super) fn parse_plan(shown: &ShownPlan) -> Result<Plan<'_>, Problem> {
+    shown.parse().map_err(|why| {
+        Problem::invalid(format!("cannot use the plan: {why}"))
+            .hint("Check that `terraform show -json` prints the plan's JSON and nothing else.")
+    })
+}
+
+pub(super) fn unusable_plan(file: &Path) -> impl Fn(String) -> Problem {
+    move |why| {
+        Problem::invalid(format!("cannot use the plan {}: {why}", file.display()))
+            .hint("Give a file that `terraform plan -out=FILE` has saved.")
+    }
+}
+
+fn json_cannot_be_applied(file: &Path, json: &str) -> Problem {
+    match Plan::parse(json) {
+        Ok(_) => unusable_plan(file)("it is a plan's JSON, which Terraform cannot apply".to_owned())
+            .hint("Give the file that `plan -out` saved. `lastrites terraform check` reads the JSON."),
+        Err(why) => unusable_plan(file)(why),
+    }
+}

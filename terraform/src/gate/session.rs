@@ -1,0 +1,196 @@
+//! Runs Terraform's commands for one plan, and keeps the plan in a private temporary directory.
+
+use std::ffi::OsStr;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use lastrites_model::api::{Code, Problem};
+use tempfile::TempDir;
+
+use super::arguments::{Arguments, Variable};
+use super::program::Program;
+use crate::command_line::shell_join;
+use crate::plan::{Plan, PlanFile, SavedPlan, private_out_flag};
+use crate::private_file;
+use crate::provider_contract::verdict_file::{VARIABLE, Verdicts};
+use crate::state::Revision;
+
+const PLAN_ARGUMENTS: &str = "TF_CLI_ARGS_plan";
+const APPLY_ARGUMENTS: &str = "TF_CLI_ARGS_apply";
+const PLAN: &str = "plan";
+const VERDICTS: &str = "verdicts.json";
+const TMPDIR_HINT: &str = "Set TMPDIR to a writable directory that has free space.";
+
+/// One plan, from its creation to its apply. Dropping the session removes the plan's file.
+pub(super) struct Session {
+    program: Program,
+    arguments: Arguments,
+    directory: TempDir,
+    state_revision: Option<Revision>,
+    /// OpenTofu has encrypted the plan. Every command may then need the variables to find the key.
+    is_encrypted: bool,
+    /// The plan's variables as `TF_VAR_…`, for the read-only commands.
+    environment: Vec<(String, String)>,
+    /// The plan's ephemeral variables, each with whether the apply fails without it.
+    ephemeral: Vec<(String, bool)>,
+}
+
+impl Session {
+    /// From this call on, signals no longer end the process. Every method here handles them, and a caller that waits
+    /// for anything else must use [`Self::unless_interrupted`].
+    pub(super) fn start(binary: PathBuf, arguments: Arguments, output_to_stderr: bool) -> Result<Self, Problem> {
+        let program = Program::new(binary, arguments.chdir.clone(), output_to_stderr)?;
+        let directory =
+            tempfile::Builder::new().prefix("lastrites-gate-").permissions(Permissions::from_mode(0o700)).tempdir();
+        let directory = directory.map_err(|error| {
+            Problem::invalid(format!("cannot create a temporary directory: {error}")).hint(TMPDIR_HINT)
+        })?;
+        Ok(Self {
+            program,
+            arguments,
+            directory,
+            state_revision: None,
+            is_encrypted: false,
+            environment: Vec::new(),
+            ephemeral: Vec::new(),
+        })
+    }
+
+    pub(super) async fn unless_interrupted<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Problem> {
+        tokio::select! {
+            biased;
+            problem = self.program.interruption() => Err(problem),
+            done = work => Ok(done),
+        }
+    }
+
+    /// Returns the plan, and whether it changes anything. `extra_options` are the gate's own planning options.
+    pub(super) async fn plan(&mut self, extra_options: &[String]) -> Result<(SavedPlan, bool), Problem> {
+        let plan = self.path(PLAN);
+        let out = private_out_flag(&plan).map_err(cannot_write(&plan))?;
+        let verdicts = self.write(VERDICTS, &Verdicts::default().to_json())?;
+        let command = ["plan".as_ref(), "-detailed-exitcode".as_ref(), out.as_os_str()];
+        let options = extra_options.iter().chain(&self.arguments.plan);
+        let arguments: Vec<_> = command.into_iter().chain(options.map(OsStr::new)).collect();
+        let inherited = self.arguments.inherited.as_ref().map(|it| shell_join(&it.plan)).unwrap_or_default();
+        let inherited = format!("{} {inherited}", std::env::var(PLAN_ARGUMENTS).unwrap_or_default());
+        let env = [(VARIABLE, verdicts.as_os_str()), (PLAN_ARGUMENTS, inherited.trim().as_ref())];
+        let changes = self.program.run(&arguments, &env, &[0, 2]).await? == 2;
+        let Ok(PlanFile::Saved(saved)) = PlanFile::read(&plan) else {
+            let message = format!("{} did not save a plan that can be read", self.program.name());
+            return Err(Problem::new(Code::TerraformFailed, message)
+                .hint("If --binary is a wrapper, it must pass on -out. Remote execution is not supported."));
+        };
+        self.remember(&saved);
+        // An encrypted plan hides the revision of its state. The plan was only just created, so use the current one.
+        if self.is_encrypted {
+            self.state_revision = Some(self.revision().await?);
+        }
+        Ok((saved, changes))
+    }
+
+    /// Copies the plan, so that the plan that is applied is the one that was evaluated.
+    pub(super) fn use_saved_plan(&mut self, plan: &SavedPlan) -> Result<(), Problem> {
+        self.remember(plan);
+        self.write(PLAN, &plan.bytes).map(drop)
+    }
+
+    fn remember(&mut self, plan: &SavedPlan) {
+        (self.is_encrypted, self.state_revision) = (plan.is_encrypted(), plan.state_revision.clone());
+        self.environment = plan.environment();
+        self.ephemeral = plan.variables_needed_again().iter().map(|name| (name.clone(), true)).collect();
+    }
+
+    /// Records which variables the apply must receive again, and fails if one is missing.
+    pub(super) fn require_variables(&mut self, plan: &Plan<'_>) -> Result<(), Problem> {
+        self.ephemeral.extend(plan.configuration.ephemeral_variables().map(|(name, required)| (name.into(), required)));
+        let required = self.ephemeral.iter().filter(|(_, required)| *required).map(|(name, _)| name.clone());
+        // A wrapper, such as Terragrunt, may get the variables from elsewhere.
+        let is_wrapper = !["terraform", "tofu"].into_iter().any(|name| self.program.name().starts_with(name));
+        self.arguments.require(&required.filter(|_| !is_wrapper).collect::<Vec<_>>())
+    }
+
+    /// Returns the plan's JSON.
+    pub(super) async fn show(&mut self) -> Result<String, Problem> {
+        let plan = self.path(PLAN);
+        self.read(&["show", "-json"], Some(plan.as_os_str())).await
+    }
+
+    /// `show` accepts a stale plan, and `apply` would refuse it only after the gate's teardowns.
+    pub(super) async fn refuse_if_stale(&mut self) -> Result<(), Problem> {
+        let Some(state_revision) = self.state_revision.clone() else {
+            return Err(Problem::invalid("the plan is encrypted, so the gate cannot tell whether it is stale")
+                .hint("Omit the plan file, so that the gate creates the plan itself."));
+        };
+        match state_revision.outdated_by(&self.revision().await?) {
+            Some(why) => {
+                Err(Problem::invalid(format!("the plan is stale: {why}")).hint("Nothing was torn down. Plan again."))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Another apply that is in progress is about to make the plan stale, but has not changed the serial yet. Terraform
+    /// has no command that only tests the lock. `untaint` of a missing resource takes the lock and changes nothing.
+    pub(super) async fn refuse_if_locked(&mut self) -> Result<(), Problem> {
+        let locking = self.arguments.locking.clone();
+        let command: Vec<_> =
+            ["untaint", "-allow-missing"].into_iter().chain(locking.iter().map(String::as_str)).collect();
+        let probe = self.read(&command, Some("lastrites_lock_probe.none".as_ref())).await;
+        probe.map(drop).map_err(|problem| match problem.code {
+            Code::TerraformFailed => Problem::new(problem.code, "cannot lock the state, so nothing was torn down")
+                .hint("If another Terraform command holds the lock, wait for it or pass `-- -lock-timeout=DURATION`."),
+            _ => problem,
+        })
+    }
+
+    pub(super) async fn apply(&mut self, verdicts: &Verdicts) -> Result<(), Problem> {
+        let (plan, verdicts) = (self.path(PLAN), self.write(VERDICTS, &verdicts.to_json())?);
+        let names: Vec<_> = self.ephemeral.iter().map(|(name, _)| name.clone()).collect();
+        let flags = |given: &Arguments| match self.is_encrypted {
+            true => given.apply.iter().cloned().chain(given.variables.iter().map(Variable::flag)).collect(),
+            false => [given.apply.clone(), given.flags_for(&names)].concat(),
+        };
+        let inherited = shell_join(&self.arguments.inherited.as_deref().map(flags).unwrap_or_default());
+        let options = flags(&self.arguments);
+        let options = options.iter().map(OsStr::new);
+        let arguments: Vec<_> = [OsStr::new("apply")].into_iter().chain(options).chain([plan.as_os_str()]).collect();
+        let env = [(VARIABLE, verdicts.as_os_str()), (APPLY_ARGUMENTS, inherited.as_ref())];
+        self.program.run(&arguments, &env, &[0]).await.map(drop)
+    }
+
+    pub(super) async fn pull_state(&mut self) -> Result<String, Problem> {
+        self.read(&["state", "pull"], None).await
+    }
+
+    async fn read(&mut self, command: &[&str], last: Option<&OsStr>) -> Result<String, Problem> {
+        let inherited = self.arguments.inherited.iter().flat_map(|inherited| &inherited.variables);
+        let variables = inherited.chain(&self.arguments.variables).filter(|_| self.is_encrypted);
+        let variables: Vec<_> = variables.map(Variable::flag).collect();
+        let arguments = command.iter().map(OsStr::new).chain(variables.iter().map(OsStr::new)).chain(last);
+        self.program.read(&arguments.collect::<Vec<_>>(), &self.environment).await
+    }
+
+    async fn revision(&mut self) -> Result<Revision, Problem> {
+        Revision::parse(&self.pull_state().await?).map_err(|why| {
+            Problem::new(Code::TerraformFailed, format!("cannot use the output of `state pull`: {why}"))
+                .hint("Check that `terraform state pull` prints the state and nothing else.")
+        })
+    }
+
+    /// The path is absolute, because Terraform may change its working directory.
+    fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) -> Result<PathBuf, Problem> {
+        let path = self.path(name);
+        private_file::write(&path, bytes).map_err(cannot_write(&path))?;
+        Ok(path)
+    }
+}
+
+fn cannot_write(path: &Path) -> impl Fn(std::io::Error) -> Problem {
+    move |error| Problem::invalid(format!("cannot write {}: {error}", path.display())).hint(TMPDIR_HINT)
+}
