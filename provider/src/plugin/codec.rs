@@ -1,4 +1,4 @@
-//! Objects as Terraform writes them: msgpack on the wire, and JSON in a state file.
+//! Encodes and decodes objects as Terraform does: msgpack on the wire, and JSON in a state file.
 
 use rmpv::Value as Packed;
 use serde_json::Value as Json;
@@ -9,15 +9,15 @@ use super::{Diagnostic, Object, Schema, Type, Value};
 const UNKNOWN: i8 = 0;
 /// An unknown value with hints, such as that it will not be null.
 const REFINED_UNKNOWN: i8 = 12;
-/// A byte that begins no msgpack value, and that rmpv reads as null.
+/// A byte that starts no msgpack value, but that rmpv reads as null.
 const RESERVED: u8 = 0xc1;
 
-/// None only for an explicit null, since a null plan is the order to destroy.
+/// Returns None only for an explicit null, because a null plan means "destroy".
 pub(super) fn decode(schema: &Schema, value: Option<&DynamicValue>) -> Result<Option<Object>, Diagnostic> {
     let mut bytes = value.map_or(&[][..], |value| &value.msgpack);
     let is_reserved = bytes == [RESERVED];
     let packed = rmpv::decode::read_value(&mut bytes).ok().filter(|_| bytes.is_empty() && !is_reserved);
-    object(schema, packed.and_then(unpack).ok_or_else(|| unreadable("It is not the msgpack of a Terraform value."))?)
+    object(schema, packed.and_then(unpack).ok_or_else(|| unreadable("The value is not valid msgpack for Terraform."))?)
 }
 
 pub(super) fn decode_json(schema: &Schema, json: &[u8]) -> Result<Option<Object>, Diagnostic> {
@@ -31,18 +31,19 @@ pub(super) fn encode(object: Option<&Object>) -> DynamicValue {
     DynamicValue { msgpack }
 }
 
-/// It never quotes a value, which may be a secret.
+/// `why` must never quote a value, which may be a secret.
 pub(super) fn unreadable(why: impl Into<String>) -> Diagnostic {
     Diagnostic::new("The lastrites provider cannot read what Terraform sent", why)
+        .and("Check that the state was not edited by hand, and that the provider is up to date.")
 }
 
-/// An attribute that a state is too old to have is null.
+/// An attribute that an older state lacks becomes null.
 fn object(schema: &Schema, value: Value) -> Result<Option<Object>, Diagnostic> {
     let mut entries = match value {
         Value::Null => return Ok(None),
         Value::Unknown => schema.names().map(|name| (name.to_owned(), Value::Unknown)).collect(),
         Value::Map(entries) => entries,
-        _ => return Err(unreadable("It is not an object.")),
+        _ => return Err(unreadable("The value is not an object.")),
     };
     let mut object = schema.all_null();
     for attribute in schema.attributes {
@@ -55,8 +56,8 @@ fn object(schema: &Schema, value: Value) -> Result<Option<Object>, Diagnostic> {
 
 fn typed(kind: Type, value: Value) -> Option<Value> {
     let is_string = |item: &Value| matches!(item, Value::Null | Value::Unknown | Value::String(_));
-    let fits = match (kind, &value) {
-        // A number that msgpack has no form for comes as a string.
+    let has_type = match (kind, &value) {
+        // A number that msgpack cannot represent arrives as a string.
         (Type::Number, Value::String(digits)) => return Some(Value::Number(digits.clone())),
         (Type::List | Type::Set, Value::List(items)) => items.iter().all(is_string),
         (Type::Map, Value::Map(entries)) => entries.values().all(is_string),
@@ -66,7 +67,7 @@ fn typed(kind: Type, value: Value) -> Option<Value> {
         | (Type::Bool, Value::Bool(_)) => true,
         _ => false,
     };
-    fits.then_some(value)
+    has_type.then_some(value)
 }
 
 fn unpack(packed: Packed) -> Option<Value> {
@@ -132,7 +133,7 @@ mod tests {
     }
 
     #[test]
-    fn an_object_is_written_back_as_it_came() {
+    fn an_object_survives_a_round_trip() {
         let bytes = b"\x85\xa1b\xc3\xa1l\x92\xa1x\xd4\0\0\xa1m\x81\xa1k\xc0\xa1n\xcd\x01\x2c\xa1s\xa2\xc3\xa9";
         let object = decoded(bytes).unwrap().unwrap();
         assert_eq!((object.text("n"), object.text("s")), (Some("300"), Some("é")));
@@ -165,7 +166,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_but_a_null_is_taken_for_null() {
+    fn only_a_null_decodes_to_null() {
         assert_eq!(decoded(b"\xc0"), Ok(None));
         assert!(decode(&SCHEMA, None).is_err());
         let wrong_types =

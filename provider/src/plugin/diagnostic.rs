@@ -1,5 +1,5 @@
-//! What Terraform shows as an error or a warning. Returned, it is an error; given to
-//! [`Call::warn`](super::Call::warn), a warning.
+//! An error or a warning that Terraform shows. A diagnostic that is returned is an error, and one that is passed to
+//! [`Call::warn`](super::Call::warn) is a warning.
 
 use lastrites_model::api::Problem;
 
@@ -13,12 +13,12 @@ pub(crate) struct Diagnostic {
 }
 
 impl Diagnostic {
-    /// `summary` is one line. Terraform wraps the lines of `detail`, but for those that begin with a space.
+    /// `summary` is one line. Terraform wraps the lines of `detail`, except those that start with a space.
     pub(crate) fn new(summary: impl Into<String>, detail: impl Into<String>) -> Self {
         Self { summary: summary.into(), detail: detail.into(), attribute: None }
     }
 
-    /// Terraform then quotes that attribute's line of the configuration.
+    /// Makes Terraform quote this attribute's line of the configuration.
     #[must_use]
     pub(crate) fn at(self, attribute: &'static str) -> Self {
         Self { attribute: Some(attribute), ..self }

@@ -121,7 +121,7 @@ pub(super) struct ConfigureRequest {
     pub(super) config: Option<DynamicValue>,
 }
 
-/// Asks to validate a resource or a data source, or to read a data source.
+/// A request to validate a resource or a data source, or to read a data source.
 #[derive(Message)]
 pub(super) struct BlockRequest {
     #[prost(string, tag = "1")]
@@ -130,7 +130,7 @@ pub(super) struct BlockRequest {
     pub(super) config: Option<DynamicValue>,
 }
 
-/// Answers a request to configure, or to validate a resource or a data source.
+/// The response to a request to configure the provider, or to validate a resource or a data source.
 #[derive(Message)]
 pub(super) struct DiagnosticsResponse {
     #[prost(message, repeated, tag = "1")]
@@ -163,7 +163,7 @@ pub(super) struct ReadRequest {
     pub(super) private: Vec<u8>,
 }
 
-/// Answers a request to upgrade a state, or to read a data source.
+/// The response to a request to upgrade a state, or to read a data source.
 #[derive(Message)]
 pub(super) struct StateResponse {
     #[prost(message, optional, tag = "1")]
@@ -182,14 +182,14 @@ pub(super) struct ReadResponse {
     pub(super) private: Vec<u8>,
 }
 
-/// Asks for a plan, or to apply one.
+/// A request to plan a change, or to apply one.
 #[derive(Message)]
 pub(super) struct ChangeRequest {
     #[prost(string, tag = "1")]
     pub(super) type_name: String,
     #[prost(message, optional, tag = "2")]
     pub(super) prior: Option<DynamicValue>,
-    /// Proposed, or planned.
+    /// The proposed state in a plan request, and the planned state in an apply request.
     #[prost(message, optional, tag = "3")]
     pub(super) wanted: Option<DynamicValue>,
     #[prost(message, optional, tag = "4")]

@@ -1,4 +1,4 @@
-//! From the path of a gRPC request to the method that answers it.
+//! Routes each gRPC request to the method that handles it.
 
 use futures_util::FutureExt;
 use futures_util::future::Map;
@@ -11,12 +11,17 @@ use tonic::body::Body;
 use tonic::server::{Grpc, UnaryService};
 use tonic_prost::ProstCodec;
 
+use super::Plugin;
 use super::service::Service;
 
-/// A request carries a runbook up to three times, and one that is too long deserves its own error.
+/// A request contains a runbook up to three times. The limit is high so that an oversized runbook gets its own error.
 const MESSAGE_LIMIT: usize = 256 << 20;
 
-pub(super) async fn answer(service: &Service, shutdown: &Notify, request: Request<Incoming>) -> Response<Body> {
+pub(super) async fn dispatch<P: Plugin>(
+    service: &Service<P>,
+    shutdown: &Notify,
+    request: Request<Incoming>,
+) -> Response<Body> {
     let path = request.uri().path().to_owned();
     match path.strip_prefix("/tfplugin6.Provider/").unwrap_or(&path) {
         "GetProviderSchema" => unary(request, |()| async { service.schema() }).await,
@@ -32,10 +37,10 @@ pub(super) async fn answer(service: &Service, shutdown: &Notify, request: Reques
         "ReadDataSource" => unary(request, |it| service.read_data_source(it)).await,
         "StopProvider" => unary(request, |()| async { service.stop() }).await,
         "GetFunctions" | "GetResourceIdentitySchemas" => unary(request, |()| async {}).await,
-        // Terraform does not need the answer to this, only the exit.
+        // Terraform only waits for the exit, and does not need the response.
         "/plugin.GRPCController/Shutdown" => unary(request, |()| async { shutdown.notify_one() }).await,
-        // Among these are go-plugin's streams for a broker and for stdio, which it does without.
-        _ => Status::unimplemented(format!("the lastrites provider has no {path}")).into_http(),
+        // This includes go-plugin's streams for a broker and for stdio, which are optional.
+        _ => Status::unimplemented(format!("the lastrites provider does not implement {path}")).into_http(),
     }
 }
 
@@ -55,6 +60,6 @@ impl<In, M: Fn(In) -> F, F: Future> UnaryService<In> for Method<M> {
     type Future = Map<F, fn(F::Output) -> Result<tonic::Response<F::Output>, Status>>;
 
     fn call(&mut self, request: tonic::Request<In>) -> Self::Future {
-        (self.0)(request.into_inner()).map(|answer| Ok(tonic::Response::new(answer)))
+        (self.0)(request.into_inner()).map(|response| Ok(tonic::Response::new(response)))
     }
 }

@@ -1,16 +1,17 @@
-//! Which attributes a block has, and who gives their values.
+//! The schema of a block: its attributes, and whether the user or the provider sets each one.
 
 use super::messages::{self, Block, MARKDOWN};
 use super::{Object, Value};
 
 pub(crate) struct Schema {
-    /// Raise it when a state of this release would mislead an older one, which then refuses it.
+    /// Increase this when a state from this release would mislead an older release. The older release then refuses the
+    /// state.
     pub(crate) version: i64,
     pub(crate) description: &'static str,
     pub(crate) attributes: &'static [Attribute],
 }
 
-/// The collections all hold strings.
+/// All collections contain strings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Type {
     String,
@@ -22,7 +23,7 @@ pub(crate) enum Type {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Given {
+pub(super) enum SetBy {
     Required,
     Optional,
     OptionalOrComputed,
@@ -33,7 +34,7 @@ pub(crate) struct Attribute {
     pub(super) name: &'static str,
     pub(super) kind: Type,
     pub(super) description: &'static str,
-    pub(super) given: Given,
+    pub(super) set_by: SetBy,
     pub(super) sensitive: bool,
     pub(super) replaces: bool,
 }
@@ -43,7 +44,7 @@ impl Schema {
         self.attributes.iter().map(|attribute| attribute.name)
     }
 
-    pub(super) fn all_null(&self) -> Object {
+    pub(crate) fn all_null(&self) -> Object {
         Object(self.names().map(|name| (name.to_owned(), Value::Null)).collect())
     }
 
@@ -56,22 +57,21 @@ impl Schema {
 
 impl Attribute {
     pub(crate) const fn required(name: &'static str, kind: Type, description: &'static str) -> Self {
-        Self { name, kind, description, given: Given::Required, sensitive: false, replaces: false }
+        Self { name, kind, description, set_by: SetBy::Required, sensitive: false, replaces: false }
     }
 
     pub(crate) const fn optional(name: &'static str, kind: Type, description: &'static str) -> Self {
-        Self { given: Given::Optional, ..Self::required(name, kind, description) }
+        Self { set_by: SetBy::Optional, ..Self::required(name, kind, description) }
     }
 
-    /// Computed, where the configuration leaves it out.
+    /// Computed if the configuration omits it.
     pub(crate) const fn optional_or_computed(name: &'static str, kind: Type, description: &'static str) -> Self {
-        Self { given: Given::OptionalOrComputed, ..Self::required(name, kind, description) }
+        Self { set_by: SetBy::OptionalOrComputed, ..Self::required(name, kind, description) }
     }
 
-    /// Unknown in the plan of a create. In that of an update it keeps its value, unless the resource
-    /// plans another.
+    /// Unknown in the plan of a create. In the plan of an update it keeps its value, unless the resource plans another.
     pub(crate) const fn computed(name: &'static str, kind: Type, description: &'static str) -> Self {
-        Self { given: Given::Computed, ..Self::required(name, kind, description) }
+        Self { set_by: SetBy::Computed, ..Self::required(name, kind, description) }
     }
 
     pub(crate) const fn sensitive(self) -> Self {
@@ -84,7 +84,7 @@ impl Attribute {
     }
 
     pub(super) fn is_computed(&self) -> bool {
-        matches!(self.given, Given::OptionalOrComputed | Given::Computed)
+        matches!(self.set_by, SetBy::OptionalOrComputed | SetBy::Computed)
     }
 
     fn message(&self) -> messages::Attribute {
@@ -100,8 +100,8 @@ impl Attribute {
             name: self.name.to_owned(),
             type_json: type_json.to_owned(),
             description: self.description.to_owned(),
-            required: self.given == Given::Required,
-            optional: matches!(self.given, Given::Optional | Given::OptionalOrComputed),
+            required: self.set_by == SetBy::Required,
+            optional: matches!(self.set_by, SetBy::Optional | SetBy::OptionalOrComputed),
             computed: self.is_computed(),
             sensitive: self.sensitive,
             description_kind: MARKDOWN,

@@ -1,5 +1,4 @@
-//! The answer to each of Terraform's requests. Whatever goes wrong in one comes back as an error, with
-//! the state as it was.
+//! Handles each of Terraform's requests. Any failure is returned as an error, with the state unchanged.
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
@@ -15,53 +14,79 @@ use super::messages::{
     DynamicValue, ERROR, ImportRequest, ImportResponse, Imported, Path, PlanResponse, ReadRequest, ReadResponse,
     SchemaResponse, StateResponse, UpgradeRequest, ValidateProviderRequest, ValidateProviderResponse, WARNING,
 };
-use super::{Call, DataSource, Diagnostic, Object, Resource, Schema};
-use crate::provider::{self, Provider};
+use super::{Call, DataSource, Diagnostic, Object, Plugin, Resource, Schema};
 
-/// The resources and data sources on offer.
-#[derive(Default)]
-pub(crate) struct Catalogue {
-    resources: BTreeMap<&'static str, ResourceType>,
-    data_sources: BTreeMap<&'static str, DataSourceType>,
+/// The resources and data sources of the provider `P`.
+pub(crate) struct Catalogue<P> {
+    resources: BTreeMap<&'static str, ResourceType<P>>,
+    data_sources: BTreeMap<&'static str, DataSourceType<P>>,
 }
 
-impl Catalogue {
+impl<P: Plugin> Catalogue<P> {
+    pub(crate) fn new() -> Self {
+        Self { resources: BTreeMap::new(), data_sources: BTreeMap::new() }
+    }
+
     #[must_use]
-    pub(crate) fn resource<R: Resource>(mut self) -> Self {
+    pub(crate) fn resource<R: Resource<P>>(mut self) -> Self {
         self.resources.insert(R::NAME, ResourceType::of::<R>());
         self
     }
 
     #[must_use]
-    pub(crate) fn data_source<D: DataSource>(mut self) -> Self {
+    pub(crate) fn data_source<D: DataSource<P>>(mut self) -> Self {
         self.data_sources.insert(D::NAME, DataSourceType::of::<D>());
         self
     }
+
+    /// The schema that Terraform receives, as text for a snapshot.
+    #[cfg(test)]
+    pub(crate) fn describe(self) -> String {
+        let SchemaResponse { provider, resources, data_sources, .. } = Service::new(self).schema();
+        let blocks = (provider.into_iter().map(|schema| ("provider".to_owned(), schema)))
+            .chain(resources.into_iter().map(|(name, schema)| (format!("resource {name}"), schema)))
+            .chain(data_sources.into_iter().map(|(name, schema)| (format!("data {name}"), schema)));
+        let mut text = String::new();
+        for (title, schema) in blocks {
+            let block = schema.block.unwrap();
+            text += &format!("\n{title}, version {}\n  {}\n", schema.version, block.description);
+            for it in block.attributes {
+                let flags = [
+                    (it.required, " required"),
+                    (it.optional, " optional"),
+                    (it.computed, " computed"),
+                    (it.sensitive, " sensitive"),
+                ];
+                let flags: String = flags.into_iter().filter_map(|(set, flag)| set.then_some(flag)).collect();
+                text += &format!("  {}: {}{flags}\n      {}\n", it.name, it.type_json, it.description);
+            }
+        }
+        text
+    }
 }
 
-pub(super) struct Service {
-    catalogue: Catalogue,
-    provider: Mutex<Option<Arc<Provider>>>,
+pub(super) struct Service<P> {
+    catalogue: Catalogue<P>,
+    provider: Mutex<Option<Arc<P>>>,
     stopped: watch::Sender<bool>,
 }
 
-/// How a call ended.
-struct Ending<T> {
-    /// None if there is an error among the diagnostics, and only then.
+struct CallResult<T> {
+    /// None if and only if the diagnostics contain an error.
     value: Option<T>,
     private: Vec<u8>,
     diagnostics: Vec<messages::Diagnostic>,
 }
 
-impl Service {
-    pub(super) fn new(catalogue: Catalogue) -> Self {
+impl<P: Plugin> Service<P> {
+    pub(super) fn new(catalogue: Catalogue<P>) -> Self {
         Self { catalogue, provider: Mutex::new(None), stopped: watch::Sender::new(false) }
     }
 
     pub(super) fn schema(&self) -> SchemaResponse {
         let Catalogue { resources, data_sources } = &self.catalogue;
         SchemaResponse {
-            provider: Some(provider::SCHEMA.message()),
+            provider: Some(P::SCHEMA.message()),
             resources: resources.iter().map(|(name, it)| (name.to_string(), it.schema.message())).collect(),
             data_sources: data_sources.iter().map(|(name, it)| (name.to_string(), it.schema.message())).collect(),
             capabilities: Some(Capabilities { plan_destroy: true, get_provider_schema_optional: true }),
@@ -69,7 +94,7 @@ impl Service {
     }
 
     pub(super) fn validate_provider(&self, request: &ValidateProviderRequest) -> ValidateProviderResponse {
-        let found = config(&provider::SCHEMA, request.config.as_ref()).map(|config| Provider::validate(&config));
+        let found = config(&P::SCHEMA, request.config.as_ref()).map(|config| P::validate(&config));
         ValidateProviderResponse { diagnostics: errors(found) }
     }
 
@@ -86,9 +111,9 @@ impl Service {
     }
 
     pub(super) fn configure(&self, request: &ConfigureRequest) -> DiagnosticsResponse {
-        let found = config(&provider::SCHEMA, request.config.as_ref()).map(|config| {
+        let found = config(&P::SCHEMA, request.config.as_ref()).map(|config| {
             let keep = |new| *self.provider.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(new));
-            Provider::configure(&config).map(keep).err().unwrap_or_default()
+            P::configure(&config).map(keep).err().unwrap_or_default()
         });
         DiagnosticsResponse { diagnostics: errors(found) }
     }
@@ -106,7 +131,7 @@ impl Service {
             }
             decode_json(schema, request.raw_state.as_ref().map_or(&[], |state| &state.json))
         });
-        self.provider.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(|it| it.note_state());
+        self.provider.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(|it| it.on_existing_resource());
         match state {
             Ok(state) => StateResponse { state: Some(encode(state.as_ref())), diagnostics: Vec::new() },
             Err(error) => StateResponse { state: None, diagnostics: errors(Err(error)) },
@@ -114,7 +139,7 @@ impl Service {
     }
 
     pub(super) async fn read(&self, request: ReadRequest) -> ReadResponse {
-        let Ending { value, private, diagnostics } = self
+        let CallResult { value, private, diagnostics } = self
             .call(request.private, async |call| {
                 let kind = find(&self.catalogue.resources, &request.type_name)?;
                 let Some(state) = decode(&kind.schema, request.state.as_ref())? else { return Ok(None) };
@@ -125,7 +150,7 @@ impl Service {
     }
 
     pub(super) async fn plan(&self, request: ChangeRequest) -> PlanResponse {
-        let Ending { value, private, diagnostics } = self
+        let CallResult { value, private, diagnostics } = self
             .call(request.private, async |call| {
                 let ResourceType { schema, plan, .. } = find(&self.catalogue.resources, &request.type_name)?;
                 let stays = decode(schema, request.wanted.as_ref())?.is_some();
@@ -139,9 +164,9 @@ impl Service {
         PlanResponse { planned, requires_replace, private, diagnostics }
     }
 
-    /// The prior state of a create is null, so one that fails leaves nothing tainted behind.
+    /// The prior state of a create is null, so a failed create leaves no tainted resource behind.
     pub(super) async fn apply(&self, request: ChangeRequest) -> ApplyResponse {
-        let Ending { value, private, diagnostics } = self
+        let CallResult { value, private, diagnostics } = self
             .call(request.private, async |call| {
                 let ResourceType { schema, apply, .. } = find(&self.catalogue.resources, &request.type_name)?;
                 apply(call, decode(schema, request.prior.as_ref())?, decode(schema, request.wanted.as_ref())?).await
@@ -151,7 +176,7 @@ impl Service {
     }
 
     pub(super) async fn import(&self, ImportRequest { type_name, id }: ImportRequest) -> ImportResponse {
-        let Ending { value, private, diagnostics } = self
+        let CallResult { value, private, diagnostics } = self
             .call(Vec::new(), async |call| (find(&self.catalogue.resources, &type_name)?.import)(call, id).await)
             .await;
         let imported = value.map(|state| Imported { type_name, state: Some(encode(Some(&state))), private });
@@ -159,7 +184,7 @@ impl Service {
     }
 
     pub(super) async fn read_data_source(&self, request: BlockRequest) -> StateResponse {
-        let Ending { value, diagnostics, .. } = self
+        let CallResult { value, diagnostics, .. } = self
             .call(Vec::new(), async |call| {
                 let kind = find(&self.catalogue.data_sources, &request.type_name)?;
                 (kind.read)(call, config(&kind.schema, request.config.as_ref())?).await
@@ -168,15 +193,19 @@ impl Service {
         StateResponse { state: Some(encode(value.as_ref())), diagnostics }
     }
 
-    /// Ends the calls under way, and lets no other begin.
+    /// Interrupts the calls in progress, and prevents new calls from starting.
     pub(super) fn stop(&self) {
         self.stopped.send_replace(true);
     }
 
-    async fn call<T>(&self, private: Vec<u8>, work: impl AsyncFnOnce(&mut Call) -> Result<T, Diagnostic>) -> Ending<T> {
+    async fn call<T>(
+        &self,
+        private: Vec<u8>,
+        work: impl AsyncFnOnce(&mut Call<P>) -> Result<T, Diagnostic>,
+    ) -> CallResult<T> {
         let Some(provider) = self.provider.lock().unwrap_or_else(PoisonError::into_inner).clone() else {
-            let error = unreadable("It has not configured the provider.");
-            return Ending { value: None, private, diagnostics: errors(Err(error)) };
+            let error = unreadable("Terraform has not configured the provider.");
+            return CallResult { value: None, private, diagnostics: errors(Err(error)) };
         };
         let mut call = Call { private: private.clone(), provider, warnings: Vec::new(), if_stopped: String::new() };
         let mut stopped = self.stopped.subscribe();
@@ -187,20 +216,21 @@ impl Service {
         };
         let mut diagnostics: Vec<_> = call.warnings.into_iter().map(|warning| warning.message(WARNING)).collect();
         let error = match result {
-            Some(Ok(Ok(value))) => return Ending { value: Some(value), private: call.private, diagnostics },
+            Some(Ok(Ok(value))) => return CallResult { value: Some(value), private: call.private, diagnostics },
             Some(Ok(Err(error))) => error,
-            Some(Err(_)) => {
-                Diagnostic::new("The lastrites provider has a bug", "It panicked. TF_LOG=debug shows where.")
-            }
+            Some(Err(_)) => Diagnostic::new(
+                "The lastrites provider has a bug",
+                "It panicked. Run again with TF_LOG=debug to see where, and report the bug.",
+            ),
             None => Diagnostic::new("Terraform was interrupted", call.if_stopped),
         };
         diagnostics.push(error.message(ERROR));
-        Ending { value: None, private, diagnostics }
+        CallResult { value: None, private, diagnostics }
     }
 }
 
 fn find<'a, T>(types: &'a BTreeMap<&'static str, T>, name: &str) -> Result<&'a T, Diagnostic> {
-    types.get(name).ok_or_else(|| unreadable(format!("This release has no {name}.")))
+    types.get(name).ok_or_else(|| unreadable(format!("This release of the provider has no type {name}.")))
 }
 
 /// A provider whose block was deleted has a null configuration.

@@ -1,7 +1,7 @@
-//! The certificate that Terraform is told of in the handshake, and then insists on.
+//! The certificate that the handshake announces to Terraform, and that Terraform then requires.
 //!
-//! Terraform's own is not checked: its key is P-521, which ring cannot verify. What keeps other users
-//! out is the mode of the socket's folder.
+//! Terraform's own certificate is not verified, because its key is P-521, which ring does not support. The mode of the
+//! socket's directory keeps other users out.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use tokio_rustls::TlsAcceptor;
 
 pub(super) struct Tls {
     pub(super) acceptor: TlsAcceptor,
-    /// As the handshake carries it.
+    /// In the encoding that the handshake uses.
     pub(super) certificate: String,
 }
 

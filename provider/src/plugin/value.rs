@@ -18,8 +18,8 @@ pub(crate) enum Value {
     Map(BTreeMap<String, Value>),
 }
 
-/// A configuration, a plan or a state. It has every attribute of its schema, and using a name that
-/// the schema lacks panics. A state holds nothing unknown, nor does the configuration at the apply.
+/// A resource's configuration, planned state or state. It has every attribute of its schema, and using any other name
+/// panics. A state contains no unknown values, and neither does the configuration during the apply.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Object(pub(super) BTreeMap<String, Value>);
 
@@ -28,7 +28,7 @@ impl Value {
         *self == Self::Null
     }
 
-    /// Whether all of it is known. Null is.
+    /// Whether every part of the value is known. Null counts as known.
     pub(crate) fn is_known(&self) -> bool {
         match self {
             Self::Unknown => false,
@@ -38,7 +38,7 @@ impl Value {
         }
     }
 
-    /// Of a string or a number.
+    /// The text of a string or a number.
     pub(crate) fn text(&self) -> Option<&str> {
         match self {
             Self::String(text) | Self::Number(text) => Some(text),
@@ -56,12 +56,12 @@ impl Object {
         *self.0.get_mut(name).expect("the schema has this attribute") = value.into();
     }
 
-    /// None if it is null or unknown.
+    /// None if the attribute is null or unknown.
     pub(crate) fn text(&self, name: &str) -> Option<&str> {
         self.get(name).text()
     }
 
-    /// None if it is null or unknown. `read` is `str::parse`, `parse_duration` or the like.
+    /// None if the attribute is null or unknown. `read` is a function such as `str::parse` or `parse_duration`.
     pub(crate) fn parse<T, E: Display>(
         &self,
         name: &'static str,
@@ -71,13 +71,19 @@ impl Object {
         self.text(name).map(read).transpose().map_err(invalid)
     }
 
-    /// As [`Self::parse`], for what cannot be null or unknown by now.
+    /// Like [`Self::parse`], for an attribute that can no longer be null or unknown.
     pub(crate) fn require<T, E: Display>(
         &self,
         name: &'static str,
         read: impl FnOnce(&str) -> Result<T, E>,
     ) -> Result<T, Diagnostic> {
-        self.parse(name, read)?.ok_or_else(|| Diagnostic::new(format!("`{name}` has no value"), "").at(name))
+        self.parse(name, read)?.ok_or_else(|| {
+            Diagnostic::new(
+                format!("`{name}` has no value"),
+                format!("Set `{name}`, or restore it if the state was edited by hand."),
+            )
+            .at(name)
+        })
     }
 
     /// The entries of a map of strings, without those that are null or unknown.

@@ -1,31 +1,64 @@
-use std::fmt::Write;
+//! Tests of the protocol's guarantees, with a fake provider and a fake resource.
 
 use super::*;
 use crate::plugin::{Attribute, Type, Value};
 
-/// It does what its `mood` says, after changing its private bytes.
-struct Moody;
+type Call = super::Call<FakeProvider>;
 
-impl Moody {
+struct FakeProvider {
+    is_known: bool,
+}
+
+impl Plugin for FakeProvider {
+    const SCHEMA: Schema =
+        Schema { version: 0, description: "", attributes: &[Attribute::optional("url", Type::String, "")] };
+
+    fn validate(_: &Object) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    fn configure(config: &Object) -> Result<Self, Vec<Diagnostic>> {
+        Ok(Self { is_known: config.is_known() })
+    }
+
+    fn is_known(&self) -> bool {
+        self.is_known
+    }
+
+    fn check_usable(&self) -> Result<(), Diagnostic> {
+        Err(Diagnostic::new("unusable", ""))
+    }
+
+    fn on_existing_resource(&self) {}
+
+    async fn before_plan(&self, _: &mut Call) -> Result<(), Diagnostic> {
+        Ok(())
+    }
+}
+
+/// Changes its private data, and then does what its `behaviour` attribute says.
+struct FakeResource;
+
+impl FakeResource {
     async fn act(call: &mut Call, object: &Object) -> Result<(), Diagnostic> {
         call.private = b"changed".to_vec();
-        call.warn(Diagnostic::new("begun", ""));
-        match object.text("mood") {
+        call.warn(Diagnostic::new("started", ""));
+        match object.text("behaviour") {
             Some("fail") => Err(Diagnostic::new("failed", "")),
-            Some("panic") => panic!("as asked"),
+            Some("panic") => panic!("the test requested a panic"),
             Some("hang") => std::future::pending().await,
             _ => Ok(()),
         }
     }
 }
 
-impl Resource for Moody {
-    const NAME: &str = "moody";
+impl Resource<FakeProvider> for FakeResource {
+    const NAME: &str = "fake";
     const SCHEMA: Schema = Schema {
         version: 1,
         description: "",
         attributes: &[
-            Attribute::required("mood", Type::String, "").replaces(),
+            Attribute::required("behaviour", Type::String, "").replaces(),
             Attribute::computed("id", Type::String, ""),
         ],
     };
@@ -35,7 +68,7 @@ impl Resource for Moody {
     }
 
     fn plan_destroy(call: &mut Call, _: &Object) -> Result<(), Diagnostic> {
-        call.warn(Diagnostic::new("going", ""));
+        call.warn(Diagnostic::new("destroying", ""));
         Ok(())
     }
 
@@ -56,56 +89,56 @@ impl Resource for Moody {
     }
 }
 
-/// Whatever the environment says, `url` leaves it with no controller.
-fn service(url: impl Into<Value>) -> Service {
-    let service = Service::new(Catalogue::default().resource::<Moody>());
-    let mut config = provider::SCHEMA.all_null();
+fn service(url: impl Into<Value>) -> Service<FakeProvider> {
+    let service = Service::new(Catalogue::new().resource::<FakeResource>());
+    let mut config = FakeProvider::SCHEMA.all_null();
     config.set("url", url);
     assert!(service.configure(&ConfigureRequest { config: Some(encode(Some(&config))) }).diagnostics.is_empty());
     service
 }
 
-fn state(mood: &str, id: impl Into<Value>) -> DynamicValue {
-    let mut object = Moody::SCHEMA.all_null();
-    object.set("mood", mood);
+fn state(behaviour: &str, id: impl Into<Value>) -> DynamicValue {
+    let mut object = FakeResource::SCHEMA.all_null();
+    object.set("behaviour", behaviour);
     object.set("id", id);
     encode(Some(&object))
 }
 
 fn change(prior: &DynamicValue, wanted: &DynamicValue) -> ChangeRequest {
     let (prior, wanted) = (Some(prior.clone()), Some(wanted.clone()));
-    ChangeRequest { type_name: "moody".into(), prior, config: wanted.clone(), wanted, private: b"kept".to_vec() }
+    ChangeRequest { type_name: "fake".into(), prior, config: wanted.clone(), wanted, private: b"kept".to_vec() }
 }
 
-fn said(diagnostics: &[messages::Diagnostic]) -> Vec<(i32, &str)> {
-    diagnostics.iter().map(|it| (it.severity, it.summary.as_str())).collect()
+/// Asserts the severity of each diagnostic, and a term in its summary.
+#[track_caller]
+fn assert_diagnostics(diagnostics: &[messages::Diagnostic], expected: &[(i32, &str)]) {
+    let matches = |(it, (severity, term)): (&messages::Diagnostic, &(i32, &str))| {
+        it.severity == *severity && it.summary.contains(term)
+    };
+    assert!(diagnostics.len() == expected.len() && diagnostics.iter().zip(expected).all(matches), "{diagnostics:?}");
 }
 
 #[tokio::test]
-async fn a_failure_a_panic_and_a_stop_are_errors_that_leave_the_state_as_it_was() {
-    let endings =
-        [("fail", "failed"), ("panic", "The lastrites provider has a bug"), ("hang", "Terraform was interrupted")];
-    for (mood, error) in endings {
-        let (null, old, new) = (encode(None), state(mood, "old"), state(mood, "new"));
+async fn a_failure_a_panic_and_a_stop_are_errors_that_leave_the_state_unchanged() {
+    for (behaviour, error) in [("fail", "failed"), ("panic", "bug"), ("hang", "interrupted")] {
+        let (null, old, new) = (encode(None), state(behaviour, "old"), state(behaviour, "new"));
         for (prior, planned) in [(&null, &new), (&old, &new), (&old, &null)] {
             let service = service("none");
-            let (answer, ()) = tokio::join!(biased; service.apply(change(prior, planned)), async { service.stop() });
-            assert_eq!(said(&answer.diagnostics), [(WARNING, "begun"), (ERROR, error)]);
-            assert_eq!((answer.state.as_ref(), &answer.private[..]), (Some(prior), &b"kept"[..]));
+            let (response, ()) = tokio::join!(biased; service.apply(change(prior, planned)), async { service.stop() });
+            assert_diagnostics(&response.diagnostics, &[(WARNING, "started"), (ERROR, error)]);
+            assert_eq!((response.state.as_ref(), &response.private[..]), (Some(prior), &b"kept"[..]));
         }
     }
 }
 
 #[tokio::test]
-async fn nothing_begins_after_a_stop() {
+async fn nothing_starts_after_a_stop() {
     let (service, prior) = (service("none"), state("fine", "old"));
     assert_eq!(service.apply(change(&prior, &encode(None))).await.state, Some(encode(None)));
     service.stop();
-    let answer = service.apply(change(&prior, &encode(None))).await;
-    assert_eq!(
-        (said(&answer.diagnostics), answer.state.as_ref()),
-        (vec![(ERROR, "Terraform was interrupted")], Some(&prior))
-    );
+    let response = service.apply(change(&prior, &encode(None))).await;
+    assert_diagnostics(&response.diagnostics, &[(ERROR, "interrupted")]);
+    assert_eq!(response.state.as_ref(), Some(&prior));
 }
 
 #[tokio::test]
@@ -114,10 +147,10 @@ async fn with_an_unknown_setting_a_plan_works_a_read_changes_nothing_and_a_delet
     let plan = service.plan(change(&encode(None), &state("fine", Value::Null))).await;
     assert_eq!((plan.planned, plan.diagnostics.len()), (Some(state("fine", Value::Unknown)), 0));
     let read =
-        service.read(ReadRequest { type_name: "moody".into(), state: Some(prior.clone()), private: vec![] }).await;
+        service.read(ReadRequest { type_name: "fake".into(), state: Some(prior.clone()), private: vec![] }).await;
     assert_eq!((read.state.as_ref(), read.diagnostics.len()), (Some(&prior), 0));
     let deleted = service.apply(change(&prior, &encode(None))).await;
-    assert_eq!(said(&deleted.diagnostics), [(ERROR, "The lastrites provider's `url` is not known yet")]);
+    assert_diagnostics(&deleted.diagnostics, &[(ERROR, "unusable")]);
 }
 
 #[tokio::test]
@@ -126,42 +159,16 @@ async fn a_replacement_is_planned_as_a_destroy_too_and_no_change_is_not() {
     let same = service.plan(change(&prior, &state("fine", Value::Null))).await;
     assert_eq!((same.planned.as_ref(), same.requires_replace.len(), same.diagnostics.len()), (Some(&prior), 0, 0));
     let other = service.plan(change(&prior, &state("other", Value::Null))).await;
-    assert_eq!(
-        (said(&other.diagnostics), &other.requires_replace),
-        (vec![(WARNING, "going")], &vec![Path::to("mood")])
-    );
+    assert_diagnostics(&other.diagnostics, &[(WARNING, "destroying")]);
+    assert_eq!(other.requires_replace, [Path::to("behaviour")]);
 }
 
 #[test]
 fn a_state_of_a_newer_provider_is_refused() {
     let upgrade = |version| {
-        let raw_state = Some(messages::RawState { json: br#"{"mood": "fine", "id": "old"}"#.to_vec() });
-        service("none").upgrade(&UpgradeRequest { type_name: "moody".into(), version, raw_state })
+        let raw_state = Some(messages::RawState { json: br#"{"behaviour": "fine", "id": "old"}"#.to_vec() });
+        service("none").upgrade(&UpgradeRequest { type_name: "fake".into(), version, raw_state })
     };
     assert_eq!(upgrade(1).state, Some(state("fine", "old")));
-    assert_eq!(said(&upgrade(2).diagnostics), [(ERROR, "This moody was written by a newer lastrites provider")]);
-}
-
-#[test]
-fn the_schema_changes_only_on_purpose() {
-    let SchemaResponse { provider, resources, data_sources, .. } = Service::new(crate::catalogue()).schema();
-    let blocks = (provider.into_iter().map(|schema| ("provider".to_owned(), schema)))
-        .chain(resources.into_iter().map(|(name, schema)| (format!("resource {name}"), schema)))
-        .chain(data_sources.into_iter().map(|(name, schema)| (format!("data {name}"), schema)));
-    let mut text = String::new();
-    for (title, schema) in blocks {
-        let block = schema.block.unwrap();
-        writeln!(text, "\n{title}, version {}\n  {}", schema.version, block.description).unwrap();
-        for it in block.attributes {
-            let flags = [
-                (it.required, " required"),
-                (it.optional, " optional"),
-                (it.computed, " computed"),
-                (it.sensitive, " sensitive"),
-            ];
-            let flags: String = flags.into_iter().filter_map(|(set, word)| set.then_some(word)).collect();
-            writeln!(text, "  {}: {}{flags}\n      {}", it.name, it.type_json, it.description).unwrap();
-        }
-    }
-    insta::with_settings!({ prepend_module_to_snapshot => false }, { insta::assert_snapshot!("schema", text.trim()) });
+    assert_diagnostics(&upgrade(2).diagnostics, &[(ERROR, "newer")]);
 }

@@ -1,24 +1,25 @@
-//! `lastrites_runbook`.
+//! `lastrites_runbook`: a runbook on the controller that one Terraform resource owns.
 
 use std::collections::BTreeMap;
 
 use lastrites_client::Client;
-use lastrites_model::api::{self, Claim, Code, NodeState, Problem};
+use lastrites_model::api::{self, Claim, Code, Problem};
 use lastrites_model::runbook::{self, Format, RunbookErrors, RunbookName, Signature, Source};
 use lastrites_model::{decode_text, printable};
-use lastrites_terraform_core::verdict::listed;
+use lastrites_terraform_core::fleet::{describe_nodes, may_be_tearing_down};
+use lastrites_terraform_core::provider_contract::records;
 use tokio::sync::Mutex;
 
-use crate::ownership;
-use crate::plugin::{Attribute, Call, Diagnostic, Object, Plan, Resource, Schema, Type, Value};
-use crate::provider::FLEET;
+use super::ownership;
+use crate::plugin::{Attribute, Diagnostic, Object, PlannedChange, Resource, Schema, Type, Value};
+use crate::provider::{Call, FLEET, Provider};
 
 const FORMATS: [(&str, Format); 2] = [("script", Format::Script), ("toml", Format::Toml)];
-const LET_GO: &str = "Take this resource out of the state with `terraform state rm`, give it another `name`, and set that \
-                      as the `runbook` of your guards.";
+const RELEASE_ADVICE: &str = "Remove this resource from the state with `terraform state rm`, give it another `name`, \
+                              and set that name as the `runbook` of your guards.";
 
-/// What this apply has done to each name. When a block is renamed or replaced, one resource's delete and
-/// another's create come in either order.
+/// What this apply has done to each runbook name. When a block is renamed or replaced, the delete of one resource and
+/// the create of another can come in either order.
 static TOUCHED: Mutex<BTreeMap<RunbookName, Touch>> = Mutex::const_new(BTreeMap::new());
 
 #[derive(PartialEq)]
@@ -27,25 +28,56 @@ enum Touch {
     Deleted,
 }
 
-pub(crate) struct Runbook;
+pub(super) struct Runbook;
 
-impl Resource for Runbook {
-    const NAME: &str = "lastrites_runbook";
+impl Resource<Provider> for Runbook {
+    const NAME: &str = records::RUNBOOK;
     const SCHEMA: Schema = Schema {
         version: 0,
-        description: "A runbook on the controller. Nodes that have it keep its last version when it is destroyed.",
+        description: "A runbook on the controller. Every change is applied in place and reaches running nodes. If one \
+                      apply edits the runbook and removes a host, the new text is set before the teardown, so the \
+                      text must be known during the plan. A change outside Terraform shows as drift, except while a \
+                      node with this runbook is being torn down. A runbook has one owner, so creating a runbook that \
+                      already exists fails. If the runbook is destroyed, its nodes keep its last version. Changes \
+                      require the `admin` role. Import id: the runbook's name, as in `terraform import \
+                      lastrites_runbook.web web`.",
         attributes: &[
-            Attribute::computed("id", Type::String, "Its name, by which it can be imported."),
+            Attribute::computed("id", Type::String, "The runbook's name, which is also its import id."),
             Attribute::required(
                 "name",
                 Type::String,
-                "Its name, which no other state may have. Its nodes follow a change.",
+                "The runbook's name. It must be unique on the controller, so give each state its own names. A change \
+                 renames the runbook in place, and its nodes and tokens follow.",
             ),
-            Attribute::optional("script", Type::String, "The text of a script, as its one step. Give this or `toml`."),
-            Attribute::optional("toml", Type::String, "The text of a list of steps. Give this or `script`."),
-            Attribute::optional("files", Type::Map, "The text of each file that a step names, by the step's `file`."),
-            Attribute::computed("version", Type::Number, "Counts from 1, and rises with each change of the text."),
-            Attribute::computed("owner", Type::String, "Marks it on the controller as this resource's."),
+            Attribute::optional(
+                "script",
+                Type::String,
+                "The text of a script that is the runbook's only step, such as `file(\"teardown.sh\")`. Set exactly \
+                 one of `script` and `toml`. A change is applied in place.",
+            ),
+            Attribute::optional(
+                "toml",
+                Type::String,
+                "The text of a runbook in TOML, which is a list of steps, such as `file(\"web.toml\")`. Set exactly \
+                 one of `script` and `toml`. A change is applied in place.",
+            ),
+            Attribute::optional(
+                "files",
+                Type::Map,
+                "The files that steps in `toml` refer to with `file =`, as a map from that path to the file's text. \
+                 It cannot be used with `script`. A change is applied in place.",
+            ),
+            Attribute::computed(
+                "version",
+                Type::Number,
+                "The runbook's version. It starts at 1, and increases with each change of the text.",
+            ),
+            Attribute::computed(
+                "owner",
+                Type::String,
+                "A value that marks the runbook on the controller as owned by this resource. For a runbook that the \
+                 first release created, it is null until the first change.",
+            ),
             FLEET,
         ],
     };
@@ -61,7 +93,7 @@ impl Resource for Runbook {
         load(config, Source::load_new).map(drop)
     }
 
-    fn plan_update(_call: &mut Call, plan: &mut Plan<'_>) -> Result<(), Diagnostic> {
+    fn plan_update(_call: &mut Call, plan: &mut PlannedChange<'_>) -> Result<(), Diagnostic> {
         for (attribute, _) in FORMATS {
             let clean = |object: &Object| decode_text(object.text(attribute)?.as_bytes()).ok();
             if clean(plan.config).is_some_and(|text| clean(plan.prior) == Some(text)) {
@@ -72,7 +104,8 @@ impl Resource for Runbook {
             plan.planned.set("id", Value::Unknown);
         }
         if !plan.planned.is_known() || source(&plan.planned) != source(plan.prior) {
-            // Not in `validate`, or a runbook that an earlier release took would stop every plan and destroy.
+            // This check is not in `validate`, where a runbook that an earlier release accepted would stop every plan
+            // and destroy.
             load(plan.config, Source::load_new)?;
             plan.planned.set("version", Value::Unknown);
             if plan.prior.get("owner").is_null() {
@@ -91,7 +124,11 @@ impl Resource for Runbook {
         let existing = find(client, &name).await?.map(|existing| existing.summary);
         match touched.get(&name) {
             Some(Touch::Created) => {
-                return Err(Diagnostic::new(format!("Two resources have the runbook {name}"), "Rename one.").at("name"));
+                return Err(Diagnostic::new(
+                    format!("Two resources have the runbook name {name}"),
+                    "Rename one of them.",
+                )
+                .at("name"));
             }
             Some(Touch::Deleted) if existing.is_none() => {}
             _ => ownership::require_name(&provider, &name, existing.as_ref()).await?,
@@ -111,17 +148,20 @@ impl Resource for Runbook {
         let Some(api::Runbook { summary, source: found, .. }) = find(client, &name).await? else { return Ok(None) };
         if summary.owner.as_ref().is_some_and(|owner| state.text("owner") != Some(owner.as_str())) {
             let summary = format!("Runbook {name} is managed by another Terraform resource");
-            call.warn(Diagnostic::new(summary, "Its edits run on the nodes that have it.").and(LET_GO));
+            call.warn(
+                Diagnostic::new(summary, "That resource's edits run on the nodes that use the runbook.")
+                    .and(RELEASE_ADVICE),
+            );
             return Ok(Some(state));
         }
         if known_source(&state).ok().as_ref() != Some(&found) {
             let nodes = client.nodes(None).await?;
-            if let Some(node) = nodes.iter().find(|node| node.runbook == name && node.state == NodeState::TearingDown) {
+            if let Some(node) = nodes.iter().find(|node| node.runbook == name && may_be_tearing_down(node)) {
                 call.warn(Diagnostic::new(
-                    format!("Runbook {name} was changed outside Terraform, and stays so for now"),
+                    format!("Runbook {name} was changed outside Terraform, and the change is kept for now"),
                     format!(
-                        "The teardown of {} ({}) is not finished, and may need version {}. Once it is, Terraform \
-                         will plan to put its own text back, so carry the change over to the configuration.",
+                        "The teardown of {} ({}) has not finished, and may need version {}. Once it has finished, \
+                         Terraform will plan to restore its own text, so copy the change into the configuration.",
                         printable(&node.name),
                         node.id,
                         summary.version,
@@ -138,7 +178,7 @@ impl Resource for Runbook {
     async fn update(call: &mut Call, prior: &Object, mut planned: Object) -> Result<Object, Diagnostic> {
         let provider = call.provider();
         let client = provider.client_of(prior).await?;
-        // If the version is known, only the spelling has changed.
+        // If the version is known, only the text's encoding or line endings have changed.
         if planned.get("version").is_known() {
             return Ok(planned);
         }
@@ -147,7 +187,7 @@ impl Resource for Runbook {
             ownership::require_unshared(&provider, &old).await?;
         }
         if new != old {
-            provider.before_runbook_goes(call).await?;
+            provider.before_runbook_removal(call).await?;
             let existing = find(client, &new).await?.map(|existing| existing.summary);
             if existing.as_ref().is_none_or(|existing| owner.is_none() || existing.owner != owner) {
                 ownership::require_name(&provider, &new, existing.as_ref()).await?;
@@ -166,10 +206,10 @@ impl Resource for Runbook {
         let provider = call.provider();
         let Some(client) = provider.client_unless_lost(call, state).await? else { return Ok(()) };
         let (name, owner) = (name(state)?, state.parse("owner", str::parse)?);
-        provider.before_runbook_goes(call).await?;
+        provider.before_runbook_removal(call).await?;
         let mut touched = TOUCHED.lock().await;
-        let is_succeeded = ownership::verdict(&provider, &name).await.is_some_and(|verdict| verdict.comes);
-        if is_succeeded || touched.contains_key(&name) {
+        let has_successor = ownership::verdict(&provider, &name).await.is_some_and(|verdict| verdict.is_created);
+        if has_successor || touched.contains_key(&name) {
             return Ok(());
         }
         let Some(existing) = find(client, &name).await? else { return Ok(()) };
@@ -179,12 +219,15 @@ impl Resource for Runbook {
         let claim = Claim { owner: Some(owner.unwrap_or_else(ownership::new_owner)), ..Claim::default() };
         match client.delete_claimed_runbook(&name, &claim).await {
             Ok(last) if last.node_count > 0 => {
-                let users = listed(&ownership::users(client, &name).await?.iter().collect::<Vec<_>>());
-                let detail = format!("Version {} stays with {users}.", last.version);
+                let users = describe_nodes(&ownership::users(client, &name).await?.iter().collect::<Vec<_>>());
+                let detail = format!("These nodes keep version {}: {users}.", last.version);
                 call.warn(Diagnostic::new(format!("Runbook {name} was deleted while nodes use it"), detail));
             }
             Err(problem) if problem.code == Code::Conflict => {
-                call.warn(Diagnostic::from(problem).and("It stays on the controller, and only leaves this state."));
+                call.warn(
+                    Diagnostic::from(problem)
+                        .and("The runbook stays on the controller, and is only removed from this state."),
+                );
                 return Ok(());
             }
             Err(problem) if problem.code != Code::NotFound => return Err(problem.into()),
@@ -211,7 +254,7 @@ impl Resource for Runbook {
 
 fn if_owned_elsewhere(problem: Problem) -> Diagnostic {
     match problem.code {
-        Code::Conflict => Diagnostic::from(problem).and(LET_GO),
+        Code::Conflict => Diagnostic::from(problem).and(RELEASE_ADVICE),
         _ => problem.into(),
     }
 }
@@ -223,11 +266,11 @@ fn name(object: &Object) -> Result<RunbookName, Diagnostic> {
 async fn find(client: &Client, name: &RunbookName) -> Result<Option<api::Runbook>, Diagnostic> {
     match client.runbook(name).await {
         Err(problem) if problem.code == Code::NotFound => Ok(None),
-        answer => Ok(Some(answer?)),
+        response => Ok(Some(response?)),
     }
 }
 
-/// As the controller would keep it, or None while any of it is unknown. What is known is checked.
+/// The source as the controller would store it, or None if any part is unknown. The known parts are validated.
 fn source(object: &Object) -> Result<Option<Source>, Diagnostic> {
     load(object, Source::load)
 }
@@ -248,24 +291,33 @@ fn load(object: &Object, load: Load) -> Result<Option<Source>, Diagnostic> {
         }
     };
     if format == Format::Script && !object.map("files").is_empty() {
-        return Err(Diagnostic::new("`files` goes only with `toml`", "They are for steps with `file =`.").at("files"));
+        return Err(Diagnostic::new(
+            "`files` can only be used with `toml`",
+            "The files are for steps that have `file =`. Remove `files`, or use `toml`.",
+        )
+        .at("files"));
     }
     let mut read_file = |path: &str| {
         let file = match object.get("files") {
             Value::Map(files) => files.get(path).unwrap_or(&Value::Null),
             whole => whole,
         };
-        // Any script can stand in for one that is not known yet.
+        // Any valid script can stand in for a file that is not known yet.
         let text = if file.is_known() { file.text() } else { Some("true") };
         text.map(Vec::from).ok_or_else(|| "`files` has no entry with this path as its key".to_owned())
     };
     let (source, _) = load(format, text.as_bytes(), None, &mut read_file)
-        .map_err(|mistakes| Diagnostic::new("Invalid runbook", mistakes.to_string()).at(attribute))?;
+        .map_err(|errors| Diagnostic::new("Invalid runbook", errors.to_string()).at(attribute))?;
     Ok(all_known.then_some(source))
 }
 
 fn known_source(object: &Object) -> Result<Source, Diagnostic> {
-    source(object)?.ok_or_else(|| Diagnostic::new("The runbook's text is not known yet", ""))
+    source(object)?.ok_or_else(|| {
+        Diagnostic::new(
+            "The runbook's text is not known yet",
+            "First apply the resources that the text comes from, with `-target`.",
+        )
+    })
 }
 
 fn set_source(state: &mut Object, source: Source) {

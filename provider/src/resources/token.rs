@@ -1,5 +1,5 @@
-//! `lastrites_token`. Changed user-data restarts or replaces a host, so `token` and `cloud_init` last as
-//! long as the resource, whatever becomes of the token.
+//! `lastrites_token`: a join token. A change of user data restarts or replaces a host, so `token` and `cloud_init`
+//! never change during the resource's life, whatever happens to the token.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -8,50 +8,72 @@ use lastrites_model::api::{self, Code, Problem, TokenRequest, TokenState};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{TokenId, check_labels, format_duration, millis, parse_duration};
 use lastrites_provisioning::user_data::{NoProxy, ProxyUrl, Script};
+use lastrites_terraform_core::provider_contract::records;
 
-use crate::plugin::{Attribute, Call, Diagnostic, Object, Resource, Schema, Type};
-use crate::provider::FLEET;
+use crate::plugin::{Attribute, Diagnostic, Object, Resource, Schema, Type};
+use crate::provider::{Call, FLEET, Provider};
 
-pub(crate) struct Token;
+pub(super) struct Token;
 
-impl Resource for Token {
-    const NAME: &str = "lastrites_token";
+impl Resource<Provider> for Token {
+    const NAME: &str = records::TOKEN;
     const SCHEMA: Schema = Schema {
         version: 0,
-        description: "What new hosts join with. A change touches no node that has joined. Destroying it revokes it.",
+        description: "A join token, with which new hosts join the controller. A change affects only hosts that join \
+                      afterwards. Destroying the resource revokes the token. A token that is revoked, expired or used \
+                      up causes a warning, and `-replace` creates a new one. The Terraform state contains the token, \
+                      so protect the state. Changes require the `admin` role. It cannot be imported.",
         attributes: &[
-            Attribute::computed("id", Type::String, "The token's id, as in `lastrites token list`."),
-            Attribute::required("runbook", Type::String, "The runbook of the nodes that join with it."),
-            Attribute::optional("labels", Type::Map, "Their labels."),
+            Attribute::computed("id", Type::String, "The token's id, as `lastrites token list` shows it."),
+            Attribute::required(
+                "runbook",
+                Type::String,
+                "The name of the runbook that nodes get when they join with the token. A change is applied in place.",
+            ),
+            Attribute::optional(
+                "labels",
+                Type::Map,
+                "The labels that nodes get when they join with the token. Default: none. A change is applied in place.",
+            ),
             Attribute::optional(
                 "ttl",
                 Type::String,
-                "How long after its creation it expires, such as `24h`. By default `never`.",
+                "How long after its creation the token expires, such as `24h`. Default: `never`. A change is applied \
+                 in place.",
             ),
-            Attribute::optional("uses", Type::Number, "How many hosts can join with it. By default any number."),
+            Attribute::optional(
+                "uses",
+                Type::Number,
+                "How many hosts can join with the token. Default: any number. A change is applied in place.",
+            ),
             Attribute::optional(
                 "name_pattern",
                 Type::String,
-                "The names that it admits, with `*` and `?` as wildcards.",
+                "A pattern that a node's name must match to join, with `*` and `?` as wildcards. Default: any name. A \
+                 change is applied in place.",
             ),
             Attribute::optional(
                 "proxy",
                 Type::String,
-                "The HTTP proxy through which hosts reach the controller. A change replaces the token.",
+                "The `http://` URL of the proxy through which hosts reach the controller. A login in the URL becomes \
+                 part of `cloud_init`. Default: the host's own `HTTPS_PROXY`. A change replaces the token.",
             )
             .sensitive()
             .replaces(),
             Attribute::optional(
                 "no_proxy",
                 Type::String,
-                "What those hosts reach without a proxy, with commas between. A change replaces the token.",
+                "The names and domains that hosts reach without the proxy, separated by commas. Default: the host's \
+                 own `NO_PROXY`. A change replaces the token.",
             )
             .replaces(),
-            Attribute::computed("token", Type::String, "The token itself. It never changes.").sensitive(),
+            Attribute::computed("token", Type::String, "The secret token. It never changes.").sensitive(),
             Attribute::computed(
                 "cloud_init",
                 Type::String,
-                "A shell script that installs the agent, as the whole user-data or one part of it. It never changes.",
+                "A `#!/bin/sh` script that installs the agent and joins with the token. Use it as a host's whole user \
+                 data, or as one part of a `cloudinit_config`. It never changes, because a change of user data would \
+                 restart or replace the host.",
             )
             .sensitive(),
             FLEET,
@@ -80,13 +102,13 @@ impl Resource for Token {
         let cloud_init = match script.render(&created.token) {
             Ok(cloud_init) => cloud_init,
             Err(problem) => {
-                // Nobody has seen it, so no harm is done if this fails.
+                // Nobody has seen the token, so a failure to revoke it does no harm.
                 let _ = client.revoke_token(&created.details.id).await;
                 return Err(problem.into());
             }
         };
         if let Err(problem) = Script::check_reachable(&controller) {
-            call.warn(Diagnostic::from(problem).and("Then replace this token, since it holds the addresses."));
+            call.warn(Diagnostic::from(problem).and("Then replace this token, because it contains the addresses."));
         }
         planned.set("id", created.details.id.as_str());
         planned.set("token", created.token.expose().as_str());
@@ -98,8 +120,8 @@ impl Resource for Token {
     async fn read(call: &mut Call, mut state: Object) -> Result<Option<Object>, Diagnostic> {
         let (provider, id) = (call.provider(), id(&state)?);
         let Some(client) = provider.client_unless_lost(call, &state).await? else { return Ok(Some(state)) };
-        let answer = client.token(&id).await;
-        if let Some(token) = inspect(call, &id, answer)? {
+        let response = client.token(&id).await;
+        if let Some(token) = inspect(call, &id, response)? {
             let ttl = state.parse("ttl", lifetime)?.flatten();
             if ttl.map(|ttl| token.created_at + ttl) != token.expires_at {
                 state.set("ttl", token.expires_at.map(|at| format_duration(at.since(token.created_at))));
@@ -117,12 +139,12 @@ impl Resource for Token {
     async fn update(call: &mut Call, prior: &Object, planned: Object) -> Result<Object, Diagnostic> {
         let (provider, id) = (call.provider(), id(prior)?);
         let client = provider.client_of(prior).await?;
-        // Asked apart, since to a change `not-found` may also mean the runbook.
-        let answer = match client.token(&id).await {
+        // Fetch the token first, because `not-found` in response to a change may also refer to the runbook.
+        let response = match client.token(&id).await {
             Ok(_) => Ok(client.change_token(&id, &request(&planned)?).await?),
             Err(problem) => Err(problem),
         };
-        inspect(call, &id, answer)?;
+        inspect(call, &id, response)?;
         Ok(planned)
     }
 
@@ -150,19 +172,27 @@ fn request(planned: &Object) -> Result<TokenRequest, Diagnostic> {
     })
 }
 
-/// Warns of a token that admits nobody. None if the controller does not know it.
-fn inspect(call: &mut Call, id: &TokenId, answer: Result<api::Token, Problem>) -> Result<Option<api::Token>, Problem> {
+/// Warns if hosts may be unable to join with the token. Returns None if the controller does not know the token.
+fn inspect(
+    call: &mut Call,
+    id: &TokenId,
+    response: Result<api::Token, Problem>,
+) -> Result<Option<api::Token>, Problem> {
     const REPLACE: &str =
-        "`-replace` makes a new token, whose user-data may restart or replace the hosts that have it.";
-    let token = match answer {
+        "`-replace` creates a new token, whose user data may restart or replace the hosts that use it.";
+    let token = match response {
         Err(problem) if problem.code == Code::NotFound => None,
-        answer => Some(answer?),
+        response => Some(response?),
     };
     let (what, remedy) = match token.as_ref().map(|token| token.state) {
         Some(TokenState::Active) => return Ok(token),
         Some(TokenState::Expired) => ("has expired", "A longer `ttl`, or none, lets hosts join again."),
         Some(TokenState::UsedUp) => ("is used up", "Raise `uses` to let more hosts join."),
-        Some(TokenState::Unrecognized(_)) => ("has a state that this provider does not know", "Upgrade the provider."),
+        Some(state @ TokenState::Unrecognized(_)) => {
+            let summary = format!("{id} has the state `{state}`, which this provider does not know");
+            call.warn(Diagnostic::new(summary, "New hosts may be unable to join with it. Upgrade the provider."));
+            return Ok(token);
+        }
         Some(TokenState::Revoked) => ("is revoked", REPLACE),
         None => ("is unknown to the controller", REPLACE),
     };
@@ -175,16 +205,22 @@ fn lifetime(text: &str) -> Result<Option<Duration>, String> {
         return Ok(None);
     }
     match parse_duration(text)? {
-        ttl if millis(ttl) == 0 => Err("it would expire at once: for a token that does not, leave it out".to_owned()),
+        ttl if millis(ttl) == 0 => {
+            Err("The token would expire at once. For a token that never expires, omit `ttl`.".to_owned())
+        }
         ttl => Ok(Some(ttl)),
     }
 }
 
 fn uses(text: &str) -> Result<u32, String> {
-    let invalid = |_| format!("expected a whole number from 1 to {}: for any number, leave it out", u32::MAX);
+    let invalid = |_| format!("Expected a whole number from 1 to {}. For no limit, omit `uses`.", u32::MAX);
     text.parse().map(NonZeroU32::get).map_err(invalid)
 }
 
 fn name_pattern(text: &str) -> Result<String, &'static str> {
-    if text.is_empty() { Err("it is empty: to admit any name, leave it out") } else { Ok(text.to_owned()) }
+    if text.is_empty() {
+        Err("The pattern is empty. To admit any name, omit `name_pattern`.")
+    } else {
+        Ok(text.to_owned())
+    }
 }

@@ -1,4 +1,4 @@
-//! `lastrites_guard`: destroying it with its host tears its node down.
+//! `lastrites_guard`: destroying a guard together with its host tears the node down.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,38 +6,53 @@ use std::time::Duration;
 use lastrites_client::{BatchRequest, Client, NodeIdentifier};
 use lastrites_model::api::{BindRequest, Node, NodeChange, NodeState, TeardownRequest};
 use lastrites_model::{NodeId, Vars, random_id};
-use lastrites_terraform_core::records;
+use lastrites_terraform_core::fleet::{may_be_in_service, may_be_tearing_down};
+use lastrites_terraform_core::provider_contract::records;
 use tokio::sync::Mutex;
 
-use crate::binding::{self, Notes, describe_node};
-use crate::deletion::{self, Decision};
-use crate::order;
-use crate::oversight::is_under_gate;
-use crate::plugin::{Attribute, Call, Diagnostic, Object, Plan, Resource, Schema, Type, Value};
-use crate::provider::FLEET;
+use super::binding::{self, PrivateData, describe_node};
+use super::deletion::{self, Decision};
+use super::run;
+use crate::plugin::{Attribute, Diagnostic, Object, PlannedChange, Resource, Schema, Type, Value};
+use crate::provider::{Call, FLEET, Provider, is_under_gate};
 
 const WORK: &str = "the teardown of";
 
-/// The nodes that this apply has told to expect a stop.
-static TOLD: Mutex<BTreeSet<NodeId>> = Mutex::const_new(BTreeSet::new());
+/// The nodes that this apply has notified to expect a stop.
+static NOTIFIED: Mutex<BTreeSet<NodeId>> = Mutex::const_new(BTreeSet::new());
 
-pub(crate) struct Guard;
+pub(super) struct Guard;
 
-impl Resource for Guard {
+impl Resource<Provider> for Guard {
     const NAME: &str = records::GUARD;
     const SCHEMA: Schema = Schema {
         version: 0,
-        description: "If its host goes too, destroying it tears the node down. What it depends on is destroyed only \
-                      after that has succeeded.",
+        description: "Tears down a host's node before Terraform destroys the host. Creating the guard waits for the \
+                      node to join, and fails if the node is torn down. Destroying the guard runs the teardown only \
+                      if the plan also removes the host, so deleting only the guard's block tears nothing down. If \
+                      the node was forgotten, nothing runs. Terraform destroys the guard's dependencies only after \
+                      the teardown has succeeded, so list everything that the teardown needs in `depends_on`. Import \
+                      id: the node's instance id, node id or name, as in `terraform import lastrites_guard.web \
+                      i-0abc`.",
         attributes: &[
             binding::NODE,
             binding::HOST_RESOURCE_ID,
             binding::CLOUD,
-            Attribute::optional_or_computed("runbook", Type::String, "The node's runbook. By default its token's."),
-            Attribute::optional_or_computed("vars", Type::Map, "Vars to set on the node. Its others stay as they are."),
+            Attribute::optional_or_computed(
+                "runbook",
+                Type::String,
+                "The name of the runbook that tears the node down. Default: the runbook that the node got from its \
+                 join token. Setting it requires the `admin` role. A change updates the node in place.",
+            ),
+            Attribute::optional_or_computed(
+                "vars",
+                Type::Map,
+                "Vars to set on the node. The guard manages only these, and leaves the node's other vars unchanged. \
+                 Setting them requires the `admin` role. A change updates the node in place.",
+            ),
             binding::WAIT_FOR_AGENT,
             binding::WAIT,
-            Attribute::computed("id", Type::String, "The guard's own id."),
+            Attribute::computed("id", Type::String, "The id of the guard itself, which is random."),
             FLEET,
             binding::NODE_ID,
             binding::NODE_NAME,
@@ -54,25 +69,25 @@ impl Resource for Guard {
         Ok(())
     }
 
-    fn plan_update(call: &mut Call, plan: &mut Plan<'_>) -> Result<(), Diagnostic> {
+    fn plan_update(call: &mut Call, plan: &mut PlannedChange<'_>) -> Result<(), Diagnostic> {
         binding::plan(call, plan);
-        match (plan.config.get("vars").is_null(), Notes::of(call).imported_vars) {
+        match (plan.config.get("vars").is_null(), PrivateData::of(call).imported_vars) {
             (true, false) if !plan.prior.map("vars").is_empty() => plan.planned.set("vars", Value::Null),
-            (false, true) => Notes::edit(call, |notes| notes.imported_vars = false),
+            (false, true) => PrivateData::edit(call, |data| data.imported_vars = false),
             _ => {}
         }
         Ok(())
     }
 
     fn plan_destroy(call: &mut Call, state: &Object) -> Result<(), Diagnostic> {
-        deletion::foretell(call, state, WORK)
+        deletion::preview(call, state, WORK)
     }
 
     async fn create(call: &mut Call, mut planned: Object) -> Result<Object, Diagnostic> {
         let node = binding::bind(call, &mut planned).await?;
         let node = configure(call.provider().client()?, node, None, &planned).await?;
-        // It comes after the update of its host, as the guard before it went ahead of that.
-        if TOLD.lock().await.remove(&node.id) {
+        // The old guard was destroyed before the host's update and this one is created after it, so the stop has ended.
+        if NOTIFIED.lock().await.remove(&node.id) {
             call.provider().client()?.expect_stop(&node.id, false).await?;
         }
         planned.set("runbook", node.runbook.as_str());
@@ -84,7 +99,7 @@ impl Resource for Guard {
         let Some(node) = binding::refresh(call, &mut state).await? else { return Ok(Some(state)) };
         state.set("runbook", node.runbook.as_str());
         if let Value::Map(mut own) = state.get("vars").clone() {
-            // A var that the configuration sets to null is not the guard's.
+            // The guard does not manage a var that the configuration sets to null.
             for (name, value) in own.iter_mut().filter(|(_, value)| !value.is_null()) {
                 *value = node.vars.get(name).cloned().into();
             }
@@ -92,21 +107,21 @@ impl Resource for Guard {
         }
         if node.state == NodeState::TornDown {
             let detail = format!(
-                "Destroying its guard will repeat no step. If the host still exists and is to stay, start its services and run \
-                 `lastrites node revive {}`. If it has joined again as a new node, `terraform apply -replace` on the \
-                 guard binds to that one.",
+                "Destroying its guard will not repeat any step. To keep a host that still exists, start its services \
+                 and run `lastrites node revive {}`. If the host has joined again as a new node, `terraform apply \
+                 -replace` on the guard binds to that node.",
                 node.id
             );
             call.warn(Diagnostic::new(format!("{} is already torn down", describe_node(&state)), detail));
         }
-        if node.state == NodeState::TearingDown {
+        if may_be_tearing_down(&node) {
             let detail = format!(
-                "Destroying its guard goes on with it, as does `lastrites teardown {0}`. If the host is to stay, start \
-                 its services and run `lastrites node revive {0}`.",
+                "Destroying its guard resumes the teardown, and so does `lastrites teardown {0}`. To keep the host, \
+                 start its services and run `lastrites node revive {0}`.",
                 node.id
             );
             call.warn(Diagnostic::new(
-                format!("The teardown of {} has begun, and not finished", describe_node(&state)),
+                format!("The teardown of {} has started, but has not finished", describe_node(&state)),
                 detail,
             ));
         }
@@ -136,7 +151,7 @@ impl Resource for Guard {
             Decision::Spare { is_unguarded, is_stopped } => {
                 if is_stopped {
                     client.expect_stop(&node.id, true).await?;
-                    TOLD.lock().await.insert(node.id.clone());
+                    NOTIFIED.lock().await.insert(node.id.clone());
                 }
                 if !is_under_gate() {
                     call.warn(spared(state, is_unguarded));
@@ -144,8 +159,8 @@ impl Resource for Guard {
                 return Ok(());
             }
         };
-        let order = BatchRequest::Teardown(TeardownRequest { options, ..TeardownRequest::default() });
-        order::run_batch(call, client, &node, order).await.map_err(|failure| {
+        let request = BatchRequest::Teardown(TeardownRequest { options, ..TeardownRequest::default() });
+        run::run_batch(call, client, &node, request).await.map_err(|failure| {
             let summary = format!("The teardown of {} did not succeed", describe_node(state));
             failure.explain(summary, state.text("node_id").unwrap_or_default())
         })
@@ -153,25 +168,29 @@ impl Resource for Guard {
 
     async fn import(call: &mut Call, id: &str, mut state: Object) -> Result<Object, Diagnostic> {
         let provider = call.provider();
-        let word: NodeIdentifier = id.parse().map_err(|why| Diagnostic::new("Invalid node to import", why))?;
+        let identifier: NodeIdentifier = id.parse().map_err(|why| Diagnostic::new("Invalid node to import", why))?;
         state.set("fleet_id", provider.fleet().await?);
-        let node = provider.client()?.resolve(&word).await?.node;
+        let node = provider.client()?.resolve(&identifier).await?.node;
         binding::record(&mut state, &node);
         if matches!(node.state, NodeState::TornDown | NodeState::Conflict) {
             let detail = format!("Its state is {}, so a guard on it would run nothing.", node.state);
             return Err(Diagnostic::new(format!("{} is not in service", describe_node(&state)), detail)
                 .and(format!("See `lastrites node show {}`.", node.id)));
         }
-        if node.state == NodeState::InService {
-            // So that no other guard takes it for a namesake that has just joined.
+        if may_be_in_service(&node) {
+            // Mark the node as bound, so that no other guard mistakes it for a new node with the same name.
             let request = BindRequest { node: node.id.to_string(), ..BindRequest::default() };
-            provider.client()?.bind(&request, Duration::ZERO).await?;
+            let bound = provider.client()?.bind(&request, Duration::ZERO).await;
+            // An import can be part of a plan, which an unrecognized state must not fail.
+            if node.state == NodeState::InService {
+                bound?;
+            }
         }
         state.set("id", random_id("guard"));
         state.set("node", id);
         state.set("host_resource_id", node.host_resource_id);
         state.set("vars", node.vars);
-        Notes::edit(call, |notes| notes.imported_vars = true);
+        PrivateData::edit(call, |data| data.imported_vars = true);
         Ok(state)
     }
 }
@@ -181,13 +200,14 @@ fn spared(state: &Object, is_unguarded: bool) -> Diagnostic {
     match is_unguarded {
         true => Diagnostic::new(
             format!("{node} was not torn down, and now has no guard"),
-            "Its host stays. Unless it gets another guard, a plain apply will not tear it down when it goes.",
+            "Its host stays. Without another guard, a plain apply will not tear the node down when it destroys the \
+             host.",
         ),
         false => Diagnostic::new(format!("{node} was not torn down"), "Its host stays, and still has a guard."),
     }
 }
 
-/// Sends the node what differs between the two states, and nothing else.
+/// Sends only the differences between the two states to the controller.
 async fn configure(client: &Client, node: Node, prior: Option<&Object>, planned: &Object) -> Result<Node, Diagnostic> {
     let (before, after): (Vars, Vars) = (prior.map(|prior| prior.map("vars")).unwrap_or_default(), planned.map("vars"));
     let names = before.keys().chain(after.keys()).filter(|name| before.get(*name) != after.get(*name));
