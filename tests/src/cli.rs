@@ -1,10 +1,10 @@
-//! The `lastrites` command line. A `line` is split into words as a shell would split it.
+//! Runs the `lastrites` command. A `line` is split into arguments as a shell would split it.
 
 use std::ffi::OsStr;
 
 use serde_json::Value;
 
-use crate::host::words;
+use crate::host::split_args;
 use crate::{Finished, Host, Process, cli_binary, until};
 
 #[derive(Clone)]
@@ -13,7 +13,7 @@ pub struct Cli {
 }
 
 impl Cli {
-    /// It knows of no controller, unless the host's environment names one.
+    /// No controller is configured, unless the host's environment names one.
     pub fn new(host: &Host) -> Self {
         Self { host: host.clone() }
     }
@@ -24,7 +24,7 @@ impl Cli {
     }
 
     pub fn spawn(&self, line: &str) -> Process {
-        self.host.spawn(cli_binary(), words(line))
+        self.host.spawn(cli_binary(), split_args(line))
     }
 
     #[track_caller]
@@ -32,32 +32,38 @@ impl Cli {
         self.spawn(line).wait()
     }
 
-    /// For words that are awkward to quote.
+    /// Takes separate arguments, for values that are awkward to quote.
     #[track_caller]
-    pub fn run_words(&self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Finished {
-        self.host.spawn(cli_binary(), words).wait()
+    pub fn run_words(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Finished {
+        self.host.spawn(cli_binary(), args).wait()
     }
 
-    /// Runs a script that stops at its first failure, with the programs on its `PATH`.
+    /// Runs a script with `sh -e`, with the built binaries on its `PATH`.
     #[track_caller]
     pub fn sh(&self, script: &str) -> Finished {
         let host = self.host.env("PROGRAMS", cli_binary().with_file_name(""));
         host.spawn("sh", ["-ec", &format!("PATH=$PROGRAMS:$PATH\n{script}")]).wait()
     }
 
-    /// It must exit 0.
+    /// Runs the command and asserts exit code 0.
     #[track_caller]
     pub fn ok(&self, line: &str) -> Finished {
         self.run(line).exits(0)
     }
 
-    /// Adds `--json`. It must exit 0.
+    /// Runs the command with `--json`, asserts exit code 0, and returns the document.
     #[track_caller]
     pub fn json(&self, line: &str) -> Value {
         self.ok(&format!("{line} --json")).json()
     }
 
-    /// The items of `node list`, `run list` and the like.
+    /// Runs the command with `--json`, and asserts its exit code and the `code` of its error.
+    #[track_caller]
+    pub fn fails(&self, line: &str, exit_code: i32, code: &str) -> Finished {
+        self.run(&format!("--json {line}")).exits(exit_code).fails_with(code)
+    }
+
+    /// The items of `node list`, `run list` or another list command.
     #[track_caller]
     pub fn list(&self, what: &str) -> Vec<Value> {
         self.json(&format!("{what} list")).as_array().expect("a list is an array").clone()
@@ -68,23 +74,23 @@ impl Cli {
         self.json(&format!("node show {node}"))
     }
 
-    /// Waits until the controller says that the node's `field` has this value.
+    /// Waits until the controller reports this value for the node's `field`.
     #[track_caller]
     pub fn wait_for_node(&self, node: &str, field: &str, value: impl Into<Value>) {
         let value = value.into();
         until(&format!("{node} has {field} = {value}"), || self.node(node)[field] == value);
     }
 
-    /// Creates a token with these flags.
+    /// Creates a join token with these flags.
     #[track_caller]
     pub fn token(&self, flags: &str) -> String {
         self.ok(&format!("token create {flags}")).stdout.trim_end().to_owned()
     }
 }
 
-/// A JSON string's text.
+/// The text of a JSON string. Panics for any other value.
 #[track_caller]
 pub fn text(value: &Value) -> String {
-    assert!(value.is_string(), "{value} is no string");
+    assert!(value.is_string(), "{value} is not a string");
     value.as_str().unwrap_or_default().to_owned()
 }

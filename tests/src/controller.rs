@@ -1,26 +1,26 @@
-//! A `lastrites serve` that can be killed and started again on the same folder and address.
+//! A `lastrites serve` process that a test can kill and restart on the same data directory and address.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use crate::{Cli, Finished, Host, Process, Store, cli_binary};
 
-/// Its fields take effect at the next start.
+/// Changes to the public fields take effect at the next start.
 pub struct Controller {
     pub host: Host,
     pub data_dir: PathBuf,
-    /// None for SQLite.
+    /// `None` selects SQLite.
     pub database_url: Option<String>,
     pub listen: SocketAddr,
     pub advertise: Vec<String>,
     pub agent_dir: Option<PathBuf>,
-    /// The text of its `--config` file.
+    /// The content of the `--config` file.
     pub config: String,
     process: Option<Process>,
 }
 
 impl Controller {
-    /// Not started yet. It has a folder and a loopback address of its own.
+    /// Creates a stopped controller with a unique data directory and loopback address.
     pub fn new(host: &Host) -> Self {
         let listen = host.site.address();
         let data_dir = host.site.path(format!("data-{}", listen.ip()));
@@ -36,12 +36,12 @@ impl Controller {
         }
     }
 
-    /// Starts one that may be refused, and does not keep it.
+    /// Starts a controller process and gives it to the caller. Use this when the start is expected to fail.
     pub fn spawn(&self) -> Process {
         let mut arguments = vec!["serve".to_owned(), format!("--listen={}", self.listen)];
         arguments.extend(self.store().arguments());
         arguments.extend(self.advertise.iter().map(|address| format!("--advertise={address}")));
-        arguments.extend(self.agent_dir.iter().map(|folder| format!("--agent-dir={}", folder.display())));
+        arguments.extend(self.agent_dir.iter().map(|dir| format!("--agent-dir={}", dir.display())));
         if !self.config.is_empty() {
             let file = self.host.site.write(format!("config-{}.toml", self.listen.ip()), &self.config);
             arguments.push(format!("--config={}", file.display()));
@@ -49,26 +49,26 @@ impl Controller {
         self.host.spawn(cli_binary(), arguments)
     }
 
-    /// Returns once it listens.
+    /// Starts the controller and waits until it listens.
     #[track_caller]
     pub fn start(&mut self) {
         assert!(self.process.is_none(), "the controller is already running");
         self.process.insert(self.spawn()).wait_for("Listening on");
     }
 
-    /// `kill -9`.
+    /// Kills the controller with SIGKILL.
     #[track_caller]
     pub fn kill(&mut self) -> Finished {
         self.process.take().expect("the controller was started").kill()
     }
 
-    /// With SIGTERM.
+    /// Stops the controller with SIGTERM, and asserts that it exits 0.
     #[track_caller]
     pub fn stop(&mut self) -> Finished {
         self.process.take().expect("the controller was started").terminate().exits(0)
     }
 
-    /// `kill -9`, and a new start.
+    /// Kills the controller with SIGKILL and starts it again.
     #[track_caller]
     pub fn restart(&mut self) {
         self.kill();
@@ -80,7 +80,7 @@ impl Controller {
         self.process.as_mut().expect("the controller was started")
     }
 
-    /// Whether `/healthz` answers 200. It takes curl.
+    /// Whether `/healthz` returns 200. Requires curl.
     #[track_caller]
     pub fn is_healthy(&self) -> bool {
         let url = format!("https://{}/healthz", self.listen);
@@ -96,7 +96,7 @@ impl Controller {
         Store { data_dir: self.data_dir.clone(), url: self.database_url.clone() }
     }
 
-    /// The command line as its admin, under the controller's own wrapper.
+    /// The CLI with the admin key, run on the controller's host.
     pub fn cli(&self) -> Cli {
         self.cli_on(&self.host)
     }

@@ -1,4 +1,4 @@
-//! What most tests begin with: a running controller, its command line, and a runbook named `web`.
+//! The setup that most tests start from: a running controller, its CLI, and a runbook named `web`.
 
 use crate::{Agent, Cli, Controller, Host, Relay, Site, Step, runbook};
 
@@ -9,13 +9,13 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// A controller on a new site, with these steps as the runbook `web`.
+    /// Starts a controller on a new site, with these steps as the runbook `web`.
     #[track_caller]
     pub fn new(steps: &[Step]) -> Self {
         Self::start(Controller::new(&Site::new().host()), steps)
     }
 
-    /// Likewise, but its agents dial it through a relay. The command line does not.
+    /// Like [`Self::new`], but agents connect through a relay. The CLI connects directly.
     #[track_caller]
     pub fn behind_relay(steps: &[Step]) -> (Self, Relay) {
         Self::behind_relay_on(&Site::new(), steps)
@@ -29,7 +29,7 @@ impl Fleet {
         (Self::start(controller, steps), relay)
     }
 
-    /// Starts this controller, with scripts allowed on it. With no steps, no runbook is set.
+    /// Starts this controller with `allow_scripts`. If `steps` is empty, no runbook is set.
     #[track_caller]
     pub fn start(mut controller: Controller, steps: &[Step]) -> Self {
         controller.config.insert_str(0, "allow_scripts = true\n");
@@ -41,7 +41,7 @@ impl Fleet {
         fleet
     }
 
-    /// Sets a runbook that begins with the TOML of `settings`.
+    /// Sets a runbook. `settings` is TOML for the top of the file.
     #[track_caller]
     pub fn set(&self, name: &str, settings: &str, steps: &[Step]) {
         self.set_file(name, &format!("{name}.toml"), runbook(&self.site, settings, steps));
@@ -53,7 +53,7 @@ impl Fleet {
         self.cli.ok(&format!("runbook set {name} {file}"));
     }
 
-    /// An agent with a new token for `web`, not started yet.
+    /// Creates a stopped agent with a new join token for `web`.
     #[track_caller]
     pub fn agent(&self, name: &str) -> Agent {
         self.agent_on(&self.site.host(), name)
@@ -64,13 +64,13 @@ impl Fleet {
         Agent::new(host, name, &self.cli.token("--runbook web"))
     }
 
-    /// A connected node of `web`.
+    /// Joins a node with the runbook `web`, and waits until it is connected.
     #[track_caller]
     pub fn join(&self, name: &str) -> Agent {
         self.join_with(name, "--runbook web")
     }
 
-    /// A connected node that joined with a token made with these flags.
+    /// Like [`Self::join`], with a join token that is created with these flags.
     #[track_caller]
     pub fn join_with(&self, name: &str, token_flags: &str) -> Agent {
         let mut agent = Agent::new(&self.site.host(), name, &self.cli.token(token_flags));
@@ -78,14 +78,23 @@ impl Fleet {
         agent
     }
 
-    /// Starts the agent, and returns once both it and the controller say that it is connected.
+    /// Starts the agent, and waits until both the agent and the controller report the connection.
     #[track_caller]
     pub fn connect(&self, agent: &mut Agent) {
         agent.connect();
         self.cli.wait_for_node(&agent.id, "connected", true);
     }
 
-    /// `kill -9` of the agent. Returns once the controller has noticed.
+    /// Waits until the agent has stored everything that the controller has sent so far.
+    ///
+    /// Messages arrive in order, so this sets the var `marker` and waits for it. Use a new marker for each call.
+    #[track_caller]
+    pub fn sync(&self, agent: &Agent, marker: &str) {
+        self.cli.ok(&format!("node set {} --var {marker}=1", agent.id));
+        agent.command(&format!("vars --wait {marker}")).wait().exits(0);
+    }
+
+    /// Kills the agent with SIGKILL, and waits until the controller shows the node as offline.
     #[track_caller]
     pub fn lose(&self, agent: &mut Agent) {
         agent.kill();

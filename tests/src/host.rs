@@ -1,4 +1,4 @@
-//! How a command is started: in the site's folder, with a clean environment, perhaps under a wrapper.
+//! Starts commands in the site's directory, with a clean environment and an optional wrapper.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -19,17 +19,17 @@ impl Host {
             .env("PATH", env::var_os("PATH").unwrap_or_default())
             .env("HOME", site.path("home"))
             .env("TMPDIR", site.path("tmp"))
-            // Without it, root's agents would share the machine's /run/lastrites.
+            // Without this variable, agents that run as root would share the machine's /run/lastrites.
             .env("RUNTIME_DIRECTORY", site.path("run"))
     }
 
-    /// Puts words such as `ip netns exec x` before each command, inside any wrapper so far.
+    /// Prefixes each command with a wrapper such as `ip netns exec x`, inside any earlier wrapper.
     ///
-    /// Signals go to the process that was started, so a wrapper should end in an `exec`.
+    /// Signals are sent to the process that was started, so a wrapper should end with an `exec`.
     #[must_use]
     pub fn under(&self, wrapper: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         let mut host = self.clone();
-        host.wrapper.extend(wrapper.into_iter().map(|word| word.as_ref().to_owned()));
+        host.wrapper.extend(wrapper.into_iter().map(|arg| arg.as_ref().to_owned()));
         host
     }
 
@@ -40,11 +40,11 @@ impl Host {
         host
     }
 
-    /// Inherits nothing but `PATH`: no `LASTRITES_*`, no proxy, and not the user's own folders.
+    /// The command inherits only `PATH`: no `LASTRITES_*` variable, no proxy, and not the user's home directory.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut words = self.wrapper.iter().map(OsString::as_os_str).chain([program.as_ref()]);
-        let mut command = Command::new(words.next().expect("there is the program at least"));
-        command.args(words).env_clear().envs(self.environment.iter().cloned());
+        let mut args = self.wrapper.iter().map(OsString::as_os_str).chain([program.as_ref()]);
+        let mut command = Command::new(args.next().expect("the program is always present"));
+        command.args(args).env_clear().envs(self.environment.iter().cloned());
         command.current_dir(self.site.folder()).stdin(Stdio::null());
         command
     }
@@ -54,7 +54,7 @@ impl Host {
     }
 }
 
-/// Splits a command line as a shell would, and expands nothing.
-pub(crate) fn words(line: &str) -> Vec<String> {
+/// Splits a command line as a shell would, without any expansion.
+pub(crate) fn split_args(line: &str) -> Vec<String> {
     shlex::split(line).unwrap_or_else(|| panic!("unbalanced quotes in {line}"))
 }

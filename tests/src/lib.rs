@@ -1,8 +1,11 @@
-//! What the tests of the built binaries stand on.
+//! The harness for tests of the built binaries.
 //!
-//! A test has one [`Site`]: a temporary folder and a loopback address of its own. It starts commands
-//! there through a [`Host`], and gets most of the way with a [`Fleet`]. When the last of these is
-//! dropped, every process of the site is ended, and if the test has failed, all logs are printed.
+//! Each test has one [`Site`]: a temporary directory and private loopback addresses. The test starts commands there
+//! through a [`Host`]. A [`Fleet`] adds a running controller, which is enough for most tests. When the last of these
+//! values is dropped, all processes of the site are killed. If the test failed, their logs are printed.
+//!
+//! Assert exit codes, error codes, JSON and effects, not sentences. The wording of the key messages is kept in the
+//! snapshots of `e2e/messages.rs`.
 
 mod agent;
 mod binaries;
@@ -46,4 +49,4 @@ pub use terminal::Session;
 pub use terraform::{Program, REQUIRED_PROVIDERS, Workspace};
 pub use vm::{Booted, Vm, vm};
 pub use wait::{eventually, until};
-pub use wall_clock::WallClock;
+pub use wall_clock::{WallClock, libfaketime};

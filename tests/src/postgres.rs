@@ -1,4 +1,4 @@
-//! A PostgreSQL server of the test's own, with its default settings. It takes root.
+//! A private PostgreSQL server with default settings. Requires root.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -13,10 +13,10 @@ use crate::{Host, Process, Site, WallClock};
 pub struct Postgres {
     process: Process,
     host: Host,
-    /// The same, as the server's user.
-    own: Host,
+    /// `host`, with commands run as the user `postgres`.
+    postgres_host: Host,
     address: SocketAddr,
-    folder: TempDir,
+    data_dir: TempDir,
 }
 
 impl Postgres {
@@ -24,22 +24,28 @@ impl Postgres {
         Self::on(&site.host(), site.address())
     }
 
-    /// It trusts whoever can reach that address.
+    /// The server accepts any client that can reach `address`, without a password.
     pub fn on(host: &Host, address: SocketAddr) -> Self {
-        Self::initialise(host, as_its_user(host), address)
+        Self::initialise(host, as_postgres_user(host), address)
     }
 
     pub fn with_clock(site: &Site, clock: &WallClock) -> Self {
-        Self::initialise(&site.host(), clock.on(&as_its_user(&site.host())), site.address())
+        Self::initialise(&site.host(), clock.on(&as_postgres_user(&site.host())), site.address())
     }
 
-    fn initialise(host: &Host, own: Host, address: SocketAddr) -> Self {
-        let folder = TempDir::new().expect("a temporary folder");
+    fn initialise(host: &Host, postgres_host: Host, address: SocketAddr) -> Self {
+        let data_dir = TempDir::new().expect("a temporary directory");
         let user = User::from_name("postgres").ok().flatten().expect("PostgreSQL is installed");
-        chown(&folder, Some(user.uid.as_raw()), None).expect("this is root");
-        spawn(&own, &format!("initdb --no-sync --auth trust {}", folder.path().display())).wait().exits(0);
-        fs::write(folder.path().join("pg_hba.conf"), "host all all all trust").expect("this is root");
-        let mut server = Self { process: serve(&own, address, &folder), host: host.clone(), own, address, folder };
+        chown(&data_dir, Some(user.uid.as_raw()), None).expect("the test runs as root");
+        spawn(&postgres_host, &format!("initdb --no-sync --auth trust {}", data_dir.path().display())).wait().exits(0);
+        fs::write(data_dir.path().join("pg_hba.conf"), "host all all all trust").expect("the test runs as root");
+        let mut server = Self {
+            process: serve(&postgres_host, address, &data_dir),
+            host: host.clone(),
+            postgres_host,
+            address,
+            data_dir,
+        };
         server.process.wait_for("ready to accept connections");
         server
     }
@@ -52,7 +58,7 @@ impl Postgres {
         self.address
     }
 
-    /// Starts `psql` with these commands, beside the server. It prints bare values.
+    /// Starts `psql` with these commands on the server's host. It prints values without headers.
     pub fn psql(&self, commands: &[&str]) -> Process {
         let flags = ["--no-psqlrc", "--quiet", "--tuples-only", "--no-align", "--set=ON_ERROR_STOP=1", &self.url()];
         let commands = commands.iter().map(|command| format!("--command={command}"));
@@ -64,14 +70,14 @@ impl Postgres {
         self.psql(&[sql]).wait().exits(0).stdout.trim().to_owned()
     }
 
-    /// With no checkpoint, so that it has to recover.
+    /// Stops the server without a checkpoint, so that the next start runs crash recovery.
     pub fn crash(&mut self) {
         self.process.signal(Signal::SIGQUIT);
         self.process.wait();
     }
 
     pub fn start(&mut self) {
-        self.process = serve(&self.own, self.address, &self.folder);
+        self.process = serve(&self.postgres_host, self.address, &self.data_dir);
         self.process.wait_for("ready to accept connections");
     }
 }
@@ -84,15 +90,15 @@ impl Drop for Postgres {
     }
 }
 
-fn serve(host: &Host, address: SocketAddr, folder: &TempDir) -> Process {
-    let (ip, port, folder) = (address.ip(), address.port(), folder.path().display());
-    spawn(host, &format!("postgres -D {folder} -h {ip} -p {port} -c unix_socket_directories="))
+fn serve(host: &Host, address: SocketAddr, data_dir: &TempDir) -> Process {
+    let (ip, port, data_dir) = (address.ip(), address.port(), data_dir.path().display());
+    spawn(host, &format!("postgres -D {data_dir} -h {ip} -p {port} -c unix_socket_directories="))
 }
 
 fn spawn(host: &Host, line: &str) -> Process {
     host.spawn("env", line.split(' '))
 }
 
-fn as_its_user(host: &Host) -> Host {
+fn as_postgres_user(host: &Host) -> Host {
     host.under("setpriv --reuid postgres --regid postgres --clear-groups env --chdir /".split(' '))
 }

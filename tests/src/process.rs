@@ -1,4 +1,4 @@
-//! A process that a test has started, and what it left behind.
+//! A process that a test started, and assertions on its exit code and output.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{Site, eventually, until};
 
-/// Its output goes to files, so it never blocks on a reader. Dropping it kills it.
+/// A running process. Its output is written to files, so it never blocks on a reader. Dropping it kills it.
 pub struct Process {
     child: Child,
     line: String,
@@ -18,6 +18,7 @@ pub struct Process {
     site: Site,
 }
 
+/// A process that has exited.
 pub struct Finished {
     pub status: ExitStatus,
     pub stdout: String,
@@ -27,11 +28,11 @@ pub struct Finished {
 
 impl Process {
     pub fn spawn(site: &Site, command: &mut Command) -> Self {
-        let words = [command.get_program()].into_iter().chain(command.get_args());
-        let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+        let args = [command.get_program()].into_iter().chain(command.get_args());
+        let line = args.map(|arg| arg.to_string_lossy()).collect::<Vec<_>>().join(" ");
         let log = site.next_log();
         site.write(log.with_extension("command"), &line);
-        let create = |extension| File::create(log.with_extension(extension)).expect("the folder is writable");
+        let create = |extension| File::create(log.with_extension(extension)).expect("the directory is writable");
         let child = command.stdout(create("stdout")).stderr(create("stderr")).spawn();
         Self {
             child: child.unwrap_or_else(|error| panic!("cannot start {line}: {error}")),
@@ -45,47 +46,47 @@ impl Process {
         Pid::from_raw(self.child.id().cast_signed())
     }
 
-    /// So far.
+    /// The output so far.
     pub fn stdout(&self) -> String {
         self.site.read(self.log.with_extension("stdout"))
     }
 
-    /// So far.
+    /// The output so far.
     pub fn stderr(&self) -> String {
         self.site.read(self.log.with_extension("stderr"))
     }
 
     pub fn is_running(&mut self) -> bool {
-        self.ended().is_none()
+        self.exit_status().is_none()
     }
 
-    /// Waits for `text` on stdout or stderr, and fails at once if the process ends without it.
+    /// Waits for `text` on stdout or stderr. Fails immediately if the process exits without printing it.
     #[track_caller]
     pub fn wait_for(&mut self, text: &str) {
         let line = self.line.clone();
-        let said = eventually(&format!("`{line}` says {text:?}"), || {
+        let printed = eventually(&format!("`{line}` prints {text:?}"), || {
             let running = self.is_running();
-            let said = self.stdout().contains(text) || self.stderr().contains(text);
-            (said || !running).then_some(said)
+            let printed = self.stdout().contains(text) || self.stderr().contains(text);
+            (printed || !running).then_some(printed)
         });
-        assert!(said, "`{line}` ended without saying {text:?}");
+        assert!(printed, "`{line}` exited without printing {text:?}");
     }
 
     #[track_caller]
     pub fn wait(&mut self) -> Finished {
-        until(&format!("`{}` ends", self.line), || !self.is_running());
-        let status = self.ended().expect("it has ended");
+        until(&format!("`{}` exits", self.line), || !self.is_running());
+        let status = self.exit_status().expect("the process has exited");
         Finished { status, stdout: self.stdout(), stderr: self.stderr(), line: self.line.clone() }
     }
 
     #[track_caller]
     pub fn signal(&mut self, signal: Signal) {
-        // Once it is reaped, its id may be another's.
-        assert!(self.is_running(), "`{}` has already ended", self.line);
-        kill(self.pid(), signal).expect("it is our own child");
+        // After the process is reaped, its id may belong to another process.
+        assert!(self.is_running(), "`{}` has already exited", self.line);
+        kill(self.pid(), signal).expect("the process is a child of the test");
     }
 
-    /// `kill -9`. It must still be running.
+    /// Kills the process with SIGKILL. It must still be running.
     #[track_caller]
     pub fn kill(&mut self) -> Finished {
         self.signal(Signal::SIGKILL);
@@ -98,15 +99,15 @@ impl Process {
         self.wait()
     }
 
-    fn ended(&mut self) -> Option<ExitStatus> {
-        self.child.try_wait().expect("it is our own child")
+    fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().expect("the process is a child of the test")
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let ending = self.ended().map_or("left running".to_owned(), |status| status.to_string());
-        let _ = fs::write(self.log.with_extension("command"), format!("{} ({ending})", self.line));
+        let status_text = self.exit_status().map_or("left running".to_owned(), |status| status.to_string());
+        let _ = fs::write(self.log.with_extension("command"), format!("{} ({status_text})", self.line));
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
@@ -119,20 +120,47 @@ impl Finished {
         self
     }
 
-    /// On stdout or stderr.
+    /// Asserts that stdout or stderr contains `text`.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.has(text), "`{}` does not say {text:?}", self.line);
+        assert!(self.has(text), "`{}` does not print {text:?}", self.line);
         self
     }
 
     #[track_caller]
     pub fn never_says(self, text: &str) -> Self {
-        assert!(!self.has(text), "`{}` says {text:?}", self.line);
+        assert!(!self.has(text), "`{}` prints {text:?}", self.line);
         self
     }
 
-    /// All of stdout, which must be one document.
+    /// Asserts that stderr, which has the errors and warnings, contains `text` in any letter case.
+    ///
+    /// Pass something that survives rewording: a value, path, flag, id or command, or else one keyword.
+    #[track_caller]
+    pub fn mentions(self, text: &str) -> Self {
+        let found = self.stderr.to_lowercase().contains(&text.to_lowercase());
+        assert!(found, "`{}` does not mention {text:?} on stderr", self.line);
+        self
+    }
+
+    /// [`Self::mentions`] for each of `texts`.
+    #[track_caller]
+    pub fn mentions_all(mut self, texts: &[&str]) -> Self {
+        for text in texts {
+            self = self.mentions(text);
+        }
+        self
+    }
+
+    /// Asserts that a single line of stderr contains all of `texts`.
+    #[track_caller]
+    pub fn mentions_on_one_line(self, texts: &[&str]) -> Self {
+        let found = self.stderr.lines().any(|line| texts.iter().all(|text| line.contains(text)));
+        assert!(found, "`{}` has no line with {texts:?} on stderr", self.line);
+        self
+    }
+
+    /// Parses stdout, which must be exactly one JSON document.
     #[track_caller]
     pub fn json(&self) -> Value {
         match serde_json::from_str(&self.stdout) {
@@ -141,8 +169,8 @@ impl Finished {
         }
     }
 
-    /// For a command with `--json`: it reports an error with this `code`, for itself or for one of its nodes,
-    /// and exits with that error's `exit_code`.
+    /// For a command with `--json`: asserts that the command, or one of its nodes, failed with this error `code`, and
+    /// that the process exited with that error's `exit_code`.
     #[track_caller]
     pub fn fails_with(self, code: &str) -> Self {
         let document = self.json();

@@ -1,4 +1,4 @@
-//! A TCP relay that stands for the network: it can fall silent, come back, and drop connections.
+//! A TCP relay that simulates network faults: it can stall, resume and close connections.
 
 use std::net::SocketAddr;
 
@@ -13,39 +13,38 @@ pub struct Relay {
     _stop: tokio::sync::oneshot::Sender<()>,
 }
 
-/// Connections are numbered as they come.
+/// Connections are numbered in the order in which they are accepted.
 #[derive(Default)]
 struct State {
     accepted: usize,
-    /// Those with a lower number pass nothing on, not even their end.
+    /// Connections with a lower number forward nothing, not even a close.
     frozen_below: usize,
-    /// What goes this way passes all the same.
-    spared: Option<Way>,
-    /// Those with a lower number are closed.
+    /// Frozen connections still forward data in this direction.
+    unfrozen: Option<Direction>,
+    /// Connections with a lower number are closed.
     cut_below: usize,
-    /// New connections are closed at once.
+    /// New connections are closed immediately.
     refuses: bool,
-    /// Reads that wait in frozen connections.
+    /// The number of reads that are waiting in frozen connections.
     held: usize,
 }
 
 impl State {
-    fn holds(&self, number: usize, way: Way) -> bool {
-        number < self.frozen_below && self.spared != Some(way)
+    fn is_frozen(&self, number: usize, direction: Direction) -> bool {
+        number < self.frozen_below && self.unfrozen != Some(direction)
     }
 }
 
-/// As the side that dialled sees it.
 #[derive(Clone, Copy, PartialEq)]
-enum Way {
-    Out,
-    Back,
+enum Direction {
+    ToTarget,
+    FromTarget,
 }
 
 impl Relay {
     pub fn new(address: SocketAddr, target: SocketAddr) -> Self {
-        let socket = std::net::TcpListener::bind(address).expect("the address is the test's own");
-        socket.set_nonblocking(true).expect("it is a socket");
+        let socket = std::net::TcpListener::bind(address).expect("the site has reserved the address");
+        socket.set_nonblocking(true).expect("the socket is open");
         let state = watch::Sender::new(State::default());
         let (stop, stopped) = tokio::sync::oneshot::channel();
         let shared = state.clone();
@@ -61,37 +60,38 @@ impl Relay {
         self.address
     }
 
-    /// How many connections it has taken.
+    /// The number of connections accepted so far.
     pub fn accepted(&self) -> usize {
         self.state.borrow().accepted
     }
 
-    /// A silent partition: nothing passes, on old connections or new ones, and nothing is closed.
+    /// A silent partition: no connection, old or new, forwards anything, and none is closed.
     pub fn freeze(&self) {
-        self.state.send_modify(|state| (state.frozen_below, state.spared) = (usize::MAX, None));
+        self.state.send_modify(|state| (state.frozen_below, state.unfrozen) = (usize::MAX, None));
     }
 
-    /// The target hears all, and nothing that it says gets back.
+    /// Forwards data to the target, but holds back everything that the target sends.
     pub fn freeze_answers(&self) {
-        self.state.send_modify(|state| (state.frozen_below, state.spared) = (usize::MAX, Some(Way::Out)));
+        self.state.send_modify(|state| (state.frozen_below, state.unfrozen) = (usize::MAX, Some(Direction::ToTarget)));
     }
 
-    /// The target hears nothing, and all that it says gets back.
+    /// Holds back data for the target, but forwards everything that the target sends.
     pub fn freeze_all_but_answers(&self) {
-        self.state.send_modify(|state| (state.frozen_below, state.spared) = (usize::MAX, Some(Way::Back)));
+        self.state
+            .send_modify(|state| (state.frozen_below, state.unfrozen) = (usize::MAX, Some(Direction::FromTarget)));
     }
 
-    /// As when a NAT forgets its table: the connections so far fall silent, and new ones work.
+    /// Freezes the existing connections and lets new ones work, like a NAT that has lost its table.
     pub fn forget(&self) {
-        self.state.send_modify(|state| (state.frozen_below, state.spared) = (state.accepted, None));
+        self.state.send_modify(|state| (state.frozen_below, state.unfrozen) = (state.accepted, None));
     }
 
-    /// What was held back arrives.
+    /// Ends a freeze, and delivers the data that was held back.
     pub fn thaw(&self) {
         self.state.send_modify(|state| state.frozen_below = 0);
     }
 
-    /// The connections so far go on, and no new one gets through until [`Self::admit`].
+    /// Keeps the existing connections, and refuses new ones until [`Self::admit`].
     pub fn refuse(&self) {
         self.state.send_modify(|state| state.refuses = true);
     }
@@ -100,12 +100,12 @@ impl Relay {
         self.state.send_modify(|state| state.refuses = false);
     }
 
-    /// Closes the connections so far. What was held back is lost.
+    /// Closes the existing connections. Data that was held back is lost.
     pub fn cut(&self) {
         self.state.send_modify(|state| state.cut_below = state.accepted);
     }
 
-    /// Returns once one side has sent something that is being held back.
+    /// Waits until the relay is holding back data from either side.
     #[track_caller]
     pub fn wait_for_held(&self) {
         crate::until("the relay holds something back", || self.state.borrow().held > 0);
@@ -113,46 +113,51 @@ impl Relay {
 }
 
 async fn accept(socket: std::net::TcpListener, target: SocketAddr, state: watch::Sender<State>) {
-    let listener = TcpListener::from_std(socket).expect("it is a socket");
-    while let Ok((near, _)) = listener.accept().await {
+    let listener = TcpListener::from_std(socket).expect("the socket is open");
+    while let Ok((client, _)) = listener.accept().await {
         if state.borrow().refuses {
             continue;
         }
         let number = state.borrow().accepted;
         state.send_modify(|state| state.accepted += 1);
-        tokio::spawn(carry(near, target, number, state.clone()));
+        tokio::spawn(relay_connection(client, target, number, state.clone()));
     }
 }
 
-async fn carry(mut near: TcpStream, target: SocketAddr, number: usize, state: watch::Sender<State>) -> Option<()> {
-    let mut far = TcpStream::connect(target).await.ok()?;
-    near.set_nodelay(true).and(far.set_nodelay(true)).ok()?;
-    let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
+async fn relay_connection(
+    mut client: TcpStream,
+    target: SocketAddr,
+    number: usize,
+    state: watch::Sender<State>,
+) -> Option<()> {
+    let mut server = TcpStream::connect(target).await.ok()?;
+    client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
+    let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
     let mut changes = state.subscribe();
-    // What `wait_for` returns holds a lock, which a pump needs in order to be dropped.
+    // The value that `wait_for` returns holds a lock, and dropping `forward` needs that lock.
     let cut = async { drop(changes.wait_for(|state| number < state.cut_below).await) };
     tokio::select! {
-        // A thaw that follows a cut must let nothing through.
+        // A thaw after a cut must not deliver anything.
         biased;
         () = cut => None,
-        ended = pump(from_near, to_far, Way::Out, number, &state) => ended,
-        ended = pump(from_far, to_near, Way::Back, number, &state) => ended,
+        ended = forward(from_client, to_server, Direction::ToTarget, number, &state) => ended,
+        ended = forward(from_server, to_client, Direction::FromTarget, number, &state) => ended,
     }
 }
 
-async fn pump(
+async fn forward(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
-    way: Way,
+    direction: Direction,
     number: usize,
     state: &watch::Sender<State>,
 ) -> Option<()> {
     let (mut buffer, mut changes) = (vec![0; 64 << 10], state.subscribe());
     loop {
         let length = from.read(&mut buffer).await.unwrap_or(0);
-        if state.borrow().holds(number, way) {
+        if state.borrow().is_frozen(number, direction) {
             let _held = Held::new(state);
-            changes.wait_for(|state| !state.holds(number, way)).await.ok()?;
+            changes.wait_for(|state| !state.is_frozen(number, direction)).await.ok()?;
         }
         if length == 0 {
             return None;
@@ -161,7 +166,7 @@ async fn pump(
     }
 }
 
-/// Counts a read as held back for as long as it lives.
+/// Counts one read as held back until it is dropped.
 struct Held<'a>(&'a watch::Sender<State>);
 
 impl<'a> Held<'a> {

@@ -1,6 +1,6 @@
-//! A fleet as a release has stored it, under `tests/formats/`, and what must still be true of it.
+//! The data that a release stored, under `tests/formats/`, and the checks that it must still pass.
 //!
-//! A sample holds none of the controller's private keys. They are made here, from constants.
+//! A sample contains none of the controller's private keys. This module derives them from constants.
 
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::{Agent, Cli, Controller, Fleet, Site, execute_on_file, text, until, workspace};
 
-/// PKCS#8 for the P-256 key 1, whose public half is the curve's own generator.
+/// PKCS#8 for the P-256 private key 1, whose public key is the curve's generator.
 const KEY_ONE: [&str; 4] = [
     "308187020100301306072a8648ce3d020106082a8648ce3d030107046d306b0201010420",
     "0000000000000000000000000000000000000000000000000000000000000001a14403420004",
@@ -27,29 +27,29 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// The one in its token and its agents' state folders.
+    /// The controller address that is stored in the samples' tokens and agent state directories.
     pub const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 74, 22, 1)), 17422);
 
-    /// That of each release, on `sqlite` or on `postgres`.
+    /// The sample of each release for one store: `sqlite` or `postgres`.
     pub fn released(store: &str) -> Vec<Self> {
-        let releases = fs::read_dir(workspace().join("tests/formats")).expect("the folder exists").flatten();
+        let releases = fs::read_dir(workspace().join("tests/formats")).expect("the directory exists").flatten();
         let samples: Vec<_> = releases.map(|release| Self { folder: release.path().join(store) }).collect();
         assert!(!samples.is_empty());
         samples
     }
 
-    /// Each file of the data folder that is left out, with its text.
+    /// The name and content of each key file that a sample's data directory omits.
     pub fn keys() -> [(&'static str, String); 3] {
         let host_key = PrivateKey::from(Ed25519Keypair::from_seed(&[1; 32])).to_openssh(LineEnding::LF);
-        let (label, der) = ("PRIVATE KEY", hex::decode(KEY_ONE.concat()).expect("it is hex"));
+        let (label, der) = ("PRIVATE KEY", hex::decode(KEY_ONE.concat()).expect("the constant is hex"));
         [
-            ("ssh_host_key", host_key.expect("it is a key").to_string()),
+            ("ssh_host_key", host_key.expect("the key can be encoded").to_string()),
             ("ca.key", format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der))),
             ("secrets.key", BASE64_STANDARD.encode([2; 32])),
         ]
     }
 
-    /// Not started yet. It has the samples' address, and an empty folder.
+    /// Creates a stopped controller with the samples' address and an empty data directory.
     pub fn controller(site: &Site) -> Controller {
         site.claim(Self::ADDRESS);
         let mut controller = Controller::new(&site.host());
@@ -57,7 +57,8 @@ impl Sample {
         controller
     }
 
-    /// A controller on a copy of its data folder. The database at the URL must have its records.
+    /// Starts a controller on a copy of the sample's data directory. If `database_url` is given, that database must
+    /// contain the sample's records.
     pub fn serve(&self, site: &Site, database_url: Option<String>) -> Fleet {
         let mut controller = Self::controller(site);
         controller.database_url = database_url;
@@ -68,18 +69,18 @@ impl Sample {
         Fleet::start(controller, &[])
     }
 
-    /// A controller that was restored from its backup.
+    /// Restores the sample's backup, and starts a controller on it.
     pub fn restore(&self, site: &Site) -> Fleet {
         let (controller, backup) = (Self::controller(site), site.path("backup"));
         site.copy(self.folder.join("backup"), &backup);
         for (name, text) in Self::keys() {
             execute_on_file(&backup, &format!("UPDATE files SET content = '{text}' WHERE name = '{name}'"));
         }
-        Cli::new(&site.host()).ok(&format!("restore backup {}", controller.store().arguments().join(" ")));
+        Cli::new(&site.host()).ok(&format!("restore backup {}", controller.store().flags()));
         Fleet::start(controller, &[])
     }
 
-    /// One that is connected, on a copy of that node's state folder and with no token but the one in it.
+    /// Connects an agent from a copy of the named node's state directory, with only the token stored there.
     #[track_caller]
     pub fn agent(&self, fleet: &Fleet, name: &str) -> Agent {
         let mut agent = Agent::new(&fleet.site.host(), name, "");
@@ -92,27 +93,27 @@ impl Sample {
         agent
     }
 
-    /// The fleet still says all that it said, and its nodes and its token still work.
+    /// Asserts that commands return what they returned in that release, and that the nodes and the token still work.
     #[track_caller]
     pub fn check(&self, fleet: &Fleet) {
-        let (cli, answers) = (&fleet.cli, fleet.site.read(self.folder.join("answers.json")));
-        let answers: serde_json::Map<_, _> = serde_json::from_str(&answers).expect("it is JSON");
-        assert!(!answers.is_empty());
-        for (command, then) in &answers {
-            let mut now = cli.json(command);
-            // The trail goes on.
-            if let (Value::Array(now), Value::Array(then), "audit") = (&mut now, then, command.as_str()) {
-                now.truncate(then.len());
+        let (cli, recorded) = (&fleet.cli, fleet.site.read(self.folder.join("answers.json")));
+        let recorded: serde_json::Map<_, _> = serde_json::from_str(&recorded).expect("the file is JSON");
+        assert!(!recorded.is_empty());
+        for (command, expected) in &recorded {
+            let mut actual = cli.json(command);
+            // The audit log has gained entries since.
+            if let (Value::Array(actual), Value::Array(expected), "audit") = (&mut actual, expected, command.as_str()) {
+                actual.truncate(expected.len());
             }
-            assert_holds(&now, then, command);
+            assert_superset(&actual, expected, command);
         }
 
-        // Its host has rebooted since.
+        // This node's host has rebooted since its teardown.
         let _done = self.agent(fleet, "done");
         cli.run("teardown i-done").exits(5);
         assert_eq!(cli.ok("teardown i-done --resume").stdout, "");
 
-        // Its journal has a result, and output, that the controller never got.
+        // This node's journal has a result and output that the controller never received.
         let _midway = self.agent(fleet, "midway");
         let run = text(&cli.node("i-midway")["teardown_id"]);
         until("the result has arrived", || cli.json(&format!("run show {run}"))["steps"][1]["state"] == "succeeded");
@@ -126,19 +127,18 @@ impl Sample {
     }
 }
 
-/// An object may have gained fields.
+/// Asserts that `actual` equals `expected`, except that its objects may have additional fields.
 #[track_caller]
-fn assert_holds(now: &Value, then: &Value, place: &str) {
-    match (now, then) {
-        (Value::Object(now), Value::Object(then)) => then.iter().for_each(|(key, then)| {
-            assert_holds(now.get(key).unwrap_or(&"missing".into()), then, &format!("{place} .{key}"));
+fn assert_superset(actual: &Value, expected: &Value, path: &str) {
+    match (actual, expected) {
+        (Value::Object(actual), Value::Object(expected)) => expected.iter().for_each(|(key, expected)| {
+            assert_superset(actual.get(key).unwrap_or(&"missing".into()), expected, &format!("{path} .{key}"));
         }),
-        (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
-            now.iter()
-                .zip(then)
-                .enumerate()
-                .for_each(|(at, (now, then))| assert_holds(now, then, &format!("{place} [{at}]")));
+        (Value::Array(actual), Value::Array(expected)) if actual.len() == expected.len() => {
+            actual.iter().zip(expected).enumerate().for_each(|(index, (actual, expected))| {
+                assert_superset(actual, expected, &format!("{path} [{index}]"))
+            });
         }
-        _ => assert_eq!(now, then, "{place}"),
+        _ => assert_eq!(actual, expected, "{path}"),
     }
 }

@@ -1,4 +1,4 @@
-//! One test's folder and loopback addresses, and the clearing up after it.
+//! One test's temporary directory and loopback addresses, and the cleanup after the test.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -14,31 +14,31 @@ use tempfile::TempDir;
 
 use crate::{Host, procfs, steps, until};
 
-/// Below the ports that the kernel hands out, and not the one that a real controller has.
+/// Below the ephemeral port range, and different from a real controller's default port.
 const PORT: u16 = 17422;
 const LOGS: &str = "logs";
-/// The most that is printed of one log.
+/// The maximum number of bytes printed from each log.
 const LOG_TAIL: usize = 6000;
 
 #[derive(Clone)]
-pub struct Site(Arc<Grounds>);
+pub struct Site(Arc<Inner>);
 
-struct Grounds {
+struct Inner {
     path: PathBuf,
-    _folder: TempDir,
-    claims: Mutex<Vec<UdpSocket>>,
+    _dir: TempDir,
+    reservations: Mutex<Vec<UdpSocket>>,
     logs: AtomicUsize,
     keepalive: OnceLock<Duration>,
 }
 
 impl Default for Site {
     fn default() -> Self {
-        let folder = tempfile::Builder::new().prefix("lastrites-test-").tempdir().expect("a temporary folder");
-        let path = folder.path().canonicalize().expect("the folder exists");
-        let (claims, logs, keepalive) = Default::default();
-        let site = Self(Arc::new(Grounds { path, _folder: folder, claims, logs, keepalive }));
+        let dir = tempfile::Builder::new().prefix("lastrites-test-").tempdir().expect("a temporary directory");
+        let path = dir.path().canonicalize().expect("the directory exists");
+        let (reservations, logs, keepalive) = Default::default();
+        let site = Self(Arc::new(Inner { path, _dir: dir, reservations, logs, keepalive }));
         for name in [LOGS, "home", "tmp"] {
-            fs::create_dir(site.path(name)).expect("the folder is writable");
+            fs::create_dir(site.path(name)).expect("the directory is writable");
         }
         steps::install(&site);
         site
@@ -52,18 +52,18 @@ impl Site {
         Self::default()
     }
 
-    /// For a test that waits out a dead link or a reconnect period. Each is three keepalives long.
+    /// For a test that waits for a dead link or a reconnect period. Each of them lasts three keepalive periods.
     pub fn with_short_keepalive() -> Self {
         let site = Self::new();
         site.0.keepalive.get_or_init(|| Self::SHORT_KEEPALIVE);
         site
     }
 
-    /// Starts commands as they are, with no wrapper.
+    /// A host that starts commands without a wrapper.
     pub fn host(&self) -> Host {
-        let told =
+        let with_keepalive =
             |host: Host, period: &Duration| host.env("LASTRITES_TEST_KEEPALIVE_MS", period.as_millis().to_string());
-        self.0.keepalive.get().into_iter().fold(Host::new(self), told)
+        self.0.keepalive.get().into_iter().fold(Host::new(self), with_keepalive)
     }
 
     pub fn folder(&self) -> &Path {
@@ -74,60 +74,62 @@ impl Site {
         self.0.path.join(name)
     }
 
-    /// Commands start in the site's folder, so `name` is enough to name the file to them.
+    /// Writes a file. Commands run in the site's directory, so they can refer to the file as `name`.
     pub fn write(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
         let path = self.path(name);
-        fs::create_dir_all(path.parent().expect("it is inside the site")).expect("the folder is writable");
-        write_and_close(&path, content.as_ref()).expect("the folder is writable");
+        fs::create_dir_all(path.parent().expect("the path is inside the site")).expect("the directory is writable");
+        write_and_close(&path, content.as_ref()).expect("the directory is writable");
         path
     }
 
-    /// Empty if there is no such file.
+    /// Reads a file. Returns an empty string if the file does not exist.
     pub fn read(&self, name: impl AsRef<Path>) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }
 
-    /// Makes `to` what a snapshot of the folder `from` would hold, whatever was there.
+    /// Replaces `to` with an exact copy of `from`.
     pub fn copy(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) {
         let _ = fs::remove_dir_all(self.path(&to));
         let copied = self.host().command("cp").arg("-a").arg(self.path(from)).arg(self.path(to)).status();
         assert!(copied.expect("cp starts").success());
     }
 
-    /// A new address that no other test has, even while nothing listens on it.
+    /// Reserves a new address. No other test gets it, even while nothing listens on it.
     pub fn address(&self) -> SocketAddr {
         loop {
             let [x, y, z]: [u8; 3] = random_bytes();
             let address = SocketAddr::from(([127, x.max(1), y, z.clamp(1, 254)], PORT));
-            if self.try_claim(address) {
+            if self.try_reserve(address) {
                 return address;
             }
         }
     }
 
-    /// Waits until no other test has this address, and keeps it.
+    /// Waits until no other test has this address, and reserves it.
     pub fn claim(&self, address: SocketAddr) {
-        until(&format!("{address} is free"), || self.try_claim(address));
+        until(&format!("{address} is free"), || self.try_reserve(address));
     }
 
-    /// The UDP port is the claim on the TCP port, and holds across processes.
-    fn try_claim(&self, address: SocketAddr) -> bool {
+    /// Binding the UDP port reserves the TCP port with the same number, across processes.
+    fn try_reserve(&self, address: SocketAddr) -> bool {
         match UdpSocket::bind(address) {
-            Ok(claim) => self.0.claims.lock().unwrap_or_else(PoisonError::into_inner).push(claim),
+            Ok(claim) => self.0.reservations.lock().unwrap_or_else(PoisonError::into_inner).push(claim),
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => return false,
             Err(error) => panic!("cannot use the loopback address {address}: {error}"),
         }
         true
     }
 
-    /// Where the next process's logs go, but for their extension.
+    /// The path of the next process's log files, without an extension.
     pub(crate) fn next_log(&self) -> PathBuf {
         self.path(LOGS).join(format!("{:05}", self.0.logs.fetch_add(1, Ordering::Relaxed)))
     }
 }
 
-/// A child that another thread has forked meanwhile has the file open until it execs, and until then the
-/// file cannot be run. It holds the lock for just as long.
+/// Writes a file so that it can be executed immediately.
+///
+/// A child that another thread forks during the write has the file open until its exec, and until then the file cannot
+/// be executed. The child holds the lock for the same time, so this waits for the lock.
 fn write_and_close(path: &Path, content: &[u8]) -> io::Result<()> {
     let mut file = File::create(path)?;
     file.lock_shared()?;
@@ -136,16 +138,16 @@ fn write_and_close(path: &Path, content: &[u8]) -> io::Result<()> {
     File::open(path)?.lock()
 }
 
-impl Drop for Grounds {
+impl Drop for Inner {
     fn drop(&mut self) {
-        procfs::sweep(&self.path);
+        procfs::kill_users_of(&self.path);
         if thread::panicking() {
             self.print_logs();
         }
     }
 }
 
-impl Grounds {
+impl Inner {
     fn print_logs(&self) {
         let tail = |path: PathBuf| {
             let bytes = fs::read(path).unwrap_or_default();
@@ -155,12 +157,12 @@ impl Grounds {
         for number in 0..self.logs.load(Ordering::Relaxed) {
             let part = |extension| tail(self.path.join(LOGS).join(format!("{number:05}.{extension}")));
             let log = format!("──── {}\n{}{}", part("command"), part("stdout"), part("stderr"));
-            // Waiting for a condition asks the same thing many times.
+            // Polling runs the same command many times, so skip repeated logs.
             if log != last {
                 eprint!("{log}");
             }
             last = log;
         }
-        eprintln!("──── steps that began\n{}", tail(self.path.join(steps::COUNTER)));
+        eprintln!("──── steps that started\n{}", tail(self.path.join(steps::START_LOG)));
     }
 }

@@ -1,7 +1,7 @@
-//! Runbooks whose steps count their own starts, and can be held at an exact place.
+//! Builds runbooks whose steps record each start and can be paused at an exact line.
 //!
-//! A [`step`]'s script runs after a prelude that records the start, sets `$SITE` to the site's
-//! folder, and defines `gate NAME`, which blocks until the test opens that [`Gate`].
+//! A [`step`]'s script runs after a prelude. The prelude records the start, sets `$SITE` to the site's directory, and
+//! defines `gate NAME`, which blocks until the test opens that [`Gate`].
 
 use std::fs;
 
@@ -11,41 +11,41 @@ use serde_json::json;
 
 use crate::{Site, eventually, is_alive, until};
 
-/// One line for each start of a step: the node's id and the step's name.
-pub(crate) const COUNTER: &str = "began";
+/// A file with one line for each start of a step: the node id and the step name.
+pub(crate) const START_LOG: &str = "began";
 const PRELUDE: &str = "prelude.sh";
 
 pub(crate) fn install(site: &Site) {
-    // The open descriptor is how the site knows a script, and all that it leaves behind, for its own.
+    // The site's cleanup finds a script and its children by the open descriptor 9.
     let prelude = format!(
         r#"SITE={}
 exec 9<"$SITE/{PRELUDE}"
-echo "$LASTRITES_NODE_ID $LASTRITES_STEP" >>"$SITE/{COUNTER}"
+echo "$LASTRITES_NODE_ID $LASTRITES_STEP" >>"$SITE/{START_LOG}"
 gate() {{
     echo "$$ $PPID" >"$SITE/$1.reached"
     until [ -e "$SITE/$1.open" ] || [ ! -d "$SITE" ]; do sleep 0.02; done
 }}
 "#,
-        quoted_folder(site)
+        quoted_dir(site)
     );
     site.write(PRELUDE, prelude);
 }
 
-fn quoted_folder(site: &Site) -> String {
-    shlex::try_quote(&site.folder().to_string_lossy()).expect("a path holds no NUL").into_owned()
+fn quoted_dir(site: &Site) -> String {
+    shlex::try_quote(&site.folder().to_string_lossy()).expect("a path contains no NUL").into_owned()
 }
 
 impl Site {
-    /// `body` after the prelude, for a runbook that is written by hand.
+    /// The prelude followed by `body`, for a runbook that is written by hand.
     pub fn script(&self, body: &str) -> String {
-        format!(". {}/{PRELUDE}\n{body}\n", quoted_folder(self))
+        format!(". {}/{PRELUDE}\n{body}\n", quoted_dir(self))
     }
 
-    /// The steps that have begun for the node with this id, in order, each as often as it began.
+    /// The names of the steps that started for this node id, in order, with one entry for each attempt.
     pub fn ran(&self, node: &str) -> Vec<String> {
         assert!(!node.is_empty(), "the node has not joined");
-        let counter = self.read(COUNTER);
-        counter.lines().filter_map(|line| Some(line.strip_prefix(node)?.strip_prefix(' ')?.to_owned())).collect()
+        let starts = self.read(START_LOG);
+        starts.lines().filter_map(|line| Some(line.strip_prefix(node)?.strip_prefix(' ')?.to_owned())).collect()
     }
 
     pub fn gate(&self, name: &str) -> Gate {
@@ -78,7 +78,7 @@ impl Step {
     }
 }
 
-/// The text of a runbook that begins with the TOML of `settings`.
+/// The text of a runbook. `settings` is TOML for the top of the file.
 pub fn runbook(site: &Site, settings: &str, steps: &[Step]) -> String {
     // A JSON string is also a TOML string.
     let table = |Step { name, body, settings }: &Step| {
@@ -87,29 +87,29 @@ pub fn runbook(site: &Site, settings: &str, steps: &[Step]) -> String {
     format!("{settings}\n{}", steps.iter().map(table).collect::<String>())
 }
 
-/// The test's side of a script's `gate NAME`.
+/// The test's end of a script's `gate NAME`. It is unrelated to the product's Terraform gate.
 pub struct Gate {
     site: Site,
     name: String,
 }
 
 impl Gate {
-    /// Returns once a script is at the gate.
+    /// Waits until a script has reached the gate.
     #[track_caller]
     pub fn wait(&self) {
-        self.visitor();
+        self.waiting_processes();
     }
 
     pub fn is_reached(&self) -> bool {
         self.site.path(self.file("reached")).exists()
     }
 
-    /// It stays open.
+    /// Opens the gate. It stays open until [`Self::reset`].
     pub fn open(&self) {
         self.site.write(self.file("open"), "");
     }
 
-    /// Closes it, and forgets who has been there.
+    /// Closes the gate, and marks it as not reached.
     pub fn reset(&self) {
         for state in ["open", "reached"] {
             let _ = fs::remove_file(self.site.path(self.file(state)));
@@ -119,31 +119,31 @@ impl Gate {
     /// The process id of the script that is at the gate.
     #[track_caller]
     pub fn script(&self) -> Pid {
-        self.visitor().0
+        self.waiting_processes().0
     }
 
-    /// Lets a node's step go on, and returns once its supervisor has recorded the result and ended.
+    /// Opens the gate for a node step, and waits until its supervisor has recorded the result and exited.
     #[track_caller]
     pub fn finish_step(&self) {
-        let (_, supervisor) = self.visitor();
+        let (_, supervisor) = self.waiting_processes();
         self.open();
         until("the step's supervisor ends", || !is_alive(supervisor));
     }
 
-    /// `kill -9` of a node's step and its supervisor, so that nobody sees it end.
+    /// Kills a node step and its supervisor with SIGKILL, so that no result is recorded.
     #[track_caller]
     pub fn kill_step(&self) {
-        let (script, supervisor) = self.visitor();
+        let (script, supervisor) = self.waiting_processes();
         kill(supervisor, Signal::SIGKILL).expect("the supervisor is running");
         until("the step's supervisor ends", || !is_alive(supervisor));
-        // It may have gone with its supervisor.
+        // The script may have died with its supervisor.
         let _ = killpg(script, Signal::SIGKILL);
         until("the script ends", || !is_alive(script));
     }
 
-    /// The script, and its parent.
+    /// Waits for a script to reach the gate, and returns the process ids of the script and its parent.
     #[track_caller]
-    fn visitor(&self) -> (Pid, Pid) {
+    fn waiting_processes(&self) -> (Pid, Pid) {
         eventually(&format!("a step is at the gate {}", self.name), || {
             let line = self.site.read(self.file("reached"));
             let (script, parent) = line.strip_suffix('\n')?.split_once(' ')?;

@@ -1,4 +1,4 @@
-//! A `lastrites` command whose input and output are a terminal.
+//! Runs a `lastrites` command on a pseudo-terminal.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -16,21 +16,21 @@ pub struct Session {
     pub process: Process,
     keyboard: PtyMaster,
     screen: PathBuf,
-    /// Without it, reading the screen would fail until the command has opened the terminal.
+    /// Kept open, because reads from the master fail until some process has the terminal open.
     _terminal: File,
 }
 
 impl Session {
     pub fn start(cli: &Cli, line: &str) -> Self {
         let keyboard = posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC).expect("a terminal is free");
-        grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).expect("it is our own");
-        let device = ptsname_r(&keyboard).expect("it is our own");
+        grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).expect("the test owns the terminal");
+        let device = ptsname_r(&keyboard).expect("the test owns the terminal");
         let terminal = open(device.as_str(), OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC, Mode::empty());
-        let terminal = File::from(terminal.expect("it is our own"));
+        let terminal = File::from(terminal.expect("the test owns the terminal"));
 
         let screen = cli.host.site.path("screen");
         let mut from = File::from(keyboard.as_fd().try_clone_to_owned().expect("a descriptor is free"));
-        let mut to = File::create(&screen).expect("the folder is writable");
+        let mut to = File::create(&screen).expect("the directory is writable");
         thread::spawn(move || io::copy(&mut from, &mut to));
         let host = cli.host.env("TERM", "xterm").under(["sh", "-c", r#"exec "$@" <"$0" >"$0" 2>&1"#, &device]);
         Self { process: Cli::new(&host).spawn(line), keyboard, screen, _terminal: terminal }

@@ -1,4 +1,4 @@
-//! A folder in which real Terraform or OpenTofu runs against a test's fleet.
+//! A working directory in which real Terraform or OpenTofu runs against a test's fleet.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use lastrites_protocol::random_id;
 use serde_json::Value;
 
-use crate::host::words;
+use crate::host::split_args;
 use crate::{Cli, Finished, Fleet, Process, Site, cli_binary, provider_binary, vm};
 
-/// What each module that uses the provider must say.
+/// The block that each module needs in order to use the provider.
 pub const REQUIRED_PROVIDERS: &str = r#"terraform {
   required_providers {
     lastrites = { source = "terraform.local/lastrites/lastrites" }
@@ -41,12 +41,12 @@ impl Program {
     }
 }
 
-/// A fleet may have any number of these. A clone is another shell in the same folder.
+/// A fleet can have many workspaces. A clone is like another shell in the same directory.
 #[derive(Clone)]
 pub struct Workspace {
     pub site: Site,
     pub folder: PathBuf,
-    /// Starts in the folder, as the fleet's admin. Terraform gets the same environment.
+    /// Runs in the workspace's directory with the fleet's admin key. Terraform gets the same environment.
     pub cli: Cli,
     pub binary: PathBuf,
     /// The `--host-type` of [`Self::gate`].
@@ -54,25 +54,25 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    /// With no provider, and so with no need of an `init`.
+    /// A workspace without the provider. It needs no `init`.
     #[track_caller]
     pub fn new(fleet: &Fleet, program: Program) -> Self {
         let (site, binary) = (fleet.site.clone(), program.path());
         let folder = site.path(random_id("workspace"));
-        let folder_of = |program: &Path| program.with_file_name("").display().to_string();
-        let path = [folder_of(&cli_binary()), folder_of(&binary), env::var("PATH").unwrap_or_default()];
+        let dir_of = |program: &Path| program.with_file_name("").display().to_string();
+        let path = [dir_of(&cli_binary()), dir_of(&binary), env::var("PATH").unwrap_or_default()];
         let host = (fleet.cli.host.under(["env", &format!("--chdir={}", folder.display())]))
             .env("PATH", path.join(":"))
             .env("CHECKPOINT_DISABLE", "1")
             .env("TF_CLI_ARGS", "-no-color")
-            // With no way of installing listed, no registry is ever asked.
+            // With no installation method listed, Terraform never contacts a registry.
             .env("TF_CLI_CONFIG_FILE", site.write(folder.join("cli.tfrc"), "provider_installation {}\n"));
         let workspace = Self { site, folder, cli: Cli::new(&host), binary, host_type: "terraform_data=id".to_owned() };
         vm::install(&workspace, fleet);
         workspace
     }
 
-    /// With the built provider as a development override, which needs no `init` either.
+    /// A workspace with the built provider as a development override. It needs no `init`.
     #[track_caller]
     pub fn with_provider(fleet: &Fleet, program: Program) -> Self {
         let workspace = Self::new(fleet, program);
@@ -82,7 +82,8 @@ impl Workspace {
         workspace
     }
 
-    /// After `lastrites terraform install` with these flags and a real `init`, with no settings at all.
+    /// A workspace with an empty CLI configuration, after `lastrites terraform install` with these flags and a real
+    /// `init`.
     #[track_caller]
     pub fn with_installed_provider(fleet: &Fleet, program: Program, flags: &str) -> Self {
         let workspace = Self::new(fleet, program);
@@ -98,7 +99,7 @@ impl Workspace {
         Self { cli: self.cli.env(name, value), ..self.clone() }
     }
 
-    /// Puts words before each command, as [`crate::Host::under`] does.
+    /// Prefixes each command with a wrapper, like [`crate::Host::under`].
     #[must_use]
     pub fn under(&self, wrapper: &[&str]) -> Self {
         Self { cli: Cli::new(&self.cli.host.under(wrapper)), ..self.clone() }
@@ -108,7 +109,7 @@ impl Workspace {
         self.site.write(self.folder.join(name), content)
     }
 
-    /// Empty if there is no such file.
+    /// Reads a file. Returns an empty string if the file does not exist.
     pub fn read(&self, name: &str) -> String {
         self.site.read(self.folder.join(name))
     }
@@ -118,9 +119,9 @@ impl Workspace {
         self.write("main.tf", configuration.as_ref());
     }
 
-    /// Starts Terraform. A `line` is split into words as a shell would split it.
+    /// Starts Terraform. `line` is split into arguments as a shell would split it.
     pub fn spawn(&self, line: &str) -> Process {
-        self.cli.host.spawn(&self.binary, words(line))
+        self.cli.host.spawn(&self.binary, split_args(line))
     }
 
     #[track_caller]
@@ -128,20 +129,21 @@ impl Workspace {
         self.spawn(line).wait()
     }
 
-    /// It must exit 0.
+    /// Runs Terraform and asserts exit code 0.
     #[track_caller]
     pub fn ok(&self, line: &str) -> Finished {
         self.run(line).exits(0)
     }
 
-    /// Configures and applies, which must succeed.
+    /// Writes `main.tf` and applies it. The apply must succeed.
     #[track_caller]
     pub fn apply(&self, configuration: impl AsRef<str>) -> Finished {
         self.configure(configuration);
         self.ok("apply -auto-approve")
     }
 
-    /// The words for `lastrites` that run a `line` such as `destroy --yes` on this program and host type.
+    /// The `lastrites` arguments that run `line`, such as `destroy --yes`, through the gate with this workspace's
+    /// program and host type.
     pub fn gate_line(&self, line: &str) -> String {
         let (verb, rest) = line.split_once(' ').unwrap_or((line, ""));
         format!("terraform {verb} --binary {:?} --host-type {} {rest}", self.binary, self.host_type)
@@ -169,7 +171,7 @@ impl Workspace {
         serde_json::from_str(&self.read("terraform.tfstate")).unwrap_or_default()
     }
 
-    /// Those of the first instance of a managed resource, such as `lastrites_guard.web`.
+    /// The attributes of the first instance of a managed resource, such as `lastrites_guard.web`.
     #[track_caller]
     pub fn attributes(&self, address: &str) -> Value {
         let (kind, name) = address.split_once('.').expect("an address has a type and a name");
@@ -181,7 +183,7 @@ impl Workspace {
 }
 
 impl Finished {
-    /// With one space for each run of white space, since Terraform folds its messages.
+    /// Replaces each run of white space with one space, because Terraform wraps its messages.
     #[must_use]
     pub fn unfolded(mut self) -> Self {
         for output in [&mut self.stdout, &mut self.stderr] {

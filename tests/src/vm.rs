@@ -1,18 +1,19 @@
-//! A `terraform_data` that stands for a host: creating it boots a real agent.
+//! A `terraform_data` resource that simulates a host: creating it starts a real agent.
 //!
-//! Destroying it leaves the agent running, so that a teardown that comes late is still seen.
+//! Destroying the resource leaves the agent running, so that a test can still detect a late teardown.
 
 use std::fmt;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use crate::agent::CONNECTED_LOG;
 use crate::{Cli, Fleet, Site, Workspace, agent_binary, eventually, text};
 
-/// One line for each boot: the resource's id, the agent's process id, the instance id and the name.
+/// A file with one line for each boot: the resource id, the agent's process id, the instance id and the name.
 const BOOTED: &str = "booted";
 
-/// The agent reads its cloud from `/run`, so it gets one of its own.
+/// The agent reads its cloud's name from `/run`, so each agent gets a private `/run`.
 const BOOT: &str = r#"
 id=$1 instance_id=$2 name=$3 cloud=$4
 : "${LASTRITES_TOKEN:=$(env -i LASTRITES_CONFIG="$admin" PATH="$PATH" lastrites token create --runbook web)}"
@@ -33,7 +34,7 @@ pub(crate) fn install(workspace: &Workspace, fleet: &Fleet) {
     workspace.write("boot.sh", format!("admin={admin:?} agent={agent:?}{BOOT}"));
 }
 
-/// Prints as a block of HCL.
+/// Displays as an HCL resource block.
 #[derive(Clone)]
 pub struct Vm {
     label: String,
@@ -44,20 +45,21 @@ pub struct Vm {
     body: String,
 }
 
-/// `terraform_data.LABEL`. It joins the runbook `web` under the name LABEL, with its `id` as the instance id.
+/// The resource `terraform_data.LABEL`. Its agent joins with the runbook `web`, the name LABEL, and the resource's
+/// `id` as the instance id.
 pub fn vm(label: &str) -> Vm {
     let (label, name, cloud) = (label.to_owned(), label.to_owned(), "none".to_owned());
     Vm { label, name, instance_id: "id", cloud, token: r#""""#.to_owned(), body: String::new() }
 }
 
 impl Vm {
-    /// It may hold a template, as in `web-${count.index}`.
+    /// Sets the node name, which may contain a template such as `web-${count.index}`.
     #[must_use]
     pub fn named(self, name: &str) -> Self {
         Self { name: name.to_owned(), ..self }
     }
 
-    /// Kept in the attribute `input`, and reported in place of `id`.
+    /// Sets the instance id. It is stored in the attribute `input`, and the agent reports it instead of `id`.
     #[must_use]
     pub fn instance_id(self, instance_id: &str) -> Self {
         Self { instance_id: "input", ..self }.with(&format!("input = \"{instance_id}\""))
@@ -68,13 +70,13 @@ impl Vm {
         Self { cloud: cloud.to_owned(), ..self }
     }
 
-    /// An expression, such as `lastrites_token.web.token`.
+    /// Sets the join token to an HCL expression, such as `lastrites_token.web.token`.
     #[must_use]
     pub fn token(self, expression: &str) -> Self {
         Self { token: expression.to_owned(), ..self }
     }
 
-    /// Adds HCL, such as `count = 2`. A provisioner here runs after the boot.
+    /// Adds HCL, such as `count = 2`. A provisioner added this way runs after the agent starts.
     #[must_use]
     pub fn with(mut self, item: &str) -> Self {
         self.body += &format!("  {item}\n");
@@ -98,26 +100,26 @@ impl fmt::Display for Vm {
     }
 }
 
-/// One life of a [`Vm`], whose agent has joined.
+/// One created instance of a [`Vm`], whose agent has joined.
 #[derive(Clone)]
 pub struct Booted {
-    /// Of its `terraform_data`.
+    /// The `id` of the `terraform_data` resource.
     pub resource_id: String,
     pub instance_id: String,
     pub name: String,
-    /// Its node's id.
+    /// The node id.
     pub id: String,
     pub agent: Pid,
     site: Site,
 }
 
 impl Booted {
-    /// The steps that have begun for its node, in order, each as often as it began.
+    /// The names of the steps that started for this node, in order, with one entry for each attempt.
     pub fn ran(&self) -> Vec<String> {
         self.site.ran(&self.id)
     }
 
-    /// `kill -9` of the agent. Returns once the controller has noticed.
+    /// Kills the agent with SIGKILL, and waits until the controller shows the node as offline.
     #[track_caller]
     pub fn lose(&self, cli: &Cli) {
         kill(self.agent, Signal::SIGKILL).expect("the agent is running");
@@ -126,13 +128,13 @@ impl Booted {
 }
 
 impl Workspace {
-    /// Every host that has booted here, oldest first. Returns once each has been connected.
+    /// Every host that has booted in this workspace, oldest first. Waits until each has connected.
     #[track_caller]
     pub fn hosts(&self) -> Vec<Booted> {
         self.read(BOOTED).lines().map(|line| self.joined(line)).collect()
     }
 
-    /// The newest host with this name. Returns once it has been connected.
+    /// The newest host with this name. Waits until it has connected.
     #[track_caller]
     pub fn host(&self, name: &str) -> Booted {
         let booted = self.read(BOOTED);
@@ -142,11 +144,11 @@ impl Workspace {
 
     #[track_caller]
     fn joined(&self, line: &str) -> Booted {
-        let words: Vec<_> = line.split(' ').map(str::to_owned).collect();
-        let [resource_id, pid, instance_id, name] = words.try_into().expect("a boot leaves four words");
+        let fields: Vec<_> = line.split(' ').map(str::to_owned).collect();
+        let [resource_id, pid, instance_id, name] = fields.try_into().expect("each line has four fields");
         let state_dir = format!("--state-dir={}/agents/{resource_id}", self.folder.display());
         let id = eventually(&format!("the host {name} has joined"), || {
-            self.read(&format!("agents/{resource_id}.log")).contains("connected to").then_some(())?;
+            self.read(&format!("agents/{resource_id}.log")).contains(CONNECTED_LOG).then_some(())?;
             let status = self.site.host().spawn(agent_binary(), ["status", "--json", &state_dir]).wait().json();
             status["node_id"].is_string().then(|| text(&status["node_id"]))
         });
