@@ -1,20 +1,20 @@
-//! The HTTPS side of the port, without the command line.
+//! The HTTPS API, called without the CLI.
 
 use std::collections::BTreeSet;
 
 use lastrites_tests::{Fleet, step};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::https::Https;
 use crate::records::{changes_nothing, column};
 
 /// The only routes under `/v1` that need no key.
-const OPEN: [&str; 2] = ["/v1/openapi.json", "/v1/agents/{arch}"];
+const PUBLIC_ROUTES: [&str; 2] = ["/v1/openapi.json", "/v1/agents/{arch}"];
 
 #[test]
 fn health_and_metrics_need_no_key_and_name_no_node() {
     let fleet = Fleet::new(&[step("stop", "true")]);
-    let (_kept, gone) = (fleet.join("kept"), fleet.join("secret-name"));
+    let (_in_service, torn_down) = (fleet.join("kept"), fleet.join("secret-name"));
     fleet.cli.ok("teardown secret-name");
     let https = Https::new(&fleet.controller).with_key(None);
 
@@ -25,7 +25,7 @@ fn health_and_metrics_need_no_key_and_name_no_node() {
     };
     assert!(has("lastrites_nodes", "in-service", " 1") && has("lastrites_nodes", "torn-down", " 1"), "{metrics}");
     assert!(has("lastrites_runs_ended_total", "succeeded", " 1") && has("lastrites_links_opened", "", " 2"));
-    assert!(metrics.ends_with("# EOF\n") && !metrics.contains("secret-name") && !metrics.contains(&gone.id));
+    assert!(metrics.ends_with("# EOF\n") && !metrics.contains("secret-name") && !metrics.contains(&torn_down.id));
 }
 
 #[test]
@@ -38,11 +38,11 @@ fn every_route_of_the_openapi_document_refuses_a_missing_or_wrong_key() {
 
     changes_nothing(&fleet.cli, || {
         for key in [None, Some(""), Some("lrk1_wrong"), agent.token.as_deref()] {
-            let https = Https::for_many_calls(&fleet.controller).with_key(key);
+            let https = Https::pooled(&fleet.controller).with_key(key);
             for (path, methods) in paths.iter().filter(|(path, _)| path.starts_with("/v1/")) {
                 let path = path.replace("{id}", &agent.id).replace("{name}", "web");
-                for method in methods.as_object().unwrap().keys().filter(|_| !OPEN.contains(&path.as_str())) {
-                    https.call(method, &path, "").is_refused(401, "API key");
+                for method in methods.as_object().unwrap().keys().filter(|_| !PUBLIC_ROUTES.contains(&path.as_str())) {
+                    https.call(method, &path, "").fails_with(401, "unauthorized");
                 }
             }
         }
@@ -50,41 +50,44 @@ fn every_route_of_the_openapi_document_refuses_a_missing_or_wrong_key() {
 }
 
 #[test]
-fn a_request_that_is_not_understood_whole_changes_nothing() {
+fn a_request_with_any_invalid_part_changes_nothing() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let agent = fleet.join("web-1");
     let (https, teardown) = (Https::new(&fleet.controller), format!("/v1/nodes/{}/teardown", agent.id));
     changes_nothing(&fleet.cli, || {
-        https.call("POST", &teardown, json!({ "dryrun": true })).is_refused(400, "dryrun");
-        https.call("POST", &teardown, "{\"dry_run\": tr").is_refused(400, "JSON");
-        https.call("POST", &format!("{teardown}?dry_run=true"), "").is_refused(400, "takes no query");
-        https.call("DELETE", &format!("/v1/nodes/{}", agent.id), json!({ "dry_run": true })).is_refused(400, "dry_run");
-        https.get(&teardown).is_refused(404, "no such route");
-        https.call("POST", "/v1/nodes/web-1/teardown", "").is_refused(400, "node id");
-        https.get("/v1/resolve?node=").is_refused(400, "empty");
-        https.get("/v1/nodes?selector=").is_refused(400, "selector");
+        https.call("POST", &teardown, json!({ "dryrun": true })).fails_as_invalid().mentions("dryrun");
+        https.call("POST", &teardown, "{\"dry_run\": tr").fails_as_invalid().mentions("JSON");
+        https.call("POST", &format!("{teardown}?dry_run=true"), "").fails_as_invalid().mentions("query");
+        https
+            .call("DELETE", &format!("/v1/nodes/{}", agent.id), json!({ "dry_run": true }))
+            .fails_as_invalid()
+            .mentions("dry_run");
+        https.get(&teardown).fails_with(404, "unsupported");
+        https.call("POST", "/v1/nodes/web-1/teardown", "").fails_as_invalid().mentions("web-1");
+        https.get("/v1/resolve?node=").fails_as_invalid().mentions("empty");
+        https.get("/v1/nodes?selector=").fails_as_invalid().mentions("selector");
         let broken = json!({ "format": "toml", "text": "[[step]]\nname = 'a'\nrnu = 'true'\n" });
-        https.call("PUT", "/v1/runbooks/web", broken).is_refused(400, "line 3");
+        https.call("PUT", "/v1/runbooks/web", broken).fails_as_invalid().mentions("line 3");
     });
 }
 
 #[test]
-fn a_request_that_is_sent_again_does_not_try_a_failed_step_again() {
+fn a_repeated_request_does_not_retry_a_failed_step() {
     let fleet = Fleet::new(&[step("stop", "false")]);
     let agent = fleet.join("web-1");
     let https = Https::new(&fleet.controller);
     let request = json!({ "options": { "request_id": "once" } });
-    let ask = || https.call("POST", &format!("/v1/nodes/{}/teardown", agent.id), &request).json()["run"].clone();
+    let send = || https.call("POST", &format!("/v1/nodes/{}/teardown", agent.id), &request).json()["run"].clone();
 
-    fleet.cli.ok(&format!("run logs {} --follow", ask()["id"]));
-    assert_eq!(ask()["exit_code"], 1);
+    fleet.cli.ok(&format!("run logs {} --follow", send()["id"]));
+    assert_eq!(send()["exit_code"], 1);
     assert_eq!(agent.ran(), ["stop"]);
 }
 
 #[test]
-fn a_list_that_is_longer_than_a_page_comes_whole() {
+fn a_list_longer_than_one_page_is_returned_in_full() {
     let fleet = Fleet::new(&[step("stop", "true")]);
-    let api = Https::for_many_calls(&fleet.controller);
+    let api = Https::pooled(&fleet.controller);
     for name in (0..501).map(|number| format!("n{number}")) {
         for (method, path, body) in [
             ("POST", "/v1/tokens".to_owned(), json!({ "runbook": "web", "ttl_ms": null })),
@@ -103,4 +106,29 @@ fn a_list_that_is_longer_than_a_page_comes_whole() {
         let all = column(&fleet.cli.list(what).into(), field);
         assert_eq!([all.len(), BTreeSet::from_iter(&all).len()], [count; 2], "{what}");
     }
+}
+
+#[test]
+fn an_unknown_reason_or_role_in_a_request_is_refused() {
+    let fleet = Fleet::new(&[step("stop", "true")]);
+    let (agent, https) = (fleet.join("web-1"), Https::new(&fleet.controller));
+    let start = |route: &str, mut request: Value, reason: &str| {
+        request["options"] = json!({ "reason": reason });
+        https.call("POST", &format!("/v1/nodes/{}/{route}", agent.id), request)
+    };
+    let runs = [("tasks", json!({ "runbook": "web", "key": "k" })), ("teardown", json!({}))];
+    let create_key = |role: &str| https.call("POST", "/v1/keys", json!({ "name": "ci", "role": role }));
+
+    changes_nothing(&fleet.cli, || {
+        for (route, request) in runs.clone() {
+            start(route, request, "scale-in").fails_as_invalid().mentions("scale-in");
+        }
+        create_key("superuser").fails_as_invalid().mentions("superuser");
+    });
+    assert_eq!(column(&fleet.cli.json("key list"), "name"), ["admin"]);
+
+    for (route, request) in runs {
+        assert_eq!(start(route, request, "taint").json()["run"]["reason"], "taint");
+    }
+    assert_eq!(create_key("viewer").json()["role"], "viewer");
 }

@@ -1,4 +1,4 @@
-//! Certificates as people's tools make them, and servers' TLS settings that use them.
+//! Test certificates in the forms that common tools produce, and server TLS settings that use them.
 
 use std::sync::Arc;
 
@@ -14,33 +14,34 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, DigitallySignedStruct, Error, ServerConfig, SignatureScheme, SupportedProtocolVersion};
 
-pub(crate) struct Certified {
+/// A certificate and its private key.
+pub(crate) struct TestCert {
     der: CertificateDer<'static>,
     key: KeyPair,
 }
 
-/// Lets in only the holder of one certificate.
+/// Accepts only the client that has one particular certificate.
 #[derive(Debug)]
 struct OneClient {
     certificate: CertificateDer<'static>,
     public_key: Vec<u8>,
 }
 
-impl Certified {
-    /// With `CA:TRUE`, as a Chef server and `openssl req -x509` make it, unless `change` says otherwise.
+impl TestCert {
+    /// Has `CA:TRUE` unless `change` removes it, like the certificates of a Chef server and `openssl req -x509`.
     pub(crate) fn self_signed(name: &str, change: impl FnOnce(&mut CertificateParams)) -> Self {
         let (mut params, key) = (authority(name), new_key());
         change(&mut params);
         Self { der: params.self_signed(&key).unwrap().into(), key }
     }
 
-    /// A server's, from this authority, which has the name `issuer`.
+    /// Issues a leaf certificate for `name`. `issuer` must be the name of this CA.
     pub(crate) fn issue(&self, issuer: &str, name: &str) -> Self {
         let (params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), new_key());
         Self { der: params.signed_by(&key, &Issuer::new(authority(issuer), &self.key)).unwrap().into(), key }
     }
 
-    /// Self-signed and with no extensions, as `openssl x509 -req` makes it and rcgen cannot.
+    /// A self-signed X.509 version 1 certificate, as `openssl x509 -req` produces. rcgen cannot produce one.
     pub(crate) fn of_version_1(name: &str) -> Self {
         let (key, sequence) = (new_key(), |parts: &[&[u8]]| der(0x30, &parts.concat()));
         let ecdsa_with_sha256 = sequence(&[&der(6, &[0x2a, 0x86, 0x48, 0xce, 0x3d, 4, 3, 2])]);
@@ -52,7 +53,7 @@ impl Certified {
         Self { der: sequence(&[&signed, &ecdsa_with_sha256, &signature]).into(), key }
     }
 
-    /// The same certificate, in the hands of someone who lacks its key.
+    /// The same certificate with a different private key, as an impostor would have it.
     pub(crate) fn without_its_key(&self) -> Self {
         Self { der: self.der.clone(), key: new_key() }
     }
@@ -65,7 +66,7 @@ impl Certified {
         self.key.serialize_pem()
     }
 
-    /// With `client`, it demands that one's certificate, which takes TLS 1.3.
+    /// With `client`, the server requires that client certificate. This works only with TLS 1.3.
     pub(crate) fn server(&self, version: &'static SupportedProtocolVersion, client: Option<&Self>) -> ServerConfig {
         let key = PrivateKeyDer::try_from(self.key.serialize_der()).unwrap();
         let key = CertifiedKey::new(vec![self.der.clone()], provider().key_provider.load_private_key(key).unwrap());

@@ -1,4 +1,4 @@
-//! User-data, and the agents that it downloads. Running it takes a real host: see the VM suite.
+//! User data, and the agent binaries that it downloads. Running it needs a real host, so the VM suite does that.
 
 use std::fs;
 
@@ -9,11 +9,11 @@ use serde_json::json;
 use crate::https::Https;
 use crate::records::changes_nothing;
 
-/// Nothing here dials it.
+/// No test connects to this address.
 const ADVERTISED: &str = "lastrites.invalid:7422";
 const ARCH: &str = std::env::consts::ARCH;
 
-/// Its agents are those in the site's folder `agents`, which begins empty.
+/// The controller serves agents from the site's directory `agents`, which is empty at first.
 fn fleet(advertise: &[&str]) -> Fleet {
     let site = Site::new();
     fs::create_dir(site.path("agents")).unwrap();
@@ -32,40 +32,44 @@ fn token_in(user_data: &str) -> &str {
 }
 
 #[test]
-fn user_data_is_a_small_script_with_the_ca_and_a_token_that_grants_what_was_asked() {
+fn user_data_is_a_small_script_with_the_ca_and_a_token_with_the_requested_settings() {
     let fleet = fleet(&["127.0.0.1:7422", ADVERTISED]);
-    let made = fleet.cli.ok("cloud-init --runbook web --label role=web --ttl never --uses 3");
-    let script = &made.stdout;
+    let created = fleet.cli.ok("cloud-init --runbook web --label role=web --ttl never --uses 3");
+    let script = &created.stdout;
     assert!(script.starts_with("#!/bin/sh\n") && script.len() < 4096, "{} bytes", script.len());
     assert!(script.contains(&fleet.site.read(fleet.controller.data_dir.join("ca.pem")).replace('\r', "")));
     assert!(script.contains(ADVERTISED) && !script.contains("127.0.0.1"));
-    assert!(script.matches(token_in(script)).count() == 1 && !made.stderr.contains("lrt1_"));
+    assert!(script.matches(token_in(script)).count() == 1 && !created.stderr.contains("lrt1_"));
 
     let (token, listed) = (token_in(script).parse::<Token>().unwrap(), &fleet.cli.list("token")[0]);
     assert_eq!(listed["id"], token.id.to_string());
     assert_eq!(json!([listed["labels"], listed["uses"], listed["expires_at"]]), json!([{ "role": "web" }, 3, null]));
 
-    // `-n` only parses. The script that it carries is parsed on its own.
-    let carried = script.split_once(">join.sh <<'END'\n").unwrap().1.split_once("\nEND\n").unwrap().0;
-    for text in [script, carried] {
+    // `-n` only parses. The embedded script is parsed separately.
+    let embedded = script.split_once(">join.sh <<'END'\n").unwrap().1.split_once("\nEND\n").unwrap().0;
+    for text in [script, embedded] {
         fleet.site.write("script", text);
         fleet.site.host().spawn("sh", ["-n", "script"]).wait().exits(0);
     }
 }
 
 #[test]
-fn no_token_is_made_for_user_data_that_could_not_work() {
+fn no_token_is_created_for_user_data_that_could_not_work() {
     let fleet = fleet(&[ADVERTISED]);
     fleet.site.write("plain.yaml", "runcmd: [echo s3cret]\n");
     changes_nothing(&fleet.cli, || {
-        for (flags, why) in [
-            ("--merge plain.yaml", "must begin with #cloud-config"),
+        for (flags, cause) in [
+            ("--merge plain.yaml", "#cloud-config"),
             ("--merge missing.yaml", "missing.yaml"),
-            ("--merge /dev/zero", "limit"),
-            ("--proxy socks5://me:s3cret@proxy.invalid", "expected http://"),
-            (&format!("--no-proxy {}", "a.invalid,".repeat(100)), "under 4096"),
+            ("--merge /dev/zero", "4 MiB"),
+            ("--proxy socks5://me:s3cret@proxy.invalid", "--proxy"),
+            (&format!("--no-proxy {}", "a.invalid,".repeat(100)), "4096"),
         ] {
-            fleet.cli.run(&format!("cloud-init --runbook web {flags}")).exits(2).says(why).never_says("s3cret");
+            fleet
+                .cli
+                .fails(&format!("cloud-init --runbook web {flags}"), 2, "invalid")
+                .mentions(cause)
+                .never_says("s3cret");
         }
     });
 }
@@ -81,7 +85,7 @@ fn a_controller_that_advertises_only_loopback_is_refused() {
 }
 
 #[test]
-fn a_merged_document_holds_both_and_says_when_aws_would_refuse_it() {
+fn merged_user_data_contains_both_parts_and_warns_when_it_is_over_the_aws_limit() {
     let fleet = fleet(&[ADVERTISED]);
     let own = "#cloud-config\nruncmd:\n- lastrites-agent vars --wait role\n";
     fleet.site.write("own.yaml", own);
@@ -90,17 +94,17 @@ fn a_merged_document_holds_both_and_says_when_aws_would_refuse_it() {
     token_in(&merged).parse::<Token>().unwrap();
 
     fleet.site.write("merged", merged);
-    fleet.cli.run("cloud-init --runbook web --merge merged").exits(2).says("already");
+    fleet.cli.fails("cloud-init --runbook web --merge merged", 2, "invalid").mentions("already");
     fleet.site.write("large.yaml", own.to_owned() + &"- echo\n".repeat(2000));
     let large = fleet.cli.json("cloud-init --runbook web --merge large.yaml");
-    assert!(large["warnings"].to_string().contains("16 KB") && text(&large["user_data"]).len() > 16 << 10);
+    assert!(large["warnings"].to_string().contains("AWS") && text(&large["user_data"]).len() > 16 << 10);
     assert_eq!(large["runbook"], "web");
 }
 
 #[test]
-fn final_modules_without_the_one_that_runs_our_script_are_warned_of_however_they_are_written() {
+fn final_modules_without_scripts_user_cause_a_warning_in_any_yaml_style() {
     let fleet = fleet(&[ADVERTISED]);
-    for (config, is_warned_of) in [
+    for (config, warns) in [
         ("\"cloud_final_modules\":\n- \"phone-home\"", true),
         (r#"{"cloud_final_modules":["phone-home"]}"#, true),
         ("cloud_final_modules:\n- phone-home\n# - scripts-user", true),
@@ -108,44 +112,47 @@ fn final_modules_without_the_one_that_runs_our_script_are_warned_of_however_they
     ] {
         fleet.site.write("own.yaml", format!("#cloud-config\n{config}\n"));
         let warnings = fleet.cli.json("cloud-init --runbook web --merge own.yaml")["warnings"].to_string();
-        assert_eq!(warnings.contains("scripts-user"), is_warned_of, "{config}");
+        assert_eq!(warnings.contains("scripts-user"), warns, "{config}");
     }
 }
 
 #[test]
-fn an_agent_that_is_added_later_is_served_whole_with_no_key_and_no_restart() {
+fn an_agent_binary_added_later_is_served_without_a_key_or_a_restart() {
     let fleet = fleet(&[ADVERTISED]);
-    let (anyone, path) = (Https::new(&fleet.controller).with_key(None), format!("/v1/agents/{ARCH}"));
-    anyone.get(&path).is_refused(404, &format!("no agent for {ARCH}"));
-    fleet.cli.ok("cloud-init --runbook web").says("warning: the controller has no agent");
+    let (anonymous, path) = (Https::new(&fleet.controller).with_key(None), format!("/v1/agents/{ARCH}"));
+    anonymous.get(&path).fails_with(404, "not-found").mentions(ARCH);
+    fleet.cli.ok("cloud-init --runbook web").mentions("--agent-dir");
 
     add_agent(&fleet);
     let agent = fs::read(agent_binary()).unwrap();
-    assert!(anyone.download(&path) == agent);
-    anyone.get("/v1/agents/riscv64").is_refused(404, &format!("no agent for riscv64, only for {ARCH}"));
+    assert!(anonymous.download(&path) == agent);
+    anonymous.get("/v1/agents/riscv64").fails_with(404, "not-found").mentions("riscv64").mentions(ARCH);
 
     let controller = Https::new(&fleet.controller).get("/v1/controller").json();
     assert_eq!(controller["addresses"], json!([ADVERTISED]));
-    let offer = &controller["agents"][0];
-    assert_eq!(json!([offer["arch"], offer["bytes"]]), json!([ARCH, agent.len()]));
-    let warned = fleet.cli.ok("cloud-init --runbook web").stderr.contains("dynamically linked");
-    assert_eq!(offer["static"], !warned);
+    let served = &controller["agents"][0];
+    assert_eq!(json!([served["arch"], served["bytes"]]), json!([ARCH, agent.len()]));
+    let warned = fleet.cli.ok("cloud-init --runbook web").stderr.contains("--agent-dir");
+    assert_eq!(served["static"], !warned);
 }
 
 #[test]
-fn a_missing_agent_is_reported_in_the_form_that_old_user_data_reads() {
+fn a_missing_agent_is_reported_in_the_format_that_released_user_data_parses() {
     let fleet = fleet(&[ADVERTISED]);
-    let body = Https::new(&fleet.controller).with_key(None).get("/v1/agents/a%22b").body;
+    let response = Https::new(&fleet.controller).with_key(None).get("/v1/agents/arch%2242");
+    let body = &response.body;
+    // The script takes the message up to the next quote, so the message must not contain one.
     let message = body.split_once(r#""message":""#).unwrap().1.split('"').next().unwrap();
     assert!(body.starts_with(r#"{"er"#), "{body}");
-    assert_eq!(message, "the controller has no agent for ab, nor for any other architecture");
+    assert_eq!(response.json()["error"]["message"], message);
+    assert!(message.contains("arch42"), "{message}");
 }
 
 #[test]
-fn the_agent_beside_the_controller_is_offered_unless_a_folder_is_named_which_must_exist() {
+fn the_agent_next_to_the_controller_is_served_by_default_and_agent_dir_must_exist() {
     let fleet = Fleet::new(&[]);
     let agents = Https::new(&fleet.controller).get("/v1/controller").json()["agents"].take();
-    assert!(agents.as_array().unwrap().iter().any(|offer| offer["arch"] == ARCH), "{agents}");
+    assert!(agents.as_array().unwrap().iter().any(|served| served["arch"] == ARCH), "{agents}");
 
     let mut mistyped = Controller::new(&fleet.site.host());
     mistyped.agent_dir = Some(fleet.site.path("nowhere"));

@@ -1,4 +1,4 @@
-//! Each command in words and in JSON, and each exit code.
+//! Each command's text output, JSON output and exit codes.
 
 use lastrites_tests::{Cli, Fleet, Site, step, text};
 use nix::sys::signal::Signal;
@@ -14,8 +14,8 @@ fn a_runbook_is_set_shown_listed_and_deleted() {
     fleet.site.write("one.sh", "echo one\n");
     fleet.site.write("two.sh", "echo two\n");
 
-    cli.ok("runbook set web one.sh").says("version 1");
-    assert_eq!(cli.json("runbook set web one.sh")["version"], 1, "the same text is no new version");
+    cli.ok("runbook set web one.sh").says("web").says("1");
+    assert_eq!(cli.json("runbook set web one.sh")["version"], 1, "the same text is not a new version");
     assert_eq!(cli.json("runbook set web two.sh")["version"], 2);
     assert_eq!(cli.ok("runbook show web").stdout, "echo two\n");
     assert_eq!(cli.json("runbook show web")["source"]["text"], "echo two\n");
@@ -23,10 +23,10 @@ fn a_runbook_is_set_shown_listed_and_deleted() {
     cli.ok("runbook list").says("web").says("db");
     assert_eq!(column(&cli.json("runbook list"), "name"), ["db", "web"]);
 
-    cli.ok("runbook delete web").says("deleted");
+    cli.ok("runbook delete web").says("web");
     assert_eq!(cli.json("runbook delete db")["name"], "db");
-    cli.run("runbook show web").exits(2).says("no runbook web");
-    cli.run("runbook delete web").exits(2);
+    cli.fails("runbook show web", 2, "not-found").mentions("web");
+    cli.fails("runbook delete web", 2, "not-found");
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn a_runbook_is_checked_with_no_controller() {
     let site = Site::new();
     site.write("web.toml", "[[step]]\nname = 'stop'\nrun = 'true'\n");
     let cli = Cli::new(&site.host());
-    cli.ok("runbook check web.toml").says("valid");
+    cli.ok("runbook check web.toml").says("web.toml");
     assert_eq!(column(&cli.json("runbook check web.toml")["steps"], "name"), ["stop"]);
 }
 
@@ -49,11 +49,12 @@ fn a_token_is_shown_once_then_listed_and_revoked() {
 
     cli.ok("token list").says(&id).says("role=db").never_says(plain.trim());
     cli.ok("token list --json").never_says(plain.trim()).never_says(&text(&created["token"]));
-    let (lasting, expiring): (Vec<_>, Vec<_>) = cli.list("token").into_iter().partition(|token| token["id"] == id);
-    assert!(lasting[0]["expires_at"].is_null() && lasting[0]["uses"] == 3);
+    let (permanent, expiring): (Vec<_>, Vec<_>) = cli.list("token").into_iter().partition(|token| token["id"] == id);
+    assert!(permanent[0]["expires_at"].is_null() && permanent[0]["uses"] == 3);
     assert!(expiring[0]["expires_at"].is_string() && expiring[0]["uses"].is_null());
 
-    cli.ok(&format!("token revoke {id}")).says("revoked");
+    cli.ok(&format!("token revoke {id}")).says(&id);
+    assert!(cli.list("token").iter().any(|token| token["id"] == id && token["state"] == "revoked"));
     assert_eq!(cli.json(&format!("token revoke {}", text(&expiring[0]["id"])))["state"], "revoked");
     cli.run(&format!("token revoke {plain}")).exits(2).never_says(plain.trim());
 }
@@ -65,13 +66,13 @@ fn a_node_is_listed_shown_and_changed() {
     let (cli, agent) = (&fleet.cli, fleet.join_with("web-1", "--runbook web --label role=web"));
 
     let node = &cli.list("node")[0];
-    let promised = json!({
+    let expected = json!({
         "id": agent.id, "name": "web-1", "instance_id": agent.instance_id, "connected": true,
         "state": "in-service", "labels": { "role": "web" }, "runbook": "web",
     });
-    promised.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&node[field], value, "{field}"));
-    for word in [&agent.id, &agent.name, agent.instance_id.as_ref().unwrap()] {
-        assert_eq!(&cli.node(word), node);
+    expected.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&node[field], value, "{field}"));
+    for identifier in [&agent.id, &agent.name, agent.instance_id.as_ref().unwrap()] {
+        assert_eq!(&cli.node(identifier), node);
     }
     assert_eq!(&cli.json("node wait web-1"), node);
     for command in ["node list", "node show web-1", "node wait web-1"] {
@@ -93,13 +94,13 @@ fn a_node_is_listed_shown_and_changed() {
 fn node_wait_returns_when_the_node_joins_and_exits_3_if_it_does_not() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let mut waiting = fleet.cli.spawn("node wait web-1");
-    fleet.cli.run("node wait web-1 --timeout 50ms").exits(3).says("web-1");
+    fleet.cli.fails("node wait web-1 --timeout 50ms", 3, "unknown-node").mentions("web-1");
     assert!(waiting.is_running());
 
     let mut agent = fleet.join("web-1");
     waiting.wait().exits(0).says(&agent.id);
     fleet.lose(&mut agent);
-    fleet.cli.run("node wait web-1 --timeout 50ms").exits(3);
+    fleet.cli.fails("node wait web-1 --timeout 50ms", 3, "node-unreachable");
 }
 
 #[test]
@@ -116,7 +117,7 @@ fn a_run_is_listed_shown_and_its_output_read_again() {
     cli.ok(&format!("run show {id}")).says("forget").says("succeeded");
     assert_eq!(cli.ok(&format!("run logs {id}")).stdout, "stopped\nforgotten\n");
     assert_eq!(column(&cli.json(&format!("run logs {id}")), "output"), ["stopped\n", "forgotten\n"]);
-    cli.run(&format!("run cancel {id}")).exits(2).says("already succeeded");
+    cli.fails(&format!("run cancel {id}"), 2, "invalid").mentions_all(&[&id, "succeeded"]);
 }
 
 #[test]
@@ -138,7 +139,9 @@ fn a_dry_run_shows_the_steps_and_changes_nothing() {
     let fleet = Fleet::new(&[step("stop", "true"), step("forget", "true").on_controller()]);
     let agent = fleet.join("web-1");
     changes_nothing(&fleet.cli, || {
-        fleet.cli.ok("teardown web-1 --dry-run --skip stop").says("would skip").says("would run");
+        fleet.cli.ok("teardown web-1 --dry-run --skip stop").says("stop").says("forget");
+        let steps = &fleet.cli.json("teardown web-1 --dry-run --skip stop")[0]["run"]["steps"];
+        assert_eq!(column(steps, "state"), ["skipped", "pending"]);
         let steps = &fleet.cli.json("teardown web-1 --dry-run")[0]["run"]["steps"];
         assert_eq!(column(steps, "name"), ["stop", "forget"]);
     });
@@ -148,12 +151,12 @@ fn a_dry_run_shows_the_steps_and_changes_nothing() {
 }
 
 #[test]
-fn an_interrupted_caller_does_not_exit_0_and_leaves_the_run_going() {
-    let fleet = Fleet::new(&[step("stop", "gate hold"), step("last", "true")]);
+fn an_interrupted_caller_does_not_exit_0_and_the_run_continues() {
+    let fleet = Fleet::new(&[step("stop", "echo stopping; gate hold"), step("last", "true")]);
     let agent = fleet.join("web-1");
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
         let mut teardown = fleet.cli.spawn("teardown web-1");
-        teardown.wait_for("started");
+        teardown.wait_for("stopping");
         teardown.signal(signal);
         assert!(!teardown.wait().status.success());
     }
@@ -173,11 +176,11 @@ fn several_nodes_exit_with_the_highest_code_and_each_has_its_own() {
 }
 
 #[test]
-fn an_error_has_the_same_code_in_words_and_in_json() {
+fn an_error_has_the_same_exit_code_with_and_without_json() {
     let mut fleet = Fleet::new(&[step("stop", "true")]);
     let fails = |cli: &Cli, line: &str, code: i32| {
-        let words = cli.run(line).exits(code);
-        assert!(words.stdout.is_empty() && !words.stderr.is_empty(), "{line}");
+        let as_text = cli.run(line).exits(code);
+        assert!(as_text.stdout.is_empty() && !as_text.stderr.is_empty(), "{line}");
         assert_eq!(cli.run(&format!("--json {line}")).exits(code).json()["error"]["exit_code"], code, "{line}");
     };
     for line in ["frobnicate", "teardown", "runbook set web missing.sh", "run show run-0000000000000000"] {
@@ -195,7 +198,7 @@ fn an_error_has_the_same_code_in_words_and_in_json() {
 }
 
 #[test]
-fn completions_name_the_commands() {
+fn completions_list_the_commands() {
     let cli = Cli::new(&Site::new().host());
     for shell in ["bash", "zsh", "fish"] {
         let script = cli.ok(&format!("completions {shell}")).says("teardown").stdout;
@@ -222,14 +225,14 @@ fn serve_and_the_agent_each_print_one_document_once_they_are_up() {
 fn the_agents_status_exits_0_only_while_it_is_connected() {
     let mut fleet = Fleet::new(&[step("stop", "true")]);
     let mut agent = fleet.agent("web-1");
-    agent.command("status").wait().exits(2).says("no state folder");
+    agent.command("status").wait().exits(2).mentions("--state-dir");
     fleet.connect(&mut agent);
     agent.command("status").wait().exits(0).says(&agent.id);
     agent.kill();
-    agent.command("status").wait().exits(4).says("not running");
+    assert_eq!(agent.command("status --json").wait().exits(4).json()["running"], false);
 
     fleet.controller.kill();
     agent.start();
-    agent.process().wait_for("dialling again");
+    agent.wait_disconnected();
     agent.command("status").wait().exits(4).says(&fleet.controller.listen.to_string());
 }

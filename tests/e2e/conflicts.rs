@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::records::changes_nothing;
 
-/// A new host, with a key of its own, that claims the instance id of `incumbent`.
+/// Connects a new host, with its own key, that claims the instance id of `current`.
 fn candidate(fleet: &Fleet, current: &Agent) -> Agent {
     let mut candidate = fleet.agent(&current.name);
     candidate.instance_id.clone_from(&current.instance_id);
@@ -13,7 +13,7 @@ fn candidate(fleet: &Fleet, current: &Agent) -> Agent {
     candidate
 }
 
-fn contested() -> (Fleet, Agent, Agent) {
+fn in_conflict() -> (Fleet, Agent, Agent) {
     let fleet = Fleet::new(&[step("stop", "true"), step("forget", "true").on_controller()]);
     let current = fleet.join("web-1");
     fleet.cli.ok("node set web-1 --var volume=vol-1");
@@ -22,8 +22,8 @@ fn contested() -> (Fleet, Agent, Agent) {
 }
 
 #[test]
-fn a_later_candidate_is_alone_in_conflict_and_nothing_runs_on_it() {
-    let (fleet, current, candidate) = contested();
+fn only_the_candidate_is_in_conflict_and_nothing_runs_on_it() {
+    let (fleet, current, candidate) = in_conflict();
     let states = [&current, &candidate].map(|agent| fleet.cli.node(&agent.id)["state"].clone());
     assert_eq!(states, ["in-service", "conflict"]);
     fleet.cli.ok("node list").says(&format!("lastrites node forget {}", current.id));
@@ -31,23 +31,23 @@ fn a_later_candidate_is_alone_in_conflict_and_nothing_runs_on_it() {
 
     changes_nothing(&fleet.cli, || {
         for command in ["teardown", "teardown --restart", "rehearse", "run start --runbook web", "node revive"] {
-            fleet.cli.run(&format!("{command} {}", candidate.id)).exits(5).says(&current.id);
+            fleet.cli.fails(&format!("{command} {}", candidate.id), 5, "conflict").mentions(&current.id);
         }
     });
     fleet.cli.ok(&format!("teardown {}", current.instance_id.as_ref().unwrap()));
     assert_eq!(current.ran(), ["stop", "forget"]);
 
-    // A retry finds the teardown done, and leaves the claimant as it is.
+    // A retry finds the teardown done, and does not touch the candidate.
     fleet.cli.ok(&format!("teardown {}", current.instance_id.as_ref().unwrap()));
     assert!(candidate.ran().is_empty());
 }
 
 #[test]
-fn an_absent_incumbents_teardown_exits_5_even_with_skip_until_the_candidate_is_forgotten() {
-    let (fleet, mut current, candidate) = contested();
+fn an_offline_current_nodes_teardown_exits_5_even_with_skip_until_the_candidate_is_forgotten() {
+    let (fleet, mut current, candidate) = in_conflict();
     fleet.lose(&mut current);
     let line = format!("teardown {} --if-unreachable skip --wait 0", current.instance_id.as_ref().unwrap());
-    fleet.cli.run(&line).exits(5).says(&candidate.id).says("node forget");
+    fleet.cli.fails(&line, 5, "conflict").mentions(&format!("node forget {}", candidate.id));
     assert!(current.ran().is_empty());
 
     fleet.cli.ok(&format!("node forget {}", candidate.id));
@@ -56,8 +56,8 @@ fn an_absent_incumbents_teardown_exits_5_even_with_skip_until_the_candidate_is_f
 }
 
 #[test]
-fn forgetting_the_current_promotes_the_candidate_with_its_vars() {
-    let (fleet, mut current, candidate) = contested();
+fn forgetting_the_current_node_promotes_the_candidate_with_its_vars() {
+    let (fleet, mut current, candidate) = in_conflict();
     fleet.lose(&mut current);
     let promoted = &fleet.cli.json(&format!("node forget {}", current.id))["promoted"];
     assert_eq!((&promoted["id"], &promoted["state"]), (&json!(candidate.id), &json!("in-service")));
@@ -68,34 +68,36 @@ fn forgetting_the_current_promotes_the_candidate_with_its_vars() {
 }
 
 #[test]
-fn of_two_candidates_neither_is_promoted_by_chance() {
-    let (fleet, current, first) = contested();
+fn with_two_candidates_neither_is_promoted() {
+    let (fleet, current, first) = in_conflict();
     let second = candidate(&fleet, &current);
     let forget = format!("node forget {}", current.id);
-    changes_nothing(&fleet.cli, || drop(fleet.cli.run(&forget).exits(5).says(&first.id).says(&second.id)));
+    changes_nothing(&fleet.cli, || {
+        drop(fleet.cli.fails(&forget, 5, "conflict").mentions(&first.id).mentions(&second.id))
+    });
     fleet.cli.ok(&format!("node forget {}", first.id));
     fleet.cli.ok(&forget).says(&second.id);
 }
 
 #[test]
-fn a_torn_down_node_gives_up_its_instance_id_and_its_success_is_not_the_next_hosts() {
+fn a_torn_down_node_releases_its_instance_id_and_the_next_host_needs_its_own_teardown() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let old = fleet.join("web-1");
     let line = format!("teardown {}", old.instance_id.as_ref().unwrap());
     fleet.cli.ok(&line);
     let new = candidate(&fleet, &old);
     assert_eq!(fleet.cli.node(&new.id)["state"], "in-service");
-    fleet.cli.run(&format!("node revive {}", old.id)).exits(5).says(&new.id);
+    fleet.cli.fails(&format!("node revive {}", old.id), 5, "conflict").mentions(&new.id);
 
-    // It may be a retry of the first.
-    changes_nothing(&fleet.cli, || drop(fleet.cli.run(&line).exits(2).says(&new.id)));
+    // This could be a retry of the first teardown, so it needs a confirmation.
+    changes_nothing(&fleet.cli, || drop(fleet.cli.fails(&line, 2, "invalid").mentions(&new.id)));
     fleet.cli.ok(&format!("{line} --yes"));
     fleet.cli.ok(&line);
     assert_eq!((old.ran().len(), new.ran().len()), (1, 1));
 }
 
 #[test]
-fn forgetting_an_instance_id_twice_spares_the_candidate_and_a_host_that_joins_later() {
+fn forgetting_an_instance_id_twice_keeps_the_candidate_and_a_host_that_joins_later() {
     for is_candidate in [true, false] {
         let fleet = Fleet::new(&[step("stop", "true")]);
         let old = fleet.join("web-1");
@@ -103,17 +105,17 @@ fn forgetting_an_instance_id_twice_spares_the_candidate_and_a_host_that_joins_la
         let new = is_candidate.then(|| candidate(&fleet, &old));
         fleet.cli.ok(&line);
         let new = new.unwrap_or_else(|| candidate(&fleet, &old));
-        changes_nothing(&fleet.cli, || drop(fleet.cli.run(&line).exits(2).says(&new.id)));
+        changes_nothing(&fleet.cli, || drop(fleet.cli.fails(&line, 2, "invalid").mentions(&new.id)));
     }
 }
 
 #[test]
-fn forgetting_a_candidate_s_name_twice_spares_the_next_host_of_that_name() {
-    let (fleet, current, _) = contested();
-    let mut stray = fleet.agent("stray");
-    stray.instance_id.clone_from(&current.instance_id);
-    fleet.connect(&mut stray);
-    fleet.cli.ok("node forget stray");
-    let next = fleet.join("stray");
-    changes_nothing(&fleet.cli, || drop(fleet.cli.run("node forget stray").exits(2).says(&next.id)));
+fn forgetting_a_candidates_name_twice_keeps_the_next_host_with_that_name() {
+    let (fleet, current, _) = in_conflict();
+    let mut misnamed = fleet.agent("other");
+    misnamed.instance_id.clone_from(&current.instance_id);
+    fleet.connect(&mut misnamed);
+    fleet.cli.ok("node forget other");
+    let next = fleet.join("other");
+    changes_nothing(&fleet.cli, || drop(fleet.cli.fails("node forget other", 2, "invalid").mentions(&next.id)));
 }

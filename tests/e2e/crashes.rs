@@ -1,11 +1,11 @@
-//! Each part is killed, and the network falls silent, before, during and just after a step.
+//! Kills each component, and partitions the network, before, during and just after a step.
 //!
-//! Every time, each step must begin once, its output must arrive once, and exit 0 must wait for the
-//! last of them.
+//! In every case each step must start once, its output must arrive once, and the caller must not exit 0 before the
+//! last step has ended.
 
 use lastrites_tests::{Agent, Fleet, Process, Relay, step};
 
-use crate::records::{step_states, teardown_id, wait_for_steps};
+use crate::records::{step_states, teardown, teardown_id, wait_for_steps};
 
 const OUTPUT: &str = "first\none\ntwo\nthree\nlast\n";
 
@@ -14,28 +14,28 @@ enum Fault {
     Controller,
     Agent,
     Caller,
-    /// The network comes back, and what was sent meanwhile arrives late.
-    Silence,
-    /// The connection does not outlast the silence, and what was sent meanwhile is lost.
-    SilenceThenReset,
+    /// The network recovers, and the data sent in the meantime arrives late.
+    Partition,
+    /// The connection is reset during the partition, and the data sent in the meantime is lost.
+    PartitionThenReset,
 }
 
 enum Moment {
-    /// The order for the middle step is on record and on its way, and has not arrived.
+    /// The start request for the middle step is recorded and sent, but has not arrived.
     Before,
     During,
-    /// Its result is on the node, and has not arrived.
+    /// The middle step's result is stored on the node, but has not reached the controller.
     After,
 }
 
-struct Scene {
+struct Fixture {
     fleet: Fleet,
     relay: Relay,
     agent: Agent,
     caller: Process,
 }
 
-impl Scene {
+impl Fixture {
     fn new() -> Self {
         let (fleet, relay) = Fleet::behind_relay(&[
             step("first", "echo first; gate first"),
@@ -48,83 +48,83 @@ impl Scene {
     }
 
     /// Waits for a step to reach the gate, and lets it through.
-    fn pass(&self, gate: &str) {
+    fn pass_gate(&self, gate: &str) {
         let gate = self.fleet.site.gate(gate);
         gate.wait();
         gate.open();
     }
 
-    fn strike(&mut self, fault: Fault) {
+    fn inject(&mut self, fault: Fault) {
         match fault {
             Fault::Controller => drop(self.fleet.controller.kill()),
             Fault::Agent => drop(self.agent.kill()),
             Fault::Caller => drop(self.caller.kill()),
-            Fault::Silence | Fault::SilenceThenReset => self.relay.freeze(),
+            Fault::Partition | Fault::PartitionThenReset => self.relay.freeze(),
         }
     }
 
-    fn mend(&mut self, fault: Fault) {
+    fn recover(&mut self, fault: Fault) {
         assert!(fault == Fault::Caller || self.caller.is_running(), "the caller gave up");
-        if !matches!(fault, Fault::Caller | Fault::Silence) {
+        if !matches!(fault, Fault::Caller | Fault::Partition) {
             self.relay.cut();
         }
         self.relay.thaw();
         match fault {
             Fault::Controller => self.fleet.controller.start(),
             Fault::Agent => self.agent.start(),
-            Fault::Caller | Fault::Silence | Fault::SilenceThenReset => {}
+            Fault::Caller | Fault::Partition | Fault::PartitionThenReset => {}
         }
     }
 }
 
 fn survives(fault: Fault, moment: Moment) {
-    let mut scene = Scene::new();
-    let (site, cli, id) = (scene.fleet.site.clone(), scene.fleet.cli.clone(), scene.agent.id.clone());
-    scene.caller.wait_for("first\n");
+    let mut fixture = Fixture::new();
+    let (site, cli, id) = (fixture.fleet.site.clone(), fixture.fleet.cli.clone(), fixture.agent.id.clone());
+    fixture.caller.wait_for("first\n");
     match moment {
         Moment::Before => {
-            scene.relay.freeze_answers();
-            scene.pass("first");
+            fixture.relay.freeze_answers();
+            fixture.pass_gate("first");
             wait_for_steps(&cli, &id, &["succeeded", "running", "pending"]);
-            scene.strike(fault);
-            assert_eq!(scene.agent.ran(), ["first"]);
-            scene.mend(fault);
-            scene.pass("early");
-            scene.pass("late");
+            fixture.inject(fault);
+            assert_eq!(fixture.agent.ran(), ["first"]);
+            fixture.recover(fault);
+            fixture.pass_gate("early");
+            fixture.pass_gate("late");
         }
         Moment::During => {
-            scene.pass("first");
-            scene.caller.wait_for("one\n");
-            scene.strike(fault);
-            scene.pass("early");
+            fixture.pass_gate("first");
+            fixture.caller.wait_for("one\n");
+            fixture.inject(fault);
+            fixture.pass_gate("early");
             site.gate("late").wait();
-            scene.mend(fault);
-            scene.pass("late");
+            fixture.recover(fault);
+            fixture.pass_gate("late");
         }
         Moment::After => {
-            scene.pass("first");
-            scene.pass("early");
-            scene.caller.wait_for("two\n");
-            scene.relay.freeze();
+            fixture.pass_gate("first");
+            fixture.pass_gate("early");
+            fixture.caller.wait_for("two\n");
+            fixture.relay.freeze();
             site.gate("late").finish_step();
-            scene.relay.wait_for_held();
+            fixture.relay.wait_for_held();
             assert_eq!(step_states(&cli, &id), ["succeeded", "running", "pending"]);
-            scene.strike(fault);
-            scene.mend(fault);
+            fixture.inject(fault);
+            fixture.recover(fault);
         }
     }
 
     site.gate("last").wait();
     if fault == Fault::Caller {
-        scene.caller = cli.spawn("teardown web-1");
-        scene.caller.wait_for("step last started");
+        fixture.caller = cli.spawn("teardown web-1");
+        fixture.caller.wait_for("three\n");
     }
-    assert!(scene.caller.is_running(), "the caller ended before the last step did");
+    assert!(fixture.caller.is_running(), "the caller ended before the last step did");
     site.gate("last").open();
-    assert_eq!(scene.caller.wait().exits(0).stdout, OUTPUT);
+    assert_eq!(fixture.caller.wait().exits(0).stdout, OUTPUT);
     assert_eq!(cli.ok(&format!("run logs {}", teardown_id(&cli, &id))).stdout, OUTPUT);
-    assert_eq!(scene.agent.ran(), ["first", "middle", "last"]);
-    assert_eq!(cli.list("node").len(), 1, "the agent was taken for another node");
+    assert_eq!(fixture.agent.ran(), ["first", "middle", "last"]);
+    assert_eq!(cli.list("node").len(), 1, "the agent joined as a second node");
 }
 
 macro_rules! matrix {
@@ -146,16 +146,16 @@ matrix! {
     a_run_survives_a_caller_killed_before_a_step: Caller, Before;
     a_run_survives_a_caller_killed_during_a_step: Caller, During;
     a_run_survives_a_caller_killed_just_after_a_step: Caller, After;
-    a_run_survives_a_silence_before_a_step: Silence, Before;
-    a_run_survives_a_silence_during_a_step: Silence, During;
-    a_run_survives_a_silence_just_after_a_step: Silence, After;
-    a_run_survives_a_link_lost_in_silence_before_a_step: SilenceThenReset, Before;
-    a_run_survives_a_link_lost_in_silence_during_a_step: SilenceThenReset, During;
-    a_run_survives_a_link_lost_in_silence_just_after_a_step: SilenceThenReset, After;
+    a_run_survives_a_partition_before_a_step: Partition, Before;
+    a_run_survives_a_partition_during_a_step: Partition, During;
+    a_run_survives_a_partition_just_after_a_step: Partition, After;
+    a_run_survives_a_link_lost_in_a_partition_before_a_step: PartitionThenReset, Before;
+    a_run_survives_a_link_lost_in_a_partition_during_a_step: PartitionThenReset, During;
+    a_run_survives_a_link_lost_in_a_partition_just_after_a_step: PartitionThenReset, After;
 }
 
 #[test]
-fn a_step_that_fails_while_everything_else_is_dead_is_reported_as_failed() {
+fn a_step_that_fails_while_the_agent_and_the_controller_are_down_is_reported_as_failed() {
     let mut fleet = Fleet::new(&[step("stop", "gate hold; echo broken; exit 7"), step("last", "true")]);
     let mut agent = fleet.join("web-1");
     let mut caller = fleet.cli.spawn("teardown web-1");
@@ -166,12 +166,13 @@ fn a_step_that_fails_while_everything_else_is_dead_is_reported_as_failed() {
 
     fleet.controller.start();
     agent.start();
-    caller.wait().exits(1).says("broken").says("status 7");
+    caller.wait().exits(1).says("broken");
+    assert_eq!(teardown(&fleet.cli, &agent.id)["steps"][0]["exit_status"], 7);
     assert_eq!(agent.ran(), ["stop"]);
 }
 
 #[test]
-fn a_step_outlives_an_orderly_stop_of_the_agent_and_of_the_controller() {
+fn a_step_survives_a_graceful_stop_of_the_agent_and_of_the_controller() {
     let mut fleet = Fleet::new(&[step("stop", "gate hold; echo stopped")]);
     let mut agent = fleet.join("web-1");
     let mut caller = fleet.cli.spawn("teardown web-1");
@@ -187,7 +188,7 @@ fn a_step_outlives_an_orderly_stop_of_the_agent_and_of_the_controller() {
 }
 
 #[test]
-fn a_caller_gets_each_line_once_while_controller_and_agent_die_in_the_flow_of_output() {
+fn a_caller_gets_each_line_once_when_the_controller_and_the_agent_crash_during_output() {
     const LINES: usize = 3000;
     let chatter = "n=0; while [ $n -lt LINES ]; do echo $LASTRITES_STEP $n; n=$((n + 1)); done; gate $LASTRITES_STEP";
     let names = ["a", "b", "c", "d", "e", "f"];
@@ -198,7 +199,7 @@ fn a_caller_gets_each_line_once_while_controller_and_agent_die_in_the_flow_of_ou
     for (turn, name) in names.iter().enumerate() {
         caller.wait_for(&format!("{name} 0\n"));
         if turn % 2 == 0 {
-            // The kill may land on the result, or on the next order.
+            // The kill may interrupt the result, or the next start request.
             fleet.site.gate(name).open();
             fleet.controller.restart();
         } else {
@@ -213,7 +214,7 @@ fn a_caller_gets_each_line_once_while_controller_and_agent_die_in_the_flow_of_ou
 }
 
 #[test]
-fn a_caller_that_is_cut_off_from_the_controller_catches_up_and_asks_for_nothing_again() {
+fn a_caller_that_loses_its_connection_catches_up_and_does_not_retry_the_step() {
     let (fleet, relay) = Fleet::behind_relay(&[step("stop", "echo one; gate hold; echo two; exit 1")]);
     let agent = fleet.join("web-1");
     let mut caller = fleet.cli.env("LASTRITES_URL", format!("https://{}", relay.address())).spawn("teardown web-1");

@@ -1,4 +1,4 @@
-//! What a step is told, and what a node keeps: vars, its runbook, and text that must stay text.
+//! A step's environment, the vars and runbook that a node keeps, and untrusted text in names and vars.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::records::{changes_nothing, teardown_id};
 
 #[test]
-fn a_step_starts_in_the_root_with_no_input_a_logins_environment_and_the_runs_facts() {
+fn a_step_starts_in_the_root_directory_with_no_stdin_a_login_environment_and_the_runs_variables() {
     let show = "env; echo cwd=$(pwd); echo stdin=$(cat)";
     let user = User::from_uid(Uid::effective()).unwrap();
     for side in ["node", "controller"] {
@@ -24,7 +24,7 @@ fn a_step_starts_in_the_root_with_no_input_a_logins_environment_and_the_runs_fac
         let run = teardown_id(&fleet.cli, &agent.id);
         let ours: Vec<_> =
             seen.iter().filter_map(|(name, value)| Some((name.strip_prefix("LASTRITES_")?, *value))).collect();
-        let promised = [
+        let expected = [
             ("INSTANCE_ID", agent.instance_id.as_deref().unwrap()),
             ("NODE_ID", &agent.id),
             ("NODE_NAME", "web-1"),
@@ -33,9 +33,9 @@ fn a_step_starts_in_the_root_with_no_input_a_logins_environment_and_the_runs_fac
             ("STEP", "show"),
             ("VAR_DATA_DIR", "/data"),
         ];
-        assert_eq!(ours, promised, "on the {side}");
+        assert_eq!(ours, expected, "on the {side}");
         assert_eq!((seen["cwd"], seen["stdin"]), ("/", ""));
-        assert!(seen["PATH"].split(':').any(|folder| folder == "/usr/bin"));
+        assert!(seen["PATH"].split(':').any(|dir| dir == "/usr/bin"));
         // A container may run the tests under an id that has no account.
         if let Some(user) = &user {
             assert_eq!((seen["USER"], seen["HOME"]), (user.name.as_str(), user.dir.to_str().unwrap()));
@@ -62,12 +62,12 @@ fn vars_reach_the_node_on_every_change_and_stay_on_its_disk() {
     agent.command("vars --wait added").wait().exits(0);
     agent.kill();
     fleet.controller.kill();
-    let kept = agent.command("vars --json").wait().exits(0).json();
-    assert_eq!(kept, json!({ "mount": "/own", "added": "yes", "volume": "vol-1" }));
+    let stored = agent.command("vars --json").wait().exits(0).json();
+    assert_eq!(stored, json!({ "mount": "/own", "added": "yes", "volume": "vol-1" }));
 }
 
 #[test]
-fn hostile_names_and_vars_stay_text() {
+fn hostile_names_and_vars_are_never_interpreted() {
     let save = r#"printf '%s|%s|%s' "$LASTRITES_NODE_NAME" "$LASTRITES_INSTANCE_ID" "$LASTRITES_VAR_X" >$SITE/$LASTRITES_STEP"#;
     let mut fleet = Fleet::new(&[step("node", save), step("controller", save).on_controller()]);
     let touch = format!("touch {}", fleet.site.path("injected").display());
@@ -92,12 +92,12 @@ fn hostile_names_and_vars_stay_text() {
 }
 
 #[test]
-fn a_deleted_runbook_stays_with_its_nodes() {
+fn nodes_keep_using_a_deleted_runbook() {
     let mut fleet = Fleet::new(&[step("stop", "echo old")]);
     let agent = fleet.join("web-1");
     fleet.set("web", "", &[step("stop", "echo last")]);
-    fleet.cli.ok("runbook delete web").says("stays with");
-    changes_nothing(&fleet.cli, || drop(fleet.cli.run("token create --runbook web").exits(2).says("no runbook web")));
+    assert_eq!(fleet.cli.json("runbook delete web")["node_count"], 1);
+    changes_nothing(&fleet.cli, || drop(fleet.cli.fails("token create --runbook web", 2, "not-found")));
     fleet.controller.restart();
     assert_eq!(fleet.cli.ok("teardown web-1").stdout, "last\n");
     assert_eq!(agent.ran(), ["stop"]);

@@ -1,4 +1,4 @@
-//! `/healthz` says whether the store can be changed, and not only read.
+//! `/healthz` checks that the store can be written, not only read.
 
 use lastrites_tests::{Fleet, until};
 use sqlx::{AnyConnection, Connection, Executor};
@@ -7,7 +7,7 @@ use tokio::runtime::Builder;
 use crate::https::Https;
 
 #[test]
-fn a_store_that_another_process_has_locked_is_unhealthy_until_that_lets_go() {
+fn the_controller_is_unhealthy_while_another_process_locks_its_store() {
     let fleet = Fleet::new(&[]);
     let https = Https::new(&fleet.controller).with_key(None);
     assert_eq!(https.get("/healthz").status, 200);
@@ -23,5 +23,5 @@ fn a_store_that_another_process_has_locked_is_unhealthy_until_that_lets_go() {
     assert_eq!(https.get("/healthz").status, 500);
 
     runtime.block_on(holder.close()).unwrap();
-    until("it is healthy", || https.get("/healthz").status == 200);
+    until("the controller is healthy", || https.get("/healthz").status == 200);
 }

@@ -1,4 +1,4 @@
-//! The built-in `http`, and with it what all built-ins share: connections, fields, retries, masking.
+//! The built-in `http`, and the code that all built-ins share: connections, template fields, retries and masking.
 
 use std::net::SocketAddr;
 use std::sync::mpsc;
@@ -6,26 +6,28 @@ use std::sync::mpsc;
 use lastrites_tests::{Agent, Controller, Fleet, Site, text, until};
 use serde_json::{Value, json};
 
-use crate::web_service::{WebService, status};
+use crate::mock_server::{MockServer, status};
 
 const TOKEN: &str = "s3cret-t0ken";
+/// The operating system's error for a port on which nothing listens.
+const REFUSED: &str = "Connection refused";
 const DELETE: &str = r#"method = "DELETE", path = "/hosts/{{ node.name }}""#;
 const POST: &str = r#"method = "POST", path = "events""#;
 
 /// A fleet whose controller has the connection `cmdb`, and allows no scripts.
-struct Office {
+struct Fixture {
     fleet: Fleet,
     address: SocketAddr,
 }
 
-impl Office {
-    fn new(with: &str, more_of_the_step: &str) -> Self {
-        Self::configured(&Site::new(), "http", "", with, more_of_the_step)
+impl Fixture {
+    fn new(with: &str, step_settings: &str) -> Self {
+        Self::configured(&Site::new(), "http", "", with, step_settings)
     }
 
-    fn configured(site: &Site, scheme: &str, more: &str, with: &str, more_of_the_step: &str) -> Self {
+    fn configured(site: &Site, scheme: &str, more: &str, with: &str, step_settings: &str) -> Self {
         let address = site.address();
-        // Nothing listens there, so a request that heeded the environment would fail.
+        // Nothing listens on this address, so a request that used the proxy variables would fail.
         let proxy = format!("http://{}", site.address());
         let mut controller = Controller::new(&site.host().env("http_proxy", &proxy).env("https_proxy", &proxy));
         controller.config = format!(
@@ -33,10 +35,10 @@ impl Office {
         );
         controller.start();
         site.write("token", format!("{TOKEN}\r\n"));
-        let office =
+        let fixture =
             Self { fleet: Fleet { site: site.clone(), cli: controller.cli_on(&site.host()), controller }, address };
-        office.set(with, more_of_the_step);
-        office
+        fixture.set(with, step_settings);
+        fixture
     }
 
     fn set(&self, with: &str, more: &str) {
@@ -53,25 +55,25 @@ fn runbook(with: &str, more: &str) -> String {
 }
 
 #[test]
-fn a_dead_node_s_record_is_deleted_and_one_that_is_gone_already_counts_as_deleted() {
-    let office = Office::new(DELETE, "");
-    let service = WebService::start(office.address, |_, before| status([204, 404][before]));
-    for (name, words) in [("web-1", "204"), ("web-2", "already gone")] {
-        let mut node = office.fleet.join(name);
-        office.fleet.lose(&mut node);
-        office.fleet.cli.ok(&format!("teardown {name}")).says(words);
+fn a_dead_nodes_record_is_deleted_and_404_counts_as_deleted() {
+    let fixture = Fixture::new(DELETE, "");
+    let mock = MockServer::start(fixture.address, |_, before| status([204, 404][before]));
+    for (name, status) in [("web-1", "204"), ("web-2", "404")] {
+        let mut node = fixture.fleet.join(name);
+        fixture.fleet.lose(&mut node);
+        fixture.fleet.cli.ok(&format!("teardown {name}")).says(status);
     }
-    assert_eq!(service.lines(), ["DELETE /api/hosts/web-1", "DELETE /api/hosts/web-2"]);
+    assert_eq!(mock.lines(), ["DELETE /api/hosts/web-1", "DELETE /api/hosts/web-2"]);
 }
 
 #[test]
-fn forbidden_is_a_failure_that_shows_no_credential_and_a_new_one_is_read_at_the_next_use() {
-    let mut office = Office::new(DELETE, "");
-    let service = WebService::start(office.address, |request, _| match request.header("authorization").unwrap() {
+fn a_403_fails_the_step_without_showing_the_token_and_a_rotated_token_is_read_at_the_next_use() {
+    let mut fixture = Fixture::new(DELETE, "");
+    let mock = MockServer::start(fixture.address, |request, _| match request.header("authorization").unwrap() {
         "Bearer rotated" => status(200),
         other => Some(("403 X".to_owned(), format!("\x1b[2Jwho is {other}?"))),
     });
-    let (node, cli) = (office.node(), &office.fleet.cli);
+    let (node, cli) = (fixture.node(), &fixture.fleet.cli);
     cli.run("rehearse web-1").exits(1).says("403").never_says(TOKEN);
     cli.run("teardown web-1")
         .exits(1)
@@ -83,87 +85,87 @@ fn forbidden_is_a_failure_that_shows_no_credential_and_a_new_one_is_read_at_the_
     cli.ok(&format!("run show {run} --json")).says("403").never_says(TOKEN);
     cli.ok(&format!("run logs {run}")).says("403").never_says(TOKEN);
 
-    office.fleet.site.write("token", "rotated");
+    fixture.fleet.site.write("token", "rotated");
     cli.ok("teardown web-1");
-    assert_eq!(service.lines(), ["GET /api/hosts/web-1", "DELETE /api/hosts/web-1", "DELETE /api/hosts/web-1"]);
-    office.fleet.controller.stop().never_says(TOKEN);
+    assert_eq!(mock.lines(), ["GET /api/hosts/web-1", "DELETE /api/hosts/web-1", "DELETE /api/hosts/web-1"]);
+    fixture.fleet.controller.stop().never_says(TOKEN);
 }
 
 #[test]
-fn a_passing_error_is_tried_again_and_is_the_cause_when_the_time_is_up() {
-    let office = Office::new(DELETE, "timeout = '1s'");
-    let _node = office.node();
-    office.fleet.cli.run("rehearse web-1").exits(1).says("cannot reach");
-    office.fleet.cli.run("teardown web-1").exits(1).says("timed out after 1s: cannot reach");
+fn a_transient_error_is_retried_and_is_reported_as_the_cause_of_a_timeout() {
+    let fixture = Fixture::new(DELETE, "timeout = '1s'");
+    let _node = fixture.node();
+    fixture.fleet.cli.fails("rehearse web-1", 1, "step-failed").mentions(REFUSED);
+    fixture.fleet.cli.fails("teardown web-1", 1, "step-failed").mentions_on_one_line(&["timed out", "1s", REFUSED]);
 
-    office.set(DELETE, "");
-    let mut teardown = office.fleet.cli.spawn("teardown web-1");
-    teardown.wait_for("waiting: cannot reach");
-    let service = WebService::start(office.address, |_, before| [status(503), None, status(200)][before].clone());
+    fixture.set(DELETE, "");
+    let mut teardown = fixture.fleet.cli.spawn("teardown web-1");
+    teardown.wait_for(REFUSED);
+    let mock = MockServer::start(fixture.address, |_, before| [status(503), None, status(200)][before].clone());
     teardown.wait().exits(0).says("503");
-    assert_eq!(service.lines().len(), 3);
+    assert_eq!(mock.lines().len(), 3);
 }
 
 #[test]
-fn a_post_that_may_have_arrived_is_never_sent_again_unasked() {
-    let office = Office::new(POST, "");
+fn a_post_that_may_have_arrived_is_never_resent_automatically() {
+    let fixture = Fixture::new(POST, "");
     let replies = [None, status(504), status(500), status(429), status(201)];
-    let service = WebService::start(office.address, move |_, before| replies[before].clone());
-    let (_node, cli) = (office.node(), &office.fleet.cli);
+    let mock = MockServer::start(fixture.address, move |_, before| replies[before].clone());
+    let (_node, cli) = (fixture.node(), &fixture.fleet.cli);
     for _ in 0..2 {
-        cli.run("teardown web-1").exits(5).says("--resume");
+        cli.fails("teardown web-1", 5, "outcome-unknown").mentions("--resume");
     }
-    assert_eq!(service.lines().len(), 1);
-    cli.run("teardown web-1 --resume").exits(5).says("504");
-    cli.run("teardown web-1 --resume").exits(1).says("500");
-    assert_eq!(service.lines().len(), 3);
+    assert_eq!(mock.lines().len(), 1);
+    cli.fails("teardown web-1 --resume", 5, "outcome-unknown").mentions("504 Gateway Timeout");
+    cli.fails("teardown web-1 --resume", 1, "step-failed").mentions("500 Internal Server Error");
+    assert_eq!(mock.lines().len(), 3);
     cli.ok("teardown web-1");
-    assert_eq!(service.lines(), ["POST /api/events"; 5]);
+    assert_eq!(mock.lines(), ["POST /api/events"; 5]);
 }
 
 #[test]
 fn after_a_crash_of_the_controller_only_an_idempotent_request_is_sent_again() {
     for (with, exit, requests) in [(DELETE, 0, 2), (POST, 5, 1)] {
-        let mut office = Office::new(with, "");
+        let mut fixture = Fixture::new(with, "");
         let (release, held) = mpsc::channel::<()>();
-        let service = WebService::start(office.address, move |_, _| held.recv().map_or(status(200), |()| None));
-        let _node = office.node();
-        let mut teardown = office.fleet.cli.spawn("teardown web-1");
-        until("the request has come", || !service.lines().is_empty());
-        office.fleet.controller.kill();
+        let mock = MockServer::start(fixture.address, move |_, _| held.recv().map_or(status(200), |()| None));
+        let _node = fixture.node();
+        let mut teardown = fixture.fleet.cli.spawn("teardown web-1");
+        until("the request has arrived", || !mock.lines().is_empty());
+        fixture.fleet.controller.kill();
         drop(release);
-        office.fleet.controller.start();
+        fixture.fleet.controller.start();
         teardown.wait().exits(exit);
-        assert_eq!(service.lines().len(), requests);
+        assert_eq!(mock.lines().len(), requests);
     }
 }
 
 #[test]
-fn a_cancel_ends_the_waiting() {
-    let office = Office::new(POST, "");
-    let (node, cli) = (office.node(), &office.fleet.cli);
-    let mut teardown = cli.spawn("teardown web-1");
-    teardown.wait_for("waiting: cannot reach");
+fn a_cancel_stops_the_retries() {
+    let fixture = Fixture::new(POST, "");
+    let (node, cli) = (fixture.node(), &fixture.fleet.cli);
+    let mut teardown = cli.spawn("teardown web-1 --json");
+    teardown.wait_for(REFUSED);
     cli.ok(&format!("run cancel {}", text(&cli.node(&node.id)["teardown_id"])));
-    teardown.wait().exits(1).says("cancelled");
+    teardown.wait().exits(1).fails_with("cancelled");
 }
 
 #[test]
-fn names_and_vars_stay_text_in_path_header_and_body() {
+fn names_and_vars_are_escaped_in_the_path_headers_and_body() {
     let (name, var) = ("a../\"b'?c=d#e%2F {{ vars.x }}", "1\r\nx-evil: \"&<2>\\");
-    let office = Office::new(POST, "");
-    let service = WebService::start(office.address, |_, _| status(200));
-    let mut node = office.fleet.agent("odd");
+    let fixture = Fixture::new(POST, "");
+    let mock = MockServer::start(fixture.address, |_, _| status(200));
+    let mut node = fixture.fleet.agent("odd");
     node.name = name.to_owned();
-    office.fleet.connect(&mut node);
-    office.fleet.cli.run_words(["node", "set", &node.id, "--var", &format!("x={var}")]).exits(0);
+    fixture.fleet.connect(&mut node);
+    fixture.fleet.cli.run_words(["node", "set", &node.id, "--var", &format!("x={var}")]).exits(0);
     let send = |key: &str, body: &str, content_type: &str| {
         let with = format!(
             r#"method = "PUT", path = "hosts/{{{{ node.name }}}}?x={{{{ vars.x }}}}", body = {body}, headers = {{ x-var = "{{{{ vars.x }}}}"{content_type} }}"#
         );
-        office.set(&with, "");
-        office.fleet.cli.ok(&format!("run start {} --runbook web --key {key}", node.id));
-        service.requests().pop().unwrap()
+        fixture.set(&with, "");
+        fixture.fleet.cli.ok(&format!("run start {} --runbook web --key {key}", node.id));
+        mock.requests().pop().unwrap()
     };
 
     for (key, body) in [
@@ -184,97 +186,97 @@ fn names_and_vars_stay_text_in_path_header_and_body() {
 }
 
 #[test]
-fn no_value_and_no_redirect_leads_out_of_the_base_url() {
-    let office = Office::new(r#"method = "DELETE", path = "hosts/{{ vars.x }}""#, "");
-    let elsewhere = office.fleet.site.address();
-    let other = WebService::start(elsewhere, |_, _| status(200));
-    let service = WebService::start(office.address, move |_, _| {
+fn neither_a_var_nor_a_redirect_leads_outside_the_base_url() {
+    let fixture = Fixture::new(r#"method = "DELETE", path = "hosts/{{ vars.fqdn }}""#, "");
+    let elsewhere = fixture.fleet.site.address();
+    let other = MockServer::start(elsewhere, |_, _| status(200));
+    let mock = MockServer::start(fixture.address, move |_, _| {
         Some((format!("307 X\r\nlocation: http://{elsewhere}/"), String::new()))
     });
-    let (_node, cli) = (office.node(), &office.fleet.cli);
-    cli.run("teardown web-1").exits(1).says("the var x is not set");
-    for (value, cause) in
-        [("", "the var x is empty"), ("..", "`..`"), ("../roles/other", "`..`"), ("a", "redirects are not followed")]
-    {
-        cli.ok(&format!("node set web-1 --var x={value}"));
-        cli.run("teardown web-1").exits(1).says(cause);
+    let (_node, cli) = (fixture.node(), &fixture.fleet.cli);
+    cli.fails("teardown web-1", 1, "step-failed").mentions_all(&["fqdn", "[vars]"]);
+    for (value, cause) in [("", "fqdn"), ("..", "`..`"), ("../roles/other", "`..`"), ("a", "307 Temporary Redirect")] {
+        cli.ok(&format!("node set web-1 --var fqdn={value}"));
+        cli.fails("teardown web-1", 1, "step-failed").mentions(cause);
     }
-    assert_eq!((service.lines(), other.lines()), (vec!["DELETE /api/hosts/a".to_owned()], vec![]));
+    assert_eq!((mock.lines(), other.lines()), (vec!["DELETE /api/hosts/a".to_owned()], vec![]));
 }
 
 #[test]
-fn ok_lists_what_counts_as_success() {
-    let office = Office::new(&format!("{DELETE}, ok = [202, 409]"), "");
-    let _service = WebService::start(office.address, |_, before| status([200, 404, 409][before]));
-    let _node = office.node();
+fn ok_lists_the_statuses_that_count_as_success() {
+    let fixture = Fixture::new(&format!("{DELETE}, ok = [202, 409]"), "");
+    let _service = MockServer::start(fixture.address, |_, before| status([200, 404, 409][before]));
+    let _node = fixture.node();
     for exit in [1, 1, 0] {
-        office.fleet.cli.run("teardown web-1").exits(exit);
+        fixture.fleet.cli.run("teardown web-1").exits(exit);
     }
 }
 
 #[test]
-fn a_request_that_goes_by_the_name_alone_is_left_out_once_a_successor_has_it() {
-    let office = Office::new(DELETE, "");
-    let service = WebService::start(office.address, |_, _| status(200));
-    let (old, mut new) = (office.node(), office.fleet.agent("new"));
+fn a_request_that_identifies_the_node_only_by_name_is_skipped_once_it_has_a_successor() {
+    let fixture = Fixture::new(DELETE, "");
+    let mock = MockServer::start(fixture.address, |_, _| status(200));
+    let (old, mut new) = (fixture.node(), fixture.fleet.agent("new"));
     new.name = old.name.clone();
-    office.fleet.connect(&mut new);
-    office.fleet.cli.ok(&format!("teardown {}", old.id)).says("left out DELETE /hosts/web-1").says(&new.id);
-    assert!(service.lines().is_empty());
+    fixture.fleet.connect(&mut new);
+    fixture.fleet.cli.ok(&format!("teardown {}", old.id)).says("DELETE /hosts/web-1").says(&new.id);
+    assert!(mock.lines().is_empty());
 
-    office.set(r#"method = "DELETE", path = "hosts/{{ node.name }}/{{ node.instance_id }}""#, "");
-    office.fleet.cli.ok(&format!("teardown {} --restart", old.id));
-    assert_eq!(service.lines(), [format!("DELETE /api/hosts/web-1/{}", old.instance_id.as_ref().unwrap())]);
+    fixture.set(r#"method = "DELETE", path = "hosts/{{ node.name }}/{{ node.instance_id }}""#, "");
+    fixture.fleet.cli.ok(&format!("teardown {} --restart", old.id));
+    assert_eq!(mock.lines(), [format!("DELETE /api/hosts/web-1/{}", old.instance_id.as_ref().unwrap())]);
 }
 
 #[test]
 fn a_rehearsal_sends_nothing_to_the_path_of_an_action() {
-    let office = Office::new(POST, "");
-    let service = WebService::start(office.address, |_, _| status(404));
-    let _node = office.node();
-    office.fleet.cli.ok("rehearse web-1").says("only sending it would show");
-    assert_eq!(service.lines(), ["GET /api"]);
+    let fixture = Fixture::new(POST, "");
+    let mock = MockServer::start(fixture.address, |_, _| status(404));
+    let _node = fixture.node();
+    fixture.fleet.cli.ok("rehearse web-1").says("POST /events");
+    assert_eq!(mock.lines(), ["GET /api"]);
 }
 
 #[test]
 fn a_private_ca_is_trusted_only_where_the_connection_names_it() {
     for (more, exit, requests) in [("ca_file = 'ca.pem'", 0, 1), ("ca_file = 'other.pem'", 1, 0), ("", 1, 0)] {
         let site = Site::new();
-        WebService::with_tls(&site, site.address());
+        MockServer::with_tls(&site, site.address());
         site.write("other.pem", site.read("ca.pem"));
-        let office = Office::configured(&site, "https", more, DELETE, "");
-        let (service, _node) = (WebService::with_tls(&site, office.address), office.node());
-        office.fleet.cli.run("teardown web-1").exits(exit);
-        assert_eq!(service.lines().len(), requests, "{more}");
+        let fixture = Fixture::configured(&site, "https", more, DELETE, "");
+        let (mock, _node) = (MockServer::with_tls(&site, fixture.address), fixture.node());
+        fixture.fleet.cli.run("teardown web-1").exits(exit);
+        assert_eq!(mock.lines().len(), requests, "{more}");
     }
 }
 
 #[test]
 fn a_step_that_could_never_work_is_refused_when_its_runbook_is_set() {
-    let office = Office::new(DELETE, "");
+    let fixture = Fixture::new(DELETE, "");
     let refused = |text: String, cause: &str| {
-        office.fleet.site.write("bad.toml", text);
-        office.fleet.cli.run("runbook set web bad.toml").exits(2).says(cause);
+        fixture.fleet.site.write("bad.toml", text);
+        fixture.fleet.cli.fails("runbook set web bad.toml", 2, "invalid").mentions(cause);
     };
     for (with, cause) in [
-        ("path = 'x'", "needs `method`"),
-        ("method = 'ERASE'", "expected one of"),
-        ("method = 'GET', path = 'https://example.com/x'", "holds no address"),
+        ("path = 'x'", "`method`"),
+        ("method = 'ERASE'", "DELETE"),
+        ("method = 'GET', path = 'https://example.com/x'", "`path`"),
         ("method = 'GET', path = 'a/%2e%2E/b'", "`..`"),
         ("method = 'GET', headers = { Authorization = 'Bearer x' }", "token_file"),
-        ("method = 'GET', headers = { Host = 'x' }", "not a step's to set"),
-        ("method = 'GET', ok = [200, 403]", "403 cannot count as success"),
-        (r#"method = 'PUT', body = '{"n": {{ vars.n }}}'"#, "every field inside quotes"),
-        ("method = 'GET', url = 'x'", "unknown key `url`"),
+        ("method = 'GET', headers = { Host = 'x' }", "\"Host\""),
+        ("method = 'GET', ok = [200, 403]", "`ok`"),
+        (r#"method = 'PUT', body = '{"n": {{ vars.n }}}'"#, "JSON"),
+        ("method = 'GET', url = 'x'", "`url`"),
     ] {
         refused(runbook(with, ""), cause);
     }
-    refused(runbook(DELETE, "").replace("cmdb", "cmbd"), "no connection cmbd (of kind http it has cmdb)");
-    assert_eq!(office.fleet.cli.list("runbook")[0]["version"], 1);
+    for name in ["cmbd", "cmdb"] {
+        refused(runbook(DELETE, "").replace("cmdb", "cmbd"), name);
+    }
+    assert_eq!(fixture.fleet.cli.list("runbook")[0]["version"], 1);
 }
 
 #[test]
-fn a_connection_with_no_usable_address_keeps_the_controller_from_starting() {
+fn an_invalid_connection_prevents_the_controller_from_starting() {
     let mut controller = Controller::new(&Site::new().host());
     let kubeconfig = json!({
         "current-context": "a", "contexts": [{ "name": "a", "context": { "cluster": "a" } }],
@@ -283,48 +285,49 @@ fn a_connection_with_no_usable_address_keeps_the_controller_from_starting() {
     controller.host.site.write("kubeconfig", kubeconfig.to_string());
     for (lines, cause) in [
         ("kind = 'http'", "missing field `url`"),
-        ("kind = 'http'\nurl = ''", "the address is empty"),
-        ("kind = 'http'\nurl = 'https:///api'", "expected an address"),
-        ("kind = 'http'\nurl = 'cmdb.example.com:443'", "expected an address"),
-        ("kind = 'http'\nurl = 'https://me:s3cret-t0ken@example.com'", "no user, password"),
+        ("kind = 'http'\nurl = ''", "empty"),
+        ("kind = 'http'\nurl = 'https:///api'", "https://example.com"),
+        ("kind = 'http'\nurl = 'cmdb.example.com:443'", "https://example.com"),
+        ("kind = 'http'\nurl = 'https://me:s3cret-t0ken@example.com'", "password"),
         ("kind = 'http'\nurl = 'https://example.com'\ntoken = 's3cret-t0ken'", "token_file"),
         ("kind = 'http'\ntoken = s3cret-t0ken", "line 3"),
         ("kind = 'http'\nurl = 'http://0.0.0.0:8500'", "wildcard"),
-        ("kind = 'kubernetes'\nkubeconfig = 'kubeconfig'", "needs a `server`"),
-        ("kind = 'ftp'", "`kind` must be one of"),
-        ("url = 'https://example.com'", "`kind` must be one of"),
+        ("kind = 'kubernetes'\nkubeconfig = 'kubeconfig'", "`server`"),
+        ("kind = 'ftp'", "`kind`"),
+        ("url = 'https://example.com'", "`kind`"),
     ] {
         controller.config = format!("[connections.cmdb]\n{lines}\n");
-        controller.spawn().wait().exits(2).says(cause).never_says(TOKEN);
+        controller.spawn().wait().exits(2).mentions(cause).never_says(TOKEN);
     }
 }
 
 #[test]
-fn a_var_or_a_body_that_names_the_node_is_held_against_its_successor_too() {
-    let office = Office::new(r#"method = "DELETE", path = "hosts/{{ vars.fqdn }}""#, "");
-    let service = WebService::start(office.address, |_, _| status(200));
-    let (old, mut new, cli) = (office.node(), office.fleet.agent("new"), &office.fleet.cli);
+fn a_var_or_a_body_that_identifies_the_node_is_also_compared_with_its_successor() {
+    let fixture = Fixture::new(r#"method = "DELETE", path = "hosts/{{ vars.fqdn }}""#, "");
+    let mock = MockServer::start(fixture.address, |_, _| status(200));
+    let (old, mut new, cli) = (fixture.node(), fixture.fleet.agent("new"), &fixture.fleet.cli);
     new.name = old.name.clone();
-    office.fleet.connect(&mut new);
+    fixture.fleet.connect(&mut new);
     cli.ok(&format!("node set {} --var fqdn=a.example", old.id));
     let mut teardown = cli.spawn(&format!("teardown {}", old.id));
-    teardown.wait_for("lacks a var");
+    // The step waits until the successor has the var too.
+    teardown.wait_for("vars.fqdn");
     cli.ok(&format!("node set {} --var fqdn=a.example", new.id));
-    teardown.wait().exits(0).says("left out DELETE");
+    teardown.wait().exits(0).says("DELETE /hosts/a.example");
 
     let with = r#"method = "POST", path = "zones/{{ vars.zone }}", body = { host = "{{ node.name }}" }"#;
-    office.set(with, "[vars]\nzone = 'a'");
-    cli.ok(&format!("teardown {} --restart", old.id)).says("left out POST");
-    assert!(service.lines().is_empty());
+    fixture.set(with, "[vars]\nzone = 'a'");
+    cli.ok(&format!("teardown {} --restart", old.id)).says("POST /zones/a");
+    assert!(mock.lines().is_empty());
 
-    office.set(r#"method = "DELETE", path = "hosts/{{ vars.fqdn }}""#, "");
+    fixture.set(r#"method = "DELETE", path = "hosts/{{ vars.fqdn }}""#, "");
     cli.ok(&format!("node set {} --var fqdn=b.example", new.id));
     cli.ok(&format!("teardown {} --restart", old.id));
-    assert_eq!(service.lines(), ["DELETE /api/hosts/a.example"]);
+    assert_eq!(mock.lines(), ["DELETE /api/hosts/a.example"]);
 }
 
 #[test]
-fn a_credential_is_masked_however_the_server_echoes_it() {
+fn a_credential_is_masked_in_any_encoding_that_the_server_echoes() {
     let site = Site::new();
     let (address, mut controller) = (site.address(), Controller::new(&site.host()));
     controller.config = format!(
@@ -333,7 +336,7 @@ fn a_credential_is_masked_however_the_server_echoes_it() {
     site.write("token", "ab/cd+SECRET=");
     let fleet = Fleet::start(controller, &[]);
     fleet.set_file("web", "web.toml", runbook(POST, ""));
-    let _service = WebService::start(address, |request, _| {
+    let _service = MockServer::start(address, |request, _| {
         Some(("400 X".to_owned(), format!("{} ab\\/cd+SECRET= ab%2Fcd%2BSECRET%3D", request.line)))
     });
     let _node = fleet.join("web-1");

@@ -1,4 +1,4 @@
-//! Calls a controller's API directly, with none of the checks that the command line makes first.
+//! Calls a controller's API directly, without the checks that the CLI makes first.
 
 use lastrites_tests::Controller;
 use reqwest::{Certificate, Client, ClientBuilder, Method};
@@ -12,20 +12,20 @@ pub(crate) struct Https {
     runtime: Runtime,
 }
 
-pub(crate) struct Answer {
+pub(crate) struct Response {
     pub(crate) status: u16,
     pub(crate) body: String,
 }
 
 impl Https {
-    /// With the admin's key.
+    /// Uses the admin key, and a new connection for each request.
     pub(crate) fn new(controller: &Controller) -> Self {
         Self::build(controller, Client::builder().pool_max_idle_per_host(0))
     }
 
-    /// For many calls to a controller that stays up. It keeps its connection, and has an address of its
-    /// own, since the controller holds back its answers to one that it has refused often.
-    pub(crate) fn for_many_calls(controller: &Controller) -> Self {
+    /// For many requests to a controller that is not restarted. It reuses its connection. It also has its own source
+    /// address, because the controller delays its responses to an address that it has often refused.
+    pub(crate) fn pooled(controller: &Controller) -> Self {
         Self::build(controller, Client::builder().local_address(controller.host.site.address().ip()))
     }
 
@@ -45,11 +45,11 @@ impl Https {
         Self { key: key.map(str::to_owned), ..self }
     }
 
-    pub(crate) fn get(&self, path: &str) -> Answer {
+    pub(crate) fn get(&self, path: &str) -> Response {
         self.call("GET", path, "")
     }
 
-    /// For a body that is not text.
+    /// For a response body that is not text.
     pub(crate) fn download(&self, path: &str) -> Vec<u8> {
         self.runtime.block_on(async {
             let response = self.client.get(format!("{}{path}", self.url)).send().await.unwrap();
@@ -57,27 +57,44 @@ impl Https {
         })
     }
 
-    pub(crate) fn call(&self, method: &str, path: &str, body: impl ToString) -> Answer {
+    pub(crate) fn call(&self, method: &str, path: &str, body: impl ToString) -> Response {
         let method: Method = method.to_uppercase().parse().unwrap();
         let request = self.client.request(method, format!("{}{path}", self.url)).body(body.to_string());
         let request = self.key.iter().fold(request, |request, key| request.bearer_auth(key));
         self.runtime.block_on(async {
             let response = request.send().await.unwrap();
-            Answer { status: response.status().as_u16(), body: response.text().await.unwrap() }
+            Response { status: response.status().as_u16(), body: response.text().await.unwrap() }
         })
     }
 }
 
-impl Answer {
+impl Response {
     #[track_caller]
     pub(crate) fn json(&self) -> Value {
-        serde_json::from_str(&self.body).unwrap_or_else(|_| panic!("{} is no JSON", self.body))
+        serde_json::from_str(&self.body).unwrap_or_else(|_| panic!("{} is not JSON", self.body))
+    }
+
+    /// Asserts the HTTP status and the error's `code`.
+    #[track_caller]
+    pub(crate) fn fails_with(self, status: u16, code: &str) -> Self {
+        let matches = self.status == status && self.json()["error"]["code"] == code;
+        assert!(matches, "expected {status} and {code:?}, got {} {}", self.status, self.body);
+        self
     }
 
     #[track_caller]
-    pub(crate) fn is_refused(&self, status: u16, cause: &str) {
-        let named = self.json()["error"]["message"].as_str().is_some_and(|message| message.contains(cause));
-        assert!(self.status == status && named, "wanted {status} and {cause:?}, got {} {}", self.status, self.body);
+    pub(crate) fn fails_as_invalid(self) -> Self {
+        self.fails_with(400, "invalid")
+    }
+
+    /// Asserts that the error's message or hint contains `text` in any letter case.
+    #[track_caller]
+    pub(crate) fn mentions(self, text: &str) -> Self {
+        let error = &self.json()["error"];
+        let mut parts = ["message", "hint"].into_iter().filter_map(|field| error[field].as_str());
+        let found = parts.any(|part| part.to_lowercase().contains(&text.to_lowercase()));
+        assert!(found, "{text:?} is not in {}", self.body);
+        self
     }
 }
 

@@ -1,14 +1,14 @@
-//! One key is one life of one host: restarts, clones, forgetting and reviving.
+//! A node's identity across restarts, clones, `node forget` and `node revive`.
 
 use lastrites_tests::{Agent, Fleet, step};
 
-use crate::records::column;
+use crate::records::{column, teardown_id};
 
 fn fleet() -> Fleet {
     Fleet::new(&[step("stop", "true")])
 }
 
-/// A host that starts from a copy of the state folder, with no token but the one in there.
+/// A host that starts from a copy of the state directory, with only the token stored there.
 fn clone_of(fleet: &Fleet, original: &Agent) -> Agent {
     let mut clone = fleet.agent(&original.name);
     clone.token = None;
@@ -17,7 +17,7 @@ fn clone_of(fleet: &Fleet, original: &Agent) -> Agent {
 }
 
 #[test]
-fn an_agent_that_starts_again_is_the_same_node_with_the_name_that_it_joined_under() {
+fn a_restarted_agent_is_the_same_node_and_keeps_the_name_that_it_joined_with() {
     let fleet = fleet();
     let mut agent = fleet.join_with("web-1", "--runbook web --uses 1");
     let id = agent.id.clone();
@@ -44,7 +44,7 @@ fn a_new_token_gives_a_node_neither_labels_nor_a_runbook() {
 }
 
 #[test]
-fn each_copy_of_a_baked_image_is_a_node_of_its_own_with_no_past() {
+fn each_copy_of_a_baked_image_is_a_new_node_with_no_history() {
     let fleet = fleet();
     let mut baked = fleet.join("web");
     fleet.cli.ok("node set web --var secret=the-originals");
@@ -64,26 +64,30 @@ fn each_copy_of_a_baked_image_is_a_node_of_its_own_with_no_past() {
 }
 
 #[test]
-fn a_clone_with_the_same_instance_id_joins_anew_as_a_candidate_and_gets_no_orders() {
+fn a_clone_with_the_same_instance_id_joins_as_a_candidate_and_runs_no_steps() {
     let fleet = fleet();
     let mut original = fleet.join("web-1");
-    // Its answer shows that it has stored all that it was sent.
+    // A successful rehearsal shows that the agent has stored everything that it was sent.
     fleet.cli.ok("rehearse web-1");
     original.stop();
     let mut clone = clone_of(&fleet, &original);
     clone.instance_id.clone_from(&original.instance_id);
     fleet.connect(&mut original);
+    let connected_at = fleet.cli.node(&original.id)["link_changed_at"].clone();
     fleet.connect(&mut clone);
     assert_ne!(clone.id, original.id);
     assert_eq!(fleet.cli.node(&clone.id)["conflicts_with"], original.id);
 
     fleet.cli.ok(&format!("teardown {}", original.instance_id.as_ref().unwrap()));
-    original.stop().says("starting").never_says("lost the link");
-    clone.stop().never_says("starting");
+    assert_eq!(fleet.cli.node(&original.id)["link_changed_at"], connected_at);
+    // An agent logs the run id of each step that it starts.
+    let run = teardown_id(&fleet.cli, &original.id);
+    original.stop().says(&run);
+    clone.stop().never_says(&run);
 }
 
 #[test]
-fn a_clone_that_takes_over_in_the_middle_of_a_step_neither_repeats_it_nor_vouches_for_it() {
+fn a_clone_that_takes_over_during_a_step_neither_repeats_it_nor_reports_its_result() {
     let fleet = Fleet::new(&[step("stop", "gate hold")]);
     let mut original = fleet.join("web-1");
     original.stop();
@@ -99,7 +103,7 @@ fn a_clone_that_takes_over_in_the_middle_of_a_step_neither_repeats_it_nor_vouche
 }
 
 #[test]
-fn an_original_that_returns_to_find_a_clone_in_its_place_stops_the_teardown_of_either() {
+fn an_original_that_reconnects_after_its_clone_blocks_the_teardown_of_both() {
     let fleet = fleet();
     let mut original = fleet.join("web-1");
     let id = original.id.clone();
@@ -109,28 +113,28 @@ fn an_original_that_returns_to_find_a_clone_in_its_place_stops_the_teardown_of_e
     fleet.connect(&mut clone);
     fleet.connect(&mut original);
 
-    fleet.cli.run(&format!("teardown {id}")).exits(5).says(&original.id);
+    fleet.cli.fails(&format!("teardown {id}"), 5, "conflict").mentions(&original.id);
     fleet.cli.ok(&format!("node forget {id}"));
     fleet.cli.ok(&format!("teardown {}", original.instance_id.as_ref().unwrap()));
     assert_eq!((clone.ran().len(), original.ran().len()), (0, 1));
 }
 
 #[test]
-fn a_forgotten_node_is_shut_out_until_it_is_given_a_new_token() {
+fn a_forgotten_node_is_refused_until_it_has_a_new_token() {
     let fleet = fleet();
     let mut agent = fleet.join("web-1");
     let first_id = agent.id.clone();
     agent.stop();
     fleet.site.copy(&agent.state_dir, "snapshot");
     fleet.connect(&mut agent);
-    fleet.cli.ok("node forget web-1").says("forgotten");
-    agent.wait().exits(4).says("forgotten");
+    fleet.cli.ok("node forget web-1").says(&first_id);
+    agent.wait().exits(4).mentions("lastrites token create");
     agent.command("status").wait().exits(4).says("forgotten");
-    fleet.cli.run(&format!("teardown {first_id}")).exits(3).says("forgotten");
+    fleet.cli.fails(&format!("teardown {first_id}"), 3, "unknown-node").mentions("forgotten");
 
-    // It is the controller that remembers, and the token is still good.
+    // The controller refuses the key even if the agent's state is rolled back and its token is still valid.
     fleet.site.copy("snapshot", &agent.state_dir);
-    agent.spawn().wait().exits(4).says("forgotten");
+    agent.spawn().wait().exits(4).mentions("lastrites token create");
     assert!(fleet.cli.list("node").is_empty());
 
     agent.token = Some(fleet.cli.token("--runbook web"));
@@ -139,14 +143,14 @@ fn a_forgotten_node_is_shut_out_until_it_is_given_a_new_token() {
 }
 
 #[test]
-fn a_revived_node_is_torn_down_from_the_top_also_after_restarts() {
+fn a_revived_node_is_torn_down_from_the_first_step_even_after_restarts() {
     let mut fleet = fleet();
     let mut agent = fleet.join("web-1");
     fleet.cli.ok("teardown web-1");
     fleet.lose(&mut agent);
-    fleet.cli.ok(&format!("node revive {}", agent.id)).says("in service");
+    fleet.cli.ok(&format!("node revive {}", agent.id)).says(&agent.id);
     fleet.controller.restart();
-    // Its journal still has the old success, and it has not heard of the revival.
+    // The agent's journal still has the old success, and the agent does not know yet that the node was revived.
     fleet.connect(&mut agent);
     assert_eq!(fleet.cli.node("web-1")["state"], "in-service");
     fleet.cli.ok("teardown web-1");

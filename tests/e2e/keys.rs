@@ -1,4 +1,4 @@
-//! API keys: their roles and selectors, their end, and the record of what they did.
+//! API keys: roles, selectors, revocation, expiry and the audit log.
 
 use std::net::TcpStream;
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::https::Https;
 use crate::records::{column, teardown_id};
 
-/// Every route, with the least role that may use it. A new one fails the walk until it is here.
+/// Every route, with the lowest role that may use it. The test below fails for a new route until it is listed here.
 const ROUTES: &str = "
     anyone   GET /healthz, GET /metrics, GET /v1/openapi.json, GET /v1/agents/{arch}
     viewer   GET /v1/audit, GET /v1/controller, GET /v1/nodes, GET /v1/nodes/{id}, GET /v1/nodes/{id}/heir
@@ -48,18 +48,18 @@ fn audit(cli: &Cli, flags: &str) -> Vec<Value> {
 fn each_route_of_the_openapi_document_admits_exactly_the_roles_that_it_should() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let keys = ROLES.map(|role| (role != "anyone").then(|| key(&fleet, &format!("a-{role} --role {role}"))));
-    let callers = keys.each_ref().map(|key| Https::for_many_calls(&fleet.controller).with_key(key.as_deref()));
+    let callers = keys.each_ref().map(|key| Https::pooled(&fleet.controller).with_key(key.as_deref()));
     for (method, route) in operations(&fleet) {
         let wanted = format!("{method} {route}");
         let lines = ROUTES.lines().filter_map(|line| line.trim().split_once(' '));
         let mut listed = lines.filter(|(_, routes)| routes.split(',').any(|listed| listed.trim() == wanted));
-        let (role, _) = listed.next().unwrap_or_else(|| panic!("nobody has decided who may use {wanted}"));
-        let least = ROLES.iter().position(|known| *known == role).unwrap();
+        let (role, _) = listed.next().unwrap_or_else(|| panic!("add {wanted} to ROUTES"));
+        let lowest = ROLES.iter().position(|known| *known == role).unwrap();
         for (rank, key) in keys.iter().enumerate() {
-            // Nothing has this id or name, so what is let in changes nothing.
+            // Nothing has this id or name, so an authorized request changes nothing.
             let path = route.replace("{id}", "none").replace("{name}", "none").replace("{arch}", "none");
             let status = callers[rank].call(&method, &path, "").status;
-            let refusal = (rank < least).then_some(if key.is_some() { 403 } else { 401 });
+            let refusal = (rank < lowest).then_some(if key.is_some() { 403 } else { 401 });
             assert_eq!(
                 Some(status).filter(|status| [401, 403].contains(status)),
                 refusal,
@@ -71,12 +71,12 @@ fn each_route_of_the_openapi_document_admits_exactly_the_roles_that_it_should() 
 }
 
 #[test]
-fn an_operator_tears_down_but_chooses_neither_code_nor_target() {
+fn an_operator_can_tear_down_but_cannot_choose_what_runs() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let agent = fleet.join("web-1");
     let (viewer, operator) = (cli_with(&fleet, "eyes --role viewer"), cli_with(&fleet, "ci --role operator"));
     viewer.ok("node show web-1");
-    viewer.run("teardown web-1 --missing-ok").exits(4).says("has the role viewer");
+    viewer.fails("teardown web-1 --missing-ok", 4, "forbidden").mentions_all(&["viewer", "operator"]);
     for line in [
         "runbook set web web.toml",
         "node set web-1 --var x=1",
@@ -84,7 +84,7 @@ fn an_operator_tears_down_but_chooses_neither_code_nor_target() {
         "token create --runbook web",
         "node forget web-1",
     ] {
-        operator.run(line).exits(4).says("takes admin");
+        operator.fails(line, 4, "forbidden").mentions("admin");
     }
     assert!(agent.ran().is_empty());
     operator.ok("rehearse web-1");
@@ -93,7 +93,7 @@ fn an_operator_tears_down_but_chooses_neither_code_nor_target() {
 }
 
 #[test]
-fn a_selector_confines_a_key_on_every_route_and_an_outside_node_is_never_merely_missing() {
+fn a_selector_restricts_a_key_on_every_route_and_other_nodes_are_forbidden_not_missing() {
     let fleet = Fleet::new(&[step("stop", "echo private")]);
     let (own, other) = (fleet.join_with("own", "--runbook web --label env=test"), fleet.join("other"));
     fleet.cli.ok("teardown other");
@@ -101,7 +101,7 @@ fn a_selector_confines_a_key_on_every_route_and_an_outside_node_is_never_merely_
     let run = text(&fleet.cli.list("run")[0]["id"]);
     let secret = key(&fleet, "ci --role operator --selector env=test");
     let (cli, https) =
-        (fleet.cli.env("LASTRITES_API_KEY", &secret), Https::for_many_calls(&fleet.controller).with_key(Some(&secret)));
+        (fleet.cli.env("LASTRITES_API_KEY", &secret), Https::pooled(&fleet.controller).with_key(Some(&secret)));
 
     for (method, route) in operations(&fleet).into_iter().filter(|(_, route)| route.contains("{id}")) {
         let id = if route.contains("/runs/") { &run } else { &other.id };
@@ -111,67 +111,78 @@ fn a_selector_confines_a_key_on_every_route_and_an_outside_node_is_never_merely_
     }
     https
         .call("POST", "/v1/watch", json!({ "runs": [{ "run_id": run, "after": 0 }], "follow": false }))
-        .is_refused(403, "selector");
-    https.call("POST", "/v1/bind", json!({ "node": "other", "host_resource_id": "x" })).is_refused(403, "selector");
+        .fails_with(403, "forbidden")
+        .mentions("selector");
+    https
+        .call("POST", "/v1/bind", json!({ "node": "other", "host_resource_id": "x" }))
+        .fails_with(403, "forbidden")
+        .mentions("selector");
     for line in
         ["teardown other --missing-ok", "node show other", "run list --node other", "audit --node other", "token list"]
     {
-        cli.run(line).exits(4);
+        cli.fails(line, 4, "forbidden");
     }
     assert_eq!(column(&cli.json("node list"), "name"), ["own"]);
     assert!(cli.list("run").is_empty() && fleet.cli.node("other")["host_resource_id"].is_null());
-    cli.run("teardown --selector env=prod --missing-ok --yes").exits(4).says("only the nodes with env=test");
+    cli.fails("teardown --selector env=prod --missing-ok --yes", 4, "forbidden").mentions("env=test");
     cli.ok("teardown --selector env=test --yes");
     assert!(audit(&cli, "").iter().all(|entry| entry["node_id"] == own.id.as_str()));
     assert_eq!([&own, &other].map(|agent: &Agent| agent.ran().len()), [1, 1]);
-    fleet.cli.run("key create boss --role admin --selector env=test").exits(2).says("confine an admin");
+    fleet
+        .cli
+        .fails("key create boss --role admin --selector env=test", 2, "invalid")
+        .mentions_all(&["selector", "admin"]);
 }
 
 #[test]
-fn the_gate_does_not_take_a_host_that_its_key_cannot_see_for_one_with_no_agent() {
+fn the_gate_does_not_treat_a_host_outside_its_keys_selector_as_having_no_agent() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let change = json!({ "actions": ["delete"], "before": { "id": fleet.join("web-1").instance_id } });
     let change = json!({ "address": "aws_instance.web", "mode": "managed", "type": "aws_instance", "change": change });
     fleet.site.write("plan.json", json!({ "format_version": "1.2", "resource_changes": [change] }).to_string());
     let cli = cli_with(&fleet, "ci --role operator --selector env=test");
-    cli.run("terraform check plan.json").exits(1).says("sees only some nodes");
+    cli.run("terraform check plan.json").exits(1).mentions_all(&["selector", "aws_instance.web=none"]);
     cli.ok("terraform check plan.json --match aws_instance.web=none");
 }
 
 #[test]
-fn a_revoked_key_stops_at_once_also_in_mid_stream_and_its_run_goes_on() {
+fn a_revoked_key_stops_working_immediately_even_in_a_stream_and_its_run_continues() {
     let fleet = Fleet::new(&[step("stop", "echo before; gate stop; echo after")]);
     let (agent, cli) = (fleet.join("web-1"), cli_with(&fleet, "ci --role operator"));
-    let (mut teardown, mut wait) = (cli.spawn("teardown web-1"), cli.spawn("node wait never --timeout 1h"));
+    let (mut teardown, mut wait) =
+        (cli.spawn("teardown web-1 --json"), cli.spawn("node wait never --timeout 1h --json"));
     teardown.wait_for("before");
     fleet.cli.ok("key revoke ci");
-    teardown.wait().exits(4).says("has been revoked").says("the run goes on");
-    wait.wait().exits(4).says("has been revoked");
+    let follow = format!("lastrites run logs {} --follow", teardown_id(&fleet.cli, &agent.id));
+    teardown.wait().exits(4).fails_with("unauthorized").mentions_all(&["revoked", &follow]);
+    wait.wait().exits(4).fails_with("unauthorized").mentions("revoked");
 
     fleet.site.gate("stop").open();
     fleet.cli.wait_for_node(&agent.id, "state", "torn-down");
     let again = cli_with(&fleet, "ci --role viewer");
     again.ok(&format!("run logs {}", teardown_id(&again, &agent.id))).says("after");
-    cli.run("node list").exits(4);
-    fleet.cli.run("key create ci --role viewer").exits(2).says("already");
+    cli.fails("node list", 4, "unauthorized");
+    fleet.cli.fails("key create ci --role viewer", 2, "invalid").mentions("lastrites key revoke ci");
 }
 
 #[test]
-fn a_key_stops_when_its_time_is_up() {
+fn a_key_stops_working_when_it_expires() {
     let fleet = Fleet::new(&[]);
-    cli_with(&fleet, "brief --role viewer --ttl 1s").run("node wait never --timeout 1h").exits(4).says("has expired");
+    cli_with(&fleet, "brief --role viewer --ttl 1s")
+        .fails("node wait never --timeout 1h", 4, "unauthorized")
+        .mentions("expired");
     assert_eq!(column(&fleet.cli.json("key list"), "state"), ["active", "expired"]);
 }
 
 #[test]
-fn whoever_holds_the_data_folder_gets_back_in_while_the_controller_serves() {
+fn a_user_with_access_to_the_data_directory_can_create_a_key_while_the_controller_runs() {
     let fleet = Fleet::new(&[]);
     fleet.cli.ok("key revoke admin");
-    fleet.cli.run("node list").exits(4);
-    let holder = Cli::new(&fleet.site.host());
-    holder.run("key create admin --role admin --data-dir nowhere").exits(2).says("cannot find");
-    let made = holder.ok(&format!("key create admin --role admin {}", fleet.controller.store().arguments().join(" ")));
-    let secret = made.stdout.trim_end();
+    fleet.cli.fails("node list", 4, "unauthorized");
+    let local = Cli::new(&fleet.site.host());
+    local.fails("key create admin --role admin --data-dir nowhere", 2, "invalid").mentions("nowhere");
+    let created = local.ok(&format!("key create admin --role admin {}", fleet.controller.store().flags()));
+    let secret = created.stdout.trim_end();
     let cli = fleet.cli.env("LASTRITES_API_KEY", secret);
     assert_eq!(audit(&cli, "").last().unwrap()["actor"], "data-folder");
     cli.run(&format!("key revoke {secret}")).exits(2).never_says(secret);
@@ -179,22 +190,23 @@ fn whoever_holds_the_data_folder_gets_back_in_while_the_controller_serves() {
 }
 
 #[test]
-fn the_audit_trail_has_who_what_and_where_with_refusals_and_nothing_that_did_not_happen() {
+fn the_audit_log_records_actor_action_and_source_including_refusals_but_not_dry_runs() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let (agent, _other, ci) = (fleet.join("web-1"), fleet.join("web-2"), cli_with(&fleet, "ci --role operator"));
     fleet.cli.ok("node set web-1 --var password=private");
-    ci.run("node forget web-1").exits(4);
+    let token_id = text(&fleet.cli.node("web-1")["token_id"]);
+    ci.fails("node forget web-1", 4, "forbidden");
     ci.ok("teardown web-1 --dry-run");
     ci.ok("teardown web-1 --skip stop");
     fleet.cli.ok(&format!("node forget {}", agent.id));
 
     let entries = audit(&fleet.cli, &format!("--node {}", agent.id));
     let expected = [
-        (agent.id.as_str(), false, "joined with token-"),
-        ("key:admin", false, "was changed: var password"),
-        ("key:ci", true, "DELETE /v1/nodes/{id}: the API key ci has the role operator"),
-        ("key:ci", false, "was asked for --skip stop"),
-        ("key:admin", false, "was forgotten"),
+        (agent.id.as_str(), false, token_id.as_str()),
+        ("key:admin", false, "password"),
+        ("key:ci", true, "DELETE /v1/nodes/{id}"),
+        ("key:ci", false, "--skip stop"),
+        ("key:admin", false, "forgot"),
     ];
     assert_eq!(entries.len(), expected.len(), "{entries:?}");
     for (entry, (actor, refused, what)) in entries.iter().zip(expected) {
@@ -204,12 +216,13 @@ fn the_audit_trail_has_who_what_and_where_with_refusals_and_nothing_that_did_not
         );
         assert!(text(&entry["from"]).starts_with("127."));
     }
-    fleet.cli.ok("audit --since 1h").says("runbook web was set").never_says("private");
+    fleet.set("audited-runbook", "", &[step("stop", "true")]);
+    fleet.cli.ok("audit --since 1h").says("audited-runbook").never_says("private");
     assert!(audit(&fleet.cli, "--since 2999-01-01").is_empty());
 }
 
 #[test]
-fn revoking_a_token_lists_the_nodes_that_it_admitted_and_later_joins_are_on_record() {
+fn revoking_a_token_lists_the_nodes_that_joined_with_it_and_later_refusals_are_audited() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let (admitted, other) = (fleet.join("web-1"), fleet.join("web-2"));
     let id = text(&fleet.cli.node(&admitted.id)["token_id"]);
@@ -217,22 +230,22 @@ fn revoking_a_token_lists_the_nodes_that_it_admitted_and_later_joins_are_on_reco
 
     let mut late = Agent::new(&fleet.site.host(), "late", admitted.token.as_deref().unwrap());
     late.start();
-    let is_its_refusal = |entry: &Value| entry["refused"] == true && text(&entry["what"]).contains("has been revoked");
-    until("the refusal is on record", || audit(&fleet.cli, "").iter().any(is_its_refusal));
+    let is_the_refusal = |entry: &Value| entry["refused"] == true && text(&entry["what"]).contains(&id);
+    until("the refusal is in the audit log", || audit(&fleet.cli, "").iter().any(is_the_refusal));
 }
 
 #[test]
-fn wrong_keys_and_silent_connections_keep_no_valid_key_or_token_out() {
+fn wrong_keys_and_idle_connections_do_not_block_a_valid_key_or_token() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let wrong = Https::new(&fleet.controller).with_key(Some("lrk1_wrong"));
-    (0..53).for_each(|_| wrong.get("/v1/nodes").is_refused(401, "API key"));
+    (0..53).for_each(|_| drop(wrong.get("/v1/nodes").fails_with(401, "unauthorized")));
     let _silent: Vec<_> = (0..100).map(|_| TcpStream::connect(fleet.controller.listen).unwrap()).collect();
     fleet.join("web-1");
     assert!(audit(&fleet.cli, "").iter().any(|entry| entry["actor"] == "anonymous"));
 }
 
 #[test]
-fn a_step_s_output_and_a_node_s_name_are_no_commands_to_a_ci_runner() {
+fn step_output_and_node_names_cannot_inject_ci_runner_commands() {
     let fleet = Fleet::new(&[step("stop", "echo '::add-mask::x'; echo 'a ##vso[task.setvariable variable=x]y'")]);
     let mut agent = fleet.agent("odd");
     agent.name = "##[error]web".to_owned();

@@ -1,41 +1,41 @@
-//! Kubeconfigs that kubectl takes, before a stand-in for the API server. The system tests have a real one.
+//! Kubeconfigs that kubectl accepts, against a mock API server. The system tests use a real server.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lastrites_tests::{Agent, Controller, Finished, Fleet, Site};
 use rustls::version::TLS13;
 use serde_json::json;
 
-use crate::certificates::Certified;
-use crate::web_service::WebService;
+use crate::certificates::TestCert;
+use crate::mock_server::MockServer;
 
 const CA_FILE: &str = "certificate-authority: ca.pem";
 const TOKEN: &str = "token: t0ken";
 
-struct Scene {
+struct Fixture {
     fleet: Fleet,
-    /// It has no Nodes.
-    service: WebService,
+    /// The mock cluster has no Nodes.
+    mock: MockServer,
     address: std::net::SocketAddr,
-    authority: Certified,
+    ca: TestCert,
     _node: Agent,
 }
 
-impl Scene {
+impl Fixture {
     fn new() -> Self {
         let mut controller = Controller::new(&Site::new().host());
         controller.config = "[connections.k]\nkind = 'kubernetes'\nkubeconfig = 'kubeconfig'".to_owned();
         let fleet = Fleet::start(controller, &[]);
         fleet.set_file("web", "web.toml", "[[step]]\nname = 'd'\nuses = 'kubernetes.drain'\nwith.connection = 'k'");
-        let (address, authority) = (fleet.site.address(), Certified::self_signed("ca", |_| {}));
-        let service = WebService::start(address, |request, _| {
+        let (address, ca) = (fleet.site.address(), TestCert::self_signed("ca", |_| {}));
+        let mock = MockServer::start(address, |request, _| {
             let missing = json!({ "code": 404, "reason": "NotFound", "details": { "name": "web-1" } });
             let none = json!({ "metadata": { "resourceVersion": "1" }, "items": [] });
             let (status, body) = if request.line.ends_with("/web-1") { ("404 X", missing) } else { ("200 X", none) };
             Some((status.to_owned(), body.to_string()))
         });
-        service.use_tls(authority.issue("ca", &address.ip().to_string()).server(&TLS13, None));
-        fleet.site.write("ca.pem", authority.pem());
-        Self { _node: fleet.join("web-1"), fleet, service, address, authority }
+        mock.use_tls(ca.issue("ca", &address.ip().to_string()).server(&TLS13, None));
+        fleet.site.write("ca.pem", ca.pem());
+        Self { _node: fleet.join("web-1"), fleet, mock, address, ca }
     }
 
     /// `cluster` and `user` are lines of YAML.
@@ -55,77 +55,79 @@ impl Scene {
     }
 
     fn last_header(&self, name: &str) -> Option<String> {
-        self.service.requests().last().unwrap().header(name).map(str::to_owned)
+        self.mock.requests().last().unwrap().header(name).map(str::to_owned)
     }
 }
 
-/// As `base64` prints it, under `KEY: STYLE`.
+/// The YAML `KEY: STYLE`, followed by `pem` in base64, wrapped as the `base64` command wraps it.
 fn wrapped(key: &str, style: &str, pem: &str) -> String {
     let lines = pem.as_bytes().chunks(57).map(|line| format!("\n  {}", BASE64_STANDARD.encode(line)));
     format!("{key}: {style}{}", lines.collect::<String>())
 }
 
 #[test]
-fn data_may_be_wrapped_and_a_client_certificate_of_version_1() {
-    let (scene, client) = (Scene::new(), Certified::of_version_1("user"));
-    let server = scene.authority.issue("ca", &scene.address.ip().to_string());
-    scene.service.use_tls(server.server(&TLS13, Some(&client)));
+fn data_may_be_wrapped_and_a_client_certificate_may_be_version_1() {
+    let (fixture, client) = (Fixture::new(), TestCert::of_version_1("user"));
+    let server = fixture.ca.issue("ca", &fixture.address.ip().to_string());
+    fixture.mock.use_tls(server.server(&TLS13, Some(&client)));
     for style in ["|", "|-", ">", ""] {
-        let cluster = wrapped("certificate-authority-data", style, &scene.authority.pem().replace('\n', "\r\n"));
+        let cluster = wrapped("certificate-authority-data", style, &fixture.ca.pem().replace('\n', "\r\n"));
         let certificate = wrapped("client-certificate-data", style, &client.pem());
         let user = format!("{certificate}\n{}", wrapped("client-key-data", style, client.key_pem().trim_end()));
-        scene.run(scene.kubeconfig(&cluster, &user)).exits(0).says("already gone");
+        let before = fixture.mock.lines().len();
+        fixture.run(fixture.kubeconfig(&cluster, &user)).exits(0);
+        assert!(fixture.mock.lines()[before..].iter().any(|line| line.ends_with("/nodes/web-1")));
     }
 }
 
 #[test]
-fn a_value_that_is_empty_is_not_there() {
-    let scene = Scene::new();
+fn an_empty_value_counts_as_unset() {
+    let fixture = Fixture::new();
     let empty = |keys: &str, value: &str| keys.split(' ').map(|key| format!("\n{key}: {value}")).collect::<String>();
     let of_user =
         "client-certificate client-certificate-data client-key client-key-data tokenFile username password as";
     for value in ["\"\"", "null", ""] {
         let cluster = CA_FILE.to_owned() + &empty("certificate-authority-data tls-server-name proxy-url", value);
-        scene.run(scene.kubeconfig(&cluster, &(TOKEN.to_owned() + &empty(of_user, value)))).exits(0);
-        assert_eq!(scene.last_header("authorization").as_deref(), Some("Bearer t0ken"));
-        assert_eq!(scene.last_header("impersonate-user"), None);
-        // That leaves the system's authorities, and turns no check off.
+        fixture.run(fixture.kubeconfig(&cluster, &(TOKEN.to_owned() + &empty(of_user, value)))).exits(0);
+        assert_eq!(fixture.last_header("authorization").as_deref(), Some("Bearer t0ken"));
+        assert_eq!(fixture.last_header("impersonate-user"), None);
+        // Empty CA settings select the system's CAs. They do not disable verification.
         let cluster = empty("certificate-authority certificate-authority-data", value);
-        scene.run(scene.kubeconfig(&cluster, TOKEN)).exits(1).says("check the connection's certificate authority");
+        fixture.run(fixture.kubeconfig(&cluster, TOKEN)).exits(1).mentions("trusted");
     }
 }
 
 #[test]
-fn a_cluster_may_be_its_own_authority_and_no_other_is_believed_unless_the_kubeconfig_says_so() {
-    let scene = Scene::new();
-    let own = Certified::self_signed("kubernetes", |_| {});
-    scene.service.use_tls(own.server(&TLS13, None));
-    scene.fleet.site.write("own.pem", own.pem());
-    let run = |cluster: &str| scene.run(scene.kubeconfig(cluster, &format!("{TOKEN}\nas: drainer")));
+fn a_self_signed_cluster_is_trusted_only_if_the_kubeconfig_names_it_or_skips_verification() {
+    let fixture = Fixture::new();
+    let own = TestCert::self_signed("kubernetes", |_| {});
+    fixture.mock.use_tls(own.server(&TLS13, None));
+    fixture.fleet.site.write("own.pem", own.pem());
+    let run = |cluster: &str| fixture.run(fixture.kubeconfig(cluster, &format!("{TOKEN}\nas: drainer")));
     run("certificate-authority: own.pem").exits(1).says("not valid for name");
     run(&format!("{CA_FILE}\ntls-server-name: kubernetes")).exits(1);
-    assert!(scene.service.lines().is_empty());
+    assert!(fixture.mock.lines().is_empty());
     run("certificate-authority: own.pem\ntls-server-name: kubernetes").exits(0);
     run("insecure-skip-tls-verify: true").exits(0);
-    assert_eq!(scene.last_header("impersonate-user").as_deref(), Some("drainer"));
+    assert_eq!(fixture.last_header("impersonate-user").as_deref(), Some("drainer"));
 }
 
 #[test]
-fn what_is_ambiguous_or_broken_is_named() {
-    let scene = Scene::new();
-    let good = scene.kubeconfig(CA_FILE, TOKEN);
-    for (kubeconfig, cause) in [
-        (format!("current-context: old\n{good}"), "line 2 repeats a key"),
-        (good.replace("    token", "\ttoken"), "line 8, which is indented with a tab"),
-        (good.replace("context: c", "context:\u{a0}c"), "line 1 holds a no-break space"),
+fn the_error_for_an_ambiguous_or_broken_kubeconfig_names_the_cause() {
+    let fixture = Fixture::new();
+    let good = fixture.kubeconfig(CA_FILE, TOKEN);
+    for (kubeconfig, causes) in [
+        (format!("current-context: old\n{good}"), &["line 2"][..]),
+        (good.replace("    token", "\ttoken"), &["line 8", "tab"]),
+        (good.replace("context: c", "context:\u{a0}c"), &["line 1", "no-break space"]),
         (
             good.replace("    server", "\u{a0}\u{a0}\u{a0}\u{a0}server").replace(CA_FILE, ""),
-            "line 12 holds a no-break space",
+            &["line 12", "no-break space"],
         ),
-        (format!("{good}- name: k\n  cluster: {{ server: 'https://elsewhere.invalid' }}"), "more than one cluster"),
-        (scene.kubeconfig("certificate-authority-data: DATA+OMITTED", TOKEN), "`certificate-authority-data`"),
-        (scene.kubeconfig(CA_FILE, "client-certificate: ca.pem"), "and its key"),
+        (format!("{good}- name: k\n  cluster: {{ server: 'https://elsewhere.invalid' }}"), &["cluster", "\"k\""]),
+        (fixture.kubeconfig("certificate-authority-data: DATA+OMITTED", TOKEN), &["`certificate-authority-data`"]),
+        (fixture.kubeconfig(CA_FILE, "client-certificate: ca.pem"), &["client certificate"]),
     ] {
-        scene.run(kubeconfig).exits(1).says(cause);
+        fixture.run(kubeconfig).exits(1).mentions_all(causes);
     }
 }

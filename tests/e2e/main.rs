@@ -1,13 +1,14 @@
-//! The whole product, through its two binaries. These tests need only Rust and bash.
-#![expect(clippy::unwrap_used, reason = "a helper that fails is a test that fails")]
+//! End-to-end tests of the built binaries. They need only Rust and bash.
+#![expect(clippy::unwrap_used, reason = "a panic in a helper fails the test")]
 
-// What the tests below share, beside the crate's library.
+// Helpers that only these tests use. The shared harness is the crate's library.
 mod certificates;
+mod encodings;
+mod fake_agent;
 mod help;
 mod https;
+mod mock_server;
 mod records;
-mod stand_in;
-mod web_service;
 
 mod adopt;
 mod api;
@@ -17,45 +18,45 @@ mod cloud_init;
 mod commands;
 mod conflicts;
 mod connection_tls;
-mod controller_trouble;
+mod controller_outages;
 mod crashes;
-mod crowds;
 mod demo;
-mod descriptors;
-mod disconnects;
+mod directories;
 mod environment;
-mod folders;
+mod expect_disconnect;
 mod formats;
 mod gateway;
+mod guarantees;
 mod health;
 mod http_step;
 mod identity;
 mod interrupted_backups;
 mod keys;
 mod kubeconfigs;
+mod large_fleets;
 mod limits;
-mod lost_results;
 mod manual;
-mod naming;
 mod network;
+mod node_lookup;
 mod output;
-mod plans;
-mod promises;
 mod provider_install;
 mod pruning;
 mod queueing;
 mod recipes;
 mod rehearsals;
-mod restores;
 mod retry_after;
+mod rollbacks;
 mod runbook_files;
 mod scripts;
 mod secrets;
 mod shutdown;
-mod states;
+mod slow_clients;
 mod step_settings;
 mod surface;
 mod syntax;
 mod tasks;
 mod terminal;
+mod terraform_check;
+mod terraform_reconcile;
 mod tokens;
+mod unknown_outcomes;

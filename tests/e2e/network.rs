@@ -1,4 +1,4 @@
-//! The link: silence, proxies, and a controller that moves or changes its key.
+//! The agent's link: partitions, proxies, and a controller that changes its address or host key.
 
 use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
@@ -12,32 +12,31 @@ fn fleet() -> Fleet {
     Fleet::new(&[step("stop", "true")])
 }
 
-/// Starts the controller again, and returns once the agent has taken in what it announces.
-fn announce(fleet: &mut Fleet, agent: &Agent, mark: &str) {
+/// Restarts the controller, and waits until the agent has stored the addresses and keys that it announces.
+fn announce(fleet: &mut Fleet, agent: &Agent, marker: &str) {
     fleet.controller.restart();
-    fleet.cli.ok(&format!("node set {} --var {mark}=1", agent.id));
-    agent.command(&format!("vars --wait {mark}")).wait().exits(0);
+    fleet.sync(agent, marker);
 }
 
 #[test]
-fn a_link_that_looks_up_but_does_not_answer_starts_nothing() {
+fn nothing_starts_if_the_link_is_up_but_the_node_does_not_respond() {
     let (fleet, relay) = Fleet::behind_relay(&[step("drain", "true").on_controller(), step("stop", "true")]);
     let agent = fleet.join("web-1");
     relay.freeze();
-    fleet.cli.run("teardown web-1 --wait 0").exits(3).says("did not answer");
+    fleet.cli.fails("teardown web-1 --wait 0", 3, "node-unreachable");
     relay.thaw();
     fleet.cli.ok("rehearse web-1");
     assert!(agent.ran().is_empty());
 }
 
 #[test]
-fn a_new_link_replaces_one_that_was_dropped_with_no_reset_and_the_teardown_waits_for_it() {
+fn a_new_link_replaces_a_silently_dropped_link_and_the_teardown_waits_for_it() {
     let (fleet, relay) = Fleet::behind_relay(&[step("stop", "true")]);
     let mut agent = fleet.join("web-1");
     relay.forget();
     let mut caller = fleet.cli.spawn("teardown web-1");
     relay.wait_for_held();
-    // In place of the 45 s that it would take the agent to notice.
+    // Restart the agent instead of waiting the 45 s that it needs to detect the dead link.
     agent.kill();
     agent.start();
     caller.wait().exits(0);
@@ -51,7 +50,8 @@ fn an_agent_that_starts_before_its_controller_joins_when_it_is_up() {
     let mut agent = fleet.agent("web-1");
     fleet.controller.kill();
     agent.start();
-    agent.process().wait_for("dialling again");
+    agent.process().wait_for(&fleet.controller.listen.to_string());
+    agent.wait_disconnected();
     fleet.controller.start();
     fleet.cli.ok("node wait web-1");
 }
@@ -71,35 +71,35 @@ fn agents_follow_a_controller_to_an_address_that_it_has_announced() {
     let mut agent = fleet.join("web-1");
     let (old, new) = (fleet.controller.listen, fleet.site.address());
     fleet.controller.advertise = vec![old.to_string(), new.to_string()];
-    announce(&mut fleet, &agent, "told");
+    announce(&mut fleet, &agent, "announced");
 
     agent.kill();
     (fleet.controller.listen, fleet.controller.advertise) = (new, Vec::new());
     fleet.controller.restart();
-    // It starts with its first token again, which has only the old address.
+    // The agent restarts with its original token, which has only the old address.
     agent.start();
     fleet.cli.env("LASTRITES_URL", format!("https://{new}")).ok("teardown web-1");
     assert_eq!(agent.status()["controller"], new.to_string());
 }
 
 #[test]
-fn agents_take_a_new_host_key_only_if_it_was_announced_and_then_drop_the_old() {
+fn agents_accept_a_new_host_key_only_if_it_was_announced_and_then_reject_the_old_key() {
     let mut fleet = fleet();
     let mut agent = fleet.join("web-1");
-    let mut donor = Controller::new(&fleet.site.host());
-    donor.start();
+    let mut other = Controller::new(&fleet.site.host());
+    other.start();
     let key_file = |controller: &Controller| controller.data_dir.join("ssh_host_key");
-    let [old, new] = [&fleet.controller, &donor].map(|controller| fs::read(key_file(controller)).unwrap());
+    let [old, new] = [&fleet.controller, &other].map(|controller| fs::read(key_file(controller)).unwrap());
     let path = key_file(&fleet.controller);
     let is_refused = |fleet: &mut Fleet, agent: &mut Agent, key: &[u8]| {
         agent.kill();
         fleet.controller.kill();
-        fleet.controller.spawn().wait().exits(2).says("other keys").says("ssh_host_key");
-        // As an impostor would, it gets past its own database.
-        allow(&fleet.controller, key);
+        fleet.controller.spawn().wait().exits(2).mentions_all(&["ssh_host_key", "next_host_keys"]);
+        // Bypass the controller's own check against its database, as an impostor would.
+        store_host_key(&fleet.controller, key);
         fleet.controller.start();
         agent.start();
-        agent.process().wait_for("wrong host key");
+        agent.process().wait_for("host key");
         assert_eq!(fleet.cli.node(&agent.id)["connected"], false);
     };
 
@@ -107,10 +107,10 @@ fn agents_take_a_new_host_key_only_if_it_was_announced_and_then_drop_the_old() {
     is_refused(&mut fleet, &mut agent, &new);
 
     fs::write(&path, &old).unwrap();
-    allow(&fleet.controller, &old);
+    store_host_key(&fleet.controller, &old);
     let public = PrivateKey::from_openssh(&new).unwrap().public_key().to_openssh().unwrap();
     fleet.controller.config = format!("next_host_keys = ['{public}']");
-    announce(&mut fleet, &agent, "told");
+    announce(&mut fleet, &agent, "announced");
     fs::write(&path, &new).unwrap();
     fleet.controller.config.clear();
     announce(&mut fleet, &agent, "changed");
@@ -119,7 +119,7 @@ fn agents_take_a_new_host_key_only_if_it_was_announced_and_then_drop_the_old() {
     is_refused(&mut fleet, &mut agent, &old);
 }
 
-fn allow(controller: &Controller, host_key: &[u8]) {
+fn store_host_key(controller: &Controller, host_key: &[u8]) {
     let key = lastrites_protocol::PublicKey(
         PrivateKey::from_openssh(host_key).unwrap().public_key().key_data().ed25519().unwrap().0,
     );
@@ -127,12 +127,12 @@ fn allow(controller: &Controller, host_key: &[u8]) {
 }
 
 #[test]
-fn an_agent_dials_through_the_proxy_unless_no_proxy_names_the_controller() {
+fn an_agent_connects_through_the_proxy_unless_no_proxy_lists_the_controller() {
     let site = Site::new();
     let proxy = TcpListener::bind(site.address()).unwrap();
     let proxied = site.host().env("HTTPS_PROXY", format!("http://{}", proxy.local_addr().unwrap()));
     let mut controller = Controller::new(&site.host());
-    // Nothing listens there, so only the proxy can lead to the controller.
+    // Nothing listens on the advertised address, so the agent can reach the controller only through the proxy.
     let (outside, inside) = (site.address(), controller.listen);
     controller.advertise = vec![outside.to_string()];
     let mut fleet = Fleet::start(controller, &[step("stop", "true")]);
@@ -140,12 +140,13 @@ fn an_agent_dials_through_the_proxy_unless_no_proxy_names_the_controller() {
     agent.start();
 
     proxy.set_nonblocking(true).unwrap();
-    let (mut near, _) = eventually("the agent dials the proxy", || proxy.accept().ok());
-    let head: Vec<_> = BufReader::new(&near).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+    let (mut client, _) = eventually("the agent connects to the proxy", || proxy.accept().ok());
+    let head: Vec<_> =
+        BufReader::new(&client).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
     assert_eq!(head[0], format!("CONNECT {outside} HTTP/1.1"));
-    near.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
-    let far = TcpStream::connect(inside).unwrap();
-    for (mut from, mut to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
+    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+    let server = TcpStream::connect(inside).unwrap();
+    for (mut from, mut to) in [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)] {
         thread::spawn(move || io::copy(&mut from, &mut to));
     }
     fleet.cli.ok("node wait behind");

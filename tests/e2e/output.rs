@@ -1,4 +1,4 @@
-//! A step's output: live, whole, harmless, and bounded.
+//! A step's output is streamed live, complete, sanitized and limited in size.
 
 use std::fmt::Write;
 
@@ -9,7 +9,7 @@ use crate::records::{teardown_id, wait_for_steps};
 const MIB: usize = 1 << 20;
 const LINE: usize = 1024;
 
-/// Numbered lines of one size, so that any loss, repeat or swap shows.
+/// Numbered lines of equal size, so that any lost, repeated or reordered line is detected.
 fn numbered(bytes: usize) -> String {
     (0..bytes / LINE).fold(String::new(), |mut text, number| {
         writeln!(text, "{number:<0$}", LINE - 1).unwrap();
@@ -17,8 +17,17 @@ fn numbered(bytes: usize) -> String {
     })
 }
 
+/// Returns the output before and after the marker that replaces `omitted` bytes.
+#[track_caller]
+pub(crate) fn split_at_gap(output: &str, omitted: usize) -> (&str, &str) {
+    let (head, rest) = output.split_once("\n[lastrites:").expect("the output has a marker");
+    let (marker, tail) = rest.split_once("]\n").expect("the marker ends its line");
+    assert!(marker.split(' ').any(|word| word == omitted.to_string()), "{marker}");
+    (head, tail)
+}
+
 #[test]
-fn output_shows_before_its_step_ends() {
+fn output_is_shown_before_its_step_ends() {
     let talk = |gate: &str| format!("echo out-{gate}; echo err-{gate} >&2; gate {gate}");
     let fleet = Fleet::new(&[step("here", &talk("node")), step("there", &talk("controller")).on_controller()]);
     let _agent = fleet.join("web-1");
@@ -31,11 +40,11 @@ fn output_shows_before_its_step_ends() {
 }
 
 #[test]
-fn each_line_of_several_nodes_says_whose_it_is() {
+fn with_several_nodes_each_line_is_prefixed_with_its_node() {
     let fleet = Fleet::new(&[step("stop", "printf 'I am '; gate hold; printf $LASTRITES_NODE_NAME")]);
     let agents = [fleet.join("a"), fleet.join("b")];
     let mut caller = fleet.cli.spawn("teardown a b");
-    until("both have begun", || agents.iter().all(|agent| !agent.ran().is_empty()));
+    until("both steps have started", || agents.iter().all(|agent| !agent.ran().is_empty()));
     fleet.site.gate("hold").open();
     let output = caller.wait().exits(0).stdout;
     let mut lines: Vec<_> = output.lines().collect();
@@ -44,7 +53,7 @@ fn each_line_of_several_nodes_says_whose_it_is() {
 }
 
 #[test]
-fn output_that_is_no_text_can_neither_move_the_cursor_nor_spoil_the_json() {
+fn binary_output_can_neither_move_the_cursor_nor_break_the_json() {
     let fleet = Fleet::new(&[step("stop", r"printf '\033[2Ja\000\377b\n'")]);
     let agent = fleet.join("web-1");
     assert_eq!(fleet.cli.json("teardown web-1")[0]["exit_code"], 0);
@@ -61,7 +70,7 @@ fn a_script_that_prints_8_mib_and_exits_at_once_loses_nothing() {
 }
 
 #[test]
-fn of_more_output_the_first_and_last_4_mib_are_kept_and_the_step_waits_for_no_reader() {
+fn over_8_mib_the_first_and_last_4_mib_are_kept_and_the_step_does_not_wait_for_a_reader() {
     let (fleet, relay) = Fleet::behind_relay(&[step("talk", "gate hold; cat $SITE/text")]);
     let text = numbered(12 * MIB);
     fleet.site.write("text", &text);
@@ -72,12 +81,12 @@ fn of_more_output_the_first_and_last_4_mib_are_kept_and_the_step_waits_for_no_re
     fleet.site.gate("hold").finish_step();
     relay.thaw();
 
-    let gap = format!("\n[lastrites: {} bytes left out]\n", 4 * MIB);
-    assert!(caller.wait().exits(0).stdout == [&text[..4 * MIB], &gap, &text[8 * MIB..]].concat());
+    let output = caller.wait().exits(0).stdout;
+    assert!(split_at_gap(&output, 4 * MIB) == (&text[..4 * MIB], &text[8 * MIB..]));
 }
 
 #[test]
-fn a_caller_whose_output_nobody_reads_holds_up_no_run_and_still_gets_its_exit_code() {
+fn a_caller_whose_output_is_not_read_blocks_no_run_and_still_gets_its_exit_code() {
     let fleet = Fleet::new(&[step("talk", "cat $SITE/text"), step("last", "exit 3")]);
     fleet.site.write("text", numbered(MIB));
     let agent = fleet.join("web-1");

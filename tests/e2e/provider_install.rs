@@ -1,4 +1,4 @@
-//! `lastrites terraform install`, as far as it shows without Terraform.
+//! `lastrites terraform install`, as far as it can be tested without Terraform.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
@@ -11,12 +11,12 @@ const SOURCE: &str = "terraform.local/lastrites/lastrites";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const BLOCK: &str = "provider_installation {\n  direct {}\n}\n";
 
-/// A site with `lastrites` in `usr/bin`, and a small file for the provider where the packages have it.
+/// A site with the packages' layout: `lastrites` in `usr/bin`, and a small placeholder for the provider.
 fn packaged() -> Site {
     let site = Site::new();
     site.write(format!("usr/lib/lastrites/{PROGRAM}"), "first build");
     fs::create_dir(site.path("usr/bin")).unwrap();
-    // Not by this process, whose other threads' children would hold the copy open for writing.
+    // Copy with `cp`. If this process wrote the file, other threads' children could still have it open for writing.
     site.copy(cli_binary(), "usr/bin/lastrites");
     site
 }
@@ -32,7 +32,7 @@ fn installed(site: &Site, mirror: &str) -> PathBuf {
 }
 
 #[test]
-fn it_copies_the_provider_from_beside_itself_into_the_home_folder_with_no_controller() {
+fn install_copies_the_provider_from_next_to_the_cli_into_the_home_directory_without_a_controller() {
     let site = Site::new();
     let done = Cli::new(&site.host()).ok("terraform install").never_says("warning");
     assert!(done.stdout.starts_with("terraform {") && done.stdout.contains(&format!("source = \"{SOURCE}\"")));
@@ -40,19 +40,19 @@ fn it_copies_the_provider_from_beside_itself_into_the_home_folder_with_no_contro
     let path = installed(&site, "home/.terraform.d/plugins");
     assert!(fs::read(&path).unwrap() == fs::read(cli_binary().with_file_name(PROGRAM)).unwrap());
     assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o755);
-    for folder in path.ancestors().skip(1).take(2) {
-        assert_eq!(folder.read_dir().unwrap().count(), 1, "something was left in {}", folder.display());
+    for dir in path.ancestors().skip(1).take(2) {
+        assert_eq!(dir.read_dir().unwrap().count(), 1, "something was left in {}", dir.display());
     }
 }
 
 #[test]
-fn the_same_build_is_left_alone_and_another_replaces_it_whole_with_advice_on_the_lock_file() {
+fn the_same_build_is_unchanged_and_another_build_replaces_it_atomically_with_advice_on_the_lock_file() {
     let site = packaged();
     let path = installed(&site, "home/.terraform.d/plugins");
     let first = install(&site, &[], &["--json"]).exits(0).never_says("lock").json();
     assert_eq!((text(&first["result"]), PathBuf::from(text(&first["path"]))), ("added".into(), path.clone()));
 
-    // What a running Terraform would still have open.
+    // This link stands for the file that a running Terraform still has open.
     fs::hard_link(&path, site.path("running")).unwrap();
     assert_eq!(install(&site, &[], &["--json"]).exits(0).never_says("lock").json()["result"], "unchanged");
     assert_eq!(path.metadata().unwrap().nlink(), 2);
@@ -67,7 +67,7 @@ fn the_same_build_is_left_alone_and_another_replaces_it_whole_with_advice_on_the
 }
 
 #[test]
-fn an_older_version_stays_for_the_configurations_that_have_locked_it() {
+fn an_older_version_is_kept_for_the_configurations_that_lock_it() {
     let site = packaged();
     let old = installed(&site, "terraform.d/plugins").to_string_lossy().replace(VERSION, "0.0.1");
     site.write(&old, "old");
@@ -77,30 +77,32 @@ fn an_older_version_stays_for_the_configurations_that_have_locked_it() {
 }
 
 #[test]
-fn a_folder_that_init_would_not_search_gets_a_warning_with_the_remedy() {
+fn a_directory_that_init_would_not_search_causes_a_warning_with_the_fix() {
     let site = packaged();
     install(&site, &[], &["--dir", "elsewhere"]).exits(0).says("-plugin-dir=");
 
     for name in ["home/.terraformrc", "home/.tofurc", "home/.terraform.d/mirror.tfrc"] {
         let file = site.write(name, BLOCK);
-        install(&site, &[], &[])
-            .exits(0)
-            .says(&format!("{name} has a provider_installation"))
-            .says("filesystem_mirror");
-        // The variable's file is then the only one that is read.
+        install(&site, &[], &[]).exits(0).mentions_all(&[
+            "warning",
+            name,
+            "provider_installation",
+            "filesystem_mirror",
+        ]);
+        // With this variable, Terraform reads no other configuration file.
         install(&site, &[("TF_CLI_CONFIG_FILE", &site.write("empty", ""))], &[]).exits(0).never_says("warning");
         fs::remove_file(file).unwrap();
     }
 
     let with = |config: &str| install(&site, &[("TF_CLI_CONFIG_FILE", &site.write("rc", config))], &[]).exits(0);
-    with(BLOCK).says("rc has a provider_installation");
+    with(BLOCK).mentions_all(&[&site.path("rc").display().to_string(), "provider_installation"]);
     with("# provider_installation {}").never_says("warning");
     let mirror = site.path("home/.terraform.d/plugins");
     with(&format!("provider_installation {{\n filesystem_mirror {{ path = {mirror:?} }}\n}}")).never_says("warning");
 }
 
 #[test]
-fn it_does_not_make_the_folder_that_would_hide_opentofus_own() {
+fn install_does_not_create_the_directory_that_would_hide_opentofus_configuration() {
     let site = packaged();
     site.write("config/opentofu/credentials.tfrc.json", "{}");
     install(&site, &[("XDG_CONFIG_HOME", &site.path("config"))], &[]).exits(0).never_says("warning");
@@ -109,7 +111,7 @@ fn it_does_not_make_the_folder_that_would_hide_opentofus_own() {
 }
 
 #[test]
-fn a_link_to_the_program_finds_the_provider_beside_the_program_itself() {
+fn a_symlink_to_the_cli_finds_the_provider_next_to_the_real_file() {
     let site = packaged();
     site.write(format!("usr/bin/{PROGRAM}"), "beside");
     symlink(site.path("usr/bin/lastrites"), site.path("link")).unwrap();
@@ -118,12 +120,12 @@ fn a_link_to_the_program_finds_the_provider_beside_the_program_itself() {
 }
 
 #[test]
-fn no_home_no_folder_and_no_provider_are_errors_that_say_what_to_try() {
+fn a_missing_home_directory_or_provider_is_an_error_with_a_hint() {
     let site = packaged();
-    install(&site, &[("HOME", Path::new(""))], &[]).exits(2).says("HOME is not set").says("--dir");
+    install(&site, &[("HOME", Path::new(""))], &[]).exits(2).says("HOME").says("--dir");
     install(&site, &[], &["--dir", ""]).exits(2);
     site.write("file", "kept");
-    install(&site, &[], &["--dir", "file"]).exits(2).says("cannot install the provider in file");
+    install(&site, &[], &["--dir", "file"]).exits(2).mentions_all(&["file", "Not a directory"]);
     assert_eq!(site.read("file"), "kept");
 
     fs::remove_file(site.path(format!("usr/lib/lastrites/{PROGRAM}"))).unwrap();

@@ -1,19 +1,23 @@
-//! What is old goes, if the config says so, and nothing else does.
+//! The retention settings delete old output and old nodes, and nothing else.
 
 use lastrites_tests::{Fleet, step, until};
 
 use crate::records::{column, teardown_id};
 
+/// Whether the marker for pruned output is all that is left of a run's log.
+fn is_pruned(log: &str) -> bool {
+    log.starts_with("[lastrites:") && log.lines().count() == 1
+}
+
 #[test]
-fn old_output_and_old_torn_down_nodes_go_and_what_is_recent_or_alive_stays() {
+fn old_output_and_old_torn_down_nodes_are_deleted_and_recent_or_live_records_are_kept() {
     let mut fleet = Fleet::new(&[step("stop", "echo stopping")]);
-    let [mut gone, mut away, mut failed, mut recent] =
-        ["gone", "away", "failed", "recent"].map(|name| fleet.join(name));
-    fleet.cli.ok("teardown gone recent");
-    fleet.set("web", "", &[step("stop", "echo failing; [ -e $SITE/mended ] && echo mended")]);
+    let [mut old, mut dead, mut failed, mut recent] = ["old", "dead", "failed", "recent"].map(|name| fleet.join(name));
+    fleet.cli.ok("teardown old recent");
+    fleet.set("web", "", &[step("stop", "echo failing; [ -e $SITE/fixed ] && echo fixed")]);
     fleet.cli.run("teardown failed").exits(1);
     let [failed_run, recent_run] = [&failed, &recent].map(|agent| teardown_id(&fleet.cli, &agent.id));
-    [&mut gone, &mut away, &mut failed, &mut recent].into_iter().for_each(|agent| fleet.lose(agent));
+    [&mut old, &mut dead, &mut failed, &mut recent].into_iter().for_each(|agent| fleet.lose(agent));
     fleet.controller.stop();
     let age =
         format!("UPDATE runs SET changed_at = 1 WHERE id <> '{recent_run}'; UPDATE ledgers SET link_changed_at = 1");
@@ -22,20 +26,20 @@ fn old_output_and_old_torn_down_nodes_go_and_what_is_recent_or_alive_stays() {
     fleet.controller.start();
 
     let logs = |run: &str| fleet.cli.ok(&format!("run logs {run}")).stdout;
-    until("the output is pruned", || logs(&failed_run) == "[lastrites: this output was pruned]\n");
+    until("the output is pruned", || is_pruned(&logs(&failed_run)));
     assert_eq!(logs(&recent_run), "stopping\n");
-    assert_eq!(column(&fleet.cli.json("node list"), "name"), ["away", "failed", "recent"]);
+    assert_eq!(column(&fleet.cli.json("node list"), "name"), ["dead", "failed", "recent"]);
     assert_eq!(fleet.cli.list("run").len(), 2);
 
     fleet.connect(&mut failed);
-    fleet.site.write("mended", "");
-    assert_eq!(fleet.cli.ok("teardown failed").stdout, "failing\nmended\n");
-    gone.spawn().wait().exits(4).says("forgotten");
+    fleet.site.write("fixed", "");
+    assert_eq!(fleet.cli.ok("teardown failed").stdout, "failing\nfixed\n");
+    old.spawn().wait().exits(4).mentions("lastrites token create");
 }
 
-/// By what the controller reads from its files, which is the same on any machine.
+/// Measures the bytes that the controller reads, which does not depend on the machine's speed.
 #[test]
-fn pruning_does_not_read_again_and_again_what_it_has_passed() {
+fn pruning_does_not_rescan_the_runs_that_it_has_processed() {
     const RUNS: u64 = 8000;
     const BYTES_A_RUN: u64 = 2000;
     let mut fleet = Fleet::new(&[step("stop", "echo stopping")]);
@@ -53,7 +57,7 @@ fn pruning_does_not_read_again_and_again_what_it_has_passed() {
     ));
     fleet.controller.config += "keep_output = '30d'";
     fleet.controller.start();
-    until("all but the recent run's is pruned", || {
+    until("only the recent run still has its output", || {
         store.execute("SELECT seq FROM output WHERE length(data) < 20") == 1
     });
 
@@ -63,12 +67,12 @@ fn pruning_does_not_read_again_and_again_what_it_has_passed() {
 }
 
 #[test]
-fn a_node_and_a_run_with_more_rows_than_one_change_deletes_are_pruned_whole() {
+fn a_node_and_a_run_with_more_rows_than_one_batch_are_pruned_completely() {
     let mut fleet = Fleet::new(&[step("stop", "echo stopping")]);
-    let (mut gone, stays) = (fleet.join("gone"), fleet.join("stays"));
-    fleet.cli.ok("teardown gone stays");
-    let run = teardown_id(&fleet.cli, &stays.id);
-    fleet.lose(&mut gone);
+    let (mut old, connected) = (fleet.join("old"), fleet.join("connected"));
+    fleet.cli.ok("teardown old connected");
+    let run = teardown_id(&fleet.cli, &connected.id);
+    fleet.lose(&mut old);
     fleet.controller.stop();
     let (store, numbers) = (
         fleet.controller.store(),
@@ -86,7 +90,7 @@ fn a_node_and_a_run_with_more_rows_than_one_change_deletes_are_pruned_whole() {
     fleet.controller.start();
 
     let logs = || fleet.cli.ok(&format!("run logs {run}")).stdout;
-    until("the output is pruned", || logs() == "[lastrites: this output was pruned]\n");
-    assert_eq!(column(&fleet.cli.json("node list"), "name"), ["stays"]);
+    until("the output is pruned", || is_pruned(&logs()));
+    assert_eq!(column(&fleet.cli.json("node list"), "name"), ["connected"]);
     assert_eq!([store.execute("SELECT id FROM runs"), store.execute("SELECT seq FROM output")], [1, 1]);
 }

@@ -1,11 +1,11 @@
-//! Runs wait for each other: on one node, and under `max_parallel`.
+//! Runs queue behind other runs of the same node, and for slots under `max_parallel`.
 
 use lastrites_tests::{Agent, Fleet, step, text, until};
 
-use crate::records::{column, teardown, teardown_id};
+use crate::records::{column, teardown, teardown_id, wait_for_waiting_run};
 
 #[test]
-fn runs_on_one_node_go_one_at_a_time_in_the_order_asked() {
+fn runs_on_one_node_execute_one_at_a_time_in_request_order() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     fleet.set("slow", "", &[step("slow", "gate hold"), step("slow-end", "true")]);
     fleet.set("quick", "", &[step("quick", "true")]);
@@ -14,7 +14,8 @@ fn runs_on_one_node_go_one_at_a_time_in_the_order_asked() {
     fleet.cli.ok("run start web-1 --runbook quick --detach");
     let unwanted = fleet.cli.json("run start web-1 --runbook quick --detach");
     let mut caller = fleet.cli.spawn("teardown web-1");
-    caller.wait_for("waiting for an earlier run");
+    until("the teardown is queued", || fleet.cli.node(&agent.id)["teardown_id"].is_string());
+    assert_eq!(teardown(&fleet.cli, &agent.id)["steps"][0]["waiting"]["kind"], "earlier-run");
     assert_eq!(fleet.cli.json(&format!("run cancel {}", text(&unwanted["id"])))["state"], "cancelled");
 
     fleet.site.gate("hold").open();
@@ -23,43 +24,43 @@ fn runs_on_one_node_go_one_at_a_time_in_the_order_asked() {
 }
 
 #[test]
-fn max_parallel_holds_over_all_callers_and_a_restart_of_the_controller() {
+fn max_parallel_applies_across_all_callers_and_a_controller_restart() {
     let mut fleet = Fleet::new(&[]);
-    let enter = step("enter", "echo in >>$SITE/door; gate hold");
-    fleet.set("web", "max_parallel = 2", &[enter, step("leave", "echo out >>$SITE/door")]);
+    let enter = step("enter", "echo in >>$SITE/events; gate hold");
+    fleet.set("web", "max_parallel = 2", &[enter, step("leave", "echo out >>$SITE/events")]);
     let agents = ["a", "b", "c", "d", "e"].map(|name| fleet.join(name));
     let mut callers = ["a b", "c d", "e"].map(|nodes| fleet.cli.spawn(&format!("teardown {nodes}")));
     until("two run and three wait", || {
         let states = column(&fleet.cli.json("run list"), "state");
         ["running", "queued"].map(|wanted| states.iter().filter(|state| *state == wanted).count()) == [2, 3]
-            && fleet.site.read("door") == "in\nin\n"
+            && fleet.site.read("events") == "in\nin\n"
     });
     fleet.controller.restart();
     fleet.site.gate("hold").open();
     callers.iter_mut().for_each(|caller| drop(caller.wait().exits(0)));
 
     let mut inside = 0;
-    for line in fleet.site.read("door").lines() {
+    for line in fleet.site.read("events").lines() {
         inside += if line == "in" { 1 } else { -1 };
-        assert!(inside <= 2, "{}", fleet.site.read("door"));
+        assert!(inside <= 2, "{}", fleet.site.read("events"));
     }
     agents.iter().for_each(|agent| assert_eq!(agent.ran(), ["enter", "leave"]));
 }
 
-/// The teardown of `broken` has failed and keeps the one place, so that of `next` was refused.
-/// `free` is the command that should let it through.
-fn a_place_is_freed_by(free: impl Fn(&Fleet, &Agent) -> String) {
+/// The teardown of `broken` fails and keeps the only slot, which blocks the teardown of `next`. `free` returns the
+/// command that must release the slot.
+fn slot_is_released_by(free: impl Fn(&Fleet, &Agent) -> String) {
     let fleet = Fleet::new(&[]);
     fleet.set("web", "max_parallel = 1", &[step("drain", "gate hold; [ $LASTRITES_NODE_NAME = next ]")]);
     let (broken, next) = (fleet.join("broken"), fleet.join("next"));
     let mut first = fleet.cli.spawn("teardown broken");
     fleet.site.gate("hold").wait();
-    let mut queued = fleet.cli.spawn("teardown next");
-    queued.wait_for("max_parallel");
+    let mut queued = fleet.cli.spawn("teardown next --json");
+    wait_for_waiting_run(&fleet.cli, &next.id, "slot");
     fleet.site.gate("hold").open();
     first.wait().exits(1);
-    queued.wait().exits(1).says(&broken.id);
-    fleet.cli.run("teardown next").exits(1).says(&broken.id).says(&teardown_id(&fleet.cli, &broken.id));
+    queued.wait().exits(1).fails_with("blocked").mentions(&broken.id);
+    fleet.cli.fails("teardown next", 1, "blocked").mentions(&broken.id).mentions(&teardown_id(&fleet.cli, &broken.id));
     assert_eq!(teardown(&fleet.cli, &next.id)["error"]["code"], "blocked");
     assert!(next.ran().is_empty());
 
@@ -69,27 +70,27 @@ fn a_place_is_freed_by(free: impl Fn(&Fleet, &Agent) -> String) {
 }
 
 #[test]
-fn a_failed_teardown_keeps_its_place_until_it_succeeds() {
-    a_place_is_freed_by(|_, _| "teardown broken --skip drain".to_owned());
+fn a_failed_teardown_keeps_its_slot_until_it_succeeds() {
+    slot_is_released_by(|_, _| "teardown broken --skip drain".to_owned());
 }
 
 #[test]
-fn a_failed_teardown_keeps_its_place_until_it_is_cancelled() {
-    a_place_is_freed_by(|fleet, broken| format!("run cancel {}", teardown_id(&fleet.cli, &broken.id)));
+fn a_failed_teardown_keeps_its_slot_until_it_is_cancelled() {
+    slot_is_released_by(|fleet, broken| format!("run cancel {}", teardown_id(&fleet.cli, &broken.id)));
 }
 
 #[test]
-fn a_failed_teardown_keeps_its_place_until_its_node_is_revived() {
-    a_place_is_freed_by(|_, _| "node revive broken".to_owned());
+fn a_failed_teardown_keeps_its_slot_until_its_node_is_revived() {
+    slot_is_released_by(|_, _| "node revive broken".to_owned());
 }
 
 #[test]
-fn a_failed_teardown_keeps_its_place_until_its_node_is_forgotten() {
-    a_place_is_freed_by(|_, _| "node forget broken".to_owned());
+fn a_failed_teardown_keeps_its_slot_until_its_node_is_forgotten() {
+    slot_is_released_by(|_, _| "node forget broken".to_owned());
 }
 
 #[test]
-fn a_node_that_is_waited_for_takes_no_place() {
+fn a_run_that_waits_for_its_node_takes_no_slot() {
     let fleet = Fleet::new(&[]);
     fleet.set("web", "max_parallel = 1", &[step("drain", "true")]);
     let (mut dead, _alive) = (fleet.join("dead"), fleet.join("alive"));

@@ -7,17 +7,17 @@ use crate::https::Https;
 
 const STEPS: &str = "[[step]]\nname = \"stop\"\nrun = \"echo stopped\"\n";
 
-/// By the command line and by the API alike.
+/// Asserts that both the CLI and the API refuse the runbook, and mention `cause`.
 #[track_caller]
 fn is_refused(fleet: &Fleet, format: &str, text: &str, cause: &str) {
     fleet.site.write(format!("web.{format}"), text);
-    fleet.cli.run(&format!("runbook check web.{format}")).exits(2).says(cause);
+    fleet.cli.fails(&format!("runbook check web.{format}"), 2, "invalid").mentions(cause);
     let source = json!({ "format": format, "text": text });
-    Https::new(&fleet.controller).call("PUT", "/v1/runbooks/web", source).is_refused(400, cause);
+    Https::new(&fleet.controller).call("PUT", "/v1/runbooks/web", source).fails_as_invalid().mentions(cause);
 }
 
 #[test]
-fn a_character_that_only_looks_right_is_named() {
+fn the_error_for_a_lookalike_character_names_its_code_point() {
     let fleet = Fleet::new(&[]);
     for (plain, pasted, name) in [
         (" = ", "\u{a0}=\u{a0}", "U+00A0"),
@@ -32,18 +32,18 @@ fn a_character_that_only_looks_right_is_named() {
 }
 
 #[test]
-fn a_script_that_would_succeed_with_nothing_done_is_refused() {
+fn a_script_with_no_commands_is_refused() {
     let fleet = Fleet::new(&[]);
     for script in ["", " \n", "#!/bin/bash\n# To do.\n", "#!/bin/bash systemctl stop app"] {
         is_refused(&fleet, "script", script, "empty");
         is_refused(&fleet, "toml", &format!("[[step]]\nname = 'stop'\nrun = {}\n", json!(script)), "empty");
         fleet.site.write("file.toml", "[[step]]\nname = 'stop'\nfile = 'web.script'\n");
-        fleet.cli.run("runbook set web file.toml").exits(2).says("web.script");
+        fleet.cli.fails("runbook set web file.toml", 2, "invalid").mentions("web.script");
     }
 }
 
 #[test]
-fn steps_that_were_saved_as_text_are_steps() {
+fn a_toml_runbook_saved_with_a_txt_extension_is_read_as_toml() {
     let fleet = Fleet::new(&[]);
     fleet.set_file("web", "Web.TOML.txt", STEPS);
     let _agent = fleet.join("web-1");
@@ -51,8 +51,8 @@ fn steps_that_were_saved_as_text_are_steps() {
 }
 
 #[test]
-fn steps_are_never_taken_for_a_script_nor_a_script_for_steps() {
+fn toml_given_as_a_script_and_a_script_given_as_toml_are_refused() {
     let fleet = Fleet::new(&[]);
-    is_refused(&fleet, "script", &format!("# The web tier's.\nmax_parallel = 1\n\n{STEPS}"), "list of steps");
-    is_refused(&fleet, "toml", "#!/bin/sh\nsystemctl stop app\n", "is a script");
+    is_refused(&fleet, "script", &format!("# The web tier's.\nmax_parallel = 1\n\n{STEPS}"), ".toml");
+    is_refused(&fleet, "toml", "#!/bin/sh\nsystemctl stop app\n", "script");
 }

@@ -15,20 +15,20 @@ pub(crate) fn set(fleet: &Fleet, name: &str, value: &str) -> Finished {
     fleet.cli.host.env("VALUE", value).spawn("sh", ["-c", &line]).wait()
 }
 
-/// The files below a folder that hold the secret.
-fn holders(folder: &Path) -> Vec<String> {
-    let holds = |file: &Path| fs::read(file).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(PLANTED));
+/// The files under `dir` that contain the secret.
+fn files_with_secret(dir: &Path) -> Vec<String> {
+    let has_secret = |file: &Path| fs::read(file).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(PLANTED));
     let below = |entry: fs::DirEntry| match entry.file_type().unwrap() {
-        kind if kind.is_dir() => holders(&entry.path()),
-        kind if kind.is_file() && holds(&entry.path()) => vec![entry.path().display().to_string()],
+        kind if kind.is_dir() => files_with_secret(&entry.path()),
+        kind if kind.is_file() && has_secret(&entry.path()) => vec![entry.path().display().to_string()],
         _ => Vec::new(),
     };
-    fs::read_dir(folder).into_iter().flatten().flatten().flat_map(below).collect()
+    fs::read_dir(dir).into_iter().flatten().flatten().flat_map(below).collect()
 }
 
 #[test]
 fn a_planted_secret_reaches_its_steps_and_is_found_in_no_file_log_or_output() {
-    // It is printed in two writes, with the second held back until the first has been read.
+    // The step prints the secret in two writes, and the gate delays the second until the first has been read.
     let print = r#"v=$LASTRITES_SECRET_DB_PASSWORD; echo "${#v} bytes"; printf "is %.9s" "$v"; gate "$LASTRITES_STEP"; echo "${v#?????????}.""#;
     let listed = "secrets = ['db-password']";
     let steps = [
@@ -44,32 +44,35 @@ fn a_planted_secret_reaches_its_steps_and_is_found_in_no_file_log_or_output() {
         let gate = fleet.site.gate(name);
         gate.wait();
         teardown.wait_for("20 bytes");
-        assert_eq!(holders(fleet.site.folder()), [""; 0]);
+        assert_eq!(files_with_secret(fleet.site.folder()), [""; 0]);
         gate.open();
     }
     assert_eq!(teardown.wait().exits(1).stdout, "unlisted has none\n20 bytes\nis ***.\n20 bytes\nis ***.\n");
     fleet.cli.ok(&format!("run logs {} --json", teardown_id(&fleet.cli, &agent.id)));
     fleet.cli.ok("secret list --json").says("db-password");
-    Https::new(&fleet.controller).call("PUT", "/v1/secrets/x", format!("{PLANTED:?}")).is_refused(400, "`value`");
-    fleet.cli.ok("audit").says("secret db-password was set");
-    fleet.cli.ok(&format!("backup backup {}", fleet.controller.store().arguments().join(" ")));
+    Https::new(&fleet.controller)
+        .call("PUT", "/v1/secrets/x", format!("{PLANTED:?}"))
+        .fails_as_invalid()
+        .mentions("`value`");
+    fleet.cli.ok("audit").says("db-password");
+    fleet.cli.ok(&format!("backup backup {}", fleet.controller.store().flags()));
     fleet.controller.stop();
     fleet.site.write("dump", fleet.controller.store().dump());
-    // The site has the data folder, the agent's state, and all that each command has printed.
-    assert_eq!(holders(fleet.site.folder()), [""; 0]);
+    // The site contains the data directory, the agent's state directory and the output of every command.
+    assert_eq!(files_with_secret(fleet.site.folder()), [""; 0]);
     fleet.site.write("control", PLANTED);
-    assert_eq!(holders(fleet.site.folder()).len(), 1);
+    assert_eq!(files_with_secret(fleet.site.folder()).len(), 1);
 }
 
 #[test]
-fn a_step_whose_secret_is_missing_does_not_start_and_goes_on_once_it_is_set() {
+fn a_step_whose_secret_is_missing_does_not_start_until_the_secret_is_set() {
     let needs = |name| step(name, r#"test "$LASTRITES_SECRET_KEY" = new"#).with("secrets = ['key']");
     let fleet = Fleet::new(&[needs("optional").with("on_failure = 'continue'").on_controller(), needs("stop")]);
     let agent = fleet.join("web-1");
     set(&fleet, "key", "old").exits(0);
     fleet.cli.ok("secret delete key");
-    fleet.cli.run("rehearse web-1").exits(1).says("there is no secret key");
-    fleet.cli.run("teardown web-1").exits(1).says("lastrites secret set key");
+    fleet.cli.fails("rehearse web-1", 1, "step-failed").mentions("lastrites secret set key");
+    fleet.cli.fails("teardown web-1", 1, "step-failed").mentions("lastrites secret set key");
     assert!(agent.ran().is_empty());
 
     set(&fleet, "key", "old").exits(0);
@@ -79,13 +82,13 @@ fn a_step_whose_secret_is_missing_does_not_start_and_goes_on_once_it_is_set() {
 }
 
 #[test]
-fn what_cannot_be_a_secret_is_refused_and_not_echoed() {
+fn an_invalid_secret_is_refused_and_not_echoed() {
     let fleet = Fleet::new(&[]);
-    set(&fleet, "key", "\n").exits(2).says("empty");
+    set(&fleet, "key", "\n").exits(2).mentions("empty");
     set(&fleet, "key", &"x".repeat((16 << 10) + 1)).exits(2).says("16 KiB");
     fleet.cli.run(&format!("secret set key {PLANTED}")).exits(2).says("stdin").never_says(PLANTED);
-    fleet.cli.run("secret delete key").exits(2).says("no secret key");
+    fleet.cli.fails("secret delete key", 2, "not-found");
     fleet.site.write("web.toml", "[[step]]\nname = 'a'\nrun = 'true'\nsecrets = ['a-b', 'A_B']");
-    fleet.cli.run("runbook check web.toml").exits(2).says("different names");
+    fleet.cli.fails("runbook check web.toml", 2, "invalid").mentions_all(&["web.toml:4:", "`secrets`"]);
     assert!(fleet.cli.list("secret").is_empty());
 }

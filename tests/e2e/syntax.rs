@@ -1,4 +1,4 @@
-//! A script with a syntax error is refused before any of it runs, by the first program that can tell.
+//! A script with a syntax error is refused before any of it runs, by the first program that can detect the error.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use lastrites_tests::{Cli, Fleet, Site, runbook, step};
 use serde_json::json;
 
-use crate::https::{Answer, Https};
+use crate::https::{Https, Response};
 
 const BROKEN: [&str; 3] = [
     "if true; then\n  echo drained\n",
@@ -14,8 +14,8 @@ const BROKEN: [&str; 3] = [
     "#!/bin/bash\n[[ a b ]]\necho drained\n",
 ];
 
-/// Past the command line's own check, as the provider does.
-fn put(fleet: &Fleet, text: &str) -> Answer {
+/// Sets the runbook through the API, which bypasses the CLI's check. The provider does the same.
+fn put(fleet: &Fleet, text: &str) -> Response {
     Https::new(&fleet.controller).call("PUT", "/v1/runbooks/web", json!({ "format": "toml", "text": text }))
 }
 
@@ -26,8 +26,10 @@ fn the_command_line_refuses_a_syntax_error_in_a_script_a_step_or_a_check() {
         fleet.site.write("web.sh", script);
         fleet.site.write("file.toml", "[[step]]\nname = 'stop'\nfile = 'web.sh'\n");
         fleet.site.write("check.toml", format!("[[step]]\nname = 'stop'\nrun = 'true'\ncheck = {}\n", json!(script)));
-        for (file, place) in [("web.sh", "web.sh"), ("file.toml", "step stop"), ("check.toml", "check of step")] {
-            fleet.cli.run(&format!("runbook check {file}")).exits(2).says(place).says("line ");
+        for (file, location) in
+            [("web.sh", &["web.sh"][..]), ("file.toml", &["stop"]), ("check.toml", &["stop", "check "])]
+        {
+            fleet.cli.fails(&format!("runbook check {file}"), 2, "invalid").mentions_all(location).mentions("line ");
             fleet.cli.run(&format!("runbook set web {file}")).exits(2);
         }
     }
@@ -35,7 +37,7 @@ fn the_command_line_refuses_a_syntax_error_in_a_script_a_step_or_a_check() {
 }
 
 #[test]
-fn an_operators_shell_that_is_old_or_missing_refuses_nothing_that_a_host_may_accept() {
+fn an_old_or_missing_local_shell_refuses_nothing_that_a_host_may_accept() {
     let site = Site::new();
     let cli = Cli::new(&site.host()).env("PATH", site.path("bin"));
     site.write("newer.sh", "#!/bin/bash\nstop |& cat\n");
@@ -59,11 +61,14 @@ fn the_command_line_never_starts_the_program_that_a_script_names() {
 }
 
 #[test]
-fn the_controller_refuses_a_syntax_error_in_a_script_of_its_own() {
+fn the_controller_refuses_a_syntax_error_in_a_controller_step() {
     let fleet = Fleet::new(&[]);
     for script in BROKEN {
         for step in [step("forget", script), step("forget", "true").with(&format!("check = {}", json!(script)))] {
-            put(&fleet, &runbook(&fleet.site, "", &[step.on_controller()])).is_refused(400, "step forget");
+            put(&fleet, &runbook(&fleet.site, "", &[step.on_controller()]))
+                .fails_as_invalid()
+                .mentions("forget")
+                .mentions("syntax");
         }
     }
     assert!(fleet.cli.list("runbook").is_empty());
@@ -76,11 +81,11 @@ fn a_node_fails_the_rehearsal_of_a_syntax_error_and_starts_none_of_the_script() 
     for script in BROKEN {
         assert_eq!(put(&fleet, &runbook(&fleet.site, "", &[step("stop", script)])).status, 200);
         for command in ["rehearse", "teardown"] {
-            fleet.cli.run(&format!("{command} web-1")).exits(1).says("syntax error");
+            fleet.cli.fails(&format!("{command} web-1"), 1, "step-failed").mentions("syntax");
         }
         let check = format!("check = {}", json!(fleet.site.script(script)));
         assert_eq!(put(&fleet, &runbook(&fleet.site, "", &[step("stop", "true").with(&check)])).status, 200);
-        fleet.cli.run("rehearse web-1").exits(1).says("its check: syntax error");
+        fleet.cli.fails("rehearse web-1", 1, "step-failed").mentions_all(&["check", "syntax"]);
     }
     assert!(agent.ran().is_empty());
 }
@@ -96,13 +101,13 @@ fn a_script_with_extended_patterns_and_a_payload_runs() {
 }
 
 #[test]
-fn an_error_in_a_later_step_stops_a_teardown_before_its_first() {
+fn a_syntax_error_in_a_later_step_stops_a_teardown_before_its_first_step() {
     for broken in BROKEN.into_iter().take(2) {
         let fleet = Fleet::new(&[]);
         let steps = [step("drain", "true").on_controller(), step("first", "true"), step("stop", broken)];
         put(&fleet, &runbook(&fleet.site, "", &steps));
         let agent = fleet.join("web-1");
-        fleet.cli.run("teardown web-1").exits(1).says("step stop");
+        fleet.cli.fails("teardown web-1", 1, "step-failed").mentions("--skip stop");
         assert!(agent.ran().is_empty());
         assert_eq!(fleet.cli.node("web-1")["state"], "in-service");
 

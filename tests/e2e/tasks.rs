@@ -1,4 +1,4 @@
-//! `run start`: a runbook on a node that stays in service.
+//! `lastrites run start`, which runs a runbook on a node that stays in service.
 
 use lastrites_tests::{Agent, Fleet, step};
 
@@ -10,7 +10,7 @@ fn with_unmount(script: &str) -> (Fleet, Agent) {
 }
 
 #[test]
-fn a_task_leaves_its_node_in_service_and_counts_for_nothing_in_its_teardown() {
+fn a_task_leaves_its_node_in_service_and_does_not_count_toward_its_teardown() {
     let (fleet, agent) = with_unmount("echo $LASTRITES_VAR_MOUNT");
     assert_eq!(fleet.cli.ok("run start web-1 --runbook unmount").stdout, "/default\n");
     fleet.cli.ok("node set web-1 --var mount=/node");
@@ -25,16 +25,16 @@ fn a_task_leaves_its_node_in_service_and_counts_for_nothing_in_its_teardown() {
 
 #[test]
 fn the_same_key_means_the_same_run() {
-    let (mut fleet, agent) = with_unmount("[ -e $SITE/mended ]");
+    let (mut fleet, agent) = with_unmount("[ -e $SITE/fixed ]");
     let line = "run start web-1 --runbook unmount --key vol-1";
     let failed = fleet.cli.run(&format!("{line} --json")).exits(1).json();
-    fleet.site.write("mended", "");
+    fleet.site.write("fixed", "");
     assert_eq!(fleet.cli.json(line)["id"], failed["id"]);
     fleet.controller.restart();
     assert_eq!(fleet.cli.json(line)["id"], failed["id"]);
     assert_eq!(agent.ran(), ["flush", "unmount", "unmount"]);
 
-    fleet.cli.run("run start web-1 --runbook web --key vol-1").exits(2).says("belongs to a run of runbook unmount");
+    fleet.cli.fails("run start web-1 --runbook web --key vol-1", 2, "invalid").mentions_all(&["vol-1", "unmount"]);
     assert_ne!(fleet.cli.json("run start web-1 --runbook unmount --key vol-2")["id"], failed["id"]);
 }
 
@@ -49,9 +49,9 @@ fn a_key_that_one_node_has_used_is_new_on_another() {
 }
 
 #[test]
-fn a_key_that_is_used_again_with_other_vars_does_not_claim_that_work_as_done() {
+fn a_key_reused_with_other_vars_is_refused() {
     let (fleet, _agent) = with_unmount("echo $LASTRITES_VAR_MOUNT");
-    fleet.cli.ok("run start web-1 --runbook unmount --key k --var mount=/a");
-    fleet.cli.ok("run start web-1 --runbook unmount --key k --var mount=/a");
-    fleet.cli.run("run start web-1 --runbook unmount --key k --var mount=/b").exits(2).says("key");
+    fleet.cli.ok("run start web-1 --runbook unmount --key vol-1 --var mount=/a");
+    fleet.cli.ok("run start web-1 --runbook unmount --key vol-1 --var mount=/a");
+    fleet.cli.fails("run start web-1 --runbook unmount --key vol-1 --var mount=/b", 2, "invalid").mentions("vol-1");
 }

@@ -1,4 +1,4 @@
-//! `lastrites adopt`, with a stand-in for `ssh`. Its script needs a real host: see the VM suite.
+//! `lastrites adopt`, with a fake `ssh`. The remote script needs a real host, so the VM suite tests that part.
 
 mod failures;
 mod input;
@@ -10,18 +10,18 @@ use std::{env, fs};
 
 use lastrites_tests::{Controller, Fleet, Site, agent_binary, step};
 
-/// Its command line finds the stand-in, and its controller hands out the agent.
+/// A fleet whose CLI finds the fake `ssh`, and whose controller serves the agent binary.
 pub(crate) fn fleet() -> Fleet {
     let site = Site::new();
-    for (folder, name, target) in [
+    for (dir, name, target) in [
         ("bin", "ssh", concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/adopt/ssh.sh").into()),
         ("agents", "lastrites-agent", agent_binary()),
     ] {
-        fs::create_dir_all(site.path(folder)).unwrap();
-        symlink(target, site.path(folder).join(name)).unwrap();
+        fs::create_dir_all(site.path(dir)).unwrap();
+        symlink(target, site.path(dir).join(name)).unwrap();
     }
     let mut controller = Controller::new(&site.host());
-    // Written as one number, its address is not taken for loopback, and still leads nowhere else.
+    // Written as a single number, the address is not recognized as loopback, but still is the same local address.
     let IpAddr::V4(ip) = controller.listen.ip() else { panic!("a site's addresses are IPv4") };
     controller.advertise =
         vec![controller.listen.to_string(), format!("{}:{}", ip.to_bits(), controller.listen.port())];
@@ -32,7 +32,7 @@ pub(crate) fn fleet() -> Fleet {
     fleet
 }
 
-/// A file that the stand-in keeps for a host.
-fn kept(fleet: &Fleet, host: &str, file: &str) -> String {
+/// Reads a file that the fake `ssh` writes for a host.
+fn host_file(fleet: &Fleet, host: &str, file: &str) -> String {
     fleet.site.read(format!("hosts/{host}/{file}"))
 }

@@ -1,7 +1,9 @@
-//! `lastrites terraform check` on the JSON of plans, as people save it and as they get it wrong.
+//! `lastrites terraform check` on plan JSON, in the forms in which users save it, and on invalid input.
 
 use lastrites_tests::{Cli, Fleet, Site, step};
 use serde_json::{Value, json};
+
+use crate::encodings;
 
 const SECRET: &str = "hunter2-größe";
 
@@ -20,16 +22,14 @@ fn change(name: &str, id: &str, actions: &[&str], more: Value) -> Value {
 }
 
 #[test]
-fn a_plan_reads_the_same_however_it_was_saved() {
+fn a_plan_is_read_in_any_common_encoding() {
     let fleet = Fleet::new(&[step("stop", "")]);
     let agent = fleet.join("web");
     let json = plan(&[change("web", agent.instance_id.as_deref().unwrap(), &["delete"], Value::Null)]);
-    let windows = format!("\u{feff}{json}\r\n");
-    let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for bytes in [json.as_bytes(), windows.as_bytes(), &utf16] {
+    for bytes in encodings::all(&format!("{json}\n")) {
         fleet.site.write("plan.json", bytes);
         let checked = fleet.cli.run("terraform check plan.json").exits(1).never_says("hunter2");
-        checked.says(&agent.id).says("aws_instance.web: a plain apply would destroy the host with no teardown");
+        checked.says(&agent.id).mentions_all(&["aws_instance.web", "lastrites terraform apply"]);
     }
     assert!(agent.ran().is_empty());
 
@@ -38,7 +38,7 @@ fn a_plan_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
-fn each_way_of_going_has_its_reason() {
+fn each_kind_of_destruction_has_its_reason() {
     let fleet = Fleet::new(&[step("stop", "")]);
     let because = |reason: &str| json!({ "action_reason": reason });
     fleet.site.write(
@@ -57,60 +57,64 @@ fn each_way_of_going_has_its_reason() {
     let expected = ["a destroy", "b taint", "c replace", "c (deposed 0a1b2c3d) replace", "d remove"];
     let rows: Vec<_> = rows.iter().map(|row| row.replace('"', "")).collect();
     assert_eq!(rows, expected.map(|row| format!("aws_instance.{row} no-agent")));
-    fleet.cli.run("terraform check plan.json --require-agent").exits(1).says("no node is it");
+    fleet
+        .cli
+        .run("terraform check plan.json --require-agent")
+        .exits(1)
+        .mentions_all(&["aws_instance.a", "--require-agent"]);
 }
 
 #[test]
-fn a_file_that_is_no_whole_plan_is_refused_with_the_cause_and_none_of_its_content() {
+fn a_file_that_is_not_a_complete_plan_is_refused_with_the_cause_and_none_of_its_content() {
     let site = Site::new();
     let cli = Cli::new(&site.host());
     let whole = plan(&[change("web", "i-1", &["delete"], Value::Null)]);
-    let utf16: Vec<u8> = format!("\u{feff}{whole}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16 = encodings::utf16(&encodings::windows(&whole));
     let mistyped = json!({ "format_version": "1.2", "resource_changes": SECRET }).to_string();
     let files: [(&[u8], &str); 15] = [
-        (b"", "it is empty"),
+        (b"", "empty"),
         (&whole.as_bytes()[..whole.len() - 1], "truncated"),
         (&whole.as_bytes()[..=whole.find('ö').unwrap()], "truncated"),
         (&utf16[..utf16.len() - 20], "truncated"),
         (b"PK\x03\x04 and no more", "truncated"),
-        (br#"{"version": 4, "serial": 1, "lineage": "x", "resources": []}"#, "it is a state"),
-        (br#"{"format_version": "1.0", "values": {"root_module": {}}}"#, "it is a state"),
-        (br#"{"format_version": "1.0"}"#, "not a plan"),
+        (br#"{"version": 4, "serial": 1, "lineage": "x", "resources": []}"#, "state"),
+        (br#"{"format_version": "1.0", "values": {"root_module": {}}}"#, "state"),
+        (br#"{"format_version": "1.0"}"#, "planned_values"),
         (br#"{"serial": 1, "lineage": "x", "encrypted_data": "AA=="}"#, "encrypted"),
-        (br#"{"format_version": "2.0", "planned_values": {}}"#, "newer"),
-        (br#"{"format_version": "1.2", "planned_values": {}, "errored": true}"#, "not whole"),
-        (b"{\"@level\":\"info\",\"@module\":\"terraform.ui\"}\n{\"@level\":\"info\"}\n", "run with -json"),
-        (b"Terraform will perform the following actions:", "not JSON"),
-        (b"[]", "not JSON"),
-        (mistyped.as_bytes(), "not laid out as Terraform's"),
+        (br#"{"format_version": "2.0", "planned_values": {}}"#, "format_version"),
+        (br#"{"format_version": "1.2", "planned_values": {}, "errored": true}"#, "failed"),
+        (b"{\"@level\":\"info\",\"@module\":\"terraform.ui\"}\n{\"@level\":\"info\"}\n", "log"),
+        (b"Terraform will perform the following actions:", "{"),
+        (b"[]", "{"),
+        (mistyped.as_bytes(), "line 1"),
     ];
     for (bytes, cause) in files {
         site.write("plan", bytes);
         for verb in ["check", "apply --yes"] {
-            cli.run(&format!("terraform {verb} plan")).exits(2).says(cause).never_says("hunter2");
+            cli.fails(&format!("terraform {verb} plan"), 2, "invalid").mentions(cause).never_says("hunter2");
         }
     }
     site.write("plan", &whole);
-    cli.run("terraform apply --yes plan").exits(2).says("Terraform cannot apply");
+    cli.fails("terraform apply --yes plan", 2, "invalid").mentions("JSON");
 }
 
 #[test]
-fn a_host_that_goes_is_never_passed_for_want_of_a_controller() {
+fn a_plan_that_destroys_a_host_never_passes_without_a_controller() {
     let mut fleet = Fleet::new(&[step("stop", "")]);
-    fleet.site.write("goes.json", plan(&[change("web", "i-1", &["delete"], Value::Null)]));
-    fleet.site.write("stays.json", plan(&[change("web", "i-1", &["update"], Value::Null)]));
-    Cli::new(&fleet.site.host()).run("terraform check goes.json").exits(2).says("no controller is configured");
+    fleet.site.write("destroy.json", plan(&[change("web", "i-1", &["delete"], Value::Null)]));
+    fleet.site.write("update.json", plan(&[change("web", "i-1", &["update"], Value::Null)]));
+    Cli::new(&fleet.site.host()).fails("terraform check destroy.json", 2, "invalid").mentions("LASTRITES_CONFIG");
     fleet.controller.stop();
-    fleet.cli.run("terraform check goes.json").exits(4);
-    fleet.cli.ok("terraform check stays.json");
+    fleet.cli.fails("terraform check destroy.json", 4, "controller-unreachable");
+    fleet.cli.ok("terraform check update.json");
 }
 
 #[test]
-fn a_plan_is_read_through_the_lines_of_the_ci_wrapper_and_with_drift_that_has_no_address() {
+fn a_plan_may_contain_ci_wrapper_lines_and_drift_without_an_address() {
     let fleet = Fleet::new(&[step("stop", "")]);
     let agent = fleet.join("web");
-    let goes = change("web", agent.instance_id.as_deref().unwrap(), &["delete"], Value::Null);
-    let json = plan(std::slice::from_ref(&goes));
+    let deletion = change("web", agent.instance_id.as_deref().unwrap(), &["delete"], Value::Null);
+    let json = plan(std::slice::from_ref(&deletion));
     let wrapped = format!("[command]/opt/bin/terraform-bin show -json plan\n{json}\n::debug::stdout: {json}%0A\n");
     for text in [wrapped.clone(), wrapped.replace('\n', "\r\n")] {
         fleet.site.write("plan.json", text);
@@ -119,7 +123,7 @@ fn a_plan_is_read_through_the_lines_of_the_ci_wrapper_and_with_drift_that_has_no
 
     let mut drift =
         change("web", "", &["delete"], json!({ "module_address": "module.a", "name": "web", "index": "k" }));
-    drift["change"] = goes["change"].clone();
+    drift["change"] = deletion["change"].clone();
     drift.as_object_mut().unwrap().remove("address");
     fleet.site.write(
         "plan.json",
@@ -130,9 +134,9 @@ fn a_plan_is_read_through_the_lines_of_the_ci_wrapper_and_with_drift_that_has_no
 }
 
 #[test]
-fn a_group_that_goes_or_shrinks_names_the_nodes_of_the_token_in_its_user_data_however_that_is_packed() {
+fn destroying_or_shrinking_a_group_lists_the_nodes_of_the_token_in_its_user_data_in_any_encoding() {
     let fleet = Fleet::new(&[step("stop", "")]);
-    let (mut member, stranger) = (fleet.agent("member"), fleet.join("stranger"));
+    let (mut member, unrelated) = (fleet.agent("member"), fleet.join("unrelated"));
     let token = fleet.cli.token("--runbook web");
     member.token = Some(token.clone());
     fleet.connect(&mut member);
@@ -146,7 +150,7 @@ fn a_group_that_goes_or_shrinks_names_the_nodes_of_the_token_in_its_user_data_ho
     };
     let size = |number: u8| json!([{ "desired_size": number }]);
     let launched = json!([{ "id": "lt-1" }]);
-    let (whole, less) =
+    let (whole, smaller) =
         (json!({ "launch_template": launched, "scaling_config": size(2) }), json!({ "scaling_config": size(1) }));
     let template = |user_data| {
         resource("aws_launch_template", &["no-op"], json!({ "id": "lt-1", "user_data": user_data }), Value::Null)
@@ -159,7 +163,7 @@ fn a_group_that_goes_or_shrinks_names_the_nodes_of_the_token_in_its_user_data_ho
         ],
         vec![
             template(packed(&format!("{{ {mime}; }} | gzip | base64"))),
-            resource("aws_eks_node_group", &["update"], whole, less),
+            resource("aws_eks_node_group", &["update"], whole, smaller),
         ],
         vec![
             resource("google_compute_instance_template", &["no-op"], google, Value::Null),
@@ -183,7 +187,7 @@ fn a_group_that_goes_or_shrinks_names_the_nodes_of_the_token_in_its_user_data_ho
             .run("terraform check plan.json")
             .exits(1)
             .says(&member.id)
-            .never_says(&stranger.id)
+            .never_says(&unrelated.id)
             .never_says(&token);
     }
     fleet.cli.ok(&format!("teardown {}", member.id));

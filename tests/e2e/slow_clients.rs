@@ -1,4 +1,4 @@
-//! Callers that are idle or slow, and more than the controller has descriptors for, keep nobody out.
+//! Idle or slow clients block no other client or agent, even if they outnumber the controller's file descriptors.
 
 use std::io::Write;
 use std::net::TcpStream;
@@ -14,10 +14,10 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
 use crate::https::admin_key;
 
-/// Each of the crowd sends this, with the admin's key for `KEY`, and then neither writes nor reads.
-fn crowd_keeps_nobody_out(size: usize, request: &str) {
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+/// Each of `size` clients sends `request`, with the admin key in place of `KEY`, and then neither writes nor reads.
+fn slow_clients_block_nobody(size: usize, request: &str) {
+    let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit).unwrap();
     let host = Site::new().host().under(["sh", "-c", r#"ulimit -n 1024 && exec "$@""#, "sh"]);
     let steps = [step("stop", "gate stop"), step("bill", "true").on_controller()];
     let mut fleet = Fleet::start(Controller::new(&host), &steps);
@@ -26,20 +26,20 @@ fn crowd_keeps_nobody_out(size: usize, request: &str) {
     let mut teardown = fleet.cli.spawn("teardown early");
     fleet.site.gate("stop").wait();
 
-    let (config, request) = (trusting(&fleet.controller), request.replace("KEY", &admin_key(&fleet.controller)));
-    let dial = |_| {
+    let (config, request) = (client_config(&fleet.controller), request.replace("KEY", &admin_key(&fleet.controller)));
+    let connect = |_| {
         let mut socket = TcpStream::connect(fleet.controller.listen).unwrap();
         socket.set_read_timeout(Some(Duration::from_secs(60))).and(socket.set_nodelay(true)).unwrap();
-        // What is never read must not fill the machine's memory.
+        // A small buffer keeps the unread responses from filling the machine's memory.
         setsockopt(&socket, sockopt::RcvBuf, &4096).unwrap();
         let mut tls = ClientConnection::new(config.clone(), fleet.controller.listen.ip().into()).unwrap();
         tls.writer().write_all(request.as_bytes()).unwrap();
         while tls.is_handshaking() || tls.wants_write() {
-            tls.complete_io(&mut socket).expect("the controller takes one more");
+            tls.complete_io(&mut socket).expect("the controller accepts the connection");
         }
         socket
     };
-    let _crowd: Vec<_> = (0..size).map(dial).collect();
+    let _clients: Vec<_> = (0..size).map(connect).collect();
 
     let late = fleet.join("late");
     fleet.site.gate("stop").open();
@@ -50,7 +50,7 @@ fn crowd_keeps_nobody_out(size: usize, request: &str) {
     fleet.controller.stop().never_says("Too many open files");
 }
 
-fn trusting(controller: &Controller) -> Arc<ClientConfig> {
+fn client_config(controller: &Controller) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(controller.data_dir.join("ca.pem")).unwrap()).unwrap();
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]
@@ -61,18 +61,18 @@ fn trusting(controller: &Controller) -> Arc<ClientConfig> {
 }
 
 #[test]
-fn idle_connections_keep_nobody_out() {
-    crowd_keeps_nobody_out(1100, "");
+fn idle_connections_block_nobody() {
+    slow_clients_block_nobody(1100, "");
 }
 
 #[test]
-fn requests_that_never_end_keep_nobody_out() {
+fn unfinished_requests_block_nobody() {
     let head = "POST /v1/tokens HTTP/1.1\r\nhost: controller\r\nauthorization: Bearer KEY\r\ncontent-length: 100";
-    crowd_keeps_nobody_out(1030, &format!("{head}\r\n\r\n{{"));
+    slow_clients_block_nobody(1030, &format!("{head}\r\n\r\n{{"));
 }
 
 #[test]
-fn downloads_that_nobody_reads_keep_nobody_out() {
+fn unread_downloads_block_nobody() {
     let arch = std::env::consts::ARCH;
-    crowd_keeps_nobody_out(520, &format!("GET /v1/agents/{arch} HTTP/1.1\r\nhost: controller\r\n\r\n"));
+    slow_clients_block_nobody(520, &format!("GET /v1/agents/{arch} HTTP/1.1\r\nhost: controller\r\n\r\n"));
 }

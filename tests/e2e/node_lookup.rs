@@ -1,15 +1,15 @@
-//! Which node a word or a selector means. When in doubt, none.
+//! How an argument or a selector is resolved to nodes. An ambiguous argument matches no node.
 
 use lastrites_tests::{Fleet, step};
 
-use crate::records::{changes_nothing, column};
+use crate::records::{changes_nothing, column, wait_for_waiting_run};
 
 fn fleet() -> Fleet {
     Fleet::new(&[step("stop", "echo \"successor=${LASTRITES_SUCCESSOR-none}\"")])
 }
 
 #[test]
-fn a_new_host_may_join_under_a_dead_hosts_name_which_then_fits_neither() {
+fn a_new_host_may_join_with_a_dead_hosts_name_which_is_then_ambiguous() {
     let fleet = fleet();
     let mut dead = fleet.join("web-1");
     fleet.lose(&mut dead);
@@ -17,13 +17,13 @@ fn a_new_host_may_join_under_a_dead_hosts_name_which_then_fits_neither() {
     assert_eq!(column(&fleet.cli.json("node list"), "state"), ["in-service"; 2]);
     changes_nothing(&fleet.cli, || {
         for command in ["teardown web-1 --yes --missing-ok", "node forget web-1", "run start web-1 --runbook web"] {
-            fleet.cli.run(command).exits(2).says(&dead.id).says(&new.id);
+            fleet.cli.fails(command, 2, "ambiguous").mentions_all(&[&dead.id, &new.id]);
         }
     });
 }
 
 #[test]
-fn a_teardown_by_id_leaves_the_successor_alone_and_tells_its_steps_of_it() {
+fn a_teardown_by_id_does_not_touch_the_successor_and_passes_its_id_to_the_steps() {
     let fleet = fleet();
     let (old, new) = (fleet.join("web-1"), fleet.join("web-1"));
     fleet.cli.ok(&format!("teardown {}", old.instance_id.as_ref().unwrap())).says(&format!("successor={}", new.id));
@@ -33,29 +33,31 @@ fn a_teardown_by_id_leaves_the_successor_alone_and_tells_its_steps_of_it() {
 }
 
 #[test]
-fn a_name_that_has_come_round_again_takes_a_confirmation() {
+fn a_teardown_by_a_reused_name_needs_a_confirmation() {
     let fleet = fleet();
     let old = fleet.join("web-1");
     fleet.cli.ok("teardown web-1");
-    fleet.cli.run("teardown web-1").exits(3).says(&old.id);
+    fleet.cli.fails("teardown web-1", 3, "unknown-node").mentions(&old.id);
 
     let new = fleet.join("web-1");
-    changes_nothing(&fleet.cli, || drop(fleet.cli.run("teardown web-1").exits(2).says("--yes").says(&new.id)));
+    changes_nothing(&fleet.cli, || {
+        drop(fleet.cli.fails("teardown web-1", 2, "invalid").mentions("--yes").mentions(&new.id))
+    });
     fleet.cli.ok("teardown web-1 --yes");
     assert_eq!((old.ran().len(), new.ran().len()), (1, 1));
 }
 
 #[test]
-fn a_caller_that_waits_for_a_node_does_not_turn_on_its_successor() {
+fn a_caller_that_waits_for_a_node_does_not_switch_to_its_successor() {
     let mut fleet = fleet();
     let mut old = fleet.join("web-1");
     fleet.lose(&mut old);
-    let mut caller = fleet.cli.spawn("teardown web-1");
-    caller.wait_for("waiting for the node");
+    let mut caller = fleet.cli.spawn("teardown web-1 --json");
+    wait_for_waiting_run(&fleet.cli, &old.id, "node");
     let new = fleet.join("web-1");
     fleet.controller.restart();
     fleet.cli.ok(&format!("node forget {}", old.id));
-    caller.wait().exits(1).says("forgotten");
+    caller.wait().exits(1).fails_with("cancelled").mentions(&old.id);
     assert_eq!(fleet.cli.node(&new.id)["state"], "in-service");
 }
 
@@ -65,11 +67,11 @@ fn a_node_cannot_take_anothers_teardown_by_naming_itself_after_its_ids() {
     let real = fleet.join("web-1");
     let instance_id = real.instance_id.as_ref().unwrap();
     let impostors = [fleet.join(&real.id), fleet.join(instance_id)];
-    fleet.cli.run(&format!("teardown {instance_id}")).exits(2).says(&real.id).says(&impostors[1].id);
+    fleet.cli.fails(&format!("teardown {instance_id}"), 2, "ambiguous").mentions(&real.id).mentions(&impostors[1].id);
     fleet.cli.ok(&format!("teardown {}", real.id));
     assert_eq!(real.ran(), ["stop"]);
 
-    // A retry by the instance id must not fall to the only node in service that it fits now.
+    // A retry by instance id must not select the impostor, which is now the only matching node in service.
     assert!(!fleet.cli.run(&format!("teardown {instance_id}")).stdout.contains("successor"));
     assert!(impostors.iter().all(|impostor| impostor.ran().is_empty()));
 }
@@ -83,16 +85,16 @@ fn a_node_that_is_named_twice_is_torn_down_once() {
 }
 
 #[test]
-fn only_the_whole_of_a_name_fits() {
+fn only_an_exact_name_matches() {
     let fleet = fleet();
     let agent = fleet.join("web-10");
-    for word in ["web-1", "web-%", "web-1_", "web-*", "WEB-10", &agent.id[..12]] {
-        fleet.cli.run_words(["teardown", word]).exits(3);
+    for argument in ["web-1", "web-%", "web-1_", "web-*", "WEB-10", &agent.id[..12]] {
+        fleet.cli.run_words(["teardown", argument]).exits(3);
     }
 }
 
 #[test]
-fn a_selector_shows_what_it_matched_and_needs_a_yes() {
+fn a_selector_shows_its_matches_and_needs_a_confirmation() {
     let fleet = fleet();
     let join = |name, labels: &str| fleet.join_with(name, &format!("--runbook web {labels}"));
     let chosen = join("chosen", "--label role=web --label zone=a");
@@ -101,9 +103,9 @@ fn a_selector_shows_what_it_matched_and_needs_a_yes() {
     assert_eq!(column(&fleet.cli.json(&format!("node list {selector}")), "name"), ["chosen"]);
 
     changes_nothing(&fleet.cli, || {
-        fleet.cli.run(&format!("teardown {selector}")).exits(2).says(&chosen.id).says("--yes");
+        fleet.cli.fails(&format!("teardown {selector}"), 2, "invalid").mentions(&chosen.id).mentions("--yes");
         for nothing in ["role=db", "role=%", "role=WEB", "web=role"] {
-            fleet.cli.run(&format!("teardown --yes --selector {nothing}")).exits(3).says("no node matches");
+            fleet.cli.fails(&format!("teardown --yes --selector {nothing}"), 3, "unknown-node").mentions(nothing);
         }
     });
     fleet.cli.ok(&format!("teardown {selector} --yes"));
@@ -125,7 +127,7 @@ fn a_selector_is_resolved_once() {
 }
 
 #[test]
-fn what_an_unset_variable_leaves_is_an_error_and_never_all_nodes() {
+fn an_argument_left_empty_by_an_unset_variable_is_an_error_and_never_selects_all_nodes() {
     let fleet = fleet();
     let _agent = fleet.join_with("web-1", "--runbook web --label role=web");
     changes_nothing(&fleet.cli, || {
@@ -139,12 +141,12 @@ fn what_an_unset_variable_leaves_is_an_error_and_never_all_nodes() {
 }
 
 #[test]
-fn forgetting_a_name_that_has_come_round_again_spares_the_successor() {
+fn forgetting_a_reused_name_keeps_the_successor() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let old = fleet.join("web-1");
     fleet.cli.ok("teardown web-1");
     let new = fleet.join("web-1");
-    fleet.cli.run("node forget web-1").exits(2).says(&old.id).says(&new.id);
+    fleet.cli.fails("node forget web-1", 2, "invalid").mentions(&old.id).mentions(&new.id);
     fleet.cli.ok(&format!("node forget {}", old.id));
     assert_eq!(fleet.cli.node("web-1")["id"], new.id);
 }

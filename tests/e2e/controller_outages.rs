@@ -1,11 +1,13 @@
-//! A live node is never skipped, or called unreachable, for what has happened to its controller.
+//! A controller outage never causes a live node to be skipped or reported as unreachable.
 
 use lastrites_tests::{Agent, Fleet, Relay, Site, step};
 use nix::sys::signal::Signal;
 
-const IN_HASTE: &str = "teardown web-1 --if-unreachable skip --wait 0";
+use crate::records::wait_for_waiting_run;
 
-/// Its node's link stands, and no new one can be made yet.
+const TEARDOWN_WITHOUT_WAIT: &str = "teardown web-1 --if-unreachable skip --wait 0";
+
+/// The node is connected, but the relay refuses any new connection.
 fn fleet_on(site: &Site) -> (Fleet, Relay, Agent) {
     let (fleet, relay) = Fleet::behind_relay_on(site, &[step("stop", "true")]);
     let agent = fleet.join("web-1");
@@ -17,29 +19,29 @@ fn fleet_on(site: &Site) -> (Fleet, Relay, Agent) {
 fn waits_for_the_node(fleet: &Fleet, relay: &Relay, line: &str) {
     fleet.cli.wait_for_node("web-1", "connected", false);
     let mut caller = fleet.cli.spawn(line);
-    caller.wait_for("waiting for the node");
+    wait_for_waiting_run(&fleet.cli, "web-1", "node");
     relay.admit();
     caller.wait().exits(0);
 }
 
 #[test]
-fn a_node_that_gave_up_on_a_paused_controller_is_waited_for() {
-    let (mut fleet, relay, mut agent) = fleet_on(&Site::with_short_keepalive());
+fn a_node_that_disconnected_from_a_paused_controller_is_waited_for() {
+    let (mut fleet, relay, agent) = fleet_on(&Site::with_short_keepalive());
     fleet.controller.process().signal(Signal::SIGSTOP);
-    agent.process().wait_for("lost the link");
+    agent.wait_disconnected();
     fleet.controller.process().signal(Signal::SIGCONT);
-    waits_for_the_node(&fleet, &relay, IN_HASTE);
+    waits_for_the_node(&fleet, &relay, TEARDOWN_WITHOUT_WAIT);
     assert_eq!(agent.ran(), ["stop"]);
 }
 
 #[test]
-fn a_second_restart_renews_the_time_to_dial_again() {
+fn a_second_restart_starts_a_new_reconnect_period() {
     let (mut fleet, relay, agent) = fleet_on(&Site::with_short_keepalive());
     fleet.controller.restart();
-    // It ends when the first restart's time is up.
+    // This run ends when the first restart's reconnect period has passed.
     fleet.cli.ok("run start web-1 --runbook web --if-unreachable skip --wait 0");
     fleet.controller.restart();
-    waits_for_the_node(&fleet, &relay, IN_HASTE);
+    waits_for_the_node(&fleet, &relay, TEARDOWN_WITHOUT_WAIT);
     assert_eq!(agent.ran(), ["stop"]);
 }
 
@@ -51,13 +53,13 @@ fn a_rehearsal_just_after_a_restart_waits_for_the_node() {
 }
 
 #[test]
-fn a_node_that_was_turned_away_by_a_failing_store_is_waited_for() {
-    let (fleet, relay, mut agent) = fleet_on(&Site::new());
+fn a_node_that_was_disconnected_by_a_store_error_is_waited_for() {
+    let (fleet, relay, agent) = fleet_on(&Site::new());
     let store = fleet.controller.store();
-    store.execute("ALTER TABLE step_bodies RENAME TO away");
+    store.execute("ALTER TABLE step_bodies RENAME TO renamed");
     fleet.cli.ok("node set web-1 --var anything=1");
-    agent.process().wait_for("lost the link");
-    store.execute("ALTER TABLE away RENAME TO step_bodies");
-    waits_for_the_node(&fleet, &relay, IN_HASTE);
+    agent.wait_disconnected();
+    store.execute("ALTER TABLE renamed RENAME TO step_bodies");
+    waits_for_the_node(&fleet, &relay, TEARDOWN_WITHOUT_WAIT);
     assert_eq!(agent.ran(), ["stop"]);
 }

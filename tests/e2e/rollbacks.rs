@@ -1,10 +1,10 @@
-//! One side goes back to an earlier copy of its records, and the other must not let a step repeat.
+//! The agent or the controller is rolled back to an earlier copy of its data. No step may run twice.
 
 use lastrites_tests::{Fleet, step};
 
-use crate::records::{step_states, teardown_id, wait_for_steps};
+use crate::records::{step_states, teardown_id, wait_for_steps, wait_for_waiting_run};
 
-/// Stops the controller for the copy, and starts it again.
+/// Stops the controller, copies its records, and starts it again.
 fn back_up(fleet: &mut Fleet) {
     fleet.controller.kill();
     fleet.controller.store().back_up(&fleet.site.path("backup"));
@@ -18,17 +18,17 @@ fn restore(fleet: &mut Fleet) {
 }
 
 #[test]
-fn a_state_folder_from_before_a_step_does_not_prove_that_it_never_ran() {
+fn a_state_directory_from_before_a_step_does_not_prove_that_it_never_ran() {
     let (fleet, relay) = Fleet::behind_relay(&[step("first", "gate first"), step("stop", "gate stop")]);
     let mut agent = fleet.join("web-1");
-    let mut caller = fleet.cli.spawn("teardown web-1");
+    let mut caller = fleet.cli.spawn("teardown web-1 --json");
     fleet.site.gate("first").wait();
     relay.freeze_answers();
     fleet.site.gate("first").finish_step();
     wait_for_steps(&fleet.cli, &agent.id, &["succeeded", "running"]);
     fleet.site.copy(&agent.state_dir, "snapshot");
 
-    // The order arrives, and the controller never hears that it did.
+    // The start request arrives, but the controller never receives the confirmation.
     relay.freeze_all_but_answers();
     fleet.site.gate("stop").finish_step();
     agent.kill();
@@ -37,13 +37,13 @@ fn a_state_folder_from_before_a_step_does_not_prove_that_it_never_ran() {
     fleet.site.copy("snapshot", &agent.state_dir);
     agent.start();
 
-    caller.wait().exits(5).says("step stop");
+    caller.wait().exits(5).fails_with("outcome-unknown").mentions("--skip stop");
     assert_eq!(agent.ran(), ["first", "stop"]);
     assert_eq!(fleet.cli.list("node").len(), 1);
 }
 
 #[test]
-fn a_state_folder_from_before_a_finished_teardown_repeats_nothing() {
+fn a_state_directory_from_before_a_finished_teardown_repeats_nothing() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let mut agent = fleet.join("web-1");
     agent.stop();
@@ -60,20 +60,20 @@ fn a_state_folder_from_before_a_finished_teardown_repeats_nothing() {
 
 #[test]
 fn a_database_from_before_a_teardown_repeats_no_node_step() {
-    let mut fleet = Fleet::new(&[step("stop", "true"), step("unmount", "[ -e $SITE/mended ]")]);
+    let mut fleet = Fleet::new(&[step("stop", "true"), step("unmount", "[ -e $SITE/fixed ]")]);
     let agent = fleet.join("web-1");
     back_up(&mut fleet);
     fleet.cli.run("teardown web-1").exits(1);
 
     restore(&mut fleet);
     fleet.cli.ok("node wait web-1");
-    fleet.site.write("mended", "");
+    fleet.site.write("fixed", "");
     fleet.cli.ok("teardown web-1");
     assert_eq!(agent.ran(), ["stop", "unmount", "unmount"]);
 }
 
 #[test]
-fn a_teardown_asked_of_a_restored_database_before_the_node_is_back_repeats_nothing() {
+fn a_teardown_requested_after_a_restore_and_before_the_node_reconnects_repeats_nothing() {
     let mut fleet = Fleet::new(&[step("stop", "true"), step("unmount", "true")]);
     let mut agent = fleet.join("web-1");
     back_up(&mut fleet);
@@ -82,7 +82,7 @@ fn a_teardown_asked_of_a_restored_database_before_the_node_is_back_repeats_nothi
 
     restore(&mut fleet);
     let mut caller = fleet.cli.spawn("teardown web-1");
-    caller.wait_for("waiting for the node");
+    wait_for_waiting_run(&fleet.cli, &agent.id, "node");
     agent.start();
     caller.wait().exits(0);
     assert_eq!(agent.ran(), ["stop", "unmount"]);
@@ -104,8 +104,8 @@ fn a_database_from_the_middle_of_a_teardown_catches_up_with_the_node() {
 }
 
 #[test]
-fn a_step_that_a_restored_database_never_ordered_is_waited_for_and_its_output_kept() {
-    let mut fleet = Fleet::new(&[step("stop", "echo stopping; gate hold; echo stopped")]);
+fn a_running_step_that_the_restored_database_has_no_record_of_is_awaited_and_its_output_kept() {
+    let mut fleet = Fleet::new(&[step("unmount", "echo stopping; gate hold; echo stopped")]);
     let agent = fleet.join("web-1");
     back_up(&mut fleet);
     fleet.cli.ok("teardown web-1 --detach");
@@ -114,11 +114,12 @@ fn a_step_that_a_restored_database_never_ordered_is_waited_for_and_its_output_ke
     restore(&mut fleet);
     fleet.cli.ok("node wait web-1");
     let mut caller = fleet.cli.spawn("teardown web-1");
-    caller.wait_for("step stop started");
+    // The caller prints the step's name once it follows the run.
+    caller.wait_for("unmount");
     fleet.site.gate("hold").open();
     caller.wait().exits(0).says("stopped");
     assert_eq!(fleet.cli.ok(&format!("run logs {}", teardown_id(&fleet.cli, &agent.id))).stdout, "stopping\nstopped\n");
-    assert_eq!(agent.ran(), ["stop"]);
+    assert_eq!(agent.ran(), ["unmount"]);
 }
 
 #[test]
@@ -141,15 +142,13 @@ fn a_node_that_the_controller_has_lost_joins_again_with_its_stored_token_and_its
 }
 
 #[test]
-fn a_database_from_before_a_revival_does_not_pass_the_old_success_off_as_new() {
+fn a_database_from_before_a_revive_does_not_report_the_old_success_as_current() {
     let mut fleet = Fleet::new(&[step("stop", "true")]);
     let agent = fleet.join("web-1");
     fleet.cli.ok("teardown web-1");
     back_up(&mut fleet);
     fleet.cli.ok(&format!("node revive {}", agent.id));
-    // A var that has arrived shows that the news before it has too.
-    fleet.cli.ok("node set web-1 --var revived=yes");
-    agent.command("vars --wait revived").wait().exits(0);
+    fleet.sync(&agent, "revived");
 
     restore(&mut fleet);
     fleet.cli.wait_for_node(&agent.id, "connected", true);
@@ -158,7 +157,7 @@ fn a_database_from_before_a_revival_does_not_pass_the_old_success_off_as_new() {
 }
 
 #[test]
-fn a_copy_of_the_whole_data_folder_serves_the_same_fleet() {
+fn a_copy_of_the_whole_data_directory_serves_the_same_fleet() {
     let mut fleet = Fleet::new(&[step("stop", "true")]);
     let agent = fleet.join("web-1");
     fleet.controller.stop();
@@ -174,7 +173,7 @@ fn a_copy_of_the_whole_data_folder_serves_the_same_fleet() {
 }
 
 #[test]
-fn a_controller_step_of_a_teardown_that_began_after_the_backup_is_unknown() {
+fn a_controller_step_of_a_teardown_that_started_after_the_backup_is_unknown() {
     let (stop, bill) = (step("stop", "true"), step("bill", "true").on_controller());
     for steps in [&[stop, bill.clone()][..], &[bill]] {
         let mut fleet = Fleet::new(steps);
@@ -182,20 +181,18 @@ fn a_controller_step_of_a_teardown_that_began_after_the_backup_is_unknown() {
         back_up(&mut fleet);
         fleet.cli.ok("node wait web-1");
         fleet.cli.ok("teardown web-1");
-        // A var that has arrived shows that the news before it has too.
-        fleet.cli.ok(&format!("node set {} --var done=yes", agent.id));
-        agent.command("vars --wait done").wait().exits(0);
+        fleet.sync(&agent, "done");
 
         restore(&mut fleet);
         fleet.cli.ok("node wait web-1");
-        fleet.cli.run("teardown web-1").exits(5).says("step bill");
+        fleet.cli.fails("teardown web-1", 5, "outcome-unknown").mentions("--skip bill");
         fleet.cli.ok("teardown web-1 --skip bill");
         assert_eq!(agent.ran().len(), steps.len());
     }
 }
 
 #[test]
-fn namesakes_that_join_a_restored_database_again_keep_their_order() {
+fn nodes_with_the_same_name_keep_their_order_when_they_rejoin_a_restored_database() {
     let mut fleet = Fleet::new(&[step("stop", "echo \"successor=${LASTRITES_SUCCESSOR-none}\"")]);
     let (mut older, mut newer) = (fleet.agent("web-1"), fleet.agent("web-1"));
     back_up(&mut fleet);

@@ -1,12 +1,12 @@
-//! What exit 0 means, asking again, old progress, and dead nodes.
+//! The guarantees of a teardown: what exit 0 means, repeated requests, stale progress and dead nodes.
 
 use std::time::Duration;
 
 use lastrites_protocol::{BootId, RunId};
 use lastrites_tests::{Fleet, Step, step};
 
-use crate::records::{changes_nothing, step_states, teardown, wait_for_steps};
-use crate::stand_in::{Link, StandIn, attempt};
+use crate::fake_agent::{FakeAgent, Link, attempt};
+use crate::records::{changes_nothing, step_states, teardown, teardown_id, wait_for_steps, wait_for_waiting_run};
 
 fn on_both_sides() -> [Step; 2] {
     [step("stop", "true"), step("forget", "true").on_controller()]
@@ -22,25 +22,27 @@ fn a_success_is_on_disk_by_the_time_of_exit_0() {
 
     fleet.controller.start();
     assert_eq!(fleet.cli.node(&agent.id)["state"], "torn-down");
-    fleet.cli.ok(&format!("teardown {}", agent.instance_id.as_ref().unwrap())).says("nothing left to run");
+    let recorded = teardown(&fleet.cli, &agent.id);
+    assert_eq!(fleet.cli.json(&format!("teardown {}", agent.instance_id.as_ref().unwrap()))[0]["run"], recorded);
     assert_eq!(agent.ran(), ["stop", "forget"]);
 }
 
 #[test]
-fn what_was_skipped_or_allowed_to_fail_is_printed_and_recorded() {
+fn skipped_and_tolerated_steps_are_printed_and_recorded() {
     let may_fail = step("logs", "exit 3").with("on_failure = 'continue'");
     let fleet = Fleet::new(&[step("drain", "true"), may_fail, step("stop", "true")]);
     let agent = fleet.join("web-1");
     for flags in ["--skip drain", ""] {
-        let ended = fleet.cli.ok(&format!("teardown {} {flags}", agent.id));
-        ended.says("step drain was skipped").says("step logs exited with status 3");
+        let printed = fleet.cli.ok(&format!("teardown {} {flags}", agent.id));
+        printed.mentions_on_one_line(&["drain", "skipped"]).mentions_on_one_line(&["logs", " 3"]);
     }
     assert_eq!(step_states(&fleet.cli, &agent.id), ["skipped", "tolerated", "succeeded"]);
+    assert_eq!(teardown(&fleet.cli, &agent.id)["steps"][1]["exit_status"], 3);
     assert_eq!(agent.ran(), ["logs", "stop"]);
 }
 
 #[test]
-fn callers_that_ask_at_once_share_one_run() {
+fn concurrent_callers_share_one_run() {
     let fleet = Fleet::new(&[step("stop", "echo stopping; gate hold"), step("last", "echo last")]);
     let agent = fleet.join("web-1");
     let mut callers: Vec<_> = (0..6).map(|_| fleet.cli.spawn("teardown web-1")).collect();
@@ -54,16 +56,17 @@ fn callers_that_ask_at_once_share_one_run() {
 }
 
 #[test]
-fn after_a_failure_a_teardown_goes_on_by_name_with_the_newest_runbook() {
+fn after_a_failure_a_teardown_resumes_by_step_name_with_the_newest_runbook() {
     let fleet = Fleet::new(&[step("drain", "true"), step("stop", "echo broken; exit 9"), step("last", "true")]);
     let agent = fleet.join("web-1");
-    let failed = fleet.cli.run("teardown web-1").exits(1);
-    failed.says("broken").says("step stop").says("status 9").says(&format!("lastrites teardown {}", agent.id));
+    let failed = fleet.cli.fails("teardown web-1", 1, "step-failed");
+    assert_eq!(failed.json()[0]["run"]["steps"][1]["exit_status"], 9);
+    failed.mentions_all(&["broken", "--skip stop", &format!("lastrites teardown {}", agent.id)]);
     assert_eq!(fleet.cli.node(&agent.id)["state"], "tearing-down");
 
-    let mended = [step("new", "true"), step("stop", "echo mended"), step("drain", "false"), step("last", "true")];
-    fleet.set("web", "", &mended);
-    assert_eq!(fleet.cli.ok("teardown web-1").stdout, "mended\n");
+    let fixed = [step("new", "true"), step("stop", "echo fixed"), step("drain", "false"), step("last", "true")];
+    fleet.set("web", "", &fixed);
+    assert_eq!(fleet.cli.ok("teardown web-1").stdout, "fixed\n");
     assert_eq!(agent.ran(), ["drain", "stop", "new", "stop", "last"]);
     assert_eq!(teardown(&fleet.cli, &agent.id)["runbook_version"], 2);
 }
@@ -80,13 +83,15 @@ fn a_runbook_that_is_set_during_a_run_does_not_change_that_run() {
 }
 
 #[test]
-fn restart_begins_from_the_top_but_never_beside_a_run_that_is_going() {
+fn restart_runs_all_steps_again_but_is_refused_while_a_run_is_in_progress() {
     let fleet = Fleet::new(&[step("first", "true"), step("stop", "gate hold")]);
     let agent = fleet.join("web-1");
     let mut caller = fleet.cli.spawn("teardown web-1");
     fleet.site.gate("hold").wait();
-    fleet.cli.run("teardown web-1 --restart").exits(2).says("still going");
-    fleet.cli.run("node revive web-1").exits(2).says("still going");
+    let cancel = format!("lastrites run cancel {}", teardown_id(&fleet.cli, &agent.id));
+    for line in ["teardown web-1 --restart", "node revive web-1"] {
+        fleet.cli.fails(line, 2, "invalid").mentions(&cancel);
+    }
     fleet.site.gate("hold").open();
     caller.wait().exits(0);
 
@@ -95,12 +100,12 @@ fn restart_begins_from_the_top_but_never_beside_a_run_that_is_going() {
 }
 
 #[test]
-fn a_teardown_waits_for_an_absent_node_before_it_starts_anything() {
+fn a_teardown_waits_for_an_offline_node_before_it_starts_anything() {
     let fleet = Fleet::new(&[step("drain", "true").on_controller(), step("stop", "true")]);
     let mut agent = fleet.join("web-1");
     fleet.lose(&mut agent);
     let mut caller = fleet.cli.spawn("teardown web-1");
-    caller.wait_for("waiting for the node");
+    wait_for_waiting_run(&fleet.cli, &agent.id, "node");
     assert!(agent.ran().is_empty());
     agent.start();
     caller.wait().exits(0);
@@ -108,40 +113,43 @@ fn a_teardown_waits_for_an_absent_node_before_it_starts_anything() {
 }
 
 #[test]
-fn a_dead_node_gives_exit_3_and_a_way_on_and_its_steps_run_if_it_returns() {
+fn a_dead_node_gives_exit_3_with_a_hint_and_its_skipped_steps_can_run_after_it_reconnects() {
     let fleet = Fleet::new(&on_both_sides());
     let mut agent = fleet.join("web-1");
     let line = format!("teardown {}", agent.id);
     fleet.lose(&mut agent);
-    fleet.cli.run(&format!("{line} --wait 100ms --missing-ok")).exits(3).says("--if-unreachable skip --wait 0");
+    fleet
+        .cli
+        .fails(&format!("{line} --wait 100ms --missing-ok"), 3, "node-unreachable")
+        .mentions("--if-unreachable skip --wait 0");
     assert!(agent.ran().is_empty());
 
-    fleet.cli.ok(&format!("{line} --if-unreachable skip --wait 0")).says("step stop was skipped");
+    fleet.cli.ok(&format!("{line} --if-unreachable skip --wait 0")).mentions_on_one_line(&["stop", "skipped"]);
     assert_eq!(step_states(&fleet.cli, &agent.id), ["skipped", "succeeded"]);
     fleet.cli.ok(&line);
     assert_eq!(agent.ran(), ["forget"]);
 
     fleet.connect(&mut agent);
-    assert_eq!(agent.ran(), ["forget"], "nobody has asked yet");
+    assert_eq!(agent.ran(), ["forget"], "reconnecting alone starts nothing");
     fleet.cli.ok(&line);
     assert_eq!(agent.ran(), ["forget", "stop"]);
 }
 
 #[test]
-fn a_teardown_that_gave_up_does_not_start_when_the_node_returns() {
+fn a_teardown_that_timed_out_does_not_start_when_the_node_reconnects() {
     let fleet = Fleet::new(&on_both_sides());
     fleet.set("probe", "", &[step("probe", "true")]);
     let mut agent = fleet.join("web-1");
     fleet.lose(&mut agent);
     fleet.cli.run("teardown web-1 --wait 0").exits(3);
     agent.start();
-    // Runs queue, so anything left of the teardown would come first.
+    // A node's runs are queued, so any remaining teardown step would run first.
     fleet.cli.ok("run start web-1 --runbook probe");
     assert_eq!(agent.ran(), ["probe"]);
 }
 
 #[test]
-fn a_runbook_may_say_to_skip_a_dead_node_and_a_flag_overrides_it() {
+fn a_runbook_may_skip_a_dead_node_and_a_flag_overrides_that() {
     let fleet = Fleet::new(&[]);
     fleet.set("web", "if_unreachable = 'skip'", &on_both_sides());
     let mut agent = fleet.join("web-1");
@@ -152,7 +160,7 @@ fn a_runbook_may_say_to_skip_a_dead_node_and_a_flag_overrides_it() {
 }
 
 #[test]
-fn a_node_that_dies_after_its_last_step_holds_up_nothing() {
+fn a_node_that_dies_after_its_last_step_blocks_nothing() {
     let fleet = Fleet::new(&[
         step("stop", "true"),
         step("drain", "gate hold").on_controller(),
@@ -167,18 +175,18 @@ fn a_node_that_dies_after_its_last_step_holds_up_nothing() {
     assert_eq!(agent.ran(), ["stop", "drain", "forget"]);
 }
 
-/// Answers the teardown's one step, and wants exit 0.
+/// Reports success for the teardown's only step, and asserts exit code 0.
 fn tear_down(fleet: &Fleet, link: &mut Link, flags: &str) {
     let mut caller = fleet.cli.spawn(&format!("teardown {} {flags}", link.id));
-    let order = link.next_order();
-    link.report_success(&order.attempt, "");
+    let request = link.next_start_request();
+    link.report_success(&request.attempt, "");
     caller.wait().exits(0);
 }
 
-/// A torn-down node that is back in another boot.
+/// A torn-down node that has reconnected after a reboot.
 fn rebooted_after_teardown() -> (Fleet, Link) {
     let fleet = Fleet::new(&[step("stop", "true")]);
-    let mut host = StandIn::new(&fleet, "web-1");
+    let mut host = FakeAgent::new(&fleet, "web-1");
     tear_down(&fleet, &mut host.join(), "");
     host.report.boot = "second-boot".parse::<BootId>().unwrap();
     (fleet, host.join())
@@ -187,16 +195,16 @@ fn rebooted_after_teardown() -> (Fleet, Link) {
 #[test]
 fn a_success_from_before_a_reboot_gives_exit_5_until_it_is_resumed() {
     let (fleet, link) = rebooted_after_teardown();
-    fleet.cli.ok("node list").says("torn down, but still connected").says("node revive");
+    fleet.cli.ok("node list").mentions(&format!("lastrites node revive {}", link.id));
     changes_nothing(&fleet.cli, || {
-        fleet.cli.run("teardown web-1").exits(5).says("rebooted").says("--resume").says("--restart");
+        fleet.cli.fails("teardown web-1", 5, "stale").mentions_all(&["reboot", "--resume", "--restart"]);
     });
     fleet.cli.ok(&format!("teardown {} --resume", link.id));
     fleet.cli.ok("teardown web-1");
 }
 
 #[test]
-fn a_success_from_before_a_reboot_can_be_done_again_from_the_top() {
+fn a_success_from_before_a_reboot_can_be_repeated_with_restart() {
     let (fleet, mut link) = rebooted_after_teardown();
     tear_down(&fleet, &mut link, "--restart");
     assert_eq!(fleet.cli.list("run").len(), 2);
@@ -206,7 +214,7 @@ fn a_success_from_before_a_reboot_can_be_done_again_from_the_top() {
 fn progress_is_trusted_for_24_hours() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     for (name, hours, code) in [("fresh", 23, 0), ("stale", 25, 5)] {
-        let mut host = StandIn::new(&fleet, name);
+        let mut host = FakeAgent::new(&fleet, name);
         host.claim_success(attempt(RunId::random().as_str(), "stop"), Duration::from_hours(hours));
         let link = host.join();
         wait_for_steps(&fleet.cli, &link.id, &["succeeded"]);

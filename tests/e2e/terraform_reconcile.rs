@@ -1,7 +1,10 @@
-//! `lastrites terraform reconcile` on states as people have them, and as they get them wrong.
+//! `lastrites terraform reconcile` on state files in the forms that users have, and on invalid input.
 
 use lastrites_tests::{Cli, Fleet, Site, step};
 use serde_json::json;
+
+use crate::encodings;
+use crate::records::column;
 
 const SECRET: &str = "hunter2-größe";
 
@@ -20,14 +23,12 @@ fn state(instance_id: &str) -> String {
 }
 
 #[test]
-fn a_state_reads_the_same_however_it_was_saved_and_shows_only_what_identifies_its_hosts() {
+fn a_state_is_read_in_any_common_encoding_and_only_host_identifiers_are_shown() {
     let fleet = Fleet::new(&[step("stop", "")]);
-    let (web, stray) = (fleet.join("web"), fleet.join("stray"));
+    let (web, unlisted) = (fleet.join("web"), fleet.join("unlisted"));
     let json = state(web.instance_id.as_deref().unwrap());
-    let windows = format!("\u{feff}{json}\r\n");
-    let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for bytes in [json.as_bytes(), windows.as_bytes(), &utf16] {
-        let file = fleet.site.write("state", bytes);
+    for bytes in encodings::all(&format!("{json}\n")) {
+        let file = fleet.site.write("state", &bytes);
         let report = fleet.cli.json("terraform reconcile state");
         let keys = ["address", "node", "matched_by", "guarded", "tainted", "deposed"];
         let hosts: Vec<_> =
@@ -38,7 +39,7 @@ fn a_state_reads_the_same_however_it_was_saved_and_shows_only_what_identifies_it
             json!(["aws_instance.web[1]", null, null, false, false, true]),
         ];
         assert_eq!(hosts, expected);
-        assert_eq!(report["nodes_not_in_state"][0]["id"], stray.id);
+        assert_eq!(report["nodes_not_in_state"][0]["id"], unlisted.id);
         assert_eq!(std::fs::read(file).unwrap(), bytes);
     }
     for flags in ["", "--json", "--emit guards", "--emit imports", "--emit hosts"] {
@@ -56,46 +57,41 @@ fn check_passes_only_while_each_host_is_a_live_node_and_each_live_node_a_host() 
     fleet.site.write("state", state.to_string());
     fleet.cli.ok("terraform reconcile state --check");
 
-    let _other = fleet.join("other");
-    fleet.cli.run("terraform reconcile state --check").exits(1).says("1 live node not in the state");
+    let other = fleet.join("other");
+    let report = fleet.cli.run("terraform reconcile state --check --json").exits(1).json();
+    assert_eq!(column(&report["nodes_not_in_state"], "id"), [other.id.as_str()]);
     fleet.cli.ok("terraform reconcile state --check --selector workspace=a");
     fleet.cli.ok(&format!("teardown {}", web.id));
     fleet.cli.run("terraform reconcile state --check --selector workspace=a").exits(1).says("torn-down");
 }
 
 #[test]
-fn a_file_that_is_no_whole_state_is_refused_with_the_cause_and_none_of_its_content() {
+fn a_file_that_is_not_a_complete_state_is_refused_with_the_cause_and_none_of_its_content() {
     let site = Site::new();
     let (cli, whole) = (Cli::new(&site.host()), state("i-1"));
     let mistyped = json!({ "version": 4, "resources": SECRET }).to_string();
     let files: [(&[u8], &str); 12] = [
-        (b"", "it is empty"),
+        (b"", "empty"),
         (&whole.as_bytes()[..whole.len() / 2], "truncated"),
         (
             br#"{"serial": 1, "lineage": "x", "meta": {}, "encrypted_data": "AA==", "encryption_version": "v0"}"#,
-            "it is encrypted",
+            "tofu state pull",
         ),
-        (
-            br#"{"version": 4, "data": "ENC[AES256_GCM,data:AA==]", "resources": "ENC[]", "sops": {}}"#,
-            "it is encrypted",
-        ),
-        (br#"{"version": 5, "resources": {}}"#, "state version 5"),
-        (
-            br#"{"version": 3, "backend": {"type": "s3"}, "modules": [{"path": ["root"], "resources": {}}]}"#,
-            "state pull",
-        ),
-        (br#"{"format_version": "1.2", "planned_values": {}}"#, "it is a plan"),
+        (br#"{"version": 4, "data": "ENC[AES256_GCM,data:AA==]", "resources": "ENC[]", "sops": {}}"#, "sops --decrypt"),
+        (br#"{"version": 5, "resources": {}}"#, "version 5"),
+        (br#"{"version": 3, "backend": {"type": "s3"}, "modules": [{"path": ["root"], "resources": {}}]}"#, "backend"),
+        (br#"{"format_version": "1.2", "planned_values": {}}"#, "lastrites terraform check"),
         (b"PK\x03\x04", "saved plan"),
         (b"tfstate\x01", "version 0"),
         (b"\x1f\x8b\x08", "gzip"),
-        (b"{}", "not a state"),
-        (mistyped.as_bytes(), "not laid out as Terraform's"),
+        (b"{}", "version"),
+        (mistyped.as_bytes(), "line 1"),
     ];
     for (bytes, cause) in files {
         site.write("state", bytes);
-        cli.run("terraform reconcile state").exits(2).says(cause).never_says("hunter2");
+        cli.fails("terraform reconcile state", 2, "invalid").mentions(cause).never_says("hunter2");
     }
     cli.run("terraform reconcile missing").exits(2).says("No such file");
     site.write("state", whole);
-    cli.run("terraform reconcile state").exits(2).says("no controller is configured");
+    cli.fails("terraform reconcile state", 2, "invalid").mentions("LASTRITES_CONFIG");
 }

@@ -1,4 +1,4 @@
-//! The data folder and the state folder: who may use them, and what they give away.
+//! The controller's data directory and the agent's state directory: locking, formats, permissions and secrets.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -9,43 +9,52 @@ use lastrites_tests::{Controller, Fleet, Site, step};
 
 use crate::https::admin_key;
 
-fn with_contents(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten();
-    entries.flat_map(|entry| with_contents(&entry.unwrap().path())).chain([folder.to_owned()]).collect()
+fn walk(dir: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(dir).into_iter().flatten();
+    entries.flat_map(|entry| walk(&entry.unwrap().path())).chain([dir.to_owned()]).collect()
 }
 
-fn bytes_of_all(folder: &Path) -> std::collections::BTreeMap<PathBuf, Option<Vec<u8>>> {
-    with_contents(folder).into_iter().map(|path| (path.clone(), fs::read(path).ok())).collect()
+fn snapshot(dir: &Path) -> std::collections::BTreeMap<PathBuf, Option<Vec<u8>>> {
+    walk(dir).into_iter().map(|path| (path.clone(), fs::read(path).ok())).collect()
 }
 
 #[test]
-fn a_second_controller_on_one_folder_refuses_to_start() {
-    let fleet = Fleet::new(&[step("stop", "gate hold").on_controller()]);
+fn a_second_controller_on_the_same_directory_refuses_to_start() {
+    let mut fleet = Fleet::new(&[step("stop", "gate hold").on_controller()]);
     let _agent = fleet.join("web-1");
     let mut teardown = fleet.cli.spawn("teardown web-1");
     fleet.site.gate("hold").wait();
 
     let mut second = Controller::new(&fleet.site.host());
     second.data_dir.clone_from(&fleet.controller.data_dir);
-    second.spawn().wait().exits(2).says("another controller");
+    second.database_url.clone_from(&fleet.controller.database_url);
+    second.spawn().wait().exits(2).mentions(&second.data_dir.display().to_string());
     fleet.site.gate("hold").open();
     teardown.wait().exits(0);
+
+    // Only the first controller was in the way.
+    fleet.controller.stop();
+    second.start();
 }
 
 #[test]
-fn a_second_agent_on_one_folder_refuses_to_start() {
+fn a_second_agent_on_the_same_directory_refuses_to_start() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let mut agent = fleet.join("web-1");
     let before = agent.status();
-    // Were it let in, this one would take the folder for a clone's and replace the key.
+    // If this agent started, it would treat the directory as a clone's and replace the key.
     agent.instance_id = Some("i-other".to_owned());
-    agent.spawn().wait().exits(2).says("another agent");
+    agent.spawn().wait().exits(2).mentions(&agent.state_dir.display().to_string());
     assert_eq!(agent.status(), before);
     fleet.cli.ok("teardown web-1");
+
+    // Only the first agent was in the way.
+    agent.stop();
+    agent.connect();
 }
 
 #[test]
-fn a_database_of_a_newer_release_is_refused_untouched() {
+fn a_database_from_a_newer_release_is_refused_and_not_modified() {
     let mut fleet = Fleet::new(&[step("stop", "true")]);
     fleet.controller.stop();
     let store = fleet.controller.store();
@@ -54,19 +63,19 @@ fn a_database_of_a_newer_release_is_refused_untouched() {
          SELECT 9999, 'newer', success, checksum, 0 FROM _sqlx_migrations WHERE version = 1",
     );
     let before = store.dump();
-    fleet.controller.spawn().wait().exits(2).says("format 9999").says("upgrade");
+    fleet.controller.spawn().wait().exits(2).mentions_all(&["9999", "upgrade"]);
     assert!(store.dump() == before);
 }
 
 #[test]
-fn a_state_folder_of_a_newer_release_is_refused_untouched() {
+fn a_state_directory_from_a_newer_release_is_refused_and_not_modified() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let mut agent = fleet.join("web-1");
     agent.stop();
     fleet.site.write(agent.state_dir.join("format"), "9999");
-    let before = bytes_of_all(&agent.state_dir);
-    agent.spawn().wait().exits(2).says("format 9999").says("upgrade");
-    assert!(bytes_of_all(&agent.state_dir) == before);
+    let before = snapshot(&agent.state_dir);
+    agent.spawn().wait().exits(2).mentions_all(&["9999", "upgrade"]);
+    assert!(snapshot(&agent.state_dir) == before);
 }
 
 #[test]
@@ -80,7 +89,7 @@ fn no_secret_of_a_token_or_a_key_is_in_the_database_or_a_log() {
 
     let text = agent.token.clone().unwrap();
     let token: Token = text.parse().unwrap();
-    assert!(is_stored(token.id.as_str().as_bytes()), "this is where tokens are kept");
+    assert!(is_stored(token.id.as_str().as_bytes()), "the dump contains the tokens table");
     assert!(!is_stored(token.secret.expose()));
     let in_hex: String = token.secret.expose().iter().map(|byte| format!("{byte:02x}")).collect();
     for secret in [&text, &in_hex, &admin_key(&fleet.controller)] {
@@ -90,14 +99,14 @@ fn no_secret_of_a_token_or_a_key_is_in_the_database_or_a_log() {
 }
 
 #[test]
-fn both_folders_and_all_in_them_are_private_whatever_the_umask() {
-    let careless = Site::new().host().under(["sh", "-c", "umask 0; exec \"$@\"", "sh"]);
-    let fleet = Fleet::start(Controller::new(&careless), &[step("stop", "echo stopping; gate hold")]);
-    let mut agent = fleet.agent_on(&careless, "web-1");
+fn both_directories_and_their_contents_are_private_with_any_umask() {
+    let with_umask_0 = Site::new().host().under(["sh", "-c", "umask 0; exec \"$@\"", "sh"]);
+    let fleet = Fleet::start(Controller::new(&with_umask_0), &[step("stop", "echo stopping; gate hold")]);
+    let mut agent = fleet.agent_on(&with_umask_0, "web-1");
     fleet.connect(&mut agent);
     fleet.cli.spawn("teardown web-1").wait_for("stopping");
 
-    for path in [&fleet.controller.data_dir, &agent.state_dir].into_iter().flat_map(|folder| with_contents(folder)) {
+    for path in [&fleet.controller.data_dir, &agent.state_dir].into_iter().flat_map(|dir| walk(dir)) {
         let mode = path.metadata().unwrap().permissions().mode() & 0o777;
         assert_eq!(mode & 0o077, 0, "{} has mode {mode:o}", path.display());
     }
@@ -109,6 +118,6 @@ fn a_lost_host_key_is_not_replaced_by_a_new_one() {
     fleet.controller.stop();
     let key = fleet.controller.data_dir.join("ssh_host_key");
     fs::remove_file(&key).unwrap();
-    fleet.controller.spawn().wait().exits(2).says("ssh_host_key").says("restore");
+    fleet.controller.spawn().wait().exits(2).mentions_all(&["ssh_host_key", "restore"]);
     assert!(!key.exists());
 }

@@ -1,0 +1,61 @@
+//! More nodes than fit in one page, on one screen or in one commit.
+
+use std::collections::BTreeSet;
+
+use lastrites_tests::{Fleet, Swarm, step, until};
+
+use crate::records::column;
+
+const TEAR_DOWN: &str = "teardown --selector role=web --yes";
+
+fn swarm(fleet: &Fleet, size: usize) -> Swarm {
+    let swarm = Swarm::start(&fleet.cli.token("--runbook web --label role=web"), size);
+    until("all have joined", || swarm.has_linked(1));
+    swarm
+}
+
+#[test]
+fn a_fleet_of_two_pages_is_torn_down_once_even_if_the_controller_is_killed_halfway() {
+    let mut fleet = Fleet::new(&[step("first", "true"), step("second", "true")]);
+    let swarm = swarm(&fleet, 510);
+    let mut caller = fleet.cli.spawn(TEAR_DOWN);
+    until("steps have started", || !swarm.has_run(0));
+    fleet.controller.restart();
+
+    // Each wait has its own timeout, so a slow machine or store passes and only a stall fails.
+    (1..=10).for_each(|tenth| until("more steps have started", || swarm.steps() >= tenth * 102));
+    caller.wait().exits(0).mentions("510 of 510");
+    assert!(swarm.has_run(2));
+    let (nodes, runs) = (fleet.cli.list("node").into(), fleet.cli.json("run list --limit 1000"));
+    assert_eq!(column(&nodes, "state"), ["torn-down"; 510]);
+    assert_eq!(BTreeSet::from_iter(column(&runs, "node_id")), BTreeSet::from_iter(column(&nodes, "id")));
+}
+
+#[test]
+fn a_large_batch_prints_only_output_errors_and_counts() {
+    let fleet = Fleet::new(&[step("uneventful", "true")]);
+    let _swarm = swarm(&fleet, 30);
+    fleet.set("fails", "", &[step("drain", "echo still busy; gate hold; exit 1")]);
+    fleet.set("tolerant", "", &[step("save", "exit 1").with("on_failure = 'continue'")]);
+    let _others = ["fails", "tolerant"].map(|it| fleet.join_with(it, &format!("--runbook {it} --label role=web")));
+
+    let mut caller = fleet.cli.spawn(TEAR_DOWN);
+    caller.wait_for("31 of 32");
+    fleet.site.gate("hold").open();
+    let printed = caller.wait().exits(1).says("| still busy").never_says("uneventful").never_says("swarm-0:");
+    let stderr = printed.mentions_on_one_line(&["tolerant:", "save"]).mentions_on_one_line(&["fails:", "drain"]).stderr;
+    // One line for the tolerated step, and one for the success that includes it.
+    assert_eq!(stderr.matches("tolerant:").count(), 2);
+    let summary = stderr.lines().last().unwrap();
+    assert!(summary.contains("31 of 32") && summary.contains("fails"), "{summary}");
+}
+
+#[test]
+fn a_large_batch_that_stalls_names_a_node_that_is_waiting() {
+    let fleet = Fleet::new(&[step("stop", "true")]);
+    let _swarm = swarm(&fleet, 30);
+    fleet.lose(&mut fleet.join_with("db-1", "--runbook web --label role=web"));
+    let caller = fleet.cli.spawn(TEAR_DOWN);
+    let names_the_node = |line: &str| line.contains("30 of 31") && line.contains("db-1");
+    until("the progress line names the offline node", || caller.stderr().lines().any(names_the_node));
+}
