@@ -1,45 +1,54 @@
-//! The little that a controller's parts share.
+//! The state that all parts of a running controller share.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
+use lastrites_model::NodeId;
 use lastrites_model::api::FleetId;
 use lastrites_model::machine::ControllerId;
 use lastrites_protocol::{Address, PublicKey};
 
-use crate::agents::Agents;
-use crate::config::Config;
+use crate::config::{AgentBinaries, Config};
 use crate::error::Error;
-use crate::metrics::Metrics;
-use crate::refusals::Refusals;
-use crate::store::Store;
+use crate::store::{Actor, Store};
+use crate::telemetry::metrics::Metrics;
 
-/// The store, and facts about this controller that never change.
+/// The store, and the settings that are fixed when the controller starts.
 pub(crate) struct Context {
     pub(crate) id: ControllerId,
     pub(crate) fleet: FleetId,
-    pub(crate) store: Store,
+    pub(crate) store: Arc<Store>,
     pub(crate) metrics: Arc<Metrics>,
-    pub(crate) refusals: Refusals,
     pub(crate) config: Config,
+    /// The addresses that agents and clients are told to connect to.
     pub(crate) addresses: Vec<Address>,
-    /// Its own, then those that it announces.
+    /// This controller's SSH host key, followed by the config's `next_host_keys`.
     pub(crate) host_keys: Vec<PublicKey>,
     pub(crate) ca_pem: String,
-    pub(crate) agents: Agents,
+    pub(crate) agents: AgentBinaries,
 }
 
 impl Context {
-    /// For a failure that no caller can mend.
+    /// Logs and counts an internal error that no caller can fix.
     pub(crate) fn report(&self, error: &Error) {
         self.metrics.store_errors.inc();
         tracing::error!("{error}");
     }
 
-    /// For one that has cost a node its link. A record that cannot be read is that node's alone.
-    pub(crate) fn report_turning_away(&self, error: &Error) {
+    /// Like [`Self::report`], for an error that made the controller drop or refuse a node's link. A store failure
+    /// counts as a controller outage. An unreadable record does not, because it affects only one node.
+    pub(crate) fn report_link_error(&self, error: &Error) {
         if matches!(error, Error::Store(_)) {
-            self.store.note_trouble();
+            self.store.note_outage();
         }
         self.report(error);
+    }
+
+    /// Records a refused request in the audit trail. Call this before responding, because it delays the response
+    /// when there are too many refusals. `what` may contain the caller's text.
+    pub(crate) async fn record_refusal(&self, actor: Actor, from: IpAddr, node: Option<NodeId>, what: &str) {
+        if let Err(error) = self.store.record_refusal(actor, from, node, what).await {
+            self.report(&error);
+        }
     }
 }

@@ -1,11 +1,11 @@
-//! What can go wrong in starting a controller, and in serving a request.
+//! The errors of start-up and of serving.
 
 use std::fmt::Display;
 use std::path::Path;
 
 use lastrites_model::api::Problem;
 
-/// Why a controller did not start, in words for its operator.
+/// Why a controller could not start, or an administration command failed. The message is for the operator.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct StartError(pub(crate) String);
@@ -19,14 +19,14 @@ impl StartError {
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
-    /// The caller's doing. Nothing has changed.
+    /// The request was refused, and nothing has changed.
     #[error(transparent)]
     Refused(#[from] Problem),
     #[error("the store failed: {0}")]
     Store(String),
-    #[error("the store holds a record that this controller cannot read: {0}")]
+    #[error("the store contains a record that this controller cannot read: {0}")]
     Corrupt(String),
-    #[error("another controller changed the node at the same moment")]
+    #[error("another controller changed the node at the same time")]
     Raced,
     #[error("this controller has lost its lease on the database")]
     LeaseLost,
@@ -41,7 +41,7 @@ impl From<Error> for StartError {
 }
 
 impl Error {
-    /// The text of a [`Self::Store`] that stands for this.
+    /// The message without the "the store failed" prefix, for wrapping in another [`Self::Store`].
     pub(crate) fn into_cause(self) -> String {
         if let Self::Store(why) = self { why } else { self.to_string() }
     }

@@ -1,34 +1,49 @@
 //! The lastrites controller.
 //!
-//! Three parts serve a fleet: the [`api`] for callers, the [`gateway`] for agents, and the
-//! [`driver`] for timers and the controller's own steps. They never call each other. Each changes
-//! the [`store`] through [`fleet`], and hears of the others' changes by a [`wake`]-up that carries
-//! nothing but a topic, so any of them could be in another process.
+//! The modules, lowest layer first. Each uses only modules that are listed before it.
+//!
+//! | module | job |
+//! |---|---|
+//! | [`error`], [`lock`] | Error types, and locking a mutex. |
+//! | [`telemetry`] | Metrics, and the `tracing` spans for a node, a run and a step. |
+//! | [`network`] | TLS certificates, SSH keys, and limits on connections. |
+//! | [`store`] | SQLite or PostgreSQL: tables, transactions, the audit trail and wake-ups. |
+//! | [`built_ins`] | The built-in steps. |
+//! | [`config`] | What is read from disk: the `--config` file, the data directory and the agent binaries. |
+//! | [`context`] | The state that all later modules share. |
+//! | [`engine`] | Applies an event to a node's state machine, inside a transaction. |
+//! | [`service`] | The use cases, such as "request a teardown" and "forget a node". |
+//! | [`api`] | The HTTPS routes. They translate requests into calls of [`service`]. |
+//! | [`gateway`] | The agents' SSH links. |
+//! | [`executor`] | The timers of runs, and the steps that run on the controller. |
+//! | [`jobs`] | Background jobs: pruning, and cleaning up after dead controllers. |
+//! | [`admin`] | Commands that use the data directory directly: backup, restore, and the move to PostgreSQL. |
+//! | [`server`] | Start-up, and the listening port. |
+//!
+//! The API, the gateway, the executor and the jobs never call each other. Each changes the store, and learns of
+//! the others' changes from a [wake-up](store::wakeup) that carries only a topic. So any of them can be in
+//! another controller's process.
 
-mod agents;
+#![allow(rustdoc::private_intra_doc_links, reason = "the crate is internal, and is read with its private items")]
+
+mod admin;
 mod api;
 mod built_ins;
 mod config;
 mod context;
-mod controller;
-mod data_dir;
-mod descriptors;
-mod driver;
-mod enrolment;
+mod engine;
 mod error;
-mod fleet;
+mod executor;
 mod gateway;
-mod listener;
-mod lobby;
+mod jobs;
 mod lock;
-mod metrics;
-mod offline;
-mod refusals;
+mod network;
+mod server;
+mod service;
 mod store;
-mod tls;
-mod wake;
+mod telemetry;
 
+pub use admin::Home;
 pub use built_ins::signatures;
-pub use controller::{Controller, Settings};
 pub use error::StartError;
-pub use offline::Home;
+pub use server::{Controller, Settings};

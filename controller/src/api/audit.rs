@@ -6,24 +6,24 @@ use lastrites_model::api::{AuditEntry, AuditQuery, Page};
 use utoipa_axum::routes;
 
 use super::extract::Query;
-use super::{Routes, Shared, rights};
+use super::{AppState, Routes};
 use crate::error::Result;
-use crate::store::{Actor, audit};
+use crate::service::audit;
+use crate::store::Actor;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(list_audit))
 }
 
-/// Who did what, when and from where, with what was refused.
-#[utoipa::path(get, path = "/v1/audit", tag = "access", params(AuditQuery), responses((status = OK, body = Page<AuditEntry>)))]
+/// List the audit trail.
+///
+/// Each entry shows who did what, when and from which address. Refused requests are included.
+#[utoipa::path(get, path = "/v1/audit", tag = "access", params(AuditQuery),
+    responses((status = OK, body = Page<AuditEntry>)))]
 async fn list_audit(
-    State(context): Shared,
+    State(context): AppState,
     Extension(actor): Extension<Actor>,
     Query(query): Query<AuditQuery>,
 ) -> Result<Json<Page<AuditEntry>>> {
-    let conn = &mut context.store.read().await?;
-    if let Some(node) = &query.node_id {
-        rights::reach(conn, &actor, node).await?;
-    }
-    Ok(Json(audit::list(conn, &query, actor.selector()).await?))
+    audit::list(&context, &actor, &query).await.map(Json)
 }

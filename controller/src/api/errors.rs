@@ -1,4 +1,4 @@
-//! An error as a response.
+//! Converts an [`Error`] to an HTTP response.
 
 use axum::Extension;
 use axum::http::StatusCode;

@@ -1,4 +1,4 @@
-//! axum's extractors, with their refusals in the API's own form.
+//! Wrappers of axum's extractors that reject a request with the API's own error body.
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Request};
@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::{BODY_LIMIT, openapi};
 use crate::error::{Error, Result};
 
-/// A JSON body, whatever its content type says. An empty one is `{}`.
+/// A JSON body. The content type is ignored, and an empty body means `{}`.
 pub(super) struct Body<T>(pub(super) T);
 pub(super) struct Path<T>(pub(super) T);
 pub(super) struct Query<T>(pub(super) T);
@@ -21,12 +21,14 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     async fn from_request(request: Request, state: &S) -> Result<Self> {
         let bytes = Bytes::from_request(request, state).await.map_err(|rejection| match rejection.status() {
             StatusCode::PAYLOAD_TOO_LARGE => {
-                invalid(format!("the request is past the limit of {} MiB", BODY_LIMIT >> 20))
+                invalid(format!("the request is over the limit of {} MiB", BODY_LIMIT >> 20))
             }
             _ => invalid(rejection.body_text()),
         })?;
         let json = if bytes.is_empty() { b"{}" } else { &bytes[..] };
-        serde_json::from_slice(json).map(Self).map_err(|error| invalid(format!("the request's JSON is wrong: {error}")))
+        serde_json::from_slice(json)
+            .map(Self)
+            .map_err(|error| invalid(format!("the request's JSON is invalid: {error}")))
     }
 }
 
@@ -48,17 +50,18 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     }
 }
 
-/// Refuses a query or a body that the route does not take: `?dry_run=true` must not be passed over.
-pub(super) async fn only_declared(route: &str, request: Request) -> Result<Request> {
+/// Refuses a query or a body that the route does not declare. Silently ignoring `?dry_run=true` would be
+/// dangerous.
+pub(super) async fn refuse_undeclared(route: &str, request: Request) -> Result<Request> {
     #[derive(serde::Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Nothing {}
 
-    let takes = openapi::takes(request.method().as_str(), route);
-    if !takes.query && request.uri().query().is_some_and(|query| !query.is_empty()) {
+    let inputs = openapi::inputs(request.method().as_str(), route);
+    if !inputs.query && request.uri().query().is_some_and(|query| !query.is_empty()) {
         return Err(invalid(format!("{} {route} takes no query", request.method())));
     }
-    if takes.body {
+    if inputs.body {
         return Ok(request);
     }
     let (parts, body) = request.into_parts();
@@ -66,7 +69,7 @@ pub(super) async fn only_declared(route: &str, request: Request) -> Result<Reque
     Ok(Request::from_parts(parts, axum::body::Body::empty()))
 }
 
-/// The parsers quote what they were given, which may be megabytes.
+/// Truncates the message, because parsers quote their input, which may be megabytes long.
 fn invalid(message: String) -> Error {
     Problem::invalid(message.chars().take(1000).collect::<String>()).into()
 }
@@ -76,6 +79,6 @@ fn invalid(message: String) -> Error {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct PageQuery {
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub(super) after: Option<String>,
 }

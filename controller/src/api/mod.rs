@@ -1,19 +1,31 @@
-//! The HTTPS API. Each submodule holds the routes of one kind of thing.
+//! The HTTPS API. Each resource has a file of routes. A handler only extracts the request, calls one function of
+//! [`crate::service`], and wraps the result.
+//!
+//! To add a route:
+//!
+//! 1. Define its request and response types in `model/src/api/`.
+//! 2. Write the use case in [`crate::service`]. The transaction, the checks and the audit entry belong there.
+//! 3. Write the handler in its resource's file, under a `#[utoipa::path]` that declares its query and body. A
+//!    query or body that is not declared is refused. The function's name is the `operationId`, and the first line
+//!    of its doc comment is the summary in the API reference.
+//! 4. Add the handler to `routes()` in the same file. For a new file, also add a line to [`keyed_routes`].
+//! 5. The route now needs an admin key. To allow a lower role, add the route to the table in [`permissions`].
+//! 6. Update the snapshot of the OpenAPI document: run the tests with `INSTA_UPDATE=always`.
 
-mod admission;
 mod audit;
+mod auth;
 mod errors;
 mod extract;
 mod install;
 mod keys;
 mod nodes;
 mod openapi;
+mod permissions;
 mod restore;
-mod rights;
 mod runbooks;
 mod runs;
 mod secrets;
-mod service;
+mod status;
 mod tokens;
 mod watch;
 
@@ -27,13 +39,13 @@ use utoipa_axum::router::OpenApiRouter;
 use crate::context::Context;
 use crate::error::Error;
 
-/// A runbook at its limit can take six times as much in JSON's escapes.
+/// JSON escapes can make a runbook of the maximum size six times larger.
 const BODY_LIMIT: usize = 8 << 20;
 
-type Shared = State<Arc<Context>>;
+type AppState = State<Arc<Context>>;
 type Routes = OpenApiRouter<Arc<Context>>;
 
-/// Every route in here needs a key, with no doing of its own: an admin's, unless `rights` says less.
+/// The routes that need an API key. [`auth`] checks the key, so the handlers do not.
 fn keyed_routes() -> Routes {
     [
         runbooks::routes(),
@@ -51,8 +63,9 @@ fn keyed_routes() -> Routes {
     .fold(Routes::new(), Routes::merge)
 }
 
+/// The routes that need no API key.
 fn open_routes() -> Routes {
-    service::routes().merge(install::open_routes())
+    status::routes().merge(install::open_routes())
 }
 
 pub(crate) fn router(context: &Arc<Context>) -> Router {
@@ -61,7 +74,7 @@ pub(crate) fn router(context: &Arc<Context>) -> Router {
         Error::from(Problem::new(Code::Unsupported, message).hint("If the client is newer, upgrade the controller."))
     };
     Router::from(keyed_routes())
-        .route_layer(middleware::from_fn_with_state(context.clone(), admission::admit))
+        .route_layer(middleware::from_fn_with_state(context.clone(), auth::authenticate))
         .merge(Router::from(open_routes()))
         .fallback(no_route)
         .method_not_allowed_fallback(no_route)

@@ -13,32 +13,33 @@ use utoipa::OpenApi;
 )]
 struct Base;
 
-pub(super) struct Takes {
+/// Which inputs a route declares.
+pub(super) struct Inputs {
     pub(super) query: bool,
     pub(super) body: bool,
 }
 
-pub(super) fn takes(method: &str, route: &str) -> Takes {
+pub(super) fn inputs(method: &str, route: &str) -> Inputs {
     static PATHS: LazyLock<Value> = LazyLock::new(|| document()["paths"].take());
     let operation = &PATHS[route][if method == "HEAD" { "get".to_owned() } else { method.to_lowercase() }];
     let query = operation["parameters"].as_array().into_iter().flatten().any(|parameter| parameter["in"] == "query");
-    Takes { query, body: operation["requestBody"].is_object() }
+    Inputs { query, body: operation["requestBody"].is_object() }
 }
 
 pub(super) fn document() -> Value {
     let mut api = Base::openapi();
     api.merge(super::keyed_routes().into_openapi());
     let mut document = json!(api);
-    // What admission does for every route is said here, once.
+    // Add what `auth` does for every route that needs a key.
     let error = json!({
-        "description": "Refused, and nothing has changed; or the controller failed.",
+        "description": "The request was refused and nothing has changed, or the controller failed.",
         "content": { "application/json": { "schema": { "$ref": "#/components/schemas/ErrorBody" } } },
     });
     let paths = document["paths"].as_object_mut().into_iter().flatten();
     let operations =
         paths.flat_map(|(route, item)| item.as_object_mut().into_iter().flatten().map(move |it| (route, it)));
     for (route, (method, operation)) in operations {
-        operation["x-least-role"] = json!(super::rights::least_role(&method.to_uppercase(), route));
+        operation["x-least-role"] = json!(super::permissions::least_role(&method.to_uppercase(), route));
         operation["security"] = json!([{ "api_key": [] }]);
         operation["responses"]["default"] = error.clone();
     }

@@ -1,60 +1,70 @@
-//! The built-in steps. Each is one file here, and one line of [`ALL`]. What they share is in `kit`.
+//! The built-in steps, which a runbook selects with `uses`.
+//!
+//! Each built-in is a file or a directory in [`steps`]. The other modules are what they share:
+//!
+//! - [`invocation`]: a step's settings, templates, credentials and output.
+//! - [`connections`]: the `[connections.NAME]` tables of the controller's config.
+//! - [`ownership`]: whether a record in an external system belongs to this node.
+//! - [`client`]: HTTP and TLS clients.
+//!
+//! To add a built-in:
+//!
+//! 1. Add a file in `steps/`. `steps/consul.rs` is a good example. Its `BUILT_IN` constant has the name, the keys
+//!    of `with`, the type of its connection and a `run` function.
+//! 2. Add the constant to [`steps::ALL`].
+//! 3. Write `run` so that it can start again from the beginning at any time. Return [`Failure::Transient`] to be
+//!    retried. Change nothing if [`Invocation::rehearse`] is set.
+//! 4. Before deleting a record, call [`Invocation::owner`], because a successor may have the same name.
+//! 5. Test it against the real service in `tests/system/`, and describe it in the manual.
+//!
+//! A built-in that runs on the node has only its signature here, like `steps/unmount.rs`. Its code is in
+//! `agent/src/built_ins/`.
 
-mod chef;
-mod consul;
-mod dns;
-mod http;
-mod kit;
-mod kubernetes;
-mod unmount;
+mod client;
+mod connections;
+mod invocation;
+mod ownership;
+mod steps;
 
 use futures_util::future::BoxFuture;
 use lastrites_model::runbook::Signature;
 
-pub(crate) use self::kit::connections::Connections;
-use self::kit::connections::Kind;
-pub(crate) use self::kit::task::{Failure, Task};
+pub(crate) use self::connections::Connections;
+use self::connections::Kind;
+pub(crate) use self::invocation::{Failure, Invocation};
+use self::steps::ALL;
 
-const ALL: &[BuiltIn] = &[
-    chef::BUILT_IN,
-    consul::BUILT_IN,
-    dns::BUILT_IN,
-    http::BUILT_IN,
-    kubernetes::delete_node::BUILT_IN,
-    kubernetes::drain::BUILT_IN,
-    unmount::BUILT_IN,
-];
-
-pub(crate) struct BuiltIn {
+struct BuiltIn {
     signature: Signature,
-    /// None for one that the agent runs.
-    work: Option<Work>,
+    /// `None` if the agent runs this built-in.
+    runner: Option<Runner>,
 }
 
+/// How the controller runs a built-in.
 #[derive(Clone, Copy)]
-struct Work {
-    /// The kind of connection that its `with.connection` must name.
+struct Runner {
+    /// The kind of connection that `with.connection` must name.
     connection: Kind,
-    /// One try, from the top: it is called again after a [`Failure::Passing`], and after a crash.
-    run: fn(&Task) -> BoxFuture<'_, Result<(), Failure>>,
+    /// Runs the step from the beginning. It is called again after a [`Failure::Transient`], and after a crash.
+    run: fn(&Invocation) -> BoxFuture<'_, Result<(), Failure>>,
 }
 
-/// What it takes to check a runbook's `uses` and `with`.
+/// The signatures of all built-ins, for validating a runbook's `uses` and `with`.
 pub fn signatures() -> Vec<Signature> {
     ALL.iter().map(|built_in| built_in.signature).collect()
 }
 
-fn work(uses: &str) -> Option<Work> {
-    ALL.iter().find(|built_in| built_in.signature.name == uses)?.work
+fn runner(uses: &str) -> Option<Runner> {
+    ALL.iter().find(|built_in| built_in.signature.name == uses)?.runner
 }
 
-/// Tries once, and not before the time that the server named to an earlier try.
-pub(crate) async fn run(uses: &str, task: &Task) -> Result<(), Failure> {
-    let work = work(uses).ok_or_else(|| format!("this controller has no built-in {uses}: upgrade it"))?;
-    let retry_after = task.retry_after();
+/// Calls the built-in once. First waits for any `Retry-After` that an earlier call received.
+pub(crate) async fn run(uses: &str, invocation: &Invocation) -> Result<(), Failure> {
+    let runner = runner(uses).ok_or_else(|| format!("this controller has no built-in {uses}: upgrade it"))?;
+    let retry_after = invocation.retry_after();
     retry_after.wait().await;
-    (work.run)(task).await.map_err(|failure| match failure {
-        Failure::Passing(why) => Failure::Passing(retry_after.explain(why)),
-        lasting @ Failure::Lasting(_) => lasting,
+    (runner.run)(invocation).await.map_err(|failure| match failure {
+        Failure::Transient(why) => Failure::Transient(retry_after.explain(why)),
+        permanent @ Failure::Permanent(_) => permanent,
     })
 }

@@ -1,4 +1,5 @@
-//! Two links with one key: tells a reconnect from a copy of the host, by asking the first to answer.
+//! Handles a second connection with a connected node's key. It is either a reconnect or a clone of the host. To
+//! find out which, the controller challenges the existing link to reply.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -8,41 +9,42 @@ use lastrites_model::machine::{Event, LinkId};
 use lastrites_protocol::message::{History, Refusal, RefusalCause};
 use tokio::time::{Instant, timeout_at};
 
-use super::End;
+use super::Disconnect;
 use crate::context::Context;
+use crate::engine;
 use crate::error::Result;
-use crate::fleet::engine;
-use crate::store::node_runtime::{self, Stored};
+use crate::store::node_runtime::{self, StoredRuntime};
+use crate::store::wakeup::Topic;
 use crate::store::{Actor, nodes};
-use crate::wake::Topic;
 
-/// How long a node's present link has to show that it still answers.
-const CHALLENGE_TIME: Duration = Duration::from_secs(5);
+/// How long the existing link has to reply.
+const CHALLENGE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(PartialEq, Eq)]
-enum Response {
+enum ChallengeResult {
     Answered,
-    Silent,
-    Gone,
+    TimedOut,
+    Closed,
 }
 
-/// The link that the newcomer may replace, if the node has one.
-pub(super) async fn make_way(
+/// Refuses the new connection if it is a clone. Otherwise returns the existing link that it may replace, if there
+/// is one.
+pub(super) async fn replaceable_link(
     context: &Context,
     node: &NodeId,
-    newcomer: Option<&History>,
+    history: Option<&History>,
     from: IpAddr,
-) -> Result<Option<LinkId>, End> {
+) -> Result<Option<LinkId>, Disconnect> {
     let stored = node_runtime::load(&mut context.store.read().await?, node).await?;
-    let refuse = |cause, message| Err(End::Refused(Refusal { cause, message }));
+    let refuse = |cause, message| Err(Disconnect::Refused(Refusal { cause, message }));
     if stored.link().is_some() {
         let mut tx = context.store.begin(Actor::Node(node.clone(), from)).await?;
         engine::apply(&mut tx, node, Event::Connecting).await?;
         tx.commit().await?;
     }
     match challenge(context, &stored, from).await? {
-        Response::Answered => {
-            if newcomer.is_some_and(|newcomer| stored.runtime.may_be_original(newcomer)) {
+        ChallengeResult::Answered => {
+            if history.is_some_and(|history| stored.runtime.may_be_original(history)) {
                 let mut tx = context.store.begin(Actor::Node(node.clone(), from)).await?;
                 engine::apply(&mut tx, node, Event::Disputed).await?;
                 tx.audit(
@@ -54,42 +56,42 @@ pub(super) async fn make_way(
             let message = format!("{node} is connected from another host with this key, so this one is a clone");
             refuse(RefusalCause::Clone, message)
         }
-        // A host that has rebooted resets the old connection. One that is paused or slow keeps it.
-        Response::Silent if newcomer.is_some_and(|newcomer| Some(&newcomer.boot) != stored.runtime.boot()) => {
+        // A host that has rebooted resets its old connection. A host that is only paused or slow keeps it open.
+        ChallengeResult::TimedOut if history.is_some_and(|history| Some(&history.boot) != stored.runtime.boot()) => {
             refuse(RefusalCause::Other, format!("{node} has a link from another boot, which has not timed out yet"))
         }
-        Response::Silent | Response::Gone => Ok(stored.link().cloned()),
+        ChallengeResult::TimedOut | ChallengeResult::Closed => Ok(stored.link().cloned()),
     }
 }
 
-/// Whether the node is known, and has a link on which it answers.
-pub(super) async fn answers(context: &Context, node: &NodeId, from: IpAddr) -> Result<bool> {
+/// Whether the node exists and replies on its link.
+pub(super) async fn is_responding(context: &Context, node: &NodeId, from: IpAddr) -> Result<bool> {
     if nodes::get(&mut context.store.read().await?, node).await?.is_none() {
         return Ok(false);
     }
     let stored = node_runtime::load(&mut context.store.read().await?, node).await?;
-    Ok(challenge(context, &stored, from).await? == Response::Answered)
+    Ok(challenge(context, &stored, from).await? == ChallengeResult::Answered)
 }
 
-/// Asks the link's owner, which may be another controller, to probe it.
-async fn challenge(Context { store, .. }: &Context, before: &Stored, from: IpAddr) -> Result<Response> {
-    let (node, Some(link)) = (&before.node, before.link()) else { return Ok(Response::Gone) };
+/// Requests a probe from the controller that has the link, which may be another controller.
+async fn challenge(Context { store, .. }: &Context, before: &StoredRuntime, from: IpAddr) -> Result<ChallengeResult> {
+    let (node, Some(link)) = (&before.node, before.link()) else { return Ok(ChallengeResult::Closed) };
     let mut changes = store.subscribe([Topic::Link(node.clone())]);
     let mut tx = store.begin(Actor::Node(node.clone(), from)).await?;
-    let asked = node_runtime::challenge(&mut tx, node, link).await?;
+    let requested = node_runtime::challenge(&mut tx, node, link).await?;
     tx.commit().await?;
-    let Some(asked) = asked else { return Ok(Response::Gone) };
+    let Some(requested) = requested else { return Ok(ChallengeResult::Closed) };
 
-    let deadline = Instant::now() + CHALLENGE_TIME;
+    let deadline = Instant::now() + CHALLENGE_TIMEOUT;
     loop {
         let timed_out = timeout_at(deadline, changes.next()).await.is_err();
         let stored = node_runtime::load(&mut store.read().await?, node).await?;
-        if stored.answered >= asked {
-            return Ok(Response::Answered);
+        if stored.answered >= requested {
+            return Ok(ChallengeResult::Answered);
         } else if stored.link() != Some(link) {
-            return Ok(Response::Gone);
+            return Ok(ChallengeResult::Closed);
         } else if timed_out {
-            return Ok(Response::Silent);
+            return Ok(ChallengeResult::TimedOut);
         }
     }
 }

@@ -1,7 +1,7 @@
-//! The agents' side of the port: SSH, then the greeting, then the link for as long as it lasts.
+//! Serves agents. Each connection has three phases: the [`ssh`] login, the [`handshake`], and then the [`link`].
 
 mod challenge;
-mod greeting;
+mod handshake;
 mod link;
 mod silence;
 mod ssh;
@@ -14,27 +14,27 @@ use lastrites_protocol::FrameError;
 use lastrites_protocol::message::{Refusal, ToAgent};
 use russh::keys::PrivateKey;
 use tokio::net::TcpStream;
+use tracing::Instrument;
 
-pub(crate) use ssh::ed25519;
-
-use self::greeting::Arrival;
+use self::handshake::Handshake;
 use self::wire::Wire;
 use crate::context::Context;
 use crate::error::Error;
-use crate::lobby::Seat;
+use crate::network::pending_handshakes::HandshakePermit;
 use crate::store::Actor;
+use crate::telemetry::spans;
 
 pub(crate) struct Gateway {
     context: Arc<Context>,
     ssh: ssh::Server,
 }
 
-/// Why a link ended, or never began.
+/// Why a link ended, or was never established.
 #[derive(Debug, thiserror::Error)]
-enum End {
+enum Disconnect {
     #[error("refused: {0}")]
     Refused(Refusal),
-    #[error("it is no longer the node's link")]
+    #[error("this is no longer the node's link")]
     Replaced,
     #[error("the agent {0}")]
     Misbehaved(&'static str),
@@ -51,33 +51,41 @@ impl Gateway {
         Ok(Self { context, ssh: ssh::Server::new(host_key)? })
     }
 
-    /// A connection that may have been a node's was refused for want of room.
-    pub(crate) fn note_turned_away(&self) {
-        self.context.store.note_trouble();
+    /// Call this when a connection that may have been a node's is refused for lack of resources.
+    pub(crate) fn note_refused_connection(&self) {
+        self.context.store.note_outage();
     }
 
-    /// Its parts are boxed, since an idle link would hold the memory of the largest of them.
-    pub(crate) async fn serve(&self, stream: TcpStream, peer: SocketAddr, seat: Seat) {
-        if let Some((arrival, wire)) = Box::pin(self.admit(stream, peer, seat)).await {
-            link::serve(&self.context, arrival, wire, peer).await;
+    /// The handshake's future is boxed. Otherwise each idle link would keep its memory.
+    pub(crate) async fn serve(&self, stream: TcpStream, peer: SocketAddr, permit: HandshakePermit) {
+        if let Some((handshake, wire)) =
+            Box::pin(self.admit(stream, peer, permit).instrument(spans::handshake(peer))).await
+        {
+            let span = spans::link(&handshake.node, peer);
+            link::serve(&self.context, handshake, wire, peer.ip()).instrument(span).await;
         }
     }
 
-    async fn admit(&self, stream: TcpStream, peer: SocketAddr, mut seat: Seat) -> Option<(Box<Arrival>, Box<Wire>)> {
+    async fn admit(
+        &self,
+        stream: TcpStream,
+        peer: SocketAddr,
+        mut permit: HandshakePermit,
+    ) -> Option<(Box<Handshake>, Box<Wire>)> {
         let listening_since = self.context.store.listening().since;
-        let accepted = self.ssh.accept(stream, &mut seat).await;
-        let (key, mut wire) = accepted.inspect_err(|end| tracing::debug!(%peer, "no SSH link: {end}")).ok()?;
-        match greeting::greet(&self.context, &key, &mut wire, peer.ip(), &mut seat, listening_since).await {
-            Ok(arrival) => return Some((arrival.into(), wire.into())),
-            Err(End::Refused(refusal)) => {
+        let accepted = self.ssh.accept(stream, &mut permit).await;
+        let (key, mut wire) = accepted.inspect_err(|end| tracing::debug!("the SSH login failed: {end}")).ok()?;
+        match handshake::perform(&self.context, &key, &mut wire, peer.ip(), &mut permit, listening_since).await {
+            Ok(handshake) => return Some((handshake.into(), wire.into())),
+            Err(Disconnect::Refused(refusal)) => {
                 self.context.metrics.links_refused.inc();
-                tracing::warn!(%peer, "an agent was refused: {refusal}");
+                tracing::warn!("an agent was refused: {refusal}");
                 let what = format!("an agent's link: {refusal}");
                 self.context.record_refusal(Actor::Anonymous(peer.ip()), peer.ip(), None, &what).await;
                 wire.close_with(&ToAgent::Refused(refusal)).await;
             }
-            Err(End::Store(error)) => self.context.report_turning_away(&error),
-            Err(end) => tracing::debug!(%peer, "no greeting: {end}"),
+            Err(Disconnect::Store(error)) => self.context.report_link_error(&error),
+            Err(end) => tracing::debug!("the handshake failed: {end}"),
         }
         None
     }

@@ -1,4 +1,4 @@
-//! Tells a link that has fallen silent from one that was closed.
+//! Tracks a socket's last activity, to distinguish a link that timed out from a link that was closed.
 
 use std::io;
 use std::pin::Pin;
@@ -11,35 +11,36 @@ use tokio::time::Instant;
 
 use crate::lock::lock;
 
-/// When a socket last gave a sign of its peer: bytes, an end, or an error.
+/// When a socket last received bytes, an end of stream or an error.
 #[derive(Clone)]
-pub(super) struct LastHeard(Arc<Mutex<Instant>>);
+pub(super) struct LastActivity(Arc<Mutex<Instant>>);
 
-pub(super) struct Watched<S> {
+/// A socket that updates its [`LastActivity`].
+pub(super) struct WatchedSocket<S> {
     socket: S,
-    heard: LastHeard,
+    last_activity: LastActivity,
 }
 
-impl LastHeard {
+impl LastActivity {
     pub(super) fn is_silent(&self) -> bool {
         lock(&self.0).elapsed() >= dead_after()
     }
 }
 
-impl<S> Watched<S> {
-    pub(super) fn new(socket: S) -> (Self, LastHeard) {
-        let heard = LastHeard(Arc::new(Mutex::new(Instant::now())));
-        (Self { socket, heard: heard.clone() }, heard)
+impl<S> WatchedSocket<S> {
+    pub(super) fn new(socket: S) -> (Self, LastActivity) {
+        let last_activity = LastActivity(Arc::new(Mutex::new(Instant::now())));
+        (Self { socket, last_activity: last_activity.clone() }, last_activity)
     }
 
-    fn note(&self, is_sign: bool) {
-        if is_sign {
-            *lock(&self.heard.0) = Instant::now();
+    fn note(&self, is_activity: bool) {
+        if is_activity {
+            *lock(&self.last_activity.0) = Instant::now();
         }
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for WatchedSocket<S> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let read = Pin::new(&mut self.socket).poll_read(cx, buffer);
         self.note(read.is_ready());
@@ -47,7 +48,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for WatchedSocket<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.socket).poll_write(cx, bytes);
         self.note(matches!(written, Poll::Ready(Err(_))));

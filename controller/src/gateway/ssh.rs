@@ -1,4 +1,4 @@
-//! As little of an SSH server as carries frames: one key, one channel, one subsystem.
+//! A minimal SSH server that only carries frames: one key, one channel and one subsystem for each connection.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,17 +12,14 @@ use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 
-use super::End;
-use super::silence::Watched;
+use super::Disconnect;
+use super::silence::WatchedSocket;
 use super::wire::Wire;
-use crate::lobby::Seat;
+use crate::network::pending_handshakes::HandshakePermit;
+use crate::network::ssh_key::ed25519;
 
-/// From the first byte to the subsystem.
+/// The time allowed from the first byte to the subsystem request.
 const LOGIN_DEADLINE: Duration = Duration::from_secs(30);
-
-pub(crate) fn ed25519(key: &russh::keys::PublicKey) -> Option<PublicKey> {
-    key.key_data().ed25519().map(|key| PublicKey(key.0))
-}
 
 fn config(host_key: PrivateKey) -> Config {
     Config {
@@ -40,8 +37,8 @@ fn config(host_key: PrivateKey) -> Config {
 
 pub(super) struct Server {
     config: Arc<Config>,
-    /// Sessions have threads of their own, so that neither a caller nor a change to the store waits its
-    /// turn behind a thousand key exchanges. None only while it is dropped.
+    /// SSH sessions have their own threads, so that API callers and store transactions do not wait behind a
+    /// thousand key exchanges. `None` only during `drop`.
     threads: Option<Runtime>,
 }
 
@@ -51,23 +48,28 @@ impl Server {
         Ok(Self { config: Arc::new(config(host_key)), threads: Some(threads) })
     }
 
-    /// Returns once the peer has proved its key and asked for the subsystem.
-    pub(super) async fn accept(&self, stream: TcpStream, seat: &mut Seat) -> Result<(PublicKey, Wire), End> {
+    /// Returns when the peer has proved that it owns its key and has requested the subsystem.
+    pub(super) async fn accept(
+        &self,
+        stream: TcpStream,
+        permit: &mut HandshakePermit,
+    ) -> Result<(PublicKey, Wire), Disconnect> {
         let threads = self.threads.as_ref().expect("it has not been dropped");
         let moved = stream.into_std().and_then(|stream| {
             let _there = threads.enter();
             TcpStream::from_std(stream)
         });
-        let (stream, heard) = Watched::new(moved.map_err(russh::Error::from)?);
+        let (stream, last_activity) = WatchedSocket::new(moved.map_err(russh::Error::from)?);
         let (stream, abort_guard) = AbortableStream::new(stream);
         let (config, (ready, opened)) = (self.config.clone(), oneshot::channel());
         let login = threads.spawn(async {
-            russh::server::run_stream(config, stream, Door { key: None, channel: None, ready: Some(ready) }).await?;
-            opened.await.map_err(|_| End::Misbehaved("left before it asked for the subsystem"))
+            russh::server::run_stream(config, stream, LoginHandler { key: None, channel: None, ready: Some(ready) })
+                .await?;
+            opened.await.map_err(|_| Disconnect::Misbehaved("disconnected before it requested the subsystem"))
         });
-        let login = seat.within(LOGIN_DEADLINE, login).await.and_then(Result::ok);
-        let (key, channel) = login.ok_or(End::Misbehaved("did not log in in time"))??;
-        Ok((key, Wire::new(channel.into_stream(), abort_guard, heard)))
+        let login = permit.within(LOGIN_DEADLINE, login).await.and_then(Result::ok);
+        let (key, channel) = login.ok_or(Disconnect::Misbehaved("did not log in in time"))??;
+        Ok((key, Wire::new(channel.into_stream(), abort_guard, last_activity)))
     }
 }
 
@@ -77,15 +79,15 @@ impl Drop for Server {
     }
 }
 
-/// Any ed25519 key may log in, since a new node's is not known yet. What it may then do is for the
-/// greeting to decide, outside the SSH task, which must never wait for the store.
-struct Door {
+/// Accepts any ed25519 key, because a new node's key is not known yet. The handshake then decides what the key
+/// may do. That happens outside the SSH task, which must never wait for the store.
+struct LoginHandler {
     key: Option<PublicKey>,
     channel: Option<Channel<Msg>>,
     ready: Option<oneshot::Sender<(PublicKey, Channel<Msg>)>>,
 }
 
-impl Handler for Door {
+impl Handler for LoginHandler {
     type Error = russh::Error;
 
     async fn auth_publickey(&mut self, _: &str, verified: VerifiedPublicKey<'_>) -> Result<Auth, Self::Error> {
@@ -93,7 +95,7 @@ impl Handler for Door {
         Ok(if self.key.is_some() { Auth::Accept } else { Auth::reject() })
     }
 
-    /// A `reply` that is dropped refuses the channel, as the library does for every other kind.
+    /// Dropping `reply` refuses the channel. The library refuses all other kinds of channel by default.
     async fn channel_open_session(
         &mut self,
         channel: Channel<Msg>,

@@ -1,4 +1,4 @@
-//! Frames to and from one agent.
+//! Sends and receives the frames of one agent's connection.
 
 use std::time::Duration;
 
@@ -11,33 +11,33 @@ use russh::server::Msg;
 use tokio::io::{AsyncWriteExt, ReadHalf};
 use tokio::sync::mpsc;
 
-use super::End;
-use super::silence::LastHeard;
+use super::Disconnect;
+use super::silence::LastActivity;
 use crate::store::output::PIECE_SIZE;
 
 const OUTBOX_FRAMES: usize = 16;
-/// How long an agent has to read a refusal and hang up.
-const FAREWELL: Duration = Duration::from_secs(2);
+/// How long an agent has to read a refusal and disconnect.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Received = Result<Frame<ToController>, FrameError>;
 
-/// Dropping it closes the connection.
+/// Dropping this closes the connection.
 pub(super) struct Wire {
     reader: FrameReader<ReadHalf<ChannelStream<Msg>>>,
-    /// Read while looking for more output.
+    /// A frame that [`Self::extend`] read but did not use.
     ahead: Option<Received>,
     outbox: mpsc::Sender<Vec<u8>>,
     encoding: Encoding,
-    heard: LastHeard,
+    last_activity: LastActivity,
     _abort_guard: AbortGuard,
 }
 
 impl Wire {
-    pub(super) fn new(stream: ChannelStream<Msg>, abort_guard: AbortGuard, heard: LastHeard) -> Self {
+    pub(super) fn new(stream: ChannelStream<Msg>, abort_guard: AbortGuard, last_activity: LastActivity) -> Self {
         let (reader, mut writer) = tokio::io::split(stream);
         let (outbox, mut frames) = mpsc::channel::<Vec<u8>>(OUTBOX_FRAMES);
-        // A task of its own: SSH stops while a channel goes unread, so a writer that waited for its
-        // window in the reader's place could wait for ever.
+        // Write from a separate task. The SSH session stalls while a channel is not read, so a single task that
+        // waited for the send window could deadlock.
         tokio::spawn(async move {
             while let Some(frame) = frames.recv().await {
                 let written = tokio::time::timeout(dead_after() * 4, writer.write_all(&frame)).await;
@@ -51,34 +51,34 @@ impl Wire {
             ahead: None,
             outbox,
             encoding: Encoding::Bincode,
-            heard,
+            last_activity,
             _abort_guard: abort_guard,
         }
     }
 
-    /// Whether nothing has come for a full keepalive period, not even the connection's end.
+    /// Whether the keepalive timeout has passed with nothing received, not even the end of the stream.
     pub(super) fn is_silent(&self) -> bool {
-        self.heard.is_silent()
+        self.last_activity.is_silent()
     }
 
     pub(super) fn set_encoding(&mut self, encoding: Encoding) {
         self.encoding = encoding;
     }
 
-    /// For a node that has joined.
+    /// Call this only after the node is identified.
     pub(super) fn allow_large_frames(&mut self) {
         self.reader.set_limit(FRAME_LIMIT);
     }
 
-    pub(super) async fn send(&mut self, message: &ToAgent) -> Result<(), End> {
+    pub(super) async fn send(&mut self, message: &ToAgent) -> Result<(), Disconnect> {
         self.outbox
             .send_timeout(message.to_frame(self.encoding), dead_after())
             .await
-            .map_err(|_| End::Misbehaved("stopped reading"))
+            .map_err(|_| Disconnect::Misbehaved("stopped reading"))
     }
 
-    /// The next message of a known kind. Safe to use in `select!`.
-    pub(super) async fn receive(&mut self) -> Result<ToController, End> {
+    /// Returns the next message of a known kind. Cancel safe.
+    pub(super) async fn receive(&mut self) -> Result<ToController, Disconnect> {
         loop {
             let frame = match self.ahead.take() {
                 Some(frame) => frame?,
@@ -88,14 +88,17 @@ impl Wire {
                 Frame::Known(ToController::Output(output)) => return Ok(ToController::Output(self.extend(output))),
                 Frame::Known(message) => return Ok(message),
                 Frame::Unknown(kind) => {
-                    let answer = ToAgent::Unsupported(kind).to_frame(self.encoding);
-                    self.outbox.try_send(answer).map_err(|_| End::Misbehaved("sent a flood of unknown frames"))?;
+                    let reply = ToAgent::Unsupported(kind).to_frame(self.encoding);
+                    self.outbox
+                        .try_send(reply)
+                        .map_err(|_| Disconnect::Misbehaved("sent a flood of unknown frames"))?;
                 }
             }
         }
     }
 
-    /// Adds output that has already arrived, so that a chatty step does not cost a commit a line.
+    /// Appends output that has already arrived, so that a step with much output does not need a commit for each
+    /// line.
     fn extend(&mut self, mut output: Output) -> Output {
         while output.bytes.len() < PIECE_SIZE {
             let end = output.offset.checked_add(output.bytes.len() as u64);
@@ -114,13 +117,14 @@ impl Wire {
         output
     }
 
+    /// Sends a last message, and gives the agent a moment to disconnect.
     pub(super) async fn close_with(mut self, last: &ToAgent) {
-        let farewell = async {
+        let close = async {
             self.send(last).await?;
             loop {
                 self.receive().await?;
             }
         };
-        let _: Result<Result<(), End>, _> = tokio::time::timeout(FAREWELL, farewell).await;
+        let _: Result<Result<(), Disconnect>, _> = tokio::time::timeout(CLOSE_TIMEOUT, close).await;
     }
 }

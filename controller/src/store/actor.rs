@@ -1,10 +1,10 @@
-//! On whose behalf a change is made.
+//! Who makes a change. The actor is recorded in the audit trail.
 
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use lastrites_model::api::{ApiKey, Code, KeyState, Node, Problem, Role};
+use lastrites_model::api::{ApiKey, Code, KeyState, Problem, Role};
 use lastrites_model::{Labels, NodeId, Secret, Time};
 
 use super::{Conn, keys};
@@ -14,16 +14,17 @@ use crate::error::Result;
 pub(crate) enum Actor {
     Key(Arc<Caller>),
     Node(NodeId, IpAddr),
-    /// One who has no key or token that the controller knows.
+    /// A peer without an API key or join token that the controller knows.
     Anonymous(IpAddr),
-    /// Whoever has opened the database with a command of their own.
-    DataFolder,
+    /// An administration command that opened the database directly.
+    DataDirectory,
     Controller,
 }
 
+/// The sender of an API request.
 #[derive(Debug)]
 pub(crate) struct Caller {
-    /// As it was when the request came.
+    /// The key as it was when the request arrived.
     pub(crate) key: ApiKey,
     pub(crate) secret: Secret<Vec<u8>>,
     pub(crate) from: IpAddr,
@@ -34,7 +35,7 @@ impl Actor {
         match self {
             Self::Key(caller) => Some(caller.from),
             Self::Node(_, from) | Self::Anonymous(from) => Some(*from),
-            Self::DataFolder | Self::Controller => None,
+            Self::DataDirectory | Self::Controller => None,
         }
     }
 
@@ -42,24 +43,16 @@ impl Actor {
         if let Self::Key(caller) = self { Some(caller.key.role) } else { None }
     }
 
-    /// The labels that a node must have for it. None confines only a key.
+    /// The labels that a node must have for this actor to access it. Only an API key can have any.
     pub(crate) fn selector(&self) -> &Labels {
         static NONE: Labels = Labels::new();
         if let Self::Key(caller) = self { &caller.key.selector } else { &NONE }
     }
-
-    /// Never "unknown node", which `--missing-ok` would take for success.
-    pub(crate) fn may_reach(&self, node: &Node) -> Result<(), Problem> {
-        if self.selector().iter().all(|(name, value)| node.labels.get(name) == Some(value)) {
-            return Ok(());
-        }
-        Err(Problem::new(Code::Forbidden, format!("{} is outside the selector of {self}", node.id)))
-    }
 }
 
 impl Caller {
-    /// Fails once its key is revoked or has expired.
-    pub(crate) async fn vouch(&self, conn: &mut Conn, now: Time) -> Result<()> {
+    /// Fails if the key has been revoked or has expired since the request arrived.
+    pub(crate) async fn verify(&self, conn: &mut Conn, now: Time) -> Result<()> {
         let state = keys::with_secret(conn, &self.secret, now).await?.map_or(KeyState::Revoked, |key| key.state);
         Ok(self.refuse_unless_active(state)?)
     }
@@ -71,7 +64,7 @@ impl Caller {
             KeyState::Revoked | KeyState::Unrecognized(_) => "has been revoked",
         };
         Err(Problem::new(Code::Unauthorized, format!("the API key {} {why}", self.key.name))
-            .hint("An admin makes another with `lastrites key create`."))
+            .hint("An admin can create another with `lastrites key create`."))
     }
 }
 
@@ -81,7 +74,7 @@ impl fmt::Display for Actor {
             Self::Key(caller) => write!(f, "key:{}", caller.key.name),
             Self::Node(id, _) => id.fmt(f),
             Self::Anonymous(_) => f.write_str("anonymous"),
-            Self::DataFolder => f.write_str("data-folder"),
+            Self::DataDirectory => f.write_str("data-folder"),
             Self::Controller => f.write_str("controller"),
         }
     }

@@ -1,4 +1,4 @@
-//! Who did what, when and from where. An entry is written by the transaction of its change.
+//! The audit trail: who did what, when and from where. An entry is written in the same transaction as its change.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -18,7 +18,7 @@ pub(super) struct Entry {
 }
 
 pub(super) async fn insert(tx: &mut Tx<'_>, Entry { node, refused, what }: Entry) -> Result<()> {
-    // Entries of one millisecond keep their order by it.
+    // The counter keeps entries of the same millisecond in order.
     static WRITTEN: AtomicU64 = AtomicU64::new(0);
     let id = random_id(&format!("{:012x}", WRITTEN.fetch_add(1, Ordering::Relaxed)));
     query("INSERT INTO audit (at, id, actor, address, node, refused, what) VALUES ($1, $2, $3, $4, $5, $6, $7)")
@@ -34,14 +34,14 @@ pub(super) async fn insert(tx: &mut Tx<'_>, Entry { node, refused, what }: Entry
     Ok(())
 }
 
-/// With a `selector`, only those of the nodes that have its labels.
+/// With a `selector`, lists only the entries of nodes that match it.
 pub(crate) async fn list(conn: &mut Conn, wanted: &AuditQuery, selector: &Labels) -> Result<Page<AuditEntry>> {
     let (time, id) = position(wanted.after.as_deref(), wanted.since.map_or(0, lastrites_model::Time::as_millis))?;
     let (only, first_free) = if wanted.node_id.is_some() { (" AND a.node = $4", 5) } else { ("", 4) };
     let labelled = nodes::has_labels("a.node", first_free, selector);
     let sql =
         format!("SELECT * FROM audit a WHERE (a.at, a.id) > ($1, $2){only}{labelled} ORDER BY a.at, a.id LIMIT $3");
-    let texts = wanted.node_id.iter().map(NodeId::as_str).chain(nodes::label_texts(selector));
+    let texts = wanted.node_id.iter().map(NodeId::as_str).chain(nodes::label_values(selector));
     let found = texts.fold(query(sql).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
     Ok(page(each(found.scan(conn).await?, read)?, |entry| (entry.at, &entry.id)))
 }

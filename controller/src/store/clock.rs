@@ -1,4 +1,4 @@
-//! The fleet's monotonic clock, as one controller keeps it.
+//! This controller's copy of the fleet's monotonic clock.
 
 use std::sync::Mutex;
 use std::time::Instant;
@@ -11,7 +11,7 @@ use crate::lock::lock;
 pub(super) struct Clock(Mutex<Option<(Monotonic, Instant)>>);
 
 impl Clock {
-    /// It begins at the wall clock's time, unless it has caught up with another.
+    /// The clock starts at the wall clock's time, unless [`Self::catch_up`] has already set it.
     pub(super) fn now(&self, wall: Time) -> Monotonic {
         let (then, instant) = *lock(&self.0).get_or_insert((Monotonic::from_millis(wall.as_millis()), Instant::now()));
         then + instant.elapsed()
@@ -21,7 +21,8 @@ impl Clock {
         lock(&self.0).is_some()
     }
 
-    /// Controllers that share a database all follow the one whose clock is furthest on.
+    /// Moves the clock forward to `other`. Controllers that share a database all follow the clock that is
+    /// furthest ahead.
     pub(super) fn catch_up(&self, other: Monotonic) {
         let mut anchor = lock(&self.0);
         if anchor.is_none_or(|(then, instant)| then + instant.elapsed() < other) {

@@ -1,15 +1,16 @@
-//! Copies all records from one database to another, of either kind. A backup is such a copy in
-//! SQLite, with one more table for the files of the data folder.
+//! Copies all records from one database to another. Each may be SQLite or PostgreSQL.
+//!
+//! A backup is such a copy in SQLite, with an extra table for the files of the data directory.
 
 use super::row::{Row, each};
 use super::sql::query;
 use super::{Conn, Store};
 use crate::error::Result;
 
-/// Few, since a row of output may hold megabytes.
-const ROWS_A_READ: usize = 64;
+/// Small, because a row of output may contain megabytes.
+const ROWS_PER_READ: usize = 64;
 
-/// Each comes after those that it refers to.
+/// Each table comes after the tables that it refers to.
 const TABLES: [&str; 16] = [
     "fleet",
     "controllers",
@@ -29,12 +30,12 @@ const TABLES: [&str; 16] = [
     "commits",
 ];
 
-/// As they were at one moment, whatever changes meanwhile. Both must have the same format.
+/// Copies a consistent snapshot, even while `from` changes. Both databases must have the same format.
 pub(crate) async fn records(from: &Store, to: &mut Conn) -> Result<()> {
     let snapshot = &mut from.read().await?;
     let present = to.tables().await?;
     let tables: Vec<_> = TABLES.into_iter().filter(|table| present.iter().any(|name| name == table)).collect();
-    match from.shared() {
+    match from.coordinator() {
         Some(_) => from_postgres(snapshot, to, &tables).await?,
         None => from_sqlite(snapshot, to, &tables).await?,
     }
@@ -45,7 +46,7 @@ async fn from_postgres(from: &mut Conn, to: &mut Conn, tables: &[&str]) -> Resul
     from.begin("BEGIN ISOLATION LEVEL REPEATABLE READ").await?;
     for table in tables {
         query(format!("DECLARE of_{table} CURSOR FOR SELECT * FROM {table}")).execute(from).await?;
-        while let rows @ [_, ..] = &query(format!("FETCH {ROWS_A_READ} FROM of_{table}")).scan(from).await?[..] {
+        while let rows @ [_, ..] = &query(format!("FETCH {ROWS_PER_READ} FROM of_{table}")).scan(from).await?[..] {
             insert(to, table, rows).await?;
         }
     }
@@ -55,7 +56,7 @@ async fn from_postgres(from: &mut Conn, to: &mut Conn, tables: &[&str]) -> Resul
 async fn from_sqlite(from: &mut Conn, to: &mut Conn, tables: &[&str]) -> Result<()> {
     from.begin("BEGIN").await?;
     for table in tables {
-        let sql = format!("SELECT rowid, * FROM {table} WHERE rowid > $1 ORDER BY rowid LIMIT {ROWS_A_READ}");
+        let sql = format!("SELECT rowid, * FROM {table} WHERE rowid > $1 ORDER BY rowid LIMIT {ROWS_PER_READ}");
         let mut after = i64::MIN;
         while let rows @ [.., last] = &query(sql.clone()).bind(after).fetch_all(from).await?[..] {
             insert(to, table, rows).await?;
@@ -66,15 +67,15 @@ async fn from_sqlite(from: &mut Conn, to: &mut Conn, tables: &[&str]) -> Result<
 }
 
 async fn insert(conn: &mut Conn, table: &str, rows: &[Row]) -> Result<()> {
-    // SQLite never waits, so a signal would not be seen before the end.
+    // SQLite calls never yield. Without this, the command would not react to a signal until the copy ends.
     tokio::task::yield_now().await;
     for row in rows {
-        // A null is left out, since SQLite gives it no type to be bound with.
+        // Omit null values: SQLite reports no type for them, and PostgreSQL needs a type for each parameter.
         let columns = row.names.iter().zip(&row.values).filter(|(name, value)| *name != "rowid" && !value.is_null());
         let (names, values): (Vec<_>, Vec<_>) = columns.unzip();
-        let slots: Vec<_> = (1..=names.len()).map(|slot| format!("${slot}")).collect();
+        let parameters: Vec<_> = (1..=names.len()).map(|number| format!("${number}")).collect();
         let quoted: Vec<_> = names.iter().map(|name| format!("\"{}\"", name.replace('"', "\"\""))).collect();
-        let insert = query(format!("INSERT INTO {table} ({}) VALUES ({})", quoted.join(", "), slots.join(", ")));
+        let insert = query(format!("INSERT INTO {table} ({}) VALUES ({})", quoted.join(", "), parameters.join(", ")));
         values.into_iter().fold(insert, |insert, value| insert.bind(value.clone())).execute(conn).await?;
     }
     Ok(())

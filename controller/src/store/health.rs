@@ -1,4 +1,5 @@
-//! Finds out whether the store would serve a teardown now, by doing what one does.
+//! The health check. It tests what a teardown needs from the store: a commit, a read, a wake-up and free disk
+//! space.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,66 +10,67 @@ use lastrites_model::machine::ControllerId;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::room::Room;
+use super::disk_space::DiskSpace;
 use super::sql::query;
-use super::{Actor, Store, commits, fleet};
-use crate::context::Context;
+use super::wakeup::Topic;
+use super::{Actor, Store, commit_markers, fleet};
 use crate::error::{Error, Result};
-use crate::wake::Topic;
 
-/// Anyone may ask, and each probe is a commit.
-const LEAST_INTERVAL: Duration = Duration::from_millis(100);
+/// Limits the rate of probes, because the route needs no API key and each probe is a commit.
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
-/// When the last probe began, and what it found. Locked while one runs.
+/// When the last probe started, and its result. Locked while a probe runs.
 #[derive(Default)]
-pub(super) struct LastProbe(Arc<Mutex<Option<(Instant, Found)>>>);
+pub(super) struct LastProbe(Arc<Mutex<Option<(Instant, ProbeResult)>>>);
 
-type Found = Result<(), String>;
+type ProbeResult = Result<(), String>;
 
-/// The answer is that of a probe which began after the call. Those who ask together share one.
-pub(crate) async fn check(context: &Arc<Context>) -> Result<()> {
-    let (asked, limit) = (Instant::now(), context.store.writer.pool.timeout() / 2);
-    let found = async {
-        let mut last = context.store.last_probe.0.clone().lock_owned().await;
+/// Returns the result of a probe that started after this call. Concurrent callers share one probe.
+pub(crate) async fn check(store: &Arc<Store>, controller: &ControllerId) -> Result<()> {
+    let (requested, limit) = (Instant::now(), store.writer.pool.timeout() / 2);
+    let result = async {
+        let mut last = store.last_probe.0.clone().lock_owned().await;
         match &*last {
-            Some((began, found)) if *began >= asked => return found.clone(),
-            Some((began, _)) => sleep_until(*began + LEAST_INTERVAL).await,
+            Some((started, result)) if *started >= requested => return result.clone(),
+            Some((started, _)) => sleep_until(*started + MIN_INTERVAL).await,
             None => {}
         }
-        let context = context.clone();
-        // In a task of its own, so that neither the timeout nor a caller who hangs up stops it in mid-change.
+        let (store, controller) = (store.clone(), controller.clone());
+        // Use a separate task, so that neither the timeout nor a disconnect cancels the probe in mid-transaction.
         let probing = tokio::spawn(async move {
-            let (began, found) = (Instant::now(), probe(&context.store, &context.id).await.map_err(Error::into_cause));
-            *last = Some((began, found.clone()));
-            found
+            let (started, result) = (Instant::now(), probe(&store, &controller).await.map_err(Error::into_cause));
+            *last = Some((started, result.clone()));
+            result
         });
         probing.await.unwrap_or_else(|error| Err(error.to_string()))
     };
     let late = |_| Err(format!("a change took more than {}", format_duration(limit)));
-    timeout(limit, found).await.unwrap_or_else(late).map_err(Error::Store)
+    timeout(limit, result).await.unwrap_or_else(late).map_err(Error::Store)
 }
 
 async fn probe(store: &Store, controller: &ControllerId) -> Result<()> {
     let mut wakeups = store.subscribe([Topic::Leases]);
     let mut tx = store.begin(Actor::Controller).await?;
-    commits::mark(&mut tx, controller).await?;
+    commit_markers::write(&mut tx, controller).await?;
     tx.wake(Topic::Leases);
     tx.commit().await?;
     fleet::get(&mut store.read().await?).await?;
-    let heard = timeout(store.writer.pool.timeout(), wakeups.next()).await;
-    heard.map_err(|_| Error::Store("its notifications do not arrive".to_owned()))?;
-    check_room(store).await
+    let woken = timeout(store.writer.pool.timeout(), wakeups.next()).await;
+    woken.map_err(|_| Error::Store("its notifications do not arrive".to_owned()))?;
+    check_disk_space(store).await
 }
 
-/// The mark is written in place, which may work on a disk that has no room for a new run.
-async fn check_room(store: &Store) -> Result<()> {
-    if store.writer.room.as_ref().is_some_and(Room::is_used_up) {
+/// The marker is updated in place, which may succeed on a disk that has no space for a new run.
+async fn check_disk_space(store: &Store) -> Result<()> {
+    if store.writer.disk_space.as_ref().is_some_and(DiskSpace::is_full) {
         return Err(Error::Store("its disk is full".to_owned()));
     }
-    if let Some(is_full) = store.shared().map(|shared| &shared.server.is_full).filter(|it| it.load(Ordering::Relaxed)) {
+    if let Some(is_full) =
+        store.coordinator().map(|coordinator| &coordinator.server.is_full).filter(|it| it.load(Ordering::Relaxed))
+    {
         let mut tx = store.begin(Actor::Controller).await?;
         query("CREATE UNLOGGED TABLE a_megabyte AS SELECT generate_series(1, 30000)").execute(&mut tx).await?;
-        tx.undo().await?;
+        tx.rollback().await?;
         is_full.store(false, Ordering::Relaxed);
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! API keys, kept only as hashes.
+//! API keys. Only their hashes are stored.
 
 use std::time::Duration;
 
@@ -11,11 +11,11 @@ use lastrites_protocol::{Secret, random_bytes};
 use super::paging::{PAGE_SIZE, page_by_name};
 use super::row::{Row, each, json, maybe};
 use super::sql::query;
+use super::wakeup::Topic;
 use super::{Conn, Tx, hash};
 use crate::error::Result;
-use crate::wake::Topic;
 
-/// Takes the place of any key of that name.
+/// Replaces any key with the same name.
 pub(crate) async fn create(tx: &mut Tx<'_>, request: &KeyRequest) -> Result<Secret<String>> {
     let key = format!("lrk1_{}", URL_SAFE_NO_PAD.encode(random_bytes::<32>()));
     query("DELETE FROM api_keys WHERE name = $1").bind(request.name.as_str()).execute(tx).await?;
@@ -40,7 +40,7 @@ pub(crate) async fn get(conn: &mut Conn, name: &KeyName, now: Time) -> Result<Op
     maybe(row, |row| read(row, now))
 }
 
-/// Also one that is no longer active.
+/// Also finds a key that is revoked or has expired.
 pub(crate) async fn with_secret(conn: &mut Conn, key: &Secret<Vec<u8>>, now: Time) -> Result<Option<ApiKey>> {
     let row = query("SELECT * FROM api_keys WHERE hash = $1").bind(hash(key.expose())).fetch_optional(conn).await?;
     maybe(row, |row| read(row, now))

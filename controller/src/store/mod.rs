@@ -1,25 +1,28 @@
-//! The database. Each submodule holds the SQL of one table or two, in a dialect that SQLite and
-//! PostgreSQL share. A function that takes a [`Tx`] writes; one that takes a [`Conn`] only reads.
+//! The database: SQLite, or PostgreSQL that several controllers share.
+//!
+//! Most submodules contain the SQL for one or two tables, in a dialect that both databases accept. A function
+//! that takes a [`Tx`] writes, and a function that takes a [`Conn`] only reads. [`writer`] explains how
+//! transactions share a commit, and [`wakeup`] how tasks learn of changes.
 
 mod actor;
 pub(crate) mod audit;
+pub(crate) mod backup_file;
 mod clock;
-mod commits;
+mod commit_markers;
 pub(crate) mod controllers;
 pub(crate) mod copy;
-pub(crate) mod draft;
+mod disk_space;
 pub(crate) mod fleet;
 pub(crate) mod health;
 pub(crate) mod keys;
 pub(crate) mod node_runtime;
 pub(crate) mod nodes;
-pub(crate) mod notes;
 mod open;
 pub(crate) mod output;
 mod paging;
 mod postgres;
 pub(crate) mod pruning;
-mod room;
+mod refusals;
 mod row;
 pub(crate) mod runbooks;
 pub(crate) mod runs;
@@ -27,8 +30,10 @@ pub(crate) mod secrets;
 mod shrink;
 mod sql;
 mod sqlite;
+pub(crate) mod step_notes;
 pub(crate) mod tokens;
 mod uptime;
+pub(crate) mod wakeup;
 mod writer;
 
 use std::ops::{Deref, DerefMut};
@@ -38,47 +43,50 @@ use std::time::{Duration, Instant};
 use lastrites_model::machine::{Clocks, Listening};
 use lastrites_model::{Monotonic, NodeId, Time};
 use lastrites_protocol::link::{keepalive, reconnect_period};
+use tracing::Span;
 
 pub(crate) use self::actor::{Actor, Caller};
-pub(crate) use self::open::{Database, Serving};
-pub(crate) use self::postgres::Shared;
+pub(crate) use self::open::{Database, ServeOptions};
+pub(crate) use self::postgres::Coordinator;
 pub(crate) use self::sql::Conn;
-use self::writer::{Announcement, Turn, Writer};
+use self::wakeup::{Subscription, Topic};
+use self::writer::{AfterCommit, WriteGuard, Writer};
 use crate::error::{Error, Result};
-use crate::metrics::Metrics;
-use crate::wake::{Subscription, Topic};
+use crate::telemetry::metrics::Metrics;
 
 pub(crate) struct Store {
     writer: Arc<Writer>,
     readers: sql::Pool,
-    /// None where no controller has opened it.
+    /// `None` in an administration command, which cannot read secrets.
     sealing_key: Option<secrets::SealingKey>,
     uptime: uptime::Uptime,
     last_probe: health::LastProbe,
+    refusals: refusals::RefusalLimiter,
 }
 
-/// A database that does not answer must not keep a controller from stopping.
-const CLOSING_TIME: Duration = Duration::from_secs(5);
+/// A database that does not respond must not prevent the controller from stopping.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// One change. Dropping it undoes it.
+/// A transaction. Dropping it rolls it back.
 ///
-/// It sees the changes that will share its commit, which are not on disk yet. So act on what it has read
-/// only after [`Self::commit`], [`Self::undo`] or [`Store::settle`].
+/// It sees the changes of other transactions that will share its commit, and those are not on disk yet. So act on
+/// what it has read only after [`Self::commit`], [`Self::rollback`] or [`Store::await_durable`].
 ///
-/// Never race a future that holds one against another in `select!` or a timeout: if it is dropped
-/// while it commits, the change may stand with nobody to act on it, or take the others down with it.
+/// Never cancel a future that holds a `Tx`, for example with `select!` or a timeout. If it is dropped during the
+/// commit, the change may be stored with no task left to act on it, or the other transactions in the commit may
+/// fail.
 pub(crate) struct Tx<'a> {
     store: &'a Store,
-    turn: Turn,
+    guard: WriteGuard,
     actor: Actor,
     now: Time,
     topics: Vec<Topic>,
     entries: Vec<audit::Entry>,
-    announcements: Vec<Announcement>,
+    callbacks: Vec<AfterCommit>,
 }
 
-/// A moment, for [`Store::settle`].
-pub(crate) struct Mark(u64);
+/// A point in time, for [`Store::await_durable`].
+pub(crate) struct ReadPoint(u64);
 
 impl Store {
     pub(crate) fn now(&self) -> Time {
@@ -93,102 +101,104 @@ impl Store {
         Clocks { wall: self.now(), monotonic: self.monotonic() }
     }
 
+    /// Since when this controller has accepted links without an outage.
     pub(crate) fn listening(&self) -> Listening {
         Listening { since: self.uptime.since(|| self.monotonic()), reconnect_period: reconnect_period() }
     }
 
-    /// A node may have been turned away, so each gets a full reconnect period from now.
-    pub(crate) fn note_trouble(&self) {
+    /// Records an outage. A node may have been refused, so every node gets a full reconnect period from now.
+    pub(crate) fn note_outage(&self) {
         self.uptime.interrupt();
     }
 
-    /// Shows that the controller is not paused. Never returns.
-    pub(crate) async fn beat(&self) {
+    /// Reads the uptime regularly, so that only a real pause of the process counts as an outage. Never returns.
+    pub(crate) async fn heartbeat(&self) {
         loop {
             self.listening();
             tokio::time::sleep(uptime::HEARTBEAT).await;
         }
     }
 
-    /// None on SQLite, which has one controller.
-    pub(crate) fn shared(&self) -> Option<&Shared> {
-        self.writer.shared.as_ref()
+    /// `None` on SQLite, which has only one controller.
+    pub(crate) fn coordinator(&self) -> Option<&Coordinator> {
+        self.writer.coordinator.as_ref()
     }
 
-    /// Keeps the lease, and hears the wake-ups. Returns only if the lease is lost.
-    pub(crate) async fn take_part(&self) {
-        let Some(shared) = self.shared() else { return std::future::pending().await };
+    /// On PostgreSQL, renews the lease and receives wake-ups. Returns only if the lease is lost.
+    pub(crate) async fn coordinate(&self) {
+        let Some(coordinator) = self.coordinator() else { return std::future::pending().await };
         tokio::select! {
-            () = shared.keep_lease() => {}
-            () = shared.listen(&self.writer.wakeups, || self.note_trouble()) => {}
+            () = coordinator.renew_lease() => {}
+            () = coordinator.listen(&self.writer.wakeups, || self.note_outage()) => {}
         }
     }
 
-    /// It sees only what is on disk.
+    /// Returns a connection for reading. It sees only committed changes.
     pub(crate) async fn read(&self) -> Result<Conn> {
         self.readers.acquire().await
     }
 
-    /// A key that was revoked while its request waited changes nothing.
+    /// Begins a transaction. An API key is verified again here, because it may have been revoked while its
+    /// request waited.
     pub(crate) async fn begin(&self, actor: Actor) -> Result<Tx<'_>> {
-        let mut tx = self.begin_unvouched(actor).await?;
+        let mut tx = self.begin_unverified(actor).await?;
         if let Actor::Key(caller) = &tx.actor {
-            caller.vouch(tx.turn.conn_mut(), tx.now).await?;
+            caller.verify(tx.guard.conn_mut(), tx.now).await?;
         }
         Ok(tx)
     }
 
-    async fn begin_unvouched(&self, actor: Actor) -> Result<Tx<'_>> {
-        let (asked, turn) = (Instant::now(), self.writer.take_turn(matches!(actor, Actor::Key(_))).await);
-        if turn.is_err() || asked.elapsed() > keepalive() {
-            self.note_trouble();
+    async fn begin_unverified(&self, actor: Actor) -> Result<Tx<'_>> {
+        let (requested, guard) = (Instant::now(), self.writer.acquire(matches!(actor, Actor::Key(_))).await);
+        if guard.is_err() || requested.elapsed() > keepalive() {
+            self.note_outage();
         }
-        let turn = turn?;
-        let (topics, entries, announcements) = Default::default();
-        Ok(Tx { store: self, now: turn.now(), turn, actor, topics, entries, announcements })
+        let guard = guard?;
+        let (topics, entries, callbacks) = Default::default();
+        Ok(Tx { store: self, now: guard.now(), guard, actor, topics, entries, callbacks })
     }
 
-    pub(crate) fn mark(&self) -> Mark {
-        Mark(self.writer.failed_batches())
+    pub(crate) fn read_point(&self) -> ReadPoint {
+        ReadPoint(self.writer.failed_batches())
     }
 
-    /// Returns once all that any change has read since the mark is on disk.
-    pub(crate) async fn settle(&self, since: Mark) -> Result<()> {
-        self.writer.take_turn(true).await?.await_commit().await?;
+    /// Waits until everything that any transaction has read since `since` is on disk. Fails if a commit has
+    /// failed since then.
+    pub(crate) async fn await_durable(&self, since: ReadPoint) -> Result<()> {
+        self.writer.acquire(true).await?.await_commit().await?;
         if self.writer.failed_batches() == since.0 { Ok(()) } else { Err(Error::Store("a commit failed".to_owned())) }
-    }
-
-    pub(crate) async fn record_refusal(&self, actor: Actor, node: Option<NodeId>, what: String) -> Result<()> {
-        let mut tx = self.begin_unvouched(actor).await?;
-        tx.entries.push(audit::Entry { node, refused: true, what });
-        tx.commit().await
     }
 
     pub(crate) fn subscribe(&self, topics: impl IntoIterator<Item = Topic>) -> Subscription {
         self.writer.wakeups.subscribe(topics)
     }
 
-    /// On this controller alone, and at once, even if it hears nothing from the database.
-    pub(crate) fn wake_here(&self, topic: &Topic) {
+    /// Wakes only this controller's subscribers. This is immediate, and works even if the database's
+    /// notifications do not arrive.
+    pub(crate) fn wake_local(&self, topic: &Topic) {
         self.writer.wakeups.wake(topic);
     }
 
-    /// Leaves all of a SQLite database in its one file.
+    /// Moves everything from SQLite's write-ahead log into the main database file.
     pub(crate) async fn checkpoint(&self) -> Result<()> {
         let conn = &mut self.writer.pool.acquire().await?;
         let is_busy = sql::query("PRAGMA wal_checkpoint(TRUNCATE)").fetch_one(conn).await?.flag("busy")?;
-        if is_busy { Err(Error::Store("another process is using it".to_owned())) } else { Ok(()) }
+        if is_busy {
+            Err(Error::Store("another process is using the database: stop that process".to_owned()))
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) async fn close(&self) {
         let close = async {
             self.readers.close().await;
             self.writer.pool.close().await;
-            if let Some(shared) = self.shared() {
-                shared.close().await;
+            if let Some(coordinator) = self.coordinator() {
+                coordinator.close().await;
             }
         };
-        let _ = tokio::time::timeout(CLOSING_TIME, close).await;
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, close).await;
     }
 }
 
@@ -209,38 +219,40 @@ impl Tx<'_> {
         self.actor.to_string()
     }
 
-    /// Once the change is on disk.
+    /// Sends a wake-up after the commit.
     pub(crate) fn wake(&mut self, topic: Topic) {
         self.topics.push(topic);
     }
 
-    /// Logs or counts the change, once it is on disk.
-    pub(crate) fn announce(&mut self, announcement: impl FnOnce(&Metrics) + Send + Sync + 'static) {
-        self.announcements.push(Box::new(announcement));
+    /// Runs a callback after the commit, to log or count the change. It runs in the span that is current now.
+    pub(crate) fn after_commit(&mut self, callback: impl FnOnce(&Metrics) + Send + Sync + 'static) {
+        let span = Span::current();
+        self.callbacks.push(Box::new(move |metrics| span.in_scope(|| callback(metrics))));
     }
 
-    /// Puts what the actor did in the audit trail, with the change itself, and then in the log.
+    /// Adds an entry to the audit trail in this transaction, and logs it after the commit.
     pub(crate) fn audit(&mut self, node: Option<&NodeId>, what: String) {
         let by = self.actor();
         self.entries.push(audit::Entry { node: node.cloned(), refused: false, what: what.clone() });
-        self.announce(move |_| tracing::info!(%by, "{what}"));
+        self.after_commit(move |_| tracing::info!(%by, "{what}"));
     }
 
     pub(crate) fn is_by_node(&self) -> bool {
         matches!(self.actor, Actor::Node(..))
     }
 
-    /// After an error the change has not been made, unless the controller has lost its lease, or has none.
+    /// After an error, the change has not been made. The exception is a process that has lost its lease or has
+    /// none: there the result is unknown.
     pub(crate) async fn commit(mut self) -> Result<()> {
         for entry in std::mem::take(&mut self.entries) {
             audit::insert(&mut self, entry).await?;
         }
-        self.turn.keep(self.topics, self.announcements).await
+        self.guard.commit(self.topics, self.callbacks).await
     }
 
-    /// Changes nothing, and returns once what it has read is on disk.
-    pub(crate) async fn undo(self) -> Result<()> {
-        self.turn.await_commit().await
+    /// Discards the change, and waits until what the transaction has read is on disk.
+    pub(crate) async fn rollback(self) -> Result<()> {
+        self.guard.await_commit().await
     }
 }
 
@@ -248,17 +260,17 @@ impl Deref for Tx<'_> {
     type Target = Conn;
 
     fn deref(&self) -> &Conn {
-        self.turn.conn()
+        self.guard.conn()
     }
 }
 
 impl DerefMut for Tx<'_> {
     fn deref_mut(&mut self) -> &mut Conn {
-        self.turn.conn_mut()
+        self.guard.conn_mut()
     }
 }
 
-/// Secrets are random and long, so a plain hash is as good as a slow one.
+/// API keys and join tokens are long and random, so they do not need a slow password hash.
 fn hash(secret: &[u8]) -> Vec<u8> {
     ring::digest::digest(&ring::digest::SHA256, secret).as_ref().to_vec()
 }

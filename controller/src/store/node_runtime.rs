@@ -1,29 +1,30 @@
-//! Each node's ledger: its link, its timer, and the version that transitions swap.
+//! Each node's runtime state, in the `ledgers` table: its link, its timer, and a version number for
+//! compare-and-swap.
 
 use lastrites_model::machine::{ControllerId, IdentityStatus, Link, LinkId, NodeRef, NodeRuntime};
 use lastrites_model::{Monotonic, NodeId, RunId};
 
 use super::row::{Row, each, json, maybe, number};
 use super::sql::query;
+use super::wakeup::Topic;
 use super::{Conn, Tx, runs};
 use crate::error::{Error, Result};
-use crate::wake::Topic;
 
-/// A ledger as it was read, with what is stored beside it.
-pub(crate) struct Stored {
+/// A node's runtime state as it was read, with the columns that are stored next to it.
+pub(crate) struct StoredRuntime {
     pub(crate) node: NodeId,
     pub(crate) name: String,
     pub(crate) identity: IdentityStatus,
     pub(crate) runtime: NodeRuntime,
     pub(crate) due_at: Option<Monotonic>,
-    /// How many times a second link has asked whether this node's link still answers.
+    /// How many times a second connection has challenged this node's link.
     pub(crate) challenges: u64,
-    /// The last of those that it has answered.
+    /// The number of the last challenge that the link replied to.
     pub(crate) answered: u64,
     version: i64,
 }
 
-impl Stored {
+impl StoredRuntime {
     pub(crate) fn node_ref(&self) -> NodeRef<'_> {
         NodeRef { id: &self.node, name: &self.name }
     }
@@ -49,11 +50,11 @@ pub(crate) async fn insert(tx: &mut Tx<'_>, node: &NodeId) -> Result<()> {
     Ok(())
 }
 
-/// With the node's teardown and its open runs. The node must exist, but may be forgotten.
-pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<Stored> {
+/// Includes the node's teardown and its open runs. The node must exist, but may be forgotten.
+pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<StoredRuntime> {
     let row = query(
         "SELECT l.*, n.name, n.conflicts_with, n.doubted,
-            (SELECT MIN(c.id) FROM nodes c WHERE c.conflicts_with = n.id AND c.forgotten = 0) AS claimant,
+            (SELECT MIN(c.id) FROM nodes c WHERE c.conflicts_with = n.id AND c.forgotten = 0) AS candidate,
             (SELECT MIN(o.id) FROM nodes o JOIN ledgers x ON x.node = o.id
              WHERE o.may_be = n.id AND o.forgotten = 0 AND x.state <> 'torn-down') AS other
          FROM ledgers l JOIN nodes n ON n.id = l.node WHERE l.node = $1",
@@ -69,7 +70,7 @@ pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<Stored> {
     runtime.reconnect_by = row.optional("redial_by", monotonic)?;
     let teardown: Option<RunId> = row.optional("teardown", Row::parsed)?;
     runtime.runs = runs::open(conn, node, teardown.as_ref()).await?;
-    let identity = match (row.optional("conflicts_with", Row::parsed)?, row.optional("claimant", Row::parsed)?) {
+    let identity = match (row.optional("conflicts_with", Row::parsed)?, row.optional("candidate", Row::parsed)?) {
         (Some(current), _) => IdentityStatus::Candidate { current },
         (None, Some(candidate)) => IdentityStatus::Contested { candidate },
         (None, None) => match row.optional("other", Row::parsed)? {
@@ -77,7 +78,7 @@ pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<Stored> {
             other => IdentityStatus::PossiblyRejoined { other },
         },
     };
-    Ok(Stored {
+    Ok(StoredRuntime {
         node: node.clone(),
         name: row.text("name")?,
         identity,
@@ -89,8 +90,13 @@ pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<Stored> {
     })
 }
 
-/// Replaces the ledger, but for its runs, if nobody else has since it was read.
-pub(crate) async fn swap(tx: &mut Tx<'_>, old: &Stored, new: &NodeRuntime, due_at: Option<Monotonic>) -> Result<()> {
+/// Replaces the runtime state, except for its runs. Fails if the state has changed since `old` was read.
+pub(crate) async fn swap(
+    tx: &mut Tx<'_>,
+    old: &StoredRuntime,
+    new: &NodeRuntime,
+    due_at: Option<Monotonic>,
+) -> Result<()> {
     let link = new.link.as_ref();
     let swapped = query(
         "UPDATE ledgers SET version = version + 1, state = $3, teardown = $4, link = $5, link_controller = $6,
@@ -114,17 +120,17 @@ pub(crate) async fn swap(tx: &mut Tx<'_>, old: &Stored, new: &NodeRuntime, due_a
     if swapped == 1 { Ok(()) } else { Err(Error::Raced) }
 }
 
-/// Has the node looked at again soon, since something outside its ledger has changed.
-pub(crate) async fn nudge(tx: &mut Tx<'_>, node: &NodeId) -> Result<()> {
+/// Makes the node's timer due now, because something outside its runtime state has changed.
+pub(crate) async fn tick_now(tx: &mut Tx<'_>, node: &NodeId) -> Result<()> {
     let sql = "UPDATE ledgers SET version = version + 1, due_at = $2 WHERE node = $1";
     query(sql).bind(node.as_str()).bind(tx.clocks().monotonic.as_millis()).execute(tx).await?;
     tx.wake(Topic::Due);
     Ok(())
 }
 
-/// The nodes whose timers come first, whether or not they are due yet. One that is linked to another
-/// controller is left to that one: if it has died, the node's silence says nothing of the node.
-pub(crate) async fn soonest(
+/// Returns the nodes with the earliest timers, whether or not they are due. A node that is linked to another
+/// controller is left to that controller: if that controller is dead, a missing reply is not the node's fault.
+pub(crate) async fn earliest_timers(
     conn: &mut Conn,
     controller: &ControllerId,
     limit: i64,
@@ -137,7 +143,7 @@ pub(crate) async fn soonest(
     each(found.fetch_all(conn).await?, |row| Ok((row.parsed("node")?, monotonic(row, "due_at")?)))
 }
 
-/// Asks the owner of `link` to show that it still answers. None if it is no longer the node's.
+/// Challenges `link` to reply, and returns the challenge's number. `None` if the node no longer has that link.
 pub(crate) async fn challenge(tx: &mut Tx<'_>, node: &NodeId, link: &LinkId) -> Result<Option<u64>> {
     let sql = "UPDATE ledgers SET challenges = challenges + 1 WHERE node = $1 AND link = $2 RETURNING challenges";
     let row = query(sql).bind(node.as_str()).bind(link.as_str()).fetch_optional(tx).await?;
@@ -145,15 +151,16 @@ pub(crate) async fn challenge(tx: &mut Tx<'_>, node: &NodeId, link: &LinkId) -> 
     maybe(row, |row| row.number("challenges"))
 }
 
-pub(crate) async fn answer(tx: &mut Tx<'_>, node: &NodeId, link: &LinkId, challenge: u64) -> Result<()> {
+/// Records that `link` replied to a challenge.
+pub(crate) async fn answer_challenge(tx: &mut Tx<'_>, node: &NodeId, link: &LinkId, challenge: u64) -> Result<()> {
     let sql = "UPDATE ledgers SET answered = $3 WHERE node = $1 AND link = $2 AND answered < $3";
     query(sql).bind(node.as_str()).bind(link.as_str()).bind(number(challenge)).execute(tx).await?;
     tx.wake(Topic::Link(node.clone()));
     Ok(())
 }
 
-/// Drops a dead controller's links in one go, and gives each node that is expected back a full
-/// reconnect period. Right only where open runs have been told of its death.
+/// Removes all links of a dead controller in one statement, and gives a full reconnect period to each node that
+/// is expected to reconnect. Apply `Event::ControllerGone` to every node with an open run first.
 pub(crate) async fn unlink_all(tx: &mut Tx<'_>, controller: &ControllerId) -> Result<()> {
     let reconnect_by = (tx.clocks().monotonic + tx.listening().reconnect_period).as_millis();
     query(

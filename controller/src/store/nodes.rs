@@ -1,4 +1,5 @@
-//! Who each node is. Forgotten nodes are left out, but where a function says otherwise.
+//! Each node's identity, labels and vars. A function that returns a [`NodeRecord`] includes forgotten nodes. The
+//! others skip them, unless their comment says otherwise.
 
 use lastrites_model::api::{Node, NodeState, Page, Token};
 use lastrites_model::{Labels, NodeId, Time, TokenId, uuid};
@@ -8,10 +9,10 @@ use lastrites_protocol::message::{HostDetails, Introduce};
 use super::paging::{PAGE_SIZE, page, position};
 use super::row::{Row, each, json, maybe};
 use super::sql::query;
+use super::wakeup::Topic;
 use super::{Conn, Tx};
 use crate::error::Result;
-use crate::metrics::Census;
-use crate::wake::Topic;
+use crate::telemetry::metrics::FleetGauges;
 
 macro_rules! select_nodes {
     ($rest:literal) => {
@@ -23,38 +24,39 @@ macro_rules! select_nodes {
     };
 }
 
-/// A node that may have been forgotten.
-pub(crate) struct Known {
+/// A node, which may be forgotten.
+pub(crate) struct NodeRecord {
     pub(crate) node: Node,
     pub(crate) forgotten: bool,
-    /// The word by which a guard or a hook last named it.
+    /// The identifier that a guard or a hook last used for this node.
     pub(crate) bound_as: Option<String>,
 }
 
-pub(crate) async fn get(conn: &mut Conn, id: &NodeId) -> Result<Option<Known>> {
-    maybe(query(select_nodes!("n.id = $1")).bind(id.as_str()).fetch_optional(conn).await?, known)
+pub(crate) async fn get(conn: &mut Conn, id: &NodeId) -> Result<Option<NodeRecord>> {
+    maybe(query(select_nodes!("n.id = $1")).bind(id.as_str()).fetch_optional(conn).await?, read_record)
 }
 
-pub(crate) async fn with_key(conn: &mut Conn, key: &PublicKey) -> Result<Option<Known>> {
-    maybe(query(select_nodes!("n.public_key = $1")).bind(key.0.to_vec()).fetch_optional(conn).await?, known)
+pub(crate) async fn with_key(conn: &mut Conn, key: &PublicKey) -> Result<Option<NodeRecord>> {
+    maybe(query(select_nodes!("n.public_key = $1")).bind(key.0.to_vec()).fetch_optional(conn).await?, read_record)
 }
 
-/// Every node with this name or instance id, oldest first.
-pub(crate) async fn called(conn: &mut Conn, word: &str) -> Result<Vec<Known>> {
-    let spellings = uuid::spellings(word).unwrap_or_else(|| [word, word].map(str::to_owned));
+/// Returns every node with this name or instance id, oldest first.
+pub(crate) async fn with_name_or_instance_id(conn: &mut Conn, identifier: &str) -> Result<Vec<NodeRecord>> {
+    let spellings = uuid::spellings(identifier).unwrap_or_else(|| [identifier, identifier].map(str::to_owned));
     let found = query(select_nodes!("n.name = $1 OR n.instance_id IN ($1, $2, $3, $4, $5) ORDER BY n.joined_at, n.id"));
     let both_cases = spellings.into_iter().flat_map(|spelling| [spelling.to_ascii_uppercase(), spelling]);
-    let mut fits = each(both_cases.fold(found.bind(word), |found, id| found.bind(id)).fetch_all(conn).await?, known)?;
-    fits.retain(|fit| fit.node.name == word || fit.node.has_instance_id(word));
-    Ok(fits)
+    let mut matches =
+        each(both_cases.fold(found.bind(identifier), |found, id| found.bind(id)).fetch_all(conn).await?, read_record)?;
+    matches.retain(|record| record.node.name == identifier || record.node.has_instance_id(identifier));
+    Ok(matches)
 }
 
 pub(crate) async fn ids(conn: &mut Conn) -> Result<Vec<NodeId>> {
     each(query("SELECT id FROM nodes WHERE forgotten = 0").scan(conn).await?, |row| row.parsed("id"))
 }
 
-/// The node in service that has this instance id.
-pub(crate) async fn holder(conn: &mut Conn, instance_id: &str, cloud: Option<&str>) -> Result<Option<Node>> {
+/// Returns the node that currently owns this instance id.
+pub(crate) async fn current_owner(conn: &mut Conn, instance_id: &str, cloud: Option<&str>) -> Result<Option<Node>> {
     let found = query(select_nodes!(
         "n.instance_id = $1 AND n.cloud = $2 AND n.forgotten = 0 AND n.conflicts_with IS NULL
          AND l.state <> 'torn-down' ORDER BY n.joined_at LIMIT 1"
@@ -67,13 +69,13 @@ pub(crate) async fn candidates(conn: &mut Conn, current: &NodeId) -> Result<Vec<
     each(found.bind(current.as_str()).fetch_all(conn).await?, read)
 }
 
-/// The claimant that took the place of a forgotten node.
+/// Returns the candidate that was promoted in place of a forgotten node.
 pub(crate) async fn promoted(conn: &mut Conn, id: &NodeId) -> Result<Option<NodeId>> {
     let found = query("SELECT promoted FROM nodes WHERE id = $1 AND promoted IS NOT NULL").bind(id.as_str());
     maybe(found.fetch_optional(conn).await?, |row| row.parsed("promoted"))
 }
 
-/// The newest node that joined later under the same name.
+/// Returns the newest node that joined later with the same name.
 pub(crate) async fn successor(conn: &mut Conn, node: &Node) -> Result<Option<NodeId>> {
     let sql =
         "SELECT id FROM nodes WHERE name = $1 AND joined_at > $2 AND forgotten = 0 ORDER BY joined_at DESC LIMIT 1";
@@ -81,15 +83,15 @@ pub(crate) async fn successor(conn: &mut Conn, node: &Node) -> Result<Option<Nod
     maybe(row, |row| row.parsed("id"))
 }
 
-/// Those that joined later, under the node's name or this other one.
-pub(crate) async fn newer_namesakes(conn: &mut Conn, node: &Node, other_name: &str) -> Result<Vec<Node>> {
+/// Returns the nodes that joined later, with the node's name or with `other_name`.
+pub(crate) async fn newer_with_name(conn: &mut Conn, node: &Node, other_name: &str) -> Result<Vec<Node>> {
     let found =
         query(select_nodes!("n.name IN ($1, $2) AND n.joined_at > $3 AND n.forgotten = 0 ORDER BY n.joined_at, n.id"));
     let found = found.bind(node.name.as_str()).bind(other_name).bind(node.joined_at.as_millis());
     each(found.fetch_all(conn).await?, read)
 }
 
-pub(crate) async fn older_namesakes(conn: &mut Conn, node: &Node) -> Result<Vec<Node>> {
+pub(crate) async fn older_with_name(conn: &mut Conn, node: &Node) -> Result<Vec<Node>> {
     let found = query(select_nodes!("n.name = $1 AND n.joined_at < $2 AND n.forgotten = 0 AND l.state = 'in-service'"));
     each(found.bind(node.name.as_str()).bind(node.joined_at.as_millis()).fetch_all(conn).await?, read)
 }
@@ -106,7 +108,7 @@ pub(crate) async fn connected_as(conn: &mut Conn, name: &str) -> Result<Vec<Node
     each(query(sql).bind(name).fetch_all(conn).await?, |row| row.parsed("id"))
 }
 
-/// Those that have all labels of each selector.
+/// Lists the nodes that match both selectors.
 pub(crate) async fn list(
     conn: &mut Conn,
     selectors: [&Labels; 2],
@@ -119,27 +121,28 @@ pub(crate) async fn list(
         + &has_labels("n.id", first_free + 2 * selectors[0].len(), selectors[1]);
     let start = select_nodes!("n.forgotten = 0 AND (n.joined_at, n.id) > ($1, $2)");
     let sql = format!("{start}{only}{labelled} ORDER BY n.joined_at, n.id LIMIT $3");
-    let texts = token.into_iter().map(TokenId::as_str).chain(selectors.into_iter().flat_map(label_texts));
+    let texts = token.into_iter().map(TokenId::as_str).chain(selectors.into_iter().flat_map(label_values));
     let found = texts.fold(query(sql).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
     Ok(page(each(found.scan(conn).await?, read)?, |node| (node.joined_at, node.id.as_str())))
 }
 
-/// Conditions on the node in `column`, whose parameters are [`label_texts`], from number `first` on.
+/// Returns SQL conditions that the node in `column` matches `selector`. Their parameters are numbered from
+/// `first`, and their values are [`label_values`].
 pub(super) fn has_labels(column: &str, first: usize, selector: &Labels) -> String {
-    let has = |slot| {
+    let has = |index| {
         format!(
-            " AND EXISTS (SELECT 1 FROM node_labels x WHERE x.node = {column} AND x.name = ${slot} AND x.value = ${})",
-            slot + 1
+            " AND EXISTS (SELECT 1 FROM node_labels x WHERE x.node = {column} AND x.name = ${index} AND x.value = ${})",
+            index + 1
         )
     };
     (first..).step_by(2).take(selector.len()).map(has).collect()
 }
 
-pub(super) fn label_texts(selector: &Labels) -> impl Iterator<Item = &str> {
+pub(super) fn label_values(selector: &Labels) -> impl Iterator<Item = &str> {
     selector.iter().flat_map(|(name, value)| [name.as_str(), value.as_str()])
 }
 
-pub(crate) async fn count(conn: &mut Conn, census: &Census) -> Result<()> {
+pub(crate) async fn count(conn: &mut Conn, gauges: &FleetGauges) -> Result<()> {
     let rows = query(
         "SELECT CASE WHEN n.conflicts_with IS NULL THEN l.state ELSE 'conflict' END AS shown,
                 COUNT(*) AS total, COUNT(l.link) AS linked
@@ -150,25 +153,25 @@ pub(crate) async fn count(conn: &mut Conn, census: &Census) -> Result<()> {
     })?;
     for state in NodeState::ALL {
         let (total, linked) = counts.iter().find(|count| count.0 == *state).map_or((0, 0), |count| (count.1, count.2));
-        census.nodes.get_or_create(&[("state", state.as_str()), ("connected", "true")]).set(linked);
-        census.nodes.get_or_create(&[("state", state.as_str()), ("connected", "false")]).set(total - linked);
+        gauges.nodes.get_or_create(&[("state", state.as_str()), ("connected", "true")]).set(linked);
+        gauges.nodes.get_or_create(&[("state", state.as_str()), ("connected", "false")]).set(total - linked);
     }
     Ok(())
 }
 
-pub(crate) struct Newcomer<'a> {
+pub(crate) struct NewNode<'a> {
     pub(crate) id: &'a NodeId,
     pub(crate) key: &'a PublicKey,
     pub(crate) introduce: &'a Introduce,
     pub(crate) token: &'a Token,
     pub(crate) conflicts_with: Option<&'a NodeId>,
     pub(crate) possible_original: Option<&'a NodeId>,
-    /// When this key joined before, by a record that a restore has lost.
+    /// When this key first joined, if a restore has lost that record.
     pub(crate) first_joined_at: Option<Time>,
 }
 
-pub(crate) async fn insert(tx: &mut Tx<'_>, new: &Newcomer<'_>) -> Result<()> {
-    // Which of two namesakes is the successor must hold even if the clock has stepped back.
+pub(crate) async fn insert(tx: &mut Tx<'_>, new: &NewNode<'_>) -> Result<()> {
+    // A successor must have a later `joined_at` than its predecessor, even if the clock was set back.
     let row = query("SELECT MAX(joined_at) AS newest FROM nodes WHERE name = $1 OR instance_id = $2")
         .bind(new.introduce.name.as_str())
         .bind(new.introduce.instance_id.as_str())
@@ -198,8 +201,8 @@ pub(crate) async fn insert(tx: &mut Tx<'_>, new: &Newcomer<'_>) -> Result<()> {
     index_labels(tx, new.id, &new.token.labels).await
 }
 
-/// Stores what an operator can change: the runbook, labels, vars, its host's resource, and whom it
-/// conflicts with.
+/// Stores what an operator can change: the runbook, labels, vars, the host's resource id, and the node that this
+/// one conflicts with.
 pub(crate) async fn update(tx: &mut Tx<'_>, node: &Node) -> Result<()> {
     query(
         "UPDATE nodes SET runbook = $2, labels = $3, vars = $4, conflicts_with = $5, host_resource = $6, changed_by = $7
@@ -218,8 +221,8 @@ pub(crate) async fn update(tx: &mut Tx<'_>, node: &Node) -> Result<()> {
     index_labels(tx, &node.id, &node.labels).await
 }
 
-pub(crate) async fn mark_bound(tx: &mut Tx<'_>, id: &NodeId, word: &str) -> Result<()> {
-    query("UPDATE nodes SET bound_as = $2 WHERE id = $1").bind(id.as_str()).bind(word).execute(tx).await?;
+pub(crate) async fn mark_bound(tx: &mut Tx<'_>, id: &NodeId, identifier: &str) -> Result<()> {
+    query("UPDATE nodes SET bound_as = $2 WHERE id = $1").bind(id.as_str()).bind(identifier).execute(tx).await?;
     Ok(())
 }
 
@@ -236,14 +239,14 @@ pub(crate) async fn describe(tx: &mut Tx<'_>, id: &NodeId, release: &str, host: 
     Ok(())
 }
 
-/// The node has dialled in, so no other is its host.
-pub(crate) async fn end_doubt(tx: &mut Tx<'_>, id: &NodeId) -> Result<()> {
+/// The node has connected, so no other node can be its host.
+pub(crate) async fn clear_possible_rejoin(tx: &mut Tx<'_>, id: &NodeId) -> Result<()> {
     query("UPDATE nodes SET may_be = NULL WHERE may_be = $1").bind(id.as_str()).execute(tx).await?;
-    set_doubted(tx, id, false).await
+    set_rejoin_refused(tx, id, false).await
 }
 
-/// Whether a host that may be the node's has been refused as a new node.
-pub(crate) async fn set_doubted(tx: &mut Tx<'_>, id: &NodeId, doubted: bool) -> Result<()> {
+/// Sets whether a host that may be this node's was refused when it tried to join as a new node.
+pub(crate) async fn set_rejoin_refused(tx: &mut Tx<'_>, id: &NodeId, doubted: bool) -> Result<()> {
     let sql = "UPDATE nodes SET doubted = $2 WHERE id = $1 AND doubted <> $2";
     query(sql).bind(id.as_str()).bind(i64::from(doubted)).execute(tx).await?;
     Ok(())
@@ -270,8 +273,12 @@ async fn index_labels(tx: &mut Tx<'_>, id: &NodeId, labels: &Labels) -> Result<(
     Ok(())
 }
 
-fn known(row: &Row) -> Result<Known> {
-    Ok(Known { node: read(row)?, forgotten: row.flag("forgotten")?, bound_as: row.optional("bound_as", Row::text)? })
+fn read_record(row: &Row) -> Result<NodeRecord> {
+    Ok(NodeRecord {
+        node: read(row)?,
+        forgotten: row.flag("forgotten")?,
+        bound_as: row.optional("bound_as", Row::text)?,
+    })
 }
 
 fn read(row: &Row) -> Result<Node> {

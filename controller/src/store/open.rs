@@ -1,27 +1,27 @@
-//! Opens the database and brings its tables up to date.
+//! Opens the database and runs its migrations.
 
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use lastrites_model::api::FleetId;
 use lastrites_model::{Secret, millis};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::{Connection, Executor, SqlSafeStr, SqliteConnection};
 
+use super::disk_space::DiskSpace;
 use super::postgres::{self, Access, Server};
-use super::room::Room;
 use super::row::number;
 use super::secrets::SealingKey;
 use super::sql::{Pool, query};
 use super::writer::Writer;
-use super::{Shared, Store, sqlite};
-use crate::error::{Error, Result};
-use crate::metrics::Metrics;
-use crate::{StartError, data_dir};
+use super::{Coordinator, Store, fleet, sqlite};
+use crate::error::{Error, Result, StartError};
+use crate::telemetry::metrics::Metrics;
 
-/// The number of the last one is the database's format version. A released one never changes.
+/// The number of the last migration is the database's format version. Never change a released migration.
 pub(super) const MIGRATIONS: &[(&str, &str)] = &[
     ("initial", include_str!("../../migrations/0001_initial.sql")),
     ("evidence", include_str!("../../migrations/0002_evidence.sql")),
@@ -29,10 +29,11 @@ pub(super) const MIGRATIONS: &[(&str, &str)] = &[
     ("terraform", include_str!("../../migrations/0004_terraform.sql")),
 ];
 
-/// Each commit is synced: an order must not outlive the record of it.
+/// Each commit is synced to disk, because a step must never be dispatched without a durable record of it.
 const SQLITE_WRITER: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
     PRAGMA temp_store = MEMORY; PRAGMA cache_size = -8000; PRAGMA journal_size_limit = 16777216";
-/// A migration may take long, and its lock outlasts its transactions. Servers before 14 lack the last setting.
+/// A migration may take long, and holds its lock across transactions. Servers before version 14 lack the last
+/// setting.
 const POSTGRES_MIGRATOR: &str = "SET statement_timeout = 0; SET lock_timeout = 0;
     SELECT set_config(name, current_setting('idle_in_transaction_session_timeout'), FALSE) FROM pg_settings
     WHERE name = 'idle_session_timeout'";
@@ -48,7 +49,7 @@ impl Database {
         if ["postgres://", "postgresql://"].iter().any(|scheme| url.expose().starts_with(scheme)) {
             return Ok(Self::Postgres(url.clone()));
         }
-        Err(StartError("the database URL must begin with postgres://. For SQLite, give none".to_owned()))
+        Err(StartError("the database URL must begin with postgres://. To use SQLite, give no URL".to_owned()))
     }
 
     fn cannot(&self, verb: &str) -> impl FnOnce(Error) -> StartError {
@@ -56,7 +57,7 @@ impl Database {
     }
 }
 
-/// Never the URL, which may hold a password.
+/// Never shows the URL, which may contain a password.
 impl fmt::Display for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -66,25 +67,24 @@ impl fmt::Display for Database {
     }
 }
 
-/// What a controller brings to its store.
-pub(crate) struct Serving<'a> {
+/// What the store needs in a running controller. Administration commands open the store without this.
+pub(crate) struct ServeOptions<'a> {
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) sealing_key: SealingKey,
     pub(crate) data_dir: &'a Path,
+    /// The fleet that the data directory belongs to, if a controller has started there before.
+    pub(crate) known_fleet: Option<FleetId>,
 }
 
 impl Store {
-    pub(crate) async fn open(database: &Database, serving: Option<Serving<'_>>) -> Result<Self, StartError> {
-        let own_fleet = serving.as_ref().map(|serving| data_dir::fleet(serving.data_dir)).transpose()?.flatten();
-        let store = Self::new(database, serving)?;
-        store.writer.room.iter().for_each(Room::make_for_start);
-        if let Some(fleet) = own_fleet
+    pub(crate) async fn open(database: &Database, options: Option<ServeOptions<'_>>) -> Result<Self, StartError> {
+        let known_fleet = options.as_ref().and_then(|options| options.known_fleet.clone());
+        let store = Self::new(database, options)?;
+        store.writer.disk_space.iter().for_each(DiskSpace::prepare_for_start);
+        if let Some(id) = known_fleet
             && store.format(database).await? == 0
         {
-            return Err(StartError(format!(
-                "the data folder is that of {fleet}, and the database is empty: correct --database-url, or fill it \
-                 with `lastrites move-to-postgres` or `lastrites restore`"
-            )));
+            return Err(fleet::missing_from_database(&id));
         }
         store.migrate(database).await?;
         if let Err(error) = store.make_shrinkable().await {
@@ -93,31 +93,33 @@ impl Store {
         Ok(store)
     }
 
-    /// Changes nothing, and makes no table. For whoever may yet refuse the database, or only reads it.
-    pub(crate) fn as_it_is(database: &Database) -> Result<Self, StartError> {
+    /// Opens the database and changes nothing, not even to migrate it. For a caller that only reads, or that may
+    /// still refuse the database.
+    pub(crate) fn open_unchanged(database: &Database) -> Result<Self, StartError> {
         Self::new(database, None)
     }
 
-    fn new(database: &Database, serving: Option<Serving<'_>>) -> Result<Self, StartError> {
-        let (writer, readers, shared, room) = match database {
+    fn new(database: &Database, options: Option<ServeOptions<'_>>) -> Result<Self, StartError> {
+        let (writer, readers, coordinator, disk_space) = match database {
             Database::Sqlite(file) => {
                 let pool = |size, setup| Pool::Sqlite(sqlite::Pool::new(file.clone(), size, setup));
-                let room = serving.as_ref().map(|serving| Room::new(serving.data_dir, file));
-                (pool(1, SQLITE_WRITER), pool(READERS, "PRAGMA query_only = ON"), None, room)
+                let disk_space = options.as_ref().map(|options| DiskSpace::new(options.data_dir, file));
+                (pool(1, SQLITE_WRITER), pool(READERS, "PRAGMA query_only = ON"), None, disk_space)
             }
             Database::Postgres(url) => {
                 let server = Server::new(url.expose()).map_err(database.cannot("open"))?;
                 let pool = |size, access| Pool::Postgres(postgres::Pool::new(server.clone(), size, access));
-                let shared = Shared::new(server.clone(), pool(1, Access::Write));
-                (pool(1, Access::Write), pool(READERS, Access::Read), Some(shared), None)
+                let coordinator = Coordinator::new(server.clone(), pool(1, Access::Write));
+                (pool(1, Access::Write), pool(READERS, Access::Read), Some(coordinator), None)
             }
         };
-        let (metrics, sealing_key) = serving.map(|it| (it.metrics, it.sealing_key)).unzip();
-        let writer = Writer::new(writer, shared, room, metrics.unwrap_or_default());
-        Ok(Self { writer, readers, sealing_key, uptime: Default::default(), last_probe: Default::default() })
+        let (metrics, sealing_key) = options.map(|it| (it.metrics, it.sealing_key)).unzip();
+        let writer = Writer::new(writer, coordinator, disk_space, metrics.unwrap_or_default());
+        let (uptime, last_probe, refusals) = Default::default();
+        Ok(Self { writer, readers, sealing_key, uptime, last_probe, refusals })
     }
 
-    /// 0 if it has no tables yet. One from a newer release is refused.
+    /// Returns the format version, or 0 if the database has no tables. A format from a newer release is an error.
     pub(crate) async fn format(&self, database: &Database) -> Result<usize, StartError> {
         let read = async {
             let conn = &mut self.read().await?;
@@ -148,7 +150,8 @@ impl Store {
         migrated.map_err(database.cannot("migrate"))
     }
 
-    /// No timeout suits every migration, so another connection asks whether the server is still at it.
+    /// No timeout suits every migration. Instead, a second connection checks that the server is still working on
+    /// it.
     async fn migrate_postgres(&self, url: &Secret<String>) -> Result<()> {
         let server = Server::new(url.expose())?;
         let (mut conn, timeout) = (server.connect(Access::Write).await?, server.timeout());
@@ -166,7 +169,7 @@ impl Store {
                 );
                 let at_work = at_work.bind(pid).bind(number(millis(timeout)));
                 if at_work.fetch_optional(&mut self.read().await?).await?.is_none() {
-                    return Err(Error::Store("the connection fell silent".to_owned()));
+                    return Err(Error::Store("the connection stopped responding".to_owned()));
                 }
             }
         };
@@ -181,7 +184,7 @@ impl Store {
 async fn migrate_sqlite(file: &Path) -> Result<()> {
     let url = format!("sqlite://{}", percent_encode(file.as_os_str().as_bytes(), NON_ALPHANUMERIC));
     let mut conn = SqliteConnection::connect(&url).await?;
-    // It takes effect only in a file that is still empty.
+    // This setting takes effect only in an empty file.
     conn.execute("PRAGMA auto_vacuum = INCREMENTAL").await?;
     conn.execute(SQLITE_WRITER).await?;
     let migrated = Migrator::with_migrations(migrations()).run(&mut conn).await;

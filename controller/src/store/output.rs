@@ -1,4 +1,4 @@
-//! What steps have written, in pieces numbered through each run.
+//! The output of steps. It is stored in pieces, which are numbered from 1 in each run.
 
 use lastrites_model::{RunId, api};
 use lastrites_protocol::OUTPUT_LIMIT;
@@ -6,16 +6,16 @@ use lastrites_protocol::message::Output;
 
 use super::row::{each, number};
 use super::sql::query;
+use super::wakeup::Topic;
 use super::{Conn, Tx};
 use crate::error::Result;
-use crate::wake::Topic;
 
-/// Writers join small pieces up to about this size, since each piece costs a commit.
+/// Writers combine small pieces up to about this size, because each piece needs a commit.
 pub(crate) const PIECE_SIZE: usize = 256 << 10;
 const DROPPED: &[u8] = b"\n[lastrites: output is dropped here, since the controller's disk is full]\n";
-const PIECES_A_READ: i64 = 16;
+const PIECES_PER_READ: i64 = 16;
 
-/// Adds what is new in `output`. An agent sends an attempt's output from the start on each link.
+/// Stores the part of `output` that is new. An agent sends an attempt's output from the start on each new link.
 pub(crate) async fn append(tx: &mut Tx<'_>, run: &RunId, output: &Output) -> Result<()> {
     let attempt = &output.attempt;
     let row = query(
@@ -37,9 +37,9 @@ pub(crate) async fn append(tx: &mut Tx<'_>, run: &RunId, output: &Output) -> Res
         return Ok(());
     }
     let mut data = &output.bytes[(start - output.offset) as usize..(end - output.offset) as usize];
-    if !tx.turn.take_room(end - start) {
-        tx.announce(move |metrics| _ = metrics.output_dropped.inc_by(end - start));
-        // One mark stands for a whole gap.
+    if !tx.guard.reserve_output(end - start) {
+        tx.after_commit(move |metrics| _ = metrics.output_dropped.inc_by(end - start));
+        // Extend the previous notice if there is one, so that a gap has only one.
         let sql = "UPDATE output SET end_offset = $3 WHERE run = $1 AND seq = $2 AND end_offset = $4 AND data = $5";
         let widened = query(sql).bind(run.as_str()).bind(seq).bind(number(end)).bind(number(kept)).bind(DROPPED);
         if widened.execute(tx).await? > 0 {
@@ -48,7 +48,8 @@ pub(crate) async fn append(tx: &mut Tx<'_>, run: &RunId, output: &Output) -> Res
         data = DROPPED;
     }
     query(
-        "INSERT INTO output (run, seq, attempt_run, step, attempt, end_offset, data) VALUES ($1, $2, $3, $4, $5, $6, $7)",
+        "INSERT INTO output (run, seq, attempt_run, step, attempt, end_offset, data)
+         VALUES ($1, $2, $3, $4, $5, $6, $7)",
     )
     .bind(run.as_str())
     .bind(seq + 1)
@@ -63,12 +64,12 @@ pub(crate) async fn append(tx: &mut Tx<'_>, run: &RunId, output: &Output) -> Res
     Ok(())
 }
 
-/// The next few pieces after `seq`. Empty when there are no more.
+/// Returns the next few pieces after `seq`. The result is empty if there are no more.
 pub(crate) async fn after(conn: &mut Conn, run: &RunId, seq: u64) -> Result<Vec<api::Output>> {
     let rows = query("SELECT seq, step, attempt, data FROM output WHERE run = $1 AND seq > $2 ORDER BY seq LIMIT $3")
         .bind(run.as_str())
         .bind(number(seq))
-        .bind(PIECES_A_READ)
+        .bind(PIECES_PER_READ)
         .fetch_all(conn)
         .await?;
     each(rows, |row| {

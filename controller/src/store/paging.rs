@@ -1,5 +1,5 @@
-//! Cuts lists into pages. Each list is ordered by a name, or by a time and an id, and a cursor is
-//! that, so a page costs the same wherever it is.
+//! Pagination. Each list is ordered by a name, or by a time and an id. The cursor contains those values, so every
+//! page costs the same.
 
 use lastrites_model::Time;
 use lastrites_model::api::{Page, Problem};
@@ -8,19 +8,20 @@ use crate::error::Result;
 
 pub(super) const PAGE_SIZE: i64 = 500;
 
-/// Where a page begins. Without a cursor that is at the time `start`.
+/// Parses a cursor into the time and id at which its page starts. Without a cursor, the page starts at the time
+/// `start`.
 pub(super) fn position(after: Option<&str>, start: i64) -> Result<(i64, String)> {
     let Some(cursor) = after else { return Ok((start, String::new())) };
     let parsed = cursor.split_once('.').and_then(|(time, id)| Some((time.parse().ok()?, id.to_owned())));
     Ok(parsed.ok_or_else(|| Problem::invalid("`after` must be the `next` of an earlier page"))?)
 }
 
-pub(super) fn page<T>(items: Vec<T>, place: impl Fn(&T) -> (Time, &str)) -> Page<T> {
-    let last = last_of_full(&items).map(&place);
+pub(super) fn page<T>(items: Vec<T>, sort_key: impl Fn(&T) -> (Time, &str)) -> Page<T> {
+    let last = last_of_full(&items).map(&sort_key);
     Page { next: last.map(|(time, id)| format!("{}.{id}", time.as_millis())), items }
 }
 
-/// For a list that is ordered by name, whose cursor is the last name.
+/// For a list that is ordered by name. The cursor is the last name.
 pub(super) fn page_by_name<T>(items: Vec<T>, name: impl Fn(&T) -> &str) -> Page<T> {
     Page { next: last_of_full(&items).map(|last| name(last).to_owned()), items }
 }

@@ -1,5 +1,5 @@
-//! Finds and deletes what is old, a little at a time. A search goes through its table once, in pages, and
-//! never passes again over what has stayed.
+//! Finds and deletes old records, in small batches. A search reads its table once, page by page, so it never
+//! rereads the rows that are kept.
 
 use lastrites_model::Time;
 
@@ -11,35 +11,36 @@ use crate::error::Result;
 const PAGE: i64 = 500;
 const PRUNED: &str = "[lastrites: this output was pruned]\n";
 
+/// What to prune, with the cutoff time.
 #[derive(Clone, Copy)]
-pub(crate) enum Old {
-    /// Of runs that have been over since before then, and still have it.
+pub(crate) enum Expired {
+    /// The output of runs that ended before the cutoff.
     Output(Time),
-    /// Torn-down nodes that have been neither seen nor used since before then, and that nobody contests.
+    /// Torn-down nodes that have not been seen or used since the cutoff, and that have no candidate.
     Nodes(Time),
 }
 
 pub(crate) struct Found {
     pub(crate) ids: Vec<String>,
-    /// Where the search goes on. None at the end of the table.
+    /// Where the search continues. `None` at the end of the table.
     pub(crate) next: Option<String>,
 }
 
-impl Old {
-    /// Looks at one page of runs or of nodes.
+impl Expired {
+    /// Searches one page of runs or nodes.
     pub(crate) async fn find(self, conn: &mut Conn, after: &str) -> Result<Found> {
-        let judged = self.judge(conn, ">", after).await?;
-        let next = judged.last().map(|(id, _)| id.clone());
-        Ok(Found { ids: judged.into_iter().filter_map(|(id, is_old)| is_old.then_some(id)).collect(), next })
+        let evaluated = self.evaluate(conn, ">", after).await?;
+        let next = evaluated.last().map(|(id, _)| id.clone());
+        Ok(Found { ids: evaluated.into_iter().filter_map(|(id, is_old)| is_old.then_some(id)).collect(), next })
     }
 
-    /// It was found with no lock, and may have been used since.
-    pub(crate) async fn still_holds(self, tx: &mut Tx<'_>, id: &str) -> Result<bool> {
-        Ok(self.judge(tx, "=", id).await?.iter().any(|(_, is_old)| *is_old))
+    /// Checks again under the write lock, because the record may have been used since it was found.
+    pub(crate) async fn is_still_expired(self, tx: &mut Tx<'_>, id: &str) -> Result<bool> {
+        Ok(self.evaluate(tx, "=", id).await?.iter().any(|(_, is_old)| *is_old))
     }
 
-    /// No `EXISTS`, which PostgreSQL may answer by reading the whole of the other table for each page.
-    async fn judge(self, conn: &mut Conn, compared: &str, id: &str) -> Result<Vec<(String, bool)>> {
+    /// The SQL avoids `EXISTS`, for which PostgreSQL may read the whole other table for each page.
+    async fn evaluate(self, conn: &mut Conn, compared: &str, id: &str) -> Result<Vec<(String, bool)>> {
         let (table, condition, before) = match self {
             Self::Output(before) => (
                 "runs",
@@ -65,8 +66,8 @@ impl Old {
     }
 }
 
-/// Deletes at most so many of its pieces, and returns how many. If those are fewer, it is done. The last piece
-/// stays as a mark, and so that a later pass numbers its output on from there.
+/// Deletes at most `most` pieces of the run's output, and returns how many. Fewer than `most` means that it is
+/// done. The last piece is replaced by a notice, so that a later pass continues the numbering.
 pub(crate) async fn prune_output(tx: &mut Tx<'_>, run: &str, most: u32) -> Result<u64> {
     let sql = "DELETE FROM output WHERE run = $1 AND seq < (SELECT MAX(seq) FROM output WHERE run = $1)
         AND seq < (SELECT MIN(seq) FROM output WHERE run = $1) + $2";
@@ -77,9 +78,9 @@ pub(crate) async fn prune_output(tx: &mut Tx<'_>, run: &str, most: u32) -> Resul
     Ok(deleted)
 }
 
-/// Deletes about so many rows of a node's output and runs, and returns how many. If those are fewer, nothing is
-/// left but the teardown, without which its ledger cannot be read.
-pub(crate) async fn thin_runs(tx: &mut Tx<'_>, node: &str, most: u32) -> Result<u64> {
+/// Deletes about `most` rows of a node's output and runs, and returns how many. Fewer than `most` means that only
+/// the teardown is left, which is needed to load the node's runtime state.
+pub(crate) async fn delete_some_runs(tx: &mut Tx<'_>, node: &str, most: u32) -> Result<u64> {
     let runs = query(
         "SELECT r.id, l.teardown FROM runs r JOIN ledgers l ON l.node = r.node WHERE r.node = $1
          ORDER BY r.created_at, r.id LIMIT $2",
@@ -100,7 +101,7 @@ pub(crate) async fn thin_runs(tx: &mut Tx<'_>, node: &str, most: u32) -> Result<
     Ok(deleted)
 }
 
-/// Those that [`thin_runs`] has left.
+/// Deletes the runs that [`delete_some_runs`] left.
 pub(crate) async fn delete_runs(tx: &mut Tx<'_>, node: &str) -> Result<()> {
     query("DELETE FROM runs WHERE node = $1").bind(node).execute(tx).await.map(drop)
 }

@@ -1,4 +1,4 @@
-//! Turns columns into the model's types, and back.
+//! Converts between column values and the model's types.
 
 use std::fmt::Display;
 use std::str::FromStr;
@@ -10,7 +10,8 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
 
-/// The three types that the tables use. A null has a type too, since PostgreSQL asks a parameter for one.
+/// The three column types that the tables use. A null also has a type, because PostgreSQL needs one for each
+/// parameter.
 #[derive(Clone)]
 pub(super) enum Value {
     Number(Option<i64>),
@@ -56,7 +57,7 @@ impl Row {
     }
 
     fn str(&self, column: &str) -> Result<&str> {
-        let Value::Text(Some(text)) = self.value(column)? else { return Err(corrupt(column)("it is no text")) };
+        let Value::Text(Some(text)) = self.value(column)? else { return Err(corrupt(column)("it is not text")) };
         Ok(text)
     }
 
@@ -65,7 +66,7 @@ impl Row {
     }
 
     pub(super) fn bytes(&self, column: &str) -> Result<Vec<u8>> {
-        let Value::Bytes(Some(bytes)) = self.value(column)? else { return Err(corrupt(column)("it holds no bytes")) };
+        let Value::Bytes(Some(bytes)) = self.value(column)? else { return Err(corrupt(column)("it is not bytes")) };
         Ok(bytes.clone())
     }
 
@@ -78,7 +79,9 @@ impl Row {
     }
 
     pub(super) fn number<T: TryFrom<i64, Error: Display>>(&self, column: &str) -> Result<T> {
-        let Value::Number(Some(number)) = *self.value(column)? else { return Err(corrupt(column)("it is no number")) };
+        let Value::Number(Some(number)) = *self.value(column)? else {
+            return Err(corrupt(column)("it is not a number"));
+        };
         number.try_into().map_err(corrupt(column))
     }
 
@@ -96,12 +99,12 @@ impl Row {
     }
 }
 
-/// Reads each of a query's rows.
+/// Converts each row of a result.
 pub(super) fn each<T>(rows: Vec<Row>, read: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {
     rows.iter().map(read).collect()
 }
 
-/// Reads a query's row, if it found one.
+/// Converts a query's row, if there is one.
 pub(super) fn maybe<T>(row: Option<Row>, read: impl FnOnce(&Row) -> Result<T>) -> Result<Option<T>> {
     row.as_ref().map(read).transpose()
 }
@@ -110,7 +113,7 @@ pub(super) fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("the model's maps have string keys")
 }
 
-/// For counts and offsets, which are far below where this would saturate.
+/// Converts a count or an offset for storage. Real values are far below the point where this saturates.
 pub(super) fn number(value: u64) -> i64 {
     value.try_into().unwrap_or(i64::MAX)
 }

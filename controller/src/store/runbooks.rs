@@ -1,4 +1,4 @@
-//! Runbooks and their versions. A version never changes, and is never removed.
+//! Runbooks and their versions. A version is never changed or removed.
 
 use lastrites_model::api::{self, Owner, Page, RunbookSummary};
 use lastrites_model::machine::RunbookVersion;
@@ -8,9 +8,9 @@ use lastrites_model::{StepName, Vars};
 use super::paging::{PAGE_SIZE, page_by_name};
 use super::row::{Row, each, json, maybe};
 use super::sql::query;
+use super::wakeup::Topic;
 use super::{Conn, Tx};
 use crate::error::Result;
-use crate::wake::Topic;
 
 macro_rules! select_summaries {
     ($more_columns:literal, $rest:literal) => {
@@ -33,7 +33,7 @@ pub(crate) async fn list(conn: &mut Conn, after: Option<&str>) -> Result<Page<Ru
     Ok(page_by_name(each(rows, summary)?, |runbook| runbook.name.as_str()))
 }
 
-/// None if it is deleted.
+/// `None` if the runbook does not exist or is deleted.
 pub(crate) async fn get(conn: &mut Conn, name: &RunbookName) -> Result<Option<api::Runbook>> {
     let found = query(select_summaries!(", v.vars, v.source", "AND r.name = $1")).bind(name.as_str());
     maybe(found.scan(conn).await?.pop(), |row| {
@@ -41,12 +41,13 @@ pub(crate) async fn get(conn: &mut Conn, name: &RunbookName) -> Result<Option<ap
     })
 }
 
-pub(crate) async fn is_offered(conn: &mut Conn, name: &RunbookName) -> Result<bool> {
+/// False for a deleted runbook.
+pub(crate) async fn exists(conn: &mut Conn, name: &RunbookName) -> Result<bool> {
     let found = query("SELECT name FROM runbooks WHERE name = $1 AND deleted_by IS NULL").bind(name.as_str());
     Ok(found.fetch_optional(conn).await?.is_some())
 }
 
-/// The newest version, even if the runbook is deleted. It must once have been set.
+/// Returns the newest version, even of a deleted runbook. The runbook must have existed.
 pub(crate) async fn definition(conn: &mut Conn, name: &RunbookName) -> Result<RunbookVersion> {
     let sql = "SELECT version, outline FROM runbook_versions WHERE runbook = $1 ORDER BY version DESC LIMIT 1";
     let row = query(sql).bind(name.as_str()).fetch_one(conn).await?;
@@ -72,7 +73,7 @@ pub(crate) async fn body(conn: &mut Conn, definition: &RunbookVersion, step: &St
     row.bytes("body")
 }
 
-/// Also brings back a runbook that was deleted.
+/// Returns the new version number. A deleted runbook becomes available again.
 pub(crate) async fn add_version(
     tx: &mut Tx<'_>,
     name: &RunbookName,
@@ -129,8 +130,8 @@ pub(crate) async fn set_owner(tx: &mut Tx<'_>, name: &RunbookName, owner: &Owner
     Ok(())
 }
 
-/// Gives its tokens and nodes another runbook. A teardown that has begun goes on with the one that it has.
-pub(crate) async fn move_users(tx: &mut Tx<'_>, from: &RunbookName, to: &RunbookName) -> Result<()> {
+/// Moves the runbook's tokens and nodes to another runbook. A node that is being torn down keeps its runbook.
+pub(crate) async fn move_nodes_and_tokens(tx: &mut Tx<'_>, from: &RunbookName, to: &RunbookName) -> Result<()> {
     for sql in [
         "UPDATE tokens SET runbook = $2 WHERE runbook = $1",
         "UPDATE nodes SET runbook = $2 WHERE runbook = $1 AND forgotten = 0

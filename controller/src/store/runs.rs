@@ -1,4 +1,4 @@
-//! Runs, and the places that they hold under `max_parallel`.
+//! Runs, and their `max_parallel` slots.
 
 use lastrites_model::api::{self, Key, Page, RunState};
 use lastrites_model::machine::{NodeRef, Run, SlotHolder, Slots};
@@ -8,10 +8,10 @@ use lastrites_model::{Labels, NodeId, RunId};
 use super::paging::{PAGE_SIZE, page, position};
 use super::row::{Row, each, json, maybe};
 use super::sql::query;
+use super::wakeup::Topic;
 use super::{Conn, Tx, nodes};
 use crate::error::Result;
-use crate::metrics::Census;
-use crate::wake::Topic;
+use crate::telemetry::metrics::FleetGauges;
 
 macro_rules! select_views {
     ($($rest:literal),*) => {
@@ -23,8 +23,9 @@ macro_rules! select_views {
     };
 }
 
-/// Where a run stands under its runbook's `max_parallel`, as the `place` column has it.
-pub(crate) fn place(run: &Run) -> Option<&'static str> {
+/// The value of the `place` column: whether the run has a `max_parallel` slot, still has one after it failed, or
+/// waits for one.
+pub(crate) fn slot_status(run: &Run) -> Option<&'static str> {
     match (run.has_slot(), run.is_active()) {
         (true, true) => Some("held"),
         (true, false) => Some("broken"),
@@ -41,7 +42,7 @@ pub(super) async fn open(conn: &mut Conn, node: &NodeId, teardown: Option<&RunId
     each(rows, |row| row.json("record"))
 }
 
-/// None if the run is another node's.
+/// `None` if the run belongs to another node.
 pub(crate) async fn of_node(conn: &mut Conn, node: &NodeId, id: &RunId) -> Result<Option<Run>> {
     let found = query("SELECT record FROM runs WHERE id = $1 AND node = $2").bind(id.as_str()).bind(node.as_str());
     maybe(found.fetch_optional(conn).await?, |row| row.json("record"))
@@ -72,7 +73,7 @@ pub(crate) async fn save(tx: &mut Tx<'_>, node: &NodeId, run: &Run) -> Result<()
     .bind(run.definition().runbook.as_str())
     .bind(run.state().as_str())
     .bind(i64::from(run.is_open()))
-    .bind(place(run).map(str::to_owned))
+    .bind(slot_status(run).map(str::to_owned))
     .bind(run.created_at().as_millis())
     .bind(json(run))
     .bind(tx.now().as_millis())
@@ -82,34 +83,37 @@ pub(crate) async fn save(tx: &mut Tx<'_>, node: &NodeId, run: &Run) -> Result<()
     Ok(())
 }
 
-/// Notes that the run's output so far is from earlier passes.
+/// Records that all of the run's output so far is from earlier passes.
 pub(crate) async fn mark_output(tx: &mut Tx<'_>, id: &RunId) -> Result<()> {
     let sql = "UPDATE runs SET output_after = (SELECT COALESCE(MAX(seq), 0) FROM output WHERE run = $1) WHERE id = $1";
     query(sql).bind(id.as_str()).execute(tx).await?;
     Ok(())
 }
 
+/// The `seq` of the last output from earlier passes.
 pub(crate) async fn output_mark(conn: &mut Conn, id: &RunId) -> Result<u64> {
     let row = query("SELECT output_after FROM runs WHERE id = $1").bind(id.as_str()).fetch_one(conn).await?;
     row.number("output_after")
 }
 
-/// The places that nodes other than `asking` hold.
-pub(crate) async fn slots(conn: &mut Conn, runbook: &RunbookName, asking: &NodeId) -> Result<Slots> {
+/// Returns the slots that other nodes than `requester` hold.
+pub(crate) async fn slots(conn: &mut Conn, runbook: &RunbookName, requester: &NodeId) -> Result<Slots> {
     let rows = query(
         "SELECT r.id, r.node, r.place, n.name FROM runs r JOIN nodes n ON n.id = r.node
          WHERE r.runbook = $1 AND r.place IN ('held', 'broken') AND r.place IS NOT NULL AND r.node <> $2
          ORDER BY r.created_at, r.id",
     );
-    let holders = each(rows.bind(runbook.as_str()).bind(asking.as_str()).fetch_all(conn).await?, |row| {
+    let holders = each(rows.bind(runbook.as_str()).bind(requester.as_str()).fetch_all(conn).await?, |row| {
         let holder = SlotHolder { run: row.parsed("id")?, node_id: row.parsed("node")?, node_name: row.text("name")? };
         Ok((row.text("place")? == "broken").then_some(holder))
     })?;
     Ok(Slots { held: holders.len().try_into().unwrap_or(u32::MAX), broken: holders.into_iter().flatten().next() })
 }
 
-pub(crate) async fn next_in_line(conn: &mut Conn, runbook: &RunbookName) -> Result<Option<NodeId>> {
-    // Without the id, runs of one millisecond would be in the order of their rows, which a copy does not keep.
+/// Returns the node whose run has waited longest for a slot.
+pub(crate) async fn next_waiting_for_slot(conn: &mut Conn, runbook: &RunbookName) -> Result<Option<NodeId>> {
+    // Order by id too. Otherwise runs of the same millisecond would be in row order, which a backup does not
+    // keep.
     let sql = "SELECT node FROM runs WHERE runbook = $1 AND place = 'wanted' ORDER BY created_at, id LIMIT 1";
     maybe(query(sql).bind(runbook.as_str()).fetch_optional(conn).await?, |row| row.parsed("node"))
 }
@@ -118,8 +122,8 @@ pub(crate) async fn view(conn: &mut Conn, id: &RunId) -> Result<Option<api::Run>
     maybe(query(select_views!("r.id = $1")).bind(id.as_str()).fetch_optional(conn).await?, read_view)
 }
 
-/// Newest first, without rehearsals that are over.
-/// With a `selector`, only those of the nodes that have its labels.
+/// Lists runs, newest first, without rehearsals that have ended. With a `selector`, lists only the runs of nodes
+/// that match it.
 pub(crate) async fn list(
     conn: &mut Conn,
     node: Option<&NodeId>,
@@ -131,17 +135,17 @@ pub(crate) async fn list(
     let (only, first_free) = if node.is_some() { (" AND r.node = $4", 5) } else { ("", 4) };
     let labelled = nodes::has_labels("r.node", first_free, selector);
     let sql = format!("{start}{only}{labelled} ORDER BY r.created_at DESC, r.id DESC LIMIT $3");
-    let texts = node.into_iter().map(NodeId::as_str).chain(nodes::label_texts(selector));
+    let texts = node.into_iter().map(NodeId::as_str).chain(nodes::label_values(selector));
     let found = texts.fold(query(sql).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
     Ok(page(each(found.scan(conn).await?, read_view)?, |run| (run.created_at, run.id.as_str())))
 }
 
-pub(crate) async fn count_open(conn: &mut Conn, census: &Census) -> Result<()> {
+pub(crate) async fn count_open(conn: &mut Conn, gauges: &FleetGauges) -> Result<()> {
     let rows = query("SELECT state, COUNT(*) AS total FROM runs WHERE is_open = 1 GROUP BY state").scan(conn).await?;
     let counts = each(rows, |row| Ok((row.parsed::<RunState>("state")?, row.number("total")?)))?;
     let usual = [RunState::Queued, RunState::Waiting, RunState::Running].map(|state| (state, 0));
     for (state, total) in usual.into_iter().chain(counts) {
-        census.open_runs.get_or_create(&[("state", state.label())]).set(total);
+        gauges.open_runs.get_or_create(&[("state", state.label())]).set(total);
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! Secrets for steps, sealed with a key that is in the data folder and not in the database.
+//! Secrets for steps. They are sealed (encrypted and authenticated) with a key that is in the data directory, not
+//! in the database.
 
 use lastrites_model::Secret;
 use lastrites_model::api::{Page, SecretName, SecretSummary};
@@ -18,7 +19,8 @@ impl SealingKey {
         UnboundKey::new(&CHACHA20_POLY1305, bytes).ok().map(LessSafeKey::new).map(Self)
     }
 
-    /// A random nonce, then the sealed text. The name is sealed in, so that rows cannot be swapped.
+    /// Returns a random nonce followed by the ciphertext. The name is authenticated too, so that rows cannot be
+    /// swapped.
     fn seal(&self, name: &SecretName, value: &str) -> Option<Vec<u8>> {
         let (nonce, mut sealed) = (random_bytes::<NONCE_LEN>(), Vec::from(value));
         self.0
@@ -51,11 +53,11 @@ pub(crate) async fn set(tx: &mut Tx<'_>, name: &SecretName, value: &Secret<Strin
     Ok(summary)
 }
 
-/// For an order alone. The inner error says why a step cannot have it.
+/// Returns a secret's value. Use this only to dispatch a step. The inner error is why the value is not available.
 pub(crate) async fn open(tx: &mut Tx<'_>, name: &SecretName) -> Result<Result<Secret<String>, String>> {
     let row = query("SELECT sealed FROM secrets WHERE name = $1").bind(name.as_str()).fetch_optional(tx).await?;
     let Some(sealed) = maybe(row, |row| row.bytes("sealed"))? else {
-        return Ok(Err(format!("there is no secret {name}: `lastrites secret set {name}` makes it")));
+        return Ok(Err(format!("there is no secret {name}: `lastrites secret set {name}` creates it")));
     };
     let value = tx.store.sealing_key.as_ref().and_then(|key| key.open(name, sealed));
     Ok(value

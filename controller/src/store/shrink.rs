@@ -1,18 +1,18 @@
-//! Gives the pages that SQLite no longer uses back to the disk. PostgreSQL vacuums by itself.
+//! Returns SQLite's unused pages to the file system. PostgreSQL vacuums automatically.
 
 use std::time::Duration;
 
-use super::room::{LAST_ROOM, Room};
+use super::disk_space::{DiskSpace, MIN_FREE};
 use super::sql::query;
 use super::{Conn, Store};
 use crate::error::Result;
 
-/// A page that is moved passes through the log, which a full disk has little room for.
+/// Vacuum in small steps: each moved page goes through the write-ahead log, and the disk may be nearly full.
 const STEP: &str = "PRAGMA incremental_vacuum(256)";
-const CHECKPOINT_TRIES: u32 = 20;
+const CHECKPOINT_ATTEMPTS: u32 = 20;
 const CHECKPOINT_PAUSE: Duration = Duration::from_millis(50);
 
-/// Of the database's file, in bytes.
+/// The size of the database file, in bytes.
 pub(super) struct Size {
     used: u64,
     pub(super) unused: u64,
@@ -31,18 +31,19 @@ impl Size {
 }
 
 impl Store {
-    /// Call it before a change that deletes, and [`Self::shrink`] after it.
-    pub(crate) fn lend_reserve(&self) {
-        self.writer.room.iter().for_each(Room::lend);
+    /// Call this before a transaction that deletes, and [`Self::shrink`] after it.
+    pub(crate) fn release_reserve(&self) {
+        self.writer.disk_space.iter().for_each(DiskSpace::release_reserve);
     }
 
-    pub(crate) fn take_reserve_back(&self) {
-        self.writer.room.iter().for_each(Room::take_back);
+    pub(crate) fn restore_reserve(&self) {
+        self.writer.disk_space.iter().for_each(DiskSpace::restore_reserve);
     }
 
-    /// Call it often, since each page costs SQLite a search through all that are unused. Changes go on meanwhile.
+    /// Call this often, because SQLite searches all unused pages for each page that it moves. Other transactions
+    /// continue in the meantime.
     pub(crate) async fn shrink(&self) -> Result<()> {
-        while self.writer.room.is_some() {
+        while self.writer.disk_space.is_some() {
             let mut conn = self.writer.pool.acquire().await?;
             let size = Size::of(&mut conn).await?;
             if !size.can_shrink || size.unused == 0 {
@@ -57,9 +58,9 @@ impl Store {
         Ok(())
     }
 
-    /// Only this cuts the file short. False if a long read, such as a backup's, stands in the way.
+    /// Only a checkpoint truncates the file. Returns false if a long read, such as a backup, prevents it.
     async fn empty_log(&self) -> Result<bool> {
-        for _ in 0..CHECKPOINT_TRIES {
+        for _ in 0..CHECKPOINT_ATTEMPTS {
             let rows = query("PRAGMA wal_checkpoint(PASSIVE)").scan(&mut self.writer.pool.acquire().await?).await?;
             if let [row] = &rows[..]
                 && row.number::<i64>("log")? == row.number::<i64>("checkpointed")?
@@ -71,18 +72,18 @@ impl Store {
         Ok(false)
     }
 
-    /// A file of format 1 lacks the map of its pages that shrinking needs, and gains it only by being written
-    /// anew. That holds up all changes, and waits until the disk has room for it.
+    /// A database of format 1 lacks the page map that incremental vacuum needs, and gets one only from a full
+    /// rewrite. The rewrite blocks all writes. It is skipped until the disk has enough space.
     pub(crate) async fn make_shrinkable(&self) -> Result<()> {
-        let Some(room) = &self.writer.room else { return Ok(()) };
+        let Some(disk_space) = &self.writer.disk_space else { return Ok(()) };
         let conn = &mut self.writer.pool.acquire().await?;
         let Size { used, unused, can_shrink } = Size::of(conn).await?;
-        // One copy goes to the log, and one to the folder for temporary files, which may be on another disk.
+        // One copy goes to the write-ahead log, and one to the temporary directory, which may be on another disk.
         let needed = if unused > used { used } else { 2 * used };
-        if can_shrink || room.free() < needed + LAST_ROOM {
+        if can_shrink || disk_space.free() < needed + MIN_FREE {
             return Ok(());
         }
-        tracing::info!("writing the database's {} MiB anew, so that pruning can shrink it", used >> 20);
+        tracing::info!("rewriting the database ({} MiB), so that pruning can shrink it", used >> 20);
         conn.run("PRAGMA temp_store = FILE; PRAGMA auto_vacuum = INCREMENTAL").await?;
         let written = query("VACUUM").scan(conn).await;
         conn.run("PRAGMA temp_store = MEMORY").await?;

@@ -1,4 +1,4 @@
-//! Runs one statement on either database.
+//! Runs SQL statements on SQLite or PostgreSQL, behind one interface.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -17,7 +17,8 @@ pub(super) enum Pool {
     Postgres(Arc<postgres::Pool>),
 }
 
-/// Goes back to its pool when it is dropped. In mid-transaction it is closed instead, which undoes that.
+/// A connection, which returns to its pool when dropped. During a transaction it is closed instead, which rolls
+/// the transaction back.
 pub(crate) struct Conn {
     kind: Kind,
     is_in_transaction: bool,
@@ -35,7 +36,7 @@ pub(super) struct Query {
     values: Vec<Value>,
 }
 
-/// Parameters are `$1` and on. Nothing that came from outside may be part of `sql`.
+/// Parameters are `$1`, `$2` and so on. Never put outside input into `sql`.
 pub(super) fn query(sql: impl Into<Cow<'static, str>>) -> Query {
     Query { sql: sql.into(), values: Vec::new() }
 }
@@ -49,15 +50,15 @@ impl Pool {
         Ok(Conn { kind, is_in_transaction: false })
     }
 
-    /// How long it waits for a database that does not answer, or that another process has locked.
+    /// How long to wait for a database that does not respond, or that another process has locked.
     pub(super) fn timeout(&self) -> Duration {
         match self {
-            Self::Sqlite(_) => sqlite::BUSY_TIME,
+            Self::Sqlite(_) => sqlite::BUSY_TIMEOUT,
             Self::Postgres(pool) => pool.timeout(),
         }
     }
 
-    /// Waits for the connections that are in use.
+    /// Waits until the connections that are in use are returned.
     pub(super) async fn close(&self) {
         match self {
             Self::Sqlite(pool) => pool.close().await,
@@ -67,7 +68,7 @@ impl Pool {
 }
 
 impl Conn {
-    /// Statements that take no parameters and give no rows.
+    /// Runs statements that have no parameters and return no rows.
     pub(super) async fn run(&mut self, statements: &'static str) -> Result<()> {
         match &mut self.kind {
             Kind::Sqlite(conn) => statements.split(';').try_for_each(|sql| conn.execute(sql, &[]).map(drop)),
@@ -75,7 +76,7 @@ impl Conn {
         }
     }
 
-    /// Likewise, for those that are run once, and may have a semicolon in a comment.
+    /// Like [`Self::run`], for statements that run only once and may have a semicolon in a comment.
     pub(super) async fn run_script(&mut self, script: &str) -> Result<()> {
         match &mut self.kind {
             Kind::Sqlite(conn) => conn.run_script(script),
@@ -93,7 +94,8 @@ impl Conn {
         each(query(sql).fetch_all(self).await?, |row| row.text("name"))
     }
 
-    /// The collation that orders text by its bytes, so that a list has one order in every database and locale.
+    /// The collation that sorts text by its bytes, so that a list has the same order in every database and
+    /// locale.
     pub(super) fn bytewise(&self) -> &'static str {
         match self.kind {
             Kind::Sqlite(_) => "COLLATE BINARY",
@@ -110,10 +112,10 @@ impl Conn {
         self.run_slowly("COMMIT").await.map(|()| self.is_in_transaction = false)
     }
 
-    /// For what may wait for the disk or for another process.
+    /// For a statement that may wait for the disk or for another process.
     async fn run_slowly(&mut self, statement: &'static str) -> Result<()> {
         match &mut self.kind {
-            Kind::Sqlite(conn) => sqlite::slowly(|| conn.execute(statement, &[]).map(drop)),
+            Kind::Sqlite(conn) => sqlite::blocking(|| conn.execute(statement, &[]).map(drop)),
             Kind::Postgres(conn) => conn.exchange(Pace::Slow, |it| it.execute(statement)).await.map(drop),
         }
     }
@@ -135,7 +137,7 @@ impl Query {
         self
     }
 
-    /// Returns how many rows it changed.
+    /// Returns the number of changed rows.
     pub(super) async fn execute(self, conn: &mut Conn) -> Result<u64> {
         match &mut conn.kind {
             Kind::Sqlite(conn) => conn.execute(&self.sql, &self.values),
@@ -143,10 +145,10 @@ impl Query {
         }
     }
 
-    /// For one that changes many rows, or large ones.
+    /// For a statement that changes many rows, or large rows.
     pub(super) async fn execute_slowly(self, conn: &mut Conn) -> Result<u64> {
         match &mut conn.kind {
-            Kind::Sqlite(conn) => sqlite::slowly(|| conn.execute(&self.sql, &self.values)),
+            Kind::Sqlite(conn) => sqlite::blocking(|| conn.execute(&self.sql, &self.values)),
             Kind::Postgres(conn) => self.execute_on(conn, Pace::Slow).await,
         }
     }
@@ -159,10 +161,10 @@ impl Query {
         }
     }
 
-    /// For one whose time grows with the fleet, or with its output.
+    /// For a query whose duration grows with the fleet or its output.
     pub(super) async fn scan(self, conn: &mut Conn) -> Result<Vec<Row>> {
         match &mut conn.kind {
-            Kind::Sqlite(conn) => sqlite::slowly(|| conn.fetch(&self.sql, &self.values)),
+            Kind::Sqlite(conn) => sqlite::blocking(|| conn.fetch(&self.sql, &self.values)),
             Kind::Postgres(it) => self.fetch_on(it, Pace::Slow, conn.is_in_transaction).await,
         }
     }
@@ -179,12 +181,12 @@ impl Query {
         Ok(conn.exchange(pace, |it| it.execute(self.for_postgres())).await?.rows_affected())
     }
 
-    /// A read that stands alone is asked once more if its connection is lost.
+    /// A read outside a transaction is retried once if its connection is lost.
     async fn fetch_on(self, conn: &mut postgres::Conn, pace: Pace, is_in_transaction: bool) -> Result<Vec<Row>> {
         if !is_in_transaction {
-            let answer = conn.exchange(pace, |it| it.fetch_all(self.clone().for_postgres())).await;
+            let result = conn.exchange(pace, |it| it.fetch_all(self.clone().for_postgres())).await;
             if !conn.reopen_reader().await? {
-                return from_postgres(&answer?);
+                return from_postgres(&result?);
             }
         }
         from_postgres(&conn.exchange(pace, |it| it.fetch_all(self.for_postgres())).await?)

@@ -1,7 +1,7 @@
-//! Connections to SQLite, whose statements run on the thread that asks.
+//! SQLite connections. Statements run on the calling thread.
 //!
-//! Most take a few microseconds. Handing each to a thread of its own and back, as sqlx does, costs
-//! several times that.
+//! Most statements take a few microseconds. Sending each to another thread and back, as sqlx does, takes several
+//! times as long.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -17,44 +17,44 @@ use super::row::{Row, Value};
 use crate::error::{Error, Result};
 use crate::lock::lock;
 
-/// For a lock that another process holds, such as `lastrites key create --data-dir`.
-pub(super) const BUSY_TIME: Duration = Duration::from_secs(5);
-/// More than the store has.
-const KEPT_STATEMENTS: usize = 200;
+/// How long to wait for a lock that another process holds, such as `lastrites key create --data-dir`.
+pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+/// The size of the prepared statement cache. It is larger than the number of statements in the store.
+const STATEMENT_CACHE_SIZE: usize = 200;
 
 pub(super) struct Pool {
     file: PathBuf,
     setup: &'static str,
     size: u32,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     idle: Mutex<Vec<Connection>>,
 }
 
 pub(super) struct Conn {
-    /// None only while it is dropped.
+    /// `None` only after [`Self::close`], or during `drop`.
     connection: Option<Connection>,
     pool: Arc<Pool>,
-    _turn: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Pool {
-    /// Opens nothing yet. `setup` is run on each connection.
+    /// Connections are opened on demand. `setup` runs on each new connection.
     pub(super) fn new(file: PathBuf, size: u32, setup: &'static str) -> Arc<Self> {
-        Arc::new(Self { file, setup, size, turns: Semaphore::new(size as usize).into(), idle: Mutex::default() })
+        Arc::new(Self { file, setup, size, permits: Semaphore::new(size as usize).into(), idle: Mutex::default() })
     }
 
     pub(super) async fn acquire(self: &Arc<Self>) -> Result<Conn> {
-        let turn = self.turns.clone().acquire_owned().await.map_err(|_| Error::Store("it is closed".to_owned()))?;
+        let permit = self.permits.clone().acquire_owned().await.map_err(|_| Error::Store("it is closed".to_owned()))?;
         let idle = lock(&self.idle).pop();
-        Ok(Conn { connection: Some(idle.map_or_else(|| self.open(), Ok)?), pool: self.clone(), _turn: turn })
+        Ok(Conn { connection: Some(idle.map_or_else(|| self.open(), Ok)?), pool: self.clone(), _permit: permit })
     }
 
     fn open(&self) -> rusqlite::Result<Connection> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(&self.file, flags)?;
-        connection.busy_timeout(BUSY_TIME)?;
-        connection.set_prepared_statement_cache_capacity(KEPT_STATEMENTS);
-        // Or a statement is planned anew whenever certain of its parameters change.
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        connection.set_prepared_statement_cache_capacity(STATEMENT_CACHE_SIZE);
+        // Without this, SQLite plans a statement again whenever certain parameters change.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, true)?;
         connection.execute_batch(self.setup)?;
@@ -62,8 +62,8 @@ impl Pool {
     }
 
     pub(super) async fn close(&self) {
-        let _all = self.turns.acquire_many(self.size).await;
-        self.turns.close();
+        let _all = self.permits.acquire_many(self.size).await;
+        self.permits.close();
         lock(&self.idle).clear();
     }
 }
@@ -102,13 +102,13 @@ impl Conn {
 
     fn prepare(&mut self, sql: &str, values: &[Value]) -> Result<CachedStatement<'_>> {
         let mut statement = self.connection.as_ref().expect("it has not been dropped").prepare_cached(sql)?;
-        // To SQLite, `$2` is a name, and its place is where it is first used.
-        for place in 1..=statement.parameter_count() {
-            let number = statement.parameter_name(place).and_then(|name| name.strip_prefix('$')?.parse::<usize>().ok());
+        // SQLite treats `$2` as a name, and numbers parameters in the order of their first use.
+        for index in 1..=statement.parameter_count() {
+            let number = statement.parameter_name(index).and_then(|name| name.strip_prefix('$')?.parse::<usize>().ok());
             match number.and_then(|number| values.get(number.checked_sub(1)?)) {
-                Some(Value::Number(number)) => statement.raw_bind_parameter(place, number),
-                Some(Value::Text(text)) => statement.raw_bind_parameter(place, text),
-                Some(Value::Bytes(bytes)) => statement.raw_bind_parameter(place, bytes),
+                Some(Value::Number(number)) => statement.raw_bind_parameter(index, number),
+                Some(Value::Text(text)) => statement.raw_bind_parameter(index, text),
+                Some(Value::Bytes(bytes)) => statement.raw_bind_parameter(index, bytes),
                 None => Err(rusqlite::Error::InvalidParameterCount(values.len(), statement.parameter_count())),
             }?;
         }
@@ -122,8 +122,9 @@ impl Drop for Conn {
     }
 }
 
-/// Lets another thread take over this one's tasks meanwhile. A command with one thread has no others.
-pub(super) fn slowly<T>(work: impl FnOnce() -> T) -> T {
+/// Runs blocking work, and lets another thread take over this thread's tasks. A single-threaded command has no
+/// other thread.
+pub(super) fn blocking<T>(work: impl FnOnce() -> T) -> T {
     match Handle::current().runtime_flavor() {
         RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
         _ => work(),

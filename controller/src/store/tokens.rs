@@ -1,4 +1,4 @@
-//! Tokens, whose secrets are kept only as hashes.
+//! Join tokens. Only the hashes of their secrets are stored.
 
 use lastrites_model::api::{Page, Token, TokenRequest, TokenState};
 use lastrites_model::{Secret, Time, TokenId};
@@ -55,8 +55,8 @@ pub(crate) async fn get(conn: &mut Conn, id: &TokenId, now: Time) -> Result<Opti
     maybe(row, |row| read(row, now))
 }
 
-/// The token, if the secret is its own.
-pub(crate) async fn prove(
+/// Returns the token if the secret is correct.
+pub(crate) async fn with_secret(
     conn: &mut Conn,
     id: &TokenId,
     secret: &Secret<[u8; 32]>,

@@ -1,4 +1,4 @@
-//! Since when the controller has been able to take links and record them, without a break.
+//! Tracks since when the controller has been able to accept and record links without an outage.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -8,31 +8,31 @@ use nix::time::{ClockId, clock_gettime};
 
 use crate::lock::lock;
 
-/// A longer gap between two looks at the clock is a pause. It is well below the least time that a
-/// node is given to answer.
+/// A longer gap between two readings means that the process was paused. This is much shorter than the shortest
+/// timeout for a node's reply.
 const PAUSE: Duration = Duration::from_secs(2);
-/// How often a controller that runs must look.
+/// How often a running controller must call [`Uptime::since`].
 pub(super) const HEARTBEAT: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub(super) struct Uptime(Mutex<Option<Stretch>>);
+pub(super) struct Uptime(Mutex<Option<Period>>);
 
-struct Stretch {
+struct Period {
     since: Monotonic,
-    last_look: Duration,
+    last_reading: Duration,
 }
 
 impl Uptime {
-    /// It notices a pause itself, since after one the first task to run may be any.
+    /// Detects a pause itself, because any task may be the first to run after a pause.
     pub(super) fn since(&self, now: impl FnOnce() -> Monotonic) -> Monotonic {
-        let mut stretch = lock(&self.0);
-        // Unlike the monotonic clock, this one goes on while the machine is suspended.
-        let look = clock_gettime(ClockId::CLOCK_BOOTTIME).map(Duration::from).unwrap_or_default();
-        let unbroken = stretch.take().filter(|stretch| look.saturating_sub(stretch.last_look) <= PAUSE);
-        stretch.insert(Stretch { since: unbroken.map_or_else(now, |stretch| stretch.since), last_look: look }).since
+        let mut period = lock(&self.0);
+        // Unlike the monotonic clock, this clock advances while the host is suspended.
+        let reading = clock_gettime(ClockId::CLOCK_BOOTTIME).map(Duration::from).unwrap_or_default();
+        let unbroken = period.take().filter(|period| reading.saturating_sub(period.last_reading) <= PAUSE);
+        period.insert(Period { since: unbroken.map_or_else(now, |period| period.since), last_reading: reading }).since
     }
 
-    /// The next look begins a new stretch.
+    /// The next call of [`Self::since`] starts a new period.
     pub(super) fn interrupt(&self) {
         *lock(&self.0) = None;
     }

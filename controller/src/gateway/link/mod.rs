@@ -1,12 +1,13 @@
-//! One node's link: turns what the node says into events, and what the store says into frames.
+//! One node's link. It turns the node's messages into events for the engine, and changes in the store into
+//! messages for the node.
 //!
-//! Everything is looked up in this node's own ledger, so no frame can touch another node's runs.
+//! Every lookup uses this node's own runtime state, so no message can affect another node's runs.
 
 mod pending_actions;
 mod poweroff;
 
 use std::convert::Infallible;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -18,16 +19,16 @@ use lastrites_protocol::{AttemptId, Outcome};
 use tokio::time::{Sleep, sleep};
 
 use self::pending_actions::Sent;
-use super::End;
-use super::greeting::Arrival;
+use super::Disconnect;
+use super::handshake::Handshake;
 use super::wire::Wire;
 use crate::context::Context;
+use crate::engine::dispatch::{self, Launch};
+use crate::engine::{self, Applied};
 use crate::error::{Error, Result};
-use crate::fleet::engine::{self, Applied};
-use crate::fleet::orders::{self, Launch};
-use crate::store::node_runtime::{self, Stored};
+use crate::store::node_runtime::{self, StoredRuntime};
+use crate::store::wakeup::{Subscription, Topic};
 use crate::store::{Actor, Tx, nodes, output, runbooks};
-use crate::wake::{Subscription, Topic};
 
 const REASON_CHARS: usize = 1000;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -37,47 +38,48 @@ struct Link<'a> {
     node: NodeId,
     id: LinkId,
     from: IpAddr,
-    /// For its checkpoints. None if it keeps none.
+    /// Goes into the node's checkpoints. `None` if the agent does not store checkpoints.
     joined_at: Option<Time>,
     sent: Sent,
-    /// The run that the node is waiting for before it powers off.
-    last_run: Option<(RunId, Subscription)>,
-    /// Ends when a stop is no longer expected, which changes the assignment.
+    /// The run that must end before the node powers off.
+    poweroff_run: Option<(RunId, Subscription)>,
+    /// Fires when an expected stop expires, which changes the assignment.
     expected_stop: Option<Pin<Box<Sleep>>>,
 }
 
-pub(super) async fn serve(context: &Context, arrival: Box<Arrival>, mut wire: Box<Wire>, peer: SocketAddr) {
-    let (node, id) = (arrival.node.clone(), LinkId::random());
-    let (from, sent) = (peer.ip(), Sent::default());
-    let mut link = Link { context, node, id, from, joined_at: None, sent, last_run: None, expected_stop: None };
-    let Err(end) = link.run(arrival, &mut wire, peer).await;
+/// Serves the link until it ends, and then records that it has ended.
+pub(super) async fn serve(context: &Context, handshake: Box<Handshake>, mut wire: Box<Wire>, from: IpAddr) {
+    let (node, id, sent) = (handshake.node.clone(), LinkId::random(), Sent::default());
+    let mut link = Link { context, node, id, from, joined_at: None, sent, poweroff_run: None, expected_stop: None };
+    let Err(end) = link.run(handshake, &mut wire).await;
     let how = match end {
-        End::Store(_) => LinkEnd::Dropped,
+        Disconnect::Store(_) => LinkEnd::Dropped,
         _ if wire.is_silent() => LinkEnd::Silent,
         _ => LinkEnd::Closed,
     };
     drop(wire);
     match end {
-        End::Store(error) => context.report_turning_away(&error),
-        end => tracing::info!(node = %link.node, %peer, "disconnected: {end}"),
+        Disconnect::Store(error) => context.report_link_error(&error),
+        end => tracing::info!("disconnected: {end}"),
     }
-    // A link that stays on record would make every teardown wait for it.
-    while let Err(error) = Box::pin(link.record_loss(how)).await {
-        context.report_turning_away(&error);
+    // Retry forever: if the store still showed this link, every teardown of the node would wait for it.
+    while let Err(error) = Box::pin(link.record_close(how)).await {
+        context.report_link_error(&error);
         sleep(RETRY_PAUSE).await;
     }
 }
 
 impl<'a> Link<'a> {
-    async fn run(&mut self, arrival: Box<Arrival>, wire: &mut Wire, peer: SocketAddr) -> Result<Infallible, End> {
+    /// The inner futures are boxed. Otherwise each idle link would use as much memory as the largest of them.
+    async fn run(&mut self, handshake: Box<Handshake>, wire: &mut Wire) -> Result<Infallible, Disconnect> {
         let mut pending_actions = self.context.store.subscribe([Topic::PendingActions(self.node.clone())]);
-        let mut assignment = Box::pin(self.arrive(arrival, wire, peer)).await?;
+        let mut assignment = Box::pin(self.open(handshake, wire)).await?;
         loop {
             tokio::select! {
-                message = wire.receive() => Box::pin(self.hear(message?, wire)).await?,
+                message = wire.receive() => Box::pin(self.handle_message(message?, wire)).await?,
                 _ = pending_actions.next() => Box::pin(self.run_pending_actions(wire)).await?,
-                Some(_) = OptionFuture::from(self.last_run.as_mut().map(|(_, changes)| changes.next())) => {
-                    Box::pin(self.see_off(wire)).await?;
+                Some(_) = OptionFuture::from(self.poweroff_run.as_mut().map(|(_, changes)| changes.next())) => {
+                    Box::pin(self.release_poweroff(wire)).await?;
                 }
                 _ = assignment.next() => assignment = Box::pin(self.assign(wire)).await?,
                 Some(()) = OptionFuture::from(self.expected_stop.as_mut()) => {
@@ -87,11 +89,12 @@ impl<'a> Link<'a> {
         }
     }
 
-    /// Returns a subscription to changes of the node's assignment.
-    async fn arrive(&mut self, arrival: Box<Arrival>, wire: &mut Wire, peer: SocketAddr) -> Result<Subscription, End> {
-        let applied = self.record_arrival(*arrival).await?;
+    /// Records the new link and sends the first messages. Returns a subscription to changes of the node's
+    /// assignment.
+    async fn open(&mut self, handshake: Box<Handshake>, wire: &mut Wire) -> Result<Subscription, Disconnect> {
+        let applied = self.record_open(*handshake).await?;
         self.context.metrics.links_opened.inc();
-        tracing::info!(node = %self.node, %peer, "connected");
+        tracing::info!("connected");
         if self.joined_at.is_some() && self.sent.checkpoint.is_none() {
             self.run_pending_actions(wire).await?;
         }
@@ -99,23 +102,23 @@ impl<'a> Link<'a> {
         launch(wire, applied).await.map(|()| assignment)
     }
 
-    async fn record_arrival(&mut self, arrival: Arrival) -> Result<Applied, End> {
-        let Arrival { replaces, release, mut report, history, checks_syntax, listening_since, .. } = arrival;
+    async fn record_open(&mut self, handshake: Handshake) -> Result<Applied, Disconnect> {
+        let Handshake { replaces, release, mut report, history, checks_syntax, listening_since, .. } = handshake;
         let mut tx = self.context.store.begin(Actor::Node(self.node.clone(), self.from)).await?;
         let stored = node_runtime::load(&mut tx, &self.node).await?;
         let known = nodes::get(&mut tx, &self.node).await?.filter(|known| !known.forgotten);
-        // A link that has come since the challenge has not been shown to be dead.
+        // Do not replace a link that was established after the challenge, because it may be alive.
         let unchallenged = stored.link().is_some_and(|link| Some(link) != replaces.as_ref());
-        let (Some(known), false) = (known, unchallenged) else { return Err(End::Replaced) };
+        let (Some(known), false) = (known, unchallenged) else { return Err(Disconnect::Replaced) };
 
         nodes::describe(&mut tx, &self.node, &release, &report.host).await?;
         if stored.identity != IdentityStatus::Unique {
-            nodes::end_doubt(&mut tx, &self.node).await?;
+            nodes::clear_possible_rejoin(&mut tx, &self.node).await?;
         }
         report.entries.iter_mut().filter_map(|entry| entry.outcome.as_mut()).for_each(trim);
         self.joined_at = history.is_some().then_some(known.node.joined_at);
         self.sent.checkpoint = history.and_then(|history| history.checkpoint);
-        let arrival = machine::NewLink {
+        let new_link = machine::NewLink {
             link: self.id.clone(),
             controller: self.context.id.clone(),
             listening_since,
@@ -124,30 +127,30 @@ impl<'a> Link<'a> {
             checks_syntax,
             definition: runbooks::definition(&mut tx, &known.node.runbook).await?,
         };
-        let applied = engine::apply_to(&mut tx, stored, Event::Linked(Box::new(arrival))).await?;
+        let applied = engine::apply_to(&mut tx, stored, Event::Linked(Box::new(new_link))).await?;
         tx.commit().await?;
         Ok(applied)
     }
 
-    async fn record_loss(&self, how: LinkEnd) -> Result<()> {
+    async fn record_close(&self, how: LinkEnd) -> Result<()> {
         let mut tx = self.context.store.begin(Actor::Node(self.node.clone(), self.from)).await?;
         let stored = node_runtime::load(&mut tx, &self.node).await?;
         if stored.link() == Some(&self.id) {
             self.commit(tx, stored, NodeEvent::LinkLost(how)).await.map(drop)
         } else {
-            tx.undo().await
+            tx.rollback().await
         }
     }
 
-    /// Sends the node its assignment, and returns a subscription to changes of it.
-    async fn assign(&mut self, wire: &mut Wire) -> Result<Subscription, End> {
+    /// Sends the node its assignment. Returns a subscription to changes of the assignment.
+    async fn assign(&mut self, wire: &mut Wire) -> Result<Subscription, Disconnect> {
         let store = &self.context.store;
         loop {
-            let known = nodes::get(&mut store.read().await?, &self.node).await?.ok_or(End::Replaced)?;
+            let known = nodes::get(&mut store.read().await?, &self.node).await?.ok_or(Disconnect::Replaced)?;
             let runbook = known.node.runbook.clone();
             let changes = store.subscribe([Topic::Assignment(self.node.clone()), Topic::Runbook(runbook.clone())]);
             let left = known.node.stop_expected_for(store.now());
-            let (assignment, node) = orders::assignment(&mut store.read().await?, self.context, &self.node).await?;
+            let (assignment, node) = dispatch::assignment(&mut store.read().await?, self.context, &self.node).await?;
             if assignment.runbook == runbook.as_str() && node.stop_expected_until == known.node.stop_expected_until {
                 self.expected_stop = left.map(|left| Box::pin(sleep(left)));
                 wire.send(&ToAgent::Assignment(assignment)).await?;
@@ -156,26 +159,26 @@ impl<'a> Link<'a> {
         }
     }
 
-    async fn hear(&mut self, message: ToController, wire: &mut Wire) -> Result<(), End> {
+    async fn handle_message(&mut self, message: ToController, wire: &mut Wire) -> Result<(), Disconnect> {
         match message {
             ToController::Pong(number) => {
                 let Some((_, challenge)) = self.sent.ping.take_if(|(sent, _)| *sent == number) else { return Ok(()) };
                 let (mut tx, stored) = self.begin(None).await?;
                 if let Some(challenge) = challenge {
-                    node_runtime::answer(&mut tx, &self.node, &self.id, challenge).await?;
+                    node_runtime::answer_challenge(&mut tx, &self.node, &self.id, challenge).await?;
                 }
                 launch(wire, self.commit(tx, stored, NodeEvent::Answered).await?).await
             }
             ToController::SyntaxChecked(SyntaxChecked { number, errors }) => {
-                let asked = self.sent.syntax_checks.iter().find(|(sent, _)| *sent == number);
-                let Some((_, pass)) = asked.cloned() else { return Ok(()) };
+                let requested = self.sent.syntax_checks.iter().find(|(sent, _)| *sent == number);
+                let Some((_, pass)) = requested.cloned() else { return Ok(()) };
                 let errors = errors.into_iter().map(|(step, why)| (step, excerpt(&why, REASON_CHARS))).collect();
                 let (tx, stored) = self.begin(None).await?;
                 launch(wire, self.commit(tx, stored, NodeEvent::SyntaxChecked(pass, errors)).await?).await
             }
             ToController::Started(id) => self.acknowledge(NodeEvent::Started(id.clone()), id, wire).await,
             ToController::GoingDown(id) => self.acknowledge(NodeEvent::GoingDown(id.clone()), id, wire).await,
-            ToController::Output(output) => self.keep(&output).await,
+            ToController::Output(output) => self.save_output(&output).await,
             ToController::Finished(Finished { attempt, mut outcome }) => {
                 trim(&mut outcome);
                 let (tx, stored) = self.begin(Some(&attempt)).await?;
@@ -184,29 +187,30 @@ impl<'a> Link<'a> {
             }
             ToController::ShuttingDown(()) => self.begin_shutdown(wire).await,
             ToController::Unsupported(kind) => {
-                tracing::warn!(node = %self.node, "the agent does not know frames of kind {kind}");
+                tracing::warn!("the agent does not support frames of kind {kind}: upgrade the agent");
                 Ok(())
             }
             ToController::Hello(_)
             | ToController::Introduce(_)
             | ToController::History(_)
             | ToController::Join(_)
-            | ToController::Report(_) => Err(End::Misbehaved("greeted twice")),
+            | ToController::Report(_) => Err(Disconnect::Misbehaved("repeated a handshake message")),
         }
     }
 
-    /// The node holds back what may cut the link until it knows that the news is in the store.
-    async fn acknowledge(&self, news: NodeEvent, id: AttemptId, wire: &mut Wire) -> Result<(), End> {
+    /// Records the event. If the step may break the link, the node waits for `Proceed`, which confirms that the
+    /// event is in the store.
+    async fn acknowledge(&self, event: NodeEvent, id: AttemptId, wire: &mut Wire) -> Result<(), Disconnect> {
         let (tx, stored) = self.begin(None).await?;
         let held = stored.runtime.attempt(&id).is_some_and(|(_, attempt)| attempt.expects_disconnect());
-        let applied = self.commit(tx, stored, news).await?;
+        let applied = self.commit(tx, stored, event).await?;
         if held {
             wire.send(&ToAgent::Proceed(id)).await?;
         }
         launch(wire, applied).await
     }
 
-    async fn keep(&self, output: &Output) -> Result<(), End> {
+    async fn save_output(&self, output: &Output) -> Result<(), Disconnect> {
         let (mut tx, stored) = self.begin(Some(&output.attempt)).await?;
         let own = stored
             .runtime
@@ -218,30 +222,33 @@ impl<'a> Link<'a> {
         Ok(tx.commit().await?)
     }
 
-    /// A change on the node's behalf, if this is still its link.
-    async fn begin(&self, about: Option<&AttemptId>) -> Result<(Tx<'a>, Stored), End> {
+    /// Starts a transaction as the node. Fails if this is no longer the node's link.
+    async fn begin(&self, about: Option<&AttemptId>) -> Result<(Tx<'a>, StoredRuntime), Disconnect> {
         let mut tx = self.context.store.begin(Actor::Node(self.node.clone(), self.from)).await?;
         let stored = engine::load(&mut tx, &self.node, about.map(|attempt| &attempt.run), None).await?;
-        if stored.link() == Some(&self.id) { Ok((tx, stored)) } else { Err(End::Replaced) }
+        if stored.link() == Some(&self.id) { Ok((tx, stored)) } else { Err(Disconnect::Replaced) }
     }
 
-    async fn commit(&self, mut tx: Tx<'_>, stored: Stored, news: NodeEvent) -> Result<Applied> {
-        let applied = engine::apply_to(&mut tx, stored, Event::FromNode(self.id.clone(), news)).await?;
+    async fn commit(&self, mut tx: Tx<'_>, stored: StoredRuntime, event: NodeEvent) -> Result<Applied> {
+        let applied = engine::apply_to(&mut tx, stored, Event::FromNode(self.id.clone(), event)).await?;
         tx.commit().await?;
         Ok(applied)
     }
 }
 
-/// If this fails the link ends, and the next link's report shows whether the order arrived.
-async fn launch(wire: &mut Wire, applied: Applied) -> Result<(), End> {
+/// Sends the start request, if there is one. If that fails, the link ends, and the report on the next link shows
+/// whether the request arrived.
+async fn launch(wire: &mut Wire, applied: Applied) -> Result<(), Disconnect> {
     match applied.launch {
-        Some(Launch::Node(order)) => wire.send(&ToAgent::Start(*order)).await,
-        Some(Launch::Controller(step)) => Err(Error::Corrupt(format!("{} was ordered on a link", step.attempt)).into()),
+        Some(Launch::Node(request)) => wire.send(&ToAgent::Start(*request)).await,
+        Some(Launch::Controller(step)) => {
+            Err(Error::Corrupt(format!("the controller step {} was dispatched on a link", step.attempt)).into())
+        }
         None => Ok(()),
     }
 }
 
-/// A node's own words go into messages and the store.
+/// Shortens and escapes the node's text, which goes into messages and the store.
 fn trim(outcome: &mut Outcome) {
     if let Outcome::NotStarted(why) | Outcome::Failed(why) = outcome {
         *why = excerpt(why, REASON_CHARS);

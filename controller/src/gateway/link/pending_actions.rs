@@ -1,4 +1,4 @@
-//! What the store says is owed to the node: its checkpoint, cancels, probes and syntax checks.
+//! Sends the node what the store has pending for it: its checkpoint, cancellations, probes and syntax checks.
 
 use std::collections::BTreeSet;
 
@@ -6,18 +6,19 @@ use lastrites_model::machine::{Action, NodeRuntime, PassId};
 use lastrites_protocol::AttemptId;
 use lastrites_protocol::message::{CheckSyntax, Checkpoint, ToAgent};
 
-use super::{End, Link, Wire};
+use super::{Disconnect, Link, Wire};
 use crate::store::{node_runtime, runbooks};
 
-/// What has been asked on this link, so that nothing is sent twice and each answer finds its question.
+/// The requests that were sent on this link, so that none is sent twice and each reply can be matched to its
+/// request.
 #[derive(Default)]
 pub(super) struct Sent {
     numbers: u64,
-    /// The last `Ping`, and the challenge that was open then.
+    /// The number of the last `Ping`, and the challenge that was open when it was sent.
     pub(super) ping: Option<(u64, Option<u64>)>,
     pub(super) syntax_checks: Vec<(u64, PassId)>,
     cancels: BTreeSet<AttemptId>,
-    /// The one that the node has.
+    /// The checkpoint that the node has.
     pub(super) checkpoint: Option<Checkpoint>,
 }
 
@@ -29,12 +30,12 @@ impl Sent {
 }
 
 impl Link<'_> {
-    pub(super) async fn run_pending_actions(&mut self, wire: &mut Wire) -> Result<(), End> {
+    pub(super) async fn run_pending_actions(&mut self, wire: &mut Wire) -> Result<(), Disconnect> {
         let stored = node_runtime::load(&mut self.context.store.read().await?, &self.node).await?;
         if stored.link() != Some(&self.id) {
-            return Err(End::Replaced);
+            return Err(Disconnect::Replaced);
         }
-        // First, so that the node has it by the time that it answers.
+        // Send the checkpoint first, so that the node has stored it when it replies to a probe.
         let checkpoint = self.joined_at.and_then(|joined_at| stored.runtime.checkpoint(joined_at));
         if let Some(checkpoint) = checkpoint.filter(|it| self.sent.checkpoint.replace(it.clone()).as_ref() != Some(it))
         {
@@ -43,8 +44,8 @@ impl Link<'_> {
 
         let challenge = Some(stored.challenges).filter(|last| *last > stored.answered);
         let (mut probe, mut cancels, mut checks) = (challenge.is_some(), BTreeSet::new(), Vec::new());
-        for errand in stored.runtime.pending_actions() {
-            match errand {
+        for action in stored.runtime.pending_actions() {
+            match action {
                 Action::Probe => probe = true,
                 Action::CheckSyntax(pass) => checks.push(pass),
                 Action::Cancel(id) if stored.runtime.attempt(&id).is_some_and(|(_, attempt)| attempt.is_on_node()) => {
@@ -69,13 +70,15 @@ impl Link<'_> {
         Ok(())
     }
 
-    async fn check_syntax(&mut self, runtime: &NodeRuntime, pass: PassId, wire: &mut Wire) -> Result<(), End> {
-        let is_asked = self.sent.syntax_checks.iter().any(|(_, asked)| *asked == pass);
-        let Some(run) = runtime.run(&pass.run).filter(|_| !is_asked) else { return Ok(()) };
-        let mut bodies = Vec::new();
+    async fn check_syntax(&mut self, runtime: &NodeRuntime, pass: PassId, wire: &mut Wire) -> Result<(), Disconnect> {
+        let is_requested = self.sent.syntax_checks.iter().any(|(_, requested)| *requested == pass);
+        let Some(run) = runtime.run(&pass.run).filter(|_| !is_requested) else { return Ok(()) };
+        let (mut conn, mut bodies) = (self.context.store.read().await?, Vec::new());
         for step in run.remaining_on_node().collect::<Vec<_>>() {
-            bodies.push(runbooks::body(&mut self.context.store.read().await?, run.definition(), step).await?.into());
+            bodies.push(runbooks::body(&mut conn, run.definition(), step).await?.into());
         }
+        // Do not keep a connection from the pool while waiting for the node.
+        drop(conn);
         let number = self.sent.next_number();
         self.sent.syntax_checks.push((number, pass));
         wire.send(&ToAgent::CheckSyntax(CheckSyntax { number, bodies })).await

@@ -1,7 +1,8 @@
-//! Connections to PostgreSQL, on which neither end waits for the other for ever.
+//! A pool of PostgreSQL connections, with timeouts on both the client and the server.
 //!
-//! sqlx can turn no TCP keepalive on, and a proxy would answer one for a server that is gone. So each exchange
-//! has a timeout. Its own pool is not used, since that waits with none for a connection that is handed back.
+//! sqlx cannot enable TCP keepalives, and a proxy would acknowledge them even if the server were down. So each
+//! exchange has a timeout. sqlx's own pool is not used, because it has no timeout when a connection is returned
+//! to it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -23,8 +24,8 @@ const SHORTEST_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const DISK_FULL: &str = "53100";
 
-/// No timeout of the server's own ends a session that has received only part of a statement, if a proxy
-/// answers its keepalives. It would keep the writers' lock.
+/// Ends a session that holds the write lock and has received only part of a statement. If a proxy acknowledges
+/// the keepalives, none of the server's own timeouts ends such a session.
 const END_STALLED_WRITER: &str = "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE relation = to_regclass('fleet') AND mode = 'ExclusiveLock' AND granted
     AND datname = current_database() AND usename = session_user AND state = 'active' AND wait_event_type = 'Client'
@@ -35,7 +36,7 @@ pub(in crate::store) struct Server {
     pub(super) options: PgConnectOptions,
     timeout: Mutex<Duration>,
     was_reached: AtomicBool,
-    /// A statement has failed for want of room, and nothing has shown since that there is some.
+    /// A statement failed because the disk was full, and no health check has found free space since.
     pub(in crate::store) is_full: AtomicBool,
 }
 
@@ -48,7 +49,7 @@ pub(in crate::store) enum Access {
 #[derive(Clone, Copy)]
 pub(in crate::store) enum Pace {
     Quick,
-    /// It may wait for a lock or the disk, or read much.
+    /// For a statement that may wait for a lock or the disk, or that reads much data.
     Slow,
 }
 
@@ -56,21 +57,21 @@ pub(in crate::store) struct Pool {
     server: Arc<Server>,
     access: Access,
     size: u32,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     idle: Mutex<Vec<Session>>,
 }
 
 struct Session {
     connection: PgConnection,
-    /// The one that the server was told.
+    /// The timeout that this session's server settings are based on.
     timeout: Duration,
 }
 
 pub(in crate::store) struct Conn {
-    /// None once it has failed, or an exchange was cut short.
+    /// `None` after the connection has failed, or an exchange was cancelled.
     session: Option<Session>,
     pool: Arc<Pool>,
-    _turn: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Server {
@@ -79,12 +80,12 @@ impl Server {
         Ok(Arc::new(Self { options: url.parse()?, timeout: LONGEST_TIMEOUT.into(), was_reached, is_full }))
     }
 
-    /// How long a quick statement may take. The other limits are multiples of it.
+    /// How long a quick statement may take. The other timeouts are multiples of this.
     pub(in crate::store) fn timeout(&self) -> Duration {
         *lock(&self.timeout)
     }
 
-    /// A silent connection should be replaced well before the lease lapses.
+    /// A connection that stops responding must be replaced well before the lease expires.
     pub(super) fn fit_timeout_to(&self, lease: Duration) {
         *lock(&self.timeout) = (lease / 3).clamp(SHORTEST_TIMEOUT, LONGEST_TIMEOUT);
     }
@@ -103,17 +104,17 @@ impl Server {
         within(self.timeout(), connect).await?
     }
 
-    /// The server's side of the timeouts, by which it lets go of a dead session's locks.
+    /// The server's timeouts, which make it release the locks of a dead session.
     pub(super) fn settings(&self, access: Access) -> String {
         let ms = millis(self.timeout());
         let (own, idle) = match access {
-            // An order must not outlive the record of it.
+            // A step must never be dispatched without a durable record of it.
             Access::Write => ("synchronous_commit = on; SET default_transaction_isolation = 'read committed'", ms),
-            // A backup waits for its own disk in mid-transaction, and holds up no change.
+            // A backup waits for its own disk during its transaction. That blocks no writes.
             Access::Read => ("default_transaction_read_only = on", 6 * ms),
         };
-        // Whoever waits for a lock outlasts a holder that has fallen silent, and a slow statement is given up
-        // there before its connection is here.
+        // The lock timeout is longer than the idle timeout, so a waiter outlasts a lock holder that has stopped
+        // responding. The server cancels a slow statement before the client gives up on the connection.
         let (lock, slow, seconds) = (ms * 3 / 2, ms * 7 / 4, ms / 1000);
         format!(
             "SET {own}; SET idle_in_transaction_session_timeout = {idle}; SET lock_timeout = {lock};
@@ -124,9 +125,9 @@ impl Server {
 }
 
 impl Pool {
-    /// Opens nothing yet.
+    /// Connections are opened on demand.
     pub(in crate::store) fn new(server: Arc<Server>, size: u32, access: Access) -> Arc<Self> {
-        Arc::new(Self { server, access, size, turns: Semaphore::new(size as usize).into(), idle: Mutex::default() })
+        Arc::new(Self { server, access, size, permits: Semaphore::new(size as usize).into(), idle: Mutex::default() })
     }
 
     pub(in crate::store) fn timeout(&self) -> Duration {
@@ -135,16 +136,17 @@ impl Pool {
 
     pub(in crate::store) async fn acquire(self: &Arc<Self>) -> Result<Conn> {
         let timeout = self.timeout();
-        let turn = within(3 * timeout, self.turns.clone().acquire_owned()).await?;
-        let turn = turn.map_err(|_| Error::Store("it is closed".to_owned()))?;
+        let permit = within(3 * timeout, self.permits.clone().acquire_owned()).await?;
+        let permit = permit.map_err(|_| Error::Store("it is closed".to_owned()))?;
         let session = match self.live_session(timeout).await {
             Some(session) => session,
             None => self.new_session().await?,
         };
-        Ok(Conn { session: Some(session), pool: self.clone(), _turn: turn })
+        Ok(Conn { session: Some(session), pool: self.clone(), _permit: permit })
     }
 
-    /// Waits out a restart of the server, but not a wrong URL.
+    /// Retries while the server restarts. If the server has never been reached, the URL may be wrong, so this
+    /// fails at once.
     async fn new_session(&self) -> Result<Session> {
         let (timeout, began) = (self.timeout(), Instant::now());
         loop {
@@ -166,14 +168,14 @@ impl Pool {
         if let Ok(Ok(())) = within(timeout / 4, session.connection.ping()).await {
             return Some(session);
         }
-        // A server that has restarted, or a firewall that has lost its table, has dropped them all.
+        // After a restart of the server or a firewall, the other idle connections are dead too.
         lock(&self.idle).clear();
         None
     }
 
     pub(in crate::store) async fn close(&self) {
-        let _all = self.turns.acquire_many(self.size).await;
-        self.turns.close();
+        let _all = self.permits.acquire_many(self.size).await;
+        self.permits.close();
         let idle = std::mem::take(&mut *lock(&self.idle));
         for session in idle {
             let _ = session.connection.close().await;
@@ -192,19 +194,20 @@ impl Conn {
             Pace::Quick => session.timeout,
             Pace::Slow => 2 * session.timeout,
         };
-        let answer = within(limit, work(&mut session.connection)).await?;
-        match &answer {
+        let result = within(limit, work(&mut session.connection)).await?;
+        match &result {
             Ok(_) => {}
             Err(sqlx::Error::Database(error)) => {
                 self.pool.server.is_full.fetch_or(error.code().is_some_and(|it| it == DISK_FULL), Ordering::Relaxed);
             }
-            Err(_) => return Ok(answer?),
+            Err(_) => return Ok(result?),
         }
         self.session = Some(session);
-        Ok(answer?)
+        Ok(result?)
     }
 
-    /// Returns whether it had been lost, and now is not. Never call it in a transaction, which is lost with it.
+    /// Reconnects a read connection that was lost, and returns whether it did. Never call this in a transaction,
+    /// which is lost with its connection.
     pub(in crate::store) async fn reopen_reader(&mut self) -> Result<bool> {
         if self.session.is_some() || self.pool.access != Access::Read {
             return Ok(false);
@@ -225,6 +228,6 @@ impl Drop for Conn {
 }
 
 pub(in crate::store) async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T> {
-    let silent = |_| Error::Store(format!("the database gave no answer in {}", format_duration(limit)));
-    tokio::time::timeout(limit, work).await.map_err(silent)
+    let timed_out = |_| Error::Store(format!("the database did not respond within {}", format_duration(limit)));
+    tokio::time::timeout(limit, work).await.map_err(timed_out)
 }

@@ -1,0 +1,101 @@
+//! The `[connections.NAME]` tables of the controller's config. Each built-in defines the type of its connection.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use lastrites_model::printable;
+use lastrites_model::runbook::With;
+use lastrites_protocol::StepBody;
+use serde::de::DeserializeOwned;
+use toml::Table;
+
+use super::{ALL, runner};
+
+/// The settings of one kind of connection. Deserializing validates the address. The files that a connection names
+/// are read only when it is used.
+pub(super) trait Connection: DeserializeOwned {
+    const KIND: &str;
+
+    /// Extra validation, for a connection whose address is in another file. Relative paths start at `directory`.
+    fn check(&self, _directory: &Path) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+/// A [`Connection`] type: its `kind` value, and how to validate its table.
+#[derive(Clone, Copy)]
+pub(super) struct Kind {
+    name: &'static str,
+    check: fn(&Table, &Path) -> Result<(), String>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Connections {
+    /// The directory of the config file, where relative paths start.
+    directory: PathBuf,
+    by_name: BTreeMap<String, (&'static str, Table)>,
+}
+
+impl Kind {
+    pub(super) const fn of<C: Connection>() -> Self {
+        Self { name: C::KIND, check: |table, directory| parse::<C>(table)?.check(directory) }
+    }
+}
+
+impl Connections {
+    /// The error has one line for each invalid connection.
+    pub(crate) fn new(tables: BTreeMap<String, Table>, directory: &Path) -> Result<Self, String> {
+        let (mut by_name, mut errors) = (BTreeMap::new(), Vec::new());
+        for (name, mut table) in tables {
+            let given = table.remove("kind");
+            let kinds = || ALL.iter().filter_map(|built_in| Some(built_in.runner?.connection));
+            let kind =
+                kinds().find(|kind| given.as_ref().and_then(|it| it.as_str()) == Some(kind.name)).ok_or_else(|| {
+                    let names: std::collections::BTreeSet<_> = kinds().map(|kind| kind.name).collect();
+                    format!("`kind` must be one of {}", Vec::from_iter(names).join(", "))
+                });
+            match kind.and_then(|kind| (kind.check)(&table, directory).map(|()| kind.name)) {
+                Ok(kind) => drop(by_name.insert(name, (kind, table))),
+                Err(why) => errors.push(format!("connection {}: {why}", printable(&name))),
+            }
+        }
+        if errors.is_empty() { Ok(Self { directory: directory.to_owned(), by_name }) } else { Err(errors.join("\n")) }
+    }
+
+    /// Fails unless the connection that the step names exists and is of the right kind.
+    pub(crate) fn check_step(&self, body: &StepBody) -> Result<(), String> {
+        let lastrites_protocol::Work::BuiltIn { uses, with } = &body.work else { return Ok(()) };
+        let Some(runner) = runner(uses) else { return Ok(()) };
+        self.table(&serde_json::from_str(with).unwrap_or_default(), runner.connection.name).map(drop)
+    }
+
+    pub(super) fn get<C: Connection>(&self, with: &With) -> Result<C, String> {
+        parse(self.table(with, C::KIND)?)
+    }
+
+    pub(super) fn locate(&self, path: &Path) -> PathBuf {
+        self.directory.join(path)
+    }
+
+    fn table(&self, with: &With, wanted: &str) -> Result<&Table, String> {
+        let name = with.get("connection").and_then(|name| name.as_str()).unwrap_or_default();
+        match self.by_name.get(name) {
+            Some((kind, table)) if *kind == wanted => Ok(table),
+            Some((kind, _)) => Err(format!("the connection {} is of kind {kind}, not {wanted}", printable(name))),
+            None => {
+                let others = self.by_name.iter().filter(|(_, (kind, _))| *kind == wanted);
+                let others: Vec<_> = others.map(|(name, _)| printable(name)).collect();
+                let has = if others.is_empty() { "none".to_owned() } else { others.join(", ") };
+                Err(format!(
+                    "the controller's config has no connection {} (of kind {wanted} it has {has})",
+                    printable(name)
+                ))
+            }
+        }
+    }
+}
+
+/// Parses the table and not the file's text, so that no error quotes a line of the file.
+fn parse<C: Connection>(table: &Table) -> Result<C, String> {
+    table.clone().try_into().map_err(|error| error.to_string().split_whitespace().collect::<Vec<_>>().join(" "))
+}

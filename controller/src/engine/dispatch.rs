@@ -1,0 +1,118 @@
+//! Reads from the store what a node or the controller needs in order to run steps.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use lastrites_model::api::{Node, RunState};
+use lastrites_model::machine::{NodeRuntime, Run, RunbookVersion};
+use lastrites_model::runbook::{OnFailure, OnShutdown, Side, Step};
+use lastrites_model::{NodeId, RunId, Vars, overlay_vars};
+use lastrites_protocol::message::{AssignedStep, Assignment, ShutdownAssignment, StartRequest};
+use lastrites_protocol::{AttemptId, StepBody, StepContext, Work};
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::store::{Conn, Tx, node_runtime, nodes, runbooks, secrets};
+
+/// An attempt that is ready to start.
+pub(crate) enum Launch {
+    Node(Box<StartRequest>),
+    Controller(Box<ControllerStep>),
+}
+
+/// An attempt that runs on the controller.
+pub(crate) struct ControllerStep {
+    pub(crate) run: RunId,
+    pub(crate) attempt: AttemptId,
+    pub(crate) body: Vec<u8>,
+    pub(crate) rehearse: bool,
+    pub(crate) timeout: Duration,
+    pub(crate) node: Node,
+    pub(crate) context: StepContext,
+}
+
+/// Collects the attempt's body, vars and secrets. The inner error is the reason why the attempt cannot start.
+pub(super) async fn prepare(
+    tx: &mut Tx<'_>,
+    node: &NodeId,
+    runtime: &NodeRuntime,
+    id: AttemptId,
+) -> Result<Result<Launch, String>> {
+    let missing = || Error::Corrupt(format!("{id} was dispatched, but its record is incomplete"));
+    let (run, attempt) = runtime.attempt(&id).ok_or_else(missing)?;
+    let node = nodes::get(tx, node).await?.ok_or_else(missing)?.node;
+    let vars = vars(tx, run.definition(), &node.vars).await?;
+    let (body, mut secrets) = (runbooks::body(tx, run.definition(), &id.step).await?, BTreeMap::new());
+    for name in run.secrets_of(&id.step) {
+        match secrets::open(tx, name).await? {
+            Ok(value) => secrets.insert(name.to_string(), value),
+            Err(why) => return Ok(Err(why)),
+        };
+    }
+    // The loop above has shown that the secrets exist. In a rehearsal, only a `check` script needs their values.
+    let has_check =
+        || StepBody::from_bytes(&body).is_ok_and(|it| matches!(it.work, Work::Script { check: Some(_), .. }));
+    if run.is_rehearsal() && !has_check() {
+        secrets.clear();
+    }
+    let context = StepContext {
+        secrets,
+        successor: nodes::successor(tx, &node).await?,
+        node_id: node.id.clone(),
+        node_name: node.name.clone(),
+        instance_id: node.instance_id.clone(),
+        reason: run.reason().to_string(),
+        vars: run.vars().into_iter().fold(vars, overlay_vars),
+    };
+    if attempt.is_on_node() {
+        return attempt
+            .order(run, body, context)
+            .map(|request| Ok(Launch::Node(Box::new(request))))
+            .ok_or_else(missing);
+    }
+    let (rehearse, timeout) = (run.is_rehearsal(), attempt.timeout());
+    let step = ControllerStep { run: run.id().clone(), attempt: id, body, rehearse, timeout, node, context };
+    Ok(Ok(Launch::Controller(Box::new(step))))
+}
+
+/// Builds a node's assignment: what its agent needs to know between runs. Also returns the node as it was read.
+pub(crate) async fn assignment(conn: &mut Conn, context: &Context, id: &NodeId) -> Result<(Assignment, Node)> {
+    let node = nodes::get(conn, id).await?.ok_or_else(|| Error::Corrupt(format!("{id} is missing")))?.node;
+    let definition = runbooks::definition(conn, &node.runbook).await?;
+    let runtime = node_runtime::load(conn, id).await?.runtime;
+    let mut steps = Vec::new();
+    for step in definition.outline.steps.iter().filter(|step| step.on == Side::Node) {
+        let Step { timeout_ms, retries, repeatable, .. } = *step;
+        let (body, may_fail) =
+            (runbooks::body(conn, &definition, &step.name).await?, step.on_failure == OnFailure::Continue);
+        steps.push(AssignedStep { body, timeout_ms, retries, repeatable, may_fail });
+    }
+    let mut on_shutdown = None;
+    let is_stop_expected = node.stop_expected_for(context.store.now()).is_some();
+    if definition.outline.on_shutdown != OnShutdown::Off && node.conflicts_with.is_none() && !is_stop_expected {
+        let (mut completed, unknown) = runtime.teardown().map(Run::completed_and_unknown_steps).unwrap_or_default();
+        // A teardown that has succeeded does not run steps that were added to the runbook later.
+        if let Some(done) = runtime.teardown().filter(|run| run.state() == RunState::Succeeded) {
+            let added =
+                definition.outline.steps.iter().filter(|step| done.definition().outline.step(&step.name).is_none());
+            completed.extend(added.map(|step| step.name.clone()));
+        }
+        let successor = nodes::successor(conn, &node).await?;
+        on_shutdown = Some(ShutdownAssignment { node_name: node.name.clone(), successor, completed, unknown });
+    }
+    let assignment = Assignment {
+        addresses: context.addresses.clone(),
+        host_keys: context.host_keys.clone(),
+        generation: runtime.generation(),
+        runbook: definition.runbook.to_string(),
+        runbook_version: definition.version,
+        steps,
+        vars: vars(conn, &definition, &node.vars).await?,
+        on_shutdown,
+    };
+    Ok((assignment, node))
+}
+
+async fn vars(conn: &mut Conn, definition: &RunbookVersion, own: &Vars) -> Result<Vars> {
+    Ok(overlay_vars(runbooks::default_vars(conn, definition).await?, own))
+}

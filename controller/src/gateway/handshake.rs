@@ -1,0 +1,116 @@
+//! The handshake after the SSH login: agrees on a protocol version, identifies or joins the node, and receives
+//! its report.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use lastrites_model::machine::LinkId;
+use lastrites_model::{Monotonic, NodeId, excerpt};
+use lastrites_protocol::PublicKey;
+use lastrites_protocol::message::{Hello, History, HostDetails, Refusal, RefusalCause, Report, ToAgent, ToController};
+
+use super::wire::Wire;
+use super::{Disconnect, challenge};
+use crate::context::Context;
+use crate::network::pending_handshakes::HandshakePermit;
+use crate::service::joining;
+
+/// Applies to each message of the handshake.
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// Limits on the details that a node can store about itself.
+const DETAIL_CHARS: usize = 255;
+const DETAIL_COUNT: usize = 64;
+
+/// The result of a successful handshake.
+pub(super) struct Handshake {
+    pub(super) node: NodeId,
+    /// The node's previous link, if it did not reply to the challenge.
+    pub(super) replaces: Option<LinkId>,
+    pub(super) release: String,
+    pub(super) report: Report,
+    /// `None` if the agent does not support history.
+    pub(super) history: Option<History>,
+    pub(super) checks_syntax: bool,
+    /// The start of the controller's uptime, as it was when the node connected.
+    pub(super) listening_since: Monotonic,
+}
+
+macro_rules! expect {
+    ($wire:expr, $permit:expr, $kind:ident) => {
+        match $permit.within(TIMEOUT, $wire.receive()).await.ok_or(Disconnect::Misbehaved("timed out"))?? {
+            ToController::$kind(body) => body,
+            _ => return Err(Disconnect::Misbehaved(concat!("sent another message instead of ", stringify!($kind)))),
+        }
+    };
+}
+
+pub(super) async fn perform(
+    context: &Context,
+    key: &PublicKey,
+    wire: &mut Wire,
+    from: IpAddr,
+    permit: &mut HandshakePermit,
+    listening_since: Monotonic,
+) -> Result<Handshake, Disconnect> {
+    let refuse = |message| Disconnect::Refused(Refusal { cause: RefusalCause::Other, message });
+    let ours = Hello::ours();
+    wire.send(&ToAgent::Hello(ours.clone())).await?;
+    let theirs = expect!(wire, permit, Hello);
+    let Some(encoding) = ours.common_encoding(&theirs) else {
+        return Err(refuse(format!(
+            "the agent supports protocol {} to {}, and the controller {} to {}: upgrade the controller",
+            theirs.min_version, theirs.max_version, ours.min_version, ours.max_version
+        )));
+    };
+    wire.set_encoding(encoding);
+    let introduce = expect!(wire, permit, Introduce);
+    introduce.check().map_err(refuse)?;
+    let mut history = if theirs.can(Hello::HISTORY) { Some(expect!(wire, permit, History)) } else { None };
+
+    let known = joining::identify(&mut context.store.read().await?, key, &introduce).await?;
+    let admission = match known {
+        Some(admission) => admission,
+        None => {
+            wire.send(&ToAgent::TokenWanted(())).await?;
+            let join = expect!(wire, permit, Join);
+            // Check the token with a read first, so that invalid tokens do not queue for the single writer.
+            let (store, now) = (&context.store, context.store.now());
+            let admitted = joining::check_token(&mut store.read().await?, &join, &introduce, now).await?;
+            if let Some(History { possible_original, .. }) = &mut history
+                && let Some(original) = possible_original.take()
+                && joining::is_genuine(&mut store.read().await?, &join, now).await?
+                && !challenge::is_responding(context, &original, from).await?
+            {
+                if admitted.is_err() {
+                    joining::record_refused_rejoin(context, from, &original).await?;
+                }
+                *possible_original = Some(original);
+            }
+            admitted.map_err(Disconnect::Refused)?;
+            joining::join(context, from, key, &introduce, &join, history.as_ref()).await?
+        }
+    };
+    let node = admission.map_err(Disconnect::Refused)?;
+    let replaces = challenge::replaceable_link(context, &node, history.as_ref(), from).await?;
+
+    wire.allow_large_frames();
+    wire.send(&ToAgent::Welcome(node.clone())).await?;
+    let mut report = expect!(wire, permit, Report);
+    report.host = trimmed(&report.host);
+    let (release, checks_syntax) = (trim(&theirs.release), theirs.can(Hello::CHECK_SYNTAX));
+    Ok(Handshake { node, replaces, release, report, history, checks_syntax, listening_since })
+}
+
+fn trimmed(host: &HostDetails) -> HostDetails {
+    let list = |items: &[String]| items.iter().take(DETAIL_COUNT).map(|item| trim(item)).collect();
+    HostDetails {
+        hostname: trim(&host.hostname),
+        machine_id: host.machine_id.as_deref().map(trim),
+        addresses: list(&host.addresses),
+        macs: list(&host.macs),
+    }
+}
+
+fn trim(text: &str) -> String {
+    excerpt(text, DETAIL_CHARS)
+}

@@ -1,0 +1,132 @@
+//! Identifies the node that an agent's key belongs to, and lets a new key join with a join token.
+
+use std::net::IpAddr;
+
+use lastrites_model::api::{Token, TokenState};
+use lastrites_model::machine::NodeRef;
+use lastrites_model::{NodeId, Time, printable};
+use lastrites_protocol::PublicKey;
+use lastrites_protocol::message::{History, Introduce, Join, Refusal, RefusalCause};
+use wildmatch::WildMatch;
+
+use super::transaction;
+use crate::context::Context;
+use crate::error::Result;
+use crate::store::nodes::{self, NewNode, NodeRecord};
+use crate::store::wakeup::Topic;
+use crate::store::{Actor, Conn, Tx, node_runtime, tokens};
+
+/// The agent's node, or why the agent is refused.
+pub(crate) type Admission = Result<NodeId, Refusal>;
+
+/// Returns `None` for a key that has not joined.
+pub(crate) async fn identify(conn: &mut Conn, key: &PublicKey, introduce: &Introduce) -> Result<Option<Admission>> {
+    let Some(NodeRecord { node, forgotten, .. }) = nodes::with_key(conn, key).await? else { return Ok(None) };
+    Ok(Some(if node.instance_id != introduce.instance_id {
+        let message = format!("this key belongs to {}, which has another instance id", node.id);
+        Err(Refusal { cause: RefusalCause::Clone, message })
+    } else if forgotten {
+        let message = format!("{} was forgotten by an operator, so its key is blocked", node.id);
+        Err(Refusal { cause: RefusalCause::Forgotten, message })
+    } else {
+        Ok(node.id)
+    }))
+}
+
+/// Creates a node for the key, unless the key has joined on another connection in the meantime.
+pub(crate) async fn join(
+    context: &Context,
+    from: IpAddr,
+    key: &PublicKey,
+    introduce: &Introduce,
+    join: &Join,
+    history: Option<&History>,
+) -> Result<Admission> {
+    let id = NodeId::random();
+    let actor = Actor::Node(id.clone(), from);
+    transaction(context, &actor, async |tx| join_in(tx, id, key, introduce, join, history).await).await
+}
+
+async fn join_in(
+    tx: &mut Tx<'_>,
+    id: NodeId,
+    key: &PublicKey,
+    introduce: &Introduce,
+    join: &Join,
+    history: Option<&History>,
+) -> Result<Admission> {
+    if let Some(admission) = identify(tx, key, introduce).await? {
+        return Ok(admission);
+    }
+    let now = tx.now();
+    let token = match check_token(tx, join, introduce, now).await? {
+        Ok(token) => token,
+        Err(refusal) => return Ok(Err(refusal)),
+    };
+    let current =
+        nodes::current_owner(tx, &introduce.instance_id, introduce.cloud.as_deref()).await?.map(|node| node.id);
+    let new_node = NewNode {
+        id: &id,
+        key,
+        introduce,
+        token: &token,
+        conflicts_with: current.as_ref(),
+        possible_original: history.and_then(|it| it.possible_original.as_ref()),
+        first_joined_at: history.and_then(|it| it.checkpoint.as_ref()).map(|it| Time::from_millis(it.joined_at_ms)),
+    };
+    nodes::insert(tx, &new_node).await?;
+    if let Some(original) = new_node.possible_original {
+        nodes::set_rejoin_refused(tx, original, false).await?;
+    }
+    node_runtime::insert(tx, &id).await?;
+    // A node that runs its teardown alone at poweroff must know that it has a successor.
+    for predecessor in nodes::connected_as(tx, &introduce.name).await? {
+        tx.wake(Topic::Assignment(predecessor));
+    }
+    tokens::count_use(tx, &token.id).await?;
+    let conflict = current.map(|current| format!(", in conflict with {current}")).unwrap_or_default();
+    tx.audit(Some(&id), format!("{} joined with {}{conflict}", NodeRef { id: &id, name: &introduce.name }, token.id));
+    Ok(Ok(id))
+}
+
+/// Records that a host which may be this node's tried to join as a new node, and was refused. That host cannot be
+/// torn down, so the node must not be treated as dead.
+pub(crate) async fn record_refused_rejoin(context: &Context, from: IpAddr, original: &NodeId) -> Result<()> {
+    transaction(context, &Actor::Anonymous(from), async |tx| nodes::set_rejoin_refused(tx, original, true).await).await
+}
+
+/// Returns the token if it admits this host.
+pub(crate) async fn check_token(
+    conn: &mut Conn,
+    join: &Join,
+    introduce: &Introduce,
+    now: Time,
+) -> Result<Result<Token, Refusal>> {
+    let refusal = |why| Refusal {
+        cause: RefusalCause::Token,
+        message: format!("{why}; create another with `lastrites token create`"),
+    };
+    Ok(admit(tokens::with_secret(conn, &join.token, &join.secret, now).await?, &introduce.name).map_err(refusal))
+}
+
+/// Whether the token exists and is not revoked. It may still be expired or used up.
+pub(crate) async fn is_genuine(conn: &mut Conn, join: &Join, now: Time) -> Result<bool> {
+    let token = tokens::with_secret(conn, &join.token, &join.secret, now).await?;
+    Ok(token.is_some_and(|token| token.state != TokenState::Revoked))
+}
+
+fn admit(token: Option<Token>, name: &str) -> std::result::Result<Token, String> {
+    let token = token.ok_or("the token is wrong: this controller does not know it")?;
+    let id = &token.id;
+    match (token.state, &token.name_pattern) {
+        (TokenState::Revoked | TokenState::Unrecognized(_), _) => Err(format!("the token {id} has been revoked")),
+        (TokenState::UsedUp, _) => Err(format!("the token {id} is used up: it admits {} nodes", token.used)),
+        (TokenState::Expired, _) => {
+            Err(format!("the token {id} expired{}", token.expires_at.map(|at| format!(" at {at}")).unwrap_or_default()))
+        }
+        (TokenState::Active, Some(pattern)) if !WildMatch::new(pattern).matches(name) => {
+            Err(format!("the token {id} admits only names that match the pattern {pattern}, not {}", printable(name)))
+        }
+        (TokenState::Active, _) => Ok(token),
+    }
+}

@@ -1,0 +1,71 @@
+//! The use cases: everything that an operator or a tool can request of a controller.
+//!
+//! Each use case is an async function that takes the [`Context`], the [`Actor`] and typed arguments. It validates
+//! the arguments, waits if it must, and makes its change in one [`transaction`] with its audit entry. Nothing
+//! here depends on HTTP. A function whose name ends in `_in` does the same work inside its caller's transaction.
+//!
+//! A use case enforces the actor's [`selector`] on every node and run. The caller must do the rest:
+//!
+//! - Authenticate the actor, and check that it may use this use case at all. The API does both in `api/auth.rs`.
+//! - Run a use case that writes to completion, for example in its own task. See [`Tx`] for the reason.
+
+pub(crate) mod audit;
+pub(crate) mod binding;
+pub(crate) mod install;
+pub(crate) mod joining;
+pub(crate) mod keys;
+pub(crate) mod nodes;
+pub(crate) mod resolve;
+pub(crate) mod restore;
+pub(crate) mod runbooks;
+pub(crate) mod runs;
+pub(crate) mod secrets;
+pub(crate) mod selector;
+pub(crate) mod status;
+pub(crate) mod tokens;
+pub(crate) mod watch;
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::store::{Actor, Tx};
+
+/// How a transaction ends if its work succeeds.
+enum OnSuccess {
+    Commit,
+    /// For a dry run.
+    Rollback,
+}
+
+/// Runs `work` in a transaction, and commits if it succeeds.
+async fn transaction<T>(
+    context: &Context,
+    actor: &Actor,
+    work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T>,
+) -> Result<T> {
+    transaction_with(context, actor, OnSuccess::Commit, work).await
+}
+
+async fn transaction_with<T>(
+    context: &Context,
+    actor: &Actor,
+    on_success: OnSuccess,
+    work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T>,
+) -> Result<T> {
+    let read_point = context.store.read_point();
+    let result = async {
+        let mut tx = context.store.begin(actor.clone()).await?;
+        let value = work(&mut tx).await?;
+        match on_success {
+            OnSuccess::Commit => tx.commit().await?,
+            OnSuccess::Rollback => tx.rollback().await?,
+        }
+        Ok(value)
+    };
+    let result = result.await;
+    // A refusal may be based on another change that is not on disk yet. Wait for that change, because callers act
+    // on refusals: `--missing-ok` treats "unknown node" as success.
+    if let Err(Error::Refused(_)) = &result {
+        context.store.await_durable(read_point).await?;
+    }
+    result
+}

@@ -1,0 +1,187 @@
+//! Lists, shows, changes, revives and forgets nodes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use lastrites_model::api::{Code, Forgotten, Node, NodeChange, NodeQuery, NodeState, Page, Problem};
+use lastrites_model::machine::{Event, StopReason};
+use lastrites_model::{Labels, NodeId, check_labels, check_pairs, overlay_vars, printable};
+
+use super::{runbooks, selector, transaction};
+use crate::context::Context;
+use crate::engine;
+use crate::error::Result;
+use crate::store::nodes::{self, NodeRecord};
+use crate::store::wakeup::Topic;
+use crate::store::{Actor, Conn, Tx};
+
+/// Longer than any Terraform apply. The limit matters only if the caller dies before it ends the expected stop. A
+/// new boot cannot end the expected stop, because one apply may stop a host twice.
+const STOP_EXPECTED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub(crate) async fn list(context: &Context, actor: &Actor, query: &NodeQuery) -> Result<Page<Node>> {
+    let wanted =
+        query.selector.as_deref().map(parse_selector).transpose().map_err(Problem::invalid)?.unwrap_or_default();
+    let conn = &mut context.store.read().await?;
+    nodes::list(conn, [&wanted, actor.selector()], query.token_id.as_ref(), query.after.as_deref()).await
+}
+
+/// An empty selector is an error. It never means "all nodes".
+fn parse_selector(text: &str) -> Result<Labels, String> {
+    let mut labels = Labels::new();
+    for line in text.split('\n') {
+        let (name, value) = line.split_once('=').ok_or("a selector must have one K=V on each line")?;
+        if labels.insert(name.to_owned(), value.to_owned()).is_some_and(|other| other != value) {
+            return Err("the selector gives one label two values, which no node can have".to_owned());
+        }
+    }
+    check_labels(&labels).map(|()| labels)
+}
+
+pub(crate) async fn get(context: &Context, actor: &Actor, id: &NodeId) -> Result<Node> {
+    permitted(&mut context.store.read().await?, actor, id).await
+}
+
+/// Changes the node's runbook, labels or vars.
+pub(crate) async fn change(context: &Context, actor: &Actor, id: &NodeId, change: NodeChange) -> Result<Node> {
+    transaction(context, actor, async |tx| change_in(tx, actor, id, change).await).await
+}
+
+async fn change_in(tx: &mut Tx<'_>, actor: &Actor, id: &NodeId, change: NodeChange) -> Result<Node> {
+    let mut node = permitted(tx, actor, id).await?;
+    // The audit entry omits the values of vars, which may be long or private.
+    let labels =
+        change.labels.iter().map(|(name, value)| format!("label {name}={}", value.as_deref().unwrap_or_default()));
+    let changes = change.runbook.iter().map(|runbook| format!("runbook {runbook}")).chain(labels);
+    let changes: Vec<_> = changes
+        .chain(change.vars.keys().map(|name| format!("var {name}")))
+        .map(|text| printable(&text).into_owned())
+        .collect();
+    if let Some(runbook) = change.runbook.filter(|runbook| *runbook != node.runbook) {
+        runbooks::require(tx, &runbook).await?;
+        node.runbook = runbook;
+    }
+    for (pairs, edits) in [(&mut node.labels, change.labels), (&mut node.vars, change.vars)] {
+        edit(pairs, edits);
+    }
+    check_pairs(&node.labels, &node.vars).map_err(Problem::invalid)?;
+    nodes::update(tx, &node).await?;
+    tx.audit(Some(id), format!("{} was changed: {}", node.node_ref(), changes.join(", ")));
+    Ok(node)
+}
+
+fn edit(pairs: &mut BTreeMap<String, String>, edits: BTreeMap<String, Option<String>>) {
+    for (name, value) in edits {
+        match value {
+            Some(value) => pairs.insert(name, value),
+            None => pairs.remove(&name),
+        };
+    }
+}
+
+/// Sets whether the node's host is expected to stop and start again. While it is, a poweroff starts no teardown.
+pub(crate) async fn set_expected_stop(context: &Context, actor: &Actor, id: &NodeId, expected: bool) -> Result<Node> {
+    transaction(context, actor, async |tx| {
+        let (node, until) = (permitted(tx, actor, id).await?, expected.then(|| tx.now() + STOP_EXPECTED_FOR));
+        nodes::expect_stop(tx, id, until).await?;
+        let how = if expected { "is" } else { "is no longer" };
+        tx.audit(Some(id), format!("{} {how} expected to stop", node.node_ref()));
+        Ok(Node { stop_expected_until: until, ..node })
+    })
+    .await
+}
+
+/// Returns the node to service.
+pub(crate) async fn revive(context: &Context, actor: &Actor, id: &NodeId) -> Result<Node> {
+    transaction(context, actor, async |tx| {
+        let node = permitted(tx, actor, id).await?;
+        if let Some(current) = node.conflicts_with.clone() {
+            return Err(StopReason::Candidate { current }.explain(node.node_ref(), None).into());
+        }
+        refuse_if_replaced(tx, &node).await?;
+        engine::apply(tx, id, Event::Revive).await?;
+        tx.audit(Some(id), format!("{} was revived", node.node_ref()));
+        existing(tx, id).await
+    })
+    .await
+}
+
+/// Blocks the node's key, ends its runs, and promotes its candidate.
+pub(crate) async fn forget(context: &Context, actor: &Actor, id: &NodeId) -> Result<Forgotten> {
+    transaction(context, actor, async |tx| {
+        selector::check_id(tx, actor, id).await?;
+        forget_in(tx, id).await
+    })
+    .await
+}
+
+pub(crate) async fn forget_in(tx: &mut Tx<'_>, id: &NodeId) -> Result<Forgotten> {
+    let node = existing(tx, id).await?;
+    let mut candidates = nodes::candidates(tx, id).await?;
+    if candidates.len() > 1 {
+        let listed: Vec<_> = candidates.iter().map(|candidate| candidate.node_ref().to_string()).collect();
+        let message = format!("several nodes claim the instance id of {}: {}", node.node_ref(), listed.join(", "));
+        let hint = "Only one can be promoted. Run `lastrites node forget` on the others first.";
+        return Err(Problem::new(Code::Conflict, message).hint(hint).into());
+    }
+    engine::apply(tx, id, Event::Forget).await?;
+    tx.audit(Some(id), format!("{} was forgotten", node.node_ref()));
+
+    // If the node was torn down, a third node may now be in service with its instance id.
+    let owner = nodes::current_owner(tx, &node.instance_id, node.cloud.as_deref()).await?;
+    let owner = owner.map(|owner| owner.id).filter(|owner| owner != id);
+    let mut promoted = None;
+    if let Some(mut candidate) = candidates.pop() {
+        if owner.is_none() {
+            candidate.vars = overlay_vars(node.vars, &candidate.vars);
+            candidate.host_resource_id = node.host_resource_id;
+            check_pairs(&candidate.labels, &candidate.vars).map_err(Problem::invalid)?;
+            promoted = Some(candidate.id.clone());
+            tx.audit(Some(&candidate.id), format!("{} was promoted", candidate.node_ref()));
+            tx.wake(Topic::Arrival);
+        }
+        candidate.conflicts_with = owner;
+        nodes::update(tx, &candidate).await?;
+    }
+    nodes::forget(tx, id, promoted.as_ref()).await?;
+    if let Some(current) = &node.conflicts_with
+        && nodes::candidates(tx, current).await?.is_empty()
+    {
+        engine::apply(tx, current, Event::DisputeResolved).await?;
+    }
+    let promoted = match promoted {
+        Some(promoted) => Some(existing(tx, &promoted).await?),
+        None => None,
+    };
+    Ok(Forgotten { id: id.clone(), promoted })
+}
+
+/// Like [`existing`], but the node must also be inside the actor's selector.
+pub(super) async fn permitted(conn: &mut Conn, actor: &Actor, id: &NodeId) -> Result<Node> {
+    selector::check_id(conn, actor, id).await?;
+    existing(conn, id).await
+}
+
+/// Returns the node, unless it is unknown or forgotten.
+pub(crate) async fn existing(conn: &mut Conn, id: &NodeId) -> Result<Node> {
+    let why = match nodes::get(conn, id).await? {
+        Some(NodeRecord { node, forgotten: false, .. }) => return Ok(node),
+        Some(NodeRecord { node, forgotten: true, .. }) => format!("{} has been forgotten", node.node_ref()),
+        None => format!("no node has the id {id}"),
+    };
+    Err(Problem::new(Code::UnknownNode, why).hint("`lastrites node list` shows the nodes.").into())
+}
+
+/// A torn-down node releases its instance id. If another node has taken that id, returning the first node to
+/// service would give two nodes one id, and controller steps could act on the wrong host.
+pub(super) async fn refuse_if_replaced(conn: &mut Conn, node: &Node) -> Result<()> {
+    if node.state != NodeState::TornDown {
+        return Ok(());
+    }
+    let Some(owner) = nodes::current_owner(conn, &node.instance_id, node.cloud.as_deref()).await? else {
+        return Ok(());
+    };
+    let message = format!("{} is in service with the instance id that {} had", owner.node_ref(), node.node_ref());
+    let hint = format!("If that node is not the host, run `lastrites node forget {}` first.", owner.id);
+    Err(Problem::new(Code::Conflict, message).hint(hint).into())
+}

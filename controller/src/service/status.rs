@@ -1,0 +1,19 @@
+//! The controller's health and metrics.
+
+use crate::context::Context;
+use crate::error::Result;
+use crate::store::{health, nodes, runs};
+use crate::telemetry::metrics::FleetGauges;
+
+/// Succeeds if the store could record a teardown now.
+pub(crate) async fn check_health(context: &Context) -> Result<()> {
+    health::check(&context.store, &context.id).await
+}
+
+/// Returns the metrics in the OpenMetrics text format.
+pub(crate) async fn metrics(context: &Context) -> Result<String> {
+    let (gauges, mut conn) = (FleetGauges::default(), context.store.read().await?);
+    nodes::count(&mut conn, &gauges).await?;
+    runs::count_open(&mut conn, &gauges).await?;
+    Ok(context.metrics.render(gauges))
+}
