@@ -90,3 +90,17 @@ impl Gateway {
         None
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_future_of_an_idle_link_is_small() {
+        fn size_of_future<F>(_: impl FnOnce(&'static Gateway, TcpStream, SocketAddr, HandshakePermit) -> F) -> usize {
+            size_of::<F>()
+        }
+        let size = size_of_future(Gateway::serve);
+        assert!(size <= 2048, "each link would use {size} bytes: box the new future");
+    }
+}
