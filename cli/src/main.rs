@@ -3,14 +3,14 @@
 
 mod commands;
 mod exit;
+mod format;
 mod live;
-mod mistakes;
+mod runbook_errors;
 mod screen;
 mod signals;
 mod signing;
 mod table;
 mod values;
-mod words;
 
 use std::process::ExitCode;
 

@@ -35,7 +35,7 @@ pub(crate) fn by_key<V: PartialEq>(
 
 /// Combines a repeated `--selector` into one selector that requires all of the labels. None if the flag was not
 /// given.
-pub(crate) fn all_of(selectors: &[Selector]) -> Result<Option<Selector>, Problem> {
+pub(crate) fn combine_selectors(selectors: &[Selector]) -> Result<Option<Selector>, Problem> {
     let all = selectors.iter().map(Selector::to_string).reduce(|all, more| format!("{all},{more}"));
     all.map(|all| all.parse()).transpose().map_err(|why| Problem::invalid(format!("--selector: {why}")))
 }

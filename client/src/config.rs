@@ -31,7 +31,7 @@ pub struct Config {
 
 /// Settings that override the environment and the file, such as those of a provider block.
 #[derive(Debug, Clone, Default)]
-pub struct Explicit {
+pub struct ConfigOverrides {
     pub url: Option<String>,
     pub api_key: Option<Secret<String>>,
     pub ca_pem: Option<String>,
@@ -64,21 +64,21 @@ impl Config {
 
     /// Reads the file that `LASTRITES_CONFIG` names, or else the default file. Environment variables override it.
     pub fn load() -> Result<Self, Problem> {
-        Self::load_under(Explicit::default())
+        Self::load_with_overrides(ConfigOverrides::default())
     }
 
-    /// Like [`Self::load`], but `explicit` overrides both the environment and the file.
-    pub fn load_under(explicit: Explicit) -> Result<Self, Problem> {
+    /// Like [`Self::load`], but `overrides` take precedence over both the environment and the file.
+    pub fn load_with_overrides(overrides: ConfigOverrides) -> Result<Self, Problem> {
         let setting = |name: &str, value| Setting { value, origin: format!("`{name}`") };
-        let explicit = Layer {
-            url: explicit.url.map(|url| setting("url", url)),
-            api_key: explicit.api_key.map(|key| setting("api_key", key.expose().clone())),
-            ca: explicit.ca_pem.map(|pem| Setting { value: Ca::Pem(pem), origin: "`ca_pem`".to_owned() }),
+        let overrides = Layer {
+            url: overrides.url.map(|url| setting("url", url)),
+            api_key: overrides.api_key.map(|key| setting("api_key", key.expose().clone())),
+            ca: overrides.ca_pem.map(|pem| Setting { value: Ca::Pem(pem), origin: "`ca_pem`".to_owned() }),
         };
-        if explicit.url.is_some() && explicit.api_key.is_some() && explicit.ca.is_some() {
-            return explicit.check();
+        if overrides.url.is_some() && overrides.api_key.is_some() && overrides.ca.is_some() {
+            return overrides.check();
         }
-        explicit.over(Layer::from_environment(&|name| std::env::var_os(name))?).check()
+        overrides.over(Layer::from_environment(&|name| std::env::var_os(name))?).check()
     }
 
     /// Reads a controller's `admin.toml` on the controller's host. Ignores all environment variables, including

@@ -20,7 +20,7 @@ mod watch;
 
 pub use batch::{Batch, Event};
 pub use batch_request::BatchRequest;
-pub use config::{Config, Explicit};
+pub use config::{Config, ConfigOverrides};
 pub use naming::{NodeIdentifier, Selector};
 pub use outcome::Outcome;
 pub use short_list::{LIST_LIMIT, short_list};

@@ -43,7 +43,7 @@ mod service;
 mod store;
 mod telemetry;
 
-pub use admin::Home;
+pub use admin::Storage;
 pub use built_ins::signatures;
 pub use error::StartError;
 pub use server::{Controller, Settings};

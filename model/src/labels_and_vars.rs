@@ -15,7 +15,7 @@ const NAME_LIMIT: usize = 128;
 const VAR_VALUE_LIMIT: usize = 127 << 10;
 
 /// Checks one node's labels and vars, including their combined size.
-pub fn check_pairs(labels: &Labels, vars: &Vars) -> Result<(), String> {
+pub fn check_labels_and_vars(labels: &Labels, vars: &Vars) -> Result<(), String> {
     check_labels(labels)?;
     check_vars(vars)?;
     check_size("labels and vars", size(labels) + size(vars))
@@ -121,13 +121,13 @@ mod tests {
     #[test]
     fn input_at_a_limit_is_accepted_and_one_more_is_refused() {
         let many = |count: usize| (0..count).map(|n| (format!("k{n}"), "v".to_owned())).collect::<Vars>();
-        assert_eq!(check_pairs(&many(256), &many(256)), Ok(()));
-        assert!(check_pairs(&many(257), &many(0)).unwrap_err().contains("257 labels"));
-        assert!(check_pairs(&many(0), &many(257)).unwrap_err().contains("257 vars"));
+        assert_eq!(check_labels_and_vars(&many(256), &many(256)), Ok(()));
+        assert!(check_labels_and_vars(&many(257), &many(0)).unwrap_err().contains("257 labels"));
+        assert!(check_labels_and_vars(&many(0), &many(257)).unwrap_err().contains("257 vars"));
 
         let vars = pairs(&[("a", &"x".repeat(100 << 10))]);
         let free = TOTAL_LIMIT - size(&vars) - 1;
-        assert_eq!(check_pairs(&pairs(&[("l", &"x".repeat(free))]), &vars), Ok(()));
-        assert!(check_pairs(&pairs(&[("l", &"x".repeat(free + 1))]), &vars).unwrap_err().contains("256 KiB"));
+        assert_eq!(check_labels_and_vars(&pairs(&[("l", &"x".repeat(free))]), &vars), Ok(()));
+        assert!(check_labels_and_vars(&pairs(&[("l", &"x".repeat(free + 1))]), &vars).unwrap_err().contains("256 KiB"));
     }
 }

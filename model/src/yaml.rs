@@ -4,7 +4,7 @@
 use serde_saphyr::Error;
 
 /// Names the line of the error, and the cause if it is hard to see in an editor.
-pub fn mistake(text: &str, error: &Error) -> String {
+pub fn describe_error(text: &str, error: &Error) -> String {
     let number = error.location().map_or(1, |at| at.line());
     let line = text.lines().nth((number as usize).saturating_sub(1)).unwrap_or_default();
     if let Some(cause) = no_break_space(text) {

@@ -67,7 +67,7 @@ fn missing_ok_is_refused_until_the_restore_is_confirmed() {
     let mut fleet = Fleet::new(&[step("stop", "true")]);
     let mut old = fleet.join("old");
     fleet.cli.ok("teardown old");
-    fleet.lose(&mut old);
+    fleet.kill_agent(&mut old);
     back_up(&fleet).exits(0);
     fail_over(&mut fleet);
     fleet.cli.fails(&format!("teardown {}", old.id), 5, "stale").mentions("confirm-restore");

@@ -99,7 +99,7 @@ fn node_wait_returns_when_the_node_joins_and_exits_3_if_it_does_not() {
 
     let mut agent = fleet.join("web-1");
     waiting.wait().exits(0).says(&agent.id);
-    fleet.lose(&mut agent);
+    fleet.kill_agent(&mut agent);
     fleet.cli.fails("node wait web-1 --timeout 50ms", 3, "node-unreachable");
 }
 

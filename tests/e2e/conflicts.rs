@@ -45,7 +45,7 @@ fn only_the_candidate_is_in_conflict_and_nothing_runs_on_it() {
 #[test]
 fn an_offline_current_nodes_teardown_exits_5_even_with_skip_until_the_candidate_is_forgotten() {
     let (fleet, mut current, candidate) = in_conflict();
-    fleet.lose(&mut current);
+    fleet.kill_agent(&mut current);
     let line = format!("teardown {} --if-unreachable skip --wait 0", current.instance_id.as_ref().unwrap());
     fleet.cli.fails(&line, 5, "conflict").mentions(&format!("node forget {}", candidate.id));
     assert!(current.ran().is_empty());
@@ -58,7 +58,7 @@ fn an_offline_current_nodes_teardown_exits_5_even_with_skip_until_the_candidate_
 #[test]
 fn forgetting_the_current_node_promotes_the_candidate_with_its_vars() {
     let (fleet, mut current, candidate) = in_conflict();
-    fleet.lose(&mut current);
+    fleet.kill_agent(&mut current);
     let promoted = &fleet.cli.json(&format!("node forget {}", current.id))["promoted"];
     assert_eq!((&promoted["id"], &promoted["state"]), (&json!(candidate.id), &json!("in-service")));
     assert_eq!(candidate.command("vars --wait volume").wait().exits(0).json(), json!({ "volume": "vol-1" }));

@@ -83,7 +83,7 @@ fn survives(fault: Fault, moment: Moment) {
     fixture.caller.wait_for("first\n");
     match moment {
         Moment::Before => {
-            fixture.relay.freeze_answers();
+            fixture.relay.freeze_responses();
             fixture.pass_gate("first");
             wait_for_steps(&cli, &id, &["succeeded", "running", "pending"]);
             fixture.inject(fault);
@@ -219,7 +219,7 @@ fn a_caller_that_loses_its_connection_catches_up_and_does_not_retry_the_step() {
     let agent = fleet.join("web-1");
     let mut caller = fleet.cli.env("LASTRITES_URL", format!("https://{}", relay.address())).spawn("teardown web-1");
     caller.wait_for("one\n");
-    relay.freeze_answers();
+    relay.freeze_responses();
     fleet.site.gate("hold").open();
     wait_for_steps(&fleet.cli, &agent.id, &["failed"]);
     relay.cut();

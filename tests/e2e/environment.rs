@@ -77,8 +77,8 @@ fn hostile_names_and_vars_are_never_interpreted() {
     let mut agent = fleet.agent(&name);
     agent.instance_id = Some(instance_id.to_owned());
     fleet.connect(&mut agent);
-    fleet.cli.run_words(["node", "set", instance_id, "--var", &format!("x={var}")]).exits(0).never_says("\x1b");
-    fleet.cli.run_words(["teardown", instance_id]).exits(0).never_says("\x1b");
+    fleet.cli.run_args(["node", "set", instance_id, "--var", &format!("x={var}")]).exits(0).never_says("\x1b");
+    fleet.cli.run_args(["teardown", instance_id]).exits(0).never_says("\x1b");
 
     for side in ["node", "controller"] {
         assert_eq!(fleet.site.read(side), format!("{name}|{instance_id}|{var}"));

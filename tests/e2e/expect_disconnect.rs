@@ -108,7 +108,7 @@ fn a_link_lost_before_the_step_started_does_not_count() {
     let mut agent = fleet.join("web-1");
     let mut caller = fleet.cli.spawn("teardown web-1 --wait 0");
     fleet.site.gate("hold").wait();
-    relay.freeze_answers();
+    relay.freeze_responses();
     fleet.site.gate("hold").open();
     wait_for_steps(&fleet.cli, &agent.id, &["succeeded", "running"]);
     agent.kill();

@@ -17,8 +17,7 @@ fn each_releases_data_directory_backup_state_directories_and_token_still_work() 
 
 #[test]
 fn no_sample_contains_a_private_key() {
-    let mut pending: Vec<_> =
-        ["sqlite", "postgres"].into_iter().flat_map(Sample::released).map(|it| it.folder).collect();
+    let mut pending: Vec<_> = ["sqlite", "postgres"].into_iter().flat_map(Sample::released).map(|it| it.dir).collect();
     while let Some(path) = pending.pop() {
         match fs::read_dir(&path) {
             Ok(entries) => pending.extend(entries.map(|entry| entry.unwrap().path())),

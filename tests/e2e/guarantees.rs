@@ -103,7 +103,7 @@ fn restart_runs_all_steps_again_but_is_refused_while_a_run_is_in_progress() {
 fn a_teardown_waits_for_an_offline_node_before_it_starts_anything() {
     let fleet = Fleet::new(&[step("drain", "true").on_controller(), step("stop", "true")]);
     let mut agent = fleet.join("web-1");
-    fleet.lose(&mut agent);
+    fleet.kill_agent(&mut agent);
     let mut caller = fleet.cli.spawn("teardown web-1");
     wait_for_waiting_run(&fleet.cli, &agent.id, "node");
     assert!(agent.ran().is_empty());
@@ -117,7 +117,7 @@ fn a_dead_node_gives_exit_3_with_a_hint_and_its_skipped_steps_can_run_after_it_r
     let fleet = Fleet::new(&on_both_sides());
     let mut agent = fleet.join("web-1");
     let line = format!("teardown {}", agent.id);
-    fleet.lose(&mut agent);
+    fleet.kill_agent(&mut agent);
     fleet
         .cli
         .fails(&format!("{line} --wait 100ms --missing-ok"), 3, "node-unreachable")
@@ -140,7 +140,7 @@ fn a_teardown_that_timed_out_does_not_start_when_the_node_reconnects() {
     let fleet = Fleet::new(&on_both_sides());
     fleet.set("probe", "", &[step("probe", "true")]);
     let mut agent = fleet.join("web-1");
-    fleet.lose(&mut agent);
+    fleet.kill_agent(&mut agent);
     fleet.cli.run("teardown web-1 --wait 0").exits(3);
     agent.start();
     // A node's runs are queued, so any remaining teardown step would run first.
@@ -153,7 +153,7 @@ fn a_runbook_may_skip_a_dead_node_and_a_flag_overrides_that() {
     let fleet = Fleet::new(&[]);
     fleet.set("web", "if_unreachable = 'skip'", &on_both_sides());
     let mut agent = fleet.join("web-1");
-    fleet.lose(&mut agent);
+    fleet.kill_agent(&mut agent);
     fleet.cli.run("teardown web-1 --wait 0 --if-unreachable fail").exits(3);
     fleet.cli.ok("teardown web-1 --wait 0");
     assert_eq!(agent.ran(), ["forget"]);
@@ -169,7 +169,7 @@ fn a_node_that_dies_after_its_last_step_blocks_nothing() {
     let mut agent = fleet.join("web-1");
     let mut caller = fleet.cli.spawn("teardown web-1");
     fleet.site.gate("hold").wait();
-    fleet.lose(&mut agent);
+    fleet.kill_agent(&mut agent);
     fleet.site.gate("hold").open();
     caller.wait().exits(0);
     assert_eq!(agent.ran(), ["stop", "drain", "forget"]);

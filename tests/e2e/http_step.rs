@@ -60,7 +60,7 @@ fn a_dead_nodes_record_is_deleted_and_404_counts_as_deleted() {
     let mock = MockServer::start(fixture.address, |_, before| status([204, 404][before]));
     for (name, status) in [("web-1", "204"), ("web-2", "404")] {
         let mut node = fixture.fleet.join(name);
-        fixture.fleet.lose(&mut node);
+        fixture.fleet.kill_agent(&mut node);
         fixture.fleet.cli.ok(&format!("teardown {name}")).says(status);
     }
     assert_eq!(mock.lines(), ["DELETE /api/hosts/web-1", "DELETE /api/hosts/web-2"]);
@@ -158,7 +158,7 @@ fn names_and_vars_are_escaped_in_the_path_headers_and_body() {
     let mut node = fixture.fleet.agent("odd");
     node.name = name.to_owned();
     fixture.fleet.connect(&mut node);
-    fixture.fleet.cli.run_words(["node", "set", &node.id, "--var", &format!("x={var}")]).exits(0);
+    fixture.fleet.cli.run_args(["node", "set", &node.id, "--var", &format!("x={var}")]).exits(0);
     let send = |key: &str, body: &str, content_type: &str| {
         let with = format!(
             r#"method = "PUT", path = "hosts/{{{{ node.name }}}}?x={{{{ vars.x }}}}", body = {body}, headers = {{ x-var = "{{{{ vars.x }}}}"{content_type} }}"#

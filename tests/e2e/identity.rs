@@ -22,7 +22,7 @@ fn a_restarted_agent_is_the_same_node_and_keeps_the_name_that_it_joined_with() {
     let mut agent = fleet.join_with("web-1", "--runbook web --uses 1");
     let id = agent.id.clone();
     for token in [agent.token.clone(), None] {
-        fleet.lose(&mut agent);
+        fleet.kill_agent(&mut agent);
         (agent.token, agent.name) = (token, "renamed".to_owned());
         fleet.connect(&mut agent);
         assert_eq!(agent.id, id);
@@ -36,7 +36,7 @@ fn a_new_token_gives_a_node_neither_labels_nor_a_runbook() {
     let fleet = fleet();
     fleet.set("db", "", &[step("dump", "true")]);
     let mut agent = fleet.join("web-1");
-    fleet.lose(&mut agent);
+    fleet.kill_agent(&mut agent);
     agent.token = Some(fleet.cli.token("--runbook db --label role=db"));
     fleet.connect(&mut agent);
     let node = fleet.cli.node("web-1");
@@ -96,7 +96,7 @@ fn a_clone_that_takes_over_during_a_step_neither_repeats_it_nor_reports_its_resu
     original.start();
     let mut caller = fleet.cli.spawn("teardown web-1");
     fleet.site.gate("hold").wait();
-    fleet.lose(&mut original);
+    fleet.kill_agent(&mut original);
     clone.start();
     caller.wait().exits(5);
     assert_eq!(original.ran(), ["stop"]);
@@ -107,7 +107,7 @@ fn an_original_that_reconnects_after_its_clone_blocks_the_teardown_of_both() {
     let fleet = fleet();
     let mut original = fleet.join("web-1");
     let id = original.id.clone();
-    fleet.lose(&mut original);
+    fleet.kill_agent(&mut original);
     let mut clone = clone_of(&fleet, &original);
     clone.instance_id.clone_from(&original.instance_id);
     fleet.connect(&mut clone);
@@ -147,7 +147,7 @@ fn a_revived_node_is_torn_down_from_the_first_step_even_after_restarts() {
     let mut fleet = fleet();
     let mut agent = fleet.join("web-1");
     fleet.cli.ok("teardown web-1");
-    fleet.lose(&mut agent);
+    fleet.kill_agent(&mut agent);
     fleet.cli.ok(&format!("node revive {}", agent.id)).says(&agent.id);
     fleet.controller.restart();
     // The agent's journal still has the old success, and the agent does not know yet that the node was revived.

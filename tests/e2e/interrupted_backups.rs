@@ -90,7 +90,7 @@ fn a_refused_backup_creates_no_table_and_no_file() {
 fn a_backup_does_not_modify_an_earlier_releases_database() {
     for sample in Sample::released("sqlite") {
         let site = Site::new();
-        site.copy(sample.folder.join("data"), "data");
+        site.copy(sample.dir.join("data"), "data");
         Sample::keys().into_iter().for_each(|(name, text)| drop(site.write(format!("data/{name}"), text)));
         let (cli, before) = (Cli::new(&site.host()), fs::read(site.path("data/lastrites.db")).unwrap());
         cli.ok("backup backup --data-dir data");

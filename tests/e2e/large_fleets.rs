@@ -54,7 +54,7 @@ fn a_large_batch_prints_only_output_errors_and_counts() {
 fn a_large_batch_that_stalls_names_a_node_that_is_waiting() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let _swarm = swarm(&fleet, 30);
-    fleet.lose(&mut fleet.join_with("db-1", "--runbook web --label role=web"));
+    fleet.kill_agent(&mut fleet.join_with("db-1", "--runbook web --label role=web"));
     let caller = fleet.cli.spawn(TEAR_DOWN);
     let names_the_node = |line: &str| line.contains("30 of 31") && line.contains("db-1");
     until("the progress line names the offline node", || caller.stderr().lines().any(names_the_node));

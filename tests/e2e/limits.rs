@@ -37,7 +37,7 @@ fn script_of(size: usize, last: &str) -> String {
 
 fn set_pairs(fleet: &Fleet, flag: &str, pairs: impl IntoIterator<Item = (String, String)>) -> Finished {
     let flags = pairs.into_iter().map(|(name, value)| format!("--{flag}={name}={value}"));
-    fleet.cli.run_words(["node", "set", "web-1"].map(str::to_owned).into_iter().chain(flags))
+    fleet.cli.run_args(["node", "set", "web-1"].map(str::to_owned).into_iter().chain(flags))
 }
 
 /// Vars whose names and values total `size` bytes.

@@ -9,7 +9,7 @@ use lastrites_tests::{Cli, Finished, Fleet, Site, step};
 fn transcript(site: &Site, finished: &Finished) -> String {
     let Finished { status, stdout, stderr, .. } = finished;
     let text = format!("exit code: {}\n\nstdout:\n{stdout}\nstderr:\n{stderr}", status.code().unwrap());
-    let text = text.replace(&site.folder().display().to_string(), "[DIR]");
+    let text = text.replace(&site.dir().display().to_string(), "[DIR]");
 
     // Ids are numbered in order of appearance, so that the snapshot shows which node or run a message means.
     let mut ids = Vec::new();
@@ -61,7 +61,7 @@ fn failed_step() {
 #[test]
 fn unreachable_node() {
     let fleet = Fleet::new(&[step("stop", "true")]);
-    fleet.lose(&mut fleet.join("web-1"));
+    fleet.kill_agent(&mut fleet.join("web-1"));
     assert_snapshot!(transcript(&fleet.site, &fleet.cli.run("teardown web-1 --wait 2s")));
 }
 

@@ -33,7 +33,7 @@ fn nothing_starts_if_the_link_is_up_but_the_node_does_not_respond() {
 fn a_new_link_replaces_a_silently_dropped_link_and_the_teardown_waits_for_it() {
     let (fleet, relay) = Fleet::behind_relay(&[step("stop", "true")]);
     let mut agent = fleet.join("web-1");
-    relay.forget();
+    relay.freeze_existing();
     let mut caller = fleet.cli.spawn("teardown web-1");
     relay.wait_for_held();
     // Restart the agent instead of waiting the 45 s that it needs to detect the dead link.

@@ -12,7 +12,7 @@ fn fleet() -> Fleet {
 fn a_new_host_may_join_with_a_dead_hosts_name_which_is_then_ambiguous() {
     let fleet = fleet();
     let mut dead = fleet.join("web-1");
-    fleet.lose(&mut dead);
+    fleet.kill_agent(&mut dead);
     let new = fleet.join("web-1");
     assert_eq!(column(&fleet.cli.json("node list"), "state"), ["in-service"; 2]);
     changes_nothing(&fleet.cli, || {
@@ -51,7 +51,7 @@ fn a_teardown_by_a_reused_name_needs_a_confirmation() {
 fn a_caller_that_waits_for_a_node_does_not_switch_to_its_successor() {
     let mut fleet = fleet();
     let mut old = fleet.join("web-1");
-    fleet.lose(&mut old);
+    fleet.kill_agent(&mut old);
     let mut caller = fleet.cli.spawn("teardown web-1 --json");
     wait_for_waiting_run(&fleet.cli, &old.id, "node");
     let new = fleet.join("web-1");
@@ -89,7 +89,7 @@ fn only_an_exact_name_matches() {
     let fleet = fleet();
     let agent = fleet.join("web-10");
     for argument in ["web-1", "web-%", "web-1_", "web-*", "WEB-10", &agent.id[..12]] {
-        fleet.cli.run_words(["teardown", argument]).exits(3);
+        fleet.cli.run_args(["teardown", argument]).exits(3);
     }
 }
 

@@ -17,7 +17,7 @@ fn old_output_and_old_torn_down_nodes_are_deleted_and_recent_or_live_records_are
     fleet.set("web", "", &[step("stop", "echo failing; [ -e $SITE/fixed ] && echo fixed")]);
     fleet.cli.run("teardown failed").exits(1);
     let [failed_run, recent_run] = [&failed, &recent].map(|agent| teardown_id(&fleet.cli, &agent.id));
-    [&mut old, &mut dead, &mut failed, &mut recent].into_iter().for_each(|agent| fleet.lose(agent));
+    [&mut old, &mut dead, &mut failed, &mut recent].into_iter().for_each(|agent| fleet.kill_agent(agent));
     fleet.controller.stop();
     let age =
         format!("UPDATE runs SET changed_at = 1 WHERE id <> '{recent_run}'; UPDATE ledgers SET link_changed_at = 1");
@@ -72,7 +72,7 @@ fn a_node_and_a_run_with_more_rows_than_one_batch_are_pruned_completely() {
     let (mut old, connected) = (fleet.join("old"), fleet.join("connected"));
     fleet.cli.ok("teardown old connected");
     let run = teardown_id(&fleet.cli, &connected.id);
-    fleet.lose(&mut old);
+    fleet.kill_agent(&mut old);
     fleet.controller.stop();
     let (store, numbers) = (
         fleet.controller.store(),

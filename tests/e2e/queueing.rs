@@ -94,7 +94,7 @@ fn a_run_that_waits_for_its_node_takes_no_slot() {
     let fleet = Fleet::new(&[]);
     fleet.set("web", "max_parallel = 1", &[step("drain", "true")]);
     let (mut dead, _alive) = (fleet.join("dead"), fleet.join("alive"));
-    fleet.lose(&mut dead);
+    fleet.kill_agent(&mut dead);
     fleet.cli.ok("teardown dead --detach --wait 1h");
     fleet.cli.ok("teardown alive");
 }

@@ -11,7 +11,8 @@ fn in_project(path: &str) -> PathBuf {
 
 #[test]
 fn every_recipe_is_in_their_readme_and_every_runbook_among_them_is_valid() {
-    let (cli, page) = (Cli::new(&Site::new().host()), fs::read_to_string(in_project("examples/recipes/README.md")).unwrap());
+    let (cli, page) =
+        (Cli::new(&Site::new().host()), fs::read_to_string(in_project("examples/recipes/README.md")).unwrap());
     let (mut directories, mut checked) = (vec![in_project("examples/recipes")], 0);
     for entry in fs::read_dir(&directories[0]).unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
@@ -22,7 +23,7 @@ fn every_recipe_is_in_their_readme_and_every_runbook_among_them_is_valid() {
             if path.is_dir() {
                 directories.push(path);
             } else if path.extension().is_some_and(|extension| extension == "toml") {
-                cli.run_words(["runbook", "check", path.to_str().unwrap()]).exits(0);
+                cli.run_args(["runbook", "check", path.to_str().unwrap()]).exits(0);
                 checked += 1;
             }
         }

@@ -39,7 +39,7 @@ fn a_rehearsal_reports_every_step_that_would_fail() {
 fn a_rehearsal_of_an_offline_or_unknown_node_exits_3() {
     let fleet = Fleet::new(&[]);
     fleet.set("web", "if_unreachable = 'skip'", &[step("stop", "true")]);
-    fleet.lose(&mut fleet.join("web-1"));
+    fleet.kill_agent(&mut fleet.join("web-1"));
     fleet.cli.fails("rehearse web-1", 3, "node-unreachable");
     fleet.cli.fails("rehearse web-2", 3, "unknown-node");
 }

@@ -23,13 +23,13 @@ fn a_state_directory_from_before_a_step_does_not_prove_that_it_never_ran() {
     let mut agent = fleet.join("web-1");
     let mut caller = fleet.cli.spawn("teardown web-1 --json");
     fleet.site.gate("first").wait();
-    relay.freeze_answers();
+    relay.freeze_responses();
     fleet.site.gate("first").finish_step();
     wait_for_steps(&fleet.cli, &agent.id, &["succeeded", "running"]);
     fleet.site.copy(&agent.state_dir, "snapshot");
 
     // The start request arrives, but the controller never receives the confirmation.
-    relay.freeze_all_but_answers();
+    relay.freeze_requests();
     fleet.site.gate("stop").finish_step();
     agent.kill();
     relay.cut();
@@ -51,7 +51,7 @@ fn a_state_directory_from_before_a_finished_teardown_repeats_nothing() {
     agent.start();
     fleet.cli.ok("teardown web-1");
 
-    fleet.lose(&mut agent);
+    fleet.kill_agent(&mut agent);
     fleet.site.copy("snapshot", &agent.state_dir);
     fleet.connect(&mut agent);
     fleet.cli.ok(&format!("teardown {}", agent.id));

@@ -44,7 +44,7 @@ fn a_planted_secret_reaches_its_steps_and_is_found_in_no_file_log_or_output() {
         let gate = fleet.site.gate(name);
         gate.wait();
         teardown.wait_for("20 bytes");
-        assert_eq!(files_with_secret(fleet.site.folder()), [""; 0]);
+        assert_eq!(files_with_secret(fleet.site.dir()), [""; 0]);
         gate.open();
     }
     assert_eq!(teardown.wait().exits(1).stdout, "unlisted has none\n20 bytes\nis ***.\n20 bytes\nis ***.\n");
@@ -59,9 +59,9 @@ fn a_planted_secret_reaches_its_steps_and_is_found_in_no_file_log_or_output() {
     fleet.controller.stop();
     fleet.site.write("dump", fleet.controller.store().dump());
     // The site contains the data directory, the agent's state directory and the output of every command.
-    assert_eq!(files_with_secret(fleet.site.folder()), [""; 0]);
+    assert_eq!(files_with_secret(fleet.site.dir()), [""; 0]);
     fleet.site.write("control", PLANTED);
-    assert_eq!(files_with_secret(fleet.site.folder()).len(), 1);
+    assert_eq!(files_with_secret(fleet.site.dir()).len(), 1);
 }
 
 #[test]

@@ -101,7 +101,7 @@ fn a_cancel_reaches_a_node_that_was_offline_when_it_was_requested() {
     let mut agent = fleet.join("web-1");
     let id = fleet.cli.ok("teardown web-1 --detach").stdout;
     let script = fleet.site.gate("hold").script();
-    fleet.lose(&mut agent);
+    fleet.kill_agent(&mut agent);
     fleet.cli.ok(&format!("run cancel {id}"));
     agent.start();
     wait_for_steps(&fleet.cli, &agent.id, &["cancelled"]);

@@ -25,7 +25,7 @@ fn altered(token: &str, change: impl FnOnce(&mut Token)) -> String {
 
 /// Asserts that the node no longer needs its token, even after a restart.
 fn keeps_working(fleet: &Fleet, mut agent: Agent) {
-    fleet.lose(&mut agent);
+    fleet.kill_agent(&mut agent);
     agent.start();
     fleet.cli.ok(&format!("teardown {}", agent.id));
 }

@@ -54,7 +54,7 @@ fn a_step_over_max_parallel_waits_for_a_slot() {
 fn a_step_of_an_offline_node_waits_for_the_node_until_a_deadline() {
     let fleet = Fleet::new(&[step("stop", "gate hold"), step("last", "true")]);
     let mut agent = fleet.join("web-1");
-    fleet.lose(&mut agent);
+    fleet.kill_agent(&mut agent);
     fleet.cli.ok("teardown web-1 --detach --wait 1h");
 
     let run = wait_for_waiting_run(&fleet.cli, &agent.id, "node");

@@ -34,7 +34,7 @@ impl Cli {
 
     /// Takes separate arguments, for values that are awkward to quote.
     #[track_caller]
-    pub fn run_words(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Finished {
+    pub fn run_args(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Finished {
         self.host.spawn(cli_binary(), args).wait()
     }
 

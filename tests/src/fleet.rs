@@ -96,7 +96,7 @@ impl Fleet {
 
     /// Kills the agent with SIGKILL, and waits until the controller shows the node as offline.
     #[track_caller]
-    pub fn lose(&self, agent: &mut Agent) {
+    pub fn kill_agent(&self, agent: &mut Agent) {
         agent.kill();
         self.cli.wait_for_node(&agent.id, "connected", false);
     }

@@ -45,7 +45,7 @@ impl Host {
         let mut args = self.wrapper.iter().map(OsString::as_os_str).chain([program.as_ref()]);
         let mut command = Command::new(args.next().expect("the program is always present"));
         command.args(args).env_clear().envs(self.environment.iter().cloned());
-        command.current_dir(self.site.folder()).stdin(Stdio::null());
+        command.current_dir(self.site.dir()).stdin(Stdio::null());
         command
     }
 

@@ -38,7 +38,7 @@ pub use host::Host;
 pub use manual::{Block, blocks, example, pages, project_files};
 pub use postgres::Postgres;
 pub use process::{Finished, Process};
-pub use procfs::{are_at_rest, is_alive};
+pub use procfs::{are_idle, is_alive};
 pub use relay::Relay;
 pub use sample::Sample;
 pub use site::Site;

@@ -42,7 +42,7 @@ fn leftover_processes(dir: &Path) -> Vec<Pid> {
 }
 
 /// Whether these processes and all their descendants were asleep at the same instant, just now.
-pub fn are_at_rest(roots: &[Pid]) -> bool {
+pub fn are_idle(roots: &[Pid]) -> bool {
     let sample = || {
         let tree = with_descendants(roots.to_vec(), &processes().collect::<Vec<_>>());
         let threads = tree.into_iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten());

@@ -71,18 +71,18 @@ impl Relay {
     }
 
     /// Forwards data to the target, but holds back everything that the target sends.
-    pub fn freeze_answers(&self) {
+    pub fn freeze_responses(&self) {
         self.state.send_modify(|state| (state.frozen_below, state.unfrozen) = (usize::MAX, Some(Direction::ToTarget)));
     }
 
     /// Holds back data for the target, but forwards everything that the target sends.
-    pub fn freeze_all_but_answers(&self) {
+    pub fn freeze_requests(&self) {
         self.state
             .send_modify(|state| (state.frozen_below, state.unfrozen) = (usize::MAX, Some(Direction::FromTarget)));
     }
 
     /// Freezes the existing connections and lets new ones work, like a NAT that has lost its table.
-    pub fn forget(&self) {
+    pub fn freeze_existing(&self) {
         self.state.send_modify(|state| (state.frozen_below, state.unfrozen) = (state.accepted, None));
     }
 

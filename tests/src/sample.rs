@@ -23,7 +23,7 @@ const KEY_ONE: [&str; 4] = [
 ];
 
 pub struct Sample {
-    pub folder: PathBuf,
+    pub dir: PathBuf,
 }
 
 impl Sample {
@@ -33,7 +33,7 @@ impl Sample {
     /// The sample of each release for one store: `sqlite` or `postgres`.
     pub fn released(store: &str) -> Vec<Self> {
         let releases = fs::read_dir(workspace().join("tests/formats")).expect("the directory exists").flatten();
-        let samples: Vec<_> = releases.map(|release| Self { folder: release.path().join(store) }).collect();
+        let samples: Vec<_> = releases.map(|release| Self { dir: release.path().join(store) }).collect();
         assert!(!samples.is_empty());
         samples
     }
@@ -62,7 +62,7 @@ impl Sample {
     pub fn serve(&self, site: &Site, database_url: Option<String>) -> Fleet {
         let mut controller = Self::controller(site);
         controller.database_url = database_url;
-        site.copy(self.folder.join("data"), &controller.data_dir);
+        site.copy(self.dir.join("data"), &controller.data_dir);
         for (name, text) in Self::keys() {
             site.write(controller.data_dir.join(name), text);
         }
@@ -72,7 +72,7 @@ impl Sample {
     /// Restores the sample's backup, and starts a controller on it.
     pub fn restore(&self, site: &Site) -> Fleet {
         let (controller, backup) = (Self::controller(site), site.path("backup"));
-        site.copy(self.folder.join("backup"), &backup);
+        site.copy(self.dir.join("backup"), &backup);
         for (name, text) in Self::keys() {
             execute_on_file(&backup, &format!("UPDATE files SET content = '{text}' WHERE name = '{name}'"));
         }
@@ -85,7 +85,7 @@ impl Sample {
     pub fn agent(&self, fleet: &Fleet, name: &str) -> Agent {
         let mut agent = Agent::new(&fleet.site.host(), name, "");
         (agent.token, agent.instance_id) = (None, Some(format!("i-{name}")));
-        fleet.site.copy(self.folder.join("agents").join(name), &agent.state_dir);
+        fleet.site.copy(self.dir.join("agents").join(name), &agent.state_dir);
         assert_eq!(agent.command("vars").wait().exits(0).json()["status"], "0");
         let known = fleet.cli.node(&format!("i-{name}"));
         fleet.connect(&mut agent);
@@ -96,7 +96,7 @@ impl Sample {
     /// Asserts that commands return what they returned in that release, and that the nodes and the token still work.
     #[track_caller]
     pub fn check(&self, fleet: &Fleet) {
-        let (cli, recorded) = (&fleet.cli, fleet.site.read(self.folder.join("answers.json")));
+        let (cli, recorded) = (&fleet.cli, fleet.site.read(self.dir.join("answers.json")));
         let recorded: serde_json::Map<_, _> = serde_json::from_str(&recorded).expect("the file is JSON");
         assert!(!recorded.is_empty());
         for (command, expected) in &recorded {
@@ -121,7 +121,7 @@ impl Sample {
         let log = cli.ok(&format!("run logs {run}")).stdout;
         assert_eq!([log.matches("first").count(), log.matches("released").count()], [1, 1], "{log}");
 
-        let mut new = Agent::new(&fleet.site.host(), "new", &fleet.site.read(self.folder.join("token")));
+        let mut new = Agent::new(&fleet.site.host(), "new", &fleet.site.read(self.dir.join("token")));
         fleet.connect(&mut new);
         assert_eq!(cli.ok("teardown new").stdout, "first\nthe secret is open\n");
     }

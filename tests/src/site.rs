@@ -66,7 +66,7 @@ impl Site {
         self.0.keepalive.get().into_iter().fold(Host::new(self), with_keepalive)
     }
 
-    pub fn folder(&self) -> &Path {
+    pub fn dir(&self) -> &Path {
         &self.0.path
     }
 

@@ -32,7 +32,7 @@ gate() {{
 }
 
 fn quoted_dir(site: &Site) -> String {
-    shlex::try_quote(&site.folder().to_string_lossy()).expect("a path contains no NUL").into_owned()
+    shlex::try_quote(&site.dir().to_string_lossy()).expect("a path contains no NUL").into_owned()
 }
 
 impl Site {

@@ -45,7 +45,7 @@ impl Program {
 #[derive(Clone)]
 pub struct Workspace {
     pub site: Site,
-    pub folder: PathBuf,
+    pub dir: PathBuf,
     /// Runs in the workspace's directory with the fleet's admin key. Terraform gets the same environment.
     pub cli: Cli,
     pub binary: PathBuf,
@@ -58,16 +58,16 @@ impl Workspace {
     #[track_caller]
     pub fn new(fleet: &Fleet, program: Program) -> Self {
         let (site, binary) = (fleet.site.clone(), program.path());
-        let folder = site.path(random_id("workspace"));
+        let dir = site.path(random_id("workspace"));
         let dir_of = |program: &Path| program.with_file_name("").display().to_string();
         let path = [dir_of(&cli_binary()), dir_of(&binary), env::var("PATH").unwrap_or_default()];
-        let host = (fleet.cli.host.under(["env", &format!("--chdir={}", folder.display())]))
+        let host = (fleet.cli.host.under(["env", &format!("--chdir={}", dir.display())]))
             .env("PATH", path.join(":"))
             .env("CHECKPOINT_DISABLE", "1")
             .env("TF_CLI_ARGS", "-no-color")
             // With no installation method listed, Terraform never contacts a registry.
-            .env("TF_CLI_CONFIG_FILE", site.write(folder.join("cli.tfrc"), "provider_installation {}\n"));
-        let workspace = Self { site, folder, cli: Cli::new(&host), binary, host_type: "terraform_data=id".to_owned() };
+            .env("TF_CLI_CONFIG_FILE", site.write(dir.join("cli.tfrc"), "provider_installation {}\n"));
+        let workspace = Self { site, dir, cli: Cli::new(&host), binary, host_type: "terraform_data=id".to_owned() };
         vm::install(&workspace, fleet);
         workspace
     }
@@ -106,12 +106,12 @@ impl Workspace {
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
-        self.site.write(self.folder.join(name), content)
+        self.site.write(self.dir.join(name), content)
     }
 
     /// Reads a file. Returns an empty string if the file does not exist.
     pub fn read(&self, name: &str) -> String {
-        self.site.read(self.folder.join(name))
+        self.site.read(self.dir.join(name))
     }
 
     /// Writes `main.tf`.

@@ -121,7 +121,7 @@ impl Booted {
 
     /// Kills the agent with SIGKILL, and waits until the controller shows the node as offline.
     #[track_caller]
-    pub fn lose(&self, cli: &Cli) {
+    pub fn kill_agent(&self, cli: &Cli) {
         kill(self.agent, Signal::SIGKILL).expect("the agent is running");
         cli.wait_for_node(&self.id, "connected", false);
     }
@@ -146,7 +146,7 @@ impl Workspace {
     fn joined(&self, line: &str) -> Booted {
         let fields: Vec<_> = line.split(' ').map(str::to_owned).collect();
         let [resource_id, pid, instance_id, name] = fields.try_into().expect("each line has four fields");
-        let state_dir = format!("--state-dir={}/agents/{resource_id}", self.folder.display());
+        let state_dir = format!("--state-dir={}/agents/{resource_id}", self.dir.display());
         let id = eventually(&format!("the host {name} has joined"), || {
             self.read(&format!("agents/{resource_id}.log")).contains(CONNECTED_LOG).then_some(())?;
             let status = self.site.host().spawn(agent_binary(), ["status", "--json", &state_dir]).wait().json();

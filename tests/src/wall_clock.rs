@@ -25,7 +25,7 @@ impl WallClock {
     /// The clock shows the real time until it is set.
     pub fn new(site: &Site) -> Self {
         // A server that runs as another user must be able to read the clock's file.
-        fs::set_permissions(site.folder(), Permissions::from_mode(0o755)).expect("the test owns the directory");
+        fs::set_permissions(site.dir(), Permissions::from_mode(0o755)).expect("the test owns the directory");
         Self { file: site.write(random_id("clock"), "+0\n") }
     }
 

@@ -3,10 +3,9 @@
 //! The namespaces are anonymous, so they disappear with their processes, which are killed when the machine is dropped.
 //! `/run` and `/dev/shm` are private to the machine, and so is every change to `/etc` and `/var/lib`.
 
-use std::env::consts::ARCH;
 use std::fs;
 use std::net::Ipv4Addr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
 
 use lastrites_tests::{Host, Process, Site};
@@ -52,7 +51,7 @@ impl Machine {
             // For `shift_clock`: setting a real clock does not move the monotonic one.
             .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
             .under(["nsenter", "--net", "--mount", &format!("--target={}", holder.pid())])
-            .under(["env", "--unset=RUNTIME_DIRECTORY", &format!("--chdir={}", site.folder().display())]);
+            .under(["env", "--unset=RUNTIME_DIRECTORY", &format!("--chdir={}", site.dir().display())]);
         Self { host, address, name, holder }
     }
 
@@ -115,8 +114,7 @@ impl Machine {
     /// The library is preloaded through `/etc`, because a step inherits no environment variable from the agent.
     #[track_caller]
     pub(crate) fn shift_clock(&self, offset: &str) {
-        let library = format!("/usr/lib/{ARCH}-linux-gnu/faketime/libfaketimeMT.so.1");
-        assert!(Path::new(&library).exists(), "{library} is missing");
+        let library = lastrites_tests::libfaketime();
         self.sh(&format!("echo {offset} >/etc/faketimerc; echo {library} >/etc/ld.so.preload"));
     }
 

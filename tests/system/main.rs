@@ -1,13 +1,13 @@
 //! Tests that need root or other programs, with one module for each suite. Run them on a disposable machine with
 //! `tests/system/run`, which installs what they need.
 
+mod cpu_permit;
 mod host_identity;
-mod lab;
 mod machine;
 mod recipe_files;
 mod routed_testbed;
 mod run_checks;
-mod slots;
+mod testbed;
 
 mod aws;
 mod chef;

@@ -14,7 +14,7 @@ pub(crate) fn recipe(name: &str) -> String {
 #[track_caller]
 pub(crate) fn put_on_path(machine: &Machine, name: &str, script: &str) {
     let site = &machine.host.site;
-    site.write(format!("{name}.sh"), format!("#!/bin/sh -e\ncd '{}'\n{script}\n", site.folder().display()));
+    site.write(format!("{name}.sh"), format!("#!/bin/sh -e\ncd '{}'\n{script}\n", site.dir().display()));
     let path = format!("PATH={}:{}\n", site.path("bin").display(), env::var("PATH").expect("there is a PATH"));
     site.write("environment", path);
     machine.sh(&format!("install -D {name}.sh bin/{name}; cat environment >/etc/environment"));

@@ -3,8 +3,8 @@
 
 use lastrites_tests::{Agent, Controller, Finished, Fleet, Site};
 
-use crate::lab::PORT;
 use crate::machine::Machine;
+use crate::testbed::PORT;
 
 pub(crate) struct RoutedTestbed {
     pub(crate) fleet: Fleet,
@@ -59,6 +59,6 @@ impl RoutedTestbed {
     /// Runs the step as a task with the var `x`, so the node stays in service.
     #[track_caller]
     pub(crate) fn run_with(&self, agent: &Agent, x: &str) -> Finished {
-        self.fleet.cli.run_words(["run", "start", &agent.id, "--runbook=web", "--json", &format!("--var=x={x}")])
+        self.fleet.cli.run_args(["run", "start", &agent.id, "--runbook=web", "--json", &format!("--var=x={x}")])
     }
 }

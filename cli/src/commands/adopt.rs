@@ -23,7 +23,7 @@ use crate::live::{Board, FRAME_INTERVAL};
 use crate::screen::{Screen, paint};
 use crate::table::{Cell, cell, table};
 use crate::values::{self, Pair};
-use crate::{signals, words};
+use crate::{format, signals};
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -173,7 +173,7 @@ fn print_result(screen: &Screen, result: &HostResult, dry_run: bool) {
     match &result.error {
         Some(problem) => screen.problem(format_args!("{} {host}:", paint("error:").red().bold()), problem),
         None => {
-            let node = result.node.as_ref().map(|node| format!(", {}", words::node(node))).unwrap_or_default();
+            let node = result.node.as_ref().map(|node| format!(", {}", format::node(node))).unwrap_or_default();
             screen.note(format_args!("{host}: {}{node}", describe(result.result, dry_run)));
         }
     }
@@ -185,7 +185,7 @@ fn warn_about_duplicates(screen: &Screen, results: &[HostResult]) {
     for (host, node) in results.iter().filter_map(|result| Some((result.host.as_str(), result.node.as_ref()?))) {
         let first = *first_hosts.entry(&node.id).or_insert(host);
         if first != host {
-            screen.warn(format_args!("{first} and {host} are one machine, {}.", words::node(node)));
+            screen.warn(format_args!("{first} and {host} are one machine, {}.", format::node(node)));
         }
     }
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::data_dir::{DatabaseFlag, to_problem};
 use super::{Exit, client};
 use crate::screen::Screen;
-use crate::{signals, words};
+use crate::{format, signals};
 
 /// Copy a controller's database and keys to a file, even while it is running.
 ///
@@ -33,7 +33,7 @@ pub(crate) struct Backup {
 
 impl Backup {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
-        unless_interrupted(self.database.home(self.data_dir).back_up(&self.file)).await?;
+        unless_interrupted(self.database.storage(self.data_dir).back_up(&self.file)).await?;
         let file = self.file.to_string_lossy();
         screen.result(&json!({ "file": file }), || format!("Backed up to {}, with the keys.", printable(&file)));
         Ok(0)
@@ -60,12 +60,12 @@ pub(crate) struct Restore {
 
 impl Restore {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
-        let open = unless_interrupted(self.database.home(self.data_dir).restore(&self.file)).await?;
+        let open = unless_interrupted(self.database.storage(self.data_dir).restore(&self.file)).await?;
         screen.result(&json!({ "nodes_with_open_runs": open }), || match open.len() {
             0 => "Restored. No run was open.".to_owned(),
             nodes => format!(
                 "Restored. The runs that were open, on {}, have an unknown outcome.",
-                words::count(nodes, "node")
+                format::count(nodes, "node")
             ),
         });
         screen.warn("keys and tokens that were revoked after the backup work again, as do nodes that were forgotten");

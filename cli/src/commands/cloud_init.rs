@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use lastrites_model::api::{AgentOffer, Problem, Token};
 use lastrites_model::printable;
-use lastrites_provisioning::user_data::{self, GeneratedUserData, NoProxy, OwnUserData, ProxyUrl};
+use lastrites_provisioning::user_data::{self, CustomUserData, GeneratedUserData, NoProxy, ProxyUrl};
 use serde::Serialize;
 
 use super::token::{self, TokenFlags};
@@ -64,8 +64,8 @@ impl CloudInit {
     }
 }
 
-fn read_user_data(path: &Path) -> Result<OwnUserData, Problem> {
-    OwnUserData::read(path).map_err(|why| {
+fn read_user_data(path: &Path) -> Result<CustomUserData, Problem> {
+    CustomUserData::read(path).map_err(|why| {
         Problem::invalid(format!("cannot merge {}: {why}", path.display()))
             .hint("Give --merge a cloud-config, a script or a MIME multipart file. No token was created.")
     })

@@ -4,7 +4,7 @@ use std::env;
 use std::path::PathBuf;
 
 use clap::Args;
-use lastrites_controller::{Home, StartError};
+use lastrites_controller::{StartError, Storage};
 use lastrites_model::Secret;
 use lastrites_model::api::Problem;
 
@@ -19,9 +19,9 @@ pub(super) struct DatabaseFlag {
 }
 
 impl DatabaseFlag {
-    pub(super) fn home(self, data_dir: PathBuf) -> Home {
+    pub(super) fn storage(self, data_dir: PathBuf) -> Storage {
         let url = self.database_url.or_else(|| env::var("LASTRITES_DATABASE_URL").ok().filter(|url| !url.is_empty()));
-        Home { data_dir, database_url: url.map(Secret::new) }
+        Storage { data_dir, database_url: url.map(Secret::new) }
     }
 }
 

@@ -10,10 +10,10 @@ use lastrites_model::millis;
 
 use super::data_dir::{DatabaseFlag, to_problem};
 use super::{Exit, client};
+use crate::format;
 use crate::screen::Screen;
 use crate::table::{Cell, cell, table};
 use crate::values::{self, Lifetime};
-use crate::words;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -86,15 +86,15 @@ impl Command {
 
 impl Create {
     async fn execute(self, screen: &Screen) -> Result<(), Problem> {
-        let selector = values::all_of(&self.selectors)?.map(Selector::into_labels).unwrap_or_default();
+        let selector = values::combine_selectors(&self.selectors)?.map(Selector::into_labels).unwrap_or_default();
         let request = KeyRequest { name: self.name, role: self.role, ttl_ms: self.ttl.0.map(millis), selector };
         let created = match self.data_dir {
-            Some(data_dir) => self.database.home(data_dir).create_key(&request).await.map_err(to_problem)?,
+            Some(data_dir) => self.database.storage(data_dir).create_key(&request).await.map_err(to_problem)?,
             None => client(screen)?.create_key(&request).await?,
         };
         screen.result(&created, || created.api_key.expose().clone());
         let ApiKey { name, role, expires_at, .. } = &created.details;
-        screen.note(format_args!("Created the {role} key {name}. It {}.", words::expiry(*expires_at)));
+        screen.note(format_args!("Created the {role} key {name}. It {}.", format::expiry(*expires_at)));
         Ok(())
     }
 }
@@ -109,7 +109,7 @@ fn row(ApiKey { name, state, role, selector, expires_at, created_at, created_by 
         cell(name),
         cell(state),
         cell(role),
-        cell(words::pairs(selector)),
+        cell(format::pairs(selector)),
         cell(expires),
         cell(created_at),
         cell(created_by),

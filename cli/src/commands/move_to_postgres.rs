@@ -27,7 +27,7 @@ pub(crate) struct MoveToPostgres {
 
 impl MoveToPostgres {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
-        let old_database = self.database.home(self.data_dir).move_to_postgres().await.map_err(to_problem)?;
+        let old_database = self.database.storage(self.data_dir).move_to_postgres().await.map_err(to_problem)?;
         let old_database = old_database.to_string_lossy();
         screen.result(&json!({ "old_database": old_database }), || {
             format!(

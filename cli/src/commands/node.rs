@@ -7,13 +7,13 @@ use console::Style;
 use lastrites_client::{Client, NodeIdentifier, Selector};
 use lastrites_model::api::{Node, NodeChange, NodeState, Problem};
 use lastrites_model::runbook::RunbookName;
-use lastrites_model::{check_pairs, parse_duration, printable};
+use lastrites_model::{check_labels_and_vars, parse_duration, printable};
 
 use super::{Exit, client};
+use crate::format;
 use crate::screen::Screen;
 use crate::table::{Cell, cell, fields, table};
 use crate::values::{self, Pair};
-use crate::words;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -115,11 +115,11 @@ impl Command {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
         let client = &client(screen)?;
         match self {
-            Self::List { selectors } => list(client, screen, values::all_of(&selectors)?.as_ref()).await?,
+            Self::List { selectors } => list(client, screen, values::combine_selectors(&selectors)?.as_ref()).await?,
             Self::Show(target) => show(screen, &target.find(client).await?),
             Self::Wait { target, timeout } => {
                 let node = client.wait_for_node(&target.node, timeout).await?;
-                screen.result(&node, || format!("{} is connected, and {}.", words::node(&node), node.state));
+                screen.result(&node, || format!("{} is connected, and {}.", format::node(&node), node.state));
             }
             Self::Set(set) => {
                 let change = set.change()?;
@@ -128,8 +128,8 @@ impl Command {
             Self::ExpectStop { target, over } => {
                 let node = client.expect_stop(&target.find(client).await?.id, !over).await?;
                 screen.result(&node, || match node.stop_expected_until {
-                    Some(until) => format!("A poweroff of {} starts no teardown until {until}.", words::node(&node)),
-                    None => format!("{} follows its runbook's on_shutdown.", words::node(&node)),
+                    Some(until) => format!("A poweroff of {} starts no teardown until {until}.", format::node(&node)),
+                    None => format!("{} follows its runbook's on_shutdown.", format::node(&node)),
                 });
                 if !node.connected {
                     screen.warn("the node is offline, and receives this change only when it reconnects");
@@ -138,8 +138,8 @@ impl Command {
             Self::Revive(target) => {
                 let node = client.revive_node(&client.resolve_unless_successor(&target.node).await?.id).await?;
                 screen.result(&node, || match node.state {
-                    NodeState::InService => format!("{} is in service.", words::node(&node)),
-                    state => format!("{} is revived. Its state is {state}.", words::node(&node)),
+                    NodeState::InService => format!("{} is in service.", format::node(&node)),
+                    state => format!("{} is revived. Its state is {state}.", format::node(&node)),
                 });
             }
             Self::Forget(target) => {
@@ -148,9 +148,9 @@ impl Command {
                 let promoted = forgotten
                     .promoted
                     .as_ref()
-                    .map(|promoted| format!(" {} is promoted in its place.", words::node(promoted)));
+                    .map(|promoted| format!(" {} is promoted in its place.", format::node(promoted)));
                 screen.result(&forgotten, || {
-                    format!("{} is forgotten.{}", words::node(&node), promoted.unwrap_or_default())
+                    format!("{} is forgotten.{}", format::node(&node), promoted.unwrap_or_default())
                 });
             }
         }
@@ -167,7 +167,7 @@ impl NodeArg {
 impl Set {
     fn change(&self) -> Result<NodeChange, Problem> {
         let (labels, vars) = (self.label.iter().cloned().collect(), self.var.iter().cloned().collect());
-        check_pairs(&labels, &vars).map_err(Problem::invalid)?;
+        check_labels_and_vars(&labels, &vars).map_err(Problem::invalid)?;
         let edits = |what, set: &[Pair], unset: &[String]| {
             let set = set.iter().map(|(key, value)| (key.clone(), Some(value.clone())));
             values::by_key(what, set.chain(unset.iter().map(|key| (key.clone(), None))))
@@ -202,7 +202,7 @@ pub(super) fn node_table(nodes: &[Node]) -> String {
             state_cell(node),
             link_cell(node),
             cell(runbook),
-            cell(words::pairs(labels)),
+            cell(format::pairs(labels)),
         ]
     };
     table(["ID", "NAME", "INSTANCE", "STATE", "LINK", "RUNBOOK", "LABELS"], nodes.iter().map(row))
@@ -242,18 +242,18 @@ fn warn_about_nodes(screen: &Screen, nodes: &[Node]) {
         nodes.iter().filter(|node| node.state == NodeState::TornDown && node.connected).collect();
     if !still_connected.is_empty() {
         let id = if let [only] = still_connected[..] { only.id.as_str() } else { "ID" };
-        let names = words::some_of(still_connected.iter().map(|node| words::node(node)));
+        let names = format::short_list(still_connected.iter().map(|node| format::node(node)));
         screen.warn(format_args!(
             "torn down, but still connected: {names}\n  If the host is to stay, run `lastrites node revive {id}`."
         ));
     }
     let mut conflicts = nodes.iter().filter_map(|node| Some((node, node.conflicts_with.as_ref()?)));
-    for (candidate, current) in conflicts.by_ref().take(words::NAMED_AT_MOST) {
+    for (candidate, current) in conflicts.by_ref().take(format::LIST_LIMIT) {
         screen.warn(format_args!(
             "{} claims the instance id of {current}, so nothing runs on it\n  \
              If it replaces that node, run `lastrites node forget {current}`.\n  \
              If not, run `lastrites node forget {}`.",
-            words::node(candidate),
+            format::node(candidate),
             candidate.id
         ));
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Exit;
 use crate::screen::{Screen, paint};
-use crate::{live, words};
+use crate::{format, live};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct BatchOptions {
@@ -76,7 +76,7 @@ fn print_summary(screen: &Screen, results: &[NodeResult], verb: &str) {
         return screen.note(paint(line + ".").green().bold());
     }
     let names = failed.iter().map(|result| format!("{} (exit {})", printable(&result.name), result.exit_code));
-    screen.note(format_args!("{} {}", paint(line + ". Failed:").red().bold(), words::some_of(names)));
+    screen.note(format_args!("{} {}", paint(line + ". Failed:").red().bold(), format::short_list(names)));
 }
 
 pub(super) fn exit_code(results: &[NodeResult]) -> u8 {

@@ -16,7 +16,7 @@ use super::{Exit, client};
 use crate::live::Lines;
 use crate::screen::{Screen, paint};
 use crate::table::{Cell, cell, table};
-use crate::{mistakes, signing, words};
+use crate::{format, runbook_errors, signing};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -100,7 +100,7 @@ impl Command {
                 screen.result(&last, || match last.node_count {
                     0 => format!("Runbook {name} is deleted."),
                     nodes => {
-                        let nodes = words::count(nodes, "node");
+                        let nodes = format::count(nodes, "node");
                         format!("Runbook {name} is deleted. Version {} stays with the {nodes} using it.", last.version)
                     }
                 });
@@ -136,8 +136,8 @@ fn load(screen: &Screen, file: &Path) -> Result<Result<(Source, Runbook), u8>, P
         list => Err(RunbookErrors { text: source.text, list }),
     });
     Ok(loaded.map_err(|found| {
-        screen.note(mistakes::quoted(&name, &found, console::colors_enabled_stderr()));
-        screen.error_document(&Problem::invalid(mistakes::listed(&name, &found)))
+        screen.note(runbook_errors::quoted(&name, &found, console::colors_enabled_stderr()));
+        screen.error_document(&Problem::invalid(runbook_errors::listed(&name, &found)))
     }))
 }
 
@@ -157,7 +157,7 @@ fn printable_path(file: &Path) -> String {
 }
 
 fn describe(RunbookSummary { name, version, outline, node_count: nodes, .. }: &RunbookSummary) -> String {
-    let (steps, nodes) = (words::count(outline.steps.len(), "step"), words::count(*nodes, "node"));
+    let (steps, nodes) = (format::count(outline.steps.len(), "step"), format::count(*nodes, "node"));
     format!("Runbook {name} is at version {version}, with {steps}, used by {nodes}.")
 }
 

@@ -57,7 +57,7 @@ impl Serve {
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
 
         let controller =
-            start(Settings { home: database.home(data_dir), listen, advertise, config, agent_dir }).await?;
+            start(Settings { storage: database.storage(data_dir), listen, advertise, config, agent_dir }).await?;
         let (listen, admin) = (controller.local_addr(), controller.admin_file().to_string_lossy());
         screen.document(&json!({ "listen": listen, "addresses": controller.advertised(), "admin_config": admin }));
         screen.note(format_args!("Listening on {listen}. To use it: export LASTRITES_CONFIG={}", shell_word(&admin)));

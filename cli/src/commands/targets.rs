@@ -9,7 +9,7 @@ use lastrites_model::api::{Node, Problem};
 use lastrites_model::printable;
 
 use crate::screen::Screen;
-use crate::{values, words};
+use crate::{format, values};
 
 #[derive(Args, Default)]
 #[group(required = true, multiple = false)]
@@ -39,7 +39,7 @@ impl NodeArgs {
         wait: Option<Duration>,
         missing_ok: bool,
     ) -> Result<Vec<Target>, Problem> {
-        let Some(selector) = values::all_of(&self.selectors)? else {
+        let Some(selector) = values::combine_selectors(&self.selectors)? else {
             return client.resolve_all(&self.identifiers, wait).await;
         };
         let selection = client.select(&selector, purpose).await?;
@@ -56,18 +56,20 @@ impl NodeArgs {
 
 fn print_selection(screen: &Screen, selector: &Selector, Selection { nodes, skipped_torn_down }: &Selection) {
     if !nodes.is_empty() {
-        let mut text = format!("{} matches {}:", printable(&selector.to_string()), words::count(nodes.len(), "node"));
-        for node in nodes.iter().take(words::NAMED_AT_MOST) {
-            text += &format!("\n  {}  {}", words::node(node), status(node));
+        let mut text = format!("{} matches {}:", printable(&selector.to_string()), format::count(nodes.len(), "node"));
+        for node in nodes.iter().take(format::LIST_LIMIT) {
+            text += &format!("\n  {}  {}", format::node(node), status(node));
         }
         let mut rest = BTreeMap::<_, usize>::new();
-        nodes.iter().skip(words::NAMED_AT_MOST).for_each(|node| *rest.entry(status(node)).or_default() += 1);
+        nodes.iter().skip(format::LIST_LIMIT).for_each(|node| *rest.entry(status(node)).or_default() += 1);
         text.extend(rest.iter().map(|(status, count)| format!("\n  and {count} more  {status}")));
         screen.note(text);
     }
     if !skipped_torn_down.is_empty() {
-        let (count, names) =
-            (words::count(skipped_torn_down.len(), "node"), words::some_of(skipped_torn_down.iter().map(words::node)));
+        let (count, names) = (
+            format::count(skipped_torn_down.len(), "node"),
+            format::short_list(skipped_torn_down.iter().map(format::node)),
+        );
         screen.warn(format_args!("skipping {count} already torn down: {names}"));
     }
 }

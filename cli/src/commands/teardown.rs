@@ -9,8 +9,8 @@ use super::results::{self, BatchOptions, NodeResult};
 use super::run_flags::RunFlags;
 use super::targets::NodeArgs;
 use super::{Exit, client};
+use crate::format;
 use crate::screen::Screen;
-use crate::words;
 
 /// Run the teardown of nodes, and exit 0 only when it is done.
 ///
@@ -72,7 +72,7 @@ impl Teardown {
         let successors: Vec<_> = targets.iter().filter_map(Target::successor).collect();
         for successor in &successors {
             let (name, id) = (printable(&successor.node.name), &successor.node.id);
-            let earlier = words::some_of(successor.predecessors.iter().map(NodeId::to_string));
+            let earlier = format::short_list(successor.predecessors.iter().map(NodeId::to_string));
             screen.warn(format_args!("{name} is now {id}, which replaced {earlier}"));
         }
         let reason = Confirmation::required_for(targets, !self.nodes.selectors.is_empty());
@@ -80,8 +80,8 @@ impl Teardown {
 
         let found: Vec<_> = targets.iter().filter_map(|target| target.found.as_ref().ok()).collect();
         let what = match found.as_slice() {
-            [only] => words::node(&only.node),
-            all => words::count(all.len(), "node"),
+            [only] => format::node(&only.node),
+            all => format::count(all.len(), "node"),
         };
         let restart = if self.restart { ", from the first step" } else { "" };
         match (screen.confirm(&format!("Tear down {what}{restart}?")), reason) {
@@ -92,7 +92,7 @@ impl Teardown {
                     .hint("Add --yes to confirm, or --dry-run to see what would run."))
             }
             (None, Confirmation::Successor) => {
-                let nodes = words::some_of(successors.iter().map(|successor| words::node(&successor.node)));
+                let nodes = format::short_list(successors.iter().map(|successor| format::node(&successor.node)));
                 Err(Problem::invalid(format!("this may be a retry that would tear down a successor: {nodes}"))
                     .hint("Nothing was started. Give the id of the node that you mean, or add --yes."))
             }

@@ -11,10 +11,10 @@ use lastrites_model::{TokenId, check_labels, millis};
 use serde::Serialize;
 
 use super::{Exit, client};
+use crate::format;
 use crate::screen::Screen;
 use crate::table::{Cell, cell, table};
 use crate::values::{self, Lifetime, Pair};
-use crate::words;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -127,7 +127,7 @@ impl TokenFlags {
 }
 
 pub(super) fn print_created(screen: &Screen, Token { id, runbook, expires_at, .. }: &Token) {
-    screen.note(format_args!("Created {id} for runbook {runbook}. It {}.", words::expiry(*expires_at)));
+    screen.note(format_args!("Created {id} for runbook {runbook}. It {}.", format::expiry(*expires_at)));
 }
 
 fn row(token: &Token) -> [Cell; 7] {
@@ -144,6 +144,6 @@ fn row(token: &Token) -> [Cell; 7] {
         cell(token.uses.map_or(token.used.to_string(), |uses| format!("{} of {uses}", token.used))),
         cell(token.expires_at.map_or("never".to_owned(), |at| at.to_string())),
         cell(token.name_pattern.as_deref().unwrap_or("*")),
-        cell(words::pairs(&token.labels)),
+        cell(format::pairs(&token.labels)),
     ]
 }

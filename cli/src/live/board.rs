@@ -9,8 +9,8 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use lastrites_model::api::{Run, StepState};
 use lastrites_model::printable;
 
+use crate::format;
 use crate::screen::paint;
-use crate::words;
 
 pub(crate) const FRAME_INTERVAL: Duration = Duration::from_millis(100);
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
@@ -137,6 +137,6 @@ impl Drop for Board {
 fn elapsed(since: Instant) -> String {
     match since.elapsed().as_secs() {
         seconds @ 0..60 => format!("{seconds}s"),
-        seconds => words::duration(Duration::from_secs(seconds)),
+        seconds => format::duration(Duration::from_secs(seconds)),
     }
 }

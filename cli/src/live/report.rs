@@ -11,8 +11,8 @@ use lastrites_model::printable;
 use super::Lines;
 use super::board::{Board, Counts, FRAME_INTERVAL};
 use super::timeline::{Entry, Severity, Timeline};
+use crate::format;
 use crate::screen::{Screen, paint};
-use crate::words;
 
 /// A longer name does not widen the prefix of the other nodes.
 const MAX_PREFIX_WIDTH: usize = 32;
@@ -122,7 +122,7 @@ impl<'a> Report<'a> {
             (Some(problem), _) => {
                 // When many nodes fail, the cause is usually the same. Repeating the hint would hide the errors.
                 self.failures += 1;
-                let hint = problem.hint.clone().filter(|_| self.failures <= words::NAMED_AT_MOST);
+                let hint = problem.hint.clone().filter(|_| self.failures <= format::LIST_LIMIT);
                 self.screen.problem(line_prefix(Severity::Failure, name), &Problem { hint, ..problem.clone() });
             }
             (None, Some(run))
@@ -131,7 +131,7 @@ impl<'a> Report<'a> {
                 let (result, caveats) = (success_text(run.kind, self.dry_run), caveats(run));
                 let when = match run.ended_at {
                     Some(at) if !had_work => format!("at {at}, with nothing left to run"),
-                    _ => format!("in {}", words::duration(self.started.elapsed())),
+                    _ => format!("in {}", format::duration(self.started.elapsed())),
                 };
                 self.screen.note(format_args!(
                     "{} {} {when}{caveats}",
@@ -180,7 +180,7 @@ fn caveats(run: &Run) -> String {
         [(StepState::Skipped, "skipped"), (StepState::Assumed, "assumed"), (StepState::Tolerated, "allowed to fail")];
     let caveat = |(state, what)| match run.steps.iter().filter(|step| step.state == state).count() {
         0 => String::new(),
-        count => format!(", {} {what}", words::count(count, "step")),
+        count => format!(", {} {what}", format::count(count, "step")),
     };
     let unrecognized = run.steps.iter().filter(|step| matches!(step.state, StepState::Unrecognized(_)));
     let unrecognized = unrecognized.map(|step| format!(", step {} {}", printable(step.name.as_str()), step.state));
@@ -210,6 +210,6 @@ fn dry_run_text(name: &str, run: &Run) -> String {
 fn distinct_names(nodes: &[&Node]) -> Vec<String> {
     let mut uses = HashMap::<&str, usize>::new();
     nodes.iter().for_each(|node| *uses.entry(&node.name).or_default() += 1);
-    let name = |node: &&Node| if uses[&*node.name] > 1 { words::node(node) } else { printable(&node.name).into() };
+    let name = |node: &&Node| if uses[&*node.name] > 1 { format::node(node) } else { printable(&node.name).into() };
     nodes.iter().map(name).collect()
 }

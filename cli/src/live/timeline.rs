@@ -9,7 +9,7 @@ use lastrites_model::runbook::Side;
 use lastrites_model::{StepName, printable};
 
 use super::Lines;
-use crate::words;
+use crate::format;
 
 /// If more output than this is waiting for its snapshot, it is printed without the snapshot.
 const BUFFER_LIMIT: usize = 256 << 10;
@@ -169,7 +169,7 @@ impl Timeline {
             (state, None) => state.to_string(),
         };
         let ran = matches!(step.state, StepState::Succeeded | StepState::Failed | StepState::Cancelled);
-        let took = words::time_taken(step).filter(|_| ran).map(|time| format!(" ({time})"));
+        let took = format::time_taken(step).filter(|_| ran).map(|time| format!(" ({time})"));
         self.status(severity, &step.name, &format!("{what}{}", took.unwrap_or_default()));
     }
 

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use super::{Home, new_file, with_store};
+use super::{Storage, new_file, with_store};
 use crate::config::data_dir::{self, existing_database};
 use crate::error::StartError;
 use crate::store::backup_file::BackupFile;
 use crate::store::copy;
 
-impl Home {
+impl Storage {
     /// Writes a backup to a new file, atomically. A controller may be running, even one of an earlier release:
     /// the database is only read, and the backup has the database's format.
     pub async fn back_up(&self, file: &Path) -> Result<(), StartError> {

@@ -18,13 +18,13 @@ use crate::store::{Actor, Database, Store, Tx, fleet};
 
 /// Where a fleet's keys and records are stored.
 #[derive(Debug, Clone)]
-pub struct Home {
+pub struct Storage {
     pub data_dir: PathBuf,
     /// The URL of a PostgreSQL database. If `None`, the records are in a SQLite file in the data directory.
     pub database_url: Option<Secret<String>>,
 }
 
-impl Home {
+impl Storage {
     /// Creates an API key, to recover from a lost admin key. A controller may be running.
     pub async fn create_key(&self, request: &KeyRequest) -> Result<CreatedKey, StartError> {
         let database = existing_database(&self.data_dir, self.database_url.as_ref())?;

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::{Home, begin_in_empty, fleet_in, not_empty, with_store};
+use super::{Storage, begin_in_empty, fleet_in, not_empty, with_store};
 use crate::config::data_dir::{self, DataDir, existing_database};
 use crate::error::StartError;
 use crate::store::{Database, copy};
 
-impl Home {
+impl Storage {
     /// Copies the data directory's SQLite database to an empty PostgreSQL database. Returns the new path of the
     /// SQLite file. If this is interrupted at any point, it can be run again.
     pub async fn move_to_postgres(&self) -> Result<PathBuf, StartError> {

@@ -9,7 +9,7 @@ use ring::digest::{self, Digest};
 use tokio::fs::{File, OpenOptions};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Home, begin_in_empty, fleet_in, not_empty, with_store};
+use super::{Storage, begin_in_empty, fleet_in, not_empty, with_store};
 use crate::config::data_dir::{Receipt, RestoreTarget, private_file};
 use crate::engine::recovery;
 use crate::error::StartError;
@@ -18,7 +18,7 @@ use crate::store::{Database, Store, copy, fleet, runs};
 const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
 const CHUNK: usize = 1 << 20;
 
-impl Home {
+impl Storage {
     /// Restores a backup into an empty data directory and an empty database. Returns the nodes that had an open
     /// run.
     pub async fn restore(&self, file: &Path) -> Result<Vec<NodeId>, StartError> {

@@ -66,7 +66,7 @@ pub(super) async fn prepare(
     };
     if attempt.is_on_node() {
         return attempt
-            .order(run, body, context)
+            .start_request(run, body, context)
             .map(|request| Ok(Launch::Node(Box::new(request))))
             .ok_or_else(missing);
     }

@@ -1,6 +1,6 @@
 //! Repairs the runtime state of nodes after a controller dies, and after a restore.
 
-use lastrites_model::machine::{ControllerId, Event};
+use lastrites_model::machine::Event;
 use lastrites_model::{Monotonic, NodeId};
 
 use crate::engine;
@@ -11,7 +11,7 @@ use crate::store::{Tx, controllers, fleet, node_runtime, nodes, runs};
 pub(crate) async fn clean_up(tx: &mut Tx<'_>, before: Monotonic, lock_id: Option<&str>) -> Result<()> {
     for dead in controllers::remove(tx, before, lock_id).await? {
         for node in runs::nodes_with_open_runs(tx).await? {
-            engine::apply(tx, &node, Event::ControllerGone(dead.clone())).await?;
+            engine::apply(tx, &node, Event::ControllerDied(dead.clone())).await?;
         }
         node_runtime::unlink_all(tx, &dead).await?;
         tx.after_commit(move |_| tracing::info!(controller = %dead, "cleaned up after a stopped controller"));
@@ -23,7 +23,7 @@ pub(crate) async fn clean_up(tx: &mut Tx<'_>, before: Monotonic, lock_id: Option
 pub(crate) async fn after_restore(tx: &mut Tx<'_>) -> Result<Vec<NodeId>> {
     let (open, now) = (runs::nodes_with_open_runs(tx).await?, tx.now());
     for node in &nodes::ids(tx).await? {
-        engine::apply(tx, node, Event::Restored(ControllerId::random())).await?;
+        engine::apply(tx, node, Event::Restored).await?;
     }
     fleet::set_restored_at(tx, Some(now)).await?;
     tx.audit(None, "the fleet was restored from a backup".to_owned());

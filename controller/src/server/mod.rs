@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 
 use self::listener::Listener;
 use self::registration::{Registration, register};
-use crate::admin::Home;
+use crate::admin::Storage;
 use crate::config::{AgentBinaries, Config, DataDir};
 use crate::context::Context;
 use crate::error::{Error, StartError};
@@ -32,7 +32,7 @@ const ADVERTISE_LIMIT: usize = 16;
 /// The arguments of `lastrites serve`.
 #[derive(Debug, Clone)]
 pub struct Settings {
-    pub home: Home,
+    pub storage: Storage,
     pub listen: SocketAddr,
     /// The addresses that agents are told to connect to. If empty, the listen address.
     pub advertise: Vec<Address>,
@@ -57,7 +57,7 @@ impl Controller {
         tls::install_provider();
         let config = settings.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
         let agents = AgentBinaries::new(settings.agent_dir.as_deref())?;
-        let data_dir = DataDir::open(&settings.home.data_dir).await?;
+        let data_dir = DataDir::open(&settings.storage.data_dir).await?;
         let cannot_listen = |error| StartError(format!("cannot listen on {}: {error}", settings.listen));
         let socket = listener::bind(settings.listen).map_err(cannot_listen)?;
         let local_addr = socket.local_addr().map_err(cannot_listen)?;
@@ -74,7 +74,7 @@ impl Controller {
         let host_keys: Vec<_> = [public].into_iter().chain(config.next_host_keys.iter().map(|key| key.0)).collect();
         let metrics = Arc::<Metrics>::default();
         let (sealing_key, sealing_key_bytes) = data_dir.sealing_key()?;
-        let database = data_dir.database(settings.home.database_url.as_ref())?;
+        let database = data_dir.database(settings.storage.database_url.as_ref())?;
         let known_fleet = data_dir.fleet_id()?;
         let options = ServeOptions { metrics: metrics.clone(), sealing_key, data_dir: data_dir.path(), known_fleet };
         let store = Arc::new(Store::open(&database, Some(options)).await?);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use lastrites_model::api::{Code, Forgotten, Node, NodeChange, NodeQuery, NodeState, Page, Problem};
 use lastrites_model::machine::{Event, StopReason};
-use lastrites_model::{Labels, NodeId, check_labels, check_pairs, overlay_vars, printable};
+use lastrites_model::{Labels, NodeId, check_labels, check_labels_and_vars, overlay_vars, printable};
 
 use super::{runbooks, selector, transaction};
 use crate::context::Context;
@@ -64,7 +64,7 @@ async fn change_in(tx: &mut Tx<'_>, actor: &Actor, id: &NodeId, change: NodeChan
     for (pairs, edits) in [(&mut node.labels, change.labels), (&mut node.vars, change.vars)] {
         edit(pairs, edits);
     }
-    check_pairs(&node.labels, &node.vars).map_err(Problem::invalid)?;
+    check_labels_and_vars(&node.labels, &node.vars).map_err(Problem::invalid)?;
     nodes::update(tx, &node).await?;
     tx.audit(Some(id), format!("{} was changed: {}", node.node_ref(), changes.join(", ")));
     Ok(node)
@@ -135,7 +135,7 @@ pub(crate) async fn forget_in(tx: &mut Tx<'_>, id: &NodeId) -> Result<Forgotten>
         if owner.is_none() {
             candidate.vars = overlay_vars(node.vars, &candidate.vars);
             candidate.host_resource_id = node.host_resource_id;
-            check_pairs(&candidate.labels, &candidate.vars).map_err(Problem::invalid)?;
+            check_labels_and_vars(&candidate.labels, &candidate.vars).map_err(Problem::invalid)?;
             promoted = Some(candidate.id.clone());
             tx.audit(Some(&candidate.id), format!("{} was promoted", candidate.node_ref()));
             tx.wake(Topic::Arrival);

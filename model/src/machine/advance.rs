@@ -246,7 +246,7 @@ impl QueueHead<'_> {
         }
         self.await_reconnect()?;
         *self.restored = false;
-        restore::mark_controller_steps_lost(self.run, &ControllerId::unknown(), self.now);
+        restore::mark_controller_steps_lost(self.run, self.now);
         Continue(true)
     }
 

@@ -108,7 +108,7 @@ impl Attempt {
     }
 
     /// The message that starts the attempt. `None` unless the attempt was dispatched to the node.
-    pub fn order(&self, run: &Run, body: Vec<u8>, context: StepContext) -> Option<StartRequest> {
+    pub fn start_request(&self, run: &Run, body: Vec<u8>, context: StepContext) -> Option<StartRequest> {
         let Executor::Node(journal) = &self.executor else { return None };
         Some(StartRequest {
             attempt: self.id.clone(),

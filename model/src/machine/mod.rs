@@ -107,9 +107,9 @@ pub enum Event {
     /// A controller has finished running a controller step.
     Executed(ControllerId, AttemptId, Outcome),
     /// A controller has died. Its links are closed, and the steps that it was running are lost.
-    ControllerGone(ControllerId),
+    ControllerDied(ControllerId),
     /// The state was restored from a backup, so its runs may have continued since the backup was taken.
-    Restored(ControllerId),
+    Restored,
     /// The time of an [`Action::WakeAt`] has been reached, and this controller is ready to run a step.
     Tick(ControllerId),
 }
@@ -258,7 +258,7 @@ pub fn transition(mut runtime: NodeRuntime, event: Event, facts: &Facts) -> Resu
     // Follow the wall clock only while no timer is running, or when a controller has died. The next controller
     // may have a different monotonic clock, so every wait restarts in that case.
     if !runtime.has_running_timer()
-        || matches!(&event, Event::ControllerGone(dead) if !runtime.is_linked_elsewhere(dead))
+        || matches!(&event, Event::ControllerDied(dead) if !runtime.is_linked_elsewhere(dead))
     {
         runtime.offset.sync(facts.clocks);
     }
@@ -305,8 +305,8 @@ pub fn transition(mut runtime: NodeRuntime, event: Event, facts: &Facts) -> Resu
             progress::executed(&mut runtime, &controller, &id, outcome, now);
             trigger = Trigger::ControllerReady(controller);
         }
-        Event::ControllerGone(controller) => link::controller_died(&mut runtime, &controller, context),
-        Event::Restored(controller) => restore::restored(&mut runtime, &controller, now),
+        Event::ControllerDied(controller) => link::controller_died(&mut runtime, &controller, context),
+        Event::Restored => restore::restored(&mut runtime, now),
         Event::Tick(controller) => trigger = Trigger::ControllerReady(controller),
     }
     progress::revoke_assumptions(&mut runtime, now);

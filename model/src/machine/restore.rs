@@ -30,14 +30,14 @@ pub(super) struct Journal {
 }
 
 /// Stops each open run, because the run may have continued after the backup was taken.
-pub(super) fn restored(runtime: &mut NodeRuntime, controller: &ControllerId, now: Time) {
+pub(super) fn restored(runtime: &mut NodeRuntime, now: Time) {
     runtime.restored = true;
     for run in runtime.runs.iter_mut().filter(|run| run.is_open()) {
         for attempt in run.attempts.iter_mut().filter(|attempt| attempt.in_flight() && !attempt.is_on_node()) {
             attempt.enter(Phase::Ended(Outcome::Lost), now);
         }
         // Never name a node step that was not dispatched, because an operator might then skip it.
-        let lost = mark_controller_steps_lost(run, controller, now);
+        let lost = mark_controller_steps_lost(run, now);
         let step = lost.or_else(|| run.in_flight().next().map(|attempt| attempt.id.step.clone()));
         if run.is_active() {
             let stop = step.map_or(StopReason::Interrupted, |step| StopReason::Unknown { step, offline: false });
@@ -92,7 +92,7 @@ pub(super) fn catch_up(runtime: &mut NodeRuntime, journal: Journal, definition: 
     let Some(run) = runtime.teardown_mut().filter(|_| progress_was_lost || !unrecorded.is_empty()) else { return };
     adopt(run, unrecorded, context.now);
     if progress_was_lost {
-        mark_controller_steps_lost(run, &ControllerId::unknown(), context.now);
+        mark_controller_steps_lost(run, context.now);
     }
     progress::correct_ended_run(run, context.now);
 }
@@ -134,7 +134,7 @@ fn adopt(run: &mut Run, mut unrecorded: Vec<Entry>, now: Time) {
 }
 
 /// Marks every remaining controller step as lost, and returns the first such step.
-pub(super) fn mark_controller_steps_lost(run: &mut Run, controller: &ControllerId, now: Time) -> Option<StepName> {
+pub(super) fn mark_controller_steps_lost(run: &mut Run, now: Time) -> Option<StepName> {
     let steps: Vec<_> = run.remaining().filter(|step| step.on == Side::Controller).cloned().collect();
     for step in &steps {
         let latest = run.latest(&step.name);
@@ -144,7 +144,7 @@ pub(super) fn mark_controller_steps_lost(run: &mut Run, controller: &ControllerI
         let number = latest.map_or(0, |attempt| attempt.id.number).saturating_add(1);
         let id = AttemptId { run: run.id.clone(), step: step.name.clone(), number };
         let mut attempt =
-            Attempt::new(id, run.pass.number, Executor::Controller(controller.clone()), step.timeout_ms, now);
+            Attempt::new(id, run.pass.number, Executor::Controller(ControllerId::unknown()), step.timeout_ms, now);
         attempt.enter(Phase::Ended(Outcome::Lost), now);
         run.attempts.push(attempt);
     }

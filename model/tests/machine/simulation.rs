@@ -176,7 +176,7 @@ impl Simulation {
                     successor: None,
                     vars: [].into(),
                 };
-                match attempt.order(run, Vec::new(), context) {
+                match attempt.start_request(run, Vec::new(), context) {
                     Some(request) => self.send(n, ToAgent::Start(Box::new(request))),
                     None => {
                         self.checker.started(&id, &self.nodes[n].host, self.now);
@@ -426,7 +426,7 @@ impl Simulation {
             for id in std::mem::take(&mut self.nodes[n].on_controller) {
                 self.checker.ended(&id, &Outcome::Lost);
             }
-            self.apply(n, Event::ControllerGone(dead.clone())).unwrap();
+            self.apply(n, Event::ControllerDied(dead.clone())).unwrap();
         }
     }
 
@@ -437,13 +437,13 @@ impl Simulation {
         self.nodes[n].last_request = None;
         self.checker.store_was_restored();
         let dead = self.nodes[n].runtime.link.as_ref().map_or(self.controller.clone(), |link| link.controller.clone());
-        self.apply(n, Event::ControllerGone(dead)).unwrap();
+        self.apply(n, Event::ControllerDied(dead)).unwrap();
     }
 
     /// Like [`Self::restore`], but through the restore command, so that the controller knows.
     pub(crate) fn restore_backup(&mut self, n: usize, runtime: NodeRuntime) {
         self.restore(n, runtime);
-        self.apply(n, Event::Restored(self.controller.clone())).unwrap();
+        self.apply(n, Event::Restored).unwrap();
     }
 
     /// Sends a tick for each node that is due or waits for a slot. Returns true if any state changed.

@@ -6,7 +6,7 @@ mod settings;
 
 use std::time::Instant;
 
-use lastrites_client::{Client, Config, Explicit};
+use lastrites_client::{Client, Config, ConfigOverrides};
 use lastrites_model::api::{ControllerInfo, Problem};
 use lastrites_model::{Secret, printable};
 use tokio::sync::Mutex;
@@ -154,7 +154,7 @@ pub(crate) fn digest(text: &str) -> String {
 fn client(config: &Object) -> Result<Client, Problem> {
     let given = |name| config.text(name).map(str::to_owned);
     let api_key = given("api_key").map(Secret::new);
-    Client::new(Config::load_under(Explicit { url: given("url"), api_key, ca_pem: given("ca_pem") })?)
+    Client::new(Config::load_with_overrides(ConfigOverrides { url: given("url"), api_key, ca_pem: given("ca_pem") })?)
 }
 
 #[cfg(test)]

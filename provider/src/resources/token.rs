@@ -7,7 +7,7 @@ use std::time::Duration;
 use lastrites_model::api::{self, Code, Problem, TokenRequest, TokenState};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{TokenId, check_labels, format_duration, millis, parse_duration};
-use lastrites_provisioning::user_data::{NoProxy, ProxyUrl, Script};
+use lastrites_provisioning::user_data::{InstallScript, NoProxy, ProxyUrl};
 use lastrites_terraform_core::provider_contract::records;
 
 use crate::plugin::{Attribute, Diagnostic, Object, Resource, Schema, Type};
@@ -97,7 +97,7 @@ impl Resource<Provider> for Token {
         let provider = call.provider();
         let (client, controller) = (provider.client()?, provider.controller().await?);
         let (proxy, no_proxy) = (planned.parse("proxy", str::parse)?, planned.parse("no_proxy", str::parse)?);
-        let script = Script::even_for_loopback(&controller, proxy.as_ref(), no_proxy.as_ref())?;
+        let script = InstallScript::new_allowing_loopback(&controller, proxy.as_ref(), no_proxy.as_ref())?;
         let created = client.create_token(&request(&planned)?).await?;
         let cloud_init = match script.render(&created.token) {
             Ok(cloud_init) => cloud_init,
@@ -107,7 +107,7 @@ impl Resource<Provider> for Token {
                 return Err(problem.into());
             }
         };
-        if let Err(problem) = Script::check_reachable(&controller) {
+        if let Err(problem) = InstallScript::check_reachable(&controller) {
             call.warn(Diagnostic::from(problem).and("Then replace this token, because it contains the addresses."));
         }
         planned.set("id", created.details.id.as_str());

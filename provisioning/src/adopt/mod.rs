@@ -27,7 +27,7 @@ pub use self::hosts::{Host, read_hosts_file};
 pub use self::options::AdoptOptions;
 pub use self::ssh::SshOptions;
 use self::tokens::JoinTokens;
-use crate::user_data::Script;
+use crate::user_data::InstallScript;
 
 /// How long to spend at the end on revoking the tokens that are still active, as after Ctrl-C.
 const REVOKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -55,7 +55,7 @@ impl<'a> Adoption<'a> {
         let mut seen = HashSet::new();
         hosts.retain(|host| seen.insert(host.clone()));
         options.check(hosts.len())?;
-        Script::check_reachable(&client.controller().await?)?;
+        InstallScript::check_reachable(&client.controller().await?)?;
         if let Some(runbook) = &options.runbook {
             client.runbook(runbook).await?;
         }

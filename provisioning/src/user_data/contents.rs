@@ -127,5 +127,5 @@ pub(super) fn from_yaml<T: DeserializeOwned + Default>(text: &str) -> Result<T, 
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
     };
     let document = serde_saphyr::from_str_with_options::<Option<T>>(text, options);
-    document.map(Option::unwrap_or_default).map_err(|error| yaml::mistake(text, &error))
+    document.map(Option::unwrap_or_default).map_err(|error| yaml::describe_error(text, &error))
 }

@@ -4,7 +4,7 @@ use lastrites_client::Client;
 use lastrites_model::Secret;
 use lastrites_model::api::{AgentOffer, Problem, Token, TokenRequest};
 
-use super::{NoProxy, OwnUserData, ProxyUrl, Script};
+use super::{CustomUserData, InstallScript, NoProxy, ProxyUrl};
 
 /// The smallest limit on user data among the large clouds.
 const AWS_LIMIT: usize = 16 << 10;
@@ -23,10 +23,10 @@ pub async fn generate(
     request: &TokenRequest,
     proxy: Option<&ProxyUrl>,
     no_proxy: Option<&NoProxy>,
-    merge_with: Option<&OwnUserData>,
+    merge_with: Option<&CustomUserData>,
 ) -> Result<GeneratedUserData, Problem> {
     let controller = client.controller().await?;
-    let script = Script::new(&controller, proxy, no_proxy)?;
+    let script = InstallScript::new(&controller, proxy, no_proxy)?;
     let created = client.create_token(request).await?;
     let user_data = match script.render(&created.token) {
         Ok(script) => merge_with.map(|custom| custom.merged_with(&script)).unwrap_or(script),
@@ -37,7 +37,7 @@ pub async fn generate(
         }
     };
     let mut warnings = agent_warnings(&controller.agents);
-    warnings.extend(merge_with.into_iter().flat_map(OwnUserData::warnings));
+    warnings.extend(merge_with.into_iter().flat_map(CustomUserData::warnings));
     let bytes = user_data.expose().len();
     if bytes > AWS_LIMIT {
         warnings.push(format!(

@@ -10,7 +10,7 @@ mod script;
 mod tokens;
 
 pub use generate::{GeneratedUserData, generate};
-pub use merge::OwnUserData;
+pub use merge::CustomUserData;
 pub use proxy::{NoProxy, ProxyUrl};
-pub use script::Script;
+pub use script::InstallScript;
 pub use tokens::tokens_in;

@@ -21,20 +21,20 @@ pub(super) const HEADER_COMMENT: &str = "# Installs the lastrites agent. Holds a
 
 /// The install script without its token, so that errors are found before a token is created.
 #[derive(Debug)]
-pub struct Script {
+pub struct InstallScript {
     addresses: String,
     ca: String,
     proxy: Secret<String>,
 }
 
-impl Script {
+impl InstallScript {
     pub fn new(
         controller: &ControllerInfo,
         proxy: Option<&ProxyUrl>,
         no_proxy: Option<&NoProxy>,
     ) -> Result<Self, Problem> {
         Self::check_reachable(controller)?;
-        Self::even_for_loopback(controller, proxy, no_proxy)
+        Self::new_allowing_loopback(controller, proxy, no_proxy)
     }
 
     /// Fails if the controller advertises only loopback addresses.
@@ -49,7 +49,7 @@ impl Script {
 
     /// Like [`Self::new`], but uses loopback addresses if there are no others. For a caller that may need only
     /// the token.
-    pub fn even_for_loopback(
+    pub fn new_allowing_loopback(
         controller: &ControllerInfo,
         proxy: Option<&ProxyUrl>,
         no_proxy: Option<&NoProxy>,
@@ -141,7 +141,7 @@ mod tests {
     }
 
     fn rendered(controller: &ControllerInfo, proxy: Option<&str>) -> Result<String, Problem> {
-        let script = Script::new(controller, proxy.map(|url| url.parse().unwrap()).as_ref(), None)?;
+        let script = InstallScript::new(controller, proxy.map(|url| url.parse().unwrap()).as_ref(), None)?;
         Ok(script.render(&placeholder_token(&controller.addresses))?.expose().clone())
     }
 
@@ -169,20 +169,23 @@ mod tests {
     #[test]
     fn loopback_addresses_are_used_if_the_caller_allows_them_and_there_are_no_others() {
         let controller = controller(&["127.0.0.1:1"]);
-        let script = Script::even_for_loopback(&controller, None, None).unwrap();
+        let script = InstallScript::new_allowing_loopback(&controller, None, None).unwrap();
         assert!(script.render(&placeholder_token(&controller.addresses)).unwrap().expose().contains("\n127.0.0.1:1\n"));
     }
 
     #[test]
     fn too_many_addresses_are_refused_before_there_is_a_token() {
-        let problem = Script::new(&controller(&["lastrites.internal.example.com:7422"; 16]), None, None).unwrap_err();
+        let problem =
+            InstallScript::new(&controller(&["lastrites.internal.example.com:7422"; 16]), None, None).unwrap_err();
         assert!(problem.message.contains("4096"), "{problem}");
     }
 
     #[test]
     fn an_invalid_ca_or_token_never_reaches_the_script() {
         let mut controller = controller(&["a.example:1"]);
-        assert!(Script::new(&controller, None, None).unwrap().render(&Secret::new("END\nreboot".into())).is_err());
+        assert!(
+            InstallScript::new(&controller, None, None).unwrap().render(&Secret::new("END\nreboot".into())).is_err()
+        );
         controller.ca_pem = controller.ca_pem.replacen("AAAA", "\nEND\nreboot;\n", 1);
         assert!(rendered(&controller, None).is_err());
     }

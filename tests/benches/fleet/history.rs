@@ -32,7 +32,7 @@ pub(crate) fn measure(table: &mut Table) {
 fn fill(fleet: &mut Fleet) {
     let mut model = join(fleet, "model", &fleet.cli.token("--runbook web --label role=web"));
     time_teardown(&fleet.cli, &model.id);
-    fleet.lose(&mut model);
+    fleet.kill_agent(&mut model);
     fleet.controller.stop();
 
     // Scatter the ids, as random ids would be.

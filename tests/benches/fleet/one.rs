@@ -44,9 +44,9 @@ pub(crate) fn measure(table: &mut Table) {
         }}"#,
         sshd.address.ip(),
         sshd.address.port(),
-        fleet.site.folder().display()
+        fleet.site.dir().display()
     );
-    fleet.site.write(workspace.folder.join("main.tf"), configuration);
+    fleet.site.write(workspace.dir.join("main.tf"), configuration);
     let replace = |name| {
         time(&workspace.cli.host, &workspace.binary, &format!("apply -auto-approve -replace=terraform_data.{name}"))
     };

@@ -17,7 +17,7 @@ pub(crate) struct Sshd {
 
 impl Sshd {
     pub(crate) fn start(site: &Site) -> Self {
-        let (host, address, directory) = (site.host(), site.address(), site.folder().display());
+        let (host, address, directory) = (site.host(), site.address(), site.dir().display());
         for key in ["host_key", "user_key"] {
             host.spawn("ssh-keygen", ["-q", "-t", "ed25519", "-N", "", "-f", key]).wait().exits(0);
         }

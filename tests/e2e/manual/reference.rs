@@ -27,10 +27,11 @@ fn cell(text: &str) -> String {
 
 #[test]
 fn the_command_reference_is_current() {
-    let mut page = "# Command reference\n\nThis is the `--help` of each command. Results and step output go to stdout, \
+    let mut page =
+        "# Command reference\n\nThis is the `--help` of each command. Results and step output go to stdout, \
         and everything else to stderr. With `--json`, stdout is exactly one document, whose types are in the \
         [API reference](api.md#types). A duration is written like `30s`, `1h30m` or `0`.\n"
-        .to_owned();
+            .to_owned();
     for (command, help) in HELP.iter() {
         let help: Vec<_> = help.lines().map(str::trim_end).collect();
         writeln!(page, "\n## {command}\n\n```text\n{}\n```", help.join("\n")).unwrap();
@@ -43,7 +44,8 @@ fn the_command_reference_is_current() {
 fn the_provider_reference_is_current() {
     let snapshot = project_files("provider", "snap").into_iter().find(|file| file.ends_with("schema.snap")).unwrap();
     let snapshot = fs::read_to_string(snapshot).unwrap();
-    let mut page = "# Provider reference\n\n[Guard hosts in Terraform](../how-to/terraform.md) has examples.\n".to_owned();
+    let mut page =
+        "# Provider reference\n\n[Guard hosts in Terraform](../how-to/terraform.md) has examples.\n".to_owned();
     for block in snapshot.splitn(3, "---\n").last().unwrap().split("\n\n") {
         let lines: Vec<_> = block.lines().map(str::trim).collect();
         let title = lines[0].split(',').next().unwrap();
@@ -75,7 +77,13 @@ fn the_list_of_resource_types_is_current() {
         writeln!(page, "| `{name}` | {} |", cells.join(" | ")).unwrap();
     }
     let groups = types["groups"].as_object().unwrap().keys().map(String::as_str).collect();
-    writeln!(page, "\n## Groups\n\n{}.\n\n## Not hosts\n\nThese have a host's id as their own: {}.", list(&groups), list(&types["not_hosts"])).unwrap();
+    writeln!(
+        page,
+        "\n## Groups\n\n{}.\n\n## Not hosts\n\nThese have a host's id as their own: {}.",
+        list(&groups),
+        list(&types["not_hosts"])
+    )
+    .unwrap();
     assert_generated("resource-types.md", &source.strip_prefix(workspace()).unwrap().to_string_lossy(), &page);
 }
 
@@ -91,7 +99,8 @@ An error has an [ErrorBody](#errorbody). Responses may [gain fields and values](
 
 #[test]
 fn the_api_reference_is_current() {
-    let document: Value = serde_json::from_str(&Https::new(&Fleet::new(&[]).controller).get("/v1/openapi.json").body).unwrap();
+    let document: Value =
+        serde_json::from_str(&Https::new(&Fleet::new(&[]).controller).get("/v1/openapi.json").body).unwrap();
     let mut page = API_INTRODUCTION.to_owned();
     for (path, methods) in document["paths"].as_object().unwrap() {
         for (method, route) in methods.as_object().unwrap() {
@@ -115,7 +124,9 @@ fn write_route(page: &mut String, title: &str, route: &Value) {
         writeln!(page, "- Query `{}`: {}", parameter["name"].as_str().unwrap(), cell(&description(parameter))).unwrap();
     }
     for (label, body) in [("Request", &route["requestBody"]), ("Response", &route["responses"]["200"])] {
-        for content in body["content"].as_object().into_iter().flat_map(|it| it.values()).filter(|it| it["schema"].is_object()) {
+        for content in
+            body["content"].as_object().into_iter().flat_map(|it| it.values()).filter(|it| it["schema"].is_object())
+        {
             writeln!(page, "- {label}: {}", type_name(&content["schema"])).unwrap();
         }
     }
@@ -138,7 +149,9 @@ fn outline(schema: &Value) -> String {
         return variants(schema).iter().map(outline).collect::<Vec<_>>().join(separator);
     }
     let Some(fields) = schema["properties"].as_object() else { return format!("Type: {}.", type_name(schema)) };
-    let row = |(name, field): (&String, &Value)| format!("\n| `{name}` | {} | {} |", type_name(field), cell(&description(field)));
+    let row = |(name, field): (&String, &Value)| {
+        format!("\n| `{name}` | {} | {} |", type_name(field), cell(&description(field)))
+    };
     format!("| Field | Type | Description |\n|---|---|---|{}", fields.iter().map(row).collect::<String>())
 }
 

@@ -1,10 +1,10 @@
 //! The fuzz targets. Each passes bytes to a parser, and the result to the code that uses it. A target panics if an
 //! invariant is broken, and returns whether the parser accepted the bytes.
 
-#[expect(dead_code, reason = "only the quoting is fuzzed")]
-#[path = "../../../cli/src/mistakes.rs"]
-mod mistakes;
 mod plugin;
+#[expect(dead_code, reason = "only the quoting is fuzzed")]
+#[path = "../../../cli/src/runbook_errors.rs"]
+mod runbook_errors;
 mod terraform;
 mod user_input;
 mod wire;

@@ -4,9 +4,9 @@ use lastrites_model::runbook::{Format, Setting, Shape, Side, Signature, Source};
 use lastrites_model::{Secret, Vars};
 use lastrites_protocol::template::{self, Piece, Values};
 use lastrites_protocol::{StepBody, Work};
-use lastrites_provisioning::user_data::OwnUserData;
+use lastrites_provisioning::user_data::CustomUserData;
 
-use crate::mistakes;
+use crate::runbook_errors;
 
 /// A built-in that has one setting of each shape.
 const BUILT_INS: &[Signature] = &[Signature {
@@ -30,7 +30,7 @@ pub(crate) fn runbooks(bytes: &[u8]) -> bool {
         Ok(loaded) => loaded,
         Err(found) => {
             assert!(found.list.iter().all(|it| it.span.is_none() || found.position(it).is_some()), "{found:?}");
-            assert!(!mistakes::quoted("web.toml", &found, false).is_empty());
+            assert!(!runbook_errors::quoted("web.toml", &found, false).is_empty());
             return false;
         }
     };
@@ -62,7 +62,7 @@ pub(crate) fn templates(bytes: &[u8]) -> bool {
 }
 
 pub(crate) fn user_data(bytes: &[u8]) -> bool {
-    let Ok(own) = OwnUserData::parse(bytes) else { return false };
+    let Ok(own) = CustomUserData::parse(bytes) else { return false };
     own.warnings();
     let merged = own.merged_with(&Secret::new("#!/bin/sh\nours\n".to_owned()));
     let boundary = merged.expose().split('"').nth(1).expect("the document declares its boundary");

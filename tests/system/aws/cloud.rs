@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use lastrites_tests::{Controller, Fleet, Process, Site, cli_binary, eventually, text, workspace};
 use serde_json::Value;
 
+use crate::cpu_permit::CpuPermit;
 use crate::machine::Machine;
-use crate::slots::Slot;
 
 const PORT: &str = "5000";
 
@@ -17,7 +17,7 @@ pub(super) struct Cloud {
     _emulator: Process,
     _machine: Machine,
     /// Limits concurrency, because the AWS provider is large and Terraform starts it several times per command.
-    _slot: Slot,
+    _permit: CpuPermit,
 }
 
 /// Returns the path that `tests/system/run` has put in this environment variable.
@@ -31,7 +31,7 @@ pub(super) fn installed(variable: &str) -> PathBuf {
 impl Cloud {
     #[track_caller]
     pub(super) fn new() -> Self {
-        let (programs, slot) = (cli_binary().with_file_name(""), Slot::take());
+        let (programs, permit) = (cli_binary().with_file_name(""), CpuPermit::take());
         let machine = Machine::new(&Site::new(), "cloud", 1);
         let host = (machine.host.env("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{PORT}")))
             .env("AWS_ACCESS_KEY_ID", "dummy")
@@ -46,7 +46,7 @@ impl Cloud {
         let mut emulator = (fleet.cli.host.env("PATH", path).env("PYTHONDONTWRITEBYTECODE", "1"))
             .spawn(installed("LASTRITES_TEST_MOTO").join("python"), [&script, Path::new(PORT)]);
         emulator.wait_for("listening");
-        Self { fleet, _emulator: emulator, _machine: machine, _slot: slot }
+        Self { fleet, _emulator: emulator, _machine: machine, _permit: permit }
     }
 
     /// Values for the variables `ami`, `availability_zone`, `subnet_id` and `vpc_id`.

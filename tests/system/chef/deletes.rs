@@ -19,7 +19,7 @@ fn a_new_host_gets_403_until_the_old_one_is_torn_down_whether_that_is_alive_or_d
     chef.converge(&second).exits(0);
 
     // This time the old host is dead, and the agent of the new host has already joined.
-    chef.fleet.lose(&mut second);
+    chef.fleet.kill_agent(&mut second);
     let third = chef.fleet.join("web");
     chef.converge(&third).exits(1).says("403");
     chef.fleet.cli.ok(&format!("teardown {} --wait 0s", second.id));
@@ -157,7 +157,7 @@ fn the_chef_name_can_be_set_and_an_invalid_name_is_never_sent() {
 
     chef.set("connection = 'acme', name = '{{ vars.chef }}'", "10m");
     let agent = chef.fleet.join("web");
-    let set = |name: &str| cli.run_words(["node", "set", &agent.id, "--var", &format!("chef={name}")]).exits(0);
+    let set = |name: &str| cli.run_args(["node", "set", &agent.id, "--var", &format!("chef={name}")]).exits(0);
     for name in ["../clients/db", "..", "db/", "db?x", "db#", "%64b", "\"db\"", "db\nX-Ops-UserId:admin"] {
         set(name);
         chef.teardown(&agent).step_fails_naming(&["`name`"]);

@@ -55,8 +55,8 @@ fn first_boot(workspace: &Workspace, booted: &Booted) -> Host {
     let host = (workspace.site.host().under(["nsenter", "--mount", &format!("--target={}", booted.agent)]))
         .env("PATH", "/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin")
         .env("OHAI", json!({ "ec2": { "instance_id": booted.instance_id } }).to_string());
-    let state_dir = workspace.folder.join("agents").join(&booted.resource_id);
-    let paths = [workspace.folder.join("systemctl.log"), script("chef_client.rb"), agent_binary(), state_dir];
+    let state_dir = workspace.dir.join("agents").join(&booted.resource_id);
+    let paths = [workspace.dir.join("systemctl.log"), script("chef_client.rb"), agent_binary(), state_dir];
     host.under(["sh", "-ec", IMAGE]).spawn("image", paths).wait().exits(0);
 
     let user_data = text(&workspace.attributes("terraform_data.web")["triggers_replace"]["value"]["user_data"]);

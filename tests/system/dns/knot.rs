@@ -61,7 +61,7 @@ impl<'a> Knot<'a> {
             "example.test.zone",
             format!("$TTL 60\n@ SOA ns admin 1 60 60 600 60\n@ NS ns\nns A 192.0.2.1\n{records}\n"),
         );
-        let config = CONFIG.replace("SECRET", SECRET).replace("DIRECTORY", &site.folder().to_string_lossy());
+        let config = CONFIG.replace("SECRET", SECRET).replace("DIRECTORY", &site.dir().to_string_lossy());
         site.write("knot.conf", config);
         let knot = Self { hub, _process: hub.host.spawn("/usr/sbin/knotd", ["--config=knot.conf"]) };
         until("Knot serves the zone", || {

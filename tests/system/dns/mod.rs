@@ -58,7 +58,7 @@ web-1 AAAA 2001:db8::77\nweb-1 TXT kept\nweb-10 A 192.0.2.2\nsub.web-1 A 192.0.2
 
     testbed.run("rehearse", &agent).exits(0).says("192.0.2.2").says("203.0.113.9").says("2001:db8::2");
     assert_eq!(knot.zone(), before);
-    testbed.fleet.lose(&mut agent);
+    testbed.fleet.kill_agent(&mut agent);
     testbed.run("teardown", &agent).exits(0).says("192.0.2.2").says("203.0.113.9").says("2001:db8::2");
     assert_eq!(knot.removed_since(&before), [WEB_1, "web-1 A 203.0.113.9", "web-1 AAAA 2001:db8::2"]);
     drop(knot);

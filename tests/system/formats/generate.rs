@@ -135,7 +135,7 @@ pub(super) fn write(directory: &Path, on_postgres: bool) {
     } else {
         fleet.controller.store().execute("PRAGMA wal_checkpoint(TRUNCATE)");
         keep(data, "lastrites.db", &kept_data);
-        ["main.tf", "terraform.tfstate"].into_iter().for_each(|name| keep(&workspace.folder, name, directory));
+        ["main.tf", "terraform.tfstate"].into_iter().for_each(|name| keep(&workspace.dir, name, directory));
     }
     // Git stores neither FIFOs nor empty directories.
     let cleanup = [&directory.display().to_string(), "(", "-type", "p", "-o", "-type", "d", "-empty", ")", "-delete"];
@@ -198,7 +198,7 @@ fn create_runs_in_every_state(fleet: &Fleet, token: &str) {
     cli.ok("node set failed --runbook serial --var status=3");
     cli.run("teardown failed --skip hold").exits(1);
     let [_, blocked] = ["unknown", "interrupted"].map(|name| BlockedStep::start(cli, name, "--detach --wait 0"));
-    offline.iter_mut().for_each(|agent| fleet.lose(agent));
+    offline.iter_mut().for_each(|agent| fleet.kill_agent(agent));
     cli.run("teardown unreachable --wait 0").exits(3);
     cli.ok(&format!("teardown waiting cancelled {WAIT_FOREVER}"));
     cli.ok(&format!("run cancel {}", run("cancelled")));

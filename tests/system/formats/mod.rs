@@ -22,7 +22,7 @@ fn isolated(work: impl FnOnce() + Send) {
 
 fn opens_on_postgres(sample: &Sample) {
     let site = Site::new();
-    let (server, dump) = (Postgres::new(&site), sample.folder.join("database.sql").display().to_string());
+    let (server, dump) = (Postgres::new(&site), sample.dir.join("database.sql").display().to_string());
     site.host().spawn("psql", ["--set=ON_ERROR_STOP=1", "--file", &dump, &server.url()]).wait().exits(0);
     sample.check(&sample.serve(&site, Some(server.url())));
 }
@@ -31,7 +31,7 @@ fn opens_in_terraform(sample: &Sample, program: Program) {
     let fleet = sample.serve(&Site::new(), None);
     let (_agent, workspace) = (sample.agent(&fleet, "guarded"), Workspace::with_provider(&fleet, program));
     for name in ["main.tf", "terraform.tfstate"] {
-        workspace.write(name, fs::read(sample.folder.join(name)).unwrap());
+        workspace.write(name, fs::read(sample.dir.join(name)).unwrap());
     }
     workspace.ok("plan -detailed-exitcode");
     assert_eq!(workspace.gate("destroy --dry-run --json").json()["rows"][0]["node_name"], "guarded");
@@ -58,10 +58,10 @@ fn the_terraform_state_of_each_release_plans_nothing_and_still_tears_down() {
 /// The samples stay in `target/tmp/formats`, and are copied from there for a release.
 #[test]
 fn the_samples_that_this_version_writes_open_too() {
-    let sample = |store| Sample { folder: Path::new(env!("CARGO_TARGET_TMPDIR")).join("formats").join(store) };
+    let sample = |store| Sample { dir: Path::new(env!("CARGO_TARGET_TMPDIR")).join("formats").join(store) };
     let (sqlite, postgres) = (sample("sqlite"), sample("postgres"));
-    isolated(|| generate::write(&sqlite.folder, false));
-    isolated(|| generate::write(&postgres.folder, true));
+    isolated(|| generate::write(&sqlite.dir, false));
+    isolated(|| generate::write(&postgres.dir, true));
     isolated(|| {
         sqlite.check(&sqlite.serve(&Site::new(), None));
         sqlite.check(&sqlite.restore(&Site::new()));

@@ -54,7 +54,7 @@ fn wait_and_if_unreachable_skip_an_offline_host_and_override_a_guards_settings()
     let guarded = long_wait + &guard("wait = \"1h\"");
     for (extra, exit_code, code) in [(String::new(), 3, "node-unreachable"), (guarded, 6, "terraform-failed")] {
         let stack = Stack::new(&[step("stop", ""), step("forget", "").on_controller()], By::Gate, &extra);
-        stack.web.lose(&stack.fleet.cli);
+        stack.web.kill_agent(&stack.fleet.cli);
 
         stack.workspace.gate("destroy --yes --wait 0 --json").exits(exit_code).fails_with(code);
         assert_eq!(stack.fleet.cli.list("run")[0]["error"]["code"], "node-unreachable");

@@ -28,7 +28,7 @@ fn interrupt_and_resume(by: By, send: fn(Pid, Signal) -> nix::Result<()>) {
     assert_interrupted(&gate.wait().never_says("Two interrupts"));
     assert!(stack.has_host());
     assert_no_temporary_file(&stack.fleet.site);
-    assert!(!stack.workspace.folder.join(".terraform.tfstate.lock.info").exists(), "the state is still locked");
+    assert!(!stack.workspace.dir.join(".terraform.tfstate.lock.info").exists(), "the state is still locked");
 
     let mut again = stack.workspace.spawn_gate("destroy --yes");
     // The run is still in progress, so its state does not show that a second caller has joined it.

@@ -24,7 +24,7 @@ fn a_saved_plan_is_applied_after_its_teardowns_and_is_kept() {
         let stack = with_saved_destroy(program);
         stack.workspace.gate("apply saved.plan --yes").exits(0);
         stack.assert_destroyed_after(&["stop"]);
-        assert!(stack.workspace.folder.join("saved.plan").exists());
+        assert!(stack.workspace.dir.join("saved.plan").exists());
         assert_no_temporary_file(&stack.fleet.site);
     }
 }
@@ -61,7 +61,7 @@ fn a_plan_of_another_workspace_tears_nothing_down() {
     let other = Workspace::new(&stack.fleet, Program::Terraform);
     other.apply(vm("web").to_string());
     assert_eq!(other.state()["serial"], stack.workspace.state()["serial"], "only the lineage may differ");
-    fs::copy(stack.workspace.folder.join("saved.plan"), other.folder.join("saved.plan")).unwrap();
+    fs::copy(stack.workspace.dir.join("saved.plan"), other.dir.join("saved.plan")).unwrap();
 
     other.gate("apply saved.plan --yes").exits(2);
     stack.assert_untouched();
@@ -101,7 +101,7 @@ fn a_saved_plan_that_is_overwritten_during_the_prompt_is_applied_as_it_was_shown
 fn chdir_reaches_each_of_terraforms_commands() {
     for by in [By::Gate, By::Guard] {
         let stack = Stack::plain(by);
-        let name = stack.workspace.folder.file_name().unwrap().display();
+        let name = stack.workspace.dir.file_name().unwrap().display();
         let above = stack.workspace.under(&["env", "--chdir=.."]);
         above.gate(&format!("destroy --yes -- -chdir={name}")).exits(0);
         stack.assert_destroyed_after(&["stop"]);

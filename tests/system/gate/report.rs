@@ -24,7 +24,7 @@ fn three_hosts() -> Stack {
 fn the_table_shows_what_tears_down_each_host() {
     let stack = three_hosts();
     let db = stack.workspace.host("db");
-    db.lose(&stack.fleet.cli);
+    db.kill_agent(&stack.fleet.cli);
 
     // Terraform's plan comes first. Only in the table is an address followed by a reason.
     let shown = stack.workspace.gate("destroy --dry-run").exits(0).stdout;

@@ -4,25 +4,25 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use lastrites_tests::{Agent, Controller, Fleet, Site, Step, WallClock, step, until};
 
-use crate::lab::Lab;
 use crate::run_checks::assert_failed_step_names;
+use crate::testbed::Testbed;
 
 const YEAR: f64 = 365.0 * 24.0 * 60.0 * 60.0;
 
 fn joins_and_enforces_timeouts(years_off: i32) {
-    let lab = Lab::new(&[step("date", "date +%s"), step("hang", "gate never").with("timeout = '2s'")]);
-    lab.node.shift_clock(&format!("{years_off:+}y"));
-    let agent = lab.join();
+    let testbed = Testbed::new(&[step("date", "date +%s"), step("hang", "gate never").with("timeout = '2s'")]);
+    testbed.node.shift_clock(&format!("{years_off:+}y"));
+    let agent = testbed.join();
 
-    let teardown = lab.fleet.cli.run(&format!("teardown {}", agent.id)).exits(1);
-    assert_failed_step_names(&lab.fleet.cli.list("run")[0], &["timed out"]);
+    let teardown = testbed.fleet.cli.run(&format!("teardown {}", agent.id)).exits(1);
+    assert_failed_step_names(&testbed.fleet.cli.list("run")[0], &["timed out"]);
 
     let there: f64 = teardown.stdout.trim().parse().expect("the step printed its time");
     let here = SystemTime::now().duration_since(UNIX_EPOCH).expect("it is after 1970").as_secs_f64();
     assert_eq!(((there - here) / YEAR).round(), f64::from(years_off));
 
     // The first step's result must not count as stale either.
-    lab.fleet.cli.ok(&format!("teardown {} --skip hang", agent.id));
+    testbed.fleet.cli.ok(&format!("teardown {} --skip hang", agent.id));
     assert_eq!(agent.ran(), ["date", "hang"]);
 }
 
@@ -38,47 +38,47 @@ fn a_node_whose_clock_is_years_behind_joins_and_enforces_timeouts() {
 
 /// Restarts the controller with its clock this many hours ahead.
 #[track_caller]
-fn advance_clock(lab: &mut Lab, agent: &mut Agent, hours: u32) {
-    lab.fleet.lose(agent);
-    lab.fleet.controller.stop();
-    lab.hub.shift_clock(&format!("+{hours}h"));
-    lab.fleet.controller.start();
-    lab.fleet.connect(agent);
+fn advance_clock(testbed: &mut Testbed, agent: &mut Agent, hours: u32) {
+    testbed.fleet.kill_agent(agent);
+    testbed.fleet.controller.stop();
+    testbed.hub.shift_clock(&format!("+{hours}h"));
+    testbed.fleet.controller.start();
+    testbed.fleet.connect(agent);
 }
 
 #[test]
 fn a_success_is_trusted_for_24_hours_and_then_restart_runs_every_step_again() {
-    let mut lab = Lab::new(&[step("stop", ""), step("save", "")]);
-    let mut agent = lab.join();
+    let mut testbed = Testbed::new(&[step("stop", ""), step("save", "")]);
+    let mut agent = testbed.join();
     let line = format!("teardown {}", agent.id);
-    lab.fleet.cli.ok(&line);
+    testbed.fleet.cli.ok(&line);
 
-    advance_clock(&mut lab, &mut agent, 23);
-    lab.fleet.cli.ok(&line);
+    advance_clock(&mut testbed, &mut agent, 23);
+    testbed.fleet.cli.ok(&line);
 
-    advance_clock(&mut lab, &mut agent, 25);
-    lab.fleet.cli.run(&format!("{line} --json")).fails_with("stale").says("--resume").says("--restart");
+    advance_clock(&mut testbed, &mut agent, 25);
+    testbed.fleet.cli.run(&format!("{line} --json")).fails_with("stale").says("--resume").says("--restart");
     assert_eq!(agent.ran(), ["stop", "save"]);
 
-    lab.fleet.cli.ok(&format!("{line} --restart"));
-    lab.fleet.cli.ok(&line);
+    testbed.fleet.cli.ok(&format!("{line} --restart"));
+    testbed.fleet.cli.ok(&line);
     assert_eq!(agent.ran(), ["stop", "save", "stop", "save"]);
 }
 
 #[test]
 fn progress_over_24_hours_old_is_kept_only_on_resume() {
-    let mut lab = Lab::new(&[step("stop", ""), step("save", "test -e \"$SITE/fixed\"")]);
-    let mut agent = lab.join();
+    let mut testbed = Testbed::new(&[step("stop", ""), step("save", "test -e \"$SITE/fixed\"")]);
+    let mut agent = testbed.join();
     let line = format!("teardown {}", agent.id);
-    lab.fleet.cli.run(&line).exits(1);
-    lab.fleet.site.write("fixed", "");
+    testbed.fleet.cli.run(&line).exits(1);
+    testbed.fleet.site.write("fixed", "");
 
-    advance_clock(&mut lab, &mut agent, 25);
-    lab.fleet.cli.run(&format!("{line} --json")).fails_with("stale");
+    advance_clock(&mut testbed, &mut agent, 25);
+    testbed.fleet.cli.run(&format!("{line} --json")).fails_with("stale");
     assert_eq!(agent.ran(), ["stop", "save"]);
 
-    lab.fleet.cli.ok(&format!("{line} --resume"));
-    lab.fleet.cli.ok(&line);
+    testbed.fleet.cli.ok(&format!("{line} --resume"));
+    testbed.fleet.cli.ok(&line);
     assert_eq!(agent.ran(), ["stop", "save", "save"]);
 }
 

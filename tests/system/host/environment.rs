@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use lastrites_tests::step;
 
-use crate::lab::Lab;
+use crate::testbed::Testbed;
 
 /// The environment of a step with `setting`, on a host that the script `set_up` has prepared.
 fn step_environment(setting: &str, set_up: &str) -> BTreeMap<String, String> {
-    let lab = Lab::new(&[]);
-    lab.fleet.set_file("web", "web.toml", format!("[[step]]\nname = 'show'\nrun = '/usr/bin/env'\n{setting}"));
-    let _agent = lab.join();
-    lab.node.sh(&format!("rm -f /etc/environment /etc/default/locale /etc/locale.conf\n{set_up}"));
-    let output = lab.fleet.cli.ok("teardown web-1").stdout;
+    let testbed = Testbed::new(&[]);
+    testbed.fleet.set_file("web", "web.toml", format!("[[step]]\nname = 'show'\nrun = '/usr/bin/env'\n{setting}"));
+    let _agent = testbed.join();
+    testbed.node.sh(&format!("rm -f /etc/environment /etc/default/locale /etc/locale.conf\n{set_up}"));
+    let output = testbed.fleet.cli.ok("teardown web-1").stdout;
     output.lines().filter_map(|line| line.split_once('=')).map(|(name, value)| (name.into(), value.into())).collect()
 }
 
@@ -54,8 +54,8 @@ fn a_step_gets_only_its_own_users_runtime_directory() {
 
 #[test]
 fn a_step_on_the_controller_has_the_controllers_hosts_variables() {
-    let lab = Lab::new(&[step("show", "echo $AWS_REGION").on_controller()]);
-    lab.hub.sh("echo AWS_REGION=eu-west-1 >/etc/environment");
-    let _agent = lab.join();
-    assert_eq!(lab.fleet.cli.ok("teardown web-1").stdout, "eu-west-1\n");
+    let testbed = Testbed::new(&[step("show", "echo $AWS_REGION").on_controller()]);
+    testbed.hub.sh("echo AWS_REGION=eu-west-1 >/etc/environment");
+    let _agent = testbed.join();
+    assert_eq!(testbed.fleet.cli.ok("teardown web-1").stdout, "eu-west-1\n");
 }

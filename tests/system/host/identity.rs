@@ -26,7 +26,7 @@ fn join(fleet: &Fleet, identity: &HostIdentity) -> Agent {
 }
 
 fn reboot(fleet: &Fleet, agent: &mut Agent, identity: &HostIdentity) {
-    fleet.lose(agent);
+    fleet.kill_agent(agent);
     agent.host = identity.boot(&fleet.site);
     fleet.connect(agent);
 }
@@ -61,7 +61,7 @@ fn a_cloned_disk_gets_nothing_of_an_original_that_is_off() {
     let mut original = join(&fleet, &identity);
     fleet.cli.ok("node set web --var whose=the-originals");
     original.command("vars --wait whose").wait().exits(0);
-    fleet.lose(&mut original);
+    fleet.kill_agent(&mut original);
     let mut copy = copy_of(&fleet, &original, &HostIdentity { dmi_uuid: new_uuid(), ..identity.clone() });
     fleet.connect(&mut copy);
 
@@ -79,7 +79,7 @@ fn an_image_with_an_instance_id_baked_in_is_a_candidate() {
     let fleet = fleet();
     let mut original = fleet.agent_on(&HostIdentity::new().boot(&fleet.site), "web");
     fleet.connect(&mut original);
-    fleet.lose(&mut original);
+    fleet.kill_agent(&mut original);
     let mut copy = copy_of(&fleet, &original, &HostIdentity::new());
     fleet.connect(&mut copy);
     assert_eq!(fleet.cli.node(&copy.id)["conflicts_with"], original.id);
@@ -143,7 +143,7 @@ fn a_copy_of_a_connected_original_does_not_prevent_skipping_the_original_later()
     let mut original = join(&fleet, &identity);
     let mut copy = copy_of(&fleet, &original, &HostIdentity { instance_id: "i-copy".into(), ..identity });
     fleet.connect(&mut copy);
-    fleet.lose(&mut original);
+    fleet.kill_agent(&mut original);
     fleet.cli.ok(&format!("teardown {} {SKIP_IF_OFFLINE}", original.id));
 }
 
@@ -181,7 +181,7 @@ fn an_original_that_boots_after_its_copy_blocks_the_teardown_even_if_it_cannot_j
         let mut original = agent(&fleet, &identity);
         original.token = Some(fleet.cli.token(&format!("--runbook web {uses}")));
         fleet.connect(&mut original);
-        fleet.lose(&mut original);
+        fleet.kill_agent(&mut original);
         let mut copy = copy_of(&fleet, &original, &identity);
         fleet.connect(&mut copy);
         assert_eq!(copy.id, original.id);
@@ -202,7 +202,7 @@ fn a_node_is_not_skipped_if_its_host_may_have_tried_to_rejoin_with_a_used_up_tok
     let mut agent = agent(&fleet, &identity);
     agent.token = Some(fleet.cli.token("--runbook web --uses 1"));
     fleet.connect(&mut agent);
-    fleet.lose(&mut agent);
+    fleet.kill_agent(&mut agent);
     agent.host = HostIdentity { instance_id: "i-edited".into(), ..identity }.boot(&fleet.site);
     let used_up = fleet.cli.list("token").into_iter().find(|token| token["state"] == "used-up").unwrap();
     agent.spawn().wait().exits(2).says(&text(&used_up["id"]));
@@ -232,7 +232,7 @@ fn the_stale_link_of_a_rebooted_host_that_is_reconnecting_is_not_an_expected_dis
     let mut agent = join(&fleet, &identity);
     let mut caller = fleet.cli.spawn("teardown web --wait 0");
     caller.wait_for("leaving");
-    relay.forget();
+    relay.freeze_existing();
     fleet.site.gate("hold").finish_step();
     agent.kill();
     agent.host = identity.boot(&fleet.site);

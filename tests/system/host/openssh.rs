@@ -2,7 +2,7 @@
 
 use lastrites_tests::step;
 
-use crate::lab::{Lab, PORT};
+use crate::testbed::{PORT, Testbed};
 
 /// Keeps the client from reading the user's own configuration, keys and known hosts.
 const OPTIONS: &str = "-v -F none -i key -o IdentitiesOnly=yes -o BatchMode=yes -o UserKnownHostsFile=known_hosts \
@@ -13,11 +13,11 @@ const SESSION_REQUESTED: &str = "Entering interactive session";
 
 #[test]
 fn openssh_gets_no_shell_exec_or_forwarding_and_a_nodes_link_is_unharmed() {
-    let lab = Lab::new(&[step("stop", "")]);
-    let agent = lab.join();
-    let (link, listeners) = (lab.node.connections(), lab.hub.listeners());
-    lab.node.sh("ssh-keygen -q -t ed25519 -N '' -f key");
-    let (hub, marker) = (lab.hub.address, lab.fleet.site.path("mark"));
+    let testbed = Testbed::new(&[step("stop", "")]);
+    let agent = testbed.join();
+    let (link, listeners) = (testbed.node.connections(), testbed.hub.listeners());
+    testbed.node.sh("ssh-keygen -q -t ed25519 -N '' -f key");
+    let (hub, marker) = (testbed.hub.address, testbed.fleet.site.path("mark"));
 
     for (flags, command, expected) in [
         ("-T".to_owned(), String::new(), SESSION_REQUESTED),
@@ -28,14 +28,14 @@ fn openssh_gets_no_shell_exec_or_forwarding_and_a_nodes_link_is_unharmed() {
         (format!("-N -R 8022:{hub}:{PORT}"), String::new(), "remote port forwarding failed"),
     ] {
         let arguments = format!("{OPTIONS} {flags} -p {PORT} lastrites@{hub} {command}");
-        let ssh = lab.node.host.spawn("ssh", arguments.split_whitespace()).wait();
+        let ssh = testbed.node.host.spawn("ssh", arguments.split_whitespace()).wait();
         // Any key may authenticate, because a new node's key is unknown. An earlier refusal would prove nothing.
         assert_eq!(ssh.exits(255).says("Authenticated to").says(expected).stdout, "");
     }
 
     assert!(!marker.exists());
-    assert_eq!(lab.hub.listeners(), listeners);
-    assert_eq!(lab.fleet.cli.list("node").len(), 1);
-    lab.fleet.cli.ok(&format!("teardown {} --wait 0", agent.id));
-    assert_eq!(lab.node.connections(), link);
+    assert_eq!(testbed.hub.listeners(), listeners);
+    assert_eq!(testbed.fleet.cli.list("node").len(), 1);
+    testbed.fleet.cli.ok(&format!("teardown {} --wait 0", agent.id));
+    assert_eq!(testbed.node.connections(), link);
 }

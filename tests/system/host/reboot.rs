@@ -2,84 +2,84 @@
 
 use lastrites_tests::{Agent, step};
 
-use crate::lab::Lab;
+use crate::testbed::Testbed;
 
 /// A node that has rebooted after a teardown that exited with `exit`. Also returns the teardown command.
-fn rebooted_after(exit: i32) -> (Lab, Agent, String) {
-    let lab = Lab::new(&[step("stop", ""), step("save", "test ! -e \"$SITE/broken\"")]);
-    let mut agent = lab.join();
+fn rebooted_after(exit: i32) -> (Testbed, Agent, String) {
+    let testbed = Testbed::new(&[step("stop", ""), step("save", "test ! -e \"$SITE/broken\"")]);
+    let mut agent = testbed.join();
     let line = format!("teardown {} --json", agent.id);
     if exit != 0 {
-        lab.node.sh("touch broken");
+        testbed.node.sh("touch broken");
     }
-    lab.fleet.cli.run(&line).exits(exit);
-    lab.node.sh("rm -f broken");
-    lab.reboot(&mut agent);
+    testbed.fleet.cli.run(&line).exits(exit);
+    testbed.node.sh("rm -f broken");
+    testbed.reboot(&mut agent);
 
     // Repeating the request must not count as a choice between --resume and --restart.
     for _ in 0..2 {
-        lab.fleet.cli.run(&line).fails_with("stale").says("--resume").says("--restart");
+        testbed.fleet.cli.run(&line).fails_with("stale").says("--resume").says("--restart");
     }
     assert_eq!(agent.ran(), ["stop", "save"]);
-    (lab, agent, line)
+    (testbed, agent, line)
 }
 
 #[test]
 fn resume_keeps_a_success_from_before_a_reboot_until_the_next_one() {
-    let (lab, mut agent, line) = rebooted_after(0);
-    lab.fleet.cli.ok(&format!("{line} --resume"));
-    lab.fleet.cli.ok(&line);
+    let (testbed, mut agent, line) = rebooted_after(0);
+    testbed.fleet.cli.ok(&format!("{line} --resume"));
+    testbed.fleet.cli.ok(&line);
 
-    lab.reboot(&mut agent);
-    lab.fleet.cli.run(&line).fails_with("stale");
+    testbed.reboot(&mut agent);
+    testbed.fleet.cli.run(&line).fails_with("stale");
     assert_eq!(agent.ran(), ["stop", "save"]);
 }
 
 #[test]
 fn resume_after_a_reboot_continues_from_the_step_that_failed() {
-    let (lab, agent, line) = rebooted_after(1);
-    lab.fleet.cli.ok(&format!("{line} --resume"));
+    let (testbed, agent, line) = rebooted_after(1);
+    testbed.fleet.cli.ok(&format!("{line} --resume"));
     assert_eq!(agent.ran(), ["stop", "save", "save"]);
 }
 
 #[test]
 fn restart_after_a_reboot_runs_every_step_again() {
     for exit in [0, 1] {
-        let (lab, agent, line) = rebooted_after(exit);
-        lab.fleet.cli.ok(&format!("{line} --restart"));
-        lab.fleet.cli.ok(&line);
+        let (testbed, agent, line) = rebooted_after(exit);
+        testbed.fleet.cli.ok(&format!("{line} --restart"));
+        testbed.fleet.cli.ok(&line);
         assert_eq!(agent.ran(), ["stop", "save", "stop", "save"]);
     }
 }
 
 #[test]
 fn a_reboot_before_any_step_needs_neither_resume_nor_restart() {
-    let lab = Lab::new(&[step("stop", "")]);
-    let mut agent = lab.join();
-    lab.reboot(&mut agent);
+    let testbed = Testbed::new(&[step("stop", "")]);
+    let mut agent = testbed.join();
+    testbed.reboot(&mut agent);
     assert!(agent.ran().is_empty());
 
-    lab.fleet.cli.ok(&format!("teardown {}", agent.id));
+    testbed.fleet.cli.ok(&format!("teardown {}", agent.id));
     assert_eq!(agent.ran(), ["stop"]);
 }
 
 #[test]
 fn a_reboot_in_mid_step_stops_the_teardown_even_if_the_step_is_repeatable() {
-    let lab = Lab::new(&[step("stop", ""), step("save", "gate save").with("repeatable = true")]);
-    let mut agent = lab.join();
+    let testbed = Testbed::new(&[step("stop", ""), step("save", "gate save").with("repeatable = true")]);
+    let mut agent = testbed.join();
     let line = format!("teardown {} --json", agent.id);
-    let mut teardown = lab.fleet.cli.spawn(&line);
-    let gate = lab.fleet.site.gate("save");
+    let mut teardown = testbed.fleet.cli.spawn(&line);
+    let gate = testbed.fleet.site.gate("save");
     gate.wait();
 
-    lab.fleet.lose(&mut agent);
+    testbed.fleet.kill_agent(&mut agent);
     gate.kill_step();
     gate.open();
-    lab.node.reboot();
-    lab.fleet.connect(&mut agent);
+    testbed.node.reboot();
+    testbed.fleet.connect(&mut agent);
 
     teardown.wait().fails_with("stale");
     assert_eq!(agent.ran(), ["stop", "save"]);
-    lab.fleet.cli.ok(&format!("{line} --resume"));
+    testbed.fleet.cli.ok(&format!("{line} --resume"));
     assert_eq!(agent.ran(), ["stop", "save", "save"]);
 }

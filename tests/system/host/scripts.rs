@@ -2,12 +2,12 @@
 
 use lastrites_tests::{agent_binary, step};
 
-use crate::lab::Lab;
 use crate::run_checks::RunChecks;
+use crate::testbed::Testbed;
 
 #[test]
 fn a_step_runs_where_tmp_run_and_the_state_directory_are_noexec() {
-    let lab = Lab::new(&[]);
+    let testbed = Testbed::new(&[]);
     let script = "#!/bin/sh -e
         for directory in /tmp /run \"$LASTRITES_VAR_STATE\"; do
             program=$(mktemp --tmpdir=\"$directory\")
@@ -15,10 +15,10 @@ fn a_step_runs_where_tmp_run_and_the_state_directory_are_noexec() {
             \"$program\" 2>/dev/null && echo allowed || echo refused
             rm \"$program\"
         done";
-    lab.fleet.set_file("web", "teardown.sh", script);
-    let mut agent = lab.agent();
+    testbed.fleet.set_file("web", "teardown.sh", script);
+    let mut agent = testbed.agent();
     // The binary gets its own mount first, because the checkout may be under /tmp.
-    lab.node.sh(&format!(
+    testbed.node.sh(&format!(
         "mount --bind '{binary}' '{binary}'
         mkdir '{state}'
         for directory in /tmp /run '{state}'; do
@@ -28,31 +28,31 @@ fn a_step_runs_where_tmp_run_and_the_state_directory_are_noexec() {
         binary = agent_binary().display(),
         state = agent.state_dir.display(),
     ));
-    lab.fleet.connect(&mut agent);
-    lab.fleet.cli.ok(&format!("node set {} --var 'state={}'", agent.id, agent.state_dir.display()));
+    testbed.fleet.connect(&mut agent);
+    testbed.fleet.cli.ok(&format!("node set {} --var 'state={}'", agent.id, agent.state_dir.display()));
 
-    assert_eq!(lab.fleet.cli.ok(&format!("teardown {}", agent.id)).stdout, "refused\n".repeat(3));
+    assert_eq!(testbed.fleet.cli.ok(&format!("teardown {}", agent.id)).stdout, "refused\n".repeat(3));
 }
 
 #[test]
 fn a_python_script_runs_through_env_and_its_exit_status_counts() {
-    let lab = Lab::new(&[]);
+    let testbed = Testbed::new(&[]);
     let script = "#!/usr/bin/env python3\nimport os\nprint(os.environ['LASTRITES_NODE_NAME'].upper())\n";
-    lab.fleet.set_file("web", "teardown.py", format!("{script}raise SystemExit(7)\n"));
-    let agent = lab.join();
+    testbed.fleet.set_file("web", "teardown.py", format!("{script}raise SystemExit(7)\n"));
+    let agent = testbed.join();
     let line = format!("teardown {}", agent.id);
 
-    lab.fleet.cli.ok(&format!("rehearse {}", agent.id)).never_says("WEB-1");
-    lab.fleet.cli.run(&line).exits(1).says("WEB-1");
-    assert_eq!(lab.fleet.cli.list("run")[0]["steps"][0]["exit_status"], 7);
+    testbed.fleet.cli.ok(&format!("rehearse {}", agent.id)).never_says("WEB-1");
+    testbed.fleet.cli.run(&line).exits(1).says("WEB-1");
+    assert_eq!(testbed.fleet.cli.list("run")[0]["steps"][0]["exit_status"], 7);
 
-    lab.fleet.set_file("web", "teardown.py", script);
-    assert_eq!(lab.fleet.cli.ok(&line).stdout, "WEB-1\n");
+    testbed.fleet.set_file("web", "teardown.py", script);
+    assert_eq!(testbed.fleet.cli.ok(&line).stdout, "WEB-1\n");
 }
 
 #[test]
 fn a_step_with_a_user_has_that_account_and_no_root_privileges() {
-    let lab = Lab::new(&[]);
+    let testbed = Testbed::new(&[]);
     let runbook = r##"
         [[step]]
         name = "shell"
@@ -72,12 +72,12 @@ fn a_step_with_a_user_has_that_account_and_no_root_privileges() {
         name = "root"
         run = "id --user --name; ls /run/lastrites >/dev/null"
     "##;
-    lab.fleet.set_file("web", "web.toml", runbook);
-    let mut agent = lab.agent();
+    testbed.fleet.set_file("web", "web.toml", runbook);
+    let mut agent = testbed.agent();
     agent.host = agent.host.under(["setpriv", "--groups=root,disk"]);
-    lab.fleet.connect(&mut agent);
+    testbed.fleet.connect(&mut agent);
 
-    let output = lab.fleet.cli.ok(&format!("teardown {}", agent.id)).stdout;
+    let output = testbed.fleet.cli.ok(&format!("teardown {}", agent.id)).stdout;
     let expected = [
         "nobody nobody nogroup nobody /nonexistent",
         "CapEff:\t0000000000000000",
@@ -90,38 +90,44 @@ fn a_step_with_a_user_has_that_account_and_no_root_privileges() {
 
 #[test]
 fn a_deleted_account_fails_the_rehearsal_and_the_step_never_runs_as_root() {
-    let lab = Lab::new(&[step("save", "").with("user = 'nobody'")]);
-    let agent = lab.join();
-    lab.fleet.cli.ok(&format!("rehearse {}", agent.id));
+    let testbed = Testbed::new(&[step("save", "").with("user = 'nobody'")]);
+    let agent = testbed.join();
+    testbed.fleet.cli.ok(&format!("rehearse {}", agent.id));
 
     // NSS modules other than `files` may have a built-in entry for `nobody`.
-    lab.node.sh("sed -i /^nobody:/d /etc/passwd; echo 'passwd: files' >/etc/nsswitch.conf");
+    testbed.node.sh("sed -i /^nobody:/d /etc/passwd; echo 'passwd: files' >/etc/nsswitch.conf");
 
     for command in ["rehearse", "teardown"] {
-        lab.fleet.cli.run(&format!("{command} {} --json", agent.id)).step_fails_naming(&["nobody"]);
+        testbed.fleet.cli.run(&format!("{command} {} --json", agent.id)).step_fails_naming(&["nobody"]);
     }
     assert!(agent.ran().is_empty());
 }
 
 #[test]
 fn without_bash_a_script_runs_under_sh_which_also_checks_it() {
-    let lab = Lab::new(&[step("stop", "echo \"${BASH_VERSION-no bash}\"; false; echo unreached")]);
-    lab.node.sh("for bash in /bin/bash /usr/bin/bash; do mount --bind /dev/null $bash; done");
-    let _agent = lab.join();
-    assert_eq!(lab.fleet.cli.run("teardown web-1").exits(1).stdout, "no bash\n");
+    let testbed = Testbed::new(&[step("stop", "echo \"${BASH_VERSION-no bash}\"; false; echo unreached")]);
+    testbed.node.sh("for bash in /bin/bash /usr/bin/bash; do mount --bind /dev/null $bash; done");
+    let _agent = testbed.join();
+    assert_eq!(testbed.fleet.cli.run("teardown web-1").exits(1).stdout, "no bash\n");
 
-    lab.fleet.set_file("web", "web.sh", "echo first-line-ran\nunits=(web db)\n");
-    lab.fleet.cli.run("teardown web-1 --json").fails_with("step-failed").says("line 2").never_says("first-line-ran");
+    testbed.fleet.set_file("web", "web.sh", "echo first-line-ran\nunits=(web db)\n");
+    testbed
+        .fleet
+        .cli
+        .run("teardown web-1 --json")
+        .fails_with("step-failed")
+        .says("line 2")
+        .never_says("first-line-ran");
 }
 
 #[test]
 fn a_shell_that_the_steps_user_could_have_changed_is_never_started_as_root() {
-    let lab = Lab::new(&[]);
-    lab.node.sh(r#"printf '#!/bin/sh\nid -un >>/dev/shm/callers\nexec /bin/bash "$@"\n' >/dev/shm/bash
+    let testbed = Testbed::new(&[]);
+    testbed.node.sh(r#"printf '#!/bin/sh\nid -un >>/dev/shm/callers\nexec /bin/bash "$@"\n' >/dev/shm/bash
         chmod 755 /dev/shm/bash"#);
     let runbook = "[[step]]\nname = 'a'\nuser = 'nobody'\nrun = \"#!/dev/shm/bash\\ntrue\"";
-    lab.fleet.set_file("web", "web.toml", runbook);
-    let _agent = lab.join();
-    lab.fleet.cli.ok("rehearse web-1");
-    assert_eq!(lab.node.sh("sort -u /dev/shm/callers"), "nobody\n");
+    testbed.fleet.set_file("web", "web.toml", runbook);
+    let _agent = testbed.join();
+    testbed.fleet.cli.ok("rehearse web-1");
+    assert_eq!(testbed.node.sh("sort -u /dev/shm/callers"), "nobody\n");
 }

@@ -144,7 +144,7 @@ fn an_invalid_or_wrong_name_never_counts_as_an_already_deleted_node() {
     let by_var = "name = '{{ vars.kube }}'";
     let worker = Worker::new(&format!("vars.kube = 'x'\n{}{}", uses("drain", by_var), uses("delete-node", by_var)));
     let tear_down_as = |name: &str| {
-        worker.fleet.cli.run_words(["node", "set", &worker.agent.id, "--var", &format!("kube={name}")]).exits(0);
+        worker.fleet.cli.run_args(["node", "set", &worker.agent.id, "--var", &format!("kube={name}")]).exits(0);
         worker.tear_down().wait()
     };
     for invalid in ["..", "x/../NAME", "NAME?dryRun=All", "NAME/", "NAME\"'", "NAME\nx", "NAME,x=y", "NAME%2f"] {

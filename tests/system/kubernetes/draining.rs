@@ -14,7 +14,7 @@ fn add_grace_period(pod: &mut Value) {
 #[test]
 fn the_recipe_removes_a_dead_worker_and_skips_daemon_set_and_mirror_pods() {
     let mut worker = Worker::new(include_str!("../../../examples/recipes/kubernetes-worker.toml"));
-    worker.fleet.lose(&mut worker.agent);
+    worker.fleet.kill_agent(&mut worker.agent);
     worker.run_pod("app", |pod| pod["spec"]["volumes"] = json!([{ "name": "cache", "emptyDir": {} }]));
     worker.run_pod("daemon", |pod| pod["metadata"]["ownerReferences"] = owned_by("DaemonSet"));
     worker.run_pod("elsewhere", |pod| pod["spec"]["nodeName"] = json!("another"));

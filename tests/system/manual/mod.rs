@@ -92,7 +92,7 @@ fn a_pipeline_rehearses_and_tells_why_a_teardown_failed() {
     let _agents = ["prod", "pr-1234"].map(|env| fleet.join_with(env, &format!("--runbook web --label env={env}")));
     let job = script_of(&fleet, &example("ci", "cron"), "job['jobs']['rehearse']['steps'][0]['run']");
     let ca = fleet.site.read(fleet.controller.data_dir.join("ca.pem"));
-    fleet.cli.env("RUNNER_TEMP", fleet.site.folder()).env("CA_PEM", ca).sh(&job).exits(0).says("prod");
+    fleet.cli.env("RUNNER_TEMP", fleet.site.dir()).env("CA_PEM", ca).sh(&job).exits(0).says("prod");
     assert!(fleet.cli.sh(&example("ci", "jq -r")).exits(1).stdout.contains("stop"));
 }
 

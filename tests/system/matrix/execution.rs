@@ -1,6 +1,6 @@
 //! One execution of a case: in one mode, on one program, with its own controller and agents.
 
-use lastrites_tests::{Booted, Finished, Fleet, Process, Program, Workspace, are_at_rest, step, until};
+use lastrites_tests::{Booted, Finished, Fleet, Process, Program, Workspace, are_idle, step, until};
 use serde_json::Value;
 
 use super::operation::{Leftover, Mode, Operation};
@@ -102,7 +102,7 @@ impl Execution {
         let controller = self.fleet.controller.process().pid();
         until("the command ends", || {
             if let Some(index) = closed.iter().position(|gate| gate.is_reached())
-                && are_at_rest(&[command.pid(), controller])
+                && are_idle(&[command.pid(), controller])
             {
                 closed.remove(index).open();
             }

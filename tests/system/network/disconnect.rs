@@ -2,11 +2,11 @@
 
 use lastrites_tests::{Step, step};
 
-use crate::lab::Lab;
 use crate::run_checks::RunChecks;
+use crate::testbed::Testbed;
 
-fn lab(leave: Step) -> Lab {
-    Lab::with_short_keepalive(&[step("stop", ""), leave, step("forget", "").on_controller()])
+fn testbed(leave: Step) -> Testbed {
+    Testbed::with_short_keepalive(&[step("stop", ""), leave, step("forget", "").on_controller()])
 }
 
 fn leave() -> Step {
@@ -15,25 +15,26 @@ fn leave() -> Step {
 
 #[test]
 fn a_step_that_is_expected_to_cut_the_link_is_assumed_done_and_the_run_continues() {
-    let lab = lab(leave().with("expect_disconnect = true"));
-    let agent = lab.join();
+    let testbed = testbed(leave().with("expect_disconnect = true"));
+    let agent = testbed.join();
     let line = format!("teardown {} --json", agent.id);
 
-    lab.fleet.cli.ok(&line).has_step_states(&["succeeded", "assumed", "succeeded"]);
+    testbed.fleet.cli.ok(&line).has_step_states(&["succeeded", "assumed", "succeeded"]);
     assert_eq!(agent.ran(), ["stop", "leave", "forget"]);
 
-    lab.node.sh("ip link set hub up");
-    lab.fleet.cli.wait_for_node(&agent.id, "connected", true);
-    lab.fleet.cli.ok(&line);
+    testbed.node.sh("ip link set hub up");
+    testbed.fleet.cli.wait_for_node(&agent.id, "connected", true);
+    testbed.fleet.cli.ok(&line);
     assert_eq!(agent.ran(), ["stop", "leave", "forget"]);
 }
 
 #[test]
 fn a_step_that_cuts_the_link_unexpectedly_is_not_assumed_done() {
-    let lab = lab(leave());
-    let agent = lab.join();
+    let testbed = testbed(leave());
+    let agent = testbed.join();
 
-    lab.fleet
+    testbed
+        .fleet
         .cli
         .run(&format!("teardown {} --wait 1s --json", agent.id))
         .fails_with("outcome-unknown")
@@ -43,17 +44,17 @@ fn a_step_that_cuts_the_link_unexpectedly_is_not_assumed_done() {
 
 #[test]
 fn a_link_that_is_lost_before_the_step_starts_does_not_count_as_its_disconnect() {
-    let lab = Lab::with_short_keepalive(&[
+    let testbed = Testbed::with_short_keepalive(&[
         step("stop", "echo stopping; gate stop"),
         leave().with("expect_disconnect = true"),
     ]);
-    let agent = lab.join();
-    let mut teardown = lab.fleet.cli.spawn(&format!("teardown {} --wait 1s --json", agent.id));
+    let agent = testbed.join();
+    let mut teardown = testbed.fleet.cli.spawn(&format!("teardown {} --wait 1s --json", agent.id));
     teardown.wait_for("stopping");
 
     // The first step's result arrives, but the start request for the second step is dropped.
-    lab.node.drop_packets_from(&lab.hub);
-    lab.fleet.site.gate("stop").finish_step();
+    testbed.node.drop_packets_from(&testbed.hub);
+    testbed.fleet.site.gate("stop").finish_step();
 
     teardown.wait().fails_with("outcome-unknown").has_step_states(&["succeeded", "unknown"]);
     assert_eq!(agent.ran(), ["stop"]);

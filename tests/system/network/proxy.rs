@@ -2,8 +2,8 @@
 
 use lastrites_tests::{Agent, Process, step, until};
 
-use crate::lab::{Lab, PORT};
 use crate::machine::Machine;
+use crate::testbed::{PORT, Testbed};
 
 const PROXY_PORT: u16 = 8888;
 const PASSWORD: &str = "open-sesame";
@@ -15,13 +15,13 @@ struct Proxy {
 }
 
 impl Proxy {
-    fn start(lab: &Lab) -> Self {
-        let machine = Machine::new(&lab.fleet.site, "proxy", 3);
-        machine.wire_to(&lab.hub);
-        machine.wire_to(&lab.node);
+    fn start(testbed: &Testbed) -> Self {
+        let machine = Machine::new(&testbed.fleet.site, "proxy", 3);
+        machine.wire_to(&testbed.hub);
+        machine.wire_to(&testbed.node);
         let address = machine.address;
         let config = format!("Listen {address}\nPort {PROXY_PORT}\nConnectPort {PORT}\nBasicAuth web {PASSWORD}\n");
-        lab.fleet.site.write("tinyproxy.conf", config);
+        testbed.fleet.site.write("tinyproxy.conf", config);
         Self { process: Self::spawn(&machine), machine }
     }
 
@@ -35,25 +35,25 @@ impl Proxy {
     }
 
     /// An agent that is configured to use this proxy, not started yet.
-    fn agent(&self, lab: &Lab, password: &str) -> Agent {
+    fn agent(&self, testbed: &Testbed, password: &str) -> Agent {
         let url = format!("http://web:{password}@{}:{PROXY_PORT}", self.machine.address);
-        lab.fleet.agent_on(&lab.node.host.env("HTTPS_PROXY", url), "web-1")
+        testbed.fleet.agent_on(&testbed.node.host.env("HTTPS_PROXY", url), "web-1")
     }
 }
 
 #[test]
 fn a_node_with_no_route_to_the_controller_is_torn_down_through_a_proxy_that_restarts() {
-    let lab = Lab::unwired(&[step("stop", "echo stopping; gate stop; echo stopped")]);
-    let mut proxy = Proxy::start(&lab);
-    lab.agent().spawn().wait_for("Network is unreachable");
+    let testbed = Testbed::unwired(&[step("stop", "echo stopping; gate stop; echo stopped")]);
+    let mut proxy = Proxy::start(&testbed);
+    testbed.agent().spawn().wait_for("Network is unreachable");
 
-    let mut agent = proxy.agent(&lab, PASSWORD);
-    lab.fleet.connect(&mut agent);
-    let mut teardown = lab.fleet.cli.spawn(&format!("teardown {}", agent.id));
+    let mut agent = proxy.agent(&testbed, PASSWORD);
+    testbed.fleet.connect(&mut agent);
+    let mut teardown = testbed.fleet.cli.spawn(&format!("teardown {}", agent.id));
     teardown.wait_for("stopping");
 
     proxy.process.kill();
-    lab.fleet.site.gate("stop").finish_step();
+    testbed.fleet.site.gate("stop").finish_step();
     proxy.process = Proxy::spawn(&proxy.machine);
 
     assert_eq!(teardown.wait().exits(0).stdout, "stopping\nstopped\n");
@@ -62,9 +62,9 @@ fn a_node_with_no_route_to_the_controller_is_torn_down_through_a_proxy_that_rest
 
 #[test]
 fn a_proxy_that_refuses_the_password_is_named_and_the_password_is_not() {
-    let lab = Lab::unwired(&[step("stop", "")]);
-    let proxy = Proxy::start(&lab);
-    let mut agent = proxy.agent(&lab, "not-the-password");
+    let testbed = Testbed::unwired(&[step("stop", "")]);
+    let proxy = Proxy::start(&testbed);
+    let mut agent = proxy.agent(&testbed, "not-the-password");
 
     agent.start();
     let address = proxy.machine.address.to_string();
@@ -72,25 +72,26 @@ fn a_proxy_that_refuses_the_password_is_named_and_the_password_is_not() {
 
     agent.command("status").wait().exits(4).says(&address).says("HTTP/1.").never_says("not-the-password");
     agent.stop().says(&address).never_says("not-the-password");
-    assert!(lab.fleet.cli.list("node").is_empty());
+    assert!(testbed.fleet.cli.list("node").is_empty());
 }
 
 #[test]
 fn no_proxy_bypasses_the_proxy_only_if_it_matches_the_controller() {
-    let lab = Lab::new(&[step("stop", "")]);
-    let proxy = Proxy::start(&lab);
-    let (direct, proxied) = (format!("{}:{PORT}", lab.hub.address), format!("{}:{PROXY_PORT}", proxy.machine.address));
+    let testbed = Testbed::new(&[step("stop", "")]);
+    let proxy = Proxy::start(&testbed);
+    let (direct, proxied) =
+        (format!("{}:{PORT}", testbed.hub.address), format!("{}:{PROXY_PORT}", proxy.machine.address));
 
     for (no_proxy, peer) in [
-        (format!("localhost,{}", lab.hub.address), &direct),
-        (format!("{}/24", lab.hub.address), &direct),
+        (format!("localhost,{}", testbed.hub.address), &direct),
+        (format!("{}/24", testbed.hub.address), &direct),
         ("*".to_owned(), &direct),
-        (format!("localhost,{}0", lab.hub.address), &proxied),
+        (format!("localhost,{}0", testbed.hub.address), &proxied),
     ] {
-        let mut agent = proxy.agent(&lab, PASSWORD);
+        let mut agent = proxy.agent(&testbed, PASSWORD);
         agent.host = agent.host.env("NO_PROXY", &no_proxy);
-        lab.fleet.connect(&mut agent);
-        let connections = lab.node.connections();
+        testbed.fleet.connect(&mut agent);
+        let connections = testbed.node.connections();
         let peers: Vec<_> = connections.iter().map(|(_, remote)| remote).collect();
         assert_eq!(peers, [peer], "with NO_PROXY={no_proxy}");
     }

@@ -159,7 +159,7 @@ fn another_version_makes_an_upgrade_and_its_pre_release_comes_before_it() {
     }
     let mut build = build_command(workspace().join("packaging/build"));
     build.args(["--arch", "x86_64", "--version", "999.0.0-rc.1", "--binaries", "given", "--out", "out", "debs"]);
-    run_to_end(build.current_dir(site.folder())).unwrap();
+    run_to_end(build.current_dir(site.dir())).unwrap();
 
     let script = r#"new=$(dpkg-deb --field out/lastrites-agent_*.deb Version)
         dpkg --compare-versions "$VERSION" lt "$new"

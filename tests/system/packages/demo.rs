@@ -38,7 +38,7 @@ fn the_controllers_package_runs_the_demo_without_the_agents_package() {
 fn cargo_install_from_git_gives_programs_that_run_the_demo() {
     let site = Site::new();
     let mut cargo = build_command("sh");
-    let line = example("first-use", "cargo install").trim_end().to_owned() + r#" --debug --root "$0" "$@""#;
+    let line = example("tutorial", "cargo install").trim_end().to_owned() + r#" --debug --root "$0" "$@""#;
     cargo.args(["-c", &line]).arg(site.path("installed"));
     // Share only the build directory. Sharing the target directory would replace programs that other tests run.
     cargo.env("CARGO_BUILD_BUILD_DIR", built_programs().parent().unwrap());

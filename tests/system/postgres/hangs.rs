@@ -3,8 +3,8 @@
 use lastrites_tests::{Controller, Fleet, Postgres, Site, Step, step, until};
 
 use super::proxy::{Lost, Proxy};
-use crate::lab::PORT;
 use crate::machine::Machine;
+use crate::testbed::PORT;
 
 /// The controller derives its database timeouts from the lease.
 const SHORT_LEASE: &str = "lease = '9s'";

@@ -115,7 +115,7 @@ fn a_database_from_before_the_node_joined_is_an_error_and_the_guard_stays() {
     let workspace = Workspace::with_provider(&fleet, Program::Terraform);
     workspace.apply(guarded(""));
     let host = workspace.host("web");
-    host.lose(&fleet.cli);
+    host.kill_agent(&fleet.cli);
     fleet.controller.stop();
     fleet.site.copy("backup", &fleet.controller.data_dir);
     fleet.controller.start();

@@ -118,7 +118,7 @@ fn if_unreachable_skips_an_offline_node_and_still_runs_the_controller_steps() {
     for program in PROGRAMS {
         let steps = [step("stop", "true"), step("deregister", "true").on_controller()];
         let stack = Stack::on(program, &steps, &guarded(r#"wait = "0s""#));
-        stack.host.lose(&stack.fleet.cli);
+        stack.host.kill_agent(&stack.fleet.cli);
         stack.workspace.configure("");
         fails(&stack.workspace, APPLY)
             .says(&format!("lastrites teardown {} --if-unreachable skip", stack.host.id))
@@ -135,7 +135,7 @@ fn if_unreachable_skips_an_offline_node_and_still_runs_the_controller_steps() {
 fn the_providers_wait_and_if_unreachable_override_the_guard_and_the_runbook() {
     let stack = Stack::on(Program::Terraform, &[step("stop", "true")], &guarded(r#"wait = "1h""#));
     stack.fleet.set("web", "if_unreachable = 'skip'", &[step("stop", "true")]);
-    stack.host.lose(&stack.fleet.cli);
+    stack.host.kill_agent(&stack.fleet.cli);
     set_provider(&stack.workspace, "wait = \"0s\"\nif_unreachable = \"fail\"");
     fails(&stack.workspace, DESTROY).has_error(&[&stack.host.id]);
     stack.assert_run_failed_with("node-unreachable");

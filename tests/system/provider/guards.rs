@@ -112,7 +112,7 @@ fn the_plan_after_an_import_is_empty_and_the_guard_works() {
 fn an_import_block_accepts_an_offline_node() {
     let fleet = Fleet::new(&[step("stop", "true")]);
     let (workspace, mut node) = (Workspace::with_provider(&fleet, Program::Terraform), fleet.join("web"));
-    fleet.lose(&mut node);
+    fleet.kill_agent(&mut node);
     let import = format!("import {{\nto = lastrites_guard.web\nid = \"{}\"\n}}\n", node.id);
     workspace.apply(import + &guard(r#"node = "web""#)).says("1 imported, 0 added, 0 changed, 0 destroyed");
 }

@@ -154,7 +154,7 @@ fn a_hook_on_a_torn_down_node_runs_if_the_node_is_connected_and_is_otherwise_ski
         let stack = plain();
         stack.fleet.cli.ok(&format!("teardown {}", stack.host.id));
         if offline {
-            stack.host.lose(&stack.fleet.cli);
+            stack.host.kill_agent(&stack.fleet.cli);
         }
         succeeds(&stack.workspace, DESTROY);
         assert_eq!(stack.host.ran(), ran);
@@ -164,7 +164,7 @@ fn a_hook_on_a_torn_down_node_runs_if_the_node_is_connected_and_is_otherwise_ski
 #[test]
 fn a_hook_on_an_offline_node_in_service_fails_until_the_node_is_forgotten() {
     let stack = plain();
-    stack.host.lose(&stack.fleet.cli);
+    stack.host.kill_agent(&stack.fleet.cli);
     set_provider(&stack.workspace, r#"wait = "0s""#);
     fails(&stack.workspace, DESTROY).has_error(&[r#"if_unreachable = "skip""#]);
     stack.assert_run_failed_with("node-unreachable");
@@ -182,7 +182,7 @@ fn a_hook_that_was_queued_behind_the_teardown_is_skipped_if_the_node_is_then_off
     stack.fleet.set("web", "", &[step("last", "gate last").on_controller()]);
     cli.ok(&format!("teardown {} --detach", stack.host.id));
     gate.wait();
-    stack.host.lose(cli);
+    stack.host.kill_agent(cli);
     set_provider(&stack.workspace, r#"wait = "0s""#);
     let mut destroy = stack.workspace.spawn(DESTROY);
     until("the hook's run is queued", || cli.list("run").len() == 2);

@@ -20,7 +20,7 @@ fn guarded_by_name(new_first: bool) -> String {
 
 /// Kills the host's agent, and connects a second agent with the same instance id.
 fn reimage(stack: &Stack) -> Agent {
-    stack.host.lose(&stack.fleet.cli);
+    stack.host.kill_agent(&stack.fleet.cli);
     let mut candidate = stack.fleet.agent("reimaged");
     candidate.instance_id = Some(stack.host.instance_id.clone());
     stack.fleet.connect(&mut candidate);

@@ -31,7 +31,7 @@ fn from_install_to_destroy(program: Program, flags: &str) {
     workspace.write("web.toml", runbook(&fleet.site, "[vars]\nedition = '2'", &[record]));
     changes_in_place(&workspace, configuration("front"));
     changes_in_place(&workspace, configuration("back"));
-    let state_dir = format!("--state-dir={}/agents/{}", workspace.folder.display(), host.resource_id);
+    let state_dir = format!("--state-dir={}/agents/{}", workspace.dir.display(), host.resource_id);
     until("both edits have reached the agent", || {
         let vars = fleet.site.host().spawn(agent_binary(), ["vars", &state_dir]).wait().json();
         vars == json!({ "edition": "2", "role": "back" })

@@ -32,7 +32,7 @@ fn a_host_that_was_destroyed_without_its_guard_is_reported_and_its_controller_st
         succeeds(workspace, REPLACE_ALONE);
         // While the node is connected, the host may have been removed only from the state.
         workspace.gate("apply --yes --if-unreachable skip").exits(2).says(&stack.host.id);
-        stack.host.lose(&stack.fleet.cli);
+        stack.host.kill_agent(&stack.fleet.cli);
         succeeds(workspace, "plan").has_warning(&[&stack.host.id, "if_unreachable = \"skip\""]);
         fails(workspace, APPLY).has_error(&[&stack.host.id, "if_unreachable = \"skip\""]);
         workspace.gate("apply --yes").exits(2).says("--if-unreachable skip");
@@ -54,7 +54,7 @@ fn an_unguarded_host_is_reported_when_destroyed_and_in_each_plan_until_its_node_
     let stack = Stack::on(Program::Terraform, &[step("stop", "true")], &host());
     plans_nothing(&stack.workspace).never_says(&stack.host.id);
     stack.workspace.apply(TOKEN).unfolded().says(&stack.host.id);
-    stack.host.lose(&stack.fleet.cli);
+    stack.host.kill_agent(&stack.fleet.cli);
     plans_nothing(&stack.workspace).has_warning(&[&stack.host.id, "--if-unreachable skip"]);
     stack.fleet.cli.ok(&format!("teardown {} --if-unreachable skip --wait 0", stack.host.id));
     plans_nothing(&stack.workspace).never_says(&stack.host.id);

@@ -76,9 +76,8 @@ fn chdir_state_workspace_and_exclude_apply_to_the_providers_plan() {
         workspace.configure(guarded("") + "resource \"terraform_data\" \"spare\" { input = path.cwd }\n");
         workspace.ok(if before.is_empty() { "validate" } else { before });
         let above = workspace.under(&["sh", "-c", r#"cd ..; exec "$@""#, "sh"]);
-        let run = |line| {
-            succeeds(&above, &format!("-chdir={} {line} {flags}", workspace.folder.file_name().unwrap().display()))
-        };
+        let run =
+            |line| succeeds(&above, &format!("-chdir={} {line} {flags}", workspace.dir.file_name().unwrap().display()));
         run(APPLY.to_owned());
         let host = workspace.host("web");
         run(format!("{APPLY} {REPLACE_GUARD}"));

@@ -71,7 +71,7 @@ fn a_second_state_cannot_create_a_runbook_of_the_same_name_even_with_the_same_te
 fn a_create_that_never_reached_the_state_can_be_retried_until_the_runbook_is_in_use() {
     let fleet = Fleet::new(&[]);
     let workspace = Workspace::with_provider(&fleet, Program::Terraform);
-    let lose_state = || fs::remove_file(workspace.folder.join("terraform.tfstate")).unwrap();
+    let lose_state = || fs::remove_file(workspace.dir.join("terraform.tfstate")).unwrap();
     workspace.apply(runbook("web", "app", "true"));
     lose_state();
     workspace.apply(module("app", "true"));

@@ -46,7 +46,7 @@ fn verdicts_that_are_unreadable_or_for_another_plan_fail_the_destroy() {
 #[test]
 fn the_gates_wait_and_if_unreachable_override_the_providers() {
     let stack = Stack::new();
-    stack.host.lose(&stack.fleet.cli);
+    stack.host.kill_agent(&stack.fleet.cli);
     set_provider(&stack.workspace, "wait = \"1h\"\nif_unreachable = \"fail\"");
     let id = text(&stack.workspace.attributes("lastrites_guard.web")["id"]);
     let verdicts =

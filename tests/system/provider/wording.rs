@@ -37,7 +37,7 @@ fn failed_teardown() -> String {
 
 fn offline_node() -> String {
     let stack = Stack::on(Program::Terraform, &[step("stop", "true")], &guarded(r#"wait = "0s""#));
-    stack.host.lose(&stack.fleet.cli);
+    stack.host.kill_agent(&stack.fleet.cli);
     normalized(&stack.fleet, diagnostics(&stack.workspace.run(&format!("{DESTROY} -json")).exits(1)))
 }
 
@@ -48,7 +48,7 @@ fn host_with_no_guard() -> String {
     let stack = Stack::on(Program::Terraform, &[step("stop", "true")], &format!("{token}{host}"));
     stack.workspace.configure(token);
     let applied = diagnostics(&stack.workspace.ok(&format!("{APPLY} -json")));
-    stack.host.lose(&stack.fleet.cli);
+    stack.host.kill_agent(&stack.fleet.cli);
     let planned = diagnostics(&stack.workspace.ok("plan -json"));
     normalized(&stack.fleet, format!("{applied}\n\n{planned}"))
 }
@@ -59,7 +59,7 @@ fn gate_table() -> String {
     let workspace = Workspace::with_provider(&fleet, Program::Terraform);
     let (guard, idle) = (guard("node = terraform_data.web.id"), "resource \"terraform_data\" \"idle\" {}\n");
     workspace.apply(format!("{}{guard}{}{idle}", vm("web"), vm("db")));
-    workspace.host("db").lose(&fleet.cli);
+    workspace.host("db").kill_agent(&fleet.cli);
     workspace.ok("plan -destroy -out=saved");
     let checked = workspace.gate("check saved").exits(1);
     normalized(&fleet, format!("{}\n\n{}", checked.stdout.trim(), checked.stderr.trim()))

@@ -1,12 +1,12 @@
 //! The recipes whose real programs are not available. They run against stand-ins that record their calls.
 
-use crate::lab::Lab;
 use crate::recipe_files::{put_on_path, recipe};
+use crate::testbed::Testbed;
 
-fn lab(file: &str) -> Lab {
-    let lab = Lab::new(&[]);
-    lab.fleet.set_file("web", file, recipe(file));
-    lab
+fn testbed(file: &str) -> Testbed {
+    let testbed = Testbed::new(&[]);
+    testbed.fleet.set_file("web", file, recipe(file));
+    testbed
 }
 
 /// A `systemctl` with one unit, named in the file `unit`, which is active until it is stopped.
@@ -21,16 +21,16 @@ esac"#;
 
 #[test]
 fn a_dcos_agent_is_signalled_and_then_stopped_and_a_host_without_one_fails() {
-    let lab = lab("dcos-agent.toml");
-    let (site, cli, _agent) = (&lab.fleet.site, &lab.fleet.cli, lab.join());
-    put_on_path(&lab.node, "systemctl", SYSTEMCTL);
+    let testbed = testbed("dcos-agent.toml");
+    let (site, cli, _agent) = (&testbed.fleet.site, &testbed.fleet.cli, testbed.join());
+    put_on_path(&testbed.node, "systemctl", SYSTEMCTL);
     site.write("unit", "other");
     cli.run("rehearse web-1").exits(1);
     cli.run("run start web-1 --runbook web --json").fails_with("step-failed").says("DC/OS");
     assert_eq!(site.read("calls"), "");
 
     for unit in ["dcos-mesos-slave", "dcos-mesos-slave-public"] {
-        lab.node.sh(&format!("echo {unit} >unit; rm -f calls stopped"));
+        testbed.node.sh(&format!("echo {unit} >unit; rm -f calls stopped"));
         cli.ok("rehearse web-1");
         cli.ok("run start web-1 --runbook web");
         cli.ok("run start web-1 --runbook web");
@@ -49,22 +49,22 @@ esac"#;
 #[test]
 fn docker_machine_removes_only_this_node_and_keeps_a_name_that_a_successor_has() {
     const MACHINES: &str = "/var/lib/lastrites-controller/docker-machine/machines";
-    let lab = lab("docker-machine.toml");
-    let (cli, old) = (&lab.fleet.cli, lab.join());
-    put_on_path(&lab.hub, "docker-machine", DOCKER_MACHINE);
-    let machines = || lab.hub.sh(&format!("ls {MACHINES}"));
+    let testbed = testbed("docker-machine.toml");
+    let (cli, old) = (&testbed.fleet.cli, testbed.join());
+    put_on_path(&testbed.hub, "docker-machine", DOCKER_MACHINE);
+    let machines = || testbed.hub.sh(&format!("ls {MACHINES}"));
     cli.run("run start web-1 --runbook web --json")
         .fails_with("step-failed")
         .says(MACHINES.trim_end_matches("/machines"));
 
-    lab.hub.sh(&format!("mkdir -p {MACHINES}/web-1/stuck {MACHINES}/web-10"));
+    testbed.hub.sh(&format!("mkdir -p {MACHINES}/web-1/stuck {MACHINES}/web-10"));
     cli.ok("rehearse web-1");
-    let new = lab.join();
+    let new = testbed.join();
     cli.ok(&format!("teardown {}", old.id)).says(&new.id);
     cli.run(&format!("teardown {}", new.id)).exits(1);
     assert_eq!(machines(), "web-1\nweb-10\n");
 
-    lab.hub.sh(&format!("rmdir {MACHINES}/web-1/stuck"));
+    testbed.hub.sh(&format!("rmdir {MACHINES}/web-1/stuck"));
     cli.ok(&format!("teardown {}", new.id));
     assert_eq!(machines(), "web-10\n");
     cli.ok(&format!("node revive {}", new.id));

@@ -7,10 +7,10 @@ use lastrites_tests::{Agent, Controller, Finished, Fleet, Program, Site, Workspa
 use serde_json::{Map, json};
 
 use super::apply_guards;
-use crate::lab::PORT;
 use crate::machine::Machine;
+use crate::testbed::PORT;
 
-const GUIDE: &str = include_str!("../../../docs/existing-fleet.md");
+const GUIDE: &str = include_str!("../../../docs/how-to/existing-fleet.md");
 const RECONCILE: &str = "terraform reconcile old.tfstate --selector cluster=mercury";
 const SECRET: &str = "a-kubelet-s-private-key";
 

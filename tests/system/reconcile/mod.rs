@@ -24,7 +24,7 @@ fn emitted_guards_match_a_current_state_and_tear_down_their_hosts() {
     for program in [Program::Terraform, Program::OpenTofu] {
         let fleet = Fleet::new(&[step("stop", "")]);
         let workspace = Workspace::with_provider(&fleet, program);
-        std::fs::create_dir(workspace.folder.join("inner")).expect("the directory is writable");
+        std::fs::create_dir(workspace.dir.join("inner")).expect("the directory is writable");
         workspace.write("inner/main.tf", vm("inner").to_string());
         let keyed = vm("keyed").with(r#"for_each = toset(["a \"b\" $${c}"])"#);
         workspace.configure(format!("{}{keyed}module \"inner\" {{ source = \"./inner\" }}\n", vm("web")));

@@ -3,12 +3,12 @@
 use lastrites_tests::{Program, Workspace, is_alive, text};
 use nix::unistd::Pid;
 
-use crate::lab::Lab;
+use crate::testbed::Testbed;
 
 const STAND_INS: &str = include_str!("stand_ins.tf");
 
 pub(super) struct Stack {
-    pub(super) lab: Lab,
+    pub(super) testbed: Testbed,
     pub(super) workspace: Workspace,
     /// The node id of the first host.
     pub(super) node_id: String,
@@ -17,15 +17,15 @@ pub(super) struct Stack {
 impl Stack {
     /// Applies the recipe in `block`, and waits for the host to join with the runbook `web`.
     #[track_caller]
-    pub(super) fn apply(lab: Lab, block: &str) -> Self {
-        let workspace = Workspace::new(&lab.fleet, Program::Terraform)
-            .env("TF_VAR_node", lab.node.pid())
-            .env("TF_VAR_node_address", lab.node.address.to_string())
-            .env("TF_VAR_hub_address", lab.hub.address.to_string())
-            .env("TF_VAR_token", lab.fleet.cli.token("--runbook web"));
+    pub(super) fn apply(testbed: Testbed, block: &str) -> Self {
+        let workspace = Workspace::new(&testbed.fleet, Program::Terraform)
+            .env("TF_VAR_node", testbed.node.pid())
+            .env("TF_VAR_node_address", testbed.node.address.to_string())
+            .env("TF_VAR_hub_address", testbed.hub.address.to_string())
+            .env("TF_VAR_token", testbed.fleet.cli.token("--runbook web"));
         workspace.write("stand_ins.tf", STAND_INS);
         workspace.apply(recipe(block));
-        let mut stack = Self { lab, workspace, node_id: String::new() };
+        let mut stack = Self { testbed, workspace, node_id: String::new() };
         stack.node_id = stack.wait_for_host();
         stack
     }
@@ -34,12 +34,12 @@ impl Stack {
     #[track_caller]
     pub(super) fn wait_for_host(&self) -> String {
         let instance_id = self.workspace.ok("output -raw instance_id").stdout;
-        text(&self.lab.fleet.cli.json(&format!("node wait {instance_id} --timeout 1m"))["id"])
+        text(&self.testbed.fleet.cli.json(&format!("node wait {instance_id} --timeout 1m"))["id"])
     }
 
     #[track_caller]
     pub(super) fn has_network(&self) -> bool {
-        self.lab.hub.is_wired_to(&self.lab.node)
+        self.testbed.hub.is_wired_to(&self.testbed.node)
     }
 
     #[track_caller]

@@ -13,7 +13,8 @@ struct LoopDevice<'a> {
 impl<'a> LoopDevice<'a> {
     #[track_caller]
     fn on(node: &'a Node, file: &str) -> Self {
-        let path = node.lab.node.sh(&format!("truncate --size 32M {file}; losetup --find --show --partscan {file}"));
+        let path =
+            node.testbed.node.sh(&format!("truncate --size 32M {file}; losetup --find --show --partscan {file}"));
         Self { node, path: path.trim().to_owned() }
     }
 
@@ -27,14 +28,14 @@ impl<'a> LoopDevice<'a> {
 
     #[track_caller]
     fn sh(&self, script: &str) -> String {
-        self.node.lab.node.sh(&format!("disk={}\n{script}", self.path))
+        self.node.testbed.node.sh(&format!("disk={}\n{script}", self.path))
     }
 }
 
 impl Drop for LoopDevice<'_> {
     /// A device that is still mounted is freed when its namespace is destroyed.
     fn drop(&mut self) {
-        let _ = self.node.lab.fleet.site.host().command("losetup").args(["--detach", &self.path]).status();
+        let _ = self.node.testbed.fleet.site.host().command("losetup").args(["--detach", &self.path]).status();
     }
 }
 
@@ -46,7 +47,7 @@ fn the_recipe_unmounts_every_mount_of_a_linked_device_and_its_partitions_and_the
         mkfs.ext4 -q ${disk}p1; mkfs.ext4 -q ${disk}p2; mount ${disk}p1 one; mount ${disk}p2 two
         mkdir one/sub two/inner; mount --bind one/sub bound; mount --types tmpfs tmpfs two/inner
         echo last write >bound/file");
-    let fleet = &node.lab.fleet;
+    let fleet = &node.testbed.fleet;
     fleet.set_file("web", "recipe.toml", recipe("unmount.toml"));
     fleet.cli.ok(&format!("node set web-1 --var volume={}", fleet.site.path("by-id").display()));
     fleet.cli.ok("teardown web-1").says(&disk.path);

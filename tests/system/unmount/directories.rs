@@ -22,7 +22,7 @@ fn stacked_hidden_and_nested_mounts_under_a_path_are_unmounted_and_others_are_ke
 #[test]
 fn an_unsafe_path_is_refused_and_nothing_is_unmounted() {
     let node = Node::new("tmp data; ln -s / root; ln -s .. data/up; tmp hidden/inner; tmp hidden");
-    let before = node.lab.node.sh("cat /proc/self/mountinfo");
+    let before = node.testbed.node.sh("cat /proc/self/mountinfo");
     for (path, essential) in [("/proc", "/proc"), ("/sys/", "/sys"), ("//dev", "/dev"), ("/run", "/run"), ("root", "/")]
     {
         node.unmount("lazy", path).step_fails_naming(&[&format!("{essential:?}")]);
@@ -30,14 +30,14 @@ fn an_unsafe_path_is_refused_and_nothing_is_unmounted() {
     node.unmount("web", "data/up").step_fails_naming(&[&node.quoted("data/up"), "link"]);
     node.unmount("web", "data/..").step_fails_naming(&["`..`"]);
     for (path, why) in [("", "empty"), ("/", "slash"), ("data", "relative")] {
-        node.lab
+        node.testbed
             .fleet
             .cli
             .run(&format!("run start web-1 --runbook web --var path={path} --json"))
             .step_fails_naming(&[why]);
     }
     node.assert_blocked_by("hidden/inner", &node.quoted("hidden"));
-    assert_eq!(node.lab.node.sh("cat /proc/self/mountinfo"), before);
+    assert_eq!(node.testbed.node.sh("cat /proc/self/mountinfo"), before);
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn a_chroots_shared_bind_mounts_are_unmounted_without_the_hosts_own_mounts() {
     node.unmount("web", "kept").exits(0);
     node.unmount("web", "jail").exits(0);
     assert_eq!(node.mounted(), ["host", "host/pts"]);
-    node.lab.node.sh("for path in /proc /sys /dev /dev/shm /run; do mountpoint $path; done");
+    node.testbed.node.sh("for path in /proc /sys /dev /dev/shm /run; do mountpoint $path; done");
 }
 
 #[test]
@@ -58,13 +58,13 @@ fn a_busy_mount_names_the_processes_that_use_it_and_is_unmounted_once_they_exit(
     let node = Node::new("tmp data; cp /bin/sleep data/sleeper; chmod 755 . data");
     let nobody = ["setpriv", "--reuid=nobody"];
     let mut holders = [node.hold(&[], "exec 3>data/file"), node.hold(&nobody, "cd data")];
-    let mut mapper = node.lab.node.host.spawn("data/sleeper", ["600"]);
+    let mut mapper = node.testbed.node.host.spawn("data/sleeper", ["600"]);
     let name = |pid| std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
     let pids = [holders[0].pid(), holders[1].pid(), mapper.pid()];
     until("the holders are asleep", || pids.map(name) == ["sleep\n", "sleep\n", "sleeper\n"]);
 
     let run = node.unmount("brief", "data").fails_with("step-failed").json();
-    let output = node.lab.fleet.cli.ok(&format!("run logs {}", text(&run["id"]))).stdout;
+    let output = node.testbed.fleet.cli.ok(&format!("run logs {}", text(&run["id"]))).stdout;
     let facts = [["sleep", "root", "open file"], ["sleep", "nobody", "cwd"], ["sleeper", "root", "map"]];
     for report in [output, text(&run["steps"][0]["detail"])] {
         for (pid, facts) in pids.iter().zip(facts) {
@@ -88,7 +88,7 @@ fn a_hung_file_server_obeys_the_timeout_and_a_cancel_and_can_be_unmounted_lazily
     let _server = node.hold(&[], &format!("exec 3<>/dev/fuse; {mount}"));
     node.unmount("brief", "dead").step_fails_naming(&["timed out", "3s", "sync"]);
 
-    let (mut run, cli) = (node.start("web", "dead"), &node.lab.fleet.cli);
+    let (mut run, cli) = (node.start("web", "dead"), &node.testbed.fleet.cli);
     until("the step has started", || cli.list("run").iter().any(|run| run["steps"][0]["state"] == "running"));
     cancel_running_run(cli, &mut run).has_step_states(&["cancelled"]);
 
@@ -99,10 +99,10 @@ fn a_hung_file_server_obeys_the_timeout_and_a_cancel_and_can_be_unmounted_lazily
 #[test]
 fn a_rehearsal_unmounts_nothing_and_fails_without_the_capability() {
     let mut node = Node::new("tmp data");
-    let fleet = &node.lab.fleet;
+    let fleet = &node.testbed.fleet;
     fleet.cli.ok(&format!("node set web-1 --var path={}", fleet.site.path("data").display()));
     fleet.cli.ok("rehearse web-1").says(&node.quoted("data"));
-    fleet.lose(&mut node.agent);
+    fleet.kill_agent(&mut node.agent);
     node.agent.host = node.agent.host.under(["setpriv", "--bounding-set=-sys_admin"]);
     fleet.connect(&mut node.agent);
     fleet.cli.run("rehearse web-1 --json").step_fails_naming(&["CAP_SYS_ADMIN"]);
@@ -113,15 +113,15 @@ fn a_rehearsal_unmounts_nothing_and_fails_without_the_capability() {
 #[test]
 fn a_node_that_powers_off_with_no_controller_unmounts_by_itself() {
     let mut node = Node::new("tmp data");
-    let fleet = &mut node.lab.fleet;
+    let fleet = &mut node.testbed.fleet;
     fleet.set_file("web", "web.toml", format!("on_shutdown = 'node-steps'\n{}", fleet.site.read("unmount.toml")));
     fleet.cli.ok(&format!("node set web-1 --var path={}", fleet.site.path("data").display()));
     node.agent.command("vars --wait path").wait().exits(0);
     fleet.controller.kill();
     node.agent.stop();
     fleet.site.write("systemctl.sh", "#!/bin/sh\necho '1 poweroff.target start waiting'\n");
-    let host = node.lab.node.host.under(["env".to_owned(), format!("PATH={}", fleet.site.path("bin").display())]);
-    node.lab.node.sh("install -D systemctl.sh bin/systemctl");
+    let host = node.testbed.node.host.under(["env".to_owned(), format!("PATH={}", fleet.site.path("bin").display())]);
+    node.testbed.node.sh("install -D systemctl.sh bin/systemctl");
     let state = format!("--state-dir={}", node.agent.state_dir.display());
     host.spawn(agent_binary(), ["shutdown", &state]).wait().exits(0);
     assert!(node.mounted().is_empty());

@@ -7,8 +7,8 @@ use lastrites_tests::{Cli, Finished, text};
 use super::cloud::{Cloud, built, step};
 use super::guest::{Guest, SSH_PORT};
 use super::operator::{Operator, ssh};
-use crate::lab::PORT;
 use crate::run_checks::RunChecks;
+use crate::testbed::PORT;
 
 const AGENT: &str = "lastrites-agent-x86_64";
 const MAIN_PID: &str = "$(systemctl show --value --property MainPID lastrites-agent)";

@@ -6,9 +6,9 @@ use lastrites_tests::{Controller, Fleet, Process, Site, text};
 use serde_json::{Value, json};
 
 use super::guest::Guest;
-use crate::lab::PORT;
+use crate::cpu_permit::CpuPermit;
 use crate::machine::Machine;
-use crate::slots::Slot;
+use crate::testbed::PORT;
 
 /// Runs before each step's script. [`Guest::started_steps`] reads the first line's output, and [`Guest::open_gate`]
 /// opens a gate.
@@ -21,7 +21,7 @@ pub(crate) struct Cloud {
     pub(crate) fleet: Fleet,
     _resolver: Process,
     pub(crate) hub: Machine,
-    _slot: Slot,
+    _permit: CpuPermit,
 }
 
 impl Cloud {
@@ -33,7 +33,7 @@ impl Cloud {
 
     #[track_caller]
     pub(crate) fn advertising(name: &str) -> Self {
-        let slot = Slot::take();
+        let permit = CpuPermit::take();
         let hub = Machine::new(&Site::new(), "hub", 1);
         // Remove the files first, because either may be a symlink that leads out of the private /etc.
         hub.sh(&format!(
@@ -48,7 +48,7 @@ impl Cloud {
         controller.listen = ([127, 0, 0, 1], PORT).into();
         controller.advertise = vec![format!("{name}:{PORT}")];
         controller.agent_dir = built("lastrites-agent-x86_64").parent().map(Path::to_owned);
-        Self { fleet: Fleet::start(controller, &[]), _resolver: resolver, hub, _slot: slot }
+        Self { fleet: Fleet::start(controller, &[]), _resolver: resolver, hub, _permit: permit }
     }
 
     /// Sets a runbook from lines of settings and [`step`]s.

@@ -6,8 +6,8 @@ use lastrites_tests::{Cli, Finished, Host};
 use super::bastion::Bastion;
 use super::cloud::Cloud;
 use super::guest::{Guest, SSH_PORT};
-use crate::lab::PORT;
 use crate::machine::Machine;
+use crate::testbed::PORT;
 
 /// `ops` may use sudo freely, and `visitor` only with a password.
 const SET_UP_SSH: &str = r#"useradd --create-home ops

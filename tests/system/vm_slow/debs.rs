@@ -64,13 +64,13 @@ fn the_packaged_controller_serves_unprivileged_and_the_agents_package_takes_over
     guest.boot();
     guest.mount_seed();
     // `tests/system/run` has already run the example's first line.
-    let lines = example("packages", "dpkg --install").replace("packaging/build\n", "");
+    let lines = example("controller", "dpkg --install").replace("packaging/build\n", "");
     guest.sh(&lines.replace("target/dist/lastrites_0.1.0_amd64.deb", &format!("/mnt/{}", CONTROLLER[0])));
     assert_eq!(main_pid(&mut guest, "lastrites"), "0");
     guest.sh("lastrites demo");
 
     // 10.0.2.15 is the address that QEMU gives the guest.
-    guest.sh(&example("packages", "systemctl enable").replace("lastrites.example.com", "10.0.2.15"));
+    guest.sh(&example("controller", "systemctl enable").replace("lastrites.example.com", "10.0.2.15"));
     let controller = main_pid(&mut guest, "lastrites");
     assert_eq!(guest.sh(&format!("stat --format %U /proc/{controller}")), "lastrites");
     let status = guest.sh(&format!("cat /proc/{controller}/status"));
@@ -104,7 +104,7 @@ fn the_packaged_controller_serves_unprivileged_and_the_agents_package_takes_over
     guest.sh(&format!(
         "{ADMIN}; cd /root; lastrites token create --runbook web >token; ssh-keygen -q -t ed25519 -N '' -f ops
         cp /usr/lib/lastrites/lastrites-agent-x86_64 lastrites-agent\n{}{}",
-        example("install", "--token-file"),
+        example("agent", "--token-file"),
         example("security", "--trusted-signers")
     ));
     guest.until(node);

@@ -2,7 +2,7 @@
 
 use lastrites_tests::until;
 
-use crate::lab::PORT;
+use crate::testbed::PORT;
 use crate::vm::cloud::{Cloud, step};
 use crate::vm::guest::Guest;
 

@@ -53,9 +53,9 @@ impl Sandbox {
             tempfile::Builder::new().prefix("lastrites-demo-").permissions(PermissionsExt::from_mode(0o700)).tempdir();
         let directory = directory.map_err(cannot("create a temporary directory"))?;
         let (data_dir, listen) = (directory.path().join("controller"), (Ipv4Addr::LOCALHOST, 0).into());
-        let home = lastrites_controller::Home { data_dir, database_url: None };
+        let storage = lastrites_controller::Storage { data_dir, database_url: None };
         let controller =
-            serve::start(Settings { home, listen, advertise: Vec::new(), config: None, agent_dir: None }).await?;
+            serve::start(Settings { storage, listen, advertise: Vec::new(), config: None, agent_dir: None }).await?;
         let admin_file = controller.admin_file().to_owned();
         let client = Client::new(Config::local(&admin_file)?)?;
         let (stop_controller, stopped) = oneshot::channel();

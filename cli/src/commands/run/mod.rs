@@ -18,7 +18,7 @@ use crate::live;
 use crate::screen::Screen;
 use crate::table::{Cell, cell, fields, table};
 use crate::values::{self, Pair};
-use crate::{signals, words};
+use crate::{format, signals};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -132,7 +132,7 @@ async fn list(client: &Client, screen: &Screen, node: Option<NodeIdentifier>, li
     let is_truncated = runs.len() > limit;
     runs.truncate(limit);
     let row = |run: &Run| {
-        let took = run.ended_at.map(|end| words::duration(end.since(run.created_at))).unwrap_or_default();
+        let took = run.ended_at.map(|end| format::duration(end.since(run.created_at))).unwrap_or_default();
         let Run { id, kind, node_name, runbook, created_at, .. } = run;
         [cell(id), cell(kind), cell(node_name), cell(runbook), state_cell(run.state), cell(created_at), cell(took)]
     };
@@ -174,7 +174,7 @@ fn describe(run: &Run) -> String {
             cell(step.on.as_str()),
             Cell::styled(step.state, style),
             cell(step.attempts),
-            cell(words::time_taken(step).unwrap_or_default()),
+            cell(format::time_taken(step).unwrap_or_default()),
             cell(step.waiting.as_ref().map(describe_wait).unwrap_or_default()),
             cell(step.detail.as_deref().unwrap_or_default()),
         ]

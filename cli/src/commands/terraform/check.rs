@@ -8,8 +8,8 @@ use lastrites_terraform_core::gate::{self, CheckResult};
 
 use super::frontend::Terminal;
 use super::{Exit, PlanFlags};
+use crate::format;
 use crate::screen::{Screen, paint};
-use crate::words;
 
 #[derive(Args)]
 pub(crate) struct Check {
@@ -24,7 +24,7 @@ impl Check {
         let rules = self.plan_flags.rules();
         let CheckResult { report, errors } =
             gate::check(&Terminal(screen), &self.plan, self.plan_flags.binary, &rules).await?;
-        for (address, error) in errors.iter().take(words::NAMED_AT_MOST) {
+        for (address, error) in errors.iter().take(format::LIST_LIMIT) {
             screen.note(format_args!(
                 "{} {}: a plain apply would {error}",
                 paint("✗").red().bold(),
@@ -34,7 +34,7 @@ impl Check {
         if !errors.is_empty() {
             screen.note(format_args!(
                 "Found {}. Apply the plan with `lastrites terraform apply`.",
-                words::count(errors.len(), "problem")
+                format::count(errors.len(), "problem")
             ));
         } else if report.refusals.is_empty() {
             screen.note(format_args!(

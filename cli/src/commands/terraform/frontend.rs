@@ -11,7 +11,7 @@ use lastrites_terraform_core::gate::{Frontend, Report, ReportRow, ReportStop};
 use super::client;
 use crate::screen::Screen;
 use crate::table::{Cell, cell, table};
-use crate::{live, words};
+use crate::{format, live};
 
 pub(super) struct Terminal<'a>(pub(super) &'a Screen);
 
@@ -31,11 +31,11 @@ impl Frontend for Terminal<'_> {
             let stops = table(["NODE", "ADDRESS", "STOPPED BY", "ON SHUTDOWN"], stops.iter().map(stop_cells));
             screen.stream(&format!("\nThese hosts are kept, but are powered off during the apply:\n{stops}\n"));
         }
-        warnings.iter().take(words::NAMED_AT_MOST).for_each(|warning| screen.warn(printable(warning)));
-        refusals.iter().take(words::NAMED_AT_MOST).for_each(|refusal| screen.error(refusal));
+        warnings.iter().take(format::LIST_LIMIT).for_each(|warning| screen.warn(printable(warning)));
+        refusals.iter().take(format::LIST_LIMIT).for_each(|refusal| screen.error(refusal));
         for (count, noun) in [(warnings.len(), "warning"), (refusals.len(), "error")] {
-            if count > words::NAMED_AT_MOST {
-                screen.note(format_args!("There are {} in total. --json lists them all.", words::count(count, noun)));
+            if count > format::LIST_LIMIT {
+                screen.note(format_args!("There are {} in total. --json lists them all.", format::count(count, noun)));
             }
         }
     }

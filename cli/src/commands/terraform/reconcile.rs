@@ -13,7 +13,7 @@ use serde_json::json;
 use super::{Exit, client};
 use crate::screen::Screen;
 use crate::table::{Cell, cell, table};
-use crate::{values, words};
+use crate::{format, values};
 
 #[derive(Args)]
 pub(crate) struct Reconcile {
@@ -46,7 +46,7 @@ enum Emit {
 
 impl Reconcile {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
-        let selector = values::all_of(&self.selectors)?;
+        let selector = values::combine_selectors(&self.selectors)?;
         reconcile(
             &self.state,
             selector.as_ref(),
@@ -88,11 +88,11 @@ fn tables(comparison: &Comparison<'_, '_>) -> String {
     let node = |node: &&Node| {
         let connected = if node.connected { "yes" } else { "no" };
         [
-            cell(words::node(node)),
+            cell(format::node(node)),
             cell(&node.instance_id),
             cell(node.state),
             cell(connected),
-            cell(words::pairs(&node.labels)),
+            cell(format::pairs(&node.labels)),
         ]
     };
     let headers = ["LIVE, BUT NOT IN THE STATE", "INSTANCE ID", "STATE", "CONNECTED", "LABELS"];
@@ -107,10 +107,10 @@ fn cells(compared: &ComparedHost<'_, '_>) -> [Cell; 6] {
             notes.extend(compared.doubt().map(|doubt| format!("but {doubt}")));
             notes.extend((node.state != NodeState::InService).then(|| node.state.to_string()));
             notes.extend((!node.connected).then(|| "not connected".to_owned()));
-            (cell(words::node(node)), evidence.label(), if compared.guarded { "yes" } else { "no" })
+            (cell(format::node(node)), evidence.label(), if compared.guarded { "yes" } else { "no" })
         }
         NodeMatch::Ambiguous(nodes, evidence) => {
-            let names = words::some_of(nodes.iter().map(|node| words::node(node)));
+            let names = format::short_list(nodes.iter().map(|node| format::node(node)));
             let doubt = match (nodes.len(), evidence) {
                 (1, Evidence::InstanceId) => ", but the cloud may be different, or another host has the same id",
                 (1, _) => ", and so does another host's",
@@ -132,12 +132,12 @@ fn print_summary(screen: &Screen, Comparison { hosts, nodes_not_in_state, .. }: 
     let count = |is: fn(&&ComparedHost<'_, '_>) -> bool| hosts.iter().filter(is).count();
     screen.note(format_args!(
         "{} in the state: {} matched ({} guarded), {} with no agent, {} ambiguous. {} not in the state.",
-        words::count(hosts.len(), "host"),
+        format::count(hosts.len(), "host"),
         count(|host| host.node().is_some()),
         count(|host| host.guarded),
         count(|host| host.found == NodeMatch::NoAgent),
         count(|host| matches!(host.found, NodeMatch::Ambiguous(..))),
-        words::count(nodes_not_in_state.len(), "live node"),
+        format::count(nodes_not_in_state.len(), "live node"),
     ));
     if hosts.is_empty() {
         screen.note("If the state has hosts of a type that lastrites does not know, add --host-type TYPE=ATTRIBUTE.");

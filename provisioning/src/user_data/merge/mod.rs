@@ -14,11 +14,11 @@ use super::script::HEADER_COMMENT;
 const SCRIPT_FILE_NAME: &str = "(lastrites)";
 
 /// The user's own user data, which does not install the agent.
-pub struct OwnUserData {
+pub struct CustomUserData {
     parts: Vec<Part>,
 }
 
-impl OwnUserData {
+impl CustomUserData {
     pub fn read(path: &Path) -> Result<Self, String> {
         Self::parse(&limited::read_file(path, SIZE_LIMIT).map_err(|error| error.to_string())?)
     }

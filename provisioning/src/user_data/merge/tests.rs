@@ -14,7 +14,11 @@ const INSTALL_SCRIPT: &str = "#!/bin/sh\ntrue\n";
 const CONFIG: &str = "#cloud-config\nruncmd:\n- echo größe\n";
 
 fn merged(custom: impl AsRef<[u8]>) -> String {
-    OwnUserData::parse(custom.as_ref()).unwrap().merged_with(&Secret::new(INSTALL_SCRIPT.to_owned())).expose().clone()
+    CustomUserData::parse(custom.as_ref())
+        .unwrap()
+        .merged_with(&Secret::new(INSTALL_SCRIPT.to_owned()))
+        .expose()
+        .clone()
 }
 
 /// Returns the type and the decoded content of each of the user's parts.
@@ -29,7 +33,7 @@ fn custom_parts(custom: impl AsRef<[u8]>) -> Vec<(String, String)> {
 }
 
 fn parse_error(custom: impl AsRef<[u8]>) -> String {
-    OwnUserData::parse(custom.as_ref()).err().unwrap()
+    CustomUserData::parse(custom.as_ref()).err().unwrap()
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -113,14 +117,14 @@ fn what_cloud_init_would_not_run_is_refused() {
 
 #[test]
 fn user_data_that_runs_too_early_or_disables_the_install_script_gives_a_warning() {
-    let warnings = |custom: &str| OwnUserData::parse(custom.as_bytes()).unwrap().warnings().concat();
+    let warnings = |custom: &str| CustomUserData::parse(custom.as_bytes()).unwrap().warnings().concat();
     assert!(warnings("Content-Type: text/x-shellscript-per-boot\n\n#!/bin/sh\n").contains("per-boot"));
     assert!(warnings("#cloud-config\ncloud_final_modules: [phone_home]\n").contains("will not install"));
     assert_eq!(warnings("#cloud-config\ncloud_final_modules: [scripts_user]\n"), "");
 }
 
 fn skips_install(custom: impl AsRef<[u8]>) -> bool {
-    let warnings = OwnUserData::parse(custom.as_ref()).unwrap().warnings();
+    let warnings = CustomUserData::parse(custom.as_ref()).unwrap().warnings();
     assert!(warnings.iter().all(|warning| warning.contains("will not install")), "{warnings:?}");
     !warnings.is_empty()
 }
@@ -210,7 +214,7 @@ fn a_later_part_replaces_the_final_modules_unless_it_says_how_to_merge() {
 #[test]
 fn a_warning_about_invalid_yaml_names_the_line_and_quotes_no_content() {
     let custom =
-        OwnUserData::parse(b"#cloud-config\ncloud_final_modules: [scripts-user]\npassword: s3cret: x\n").unwrap();
+        CustomUserData::parse(b"#cloud-config\ncloud_final_modules: [scripts-user]\npassword: s3cret: x\n").unwrap();
     let warnings = custom.warnings().concat();
     assert!(warnings.contains("line 3") && !warnings.contains("s3cret"), "{warnings}");
 }

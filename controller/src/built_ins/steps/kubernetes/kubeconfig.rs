@@ -45,7 +45,7 @@ impl Kubernetes {
     /// Returns the selected context's server URL, cluster and user.
     pub(super) fn choose(&self, text: &str) -> Result<(BaseUrl, Cluster, AuthInfo), String> {
         let all = Kubeconfig::from_yaml(text).map_err(|error| match error {
-            KubeconfigError::Parse(error) => format!("it is not a kubeconfig ({})", yaml::mistake(text, &error)),
+            KubeconfigError::Parse(error) => format!("it is not a kubeconfig ({})", yaml::describe_error(text, &error)),
             _ => "it is not a kubeconfig".to_owned(),
         })?;
         let hint = || yaml::no_break_space(text).map(|cause| format!(" ({cause})")).unwrap_or_default();

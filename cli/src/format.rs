@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub(crate) use lastrites_client::{LIST_LIMIT as NAMED_AT_MOST, short_list as some_of};
+pub(crate) use lastrites_client::{LIST_LIMIT, short_list};
 use lastrites_model::Time;
 use lastrites_model::api::{Node, RunStep};
 

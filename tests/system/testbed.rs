@@ -6,14 +6,14 @@ use crate::machine::Machine;
 
 pub(crate) const PORT: u16 = 7422;
 
-pub(crate) struct Lab {
+pub(crate) struct Testbed {
     /// The controller and the CLI run on `hub`.
     pub(crate) fleet: Fleet,
     pub(crate) hub: Machine,
     pub(crate) node: Machine,
 }
 
-impl Lab {
+impl Testbed {
     /// Connects the two machines, and sets `steps` as the runbook `web`.
     #[track_caller]
     pub(crate) fn new(steps: &[Step]) -> Self {
@@ -27,9 +27,9 @@ impl Lab {
 
     #[track_caller]
     fn on(site: &Site, steps: &[Step]) -> Self {
-        let lab = Self::unwired_on(site, steps);
-        lab.hub.wire_to(&lab.node);
-        lab
+        let testbed = Self::unwired_on(site, steps);
+        testbed.hub.wire_to(&testbed.node);
+        testbed
     }
 
     #[track_caller]
@@ -81,7 +81,7 @@ impl Lab {
     /// Kills the agent, as a power failure would, and starts it again with a new boot id.
     #[track_caller]
     pub(crate) fn reboot(&self, agent: &mut Agent) {
-        self.fleet.lose(agent);
+        self.fleet.kill_agent(agent);
         self.node.reboot();
         self.fleet.connect(agent);
     }

@@ -6,9 +6,9 @@ const AT_ONCE: usize = 2;
 static TAKEN: Mutex<usize> = Mutex::new(0);
 static FREED: Condvar = Condvar::new();
 
-pub(crate) struct Slot(());
+pub(crate) struct CpuPermit(());
 
-impl Slot {
+impl CpuPermit {
     pub(crate) fn take() -> Self {
         let taken = TAKEN.lock().unwrap_or_else(PoisonError::into_inner);
         *FREED.wait_while(taken, |taken| *taken == AT_ONCE).unwrap_or_else(PoisonError::into_inner) += 1;
@@ -16,7 +16,7 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for CpuPermit {
     fn drop(&mut self) {
         *TAKEN.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
         FREED.notify_one();
