@@ -35,7 +35,8 @@ pub(crate) fn known_or_null<'de, T: FromStr<Err: Display>, D: Deserializer<'de>>
 
 /// Defines an enum that never gains values.
 macro_rules! closed_enum {
-    ($(#[$attribute:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $text:literal,)* }) => {
+    // utoipa ignores a `rename` whose value was matched as a `literal`, so this one is a `tt`.
+    ($(#[$attribute:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $text:tt,)* }) => {
         $(#[$attribute])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
         pub enum $name {

@@ -53,6 +53,15 @@ pub(super) fn document() -> Value {
 #[cfg(test)]
 mod tests {
     #[test]
+    fn enum_values_are_spelled_as_in_json() {
+        let document = super::document();
+        let schemas = document["components"]["schemas"].as_object().unwrap().values();
+        let values: Vec<_> = schemas.filter_map(|schema| schema["enum"].as_array()).flatten().collect();
+        assert!(values.contains(&&"torn-down".into()) && values.contains(&&"controller".into()));
+        assert!(values.iter().all(|value| !value.to_string().contains(char::is_uppercase)), "{values:?}");
+    }
+
+    #[test]
     fn the_document_changes_only_on_purpose() {
         insta::assert_snapshot!("openapi", serde_json::to_string_pretty(&super::document()).unwrap());
     }
