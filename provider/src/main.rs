@@ -3,7 +3,7 @@
 //! Each module uses only those below it:
 //! - `resources`: the resources and the data source, one file each. To add one, list it in [`resources::catalogue`].
 //! - `provider`: the `provider` block, with its settings, its client and its checks of the whole plan.
-//! - `parent_plan`: learns and evaluates the plan of the Terraform process that started the provider.
+//! - `parent_plan`: fetches and evaluates the plan of the Terraform process that started the provider.
 //! - `plugin`: Terraform's plugin protocol. It is generic over the provider.
 //!
 //! The evaluation of a plan is shared with the gate, and is in the crate `terraform/`. To add a host type, edit

@@ -9,7 +9,7 @@
 //! Decisions:
 //! - [`evaluation`]: a pure function from a plan and the fleet to the teardowns, refusals and warnings.
 //! - `hosts`: which resource types are hosts, and how a host is matched with a node. **To add a host type or a scaling
-//!   group type, add a table to `hosts/types.toml`.** No code changes.
+//!   group type, add a table to `hosts/types.toml`.** Only `reconcile`'s imports need code.
 //!
 //! Inputs:
 //! - [`plan`] and `state` parse Terraform's files, and `document` has what both need.

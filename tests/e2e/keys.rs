@@ -1,4 +1,4 @@
-//! API keys: roles, selectors, revocation, expiry and the audit log.
+//! API keys: roles, selectors, revocation, expiry and the audit trail.
 
 use std::net::TcpStream;
 
@@ -231,7 +231,7 @@ fn revoking_a_token_lists_the_nodes_that_joined_with_it_and_later_refusals_are_a
     let mut late = Agent::new(&fleet.site.host(), "late", admitted.token.as_deref().unwrap());
     late.start();
     let is_the_refusal = |entry: &Value| entry["refused"] == true && text(&entry["what"]).contains(&id);
-    until("the refusal is in the audit log", || audit(&fleet.cli, "").iter().any(is_the_refusal));
+    until("the refusal is in the audit trail", || audit(&fleet.cli, "").iter().any(is_the_refusal));
 }
 
 #[test]

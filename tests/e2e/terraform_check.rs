@@ -77,8 +77,8 @@ fn a_file_that_is_not_a_complete_plan_is_refused_with_the_cause_and_none_of_its_
         (&whole.as_bytes()[..=whole.find('ö').unwrap()], "truncated"),
         (&utf16[..utf16.len() - 20], "truncated"),
         (b"PK\x03\x04 and no more", "truncated"),
-        (br#"{"version": 4, "serial": 1, "lineage": "x", "resources": []}"#, "state"),
-        (br#"{"format_version": "1.0", "values": {"root_module": {}}}"#, "state"),
+        (br#"{"version": 4, "serial": 1, "lineage": "x", "resources": []}"#, "a state"),
+        (br#"{"format_version": "1.0", "values": {"root_module": {}}}"#, "plan file"),
         (br#"{"format_version": "1.0"}"#, "planned_values"),
         (br#"{"serial": 1, "lineage": "x", "encrypted_data": "AA=="}"#, "encrypted"),
         (br#"{"format_version": "2.0", "planned_values": {}}"#, "format_version"),
@@ -95,7 +95,7 @@ fn a_file_that_is_not_a_complete_plan_is_refused_with_the_cause_and_none_of_its_
         }
     }
     site.write("plan", &whole);
-    cli.fails("terraform apply --yes plan", 2, "invalid").mentions("JSON");
+    cli.fails("terraform apply --yes plan", 2, "invalid").mentions("lastrites terraform check");
 }
 
 #[test]
@@ -192,4 +192,11 @@ fn destroying_or_shrinking_a_group_lists_the_nodes_of_the_token_in_its_user_data
     }
     fleet.cli.ok(&format!("teardown {}", member.id));
     fleet.cli.ok("terraform check plan.json");
+}
+
+#[test]
+fn a_terraform_flag_before_the_separator_is_named_without_its_value() {
+    let cli = lastrites_tests::Cli::new(&lastrites_tests::Site::new().host());
+    cli.fails("terraform destroy -auto-approve", 2, "invalid").mentions("-- -auto-approve");
+    cli.fails("terraform apply -var=password=hunter2", 2, "invalid").mentions("-- -var").never_says("hunter2");
 }

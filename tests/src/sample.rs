@@ -101,7 +101,7 @@ impl Sample {
         assert!(!recorded.is_empty());
         for (command, expected) in &recorded {
             let mut actual = cli.json(command);
-            // The audit log has gained entries since.
+            // The audit trail has gained entries since.
             if let (Value::Array(actual), Value::Array(expected), "audit") = (&mut actual, expected, command.as_str()) {
                 actual.truncate(expected.len());
             }

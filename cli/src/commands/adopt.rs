@@ -90,10 +90,10 @@ struct SshFlags {
     /// The SSH port of the hosts that do not specify one
     #[arg(short = 'p', value_name = "PORT")]
     port: Option<NonZeroU16>,
-    /// The SSH config file to use instead of ~/.ssh/config
+    /// The SSH configuration file to use instead of ~/.ssh/config
     #[arg(short = 'F', value_name = "FILE")]
     config: Option<OsString>,
-    /// An option in the format of the SSH config file. Can be repeated
+    /// An option in the format of the SSH configuration file. Can be repeated
     #[arg(short = 'o', value_name = "OPTION")]
     options: Vec<OsString>,
 }

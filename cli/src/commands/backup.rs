@@ -16,7 +16,7 @@ use crate::{format, signals};
 /// Copy a controller's database and keys to a file, even while it is running.
 ///
 /// Run this on the controller's host. It needs no API key. The file has mode 0600. It contains the controller's
-/// keys and admin.toml, so anyone who can read it is root on every node. It does not contain the config file or
+/// keys and admin.toml, so anyone who can read it is root on every node. It does not contain the configuration file or
 /// the credentials of connections.
 ///
 /// With --json: {file}.

@@ -29,7 +29,7 @@ pub(crate) enum Command {
     Set {
         /// The runbook's name
         name: RunbookName,
-        /// The runbook: a list of steps if the file name ends in .toml, and otherwise a script
+        /// The runbook: a list of steps if the file name ends in .toml or .toml.txt, and otherwise a script
         file: PathBuf,
         /// Sign the node steps with this ed25519 private key. To use a key in your SSH agent, give its public key
         #[arg(long, value_name = "FILE")]
@@ -63,7 +63,7 @@ pub(crate) enum Command {
     ///
     /// Exits 2 if the file has errors.
     Check {
-        /// The runbook: a list of steps if the file name ends in .toml, and otherwise a script
+        /// The runbook: a list of steps if the file name ends in .toml or .toml.txt, and otherwise a script
         file: PathBuf,
     },
 }

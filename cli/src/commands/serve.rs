@@ -38,7 +38,7 @@ pub(crate) struct Serve {
     /// of --listen. Required if --listen is a wildcard address such as 0.0.0.0.
     #[arg(long, value_name = "HOST[:PORT]")]
     advertise: Vec<String>,
-    /// The controller's TOML config file [default: none]
+    /// The controller's TOML configuration file [default: none]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The directory of the agent binaries that new hosts download [default: the agents installed with this

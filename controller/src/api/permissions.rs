@@ -80,7 +80,7 @@ pub(super) async fn check(conn: &mut Conn, caller: &Arc<Caller>, method: &str, r
         _ if key.selector.is_empty() => None,
         Scope::Nothing | Scope::Query => None,
         Scope::Fleet => {
-            let why = format!("is confined to some nodes, and {method} {route} is not");
+            let why = format!("has a selector, and {method} {route} needs access to the whole fleet");
             return Err(forbidden(why, "Use a key that has no selector.".to_owned()).into());
         }
         Scope::Node => id_in::<NodeId>(path),

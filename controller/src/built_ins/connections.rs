@@ -31,7 +31,7 @@ pub(super) struct Kind {
 
 #[derive(Debug, Default)]
 pub(crate) struct Connections {
-    /// The directory of the config file, where relative paths start.
+    /// The directory of the configuration file, where relative paths start.
     directory: PathBuf,
     by_name: BTreeMap<String, (&'static str, Table)>,
 }

@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use lastrites_model::api::Key;
 use lastrites_model::machine::{self, Action, Event, Facts, NodeEvent, NodeRuntime, Run, Slots, Transition};
 use lastrites_model::runbook::OnShutdown;
-use lastrites_model::{NodeId, RunId, api};
+use lastrites_model::{NodeId, RunId, api, printable};
 use lastrites_protocol::Outcome;
 
 use self::dispatch::Launch;
@@ -138,9 +138,11 @@ async fn save_run(tx: &mut Tx<'_>, old: &StoredRuntime, run: &Run) -> Result<()>
     }
     if !run.is_active() && (new_pass || before.is_none_or(|before| before.state() != state)) {
         let _span = spans::run(old.node_ref(), run.id()).entered();
+        let error = run.view(old.node_ref(), false).error;
+        let cause = error.map(|error| format!(": {}", printable(&error.message))).unwrap_or_default();
         tx.after_commit(move |metrics| {
             metrics.runs_ended.get_or_create(&[("kind", kind.label()), ("state", state.label())]).inc();
-            tracing::info!("{kind} ended: {state}");
+            tracing::info!("{kind} ended: {state}{cause}");
         });
     }
     Ok(())

@@ -53,7 +53,7 @@ pub(super) async fn replaceable_link(
                 );
                 tx.commit().await?;
             }
-            let message = format!("{node} is connected from another host with this key, so this one is a clone");
+            let message = format!("{node} is connected from another host with this key, so this host is a copy");
             refuse(RefusalCause::Clone, message)
         }
         // A host that has rebooted resets its old connection. A host that is only paused or slow keeps it open.

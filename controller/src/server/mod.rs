@@ -58,7 +58,12 @@ impl Controller {
         let config = settings.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
         let agents = AgentBinaries::new(settings.agent_dir.as_deref())?;
         let data_dir = DataDir::open(&settings.storage.data_dir).await?;
-        let cannot_listen = |error| StartError(format!("cannot listen on {}: {error}", settings.listen));
+        let cannot_listen = |error| {
+            StartError(format!(
+                "cannot listen on {}: {error}. Free that address, or choose another with --listen",
+                settings.listen
+            ))
+        };
         let socket = listener::bind(settings.listen).map_err(cannot_listen)?;
         let local_addr = socket.local_addr().map_err(cannot_listen)?;
         let own: Address = SocketAddr::new(local_addr.ip(), local_addr.port())

@@ -71,8 +71,8 @@ fn choose(request: &BindRequest, matches: &[NodeRecord]) -> std::result::Result<
         }
         ([], None) => {
             let message = format!(
-                "no new node has joined as {}. These are torn down, on another cloud, or guarded as another \
-                 host: {}",
+                "no new node has joined as {}. These are torn down, on another cloud, or already bound to \
+                 another `host_resource_id`: {}",
                 printable(identifier),
                 format_nodes(&skipped)
             );

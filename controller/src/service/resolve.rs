@@ -82,11 +82,16 @@ fn choose(identifier: &str, matches: &[NodeRecord]) -> std::result::Result<Resol
         }
         None => {
             let torn_down_nodes = among(&|_| true);
-            let hint = match torn_down_nodes.rchunks(3).next() {
-                Some(last) => format!("Torn-down nodes had that name. Use their node ids: {}.", format_nodes(last)),
-                None => "`lastrites node list` shows the nodes.".to_owned(),
+            let (message, hint) = match torn_down_nodes.rchunks(3).next() {
+                Some(last) => (
+                    format!("only torn-down nodes have the name {shown}, and a name selects only a node in service"),
+                    format!("Use the node id: {}.", format_nodes(last)),
+                ),
+                None => (
+                    format!("unknown node {shown}: no node in service has that id, instance id or name"),
+                    "`lastrites node list` shows the nodes.".to_owned(),
+                ),
             };
-            let message = format!("unknown node {shown}: no node in service has that id, instance id or name");
             return Err(Problem::new(Code::UnknownNode, message).hint(hint));
         }
     };

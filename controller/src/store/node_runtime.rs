@@ -72,7 +72,7 @@ pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<StoredRuntime
     runtime.runs = runs::open(conn, node, teardown.as_ref()).await?;
     let identity = match (row.optional("conflicts_with", Row::parsed)?, row.optional("candidate", Row::parsed)?) {
         (Some(current), _) => IdentityStatus::Candidate { current },
-        (None, Some(candidate)) => IdentityStatus::Contested { candidate },
+        (None, Some(candidate)) => IdentityStatus::HasCandidate { candidate },
         (None, None) => match row.optional("other", Row::parsed)? {
             None if !row.flag("doubted")? => IdentityStatus::Unique,
             other => IdentityStatus::PossiblyRejoined { other },

@@ -34,7 +34,7 @@ pub(super) fn queue(
     &Context { facts, now }: &Context<'_>,
 ) -> Option<AttemptId> {
     let connected = runtime.link.is_some();
-    let grace_until = runtime.grace_until(facts).map(|until| runtime.offset.time(until));
+    let reconnect_period_until = runtime.reconnect_period_until(facts).map(|until| runtime.offset.time(until));
     // Only the controller that has the link knows whether it has been listening.
     let may_give_up =
         runtime.link.as_ref().is_none_or(|link| *trigger == Trigger::ControllerReady(link.controller.clone()));
@@ -71,7 +71,7 @@ pub(super) fn queue(
             boot,
             journal,
             is_reconnecting: reconnect_by.is_some(),
-            grace_until,
+            reconnect_period_until,
             may_give_up,
             checks_syntax: *checks_syntax,
             disputed: *disputed,
@@ -100,7 +100,7 @@ struct QueueHead<'a> {
     journal: Option<&'a JournalId>,
     /// A controller outage ended the link, and the node has not yet had time to reconnect.
     is_reconnecting: bool,
-    grace_until: Option<Time>,
+    reconnect_period_until: Option<Time>,
     may_give_up: bool,
     checks_syntax: bool,
     disputed: bool,
@@ -173,19 +173,12 @@ impl QueueHead<'_> {
             return Break(State::Active(Waiting::Step));
         }
         self.await_deadline(RESPONSE_TIMEOUT)?;
-        if !self.may_repeat(&attempt) {
+        if !self.run.may_repeat(&attempt) {
             return Break(State::Stopped(StopReason::Unknown { step: attempt.id.step, offline: true }));
         }
         self.proceed_without_node()?;
         self.run.skipped_steps.insert(attempt.id.step, SkipCause::Unreachable);
         Continue(())
-    }
-
-    fn may_repeat(&self, attempt: &Attempt) -> bool {
-        let name = &attempt.id.step;
-        let repeats = self.run.attempts_of(name).filter(|a| a.is_lost() && a.pass == self.run.pass.number).count();
-        let repeatable = self.run.definition.outline.step(name).is_some_and(|step| step.repeatable);
-        self.run.pass.may_repeat.contains(&attempt.id) || scheduler::repeats_automatically(repeatable, repeats)
     }
 
     fn check_stale_progress(&mut self) -> Decision {
@@ -206,9 +199,7 @@ impl QueueHead<'_> {
         let to_run: Vec<_> = self.run.steps_to_run().cloned().collect();
         let steps: Vec<_> = to_run.iter().map(Step::for_scheduler).collect();
         let Schedule { dropped, tolerated, next } = scheduler::schedule(&steps, &self.run.ended_attempts());
-        // A controller step that this pass leaves for later is still in the runbook.
-        let dropped = dropped.into_iter().filter(|step| self.run.definition.outline.step(step).is_none());
-        self.run.skipped_steps.extend(dropped.map(|step| (step, SkipCause::Dropped)));
+        self.run.skipped_steps.extend(dropped.into_iter().map(|step| (step, SkipCause::Dropped)));
         if !matches!(next, Next::Unknown(_)) {
             self.check_stale_progress()?;
         }
@@ -278,17 +269,17 @@ impl QueueHead<'_> {
     /// While a candidate claims the instance id, even controller steps need the node to respond. The response
     /// proves that the node is still the host that those steps would act on.
     fn needs_node(&self) -> bool {
-        self.run.remaining_on_node().next().is_some() || self.contested().is_some()
+        self.run.remaining_on_node().next().is_some() || self.has_candidate().is_some()
     }
 
-    fn contested(&self) -> Option<StopReason> {
-        self.facts.identity.candidate().map(|candidate| StopReason::Contested { candidate })
+    fn has_candidate(&self) -> Option<StopReason> {
+        self.facts.identity.candidate().map(|candidate| StopReason::HasCandidate { candidate })
     }
 
     fn await_node(&mut self) -> Decision {
         if self.connected {
             self.await_deadline(RESPONSE_TIMEOUT)?;
-        } else if self.contested().is_none() || self.run.pass.has_dispatched {
+        } else if self.has_candidate().is_none() || self.run.pass.has_dispatched {
             self.await_deadline(Duration::ZERO)?;
         } else {
             self.await_reconnect()?;
@@ -314,7 +305,7 @@ impl QueueHead<'_> {
 
     /// After a controller outage, wait out the reconnect period even if the caller's `--wait` is shorter.
     fn await_reconnect(&mut self) -> Decision {
-        let Some(until) = self.grace_until.filter(|until| self.now < *until) else { return Continue(()) };
+        let Some(until) = self.reconnect_period_until.filter(|until| self.now < *until) else { return Continue(()) };
         // A connected node is probed once more after the reconnect period.
         let until = if self.connected { until + RESPONSE_TIMEOUT } else { until };
         self.run.pass.deadline = self.run.pass.deadline.max(Some(until));
@@ -322,7 +313,7 @@ impl QueueHead<'_> {
     }
 
     fn proceed_without_node(&mut self) -> Decision {
-        if let Some(stop) = self.contested() {
+        if let Some(stop) = self.has_candidate() {
             return Break(State::Stopped(stop));
         }
         if self.run.pass.if_unreachable == IfUnreachable::Fail {

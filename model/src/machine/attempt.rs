@@ -46,7 +46,8 @@ pub struct Attempt {
 pub(super) enum Executor {
     Node(JournalId),
     /// On the node. The attempt was found in the node's journal, and the store has no record of dispatching it.
-    Adopted,
+    #[serde(rename = "adopted")]
+    Imported,
     Controller(ControllerId),
 }
 

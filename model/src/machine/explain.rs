@@ -22,9 +22,10 @@ impl StopReason {
             Self::Unreachable => Code::NodeUnreachable,
             Self::Unknown { .. } => Code::OutcomeUnknown,
             Self::Rebooted | Self::TooOld | Self::OtherRunbook { .. } => Code::Stale,
-            Self::Contested { .. } | Self::Candidate { .. } | Self::Disputed { .. } | Self::PossiblyRejoined { .. } => {
-                Code::Conflict
-            }
+            Self::HasCandidate { .. }
+            | Self::Candidate { .. }
+            | Self::Disputed { .. }
+            | Self::PossiblyRejoined { .. } => Code::Conflict,
             Self::Interrupted | Self::ShutDown => Code::Interrupted,
         }
     }
@@ -112,7 +113,7 @@ impl StopReason {
                 ),
                 resume_or_restart,
             ),
-            Self::Contested { candidate } => (
+            Self::HasCandidate { candidate } => (
                 format!("{node} is offline, and {candidate} claims its instance id: the host may have been re-imaged"),
                 format!(
                     "If {candidate} is now the host, run `lastrites node forget {id}`, which promotes {candidate}. \

@@ -65,8 +65,8 @@ pub(super) fn connecting(runtime: &mut NodeRuntime, facts: &Facts) {
 }
 
 pub(super) fn lost(runtime: &mut NodeRuntime, end: LinkEnd, Context { facts, now }: &Context<'_>) {
-    let in_grace_period = runtime.grace_until(facts).is_some_and(|until| facts.clocks.monotonic < until);
-    let caused_by_controller = in_grace_period || end == LinkEnd::Dropped;
+    let in_reconnect_period = runtime.reconnect_period_until(facts).is_some_and(|until| facts.clocks.monotonic < until);
+    let caused_by_controller = in_reconnect_period || end == LinkEnd::Dropped;
     if caused_by_controller {
         runtime.reconnect_by = Some(facts.clocks.monotonic + facts.listening.reconnect_period);
     }
@@ -105,7 +105,7 @@ pub(super) fn controller_died(
 
 /// A node that has not connected during a full reconnect period with no outage is really offline.
 pub(super) fn end_reconnect_period(runtime: &mut NodeRuntime, facts: &Facts) {
-    if runtime.grace_until(facts).is_some_and(|until| until <= facts.clocks.monotonic) {
+    if runtime.reconnect_period_until(facts).is_some_and(|until| until <= facts.clocks.monotonic) {
         runtime.reconnect_by = None;
     }
 }

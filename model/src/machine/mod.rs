@@ -118,7 +118,7 @@ pub enum Event {
 #[derive(Debug, Clone)]
 pub enum NodeEvent {
     /// The response to an [`Action::Probe`].
-    Answered,
+    Pong,
     /// The host is powering off, and the node requests its own teardown.
     ShuttingDown(Box<RunRequest>),
     Started(AttemptId),
@@ -170,7 +170,7 @@ struct Context<'a> {
 pub enum IdentityStatus {
     Unique,
     /// This is the current node for its instance id, and a candidate node claims the same id.
-    Contested {
+    HasCandidate {
         candidate: NodeId,
     },
     /// This node claims the instance id of the `current` node. Nothing runs on a candidate.
@@ -186,7 +186,7 @@ pub enum IdentityStatus {
 
 impl IdentityStatus {
     fn candidate(&self) -> Option<NodeId> {
-        if let Self::Contested { candidate } = self { Some(candidate.clone()) } else { None }
+        if let Self::HasCandidate { candidate } = self { Some(candidate.clone()) } else { None }
     }
 }
 
@@ -289,7 +289,7 @@ pub fn transition(mut runtime: NodeRuntime, event: Event, facts: &Facts) -> Resu
                 return Err(Refusal::LinkReplaced);
             }
             match node_event {
-                NodeEvent::Answered => {}
+                NodeEvent::Pong => {}
                 NodeEvent::ShuttingDown(request) => run = request::shutdown(&mut runtime, *request, context)?,
                 NodeEvent::Started(id) => progress::started(&mut runtime, &id, now),
                 NodeEvent::GoingDown(id) => progress::going_down(&mut runtime, &id, now),

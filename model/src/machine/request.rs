@@ -264,8 +264,8 @@ fn success_is_valid(
             still_running = run.attempts.iter().any(|attempt| attempt.is_only_assumed(boot.as_ref()));
         }
         // The instance id may now belong to the candidate's host, which has not been torn down.
-        (_, IdentityStatus::Contested { candidate }) if is_teardown => {
-            return Err(Refusal::Stopped(StopReason::Contested { candidate: candidate.clone() }));
+        (_, IdentityStatus::HasCandidate { candidate }) if is_teardown => {
+            return Err(Refusal::Stopped(StopReason::HasCandidate { candidate: candidate.clone() }));
         }
         (_, IdentityStatus::PossiblyRejoined { other }) if is_teardown && skipped => {
             return Err(Refusal::Stopped(StopReason::PossiblyRejoined { other: other.clone() }));

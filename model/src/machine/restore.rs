@@ -18,8 +18,8 @@ use crate::runbook::{OnShutdown, Side};
 
 /// The highest generation or pass count that is accepted from a node.
 const COUNT_LIMIT: u32 = 1 << 30;
-/// The most attempts that a run adopts from a node's journal.
-const ADOPTION_LIMIT: usize = 1000;
+/// The most attempts that a run imports from a node's journal.
+const IMPORT_LIMIT: usize = 1000;
 
 /// What a node reports about its teardown.
 pub(super) struct Journal {
@@ -90,7 +90,7 @@ pub(super) fn catch_up(runtime: &mut NodeRuntime, journal: Journal, definition: 
         runtime.runs.push(Run::new(id, kind, definition, "the node".to_owned(), context.now));
     }
     let Some(run) = runtime.teardown_mut().filter(|_| progress_was_lost || !unrecorded.is_empty()) else { return };
-    adopt(run, unrecorded, context.now);
+    import_attempts(run, unrecorded, context.now);
     if progress_was_lost {
         mark_controller_steps_lost(run, context.now);
     }
@@ -116,9 +116,9 @@ fn follow_generation(runtime: &mut NodeRuntime, generation: u32, now: Time) {
 }
 
 /// Adds attempts from the node's journal that the store has no record of dispatching.
-fn adopt(run: &mut Run, mut unrecorded: Vec<Entry>, now: Time) {
+fn import_attempts(run: &mut Run, mut unrecorded: Vec<Entry>, now: Time) {
     let capacity =
-        ADOPTION_LIMIT.saturating_sub(run.attempts.iter().filter(|a| a.executor == Executor::Adopted).count());
+        IMPORT_LIMIT.saturating_sub(run.attempts.iter().filter(|a| a.executor == Executor::Imported).count());
     // Keep the newest entries, because a step's last attempt determines its state.
     for entry in unrecorded.drain(unrecorded.len().saturating_sub(capacity)..) {
         let dispatched_at = now.minus(Duration::from_secs(entry.age_secs));
@@ -126,7 +126,7 @@ fn adopt(run: &mut Run, mut unrecorded: Vec<Entry>, now: Time) {
         if !run.is_active() {
             run.reason = entry.reason.parse().unwrap_or(run.reason);
         }
-        let mut attempt = Attempt::new(entry.attempt, run.pass.number, Executor::Adopted, timeout_ms, dispatched_at);
+        let mut attempt = Attempt::new(entry.attempt, run.pass.number, Executor::Imported, timeout_ms, dispatched_at);
         attempt.boot = Some(entry.boot);
         attempt.enter(entry.outcome.map_or(Phase::Journalled, Phase::Ended), now);
         run.attempts.push(attempt);

@@ -159,7 +159,8 @@ pub enum StopReason {
         was: RunbookName,
     },
     /// The node is offline, and a candidate node claims its instance id.
-    Contested {
+    #[serde(rename = "contested")]
+    HasCandidate {
         #[serde(rename = "claimant")]
         candidate: NodeId,
     },
@@ -331,7 +332,7 @@ impl Run {
         self.attempts.iter().filter(move |attempt| {
             // A node's journal is never accepted as evidence for a controller step.
             attempt.id.step == *name
-                && (attempt.executor != Executor::Adopted
+                && (attempt.executor != Executor::Imported
                     || self.definition.outline.step(name).is_none_or(|s| s.on == Side::Node))
         })
     }
@@ -370,10 +371,22 @@ impl Run {
         self.remaining().filter(|step| step.on == Side::Node || !self.pass.node_steps_only)
     }
 
+    /// Whether the step may start again, although the outcome of this attempt is unknown.
+    pub(super) fn may_repeat(&self, attempt: &Attempt) -> bool {
+        let name = &attempt.id.step;
+        let repeats = self.attempts_of(name).filter(|it| it.is_lost() && it.pass == self.pass.number).count();
+        let repeatable = self.definition.outline.step(name).is_some_and(|step| step.repeatable);
+        self.pass.may_repeat.contains(&attempt.id) || scheduler::repeats_automatically(repeatable, repeats)
+    }
+
     /// The scheduler's input: the attempts of each step that is not skipped, running, or left for a later pass.
     pub(super) fn ended_attempts(&self) -> Vec<scheduler::Attempt> {
         let is_wanted = |last: &&Attempt| {
-            let is_deferred = self.pass.node_steps_only && !last.is_on_node() && last.is_lost();
+            let is_left_for_later =
+                self.definition.outline.step(&last.id.step).is_some_and(|step| step.on == Side::Controller);
+            // A lost attempt on the node still stops the run, unless its step may be repeated.
+            let may_wait = !last.is_on_node() || (is_left_for_later && self.may_repeat(last));
+            let is_deferred = self.pass.node_steps_only && last.is_lost() && may_wait;
             !is_deferred && !last.in_flight() && !self.skipped_steps.contains_key(&last.id.step)
         };
         let attempts = self.latest_attempts().filter(is_wanted).flat_map(|last| self.attempts_of(&last.id.step));

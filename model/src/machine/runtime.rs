@@ -125,7 +125,7 @@ impl NodeRuntime {
         self.runs.iter().find(|run| run.id == *id)
     }
 
-    /// Searches every run, because the id of an adopted attempt may name a run other than the run that contains
+    /// Searches every run, because the id of an imported attempt may name a run other than the run that contains
     /// it.
     pub fn attempt(&self, id: &AttemptId) -> Option<(&Run, &Attempt)> {
         self.runs.iter().find_map(|run| Some((run, run.attempts.iter().find(|attempt| attempt.id == *id)?)))
@@ -166,7 +166,7 @@ impl NodeRuntime {
     }
 
     /// Until this time, a controller outage may be the reason why the node is offline or silent.
-    pub(super) fn grace_until(&self, facts: &Facts) -> Option<Monotonic> {
+    pub(super) fn reconnect_period_until(&self, facts: &Facts) -> Option<Monotonic> {
         let no_outage_since_link =
             self.listening_since_at_link == Some(facts.listening.since) && self.reconnect_by.is_none();
         (!no_outage_since_link).then(|| facts.listening.reconnect_period_end()).max(self.reconnect_by)
@@ -174,8 +174,8 @@ impl NodeRuntime {
 
     /// When an in-flight attempt is declared lost, or assumed done.
     pub(super) fn attempt_deadline(&self, attempt: &Attempt, facts: &Facts) -> Option<Time> {
-        let grace_until = self.grace_until(facts).map(|until| self.offset.time(until));
-        attempt.deadline(self.link.as_ref()).map(|due| grace_until.map_or(due, |until| due.max(until)))
+        let reconnect_period_until = self.reconnect_period_until(facts).map(|until| self.offset.time(until));
+        attempt.deadline(self.link.as_ref()).map(|due| reconnect_period_until.map_or(due, |until| due.max(until)))
     }
 
     /// When the next timer expires, if no other event arrives first.
@@ -191,7 +191,7 @@ impl NodeRuntime {
         });
         let attempts =
             self.runs.iter().flat_map(Run::in_flight).filter_map(|attempt| self.attempt_deadline(attempt, facts));
-        let reconnect = self.reconnect_by.and(self.grace_until(facts));
+        let reconnect = self.reconnect_by.and(self.reconnect_period_until(facts));
         waits.chain(attempts).map(|time| self.offset.monotonic(time)).chain(reconnect).min()
     }
 }

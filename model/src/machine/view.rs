@@ -120,7 +120,7 @@ impl Run {
         let failure = last.and_then(|attempt| Some(describe(attempt.failure()?, attempt.timeout())));
         match (last.map(|attempt| &attempt.phase), skipped_steps) {
             (Some(Phase::Ended(Outcome::SUCCESS)), _)
-                if last.is_some_and(|attempt| attempt.executor == Executor::Adopted) =>
+                if last.is_some_and(|attempt| attempt.executor == Executor::Imported) =>
             {
                 with_detail(StepState::Succeeded, "succeeded, according to the node's journal")
             }

@@ -275,7 +275,7 @@ impl Checker {
                         .iter_mut()
                         .filter(|e| e.id == *id)
                         .for_each(|e| e.has_evidence |= e.known_started),
-                    NodeEvent::Answered | NodeEvent::SyntaxChecked(..) => {}
+                    NodeEvent::Pong | NodeEvent::SyntaxChecked(..) => {}
                     NodeEvent::ShuttingDown(_) => self.powering_off[n] = self.clock,
                     NodeEvent::Started(id) => {
                         self.executions.iter_mut().filter(|e| e.id == *id).for_each(|e| e.known_started = true)
@@ -367,7 +367,7 @@ impl Checker {
 
         match node.identity {
             IdentityStatus::Candidate { .. } => panic!("guarantee 7: {id} starts on a node in conflict"),
-            IdentityStatus::Contested { .. } => {
+            IdentityStatus::HasCandidate { .. } => {
                 assert!(present, "guarantee 7: {id} starts for an offline node whose instance id is contested")
             }
             IdentityStatus::Unique | IdentityStatus::PossiblyRejoined { .. } => {}

@@ -135,11 +135,11 @@ fn apply_op(sim: &mut Simulation, backup: &mut [NodeRuntime], n: usize, op: Op) 
         }
         Op::Revive => sim.revive(n),
         Op::SetRunbook(steps) => sim.set_runbook(Outline { steps, ..sim.definition.outline.clone() }),
-        Op::Contest(contested) => {
+        Op::Contest(has_candidate) => {
             let (node, candidate) = (&mut sim.nodes[n], "node-00000000000000ff".parse().unwrap());
             if !matches!(node.identity, IdentityStatus::Candidate { .. }) {
                 node.identity =
-                    if contested { IdentityStatus::Contested { candidate } } else { IdentityStatus::Unique };
+                    if has_candidate { IdentityStatus::HasCandidate { candidate } } else { IdentityStatus::Unique };
             }
         }
         Op::Connect => sim.connect(n),

@@ -183,7 +183,7 @@ fn a_restored_store_does_not_trust_steps_from_before_a_revival() {
 }
 
 fn contest(sim: &mut Simulation) {
-    sim.nodes[0].identity = IdentityStatus::Contested { candidate: sim.nodes[1].id.clone() };
+    sim.nodes[0].identity = IdentityStatus::HasCandidate { candidate: sim.nodes[1].id.clone() };
 }
 
 #[test]
@@ -195,7 +195,7 @@ fn an_offline_node_with_a_candidate_does_not_report_its_earlier_success() {
     sim.disconnect(0);
     assert!(matches!(
         sim.teardown(0, RunOptions::default(), false),
-        Err(Refusal::Stopped(StopReason::Contested { .. }))
+        Err(Refusal::Stopped(StopReason::HasCandidate { .. }))
     ));
 }
 
@@ -283,4 +283,16 @@ fn a_syntax_error_stops_a_run_before_its_first_step_unless_that_step_may_fail_or
             (runs, (runs == 0).then_some(Code::StepFailed))
         );
     }
+}
+
+#[test]
+fn a_repeatable_step_that_has_moved_to_the_controller_does_not_block_the_node_steps_of_a_poweroff() {
+    let mut sim = in_first_step(TWO_STEPS);
+    end_step(&mut sim, 0, &Outcome::Lost);
+    sim.set_runbook(outline(
+        &TWO_STEPS.replace("name = 'stop'", "name = 'stop'\non = 'controller'\nrepeatable = true"),
+    ));
+    sim.shut_down(0, lastrites_model::runbook::OnShutdown::NodeSteps);
+    sim.settle();
+    assert_eq!((sim.checker.runs_of("stop"), sim.checker.runs_of("leave")), (1, 1));
 }

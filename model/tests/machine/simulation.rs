@@ -322,7 +322,7 @@ impl Simulation {
         connection.to_agent.extend(again.then(|| message.clone()));
         let host = &mut self.nodes[n].host;
         let events = match message {
-            ToAgent::Ping => vec![NodeEvent::Answered],
+            ToAgent::Ping => vec![NodeEvent::Pong],
             ToAgent::Checkpoint(checkpoint) => {
                 host.checkpoint = Some(checkpoint);
                 Vec::new()

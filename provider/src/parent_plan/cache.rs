@@ -1,4 +1,4 @@
-//! A private directory in which provider processes share what they have learned. Terraform starts the provider again
+//! A private directory in which provider processes share what they have fetched. Terraform starts the provider again
 //! for the plan and for the apply, and once for each `provider` block. The directory exists as long as that Terraform
 //! process does.
 

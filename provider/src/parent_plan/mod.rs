@@ -24,7 +24,7 @@ use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 pub(crate) use self::cache::{CLEAN_UP, clean_up};
 pub(crate) use self::review::{Review, ReviewError, Reviewer};
 
-/// The error says why the parent's plan cannot be learned.
+/// The error says why the parent's plan cannot be fetched.
 pub(crate) static PARENT: LazyLock<Result<Parent, String>> = LazyLock::new(Parent::find);
 
 pub(crate) struct Parent {

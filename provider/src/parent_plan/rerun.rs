@@ -25,22 +25,22 @@ const MAX_ERROR_CHARS: usize = 600;
 const NOT_INHERITED: [&str; 4] = ["TF_CLI_ARGS", "PLUGIN_CLIENT_CERT", "TF_PLUGIN_MAGIC_COOKIE", "TF_LOG"];
 
 impl Parent {
-    /// Returns the plan or the error from an earlier [`Self::learn`]. A second attempt would see the state in the
+    /// Returns the plan or the error from an earlier [`Self::fetch`]. A second attempt would see the state in the
     /// middle of the apply.
-    pub(super) fn recall(&self, cache: &PlanCache) -> Option<Result<ShownPlan, String>> {
-        let learned = |json| Ok(ShownPlan { json, saved: saved(&cache.path(PLAN))? });
-        cache.read(FAILURE).map(Err).or_else(|| cache.read(SHOWN).map(learned))
+    pub(super) fn read_cached(&self, cache: &PlanCache) -> Option<Result<ShownPlan, String>> {
+        let fetched = |json| Ok(ShownPlan { json, saved: saved(&cache.path(PLAN))? });
+        cache.read(FAILURE).map(Err).or_else(|| cache.read(SHOWN).map(fetched))
     }
 
     /// Unless the parent applies a saved plan, this must run before the parent changes anything. `extra_options` are
     /// additional planning options.
-    pub(super) async fn learn(&self, cache: &PlanCache, extra_options: &[String]) -> Result<ShownPlan, String> {
-        let learned = self.plan_and_show(cache, extra_options).await;
-        match &learned {
-            Ok(learned) => cache.write(SHOWN, learned.json.as_bytes())?,
+    pub(super) async fn fetch(&self, cache: &PlanCache, extra_options: &[String]) -> Result<ShownPlan, String> {
+        let fetched = self.plan_and_show(cache, extra_options).await;
+        match &fetched {
+            Ok(fetched) => cache.write(SHOWN, fetched.json.as_bytes())?,
             Err(why) => cache.write(FAILURE, why.as_bytes())?,
         };
-        learned
+        fetched
     }
 
     async fn plan_and_show(&self, cache: &PlanCache, extra_options: &[String]) -> Result<ShownPlan, String> {

@@ -40,7 +40,7 @@ pub(crate) struct Review {
 
 #[derive(Clone)]
 pub(crate) enum ReviewError {
-    /// Why the plan cannot be learned.
+    /// Why the plan cannot be fetched.
     PlanUnavailable(String),
     /// The nodes cannot be listed. `may_affect_hosts` is whether the plan may remove or stop a host.
     Controller { error: Diagnostic, may_affect_hosts: bool },
@@ -65,12 +65,12 @@ impl Reviewer<'_> {
             return Ok(earlier);
         }
         let is_saved = matches!(parent.command_line.action, Action::ApplySaved(_));
-        let learned = match parent.recall(&cache) {
-            Some(learned) => learned,
-            None if is_planning || is_saved => parent.learn(&cache, &[]).await,
+        let fetched = match parent.read_cached(&cache) {
+            Some(fetched) => fetched,
+            None if is_planning || is_saved => parent.fetch(&cache, &[]).await,
             None => Err("Terraform did not call the provider while it planned".to_owned()),
         };
-        let (mut review, stale) = self.evaluate(&learned.map_err(ReviewError::PlanUnavailable)?).await?;
+        let (mut review, stale) = self.evaluate(&fetched.map_err(ReviewError::PlanUnavailable)?).await?;
         // Another `provider` block may also have requested replacements.
         let mut replaced: BTreeMap<String, String> =
             cache.read(REPLACED).and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
@@ -79,8 +79,8 @@ impl Reviewer<'_> {
             replaced.extend(stale.into_iter().map(|it| (it.id.to_string(), format!("-replace={}", it.address))));
             store(&cache, REPLACED, &replaced)?;
             let options: Vec<_> = replaced.values().cloned().collect();
-            let learned = parent.learn(&cache, &options).await.map_err(ReviewError::PlanUnavailable)?;
-            (review, _) = self.evaluate(&learned).await?;
+            let fetched = parent.fetch(&cache, &options).await.map_err(ReviewError::PlanUnavailable)?;
+            (review, _) = self.evaluate(&fetched).await?;
         }
         review.replaced = replaced.into_keys().collect();
         store(&cache, &name, &review)?;
@@ -118,7 +118,7 @@ impl From<ReviewError> for Diagnostic {
             ReviewError::PlanUnavailable(why) => why,
         };
         Self::new(
-            "The lastrites provider cannot learn Terraform's plan",
+            "The lastrites provider cannot get Terraform's plan",
             format!(
                 "A guard or a hook runs only if the plan removes its host. The provider runs Terraform again to \
                      see that, but {why}."

@@ -119,7 +119,7 @@ impl Provider {
             return Ok(());
         }
         Err(Diagnostic::new(
-            "The lastrites provider cannot learn the plans of a test",
+            "The lastrites provider cannot get the plans of a test",
             "Run the test with LASTRITES_READ_PLAN=false. Each guard that the test destroys then tears its node down.",
         ))
     }

@@ -65,13 +65,13 @@ pub(super) const SCHEMA: Schema = Schema {
             "tear_down_nodes",
             Type::Set,
             "Node ids, instance ids or hook ids whose guards and hooks run when they are destroyed, unless the plan \
-             shows that they should not. Use it if the provider cannot learn the plan, or cannot find a guard's host \
+             shows that they should not. Use it if the provider cannot get the plan, or cannot find a guard's host \
              in it. Default: empty.",
         ),
         Attribute::optional(
             "read_plan",
             Type::Bool,
-            "Whether the provider runs Terraform a second time to learn which hosts the plan removes. If `false`, \
+            "Whether the provider runs Terraform a second time to find out which hosts the plan removes. If `false`, \
              every guard that is destroyed tears its node down, even if its host stays. Default: the environment \
              variable `LASTRITES_READ_PLAN`, or else `true`.",
         ),

@@ -13,6 +13,7 @@ use crate::provider::{Call, Settings, is_under_gate};
 
 pub(super) enum Decision {
     Run(RunOptions),
+    /// Run nothing, because the host stays.
     Spare {
         /// The node has no guard after the apply.
         is_unguarded: bool,
@@ -98,7 +99,10 @@ fn options(gate: RunOptions, settings: &Settings, state: &Object) -> Result<RunO
 /// A second plan that does not destroy the resource is not the plan that is being applied, so it cannot spare the node
 /// either.
 fn not_in_plan(state: &Object) -> Diagnostic {
-    let why = format!("the second plan does not destroy the resource on {}", describe_node(state));
+    let why = format!(
+        "the plan that the provider got by running Terraform again does not destroy the resource on {}",
+        describe_node(state)
+    );
     Diagnostic::from(ReviewError::PlanUnavailable(why)).and(format!(
         "To destroy the resource without running anything, {}",
         skip_advice(state.text("id").unwrap_or_default())

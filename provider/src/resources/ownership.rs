@@ -25,7 +25,7 @@ pub(super) async fn verdict(provider: &Provider, name: &RunbookName) -> Option<R
     provider.with_verdicts(|verdicts| verdicts.runbooks.get(name).cloned()).await?
 }
 
-/// The nodes in service that use this runbook, even if the runbook is deleted.
+/// The live nodes that use this runbook, even if the runbook is deleted.
 pub(super) async fn users(client: &Client, name: &RunbookName) -> Result<Vec<Node>, Diagnostic> {
     let mut nodes = client.nodes(None).await?;
     nodes.retain(|node| node.runbook == *name && is_serving(node));

@@ -117,8 +117,11 @@ pub enum By {
     /// The gate runs it, before the apply.
     Gate,
     Hook,
+    /// Nobody: the guard or hook is destroyed, but its host stays.
     Spared,
+    /// Nobody: the host has no node.
     NoAgent,
+    /// Nobody: the plan does not show whether this is the host of a node.
     Unknown,
 }
 

@@ -45,7 +45,7 @@ fn the_tutorial_tears_its_node_down_by_hand_and_then_through_terraform() {
 
     let runs = cli.env("LASTRITES_CONFIG", site.path("data/admin.toml")).list("run");
     let summary: Vec<_> = runs.iter().map(|run| (run["reason"].as_str(), run["exit_code"].as_u64())).collect();
-    assert_eq!(summary, [(Some("destroy"), Some(0)), (Some("unknown"), Some(0))]);
+    assert_eq!(summary, [(Some("destroy"), Some(0)), (Some("remove"), Some(0))]);
 }
 
 #[test]

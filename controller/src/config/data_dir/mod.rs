@@ -234,7 +234,9 @@ pub(crate) fn private_file() -> OpenOptions {
 /// Finds the database of an existing controller. Creates nothing and takes no lock.
 pub(crate) fn existing_database(directory: &Path, url: Option<&Secret<String>>) -> Result<Database, StartError> {
     let path = directory.join(if url.is_some() { FLEET } else { DATABASE });
-    let found = path.canonicalize().map_err(StartError::cannot("find a controller's", &path))?;
+    let found = path.canonicalize().map_err(|error| {
+        StartError(format!("cannot find {}: {error}. --data-dir must be a controller's data directory", path.display()))
+    })?;
     url.map_or(Ok(Database::Sqlite(found)), Database::postgres)
 }
 

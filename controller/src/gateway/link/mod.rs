@@ -167,7 +167,7 @@ impl<'a> Link<'a> {
                 if let Some(challenge) = challenge {
                     node_runtime::answer_challenge(&mut tx, &self.node, &self.id, challenge).await?;
                 }
-                launch(wire, self.commit(tx, stored, NodeEvent::Answered).await?).await
+                launch(wire, self.commit(tx, stored, NodeEvent::Pong).await?).await
             }
             ToController::SyntaxChecked(SyntaxChecked { number, errors }) => {
                 let requested = self.sent.syntax_checks.iter().find(|(sent, _)| *sent == number);

@@ -13,7 +13,7 @@ use crate::store::{node_runtime, runbooks};
 /// request.
 #[derive(Default)]
 pub(super) struct Sent {
-    numbers: u64,
+    last_sequence_number: u64,
     /// The number of the last `Ping`, and the challenge that was open when it was sent.
     pub(super) ping: Option<(u64, Option<u64>)>,
     pub(super) syntax_checks: Vec<(u64, PassId)>,
@@ -24,8 +24,8 @@ pub(super) struct Sent {
 
 impl Sent {
     fn next_number(&mut self) -> u64 {
-        self.numbers += 1;
-        self.numbers
+        self.last_sequence_number += 1;
+        self.last_sequence_number
     }
 }
 
