@@ -29,8 +29,13 @@ static_agent() {
 # cargo_static TRIPLE TARGET_DIR. --target keeps RUSTFLAGS from applying to procedural macros. Fat
 # LTO would take many minutes for the controller, but keeps the agent under its size limit.
 cargo_static() {
+    # A controller needs these to be fast, and an agent needs them to be small.
+    local crate sizes=(--config 'profile.release.package.curve25519-dalek.opt-level="s"')
+    for crate in clap_builder lastrites-protocol russh tracing-subscriber; do
+        sizes+=(--config "profile.release.package.$crate.opt-level=\"z\"")
+    done
     CARGO_PROFILE_RELEASE_LTO=fat RUSTFLAGS='-C target-feature=+crt-static' \
-        cargo build --locked --release --package lastrites-agent --target "$1" --target-dir "$2"
+        cargo build --locked --release "${sizes[@]}" --package lastrites-agent --target "$1" --target-dir "$2"
 }
 
 use_aarch64_toolchain() {

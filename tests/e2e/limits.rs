@@ -205,7 +205,7 @@ fn each_step_setting_has_a_limit() {
 fn each_file_and_request_has_a_size_limit() {
     let fleet = capped_fleet(&[step("stop", "true")]);
     let admin = fleet.site.read(fleet.controller.admin_file());
-    let serve = format!("lastrites serve --data-dir file --listen {} --configuration file", fleet.site.address());
+    let serve = format!("lastrites serve --data-dir file --listen {} --config file", fleet.site.address());
     // A file within the limit is read, and the command then fails with `next_error`.
     for (start, line, limit, next_error) in [
         (admin.as_str(), "LASTRITES_CONFIG=file lastrites runbook show other", 1, "lastrites runbook set other"),
