@@ -137,6 +137,7 @@ fn names_one_machine(group: &Object<'_>) -> bool {
         .any(|path| !attributes.at(path).is_empty())
 }
 
+/// Whether this is a Matchbox group, which describes a bare-metal machine but is not that machine.
 pub(crate) fn is_bare_metal(object: &Object<'_>) -> bool {
     object.resource_type == BARE_METAL
 }

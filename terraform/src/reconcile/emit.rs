@@ -28,7 +28,7 @@ impl Comparison<'_, '_> {
     pub fn guards(&self) -> String {
         let by_node_name = group_by_key(self.nodes.iter().filter(|node| is_live(node)).map(|node| (&node.name, ())));
         let (mut labels, mut seen) = (Labels::default(), HashSet::new());
-        // If a machine has several groups, prefer the one that boots it, because that group is permanent.
+        // If a machine has several Matchbox groups, prefer the one that boots it, because that group is permanent.
         let mut hosts: Vec<_> = self.hosts.iter().filter(|compared| !compared.guarded).collect();
         hosts.sort_by_key(|compared| {
             is_bare_metal(compared.object) && compared.object.attributes().at("selector.os").is_empty()
