@@ -1,11 +1,11 @@
 //! Formats counts, durations, labels and nodes for messages.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 pub(crate) use lastrites_client::{LIST_LIMIT, short_list};
 use lastrites_model::Time;
-use lastrites_model::api::{Node, RunStep};
+use lastrites_model::api::{ApiKey, Node, Role, RunStep};
 
 pub(crate) fn count(count: impl TryInto<u64>, noun: &str) -> String {
     match count.try_into().unwrap_or(u64::MAX) {
@@ -20,6 +20,23 @@ pub(crate) fn node(node: &Node) -> String {
 
 pub(crate) fn pairs(pairs: &BTreeMap<String, String>) -> String {
     pairs.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+/// The namespaces in which a key has its role, starting with its own.
+pub(crate) fn namespaces(key: &ApiKey) -> String {
+    let others = key.other_namespaces.iter().filter(|other| **other != key.namespace);
+    let names: Vec<_> = [&key.namespace].into_iter().chain(others).map(|name| name.as_str()).collect();
+    if key.role == Role::Admin { "all namespaces".to_owned() } else { names.join(", ") }
+}
+
+/// How long ago something happened, in one unit.
+pub(crate) fn ago(at: Time) -> String {
+    match Time::from(SystemTime::now()).since(at).as_secs() {
+        seconds @ 0..120 => format!("{seconds}s ago"),
+        seconds @ 120..7200 => format!("{}m ago", seconds / 60),
+        seconds @ 7200..172_800 => format!("{}h ago", seconds / 3600),
+        seconds => format!("{}d ago", seconds / 86_400),
+    }
 }
 
 /// Completes a sentence that starts with "It".

@@ -27,7 +27,7 @@ fn main() -> ExitCode {
     let (screen, exit) = match Cli::try_parse() {
         Ok(cli) => {
             let screen = Screen::new(cli.json);
-            let exit = cli.command.execute(&screen);
+            let exit = cli.execute(&screen);
             (screen, exit)
         }
         Err(error) => {

@@ -16,6 +16,8 @@ use crate::exit::Exit;
 #[derive(Clone)]
 pub(crate) struct Screen {
     json: bool,
+    /// Another program owns stdout.
+    streams_to_stderr: bool,
     /// Hidden unless runs are being followed on a terminal.
     progress: ProgressBar,
     stdout_failure: Arc<OnceLock<io::Error>>,
@@ -28,7 +30,12 @@ pub(crate) fn paint<D>(text: D) -> StyledObject<D> {
 
 impl Screen {
     pub(crate) fn new(json: bool) -> Self {
-        Self { json, progress: ProgressBar::hidden(), stdout_failure: Arc::default() }
+        Self { json, streams_to_stderr: json, progress: ProgressBar::hidden(), stdout_failure: Arc::default() }
+    }
+
+    /// A screen that leaves stdout to another program.
+    pub(crate) fn on_stderr(&self) -> Self {
+        Self { streams_to_stderr: true, ..self.clone() }
     }
 
     pub(crate) fn is_json(&self) -> bool {
@@ -70,7 +77,7 @@ impl Screen {
     /// Prints whole lines before the result is known. With `--json` they go to stderr, so that stdout is exactly
     /// one document.
     pub(crate) fn stream(&self, lines: &str) {
-        if self.json { self.stderr(lines) } else { self.stdout(lines) }
+        if self.streams_to_stderr { self.stderr(lines) } else { self.stdout(lines) }
     }
 
     pub(crate) fn note(&self, line: impl Display) {

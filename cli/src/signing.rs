@@ -11,7 +11,7 @@ use lastrites_model::{StepBody, printable};
 
 /// Returns the signature of each node step, by step name.
 pub(crate) fn signatures(runbook: &Runbook, key: &Path) -> Result<BTreeMap<String, String>, Problem> {
-    let on_node = runbook.outline.steps.iter().zip(&runbook.bodies).filter(|(step, _)| step.on == Side::Node);
+    let on_node = runbook.steps().filter(|(step, _)| step.on == Side::Node);
     let sign = |body: &StepBody| {
         let output = ssh_keygen(body, key).map_err(|error| {
             Problem::invalid(format!("cannot run ssh-keygen: {error}")).hint("Install OpenSSH's client.")

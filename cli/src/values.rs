@@ -55,7 +55,11 @@ pub(crate) fn lifetime(text: &str) -> Result<Lifetime, String> {
 }
 
 pub(crate) fn reason() -> impl TypedValueParser<Value = Reason> {
-    PossibleValuesParser::new(Reason::ALL.iter().map(|reason| reason.as_str())).try_map(|name| name.parse::<Reason>())
+    // Only a drain and a resume have the reason `stop`.
+    PossibleValuesParser::new(
+        Reason::ALL.iter().filter(|reason| **reason != Reason::Stop).map(|reason| reason.as_str()),
+    )
+    .try_map(|name| name.parse::<Reason>())
 }
 
 pub(crate) fn if_unreachable() -> impl TypedValueParser<Value = IfUnreachable> {

@@ -17,7 +17,7 @@ pub(crate) const CONCURRENCY: usize = 16;
 #[derive(Debug, Clone, Copy)]
 pub enum Event<'a> {
     /// The run as the controller accepted it. Some of its steps may have been done earlier.
-    Accepted(&'a Run),
+    Accepted(&'a Accepted),
     Changed(&'a Run),
     Output(&'a Output),
     Ended(&'a Outcome),
@@ -97,8 +97,9 @@ impl<'a> Batch<'a> {
             let outcome = match response {
                 Err(problem) if is_transient(&problem) && retry.check().is_err() => continue,
                 Err(problem) => Outcome::refused(problem),
-                Ok(Accepted { run, output_after }) => {
-                    on_event(index, Event::Accepted(&run));
+                Ok(accepted) => {
+                    on_event(index, Event::Accepted(&accepted));
+                    let Accepted { run, output_after } = accepted;
                     // If an earlier response was lost, the run may have started, written output and ended since.
                     let may_have_missed_output = sent[index].load(Ordering::Relaxed) > 1 && !detach;
                     match run.exit_code {

@@ -1,9 +1,9 @@
-//! The request for a run: a teardown, a task or a rehearsal.
+//! The request for a run: a teardown, a task, a rehearsal, a drain or a resume.
 
 use std::time::Duration;
 
 use lastrites_model::Vars;
-use lastrites_model::api::{Key, Problem, RehearsalRequest, RunOptions, TaskRequest, TeardownRequest};
+use lastrites_model::api::{DrainRequest, Key, Problem, RehearsalRequest, RunOptions, TaskRequest, TeardownRequest};
 use lastrites_model::check_vars;
 use lastrites_model::runbook::RunbookName;
 
@@ -13,6 +13,8 @@ pub enum BatchRequest {
     Teardown(TeardownRequest),
     Task(TaskRequest),
     Rehearsal(RehearsalRequest),
+    Drain(DrainRequest),
+    Resume(DrainRequest),
 }
 
 impl BatchRequest {
@@ -28,9 +30,10 @@ impl BatchRequest {
 
     pub(crate) fn wait(&self) -> Option<Duration> {
         let wait_ms = match self {
-            Self::Teardown(TeardownRequest { options, .. }) | Self::Task(TaskRequest { options, .. }) => {
-                options.wait_ms
-            }
+            Self::Teardown(TeardownRequest { options, .. })
+            | Self::Task(TaskRequest { options, .. })
+            | Self::Drain(DrainRequest { options, .. })
+            | Self::Resume(DrainRequest { options, .. }) => options.wait_ms,
             Self::Rehearsal(request) => request.wait_ms,
         };
         wait_ms.map(Duration::from_millis)
@@ -41,7 +44,10 @@ impl BatchRequest {
     pub(crate) fn with_request_id(&self) -> Option<Self> {
         let mut request = self.clone();
         match &mut request {
-            Self::Teardown(TeardownRequest { options, .. }) | Self::Task(TaskRequest { options, .. }) => {
+            Self::Teardown(TeardownRequest { options, .. })
+            | Self::Task(TaskRequest { options, .. })
+            | Self::Drain(DrainRequest { options, .. })
+            | Self::Resume(DrainRequest { options, .. }) => {
                 options.request_id = Some(Key::random());
             }
             Self::Rehearsal(_) => return None,

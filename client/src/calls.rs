@@ -4,9 +4,11 @@
 use std::time::Duration;
 
 use lastrites_model::api::{
-    Accepted, ApiKey, AuditEntry, AuditQuery, BindRequest, Claim, Confirmed, ControllerInfo, CreatedKey, CreatedToken,
-    EffectiveNode, Forgotten, KeyName, KeyRequest, Node, NodeChange, NodeQuery, Page, Problem, ResolveQuery, Resolved,
-    Run, RunQuery, Runbook, RunbookSummary, SecretName, SecretRequest, SecretSummary, Token, TokenRequest,
+    Accepted, ApiKey, AuditEntry, AuditQuery, BindRequest, Claim, Code, Confirmed, ControllerInfo, CreatedKey,
+    CreatedToken, DiffQuery, EffectiveNode, Forgotten, GrantChange, HistoryEntry, HostIdentifiers, KeyName, KeyRequest,
+    LocateRequest, Located, LocatedHost, Namespace, NamespaceName, NamespaceRequest, Node, NodeChange, NodeQuery, Page,
+    Problem, ResolveQuery, Resolved, RollbackRequest, Run, RunQuery, Runbook, RunbookDiff, RunbookSummary, SecretName,
+    SecretRequest, SecretSummary, Token, TokenRequest,
 };
 use lastrites_model::runbook::{RunbookName, Source};
 use lastrites_model::{NodeId, RunId, TokenId, millis};
@@ -31,6 +33,33 @@ impl Client {
 
     pub async fn confirm_restore(&self) -> Result<Confirmed, Problem> {
         self.call(self.request(Method::POST, "restore/confirm")).await
+    }
+
+    pub async fn namespaces(&self) -> Result<Vec<Namespace>, Problem> {
+        self.list_all("namespaces").await
+    }
+
+    pub async fn create_namespace(&self, request: &NamespaceRequest) -> Result<Namespace, Problem> {
+        self.call(self.request(Method::POST, "namespaces").json(request)).await
+    }
+
+    pub async fn change_namespace(&self, name: &NamespaceName, change: &GrantChange) -> Result<Namespace, Problem> {
+        self.call(self.request(Method::PATCH, &format!("namespaces/{name}")).json(change)).await
+    }
+
+    pub async fn delete_namespace(&self, name: &NamespaceName) -> Result<Namespace, Problem> {
+        self.call(self.request(Method::DELETE, &format!("namespaces/{name}"))).await
+    }
+
+    /// Returns those of `hosts` that are live nodes in another namespace.
+    pub async fn locate(&self, hosts: &[HostIdentifiers]) -> Result<Vec<LocatedHost>, Problem> {
+        let mut found = Vec::new();
+        for (hosts, first) in hosts.chunks(LocateRequest::LIMIT).zip((0..).step_by(LocateRequest::LIMIT)) {
+            let request = self.request(Method::POST, "locate").json(&LocateRequest { hosts: hosts.to_vec() });
+            let located = self.call::<Located>(request).await?.hosts.into_iter().filter(|it| it.index < hosts.len());
+            found.extend(located.map(|host| LocatedHost { index: first + host.index, ..host }));
+        }
+        Ok(found)
     }
 
     pub async fn keys(&self) -> Result<Vec<ApiKey>, Problem> {
@@ -68,6 +97,24 @@ impl Client {
 
     pub async fn runbook(&self, name: &RunbookName) -> Result<Runbook, Problem> {
         self.call(self.request(Method::GET, &format!("runbooks/{name}"))).await
+    }
+
+    /// Newest first.
+    pub async fn runbook_history(&self, name: &RunbookName) -> Result<Vec<HistoryEntry>, Problem> {
+        self.list_all(&format!("runbooks/{name}/versions")).await
+    }
+
+    pub async fn runbook_version(&self, name: &RunbookName, version: u32) -> Result<Runbook, Problem> {
+        self.call(self.request(Method::GET, &format!("runbooks/{name}/versions/{version}"))).await
+    }
+
+    pub async fn runbook_diff(&self, name: &RunbookName, query: &DiffQuery) -> Result<RunbookDiff, Problem> {
+        self.call(self.request(Method::GET, &format!("runbooks/{name}/diff")).query(query)).await
+    }
+
+    pub async fn roll_back_runbook(&self, name: &RunbookName, version: u32) -> Result<RunbookSummary, Problem> {
+        let request = self.request(Method::POST, &format!("runbooks/{name}/rollback"));
+        self.call(request.json(&RollbackRequest { version })).await
     }
 
     pub async fn set_runbook(&self, name: &RunbookName, source: &Source) -> Result<RunbookSummary, Problem> {
@@ -128,11 +175,23 @@ impl Client {
         self.resolve_waiting(identifier, None).await
     }
 
-    /// A node id is returned without a lookup, so it also works for a forgotten node.
+    /// Like [`Self::resolve`], but a name also finds a torn-down node. For commands that only read.
+    pub async fn find_node(&self, identifier: &NodeIdentifier) -> Result<Node, Problem> {
+        let found = match self.resolve(identifier).await {
+            Err(unknown) if unknown.code == Code::UnknownNode => {
+                let query = ResolveQuery { node: identifier.to_string(), wait_ms: None, torn_down: Some(true) };
+                self.call(self.request(Method::GET, "resolve").query(&query)).await.map_err(|_| unknown)
+            }
+            found => found,
+        };
+        found.map(|found| found.node)
+    }
+
+    /// Like [`Self::find_node`]. A node id is returned without a lookup, so it also works for a forgotten node.
     pub async fn id_of(&self, identifier: &NodeIdentifier) -> Result<NodeId, Problem> {
         match identifier.to_string().parse() {
             Ok(id) => Ok(id),
-            Err(_) => Ok(self.resolve(identifier).await?.node.id),
+            Err(_) => Ok(self.find_node(identifier).await?.id),
         }
     }
 
@@ -141,7 +200,7 @@ impl Client {
         identifier: &NodeIdentifier,
         wait: Option<Duration>,
     ) -> Result<Resolved, Problem> {
-        let query = ResolveQuery { node: identifier.to_string(), wait_ms: wait.map(millis) };
+        let query = ResolveQuery { node: identifier.to_string(), wait_ms: wait.map(millis), torn_down: None };
         self.call(self.request(Method::GET, "resolve").query(&query)).await
     }
 
@@ -182,6 +241,8 @@ impl Client {
             BatchRequest::Teardown(body) => post("teardown").json(body),
             BatchRequest::Task(body) => post("tasks").json(body),
             BatchRequest::Rehearsal(body) => post("rehearsals").json(body),
+            BatchRequest::Drain(body) => post("drain").json(body),
+            BatchRequest::Resume(body) => post("resume").json(body),
         };
         self.call(request).await
     }

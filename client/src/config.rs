@@ -1,4 +1,4 @@
-//! Loads the controller's address, the API key and the CA from a file and the environment.
+//! Loads the controller's address, the API key, the CA and the namespace from a file and the environment.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use lastrites_model::Secret;
-use lastrites_model::api::Problem;
+use lastrites_model::api::{NamespaceName, Problem};
 use reqwest::Url;
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
@@ -17,6 +17,7 @@ const CONFIG: &str = "LASTRITES_CONFIG";
 const URL: &str = "LASTRITES_URL";
 const API_KEY: &str = "LASTRITES_API_KEY";
 const CA_FILE: &str = "LASTRITES_CA_FILE";
+const NAMESPACE: &str = "LASTRITES_NAMESPACE";
 const FILE_LIMIT_MIB: usize = 1;
 
 #[derive(Debug, Clone)]
@@ -26,6 +27,8 @@ pub struct Config {
     pub(crate) api_key: Secret<String>,
     /// None means that the system's CAs are trusted.
     pub(crate) ca: Option<Vec<CertificateDer<'static>>>,
+    /// None means the namespace that the API key belongs to.
+    pub(crate) namespace: Option<NamespaceName>,
     pub(crate) use_proxy: bool,
 }
 
@@ -35,6 +38,7 @@ pub struct ConfigOverrides {
     pub url: Option<String>,
     pub api_key: Option<Secret<String>>,
     pub ca_pem: Option<String>,
+    pub namespace: Option<String>,
 }
 
 /// The settings from one source. They are not validated yet, so that an overridden setting cannot cause an error.
@@ -43,6 +47,7 @@ struct Layer {
     url: Option<Setting<String>>,
     api_key: Option<Setting<String>>,
     ca: Option<Setting<Ca>>,
+    namespace: Option<Setting<String>>,
 }
 
 struct Setting<T> {
@@ -60,25 +65,38 @@ type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 
 impl Config {
     /// The environment variables that override the file.
-    pub const ENV_OVERRIDES: [&str; 3] = [URL, API_KEY, CA_FILE];
+    pub const ENV_OVERRIDES: [&str; 4] = [URL, API_KEY, CA_FILE, NAMESPACE];
+    pub const NAMESPACE_VARIABLE: &str = NAMESPACE;
 
-    /// Reads the file that `LASTRITES_CONFIG` names, or else the default file. Environment variables override it.
-    pub fn load() -> Result<Self, Problem> {
-        Self::load_with_overrides(ConfigOverrides::default())
-    }
-
-    /// Like [`Self::load`], but `overrides` take precedence over both the environment and the file.
+    /// Reads the file that `LASTRITES_CONFIG` names, or else the default file. Environment variables override it, and
+    /// `overrides` take precedence over both.
     pub fn load_with_overrides(overrides: ConfigOverrides) -> Result<Self, Problem> {
         let setting = |name: &str, value| Setting { value, origin: format!("`{name}`") };
         let overrides = Layer {
             url: overrides.url.map(|url| setting("url", url)),
             api_key: overrides.api_key.map(|key| setting("api_key", key.expose().clone())),
             ca: overrides.ca_pem.map(|pem| Setting { value: Ca::Pem(pem), origin: "`ca_pem`".to_owned() }),
+            namespace: overrides.namespace.map(|namespace| setting("namespace", namespace)),
         };
+        let env = |name: &str| std::env::var_os(name);
         if overrides.url.is_some() && overrides.api_key.is_some() && overrides.ca.is_some() {
-            return overrides.check();
+            return overrides.over(Layer { namespace: namespace_variable(&env), ..Layer::default() }).check();
         }
-        overrides.over(Layer::from_environment(&|name| std::env::var_os(name))?).check()
+        overrides.over(Layer::from_environment(&env)?).check()
+    }
+
+    /// The text of a configuration file that has this configuration's CA, and no other of its settings.
+    pub(crate) fn file_for(&self, url: &str, api_key: &Secret<String>, namespace: &NamespaceName) -> Secret<String> {
+        let line = |name: &str, value: &str| format!("{name} = {}\n", toml::Value::from(value));
+        // Encode the certificates again, because the file that they came from may also contain a private key.
+        let encode = |der: &CertificateDer<'_>| {
+            let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+            pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), config)
+        };
+        let mut text = line("url", url) + &line("api_key", api_key.expose());
+        text.extend((!namespace.is_default()).then(|| line("namespace", namespace.as_str())));
+        text.extend(self.ca.as_ref().map(|ca| line("ca_pem", &ca.iter().map(encode).collect::<String>())));
+        Secret::new(text)
     }
 
     /// Reads a controller's `admin.toml` on the controller's host. Ignores all environment variables, including
@@ -90,7 +108,12 @@ impl Config {
 
 impl Layer {
     fn over(self, below: Self) -> Self {
-        Self { url: self.url.or(below.url), api_key: self.api_key.or(below.api_key), ca: self.ca.or(below.ca) }
+        Self {
+            url: self.url.or(below.url),
+            api_key: self.api_key.or(below.api_key),
+            ca: self.ca.or(below.ca),
+            namespace: self.namespace.or(below.namespace),
+        }
     }
 
     /// Reads the file, and overrides it with the environment variables.
@@ -111,7 +134,7 @@ impl Layer {
         let text =
             |name: &str| set(name).map(|value| Setting { value: value.to_string_lossy().into(), origin: name.into() });
         let ca = set(CA_FILE).map(|path| Setting { value: Ca::File(path.into()), origin: CA_FILE.into() });
-        Ok(Self { url: text(URL), api_key: text(API_KEY), ca }.over(file))
+        Ok(Self { url: text(URL), api_key: text(API_KEY), ca, namespace: namespace_variable(env) }.over(file))
     }
 
     /// Errors never quote a value or a line, because either may contain the API key.
@@ -123,8 +146,9 @@ impl Layer {
         })?;
         let error_at = |at: usize, what: &str| {
             let line = 1 + text.bytes().take(at).filter(|byte| *byte == b'\n').count();
-            Problem::invalid(format!("{file}:{line}: {what}"))
-                .hint("The file takes `url`, `api_key`, and `ca_pem` or `ca_file`, each a string in quotes.")
+            Problem::invalid(format!("{file}:{line}: {what}")).hint(
+                "The file takes `url`, `api_key`, `namespace`, and `ca_pem` or `ca_file`, each a string in quotes.",
+            )
         };
         let table =
             DeTable::parse(&text).map_err(|error| error_at(error.span().map_or(0, |at| at.start), error.message()))?;
@@ -140,6 +164,7 @@ impl Layer {
             match name {
                 "url" => settings.url = Some(Setting { value: string()?, origin }),
                 "api_key" => settings.api_key = Some(Setting { value: string()?, origin }),
+                "namespace" => settings.namespace = Some(Setting { value: string()?, origin }),
                 "ca_pem" | "ca_file" if settings.ca.is_some() => {
                     return Err(error_at(at, "`ca_pem` and `ca_file` cannot both be set"));
                 }
@@ -168,8 +193,20 @@ impl Layer {
                 .hint(format!("Set {API_KEY}, or `api_key` in the file that {CONFIG} names."))
         })?;
         let api_key = api_key.check(parse_api_key)?;
-        Ok(Config { url, api_key, ca: self.ca.map(|ca| ca.check(read_ca)).transpose()?, use_proxy: true })
+        let parse_namespace = |Setting { value, origin }: Setting<String>| match value.trim() {
+            "" => Err(Problem::invalid(format!("{origin} is empty: is a variable unset?"))
+                .hint("Name a namespace. To use the one that the API key belongs to, remove the setting.")),
+            name => name.parse().map_err(|why| Problem::invalid(format!("{origin}: {why}"))),
+        };
+        let namespace = self.namespace.map(parse_namespace).transpose()?;
+        Ok(Config { url, api_key, ca: self.ca.map(|ca| ca.check(read_ca)).transpose()?, namespace, use_proxy: true })
     }
+}
+
+/// An empty value does not count as unset, because a broken script would then reach a node of the same name in
+/// another namespace.
+fn namespace_variable(env: Environment<'_>) -> Option<Setting<String>> {
+    env(NAMESPACE).map(|value| Setting { value: value.to_string_lossy().into(), origin: NAMESPACE.into() })
 }
 
 impl<T> Setting<T> {

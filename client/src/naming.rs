@@ -75,7 +75,7 @@ impl Selector {
         labels.iter().all(|(key, value)| self.0.get(key) == Some(value))
     }
 
-    pub(crate) fn matches(&self, node: &Node) -> bool {
+    pub fn matches(&self, node: &Node) -> bool {
         self.0.iter().all(|(key, value)| node.labels.get(key) == Some(value))
     }
 }

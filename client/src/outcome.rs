@@ -23,9 +23,18 @@ impl Outcome {
         // A run of an unrecognized kind may have done something other than tear the node down.
         let is_wrong_kind =
             matches!(request, BatchRequest::Teardown(_)) && matches!(run.kind, RunKind::Unrecognized(_));
-        if run.state == RunState::Succeeded && run.exit_code == Some(0) && !is_wrong_kind {
-            return Self { run: Some(run), error: None };
+        if is_wrong_kind { Self::failed(run) } else { Self::of_run(run) }
+    }
+
+    /// The outcome of a run that has an exit code, whatever its kind.
+    pub fn of_run(run: Run) -> Self {
+        match run.state == RunState::Succeeded && run.exit_code == Some(0) {
+            true => Self { run: Some(run), error: None },
+            false => Self::failed(run),
         }
+    }
+
+    fn failed(run: Run) -> Self {
         let problem = run.error.clone().unwrap_or_else(|| unexplained_failure(&run));
         let exit_code = run.exit_code.filter(|code| *code != 0).unwrap_or(problem.code.exit_code());
         Self { run: Some(run), error: Some(Problem { exit_code, ..problem }) }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use lastrites_model::api::{Code, Node, NodeState, Problem, Resolved};
+use lastrites_model::api::{Code, HostIdentifiers, Node, NodeState, Problem, Resolved};
 use lastrites_model::{NodeId, Time, printable, shell_word};
 
 use crate::batch::CONCURRENCY;
@@ -29,6 +29,8 @@ pub enum Purpose {
     Restart,
     /// Skips torn-down nodes.
     Rehearsal,
+    /// For a drain or a resume. Skips torn-down nodes.
+    Maintenance,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -100,13 +102,25 @@ impl Client {
         Ok(Selection::new(retry.run(|| self.nodes(Some(selector))).await?, selector, purpose))
     }
 
-    /// Call this before counting unknown nodes as done. It fails if a target is unknown while a restore is
-    /// unconfirmed, because that node may still be alive.
+    /// Call this before counting unknown nodes as done. It fails if an unknown node may still be alive: while
+    /// a restore is unconfirmed, or if its id is that of a node in another namespace.
     pub async fn check_missing_ok(&self, targets: &[Target]) -> Result<(), Problem> {
         if !targets.iter().any(Target::is_unknown) {
             return Ok(());
         }
-        refuse_if_restored("--missing-ok", RetryPolicy::new(self, None).run(|| self.controller()).await?.restored_at)
+        let retry = RetryPolicy::new(self, None);
+        let controller = retry.run(|| self.controller()).await?;
+        refuse_if_restored("--missing-ok", controller.restored_at)?;
+        let unknown: Vec<_> = targets.iter().filter(|it| it.is_unknown() && controller.has_other_namespaces).collect();
+        let by_id = |target: &&Target| HostIdentifiers { ids: vec![target.identifier.clone()], ..Default::default() };
+        let hosts: Vec<_> = unknown.iter().map(by_id).collect();
+        let Some(located) = retry.run(|| self.locate(&hosts)).await?.into_iter().next() else { return Ok(()) };
+        let identifier = printable(&unknown[located.index].identifier);
+        let message = format!("{identifier} is not missing: it is a node outside namespace {}", controller.namespace);
+        Err(Problem::new(Code::Forbidden, message).hint(match located.namespace {
+            Some(namespace) => format!("Nothing was started. Add `--namespace {namespace}`."),
+            None => "Nothing was started. Use a key for that node's namespace.".to_owned(),
+        }))
     }
 }
 
@@ -142,7 +156,9 @@ impl Selection {
         let mut selection = Self::default();
         for node in nodes {
             match (node.state, purpose) {
-                (NodeState::TornDown, Purpose::Rehearsal) => selection.skipped_torn_down.push(node),
+                (NodeState::TornDown, Purpose::Rehearsal | Purpose::Maintenance) => {
+                    selection.skipped_torn_down.push(node)
+                }
                 (NodeState::TornDown, Purpose::Restart) if !node.connected => selection.skipped_torn_down.push(node),
                 // A node in conflict or in an unrecognized state is included, and the controller decides.
                 // Skipping the node would report it as done.

@@ -1,10 +1,12 @@
 //! Sends one request over HTTPS, and reads its response.
 
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use lastrites_model::api::{Code, ErrorBody, Problem};
-use reqwest::{Certificate, Method, RequestBuilder, Response};
+use lastrites_model::Secret;
+use lastrites_model::api::{Code, ControllerInfo, CreatedKey, ErrorBody, Problem};
+use reqwest::{Certificate, Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 
 use crate::{Config, diagnosis};
@@ -70,6 +72,18 @@ impl Client {
         &self.config.url
     }
 
+    /// The text of a configuration file for the holder of a new key. A loopback address would not work for them, so
+    /// it is replaced with one that the controller advertises.
+    pub fn config_file_for(&self, controller: &ControllerInfo, key: &CreatedKey) -> Secret<String> {
+        let is_local = |url: &String| {
+            let host = Url::parse(url).ok().and_then(|url| Some(url.host_str()?.trim_matches(['[', ']']).to_owned()));
+            host.is_some_and(|host| host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()))
+        };
+        let advertised = controller.addresses.iter().map(|address| format!("https://{address}"));
+        let url = [self.config.url.clone()].into_iter().chain(advertised).find(|url| !is_local(url));
+        self.config.file_for(url.as_deref().unwrap_or(self.url()), &key.api_key, &key.details.namespace)
+    }
+
     pub(crate) fn has_connected(&self) -> bool {
         self.has_connected.load(Ordering::Relaxed)
     }
@@ -79,7 +93,8 @@ impl Client {
     }
 
     pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http.request(method, format!("{}/v1/{path}", self.url())).bearer_auth(self.config.api_key.expose())
+        let request = self.http.request(method, format!("{}/v1/{path}", self.url()));
+        request.bearer_auth(self.config.api_key.expose()).query(&[("namespace", &self.config.namespace)])
     }
 
     pub(crate) async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Problem> {

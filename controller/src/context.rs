@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use lastrites_model::NodeId;
-use lastrites_model::api::FleetId;
+use lastrites_model::api::{FleetId, NamespaceName};
 use lastrites_model::machine::ControllerId;
 use lastrites_protocol::{Address, PublicKey};
 
@@ -46,8 +46,15 @@ impl Context {
 
     /// Records a refused request in the audit trail. Call this before responding, because it delays the response
     /// when there are too many refusals. `what` may contain the caller's text.
-    pub(crate) async fn record_refusal(&self, actor: Actor, from: IpAddr, node: Option<NodeId>, what: &str) {
-        if let Err(error) = self.store.record_refusal(actor, from, node, what).await {
+    pub(crate) async fn record_refusal(
+        &self,
+        actor: Actor,
+        from: IpAddr,
+        namespace: NamespaceName,
+        node: Option<NodeId>,
+        what: &str,
+    ) {
+        if let Err(error) = self.store.record_refusal(actor, from, namespace, node, what).await {
             self.report(&error);
         }
     }

@@ -22,7 +22,7 @@ provider "aws" {}
 provider "lastrites" {}
 
 variable "name" {
-  description = "Names the runbook and the security group. No other state on the controller may have it: web-staging, say"
+  description = "Names the runbook and the security group. No other state in the namespace may have it: web-staging, say"
   type        = string
 }
 

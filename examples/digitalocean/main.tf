@@ -22,7 +22,7 @@ provider "digitalocean" {}
 provider "lastrites" {}
 
 variable "name" {
-  description = "Names the runbook, the host and its volume. No other state on the controller may have it: web-staging, say"
+  description = "Names the runbook, the host and its volume. No other state in the namespace may have it: web-staging, say"
   type        = string
 }
 

@@ -24,7 +24,7 @@ provider "aws" {}
 provider "lastrites" {}
 
 variable "name" {
-  description = "Names the runbooks. No other state on the controller may have it: web-staging, say"
+  description = "Names the runbooks. No other state in the namespace may have it: web-staging, say"
   type        = string
 }
 

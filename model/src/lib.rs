@@ -3,6 +3,7 @@
 pub mod api;
 mod causes;
 mod enums;
+pub mod fingerprint;
 mod labels_and_vars;
 pub mod machine;
 pub mod runbook;

@@ -4,7 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::time::SystemTime;
 
 use lastrites_client::{Client, Selector};
-use lastrites_model::api::{Code, ControllerInfo, FleetId, Node, NodeState, Problem, Role, RunbookSummary, TokenState};
+use lastrites_model::api::{
+    Code, ControllerInfo, FleetId, HostIdentifiers, NamespaceName, Node, NodeState, Problem, Role, RunbookSummary,
+    TokenState,
+};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{NodeId, Time, TokenId};
 
@@ -15,6 +18,11 @@ const MAX_NAMED_NODES: usize = 50;
 pub struct Fleet {
     /// None if the controller was not queried, because the plan cannot affect any node.
     pub id: Option<FleetId>,
+    /// The namespace that everything here is from.
+    pub namespace: NamespaceName,
+    /// The plan's objects that may be live nodes in another namespace, by label, with that namespace if the API key
+    /// may use it.
+    pub elsewhere: HashMap<String, Option<NamespaceName>>,
     /// There may be more nodes than these, because the API key has a selector or a restore is unconfirmed.
     pub is_partial: bool,
     /// Oldest first.
@@ -31,14 +39,24 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// Fetches all that the evaluation of a plan needs. See [`Self::fetch_nodes`] for `referenced`.
-    pub async fn fetch(client: &Client, referenced: &[NodeId]) -> Result<Self, Problem> {
+    /// Fetches all that the evaluation of a plan needs. See [`Self::fetch_nodes`] for `referenced`. `hosts` returns
+    /// the objects to look for in the other namespaces, and is called only if there are any.
+    pub(crate) async fn fetch(
+        client: &Client,
+        referenced: &[NodeId],
+        hosts: impl FnOnce(&Self) -> Vec<(String, HostIdentifiers)>,
+    ) -> Result<Self, Problem> {
         let controller = client.controller().await?;
         let mut fleet = Self::fetch_nodes(client, &controller, None, referenced).await?;
         fleet.runbooks = client.runbooks().await?.into_iter().map(|runbook| (runbook.name.clone(), runbook)).collect();
         if controller.selector.is_empty() {
             let revoked = client.tokens().await?.into_iter().filter(|token| may_be_revoked(token.state));
             fleet.revoked_tokens = revoked.map(|token| token.id).collect();
+        }
+        if controller.has_other_namespaces {
+            let (labels, hosts): (Vec<_>, Vec<_>) = hosts(&fleet).into_iter().unzip();
+            let located = client.locate(&hosts).await?.into_iter();
+            fleet.elsewhere = located.map(|host| (labels[host.index].clone(), host.namespace)).collect();
         }
         Ok(fleet)
     }
@@ -53,6 +71,7 @@ impl Fleet {
     ) -> Result<Self, Problem> {
         let mut fleet = Self {
             id: Some(controller.fleet_id.clone()),
+            namespace: controller.namespace.clone(),
             is_partial: !controller.selector.is_empty() || controller.restored_at.is_some(),
             nodes: client.nodes(selector).await?,
             fetched_at: Some(SystemTime::now().into()),

@@ -49,6 +49,14 @@ impl Https {
         self.call("GET", path, "")
     }
 
+    /// The method and the route of each operation in the OpenAPI document.
+    pub(crate) fn operations(&self) -> Vec<(String, String)> {
+        let document = self.get("/v1/openapi.json").json();
+        let routes = document["paths"].as_object().unwrap().iter();
+        let methods = |item: &Value| Vec::from_iter(item.as_object().unwrap().keys().map(|it| it.to_uppercase()));
+        routes.flat_map(|(route, item)| methods(item).into_iter().map(|method| (method, route.clone()))).collect()
+    }
+
     /// For a response body that is not text.
     pub(crate) fn download(&self, path: &str) -> Vec<u8> {
         self.runtime.block_on(async {

@@ -14,14 +14,18 @@ const ROUTES: &str = "
     viewer   GET /v1/audit, GET /v1/controller, GET /v1/nodes, GET /v1/nodes/{id}, GET /v1/nodes/{id}/heir
     viewer   GET /v1/resolve, GET /v1/runbooks, GET /v1/runbooks/{name}, GET /v1/runs, GET /v1/runs/{id}
     viewer   GET /v1/secrets, GET /v1/tokens, GET /v1/tokens/{id}, POST /v1/watch
+    viewer   GET /v1/namespaces, POST /v1/locate, GET /v1/runbooks/{name}/diff
+    viewer   GET /v1/runbooks/{name}/versions, GET /v1/runbooks/{name}/versions/{version}
     operator POST /v1/bind, POST /v1/nodes/{id}/teardown, POST /v1/nodes/{id}/rehearsals
-    operator POST /v1/nodes/{id}/revive, POST /v1/runs/{id}/cancel
+    operator POST /v1/nodes/{id}/revive, POST /v1/runs/{id}/cancel, POST /v1/nodes/{id}/drain, POST /v1/nodes/{id}/resume
     operator PUT /v1/nodes/{id}/expected-stop, DELETE /v1/nodes/{id}/expected-stop
-    admin    GET /v1/keys, POST /v1/keys, DELETE /v1/keys/{name}, PUT /v1/secrets/{name}, DELETE /v1/secrets/{name}
-    admin    PATCH /v1/nodes/{id}, DELETE /v1/nodes/{id}, POST /v1/nodes/{id}/tasks
-    admin    POST /v1/restore/confirm, PUT /v1/runbooks/{name}, DELETE /v1/runbooks/{name}
-    admin    POST /v1/tokens, PUT /v1/tokens/{id}, DELETE /v1/tokens/{id}";
-const ROLES: [&str; 4] = ["anyone", "viewer", "operator", "admin"];
+    maintainer PUT /v1/secrets/{name}, DELETE /v1/secrets/{name}
+    maintainer PATCH /v1/nodes/{id}, DELETE /v1/nodes/{id}, POST /v1/nodes/{id}/tasks
+    maintainer PUT /v1/runbooks/{name}, DELETE /v1/runbooks/{name}, POST /v1/runbooks/{name}/rollback
+    maintainer POST /v1/tokens, PUT /v1/tokens/{id}, DELETE /v1/tokens/{id}
+    admin    GET /v1/keys, POST /v1/keys, DELETE /v1/keys/{name}, POST /v1/restore/confirm
+    admin    POST /v1/namespaces, PATCH /v1/namespaces/{name}, DELETE /v1/namespaces/{name}";
+const ROLES: [&str; 5] = ["anyone", "viewer", "operator", "maintainer", "admin"];
 
 fn key(fleet: &Fleet, line: &str) -> String {
     fleet.cli.ok(&format!("key create {line}")).stdout.trim_end().to_owned()
@@ -29,15 +33,6 @@ fn key(fleet: &Fleet, line: &str) -> String {
 
 fn cli_with(fleet: &Fleet, line: &str) -> Cli {
     fleet.cli.env("LASTRITES_API_KEY", key(fleet, line))
-}
-
-/// The method and the route of each operation in the OpenAPI document.
-fn operations(fleet: &Fleet) -> Vec<(String, String)> {
-    let document = Https::new(&fleet.controller).get("/v1/openapi.json").json();
-    let paths = document["paths"].as_object().unwrap().iter();
-    paths
-        .flat_map(|(route, item)| item.as_object().unwrap().keys().map(|method| (method.to_uppercase(), route.clone())))
-        .collect()
 }
 
 fn audit(cli: &Cli, flags: &str) -> Vec<Value> {
@@ -49,7 +44,7 @@ fn each_route_of_the_openapi_document_admits_exactly_the_roles_that_it_should() 
     let fleet = Fleet::new(&[step("stop", "true")]);
     let keys = ROLES.map(|role| (role != "anyone").then(|| key(&fleet, &format!("a-{role} --role {role}"))));
     let callers = keys.each_ref().map(|key| Https::pooled(&fleet.controller).with_key(key.as_deref()));
-    for (method, route) in operations(&fleet) {
+    for (method, route) in Https::new(&fleet.controller).operations() {
         let wanted = format!("{method} {route}");
         let lines = ROUTES.lines().filter_map(|line| line.trim().split_once(' '));
         let mut listed = lines.filter(|(_, routes)| routes.split(',').any(|listed| listed.trim() == wanted));
@@ -58,6 +53,7 @@ fn each_route_of_the_openapi_document_admits_exactly_the_roles_that_it_should() 
         for (rank, key) in keys.iter().enumerate() {
             // Nothing has this id or name, so an authorized request changes nothing.
             let path = route.replace("{id}", "none").replace("{name}", "none").replace("{arch}", "none");
+            let path = path.replace("{version}", "1");
             let status = callers[rank].call(&method, &path, "").status;
             let refusal = (rank < lowest).then_some(if key.is_some() { 403 } else { 401 });
             assert_eq!(
@@ -84,7 +80,7 @@ fn an_operator_can_tear_down_but_cannot_choose_what_runs() {
         "token create --runbook web",
         "node forget web-1",
     ] {
-        operator.fails(line, 4, "forbidden").mentions("admin");
+        operator.fails(line, 4, "forbidden").mentions("maintainer");
     }
     assert!(agent.ran().is_empty());
     operator.ok("rehearse web-1");
@@ -103,7 +99,9 @@ fn a_selector_restricts_a_key_on_every_route_and_other_nodes_are_forbidden_not_m
     let (cli, https) =
         (fleet.cli.env("LASTRITES_API_KEY", &secret), Https::pooled(&fleet.controller).with_key(Some(&secret)));
 
-    for (method, route) in operations(&fleet).into_iter().filter(|(_, route)| route.contains("{id}")) {
+    for (method, route) in
+        Https::new(&fleet.controller).operations().into_iter().filter(|(_, route)| route.contains("{id}"))
+    {
         let id = if route.contains("/runs/") { &run } else { &other.id };
         for path in [&id.replace('-', "%2D"), id].map(|id| route.replace("{id}", id)) {
             assert_eq!(https.call(&method, &path, "").status, 403, "{method} {path}");

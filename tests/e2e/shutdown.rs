@@ -95,6 +95,24 @@ fn an_expected_stop_runs_nothing_with_or_without_the_controller_until_it_is_with
 }
 
 #[test]
+fn the_poweroff_of_a_drained_node_runs_nothing_with_or_without_the_controller_until_it_is_resumed() {
+    let (mut fleet, mut agent) = fleet(ALL, &three_steps());
+    fleet.cli.ok("node drain web-1");
+    fleet.sync(&agent, "drained");
+    fleet.controller.kill();
+    power_off(&mut agent).wait().exits(0);
+    fleet.controller.start();
+    fleet.cli.wait_for_node(&agent.id, "connected", true);
+    power_off(&mut agent).wait().exits(0);
+    assert!(agent.ran().is_empty());
+
+    fleet.cli.ok("node resume web-1");
+    fleet.sync(&agent, "resumed");
+    power_off(&mut agent).wait().exits(0);
+    assert_eq!(agent.ran(), ["drain", "stop", "leave"]);
+}
+
+#[test]
 fn an_expected_stop_runs_nothing_even_if_the_node_has_not_received_the_notice() {
     let (fleet, mut agent) = fleet(ALL, &three_steps());
     agent.process().signal(Signal::SIGSTOP);

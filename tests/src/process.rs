@@ -127,6 +127,14 @@ impl Finished {
         self
     }
 
+    /// Asserts that a single line of stdout, such as a table's row, contains all of `texts`.
+    #[track_caller]
+    pub fn has_row(self, texts: &[&str]) -> Self {
+        let found = self.stdout.lines().any(|line| texts.iter().all(|text| line.contains(text)));
+        assert!(found, "`{}` has no line with {texts:?} on stdout", self.line);
+        self
+    }
+
     #[track_caller]
     pub fn never_says(self, text: &str) -> Self {
         assert!(!self.has(text), "`{}` prints {text:?}", self.line);

@@ -4,12 +4,14 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
+use futures_util::future::OptionFuture;
 use lastrites_client::Selector;
-use lastrites_model::api::{ApiKey, KeyName, KeyRequest, Problem, Role};
-use lastrites_model::millis;
+use lastrites_model::api::{ApiKey, CreatedKey, KeyName, KeyRequest, NamespaceName, Problem, Role};
+use lastrites_model::{Secret, millis};
+use serde::Serialize;
 
 use super::data_dir::{DatabaseFlag, to_problem};
-use super::{Exit, client};
+use super::{Exit, NAMESPACE, client};
 use crate::format;
 use crate::screen::Screen;
 use crate::table::{Cell, cell, table};
@@ -19,11 +21,11 @@ use crate::values::{self, Lifetime};
 pub(crate) enum Command {
     /// Create an API key, and print only the key on stdout.
     ///
-    /// The key cannot be shown again.
+    /// The key cannot be shown again. It belongs to the selected namespace, and works only there.
     ///
-    /// With --json: an ApiKey, plus `api_key`.
+    /// With --json: an ApiKey, plus `api_key`, and `config` with --print-config.
     Create(Create),
-    /// List API keys, without their secrets.
+    /// List the API keys of the namespace, without their secrets.
     ///
     /// With --json: an array of ApiKey.
     List,
@@ -43,16 +45,23 @@ pub(crate) enum Command {
 pub(crate) struct Create {
     /// The key's name, which appears in the audit trail
     name: KeyName,
-    /// A viewer can read. An operator can also tear down and rehearse. An admin is root on every node
+    /// A viewer can read. An operator can also tear down, drain and rehearse. A maintainer can also manage runbooks,
+    /// tokens, secrets and nodes, and is root on the namespace's nodes. An admin can do everything in every namespace
     #[arg(long, value_parser = role())]
     role: Role,
     /// How long the key is valid: a duration, or `never`
     #[arg(long, value_name = "DURATION", default_value = "never", value_parser = values::lifetime)]
     ttl: Lifetime,
     /// Limit the key to the nodes that have all of these labels. Repeat the flag, or separate labels with commas.
-    /// Not for an admin key
+    /// Only for a viewer or an operator
     #[arg(long = "selector", value_name = "K=V")]
     selectors: Vec<Selector>,
+    /// Give the key its role in this namespace too. Can be repeated
+    #[arg(long = "also-namespace", value_name = "NAME")]
+    other_namespaces: Vec<NamespaceName>,
+    /// Print a complete configuration file instead of the key alone, to save as ~/.config/lastrites/config.toml
+    #[arg(long, conflicts_with = "data_dir")]
+    print_config: bool,
     /// Write the key directly into this data directory, on the controller's host.
     ///
     /// This needs no API key, so use it if you have lost yours.
@@ -62,13 +71,21 @@ pub(crate) struct Create {
     database: DatabaseFlag,
 }
 
+#[derive(Serialize)]
+struct Printed<'a> {
+    #[serde(flatten)]
+    key: &'a CreatedKey,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    config: Option<&'a Secret<String>>,
+}
+
 impl Command {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
         match self {
             Self::Create(create) => create.execute(screen).await?,
             Self::List => {
                 let keys = client(screen)?.keys().await?;
-                let headers = ["NAME", "STATE", "ROLE", "SELECTOR", "EXPIRES", "CREATED", "BY"];
+                let headers = ["NAME", "STATE", "ROLE", "NAMESPACES", "SELECTOR", "EXPIRES", "CREATED", "BY"];
                 screen.result(&keys, || table(headers, keys.iter().map(row)));
             }
             Self::Revoke { name } => {
@@ -87,14 +104,29 @@ impl Command {
 impl Create {
     async fn execute(self, screen: &Screen) -> Result<(), Problem> {
         let selector = values::combine_selectors(&self.selectors)?.map(Selector::into_labels).unwrap_or_default();
-        let request = KeyRequest { name: self.name, role: self.role, ttl_ms: self.ttl.0.map(millis), selector };
-        let created = match self.data_dir {
-            Some(data_dir) => self.database.storage(data_dir).create_key(&request).await.map_err(to_problem)?,
-            None => client(screen)?.create_key(&request).await?,
+        let (ttl_ms, other_namespaces) = (self.ttl.0.map(millis), self.other_namespaces.into_iter().collect());
+        let request = KeyRequest { name: self.name, role: self.role, ttl_ms, selector, other_namespaces };
+        let (created, config) = match self.data_dir {
+            Some(data_dir) => {
+                let (storage, namespace) =
+                    (self.database.storage(data_dir), NAMESPACE.get().cloned().unwrap_or_default());
+                (storage.create_key(&namespace, &request).await.map_err(to_problem)?, None)
+            }
+            None => {
+                let client = client(screen)?;
+                // Before the key exists, because a failure afterwards would lose it.
+                let controller =
+                    OptionFuture::from(self.print_config.then(|| client.controller())).await.transpose()?;
+                let created = client.create_key(&request).await?;
+                let config = controller.map(|controller| client.config_file_for(&controller, &created));
+                (created, config)
+            }
         };
-        screen.result(&created, || created.api_key.expose().clone());
+        let printed = Printed { key: &created, config: config.as_ref() };
+        screen.result(&printed, || printed.config.unwrap_or(&created.api_key).expose().clone());
         let ApiKey { name, role, expires_at, .. } = &created.details;
-        screen.note(format_args!("Created the {role} key {name}. It {}.", format::expiry(*expires_at)));
+        let (namespaces, expiry) = (format::namespaces(&created.details), format::expiry(*expires_at));
+        screen.note(format_args!("Created the {role} key {name} for {namespaces}. It {expiry}."));
         Ok(())
     }
 }
@@ -103,12 +135,13 @@ fn role() -> impl TypedValueParser<Value = Role> {
     PossibleValuesParser::new(Role::ALL.iter().map(|role| role.as_str())).try_map(|name| name.parse::<Role>())
 }
 
-fn row(ApiKey { name, state, role, selector, expires_at, created_at, created_by }: &ApiKey) -> [Cell; 7] {
+fn row(key @ ApiKey { name, state, role, selector, expires_at, created_at, created_by, .. }: &ApiKey) -> [Cell; 8] {
     let expires = expires_at.map_or("never".to_owned(), |at| at.to_string());
     [
         cell(name),
         cell(state),
         cell(role),
+        cell(format::namespaces(key)),
         cell(format::pairs(selector)),
         cell(expires),
         cell(created_at),

@@ -8,25 +8,29 @@ mod data_dir;
 mod demo;
 mod key;
 mod move_to_postgres;
+mod namespace;
 mod node;
 mod rehearse;
 mod results;
 mod run;
 mod run_flags;
 mod runbook;
+mod runbook_history;
 mod secret;
 mod serve;
 mod targets;
 mod teardown;
 mod terraform;
 mod token;
+mod whoami;
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
-use lastrites_client::{Client, Config, ConnectionEvent};
-use lastrites_model::api::Problem;
+use lastrites_client::{Client, Config, ConfigOverrides, ConnectionEvent};
+use lastrites_model::api::{NamespaceName, Problem};
 use lastrites_model::printable;
 use serde_json::json;
 use tokio::runtime::Builder;
@@ -40,17 +44,22 @@ LASTRITES_URL, LASTRITES_API_KEY and LASTRITES_CA_FILE. To try it out: lastrites
 
 const CONFIGURATION_HELP: &str = "\
 Environment variables:
-  LASTRITES_CONFIG   A file with `url`, `api_key`, and `ca_pem` or `ca_file`, such as admin.toml
-                     [default: lastrites/config.toml in $XDG_CONFIG_HOME or ~/.config]
-  LASTRITES_URL      The controller's https:// address. Overrides the file
-  LASTRITES_API_KEY  The API key. Overrides the file
-  LASTRITES_CA_FILE  The only CA to trust. Overrides the file [default: the system's CAs]
-  HTTPS_PROXY        The proxy through which to reach the controller
-  NO_PROXY           Hosts to reach without the proxy
-  NO_COLOR           Disables colors
+  LASTRITES_CONFIG     A file with `url`, `api_key`, `namespace`, and `ca_pem` or `ca_file`
+                       [default: lastrites/config.toml in $XDG_CONFIG_HOME or ~/.config]
+  LASTRITES_URL        The controller's https:// address. Overrides the file
+  LASTRITES_API_KEY    The API key. Overrides the file
+  LASTRITES_CA_FILE    The only CA to trust. Overrides the file [default: the system's CAs]
+  LASTRITES_NAMESPACE  The namespace. Overrides the file [default: the API key's own]
+  HTTPS_PROXY          The proxy through which to reach the controller
+  NO_PROXY             Hosts to reach without the proxy
+  NO_COLOR             Disables colors
 
-An empty variable counts as unset. If LASTRITES_CONFIG or LASTRITES_URL is empty, the default
-file is not read, so that a broken script cannot reach your own controller.";
+An empty variable counts as unset, but an empty LASTRITES_NAMESPACE is an error. If
+LASTRITES_CONFIG or LASTRITES_URL is empty, the default file is not read, so that a broken
+script cannot reach your own controller.";
+
+/// The value of `--namespace`.
+static NAMESPACE: OnceLock<NamespaceName> = OnceLock::new();
 
 const EXIT_CODES_HELP: &str = "\
 Exit codes:
@@ -79,15 +88,25 @@ pub(crate) struct Cli {
     /// Print one JSON document on stdout, also for an error
     #[arg(long, global = true, display_order = 900)]
     pub(crate) json: bool,
+    /// The namespace to work in [default: the API key's own]
+    #[arg(long, global = true, display_order = 899, value_name = "NAME")]
+    namespace: Option<NamespaceName>,
     #[command(subcommand)]
-    pub(crate) command: Command,
+    command: Command,
+}
+
+impl Cli {
+    pub(crate) fn execute(self, screen: &Screen) -> Exit {
+        self.namespace.into_iter().for_each(|namespace| _ = NAMESPACE.set(namespace));
+        self.command.execute(screen)
+    }
 }
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
     Demo(demo::Demo),
     Serve(serve::Serve),
-    /// Set and inspect runbooks: the steps that a teardown runs
+    /// Set, inspect and roll back runbooks: the steps that a teardown runs
     #[command(subcommand)]
     Runbook(runbook::Command),
     /// Create, list and revoke the tokens that new hosts join with
@@ -95,7 +114,7 @@ pub(crate) enum Command {
     Token(token::Command),
     CloudInit(cloud_init::CloudInit),
     Adopt(adopt::Adopt),
-    /// Inspect and change the nodes that have joined
+    /// Inspect, change, drain and resume the nodes that have joined
     #[command(subcommand)]
     Node(node::Command),
     Teardown(teardown::Teardown),
@@ -106,6 +125,13 @@ pub(crate) enum Command {
     /// Run Terraform so that each host is torn down before it is destroyed, and install the provider
     #[command(subcommand)]
     Terraform(terraform::Command),
+    /// Create namespaces, which keep teams apart, and grant them steps on the controller
+    #[command(subcommand)]
+    Namespace(namespace::Command),
+    /// Show the API key, its role, the namespace and the controller.
+    ///
+    /// With --json: {url, fleet_id, release, namespace, key}. `key` is an ApiKey.
+    Whoami,
     /// Create, list and revoke API keys
     #[command(subcommand)]
     Key(key::Command),
@@ -138,7 +164,7 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) fn execute(self, screen: &Screen) -> Exit {
+    fn execute(self, screen: &Screen) -> Exit {
         // For a client command, starting worker threads takes more time than the threads would save.
         let mut builder = match self {
             Self::Demo(_) | Self::Serve(_) => Builder::new_multi_thread(),
@@ -165,6 +191,8 @@ impl Command {
             Self::Rehearse(rehearse) => rehearse.execute(screen).await,
             Self::Run(command) => command.execute(screen).await,
             Self::Terraform(command) => command.execute(screen).await,
+            Self::Namespace(command) => command.execute(screen).await,
+            Self::Whoami => whoami::execute(screen).await,
             Self::Key(command) => command.execute(screen).await,
             Self::Secret(command) => command.execute(screen).await,
             Self::Audit(audit) => audit.execute(screen).await,
@@ -181,7 +209,8 @@ impl Command {
 /// Creates the client from the user's configuration. It prints a warning while the controller is unreachable.
 fn client(screen: &Screen) -> Result<Client, Problem> {
     let screen = screen.clone();
-    Ok(Client::new(Config::load()?)?.on_connection_event(move |event| match event {
+    let overrides = ConfigOverrides { namespace: NAMESPACE.get().map(ToString::to_string), ..Default::default() };
+    Ok(Client::new(Config::load_with_overrides(overrides)?)?.on_connection_event(move |event| match event {
         ConnectionEvent::Lost(problem) => screen.warn(format_args!("{}; trying again", printable(&problem.message))),
         ConnectionEvent::Regained => screen.note("The controller is back."),
     }))

@@ -1,4 +1,4 @@
-//! Runs a `teardown` or a `rehearse` on several nodes, and reports one result for each node.
+//! Starts a run on each of several nodes, and reports one result for each node.
 
 use lastrites_client::{BatchRequest, Client, Outcome, Target};
 use lastrites_model::api::{Problem, Run};
@@ -23,6 +23,17 @@ pub(super) struct NodeResult {
     error: Option<Problem>,
     #[serde(skip)]
     name: String,
+}
+
+impl NodeResult {
+    /// The result for a node on which there is nothing to run.
+    pub(super) fn without_run(Target { identifier, .. }: Target) -> Self {
+        Self { name: identifier.clone(), node: identifier, exit_code: 0, run: None, error: None }
+    }
+
+    pub(super) fn run(&self) -> Option<&Run> {
+        self.run.as_ref()
+    }
 }
 
 /// Returns one result for each target, in order.

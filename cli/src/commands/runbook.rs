@@ -1,4 +1,4 @@
-//! `lastrites runbook`: checks, stores and shows runbooks.
+//! `lastrites runbook`: checks, stores and shows runbooks, and dispatches the commands for their history.
 
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
@@ -7,13 +7,13 @@ use std::time::Duration;
 use clap::Subcommand;
 use lastrites_model::api::{self, Problem, RunbookSummary};
 use lastrites_model::runbook::{
-    Format, OnFailure, Runbook, RunbookError, RunbookErrors, RunbookName, SIZE_LIMIT, Source, Step, StepScript,
+    Format, OnFailure, Outline, Runbook, RunbookError, RunbookErrors, RunbookName, SIZE_LIMIT, Source, Step, StepScript,
 };
 use lastrites_model::{format_duration, limited, printable};
 use lastrites_script::check_syntax_for_any_host;
 
-use super::{Exit, client};
-use crate::live::Lines;
+use super::{Exit, client, runbook_history};
+use crate::live::sanitize;
 use crate::screen::{Screen, paint};
 use crate::table::{Cell, cell, table};
 use crate::{format, runbook_errors, signing};
@@ -43,7 +43,12 @@ pub(crate) enum Command {
     Show {
         /// The runbook's name
         name: RunbookName,
+        /// The version to print, from `runbook history` [default: the newest]
+        #[arg(long, value_name = "N")]
+        version: Option<u32>,
     },
+    #[command(flatten)]
+    History(runbook_history::Command),
     /// List runbooks.
     ///
     /// With --json: an array of RunbookSummary.
@@ -59,7 +64,8 @@ pub(crate) enum Command {
     },
     /// Check a runbook file for errors, without a controller.
     ///
-    /// With --json: an Outline, which is {if_unreachable, max_parallel, on_shutdown, steps}.
+    /// With --json: an Outline, which is {if_unreachable, max_parallel, on_shutdown, steps}, plus `drain_steps` and
+    /// `resume_steps` if there are any.
     ///
     /// Exits 2 if the file has errors.
     Check {
@@ -82,12 +88,16 @@ impl Command {
                 let summary = client(screen)?.set_runbook(&name, &source).await?;
                 screen.result(&summary, || describe(&summary));
             }
-            Self::Show { name } => show(screen, &client(screen)?.runbook(&name).await?),
+            Self::Show { name, version: None } => show(screen, &client(screen)?.runbook(&name).await?),
+            Self::Show { name, version: Some(version) } => {
+                show(screen, &client(screen)?.runbook_version(&name, version).await?);
+            }
+            Self::History(command) => command.execute(&client(screen)?, screen).await?,
             Self::List => {
                 let runbooks = client(screen)?.runbooks().await?;
                 let row =
                     |RunbookSummary { name, version, outline, node_count: nodes, set_at, set_by, .. }: &RunbookSummary| {
-                        [cell(name), cell(version), cell(outline.steps.len()), cell(nodes), cell(set_at), cell(set_by)]
+                        [cell(name), cell(version), cell(outline.all_steps().count()), cell(nodes), cell(set_at), cell(set_by)]
                     };
                 let headers = ["NAME", "VERSION", "STEPS", "NODES", "SET", "BY"];
                 screen.result(&runbooks, || table(headers, runbooks.iter().map(row)));
@@ -110,8 +120,12 @@ impl Command {
                     Ok((_, runbook)) => runbook.outline,
                     Err(exit_code) => return Ok(exit_code),
                 };
-                screen
-                    .result(&outline, || table(["STEP", "ON", "TIMEOUT", "NOTES"], outline.steps.iter().map(step_row)));
+                screen.result(&outline, || {
+                    table(
+                        ["STEP", "WHEN", "ON", "TIMEOUT", "NOTES"],
+                        outline.all_steps().map(|step| step_row(&outline, step)),
+                    )
+                });
                 screen.note(format_args!("{} {} is a valid runbook.", paint("✓").green(), printable_path(&file)));
             }
         }
@@ -157,7 +171,7 @@ fn printable_path(file: &Path) -> String {
 }
 
 fn describe(RunbookSummary { name, version, outline, node_count: nodes, .. }: &RunbookSummary) -> String {
-    let (steps, nodes) = (format::count(outline.steps.len(), "step"), format::count(*nodes, "node"));
+    let (steps, nodes) = (format::count(outline.all_steps().count(), "step"), format::count(*nodes, "node"));
     format!("Runbook {name} is at version {version}, with {steps}, used by {nodes}.")
 }
 
@@ -166,12 +180,9 @@ fn show(screen: &Screen, runbook: &api::Runbook) {
     if screen.is_json() {
         return screen.document(runbook);
     }
-    let sanitize = |text: &str| {
-        let mut lines = Lines::default();
-        lines.push(text.as_bytes()) + &lines.flush()
-    };
     let Source { text, files, .. } = &runbook.source;
-    screen.note(paint(describe(&runbook.summary)).dim());
+    let RunbookSummary { name, version, set_at, set_by, .. } = &runbook.summary;
+    screen.note(paint(format!("Version {version} of runbook {name}, set at {set_at} by {}.", printable(set_by))).dim());
     screen.stream(&if io::stdout().is_terminal() { sanitize(text) } else { text.clone() });
     for (path, text) in files {
         screen.note(format_args!(
@@ -182,7 +193,9 @@ fn show(screen: &Screen, runbook: &api::Runbook) {
     }
 }
 
-fn step_row(step: &Step) -> [Cell; 4] {
+fn step_row(outline: &Outline, step: &Step) -> [Cell; 5] {
+    let lists = [("teardown", &outline.steps), ("drain", &outline.drain_steps), ("resume", &outline.resume_steps)];
+    let when: Vec<_> = lists.into_iter().filter(|(_, steps)| steps.contains(step)).map(|(when, _)| when).collect();
     let notes = [
         (step.retries > 0).then(|| format!("retries = {}", step.retries)),
         step.repeatable.then(|| "repeatable".to_owned()),
@@ -191,5 +204,5 @@ fn step_row(step: &Step) -> [Cell; 4] {
     ];
     let notes = notes.into_iter().flatten().collect::<Vec<_>>().join(", ");
     let timeout = format_duration(Duration::from_millis(step.timeout_ms));
-    [cell(&step.name), cell(step.on.as_str()), cell(timeout), cell(notes)]
+    [cell(&step.name), cell(when.join(", ")), cell(step.on.as_str()), cell(timeout), cell(notes)]
 }

@@ -1,4 +1,4 @@
-//! The arguments that name the nodes of a `teardown` or a `rehearse`.
+//! The arguments that name the nodes on which a command starts runs.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

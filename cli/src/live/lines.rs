@@ -85,6 +85,12 @@ impl Lines {
     }
 }
 
+/// Makes a whole text safe to print.
+pub(crate) fn sanitize(text: &str) -> String {
+    let mut lines = Lines::default();
+    lines.push(text.as_bytes()) + &lines.flush()
+}
+
 fn clean(line: &str, into: &mut String) {
     let mut chars = line.chars().peekable();
     while let Some(c) = chars.next() {

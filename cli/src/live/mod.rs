@@ -8,11 +8,11 @@ mod timeline;
 use std::cell::RefCell;
 
 use futures_util::future::OptionFuture;
-use lastrites_client::{Batch, BatchRequest, Client, Event, Outcome};
-use lastrites_model::api::{Node, Problem};
+use lastrites_client::{Batch, BatchRequest, Client, Event, Outcome, Watch};
+use lastrites_model::api::{Accepted, Cursor, Node, Problem, WatchEvent};
 
 pub(crate) use self::board::{Board, FRAME_INTERVAL};
-pub(crate) use self::lines::Lines;
+pub(crate) use self::lines::{Lines, sanitize};
 use self::report::Report;
 use crate::screen::Screen;
 use crate::signals;
@@ -42,4 +42,28 @@ pub(crate) async fn run_batch(
         never = animate => never,
     };
     Ok(batch.finish(stopped_by, &mut on_event))
+}
+
+/// Prints a run that another program has requested, until it ends. That program reports a failure and what to do.
+pub(crate) async fn follow_run(client: &Client, screen: &Screen, accepted: Accepted) {
+    let mut report = Report::of_others_run(screen, &accepted.run);
+    report.handle(0, Event::Accepted(&accepted));
+    let Accepted { run, output_after } = accepted;
+    let cursors = run.exit_code.is_none().then(|| Cursor { run_id: run.id.clone(), after: output_after });
+    let (mut watch, mut last) = (Watch::new(client, Vec::from_iter(cursors), true, None), run);
+    while let Ok(Some(event)) = watch.next().await {
+        match event {
+            WatchEvent::Output(output) => report.handle(0, Event::Output(&output)),
+            WatchEvent::Run(run) => {
+                report.handle(0, Event::Changed(&run));
+                last = *run;
+            }
+            WatchEvent::Heartbeat => {}
+        }
+    }
+    if last.exit_code.is_some() {
+        let mut outcome = Outcome::of_run(last);
+        outcome.error.iter_mut().for_each(|problem| problem.hint = None);
+        report.handle(0, Event::Ended(&outcome));
+    }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use console::{Alignment, measure_text_width, pad_str};
 use lastrites_client::{BatchRequest, Event, Outcome};
-use lastrites_model::api::{Node, Problem, Run, RunKind, StepState};
+use lastrites_model::api::{Accepted, Code, Node, Problem, Run, RunKind, StepState};
 use lastrites_model::printable;
 
 use super::Lines;
@@ -28,6 +28,8 @@ pub(super) struct Report<'a> {
     nodes: Vec<NodeProgress>,
     board: Option<Board>,
     failures: usize,
+    /// A node that another teardown has blocked was printed with its hint, which is the same for all of them.
+    has_explained_slot: bool,
     is_large_batch: bool,
 }
 
@@ -41,20 +43,43 @@ struct NodeProgress {
     has_ended: bool,
 }
 
+impl NodeProgress {
+    fn new(name: String, prefix: String) -> Self {
+        let timeline = Timeline::new(Lines::with_prefix(prefix));
+        Self { timeline, name, had_work: false, is_running: false, waiting_for: None, has_ended: false }
+    }
+}
+
 impl<'a> Report<'a> {
     pub(super) fn new(screen: &'a Screen, request: &BatchRequest, nodes: &[&Node], detach: bool) -> Self {
         let names = distinct_names(nodes);
         let width = names.iter().map(|name| measure_text_width(name)).max().unwrap_or(0).min(MAX_PREFIX_WIDTH);
         let to_progress = |name: String| {
             let prefix = (nodes.len() > 1).then(|| format!("{} | ", pad_str(&name, width, Alignment::Left, None)));
-            let timeline = Timeline::new(Lines::with_prefix(prefix.unwrap_or_default()));
-            NodeProgress { timeline, name, had_work: false, is_running: false, waiting_for: None, has_ended: false }
+            NodeProgress::new(name, prefix.unwrap_or_default())
         };
         let dry_run = request.is_dry_run();
         let board = if detach || dry_run { None } else { Board::open(screen.progress(), nodes.len()) };
         let is_large_batch = nodes.len() > LARGE_BATCH;
         let nodes = names.into_iter().map(to_progress).collect();
-        Self { screen, dry_run, started: Instant::now(), nodes, board, failures: 0, is_large_batch }
+        Self {
+            screen,
+            dry_run,
+            started: Instant::now(),
+            nodes,
+            board,
+            failures: 0,
+            has_explained_slot: false,
+            is_large_batch,
+        }
+    }
+
+    /// For one run whose lines are mixed with other output.
+    pub(super) fn of_others_run(screen: &'a Screen, run: &Run) -> Self {
+        let name = printable(&run.node_name).into_owned();
+        let (nodes, started) = (vec![NodeProgress::new(name.clone(), format!("{name} | "))], Instant::now());
+        let (dry_run, board, failures, has_explained_slot, is_large_batch) = Default::default();
+        Self { screen, dry_run, started, nodes, board, failures, has_explained_slot, is_large_batch }
     }
 
     /// How often to call [`Self::show_progress`], if at all.
@@ -80,8 +105,8 @@ impl<'a> Report<'a> {
     pub(super) fn handle(&mut self, index: usize, event: Event<'_>) {
         let NodeProgress { name, timeline, had_work, is_running, waiting_for, has_ended } = &mut self.nodes[index];
         match event {
-            Event::Accepted(run) if self.dry_run && run.exit_code.is_none() => {}
-            Event::Accepted(run) => {
+            Event::Accepted(Accepted { run, .. }) if self.dry_run && run.exit_code.is_none() => {}
+            Event::Accepted(Accepted { run, .. }) => {
                 *had_work = run.exit_code.is_none();
                 timeline.accepted(run);
             }
@@ -90,7 +115,7 @@ impl<'a> Report<'a> {
             Event::Ended(_) => timeline.close(),
         }
         match event {
-            Event::Accepted(run) | Event::Changed(run) => {
+            Event::Accepted(Accepted { run, .. }) | Event::Changed(run) => {
                 *is_running = run.steps.iter().any(|step| step.state == StepState::Running);
                 waiting_for.clone_from(&run.waiting_for);
             }
@@ -107,7 +132,9 @@ impl<'a> Report<'a> {
             }
         }
         match (event, &mut self.board) {
-            (Event::Accepted(run) | Event::Changed(run), Some(board)) => board.update(index, name, run),
+            (Event::Accepted(Accepted { run, .. }) | Event::Changed(run), Some(board)) => {
+                board.update(index, name, run)
+            }
             (Event::Ended(outcome), Some(board)) => board.end(index, outcome.error.is_some()),
             _ => {}
         }
@@ -122,7 +149,8 @@ impl<'a> Report<'a> {
             (Some(problem), _) => {
                 // When many nodes fail, the cause is usually the same. Repeating the hint would hide the errors.
                 self.failures += 1;
-                let hint = problem.hint.clone().filter(|_| self.failures <= format::LIST_LIMIT);
+                let is_repeat = problem.code == Code::Blocked && std::mem::replace(&mut self.has_explained_slot, true);
+                let hint = problem.hint.clone().filter(|_| self.failures <= format::LIST_LIMIT && !is_repeat);
                 self.screen.problem(line_prefix(Severity::Failure, name), &Problem { hint, ..problem.clone() });
             }
             (None, Some(run))
@@ -170,6 +198,8 @@ fn success_text(kind: RunKind, dry_run: bool) -> String {
         RunKind::Teardown => "torn down".to_owned(),
         RunKind::Task => "done".to_owned(),
         RunKind::Rehearsal => "rehearsal passed".to_owned(),
+        RunKind::Drain => "drained".to_owned(),
+        RunKind::Resume => "resumed".to_owned(),
         RunKind::Unrecognized(_) => format!("{kind} done"),
     }
 }

@@ -9,7 +9,7 @@ mod restore;
 use std::path::PathBuf;
 
 use lastrites_model::Secret;
-use lastrites_model::api::{CreatedKey, FleetId, KeyRequest};
+use lastrites_model::api::{CreatedKey, FleetId, KeyRequest, NamespaceName};
 
 use crate::config::data_dir::{self, existing_database};
 use crate::error::StartError;
@@ -26,13 +26,13 @@ pub struct Storage {
 
 impl Storage {
     /// Creates an API key, to recover from a lost admin key. A controller may be running.
-    pub async fn create_key(&self, request: &KeyRequest) -> Result<CreatedKey, StartError> {
+    pub async fn create_key(&self, namespace: &NamespaceName, request: &KeyRequest) -> Result<CreatedKey, StartError> {
         let database = existing_database(&self.data_dir, self.database_url.as_ref())?;
         with_store(&database, async |store| {
             self.check_fleet(store, &database).await?;
             store.migrate(&database).await?;
             let mut tx = store.begin(Actor::DataDirectory).await?;
-            let created = service::keys::create_in(&mut tx, request).await?;
+            let created = service::keys::create_in(&mut tx, namespace, request).await?;
             Ok(tx.commit().await.map(|()| created)?)
         })
         .await

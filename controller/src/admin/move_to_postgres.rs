@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use lastrites_model::api::NamespaceName;
+
 use super::{Storage, begin_in_empty, fleet_in, not_empty, with_store};
 use crate::config::data_dir::{self, DataDir, existing_database};
 use crate::error::StartError;
@@ -29,7 +31,7 @@ impl Storage {
                     from.migrate(&source).await?;
                     from.checkpoint().await?;
                     copy::records(from, &mut tx).await?;
-                    tx.audit(None, "the fleet was moved from SQLite".to_owned());
+                    tx.audit(&NamespaceName::default(), None, "the fleet was moved from SQLite".to_owned());
                     Ok(tx)
                 })
                 .await?;

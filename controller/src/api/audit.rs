@@ -6,10 +6,9 @@ use lastrites_model::api::{AuditEntry, AuditQuery, Page};
 use utoipa_axum::routes;
 
 use super::extract::Query;
-use super::{AppState, Routes};
+use super::{AppState, Authenticated, Routes};
 use crate::error::Result;
 use crate::service::audit;
-use crate::store::Actor;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(list_audit))
@@ -22,8 +21,8 @@ pub(super) fn routes() -> Routes {
     responses((status = OK, body = Page<AuditEntry>)))]
 async fn list_audit(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Query(query): Query<AuditQuery>,
 ) -> Result<Json<Page<AuditEntry>>> {
-    audit::list(&context, &actor, &query).await.map(Json)
+    audit::list(&context, &caller, &query).await.map(Json)
 }

@@ -1,5 +1,5 @@
-//! The middleware of every route that needs an API key. It authenticates the key, checks the key's permissions,
-//! and records refusals.
+//! The middleware of every route that needs an API key. It authenticates the key, reads the selected namespace, and
+//! records refusals.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -12,16 +12,18 @@ use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
-use lastrites_model::Secret;
-use lastrites_model::api::{Code, Problem};
+use lastrites_model::api::{Code, NamespaceName, Problem};
+use lastrites_model::{NodeId, Secret};
 
-use super::{AppState, extract, permissions};
+use super::{AppState, actions, extract};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::store::wakeup::{Subscription, Topic};
 use crate::store::{Actor, Caller, keys};
 
-/// Passes the caller to the handler as an `Extension<Actor>`.
+const READ_ONLY_POSTS: [&str; 2] = ["/v1/locate", "/v1/watch"];
+
+/// Passes the caller to the handler as [`Authenticated`](super::Authenticated).
 pub(super) async fn authenticate(
     State(context): AppState,
     Extension(peer): Extension<SocketAddr>,
@@ -42,12 +44,13 @@ pub(super) async fn authenticate(
             }
             // A read that finds nothing is a normal result, and is not audited as a refusal.
             let is_lookup = method == Method::GET
-                || route.as_str() == "/v1/watch"
+                || READ_ONLY_POSTS.contains(&route.as_str())
                 || (route.as_str() == "/v1/bind" && matches!(code, Code::UnknownNode | Code::NodeUnreachable));
             if !is_lookup || matches!(code, Code::Unauthorized | Code::Forbidden) {
                 // Record the route and not the path, which may contain a key or a token by mistake.
                 let what = format!("{method} {}: {message}", route.as_str());
-                context.record_refusal(actor, peer.ip(), permissions::id_in(&path), &what).await;
+                let namespace = audited_in(&actor);
+                context.record_refusal(actor, peer.ip(), namespace, node_in(&path), &what).await;
             }
         }
         response
@@ -62,7 +65,7 @@ async fn serve(
     actor: &mut Actor,
     peer: SocketAddr,
     route: &str,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Result<Response> {
     let (store, method) = (&context.store, request.method().clone());
@@ -74,16 +77,19 @@ async fn serve(
     let mut conn = store.read().await?;
     let key = keys::with_secret(&mut conn, &secret, store.now()).await?;
     let key = key.ok_or_else(|| refusal("the controller refused the API key"))?;
-    let caller = Arc::new(Caller { key, secret, from: peer.ip() });
+    drop(conn);
+    let selected = extract::take_namespace(&mut request);
+    let namespace = selected.as_ref().ok().cloned().flatten().unwrap_or_else(|| key.namespace.clone());
+    let caller = Arc::new(Caller { key, secret, from: peer.ip(), namespace });
     *actor = Actor::Key(caller.clone());
     caller.refuse_unless_active(caller.key.state)?;
-    permissions::check(&mut conn, &caller, method.as_str(), route, request.uri().path()).await?;
-    drop(conn);
+    selected?;
+    actions::of(method.as_str(), route).map_or(Ok(()), |action| action.check(&caller))?;
     let mut request = extract::refuse_undeclared(route, request).await?;
 
-    request.extensions_mut().insert(actor.clone());
+    request.extensions_mut().insert(caller.clone());
     let mut key_expiry = Box::pin(key_expiry(context.clone(), caller, revocations));
-    let only_reads = method == Method::GET || route == "/v1/watch";
+    let only_reads = method == Method::GET || READ_ONLY_POSTS.contains(&route);
     // Only a read is cancelled when its key stops working. A write checks the key again in its transaction.
     let response = tokio::select! {
         response = next.run(request) => response,
@@ -95,6 +101,17 @@ async fn serve(
     } else {
         response
     })
+}
+
+/// A refusal must not write the caller's text into a namespace that the caller may not use.
+fn audited_in(actor: &Actor) -> NamespaceName {
+    let Actor::Key(caller) = actor else { return NamespaceName::default() };
+    if caller.key.may_use(&caller.namespace) { &caller.namespace } else { &caller.key.namespace }.clone()
+}
+
+/// Parses the id in a path such as `/v1/nodes/{id}/teardown`.
+fn node_in(path: &str) -> Option<NodeId> {
+    percent_encoding::percent_decode_str(path.split('/').nth(3)?).decode_utf8().ok()?.parse().ok()
 }
 
 /// Resolves when the caller's key is revoked or expires.

@@ -4,7 +4,9 @@ use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use lastrites_model::api::Problem;
+use axum::http::uri::InvalidUri;
+use lastrites_model::api::{NamespaceName, Problem};
+use lastrites_protocol::InvalidName;
 use serde::de::DeserializeOwned;
 
 use super::{BODY_LIMIT, openapi};
@@ -48,6 +50,22 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
         let query = axum::extract::Query::try_from_uri(&parts.uri);
         query.map(|query| Self(query.0)).map_err(|rejection| invalid(rejection.body_text()))
     }
+}
+
+/// Removes `namespace` from the query, and returns it. It is not a header, which a controller without namespaces
+/// would ignore.
+pub(super) fn take_namespace(request: &mut Request) -> Result<Option<NamespaceName>> {
+    let pairs = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+    let (selected, rest): (Vec<_>, Vec<_>) = pairs.partition(|(name, _)| name == "namespace");
+    let namespace = match &selected[..] {
+        [] => return Ok(None),
+        [(_, namespace)] => namespace.parse().map_err(|error: InvalidName| invalid(error.to_string()))?,
+        _ => return Err(invalid("the query has more than one `namespace`".to_owned())),
+    };
+    let rest = form_urlencoded::Serializer::new(String::new()).extend_pairs(rest).finish();
+    let uri = format!("{}?{rest}", request.uri().path()).parse();
+    *request.uri_mut() = uri.map_err(|error: InvalidUri| invalid(error.to_string()))?;
+    Ok(Some(namespace))
 }
 
 /// Refuses a query or a body that the route does not declare. Silently ignoring `?dry_run=true` would be

@@ -16,11 +16,10 @@ use tokio::task::spawn_blocking;
 use utoipa_axum::routes;
 
 use super::extract::Path;
-use super::{AppState, Routes};
+use super::{AppState, Authenticated, Routes};
 use crate::config::AgentBinary;
 use crate::error::Result;
 use crate::service::install;
-use crate::store::Actor;
 
 /// Downloads are streamed in chunks of this size, because a whole fleet may boot at once.
 const CHUNK: usize = 64 << 10;
@@ -39,9 +38,9 @@ pub(super) fn open_routes() -> Routes {
 #[utoipa::path(get, path = "/v1/controller", tag = "install", responses((status = OK, body = ControllerInfo)))]
 async fn describe_controller(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
 ) -> Result<Json<ControllerInfo>> {
-    install::describe_controller(&context, &actor).await.map(Json)
+    install::describe_controller(&context, &caller).await.map(Json)
 }
 
 /// Download the agent binary.

@@ -6,10 +6,9 @@ use lastrites_model::api::{ApiKey, CreatedKey, KeyName, KeyRequest, Page};
 use utoipa_axum::routes;
 
 use super::extract::{Body, PageQuery, Path, Query};
-use super::{AppState, Routes};
+use super::{AppState, Authenticated, Routes};
 use crate::error::Result;
 use crate::service::keys;
-use crate::store::Actor;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(list_keys, create_key)).routes(routes!(revoke_key))
@@ -17,11 +16,16 @@ pub(super) fn routes() -> Routes {
 
 /// List API keys.
 ///
-/// The list is sorted by name, and contains no secrets.
+/// The list has the keys of the namespace, and those that have it among their `other_namespaces`. It contains no
+/// secrets.
 #[utoipa::path(get, path = "/v1/keys", tag = "access", params(PageQuery),
     responses((status = OK, body = Page<ApiKey>)))]
-async fn list_keys(State(context): AppState, Query(query): Query<PageQuery>) -> Result<Json<Page<ApiKey>>> {
-    keys::list(&context, query.after.as_deref()).await.map(Json)
+async fn list_keys(
+    State(context): AppState,
+    Extension(caller): Authenticated,
+    Query(query): Query<PageQuery>,
+) -> Result<Json<Page<ApiKey>>> {
+    keys::list(&context, &caller, query.after.as_deref()).await.map(Json)
 }
 
 /// Create an API key.
@@ -29,10 +33,10 @@ async fn list_keys(State(context): AppState, Query(query): Query<PageQuery>) -> 
     responses((status = OK, body = CreatedKey)))]
 async fn create_key(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Body(request): Body<KeyRequest>,
 ) -> Result<Json<CreatedKey>> {
-    keys::create(&context, &actor, &request).await.map(Json)
+    keys::create(&context, &caller, &request).await.map(Json)
 }
 
 /// Revoke an API key.
@@ -42,8 +46,8 @@ async fn create_key(
     responses((status = OK, body = ApiKey)))]
 async fn revoke_key(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(name): Path<KeyName>,
 ) -> Result<Json<ApiKey>> {
-    keys::revoke(&context, &actor, &name).await.map(Json)
+    keys::revoke(&context, &caller, &name).await.map(Json)
 }

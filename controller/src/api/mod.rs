@@ -4,23 +4,24 @@
 //! To add a route:
 //!
 //! 1. Define its request and response types in `model/src/api/`.
-//! 2. Write the use case in [`crate::service`]. The transaction, the checks and the audit entry belong there.
+//! 2. Write the use case in [`crate::service`]. Its authorization, checks, transaction and audit entry belong there.
 //! 3. Write the handler in its resource's file, under a `#[utoipa::path]` that declares its query and body. A
 //!    query or body that is not declared is refused. The function's name is the `operationId`, and the first line
 //!    of its doc comment is the summary in the API reference.
 //! 4. Add the handler to `routes()` in the same file. For a new file, also add a line to [`keyed_routes`].
-//! 5. The route now needs an admin key. To allow a lower role, add the route to the table in [`permissions`].
+//! 5. Add the route and the use case's action to the table in [`actions`].
 //! 6. Update the snapshot of the OpenAPI document: run the tests with `INSTA_UPDATE=always`.
 
+mod actions;
 mod audit;
 mod auth;
 mod errors;
 mod extract;
 mod install;
 mod keys;
+mod namespaces;
 mod nodes;
 mod openapi;
-mod permissions;
 mod restore;
 mod runbooks;
 mod runs;
@@ -32,17 +33,20 @@ mod watch;
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, State};
-use axum::{Router, middleware};
+use axum::{Extension, Router, middleware};
 use lastrites_model::api::{Code, Problem};
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::context::Context;
 use crate::error::Error;
+use crate::store::Caller;
 
 /// JSON escapes can make a runbook of the maximum size six times larger.
 const BODY_LIMIT: usize = 8 << 20;
 
 type AppState = State<Arc<Context>>;
+/// The sender of a request that needs an API key.
+type Authenticated = Extension<Arc<Caller>>;
 type Routes = OpenApiRouter<Arc<Context>>;
 
 /// The routes that need an API key. [`auth`] checks the key, so the handlers do not.
@@ -53,6 +57,7 @@ fn keyed_routes() -> Routes {
         nodes::routes(),
         runs::routes(),
         watch::routes(),
+        namespaces::routes(),
         keys::routes(),
         audit::routes(),
         secrets::routes(),

@@ -9,10 +9,9 @@ use lastrites_model::api::{
 use utoipa_axum::routes;
 
 use super::extract::{Body, Path, Query};
-use super::{AppState, Routes};
+use super::{AppState, Authenticated, Routes};
 use crate::error::Result;
 use crate::service::{binding, nodes, resolve};
-use crate::store::Actor;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -29,10 +28,10 @@ pub(super) fn routes() -> Routes {
 #[utoipa::path(get, path = "/v1/nodes", tag = "nodes", params(NodeQuery), responses((status = OK, body = Page<Node>)))]
 async fn list_nodes(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Query(query): Query<NodeQuery>,
 ) -> Result<Json<Page<Node>>> {
-    nodes::list(&context, &actor, &query).await.map(Json)
+    nodes::list(&context, &caller, &query).await.map(Json)
 }
 
 /// Find a node by its id, instance id or name.
@@ -40,10 +39,10 @@ async fn list_nodes(
     responses((status = OK, body = Resolved)))]
 async fn resolve_node(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Query(query): Query<ResolveQuery>,
 ) -> Result<Json<Resolved>> {
-    resolve::resolve(&context, &actor, &query).await.map(Json)
+    resolve::resolve(&context, &caller, &query).await.map(Json)
 }
 
 /// Bind a Terraform resource to its node.
@@ -54,10 +53,10 @@ async fn resolve_node(
     responses((status = OK, body = Node)))]
 async fn bind_node(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Body(request): Body<BindRequest>,
 ) -> Result<Json<Node>> {
-    binding::bind(&context, &actor, &request).await.map(Json)
+    binding::bind(&context, &caller, &request).await.map(Json)
 }
 
 /// Show a node, or the candidate that was promoted in its place.
@@ -68,10 +67,10 @@ async fn bind_node(
     responses((status = OK, body = EffectiveNode)))]
 async fn show_effective_node(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(id): Path<NodeId>,
 ) -> Result<Json<EffectiveNode>> {
-    binding::effective_node(&context, &actor, &id).await.map(Json)
+    binding::effective_node(&context, &caller, &id).await.map(Json)
 }
 
 /// Show a node.
@@ -79,10 +78,10 @@ async fn show_effective_node(
     responses((status = OK, body = Node)))]
 async fn show_node(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(id): Path<NodeId>,
 ) -> Result<Json<Node>> {
-    nodes::get(&context, &actor, &id).await.map(Json)
+    nodes::get(&context, &caller, &id).await.map(Json)
 }
 
 /// Change a node's runbook, labels or vars.
@@ -90,11 +89,11 @@ async fn show_node(
     request_body = NodeChange, responses((status = OK, body = Node)))]
 async fn change_node(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(id): Path<NodeId>,
     Body(change): Body<NodeChange>,
 ) -> Result<Json<Node>> {
-    nodes::change(&context, &actor, &id, change).await.map(Json)
+    nodes::change(&context, &caller, &id, change).await.map(Json)
 }
 
 /// Return a node to service.
@@ -104,10 +103,10 @@ async fn change_node(
     responses((status = OK, body = Node)))]
 async fn revive_node(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(id): Path<NodeId>,
 ) -> Result<Json<Node>> {
-    nodes::revive(&context, &actor, &id).await.map(Json)
+    nodes::revive(&context, &caller, &id).await.map(Json)
 }
 
 /// Announce that a node's host will stop and start again.
@@ -117,10 +116,10 @@ async fn revive_node(
     responses((status = OK, body = Node)))]
 async fn expect_stop(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(id): Path<NodeId>,
 ) -> Result<Json<Node>> {
-    nodes::set_expected_stop(&context, &actor, &id, true).await.map(Json)
+    nodes::set_expected_stop(&context, &caller, &id, true).await.map(Json)
 }
 
 /// End a node's expected stop.
@@ -130,10 +129,10 @@ async fn expect_stop(
     responses((status = OK, body = Node)))]
 async fn end_expected_stop(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(id): Path<NodeId>,
 ) -> Result<Json<Node>> {
-    nodes::set_expected_stop(&context, &actor, &id, false).await.map(Json)
+    nodes::set_expected_stop(&context, &caller, &id, false).await.map(Json)
 }
 
 /// Forget a node.
@@ -143,8 +142,8 @@ async fn end_expected_stop(
     responses((status = OK, body = Forgotten)))]
 async fn forget_node(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(id): Path<NodeId>,
 ) -> Result<Json<Forgotten>> {
-    nodes::forget(&context, &actor, &id).await.map(Json)
+    nodes::forget(&context, &caller, &id).await.map(Json)
 }

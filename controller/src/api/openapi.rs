@@ -6,6 +6,8 @@ use lastrites_model::api::ErrorBody;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 
+use crate::service::access::Action;
+
 #[derive(OpenApi)]
 #[openapi(
     info(title = "lastrites", description = "Runs a host's teardown before the host is destroyed.", version = "1"),
@@ -13,7 +15,7 @@ use utoipa::OpenApi;
 )]
 struct Base;
 
-/// Which inputs a route declares.
+/// Which inputs a route declares, apart from the namespace.
 pub(super) struct Inputs {
     pub(super) query: bool,
     pub(super) body: bool,
@@ -39,10 +41,19 @@ pub(super) fn document() -> Value {
     let operations =
         paths.flat_map(|(route, item)| item.as_object_mut().into_iter().flatten().map(move |it| (route, it)));
     for (route, (method, operation)) in operations {
-        operation["x-least-role"] = json!(super::permissions::least_role(&method.to_uppercase(), route));
+        operation["x-least-role"] = json!(super::actions::of(&method.to_uppercase(), route).map(Action::least_role));
+        let own = operation["parameters"].as_array().into_iter().flatten().cloned();
+        operation["parameters"] = own.chain([json!({ "$ref": "#/components/parameters/namespace" })]).collect();
         operation["security"] = json!([{ "api_key": [] }]);
         operation["responses"]["default"] = error.clone();
     }
+    document["components"]["parameters"]["namespace"] = json!({
+        "name": "namespace",
+        "in": "query",
+        "description": "The namespace of the request. Default: the one that the API key belongs to.",
+        "required": false,
+        "schema": { "type": "string" },
+    });
     document["components"]["securitySchemes"] = json!({ "api_key": { "type": "http", "scheme": "bearer" } });
     for (path, item) in super::open_routes().into_openapi().paths.paths {
         document["paths"][path] = json!(item);

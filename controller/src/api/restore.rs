@@ -5,10 +5,9 @@ use axum::{Extension, Json};
 use lastrites_model::api::Confirmed;
 use utoipa_axum::routes;
 
-use super::{AppState, Routes};
+use super::{AppState, Authenticated, Routes};
 use crate::error::Result;
 use crate::service::restore;
-use crate::store::Actor;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(confirm_restore))
@@ -19,6 +18,6 @@ pub(super) fn routes() -> Routes {
 /// Call this when every live node has connected since the restore. After that, an unknown node again counts as
 /// removed.
 #[utoipa::path(post, path = "/v1/restore/confirm", tag = "service", responses((status = OK, body = Confirmed)))]
-async fn confirm_restore(State(context): AppState, Extension(actor): Extension<Actor>) -> Result<Json<Confirmed>> {
-    restore::confirm(&context, &actor).await.map(Json)
+async fn confirm_restore(State(context): AppState, Extension(caller): Authenticated) -> Result<Json<Confirmed>> {
+    restore::confirm(&context, &caller).await.map(Json)
 }

@@ -2,21 +2,24 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use lastrites_model::api::{Accepted, Page, RehearsalRequest, Run, RunQuery, TaskRequest, TeardownRequest};
+use lastrites_model::api::{
+    Accepted, DrainRequest, Page, RehearsalRequest, Run, RunQuery, TaskRequest, TeardownRequest,
+};
 use lastrites_model::{NodeId, RunId};
 use utoipa_axum::routes;
 
 use super::extract::{Body, Path, Query};
-use super::{AppState, Routes};
+use super::{AppState, Authenticated, Routes};
 use crate::error::Result;
 use crate::service::runs;
-use crate::store::Actor;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(tear_down))
         .routes(routes!(start_task))
         .routes(routes!(rehearse))
+        .routes(routes!(drain))
+        .routes(routes!(resume))
         .routes(routes!(list_runs))
         .routes(routes!(show_run))
         .routes(routes!(cancel_run))
@@ -30,11 +33,11 @@ pub(super) fn routes() -> Routes {
     request_body = TeardownRequest, responses((status = OK, body = Accepted)))]
 async fn tear_down(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(id): Path<NodeId>,
     Body(request): Body<TeardownRequest>,
 ) -> Result<Json<Accepted>> {
-    runs::request_teardown(&context, &actor, &id, request).await.map(Json)
+    runs::request_teardown(&context, &caller, &id, request).await.map(Json)
 }
 
 /// Run a task on a node.
@@ -44,11 +47,11 @@ async fn tear_down(
     request_body = TaskRequest, responses((status = OK, body = Accepted)))]
 async fn start_task(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(id): Path<NodeId>,
     Body(request): Body<TaskRequest>,
 ) -> Result<Json<Accepted>> {
-    runs::request_task(&context, &actor, &id, request).await.map(Json)
+    runs::request_task(&context, &caller, &id, request).await.map(Json)
 }
 
 /// Rehearse a node's teardown.
@@ -59,21 +62,51 @@ async fn start_task(
     request_body = RehearsalRequest, responses((status = OK, body = Accepted)))]
 async fn rehearse(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(id): Path<NodeId>,
     Body(request): Body<RehearsalRequest>,
 ) -> Result<Json<Accepted>> {
-    runs::request_rehearsal(&context, &actor, &id, request).await.map(Json)
+    runs::request_rehearsal(&context, &caller, &id, request).await.map(Json)
+}
+
+/// Drain a node before its host is stopped.
+///
+/// Runs the runbook's steps that have `when = "drain"`. The node stays in service. Until it is resumed, a repeated
+/// request joins or continues the same run.
+#[utoipa::path(post, path = "/v1/nodes/{id}/drain", tag = "runs", params(("id" = String, Path)),
+    request_body = DrainRequest, responses((status = OK, body = Accepted)))]
+async fn drain(
+    State(context): AppState,
+    Extension(caller): Authenticated,
+    Path(id): Path<NodeId>,
+    Body(request): Body<DrainRequest>,
+) -> Result<Json<Accepted>> {
+    runs::request_drain(&context, &caller, &id, request).await.map(Json)
+}
+
+/// Resume a drained node.
+///
+/// Waits until the node responds, and runs the runbook's steps that have `when = "resume"`. Until the next drain, a
+/// repeated request joins or continues the same run.
+#[utoipa::path(post, path = "/v1/nodes/{id}/resume", tag = "runs", params(("id" = String, Path)),
+    request_body = DrainRequest, responses((status = OK, body = Accepted)))]
+async fn resume(
+    State(context): AppState,
+    Extension(caller): Authenticated,
+    Path(id): Path<NodeId>,
+    Body(request): Body<DrainRequest>,
+) -> Result<Json<Accepted>> {
+    runs::request_resume(&context, &caller, &id, request).await.map(Json)
 }
 
 /// List runs, newest first.
 #[utoipa::path(get, path = "/v1/runs", tag = "runs", params(RunQuery), responses((status = OK, body = Page<Run>)))]
 async fn list_runs(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Query(query): Query<RunQuery>,
 ) -> Result<Json<Page<Run>>> {
-    runs::list(&context, &actor, &query).await.map(Json)
+    runs::list(&context, &caller, &query).await.map(Json)
 }
 
 /// Show a run.
@@ -81,10 +114,10 @@ async fn list_runs(
     responses((status = OK, body = Run)))]
 async fn show_run(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(id): Path<RunId>,
 ) -> Result<Json<Run>> {
-    runs::get(&context, &actor, &id).await.map(Json)
+    runs::get(&context, &caller, &id).await.map(Json)
 }
 
 /// Cancel a run.
@@ -94,8 +127,8 @@ async fn show_run(
     responses((status = OK, body = Run)))]
 async fn cancel_run(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(id): Path<RunId>,
 ) -> Result<Json<Run>> {
-    runs::cancel(&context, &actor, &id).await.map(Json)
+    runs::cancel(&context, &caller, &id).await.map(Json)
 }

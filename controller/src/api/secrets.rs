@@ -6,10 +6,9 @@ use lastrites_model::api::{Page, Problem, SecretName, SecretRequest, SecretSumma
 use utoipa_axum::routes;
 
 use super::extract::{Body, PageQuery, Path, Query};
-use super::{AppState, Routes};
+use super::{AppState, Authenticated, Routes};
 use crate::error::Result;
 use crate::service::secrets;
-use crate::store::Actor;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(list_secrets)).routes(routes!(set_secret, delete_secret))
@@ -20,8 +19,12 @@ pub(super) fn routes() -> Routes {
 /// The list is sorted by name, and contains no values.
 #[utoipa::path(get, path = "/v1/secrets", tag = "secrets", params(PageQuery),
     responses((status = OK, body = Page<SecretSummary>)))]
-async fn list_secrets(State(context): AppState, Query(query): Query<PageQuery>) -> Result<Json<Page<SecretSummary>>> {
-    secrets::list(&context, query.after.as_deref()).await.map(Json)
+async fn list_secrets(
+    State(context): AppState,
+    Extension(caller): Authenticated,
+    Query(query): Query<PageQuery>,
+) -> Result<Json<Page<SecretSummary>>> {
+    secrets::list(&context, &caller, query.after.as_deref()).await.map(Json)
 }
 
 /// Create or update a secret.
@@ -31,14 +34,14 @@ async fn list_secrets(State(context): AppState, Query(query): Query<PageQuery>) 
     request_body = SecretRequest, responses((status = OK, body = SecretSummary)))]
 async fn set_secret(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(name): Path<SecretName>,
     request: Result<Body<SecretRequest>>,
 ) -> Result<Json<SecretSummary>> {
     // Replace the parser's message, which may quote the value: a refusal is recorded in the audit trail.
     let Body(request) =
         request.map_err(|_| Problem::invalid("the request must be a JSON object with one string, `value`"))?;
-    secrets::set(&context, &actor, &name, &request).await.map(Json)
+    secrets::set(&context, &caller, &name, &request).await.map(Json)
 }
 
 /// Delete a secret.
@@ -48,8 +51,8 @@ async fn set_secret(
     responses((status = OK, body = SecretSummary)))]
 async fn delete_secret(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(name): Path<SecretName>,
 ) -> Result<Json<SecretSummary>> {
-    secrets::delete(&context, &actor, &name).await.map(Json)
+    secrets::delete(&context, &caller, &name).await.map(Json)
 }

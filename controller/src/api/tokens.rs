@@ -7,10 +7,9 @@ use lastrites_model::api::{CreatedToken, Page, Token, TokenRequest};
 use utoipa_axum::routes;
 
 use super::extract::{Body, PageQuery, Path, Query};
-use super::{AppState, Routes};
+use super::{AppState, Authenticated, Routes};
 use crate::error::Result;
 use crate::service::tokens;
-use crate::store::Actor;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(list_tokens, create_token)).routes(routes!(show_token, change_token, revoke_token))
@@ -21,8 +20,12 @@ pub(super) fn routes() -> Routes {
 /// The list is sorted oldest first, and contains no secrets.
 #[utoipa::path(get, path = "/v1/tokens", tag = "tokens", params(PageQuery),
     responses((status = OK, body = Page<Token>)))]
-async fn list_tokens(State(context): AppState, Query(query): Query<PageQuery>) -> Result<Json<Page<Token>>> {
-    tokens::list(&context, query.after.as_deref()).await.map(Json)
+async fn list_tokens(
+    State(context): AppState,
+    Extension(caller): Authenticated,
+    Query(query): Query<PageQuery>,
+) -> Result<Json<Page<Token>>> {
+    tokens::list(&context, &caller, query.after.as_deref()).await.map(Json)
 }
 
 /// Create a join token for new hosts.
@@ -30,17 +33,21 @@ async fn list_tokens(State(context): AppState, Query(query): Query<PageQuery>) -
     responses((status = OK, body = CreatedToken)))]
 async fn create_token(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Body(request): Body<TokenRequest>,
 ) -> Result<Json<CreatedToken>> {
-    tokens::create(&context, &actor, &request).await.map(Json)
+    tokens::create(&context, &caller, &request).await.map(Json)
 }
 
 /// Show a join token, without its secret.
 #[utoipa::path(get, path = "/v1/tokens/{id}", tag = "tokens", params(("id" = String, Path)),
     responses((status = OK, body = Token)))]
-async fn show_token(State(context): AppState, Path(id): Path<TokenId>) -> Result<Json<Token>> {
-    tokens::get(&context, &id).await.map(Json)
+async fn show_token(
+    State(context): AppState,
+    Extension(caller): Authenticated,
+    Path(id): Path<TokenId>,
+) -> Result<Json<Token>> {
+    tokens::get(&context, &caller, &id).await.map(Json)
 }
 
 /// Change a join token's runbook, labels and limits.
@@ -51,11 +58,11 @@ async fn show_token(State(context): AppState, Path(id): Path<TokenId>) -> Result
     request_body = TokenRequest, responses((status = OK, body = Token)))]
 async fn change_token(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(id): Path<TokenId>,
     Body(request): Body<TokenRequest>,
 ) -> Result<Json<Token>> {
-    tokens::change(&context, &actor, &id, &request).await.map(Json)
+    tokens::change(&context, &caller, &id, &request).await.map(Json)
 }
 
 /// Revoke a join token.
@@ -65,8 +72,8 @@ async fn change_token(
     responses((status = OK, body = Token)))]
 async fn revoke_token(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Path(id): Path<TokenId>,
 ) -> Result<Json<Token>> {
-    tokens::revoke(&context, &actor, &id).await.map(Json)
+    tokens::revoke(&context, &caller, &id).await.map(Json)
 }

@@ -11,10 +11,9 @@ use lastrites_model::api::{WatchEvent, WatchRequest};
 use utoipa_axum::routes;
 
 use super::extract::Body;
-use super::{AppState, Routes};
+use super::{AppState, Authenticated, Routes};
 use crate::error::Result;
 use crate::service::watch::watch_runs;
-use crate::store::Actor;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(watch))
@@ -28,10 +27,10 @@ pub(super) fn routes() -> Routes {
     responses((status = OK, body = WatchEvent, content_type = "application/x-ndjson")))]
 async fn watch(
     State(context): AppState,
-    Extension(actor): Extension<Actor>,
+    Extension(caller): Authenticated,
     Body(request): Body<WatchRequest>,
 ) -> Result<impl IntoResponse> {
-    let lines = watch_runs(context, &actor, request).await?.map(|event| Ok::<_, Infallible>(json_line(&event)));
+    let lines = watch_runs(context, &caller, request).await?.map(|event| Ok::<_, Infallible>(json_line(&event)));
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], axum::body::Body::from_stream(lines)))
 }
 

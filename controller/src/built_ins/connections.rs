@@ -77,22 +77,31 @@ impl Connections {
         self.directory.join(path)
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.by_name.keys().map(String::as_str)
+    }
+
+    /// The error names no other connection, because those may be for other namespaces.
     fn table(&self, with: &With, wanted: &str) -> Result<&Table, String> {
-        let name = with.get("connection").and_then(|name| name.as_str()).unwrap_or_default();
+        let name = connection_of(with);
         match self.by_name.get(name) {
             Some((kind, table)) if *kind == wanted => Ok(table),
             Some((kind, _)) => Err(format!("the connection {} is of kind {kind}, not {wanted}", printable(name))),
-            None => {
-                let others = self.by_name.iter().filter(|(_, (kind, _))| *kind == wanted);
-                let others: Vec<_> = others.map(|(name, _)| printable(name)).collect();
-                let has = if others.is_empty() { "none".to_owned() } else { others.join(", ") };
-                Err(format!(
-                    "the controller's config has no connection {} (of kind {wanted} it has {has})",
-                    printable(name)
-                ))
-            }
+            None => Err(format!("the controller's config has no connection {} of kind {wanted}", printable(name))),
         }
     }
+
+    /// The names of the connections that are of the kind that the step needs.
+    pub(crate) fn suitable_for(&self, body: &StepBody) -> Vec<&str> {
+        let lastrites_protocol::Work::BuiltIn { uses, .. } = &body.work else { return Vec::new() };
+        let wanted = runner(uses).map(|runner| runner.connection.name);
+        self.by_name.iter().filter(|(_, (kind, _))| Some(*kind) == wanted).map(|(name, _)| name.as_str()).collect()
+    }
+}
+
+/// The name of the connection that a step uses.
+pub(crate) fn connection_of(with: &With) -> &str {
+    with.get("connection").and_then(|name| name.as_str()).unwrap_or_default()
 }
 
 /// Parses the table and not the file's text, so that no error quotes a line of the file.

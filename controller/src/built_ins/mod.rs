@@ -29,8 +29,8 @@ mod steps;
 use futures_util::future::BoxFuture;
 use lastrites_model::runbook::Signature;
 
-pub(crate) use self::connections::Connections;
 use self::connections::Kind;
+pub(crate) use self::connections::{Connections, connection_of};
 pub(crate) use self::invocation::{Failure, Invocation};
 use self::steps::ALL;
 
@@ -43,7 +43,8 @@ struct BuiltIn {
 /// How the controller runs a built-in.
 #[derive(Clone, Copy)]
 struct Runner {
-    /// The kind of connection that `with.connection` must name.
+    /// The kind of connection that `with.connection` must name. A namespace needs a grant for that connection, so a
+    /// built-in must reach files, credentials and the network only through it.
     connection: Kind,
     /// Runs the step from the beginning. It is called again after a [`Failure::Transient`], and after a crash.
     run: fn(&Invocation) -> BoxFuture<'_, Result<(), Failure>>,

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use lastrites_model::api::{Node, RunState};
+use lastrites_model::api::{Namespace, NamespaceName, Node, RunState};
 use lastrites_model::machine::{NodeRuntime, Run, RunbookVersion};
 use lastrites_model::runbook::{OnFailure, OnShutdown, Side, Step};
 use lastrites_model::{NodeId, RunId, Vars, overlay_vars};
 use lastrites_protocol::message::{AssignedStep, Assignment, ShutdownAssignment, StartRequest};
 use lastrites_protocol::{AttemptId, StepBody, StepContext, Work};
 
+use super::grants;
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::store::{Conn, Tx, node_runtime, nodes, runbooks, secrets};
+use crate::store::{Conn, Tx, namespaces, node_runtime, nodes, runbooks, secrets};
 
 /// An attempt that is ready to start.
 pub(crate) enum Launch {
@@ -41,10 +42,16 @@ pub(super) async fn prepare(
     let missing = || Error::Corrupt(format!("{id} was dispatched, but its record is incomplete"));
     let (run, attempt) = runtime.attempt(&id).ok_or_else(missing)?;
     let node = nodes::get(tx, node).await?.ok_or_else(missing)?.node;
-    let vars = vars(tx, run.definition(), &node.vars).await?;
-    let (body, mut secrets) = (runbooks::body(tx, run.definition(), &id.step).await?, BTreeMap::new());
+    let vars = vars(tx, run.definition(), &node).await?;
+    let (body, mut secrets) = (runbooks::body(tx, &node.namespace, run.definition(), &id.step).await?, BTreeMap::new());
+    // Check again: the grant may have been revoked after the runbook was set.
+    if !attempt.is_on_node()
+        && let Err(why) = check_grant(tx, &node.namespace, &body).await?
+    {
+        return Ok(Err(why));
+    }
     for name in run.secrets_of(&id.step) {
-        match secrets::open(tx, name).await? {
+        match secrets::open(tx, &node.namespace, name).await? {
             Ok(value) => secrets.insert(name.to_string(), value),
             Err(why) => return Ok(Err(why)),
         };
@@ -75,20 +82,28 @@ pub(super) async fn prepare(
     Ok(Ok(Launch::Controller(Box::new(step))))
 }
 
+async fn check_grant(conn: &mut Conn, namespace: &NamespaceName, body: &[u8]) -> Result<Result<(), String>> {
+    let granted = namespaces::get(conn, namespace).await?.unwrap_or_else(|| Namespace::new(namespace.clone()));
+    let body = StepBody::from_bytes(body).map_err(|error| error.to_string());
+    Ok(body.and_then(|body| grants::check(&granted, &body).map_err(|missing| missing.to_string().replace('\n', ". "))))
+}
+
 /// Builds a node's assignment: what its agent needs to know between runs. Also returns the node as it was read.
 pub(crate) async fn assignment(conn: &mut Conn, context: &Context, id: &NodeId) -> Result<(Assignment, Node)> {
     let node = nodes::get(conn, id).await?.ok_or_else(|| Error::Corrupt(format!("{id} is missing")))?.node;
-    let definition = runbooks::definition(conn, &node.runbook).await?;
+    let definition = runbooks::definition(conn, &node.namespace, &node.runbook).await?;
     let runtime = node_runtime::load(conn, id).await?.runtime;
     let mut steps = Vec::new();
     for step in definition.outline.steps.iter().filter(|step| step.on == Side::Node) {
         let Step { timeout_ms, retries, repeatable, .. } = *step;
-        let (body, may_fail) =
-            (runbooks::body(conn, &definition, &step.name).await?, step.on_failure == OnFailure::Continue);
+        let (body, may_fail) = (
+            runbooks::body(conn, &node.namespace, &definition, &step.name).await?,
+            step.on_failure == OnFailure::Continue,
+        );
         steps.push(AssignedStep { body, timeout_ms, retries, repeatable, may_fail });
     }
     let mut on_shutdown = None;
-    let is_stop_expected = node.stop_expected_for(context.store.now()).is_some();
+    let is_stop_expected = node.expects_stop(context.store.now());
     if definition.outline.on_shutdown != OnShutdown::Off && node.conflicts_with.is_none() && !is_stop_expected {
         let (mut completed, unknown) = runtime.teardown().map(Run::completed_and_unknown_steps).unwrap_or_default();
         // A teardown that has succeeded does not run steps that were added to the runbook later.
@@ -107,12 +122,12 @@ pub(crate) async fn assignment(conn: &mut Conn, context: &Context, id: &NodeId) 
         runbook: definition.runbook.to_string(),
         runbook_version: definition.version,
         steps,
-        vars: vars(conn, &definition, &node.vars).await?,
+        vars: vars(conn, &definition, &node).await?,
         on_shutdown,
     };
     Ok((assignment, node))
 }
 
-async fn vars(conn: &mut Conn, definition: &RunbookVersion, own: &Vars) -> Result<Vars> {
-    Ok(overlay_vars(runbooks::default_vars(conn, definition).await?, own))
+async fn vars(conn: &mut Conn, definition: &RunbookVersion, node: &Node) -> Result<Vars> {
+    Ok(overlay_vars(runbooks::default_vars(conn, &node.namespace, definition).await?, &node.vars))
 }

@@ -2,6 +2,7 @@
 //! one event and saves the result, all inside the caller's transaction. Every change to a run or a link uses it.
 
 pub(crate) mod dispatch;
+pub(crate) mod grants;
 pub(crate) mod recovery;
 
 use futures_util::future::BoxFuture;
@@ -52,7 +53,7 @@ pub(crate) async fn load(
 /// Like [`apply`], for a caller that has already loaded the runtime state in this transaction.
 pub(crate) async fn apply_to(tx: &mut Tx<'_>, old: StoredRuntime, event: Event) -> Result<Applied> {
     let slots = match event.limited_runbook(&old.runtime) {
-        Some(runbook) => runs::slots(tx, runbook, &old.node).await?,
+        Some(runbook) => runs::slots(tx, &old.namespace, runbook, &old.node).await?,
         None => Slots::default(),
     };
     let (clocks, listening) = (tx.clocks(), tx.listening());
@@ -118,7 +119,7 @@ async fn save_run(tx: &mut Tx<'_>, old: &StoredRuntime, run: &Run) -> Result<()>
     if before == Some(run) {
         return Ok(());
     }
-    runs::save(tx, &old.node, run).await?;
+    runs::save(tx, &old.namespace, &old.node, run).await?;
     let new_pass = before.map_or(0, Run::pass_number) != run.pass_number();
     if new_pass && before.is_some() {
         runs::mark_output(tx, run.id()).await?;
@@ -126,7 +127,7 @@ async fn save_run(tx: &mut Tx<'_>, old: &StoredRuntime, run: &Run) -> Result<()>
     // Only the first run that waits for a slot is woken. When that run stops waiting, this code wakes the next.
     if let Some(before) =
         before.filter(|before| runs::slot_status(before).is_some_and(|was| Some(was) != runs::slot_status(run)))
-        && let Some(next) = runs::next_waiting_for_slot(tx, &before.definition().runbook).await?
+        && let Some(next) = runs::next_waiting_for_slot(tx, &old.namespace, &before.definition().runbook).await?
     {
         node_runtime::tick_now(tx, &next).await?;
     }
@@ -134,7 +135,11 @@ async fn save_run(tx: &mut Tx<'_>, old: &StoredRuntime, run: &Run) -> Result<()>
     let (kind, state) = (run.kind(), run.state());
     // `service::runs` audits a caller's request, even one that only joins a run.
     if new_pass && tx.is_by_node() {
-        tx.audit(Some(&old.node), format!("{kind} {} of {} was begun by the node", run.id(), old.node_ref()));
+        tx.audit(
+            &old.namespace,
+            Some(&old.node),
+            format!("{kind} {} of {} was begun by the node", run.id(), old.node_ref()),
+        );
     }
     if !run.is_active() && (new_pass || before.is_none_or(|before| before.state() != state)) {
         let _span = spans::run(old.node_ref(), run.id()).entered();
@@ -168,7 +173,8 @@ fn wake_watchers(tx: &mut Tx<'_>, old: &StoredRuntime, new: &NodeRuntime) {
         let at_poweroff = runtime.teardown().filter(|run| run.definition().outline.on_shutdown != OnShutdown::Off);
         at_poweroff.map(Run::completed_and_unknown_steps).unwrap_or_default()
     };
-    if new.generation() != old.runtime.generation() || progress(new) != progress(&old.runtime) {
+    let assigned = |runtime: &NodeRuntime| (runtime.generation(), progress(runtime), runtime.drain().is_some());
+    if assigned(new) != assigned(&old.runtime) {
         tx.wake(Topic::Assignment(node.clone()));
     }
 }

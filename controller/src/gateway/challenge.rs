@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use lastrites_model::NodeId;
 use lastrites_model::machine::{Event, LinkId};
-use lastrites_protocol::message::{History, Refusal, RefusalCause};
+use lastrites_protocol::message::{History, RefusalCause};
 use tokio::time::{Instant, timeout_at};
 
 use super::Disconnect;
 use crate::context::Context;
 use crate::engine;
 use crate::error::Result;
+use crate::service::joining::Rejected;
+use crate::store::Actor;
 use crate::store::node_runtime::{self, StoredRuntime};
 use crate::store::wakeup::Topic;
-use crate::store::{Actor, nodes};
 
 /// How long the existing link has to reply.
 const CHALLENGE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,7 +37,7 @@ pub(super) async fn replaceable_link(
     from: IpAddr,
 ) -> Result<Option<LinkId>, Disconnect> {
     let stored = node_runtime::load(&mut context.store.read().await?, node).await?;
-    let refuse = |cause, message| Err(Disconnect::Refused(Refusal { cause, message }));
+    let refuse = |cause, message| Err(Rejected::new(&stored.namespace, cause, message).into());
     if stored.link().is_some() {
         let mut tx = context.store.begin(Actor::Node(node.clone(), from)).await?;
         engine::apply(&mut tx, node, Event::Connecting).await?;
@@ -48,6 +49,7 @@ pub(super) async fn replaceable_link(
                 let mut tx = context.store.begin(Actor::Node(node.clone(), from)).await?;
                 engine::apply(&mut tx, node, Event::Disputed).await?;
                 tx.audit(
+                    &stored.namespace,
                     Some(node),
                     format!("{} was found to be two hosts, either of which may be the copy", stored.node_ref()),
                 );
@@ -64,11 +66,8 @@ pub(super) async fn replaceable_link(
     }
 }
 
-/// Whether the node exists and replies on its link.
+/// Whether the node replies on its link.
 pub(super) async fn is_responding(context: &Context, node: &NodeId, from: IpAddr) -> Result<bool> {
-    if nodes::get(&mut context.store.read().await?, node).await?.is_none() {
-        return Ok(false);
-    }
     let stored = node_runtime::load(&mut context.store.read().await?, node).await?;
     Ok(challenge(context, &stored, from).await? == ChallengeResult::Answered)
 }

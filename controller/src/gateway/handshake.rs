@@ -4,16 +4,17 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use lastrites_model::api::NamespaceName;
 use lastrites_model::machine::LinkId;
 use lastrites_model::{Monotonic, NodeId, excerpt};
 use lastrites_protocol::PublicKey;
-use lastrites_protocol::message::{Hello, History, HostDetails, Refusal, RefusalCause, Report, ToAgent, ToController};
+use lastrites_protocol::message::{Hello, History, HostDetails, RefusalCause, Report, ToAgent, ToController};
 
 use super::wire::Wire;
 use super::{Disconnect, challenge};
 use crate::context::Context;
 use crate::network::pending_handshakes::HandshakePermit;
-use crate::service::joining;
+use crate::service::joining::{self, Rejected};
 
 /// Applies to each message of the handshake.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -52,7 +53,7 @@ pub(super) async fn perform(
     permit: &mut HandshakePermit,
     listening_since: Monotonic,
 ) -> Result<Handshake, Disconnect> {
-    let refuse = |message| Disconnect::Refused(Refusal { cause: RefusalCause::Other, message });
+    let refuse = |message| Disconnect::from(Rejected::new(&NamespaceName::default(), RefusalCause::Other, message));
     let ours = Hello::ours();
     wire.send(&ToAgent::Hello(ours.clone())).await?;
     let theirs = expect!(wire, permit, Hello);
@@ -78,7 +79,7 @@ pub(super) async fn perform(
             let admitted = joining::check_token(&mut store.read().await?, &join, &introduce, now).await?;
             if let Some(History { possible_original, .. }) = &mut history
                 && let Some(original) = possible_original.take()
-                && joining::is_genuine(&mut store.read().await?, &join, now).await?
+                && joining::may_have_been(&mut store.read().await?, &join, &original, now).await?
                 && !challenge::is_responding(context, &original, from).await?
             {
                 if admitted.is_err() {
@@ -86,11 +87,11 @@ pub(super) async fn perform(
                 }
                 *possible_original = Some(original);
             }
-            admitted.map_err(Disconnect::Refused)?;
+            admitted?;
             joining::join(context, from, key, &introduce, &join, history.as_ref()).await?
         }
     };
-    let node = admission.map_err(Disconnect::Refused)?;
+    let node = admission?;
     let replaces = challenge::replaceable_link(context, &node, history.as_ref(), from).await?;
 
     wire.allow_large_frames();

@@ -11,7 +11,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use lastrites_protocol::FrameError;
-use lastrites_protocol::message::{Refusal, ToAgent};
+use lastrites_protocol::message::ToAgent;
 use russh::keys::PrivateKey;
 use tokio::net::TcpStream;
 use tracing::Instrument;
@@ -21,6 +21,7 @@ use self::wire::Wire;
 use crate::context::Context;
 use crate::error::Error;
 use crate::network::pending_handshakes::HandshakePermit;
+use crate::service::joining::Rejected;
 use crate::store::Actor;
 use crate::telemetry::spans;
 
@@ -32,8 +33,8 @@ pub(crate) struct Gateway {
 /// Why a link ended, or was never established.
 #[derive(Debug, thiserror::Error)]
 enum Disconnect {
-    #[error("refused: {0}")]
-    Refused(Refusal),
+    #[error("refused: {}", .0.refusal)]
+    Refused(Box<Rejected>),
     #[error("this is no longer the node's link")]
     Replaced,
     #[error("the agent {0}")]
@@ -44,6 +45,12 @@ enum Disconnect {
     Ssh(#[from] russh::Error),
     #[error(transparent)]
     Store(#[from] Error),
+}
+
+impl From<Rejected> for Disconnect {
+    fn from(rejected: Rejected) -> Self {
+        Self::Refused(Box::new(rejected))
+    }
 }
 
 impl Gateway {
@@ -77,11 +84,12 @@ impl Gateway {
         let (key, mut wire) = accepted.inspect_err(|end| tracing::debug!("the SSH login failed: {end}")).ok()?;
         match handshake::perform(&self.context, &key, &mut wire, peer.ip(), &mut permit, listening_since).await {
             Ok(handshake) => return Some((handshake.into(), wire.into())),
-            Err(Disconnect::Refused(refusal)) => {
+            Err(Disconnect::Refused(rejected)) => {
+                let Rejected { namespace, refusal } = *rejected;
                 self.context.metrics.links_refused.inc();
                 tracing::warn!("an agent was refused: {refusal}");
                 let what = format!("an agent's link: {refusal}");
-                self.context.record_refusal(Actor::Anonymous(peer.ip()), peer.ip(), None, &what).await;
+                self.context.record_refusal(Actor::Anonymous(peer.ip()), peer.ip(), namespace, None, &what).await;
                 wire.close_with(&ToAgent::Refused(refusal)).await;
             }
             Err(Disconnect::Store(error)) => self.context.report_link_error(&error),

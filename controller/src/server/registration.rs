@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use lastrites_model::Monotonic;
-use lastrites_model::api::{FleetId, KeyRequest, Role};
+use lastrites_model::api::{FleetId, KeyRequest, NamespaceName, Role};
 use lastrites_model::machine::ControllerId;
 use tokio::time::Instant;
 
@@ -33,8 +33,9 @@ pub(crate) async fn register(store: &Store, new: Registration<'_>) -> Result<Fle
         (None, Some(known)) => return Err(fleet::missing_from_database(known)),
         (None, None) => {
             let name = "admin".parse().expect("the constant is a valid name");
-            let request = KeyRequest { name, role: Role::Admin, ttl_ms: None, selector: Default::default() };
-            let created = service::keys::create_in(&mut tx, &request).await?;
+            let (ttl_ms, selector, other_namespaces) = Default::default();
+            let request = KeyRequest { name, role: Role::Admin, ttl_ms, selector, other_namespaces };
+            let created = service::keys::create_in(&mut tx, &NamespaceName::default(), &request).await?;
             // Write the file before the commit: a key that is stored but is in no file would lock everyone out.
             new.data_dir.write_admin_file(&new.url, &created.api_key, new.ca_pem)?;
             FleetId::random()

@@ -1,16 +1,17 @@
 //! Lists the audit trail.
 
+use std::sync::Arc;
+
 use lastrites_model::api::{AuditEntry, AuditQuery, Page};
 
-use super::selector;
+use super::access::{Action, authorize};
 use crate::context::Context;
 use crate::error::Result;
-use crate::store::{Actor, audit};
+use crate::store::{Caller, audit};
 
-pub(crate) async fn list(context: &Context, actor: &Actor, query: &AuditQuery) -> Result<Page<AuditEntry>> {
+pub(crate) async fn list(context: &Context, caller: &Arc<Caller>, query: &AuditQuery) -> Result<Page<AuditEntry>> {
+    let scope = authorize(context, caller, Action::ReadAudit).await?;
     let conn = &mut context.store.read().await?;
-    if let Some(node) = &query.node_id {
-        selector::check_id(conn, actor, node).await?;
-    }
-    audit::list(conn, query, actor.selector()).await
+    scope.check_filter(conn, query.node_id.as_ref()).await?;
+    audit::list(conn, scope.namespace(), query, scope.selector()).await
 }

@@ -1,27 +1,30 @@
 //! Binds a Terraform guard or hook to its node, and later finds that node or the candidate promoted in its place.
 
+use std::sync::Arc;
+
 use lastrites_model::api::{BindRequest, Code, EffectiveNode, Node, NodeState, Problem};
 use lastrites_model::{NodeId, printable};
 
-use super::nodes::existing;
+use super::access::{Action, Scope, authorize};
 use super::resolve::{format_nodes, require_connected, wait_for_node};
-use super::{selector, transaction};
+use super::transaction;
 use crate::context::Context;
 use crate::error::Result;
 use crate::store::nodes::{self, NodeRecord};
-use crate::store::{Actor, Conn, Tx};
+use crate::store::{Caller, Conn, Tx};
 
 /// Waits for the requested node, and records the request's identifier and resource id on it.
-pub(crate) async fn bind(context: &Context, actor: &Actor, request: &BindRequest) -> Result<Node> {
+pub(crate) async fn bind(context: &Context, caller: &Arc<Caller>, request: &BindRequest) -> Result<Node> {
+    let scope = authorize(context, caller, Action::Bind).await?;
     let store = &context.store;
-    let lookup = || async { find(&mut store.read().await?, request).await };
+    let lookup = || async { find(&mut store.read().await?, &scope, request).await };
     wait_for_node(store, request.wait_ms.unwrap_or(0), lookup).await?;
-    transaction(context, actor, async |tx| bind_in(tx, actor, request).await).await
+    transaction(context, &scope, async |tx| bind_in(tx, &scope, request).await).await
 }
 
-async fn bind_in(tx: &mut Tx<'_>, actor: &Actor, request: &BindRequest) -> Result<Node> {
-    let mut node = find(tx, request).await?;
-    selector::check(actor, &node)?;
+async fn bind_in(tx: &mut Tx<'_>, scope: &Scope, request: &BindRequest) -> Result<Node> {
+    let mut node = find(tx, scope, request).await?;
+    scope.check_selector(&node)?;
     nodes::mark_bound(tx, &node.id, &request.node).await?;
     if request.host_resource_id.is_some() && node.host_resource_id != request.host_resource_id {
         node.host_resource_id.clone_from(&request.host_resource_id);
@@ -29,17 +32,20 @@ async fn bind_in(tx: &mut Tx<'_>, actor: &Actor, request: &BindRequest) -> Resul
     }
     let resource = request.host_resource_id.iter().map(|id| format!(", with the resource {id}")).collect::<String>();
     tx.audit(
+        scope.namespace(),
         Some(&node.id),
         printable(&format!("{} was bound as {}{resource}", node.node_ref(), request.node)).into_owned(),
     );
     Ok(node)
 }
 
-async fn find(conn: &mut Conn, request: &BindRequest) -> Result<Node> {
+async fn find(conn: &mut Conn, scope: &Scope, request: &BindRequest) -> Result<Node> {
     request.check().map_err(Problem::invalid)?;
     let node = match request.node.parse::<NodeId>() {
-        Ok(id) => existing(conn, &id).await?,
-        Err(_) => choose(request, &nodes::with_name_or_instance_id(conn, &request.node).await?)?,
+        Ok(id) => scope.node(conn, &id).await?,
+        Err(_) => {
+            choose(scope, request, &nodes::with_name_or_instance_id(conn, scope.namespace(), &request.node).await?)?
+        }
     };
     if matches!(node.state, NodeState::TornDown | NodeState::TearingDown) {
         let how_far = if node.state == NodeState::TornDown { "has been torn down" } else { "is being torn down" };
@@ -54,7 +60,7 @@ async fn find(conn: &mut Conn, request: &BindRequest) -> Result<Node> {
 }
 
 /// `matches` are the nodes whose name or instance id is the requested identifier, oldest first.
-fn choose(request: &BindRequest, matches: &[NodeRecord]) -> std::result::Result<Node, Problem> {
+fn choose(scope: &Scope, request: &BindRequest, matches: &[NodeRecord]) -> std::result::Result<Node, Problem> {
     let identifier = &request.node;
     let (matches, skipped): (Vec<_>, Vec<_>) =
         matches.iter().filter(|record| !record.forgotten).partition(|record| is_eligible(request, record));
@@ -65,10 +71,11 @@ fn choose(request: &BindRequest, matches: &[NodeRecord]) -> std::result::Result<
     match (among(NodeState::InService).as_slice(), refused.into_iter().find_map(|state| among(state).pop())) {
         ([node], _) => Ok((*node).clone()),
         ([], Some(node)) => Ok(node.clone()),
-        ([], None) if skipped.is_empty() => {
-            Err(Problem::new(Code::UnknownNode, format!("no node has joined as {}", printable(identifier)))
-                .hint("Run `lastrites-agent status` on the host, and compare its instance id and name."))
-        }
+        ([], None) if skipped.is_empty() => Err(Problem::new(
+            Code::UnknownNode,
+            format!("no node has joined as {}{}", printable(identifier), scope.location()),
+        )
+        .hint("Run `lastrites-agent status` on the host, and compare its instance id and name.")),
         ([], None) => {
             let message = format!(
                 "no new node has joined as {}. These are torn down, on another cloud, or already bound to \
@@ -107,16 +114,16 @@ fn is_eligible(request: &BindRequest, NodeRecord { node, bound_as, .. }: &NodeRe
 
 /// Returns the node, or the candidate that was promoted in its place. The result has no node if the node was
 /// forgotten and no candidate was promoted.
-pub(crate) async fn effective_node(context: &Context, actor: &Actor, id: &NodeId) -> Result<EffectiveNode> {
+pub(crate) async fn effective_node(context: &Context, caller: &Arc<Caller>, id: &NodeId) -> Result<EffectiveNode> {
+    let scope = authorize(context, caller, Action::ReadNodes).await?;
     let conn = &mut context.store.read().await?;
-    selector::check_id(conn, actor, id).await?;
-    let mut id = id.clone();
+    let mut record = scope.record(conn, id).await?;
     // A candidate is promoted only once, and never after it is forgotten, so the chain has no loop.
-    while nodes::get(conn, &id).await?.is_some_and(|known| known.forgotten) {
-        let Some(promoted) = nodes::promoted(conn, &id).await? else { return Ok(EffectiveNode { node: None }) };
-        id = promoted;
+    while record.forgotten {
+        let Some(promoted) = nodes::promoted(conn, &record.node.id).await? else {
+            return Ok(EffectiveNode { node: None });
+        };
+        record = scope.record(conn, &promoted).await?;
     }
-    let node = existing(conn, &id).await?;
-    selector::check(actor, &node)?;
-    Ok(EffectiveNode { node: Some(node) })
+    Ok(EffectiveNode { node: Some(record.node) })
 }

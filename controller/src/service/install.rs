@@ -1,19 +1,29 @@
 //! What is needed to install an agent: the controller's details, and the agent binary.
 
+use std::sync::Arc;
+
 use lastrites_model::api::{Code, ControllerInfo, Problem};
 use tokio::task::spawn_blocking;
 
+use super::access::{Action, authorize};
 use crate::config::AgentBinary;
 use crate::context::Context;
 use crate::error::Result;
-use crate::store::{Actor, fleet};
+use crate::store::{Caller, fleet, namespaces};
 
-pub(crate) async fn describe_controller(context: &Context, actor: &Actor) -> Result<ControllerInfo> {
-    let restored_at = fleet::restored_at(&mut context.store.read().await?).await?;
+pub(crate) async fn describe_controller(context: &Context, caller: &Arc<Caller>) -> Result<ControllerInfo> {
+    let scope = authorize(context, caller, Action::DescribeController).await?;
+    let mut conn = context.store.read().await?;
+    let (restored_at, has_other_namespaces) =
+        (fleet::restored_at(&mut conn).await?, namespaces::are_several(&mut conn).await?);
+    drop(conn);
     Ok(ControllerInfo {
         fleet_id: context.fleet.clone(),
-        role: actor.role(),
-        selector: actor.selector().clone(),
+        namespace: scope.namespace().clone(),
+        has_other_namespaces,
+        key: Some(scope.key().clone()),
+        role: Some(scope.key().role),
+        selector: scope.selector().clone(),
         restored_at,
         release: env!("CARGO_PKG_VERSION").to_owned(),
         addresses: context.addresses.clone(),

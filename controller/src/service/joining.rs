@@ -2,14 +2,14 @@
 
 use std::net::IpAddr;
 
-use lastrites_model::api::{Token, TokenState};
+use lastrites_model::api::{NamespaceName, Token, TokenState};
 use lastrites_model::machine::NodeRef;
 use lastrites_model::{NodeId, Time, printable};
 use lastrites_protocol::PublicKey;
 use lastrites_protocol::message::{History, Introduce, Join, Refusal, RefusalCause};
 use wildmatch::WildMatch;
 
-use super::transaction;
+use super::transaction_as;
 use crate::context::Context;
 use crate::error::Result;
 use crate::store::nodes::{self, NewNode, NodeRecord};
@@ -17,17 +17,30 @@ use crate::store::wakeup::Topic;
 use crate::store::{Actor, Conn, Tx, node_runtime, tokens};
 
 /// The agent's node, or why the agent is refused.
-pub(crate) type Admission = Result<NodeId, Refusal>;
+pub(crate) type Admission = Result<NodeId, Rejected>;
+
+/// Why an agent is refused, and the namespace whose audit trail may show that.
+#[derive(Debug)]
+pub(crate) struct Rejected {
+    pub(crate) namespace: NamespaceName,
+    pub(crate) refusal: Refusal,
+}
+
+impl Rejected {
+    pub(crate) fn new(namespace: &NamespaceName, cause: RefusalCause, message: String) -> Self {
+        Self { namespace: namespace.clone(), refusal: Refusal { cause, message } }
+    }
+}
 
 /// Returns `None` for a key that has not joined.
 pub(crate) async fn identify(conn: &mut Conn, key: &PublicKey, introduce: &Introduce) -> Result<Option<Admission>> {
     let Some(NodeRecord { node, forgotten, .. }) = nodes::with_key(conn, key).await? else { return Ok(None) };
     Ok(Some(if node.instance_id != introduce.instance_id {
         let message = format!("this key belongs to {}, which has another instance id", node.id);
-        Err(Refusal { cause: RefusalCause::Clone, message })
+        Err(Rejected::new(&node.namespace, RefusalCause::Clone, message))
     } else if forgotten {
         let message = format!("{} was forgotten by an operator, so its key is blocked", node.id);
-        Err(Refusal { cause: RefusalCause::Forgotten, message })
+        Err(Rejected::new(&node.namespace, RefusalCause::Forgotten, message))
     } else {
         Ok(node.id)
     }))
@@ -44,7 +57,7 @@ pub(crate) async fn join(
 ) -> Result<Admission> {
     let id = NodeId::random();
     let actor = Actor::Node(id.clone(), from);
-    transaction(context, &actor, async |tx| join_in(tx, id, key, introduce, join, history).await).await
+    transaction_as(context, &actor, async |tx| join_in(tx, id, key, introduce, join, history).await).await
 }
 
 async fn join_in(
@@ -63,8 +76,9 @@ async fn join_in(
         Ok(token) => token,
         Err(refusal) => return Ok(Err(refusal)),
     };
-    let current =
-        nodes::current_owner(tx, &introduce.instance_id, introduce.cloud.as_deref()).await?.map(|node| node.id);
+    let current = nodes::current_owner(tx, &token.namespace, &introduce.instance_id, introduce.cloud.as_deref())
+        .await?
+        .map(|node| node.id);
     let new_node = NewNode {
         id: &id,
         key,
@@ -80,19 +94,24 @@ async fn join_in(
     }
     node_runtime::insert(tx, &id).await?;
     // A node that runs its teardown alone at poweroff must know that it has a successor.
-    for predecessor in nodes::connected_as(tx, &introduce.name).await? {
-        tx.wake(Topic::Assignment(predecessor));
+    for predecessor in nodes::connected_as(tx, &token.namespace, &introduce.name).await? {
+        tx.wake(Topic::Assignment(predecessor.id));
     }
     tokens::count_use(tx, &token.id).await?;
     let conflict = current.map(|current| format!(", in conflict with {current}")).unwrap_or_default();
-    tx.audit(Some(&id), format!("{} joined with {}{conflict}", NodeRef { id: &id, name: &introduce.name }, token.id));
+    tx.audit(
+        &token.namespace,
+        Some(&id),
+        format!("{} joined with {}{conflict}", NodeRef { id: &id, name: &introduce.name }, token.id),
+    );
     Ok(Ok(id))
 }
 
 /// Records that a host which may be this node's tried to join as a new node, and was refused. That host cannot be
 /// torn down, so the node must not be treated as dead.
 pub(crate) async fn record_refused_rejoin(context: &Context, from: IpAddr, original: &NodeId) -> Result<()> {
-    transaction(context, &Actor::Anonymous(from), async |tx| nodes::set_rejoin_refused(tx, original, true).await).await
+    transaction_as(context, &Actor::Anonymous(from), async |tx| nodes::set_rejoin_refused(tx, original, true).await)
+        .await
 }
 
 /// Returns the token if it admits this host.
@@ -101,18 +120,21 @@ pub(crate) async fn check_token(
     join: &Join,
     introduce: &Introduce,
     now: Time,
-) -> Result<Result<Token, Refusal>> {
-    let refusal = |why| Refusal {
-        cause: RefusalCause::Token,
-        message: format!("{why}; create another with `lastrites token create`"),
+) -> Result<Result<Token, Rejected>> {
+    let token = tokens::with_secret(conn, &join.token, &join.secret, now).await?;
+    let namespace = token.as_ref().map(|token| token.namespace.clone()).unwrap_or_default();
+    let rejected = |why| {
+        Rejected::new(&namespace, RefusalCause::Token, format!("{why}; create another with `lastrites token create`"))
     };
-    Ok(admit(tokens::with_secret(conn, &join.token, &join.secret, now).await?, &introduce.name).map_err(refusal))
+    Ok(admit(token, &introduce.name).map_err(rejected))
 }
 
-/// Whether the token exists and is not revoked. It may still be expired or used up.
-pub(crate) async fn is_genuine(conn: &mut Conn, join: &Join, now: Time) -> Result<bool> {
+/// Whether to believe a host that says it may be the node `original`. Its token must be of that node's namespace
+/// and not revoked. It may still be expired or used up.
+pub(crate) async fn may_have_been(conn: &mut Conn, join: &Join, original: &NodeId, now: Time) -> Result<bool> {
     let token = tokens::with_secret(conn, &join.token, &join.secret, now).await?;
-    Ok(token.is_some_and(|token| token.state != TokenState::Revoked))
+    let Some(token) = token.filter(|token| token.state != TokenState::Revoked) else { return Ok(false) };
+    Ok(nodes::get(conn, original).await?.is_some_and(|record| record.node.namespace == token.namespace))
 }
 
 fn admit(token: Option<Token>, name: &str) -> std::result::Result<Token, String> {

@@ -1,30 +1,33 @@
 //! The use cases: everything that an operator or a tool can request of a controller.
 //!
-//! Each use case is an async function that takes the [`Context`], the [`Actor`] and typed arguments. It validates
-//! the arguments, waits if it must, and makes its change in one [`transaction`] with its audit entry. Nothing
-//! here depends on HTTP. A function whose name ends in `_in` does the same work inside its caller's transaction.
+//! Each use case is an async function that takes the [`Context`], the [`Caller`](crate::store::Caller) and typed
+//! arguments. It gets its [`Scope`] from [`access`], validates the arguments, waits if it must, and makes its change
+//! in one [`transaction`] with its audit entry. Nothing here depends on HTTP. A function whose name ends in `_in` does
+//! the same work inside its caller's transaction.
 //!
-//! A use case enforces the actor's [`selector`] on every node and run. The caller must do the rest:
-//!
-//! - Authenticate the actor, and check that it may use this use case at all. The API does both in `api/auth.rs`.
-//! - Run a use case that writes to completion, for example in its own task. See [`Tx`] for the reason.
+//! Whoever calls a use case must authenticate the API key, as `api/auth.rs` does, and must run a use case that writes
+//! to completion, for example in its own task. See [`Tx`] for the reason.
 
+pub(crate) mod access;
 pub(crate) mod audit;
 pub(crate) mod binding;
 pub(crate) mod install;
 pub(crate) mod joining;
 pub(crate) mod keys;
+pub(crate) mod locate;
+pub(crate) mod namespaces;
 pub(crate) mod nodes;
 pub(crate) mod resolve;
 pub(crate) mod restore;
+pub(crate) mod runbook_history;
 pub(crate) mod runbooks;
 pub(crate) mod runs;
 pub(crate) mod secrets;
-pub(crate) mod selector;
 pub(crate) mod status;
 pub(crate) mod tokens;
 pub(crate) mod watch;
 
+use self::access::{Scope, require_namespace};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::store::{Actor, Tx};
@@ -38,6 +41,20 @@ enum OnSuccess {
 
 /// Runs `work` in a transaction, and commits if it succeeds.
 async fn transaction<T>(
+    context: &Context,
+    scope: &Scope,
+    work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T>,
+) -> Result<T> {
+    transaction_as(context, &scope.actor(), async |tx| {
+        // The namespace may have been deleted while the request waited.
+        require_namespace(tx, scope.namespace()).await?;
+        work(tx).await
+    })
+    .await
+}
+
+/// Like [`transaction`], for a change that is not within a caller's namespace.
+async fn transaction_as<T>(
     context: &Context,
     actor: &Actor,
     work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T>,

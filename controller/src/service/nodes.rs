@@ -1,29 +1,33 @@
 //! Lists, shows, changes, revives and forgets nodes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use lastrites_model::api::{Code, Forgotten, Node, NodeChange, NodeQuery, NodeState, Page, Problem};
 use lastrites_model::machine::{Event, StopReason};
 use lastrites_model::{Labels, NodeId, check_labels, check_labels_and_vars, overlay_vars, printable};
 
-use super::{runbooks, selector, transaction};
+use super::access::{Action, Scope, authorize, unless_forgotten};
+use super::{runbooks, transaction};
 use crate::context::Context;
 use crate::engine;
-use crate::error::Result;
-use crate::store::nodes::{self, NodeRecord};
+use crate::error::{Error, Result};
+use crate::store::nodes;
 use crate::store::wakeup::Topic;
-use crate::store::{Actor, Conn, Tx};
+use crate::store::{Caller, Conn, Tx};
 
 /// Longer than any Terraform apply. The limit matters only if the caller dies before it ends the expected stop. A
 /// new boot cannot end the expected stop, because one apply may stop a host twice.
 const STOP_EXPECTED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 
-pub(crate) async fn list(context: &Context, actor: &Actor, query: &NodeQuery) -> Result<Page<Node>> {
+pub(crate) async fn list(context: &Context, caller: &Arc<Caller>, query: &NodeQuery) -> Result<Page<Node>> {
+    let scope = authorize(context, caller, Action::ReadNodes).await?;
     let wanted =
         query.selector.as_deref().map(parse_selector).transpose().map_err(Problem::invalid)?.unwrap_or_default();
     let conn = &mut context.store.read().await?;
-    nodes::list(conn, [&wanted, actor.selector()], query.token_id.as_ref(), query.after.as_deref()).await
+    nodes::list(conn, scope.namespace(), [&wanted, scope.selector()], query.token_id.as_ref(), query.after.as_deref())
+        .await
 }
 
 /// An empty selector is an error. It never means "all nodes".
@@ -38,17 +42,19 @@ fn parse_selector(text: &str) -> Result<Labels, String> {
     check_labels(&labels).map(|()| labels)
 }
 
-pub(crate) async fn get(context: &Context, actor: &Actor, id: &NodeId) -> Result<Node> {
-    permitted(&mut context.store.read().await?, actor, id).await
+pub(crate) async fn get(context: &Context, caller: &Arc<Caller>, id: &NodeId) -> Result<Node> {
+    let scope = authorize(context, caller, Action::ReadNodes).await?;
+    scope.node(&mut context.store.read().await?, id).await
 }
 
 /// Changes the node's runbook, labels or vars.
-pub(crate) async fn change(context: &Context, actor: &Actor, id: &NodeId, change: NodeChange) -> Result<Node> {
-    transaction(context, actor, async |tx| change_in(tx, actor, id, change).await).await
+pub(crate) async fn change(context: &Context, caller: &Arc<Caller>, id: &NodeId, change: NodeChange) -> Result<Node> {
+    let scope = authorize(context, caller, Action::ChangeNode).await?;
+    transaction(context, &scope, async |tx| change_in(tx, &scope, id, change).await).await
 }
 
-async fn change_in(tx: &mut Tx<'_>, actor: &Actor, id: &NodeId, change: NodeChange) -> Result<Node> {
-    let mut node = permitted(tx, actor, id).await?;
+async fn change_in(tx: &mut Tx<'_>, scope: &Scope, id: &NodeId, change: NodeChange) -> Result<Node> {
+    let mut node = scope.node(tx, id).await?;
     // The audit entry omits the values of vars, which may be long or private.
     let labels =
         change.labels.iter().map(|(name, value)| format!("label {name}={}", value.as_deref().unwrap_or_default()));
@@ -58,7 +64,7 @@ async fn change_in(tx: &mut Tx<'_>, actor: &Actor, id: &NodeId, change: NodeChan
         .map(|text| printable(&text).into_owned())
         .collect();
     if let Some(runbook) = change.runbook.filter(|runbook| *runbook != node.runbook) {
-        runbooks::require(tx, &runbook).await?;
+        runbooks::require(tx, scope, &runbook).await?;
         node.runbook = runbook;
     }
     for (pairs, edits) in [(&mut node.labels, change.labels), (&mut node.vars, change.vars)] {
@@ -66,7 +72,7 @@ async fn change_in(tx: &mut Tx<'_>, actor: &Actor, id: &NodeId, change: NodeChan
     }
     check_labels_and_vars(&node.labels, &node.vars).map_err(Problem::invalid)?;
     nodes::update(tx, &node).await?;
-    tx.audit(Some(id), format!("{} was changed: {}", node.node_ref(), changes.join(", ")));
+    tx.audit(&node.namespace, Some(id), format!("{} was changed: {}", node.node_ref(), changes.join(", ")));
     Ok(node)
 }
 
@@ -80,36 +86,44 @@ fn edit(pairs: &mut BTreeMap<String, String>, edits: BTreeMap<String, Option<Str
 }
 
 /// Sets whether the node's host is expected to stop and start again. While it is, a poweroff starts no teardown.
-pub(crate) async fn set_expected_stop(context: &Context, actor: &Actor, id: &NodeId, expected: bool) -> Result<Node> {
-    transaction(context, actor, async |tx| {
-        let (node, until) = (permitted(tx, actor, id).await?, expected.then(|| tx.now() + STOP_EXPECTED_FOR));
+pub(crate) async fn set_expected_stop(
+    context: &Context,
+    caller: &Arc<Caller>,
+    id: &NodeId,
+    expected: bool,
+) -> Result<Node> {
+    let scope = authorize(context, caller, Action::ExpectStop).await?;
+    transaction(context, &scope, async |tx| {
+        let (node, until) = (scope.node(tx, id).await?, expected.then(|| tx.now() + STOP_EXPECTED_FOR));
         nodes::expect_stop(tx, id, until).await?;
         let how = if expected { "is" } else { "is no longer" };
-        tx.audit(Some(id), format!("{} {how} expected to stop", node.node_ref()));
+        tx.audit(&node.namespace, Some(id), format!("{} {how} expected to stop", node.node_ref()));
         Ok(Node { stop_expected_until: until, ..node })
     })
     .await
 }
 
 /// Returns the node to service.
-pub(crate) async fn revive(context: &Context, actor: &Actor, id: &NodeId) -> Result<Node> {
-    transaction(context, actor, async |tx| {
-        let node = permitted(tx, actor, id).await?;
+pub(crate) async fn revive(context: &Context, caller: &Arc<Caller>, id: &NodeId) -> Result<Node> {
+    let scope = authorize(context, caller, Action::Revive).await?;
+    transaction(context, &scope, async |tx| {
+        let node = scope.node(tx, id).await?;
         if let Some(current) = node.conflicts_with.clone() {
             return Err(StopReason::Candidate { current }.explain(node.node_ref(), None).into());
         }
         refuse_if_replaced(tx, &node).await?;
         engine::apply(tx, id, Event::Revive).await?;
-        tx.audit(Some(id), format!("{} was revived", node.node_ref()));
+        tx.audit(&node.namespace, Some(id), format!("{} was revived", node.node_ref()));
         existing(tx, id).await
     })
     .await
 }
 
 /// Blocks the node's key, ends its runs, and promotes its candidate.
-pub(crate) async fn forget(context: &Context, actor: &Actor, id: &NodeId) -> Result<Forgotten> {
-    transaction(context, actor, async |tx| {
-        selector::check_id(tx, actor, id).await?;
+pub(crate) async fn forget(context: &Context, caller: &Arc<Caller>, id: &NodeId) -> Result<Forgotten> {
+    let scope = authorize(context, caller, Action::ForgetNode).await?;
+    transaction(context, &scope, async |tx| {
+        scope.node(tx, id).await?;
         forget_in(tx, id).await
     })
     .await
@@ -125,10 +139,10 @@ pub(crate) async fn forget_in(tx: &mut Tx<'_>, id: &NodeId) -> Result<Forgotten>
         return Err(Problem::new(Code::Conflict, message).hint(hint).into());
     }
     engine::apply(tx, id, Event::Forget).await?;
-    tx.audit(Some(id), format!("{} was forgotten", node.node_ref()));
+    tx.audit(&node.namespace, Some(id), format!("{} was forgotten", node.node_ref()));
 
     // If the node was torn down, a third node may now be in service with its instance id.
-    let owner = nodes::current_owner(tx, &node.instance_id, node.cloud.as_deref()).await?;
+    let owner = nodes::current_owner(tx, &node.namespace, &node.instance_id, node.cloud.as_deref()).await?;
     let owner = owner.map(|owner| owner.id).filter(|owner| owner != id);
     let mut promoted = None;
     if let Some(mut candidate) = candidates.pop() {
@@ -137,7 +151,7 @@ pub(crate) async fn forget_in(tx: &mut Tx<'_>, id: &NodeId) -> Result<Forgotten>
             candidate.host_resource_id = node.host_resource_id;
             check_labels_and_vars(&candidate.labels, &candidate.vars).map_err(Problem::invalid)?;
             promoted = Some(candidate.id.clone());
-            tx.audit(Some(&candidate.id), format!("{} was promoted", candidate.node_ref()));
+            tx.audit(&node.namespace, Some(&candidate.id), format!("{} was promoted", candidate.node_ref()));
             tx.wake(Topic::Arrival);
         }
         candidate.conflicts_with = owner;
@@ -156,20 +170,10 @@ pub(crate) async fn forget_in(tx: &mut Tx<'_>, id: &NodeId) -> Result<Forgotten>
     Ok(Forgotten { id: id.clone(), promoted })
 }
 
-/// Like [`existing`], but the node must also be inside the actor's selector.
-pub(super) async fn permitted(conn: &mut Conn, actor: &Actor, id: &NodeId) -> Result<Node> {
-    selector::check_id(conn, actor, id).await?;
-    existing(conn, id).await
-}
-
-/// Returns the node, unless it is unknown or forgotten.
+/// Returns a node that the store itself refers to, unless it is forgotten. An id from a caller needs
+/// [`Scope::node`] instead.
 pub(crate) async fn existing(conn: &mut Conn, id: &NodeId) -> Result<Node> {
-    let why = match nodes::get(conn, id).await? {
-        Some(NodeRecord { node, forgotten: false, .. }) => return Ok(node),
-        Some(NodeRecord { node, forgotten: true, .. }) => format!("{} has been forgotten", node.node_ref()),
-        None => format!("no node has the id {id}"),
-    };
-    Err(Problem::new(Code::UnknownNode, why).hint("`lastrites node list` shows the nodes.").into())
+    Ok(unless_forgotten(nodes::get(conn, id).await?.ok_or_else(|| Error::Corrupt(format!("{id} is missing")))?)?)
 }
 
 /// A torn-down node releases its instance id. If another node has taken that id, returning the first node to
@@ -178,7 +182,8 @@ pub(super) async fn refuse_if_replaced(conn: &mut Conn, node: &Node) -> Result<(
     if node.state != NodeState::TornDown {
         return Ok(());
     }
-    let Some(owner) = nodes::current_owner(conn, &node.instance_id, node.cloud.as_deref()).await? else {
+    let Some(owner) = nodes::current_owner(conn, &node.namespace, &node.instance_id, node.cloud.as_deref()).await?
+    else {
         return Ok(());
     };
     let message = format!("{} is in service with the instance id that {} had", owner.node_ref(), node.node_ref());

@@ -1,29 +1,30 @@
 //! Finds the one node that an identifier refers to. Nodes report their own names and instance ids, so an
 //! identifier that matches two nodes is an error and is never guessed.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use lastrites_model::api::{Code, Node, NodeState, Problem, ResolveQuery, Resolved};
 use lastrites_model::{NodeId, printable};
 use tokio::time::{Instant, timeout_at};
 
-use super::nodes::existing;
-use super::selector;
+use super::access::{Action, Scope, authorize};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::store::nodes::{self, NodeRecord};
 use crate::store::wakeup::Topic;
-use crate::store::{Actor, Conn, Store};
+use crate::store::{Caller, Conn, Store};
 
 /// Shorter than the idle timeout of common load balancers.
 const WAIT_LIMIT: Duration = Duration::from_secs(30);
 
 /// With `wait_ms`, the node must also be connected, and this waits until it is.
-pub(crate) async fn resolve(context: &Context, actor: &Actor, query: &ResolveQuery) -> Result<Resolved> {
+pub(crate) async fn resolve(context: &Context, caller: &Arc<Caller>, query: &ResolveQuery) -> Result<Resolved> {
+    let scope = authorize(context, caller, Action::ReadNodes).await?;
     let store = &context.store;
     let lookup = || async {
-        let found = find(&mut store.read().await?, &query.node).await?;
-        selector::check(actor, &found.node)?;
+        let found = find(&mut store.read().await?, &scope, query).await?;
+        scope.check_selector(&found.node)?;
         Ok(if query.wait_ms.is_some() { Resolved { node: require_connected(found.node)?, ..found } } else { found })
     };
     wait_for_node(store, query.wait_ms.unwrap_or(0), lookup).await
@@ -48,20 +49,22 @@ pub(super) async fn wait_for_node<T, F: Future<Output = Result<T>>>(
     }
 }
 
-async fn find(conn: &mut Conn, identifier: &str) -> Result<Resolved> {
+async fn find(conn: &mut Conn, scope: &Scope, query: &ResolveQuery) -> Result<Resolved> {
+    let identifier = &query.node;
     if identifier.trim().is_empty() || identifier.contains('\0') {
         return Err(Problem::invalid("the node is empty: is a shell variable unset?").into());
     }
     // A node id always means that node, even if another node uses the id as its name. So an id is never
     // ambiguous.
     if let Ok(id) = identifier.parse::<NodeId>() {
-        return Ok(Resolved { node: existing(conn, &id).await?, predecessors: Vec::new(), forgotten: Vec::new() });
+        return Ok(Resolved { node: scope.node(conn, &id).await?, predecessors: Vec::new(), forgotten: Vec::new() });
     }
-    Ok(choose(identifier, &nodes::with_name_or_instance_id(conn, identifier).await?)?)
+    Ok(choose(scope, query, &nodes::with_name_or_instance_id(conn, scope.namespace(), identifier).await?)?)
 }
 
 /// `matches` are the nodes with this name or instance id, oldest first.
-fn choose(identifier: &str, matches: &[NodeRecord]) -> std::result::Result<Resolved, Problem> {
+fn choose(scope: &Scope, query: &ResolveQuery, matches: &[NodeRecord]) -> std::result::Result<Resolved, Problem> {
+    let identifier = query.node.as_str();
     let among = |keep: &dyn Fn(&Node) -> bool| -> Vec<&Node> {
         matches.iter().filter(|record| !record.forgotten).map(|record| &record.node).filter(|node| keep(node)).collect()
     };
@@ -72,9 +75,10 @@ fn choose(identifier: &str, matches: &[NodeRecord]) -> std::result::Result<Resol
         torn_down.retain(|node| node.id == last.id || node.cloud != last.cloud);
     }
     let candidates = among(&|node| node.state == NodeState::Conflict);
+    let newest = Vec::from_iter(among(&|_| query.torn_down == Some(true)).pop());
 
     let shown = printable(identifier);
-    let node = match [in_service, torn_down, candidates].into_iter().find(|tier| !tier.is_empty()).as_deref() {
+    let node = match [in_service, torn_down, candidates, newest].into_iter().find(|tier| !tier.is_empty()).as_deref() {
         Some([node]) => (*node).clone(),
         Some(several) => {
             let message = format!("{shown} matches {} nodes: {}", several.len(), format_nodes(several));
@@ -88,7 +92,10 @@ fn choose(identifier: &str, matches: &[NodeRecord]) -> std::result::Result<Resol
                     format!("Use the node id: {}.", format_nodes(last)),
                 ),
                 None => (
-                    format!("unknown node {shown}: no node in service has that id, instance id or name"),
+                    format!(
+                        "unknown node {shown}{}: no node in service has that id, instance id or name",
+                        scope.location()
+                    ),
                     "`lastrites node list` shows the nodes.".to_owned(),
                 ),
             };

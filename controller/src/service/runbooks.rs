@@ -1,90 +1,114 @@
 //! Lists, sets, renames and deletes runbooks.
 
-use lastrites_model::api::{self, Claim, Code, Page, Problem, RunbookSummary};
+use std::sync::Arc;
+
+use lastrites_model::api::{self, Claim, Code, Namespace, Page, Problem, RunbookSummary};
+use lastrites_model::printable;
 use lastrites_model::runbook::{Runbook, RunbookName, Side, Source};
 use lastrites_protocol::{StepBody, Work};
 use lastrites_script::check_syntax;
 use russh::keys::PublicKey;
 use russh::keys::ssh_key::SshSig;
 
-use super::transaction;
+use super::access::{Action, Scope, authorize};
+use super::{namespaces, transaction};
 use crate::built_ins::signatures;
 use crate::config::Config;
 use crate::context::Context;
+use crate::engine::grants;
 use crate::error::Result;
-use crate::store::{Actor, Conn, runbooks};
+use crate::store::{Caller, Conn, runbooks};
 
-pub(crate) async fn list(context: &Context, after: Option<&str>) -> Result<Page<RunbookSummary>> {
-    runbooks::list(&mut context.store.read().await?, after).await
+pub(crate) async fn list(context: &Context, caller: &Arc<Caller>, after: Option<&str>) -> Result<Page<RunbookSummary>> {
+    let scope = authorize(context, caller, Action::ReadRunbooks).await?;
+    runbooks::list(&mut context.store.read().await?, scope.namespace(), after).await
 }
 
-pub(crate) async fn get(context: &Context, name: &RunbookName) -> Result<api::Runbook> {
-    existing(&mut context.store.read().await?, name).await
+pub(crate) async fn get(context: &Context, caller: &Arc<Caller>, name: &RunbookName) -> Result<api::Runbook> {
+    let scope = authorize(context, caller, Action::ReadRunbooks).await?;
+    existing(&mut context.store.read().await?, &scope, name).await
 }
 
 /// Creates the runbook, or adds a version if the source has changed. If `claim` has a previous name, that
 /// runbook's nodes and tokens move to this one, and it is deleted.
 pub(crate) async fn set(
     context: &Context,
-    actor: &Actor,
+    caller: &Arc<Caller>,
     name: &RunbookName,
     source: Source,
     claim: &Claim,
 ) -> Result<RunbookSummary> {
+    let scope = authorize(context, caller, Action::ChangeRunbooks).await?;
+    save(context, &scope, name, source, claim, None).await
+}
+
+/// `rollback_to` is the earlier version that `source` is from.
+pub(super) async fn save(
+    context: &Context,
+    scope: &Scope,
+    name: &RunbookName,
+    source: Source,
+    claim: &Claim,
+    rollback_to: Option<u32>,
+) -> Result<RunbookSummary> {
+    let namespace = scope.namespace();
     let (source, runbook) = source.reload(&signatures()).map_err(|errors| Problem::invalid(errors.to_string()))?;
-    check_steps(&context.config, &runbook)?;
+    let granted = namespaces::existing(&mut context.store.read().await?, namespace).await?;
+    check_steps(&context.config, &granted, &runbook)?;
     check_controller_scripts(&runbook).await?;
-    transaction(context, actor, async |tx| {
-        let current = runbooks::get(tx, name).await?;
+    transaction(context, scope, async |tx| {
+        let current = runbooks::get(tx, namespace, name).await?;
         current.iter().try_for_each(|current| check_owner(&current.summary, claim))?;
         if current.is_none_or(|current| current.source != source) {
-            let version = runbooks::add_version(tx, name, &source, &runbook).await?;
-            tx.audit(None, format!("runbook {name} was set to version {version}"));
+            let version = runbooks::add_version(tx, namespace, name, &source, &runbook, rollback_to).await?;
+            let origin = rollback_to.map(|earlier| format!(", a rollback to version {earlier}")).unwrap_or_default();
+            tx.audit(namespace, None, format!("runbook {name} was set to version {version}{origin}"));
         }
         if let Some(owner) = &claim.owner {
-            runbooks::set_owner(tx, name, owner).await?;
+            runbooks::set_owner(tx, namespace, name, owner).await?;
         }
         // If the request is a retry, the previous runbook is already deleted.
         if let Some(previous) = claim.previous_name.as_ref().filter(|previous| *previous != name)
-            && let Some(old) = runbooks::get(tx, previous).await?
+            && let Some(old) = runbooks::get(tx, namespace, previous).await?
         {
             check_owner(&old.summary, claim)?;
-            runbooks::move_nodes_and_tokens(tx, previous, name).await?;
-            runbooks::delete(tx, previous).await?;
-            tx.audit(None, format!("runbook {previous} was renamed to {name}"));
+            runbooks::move_nodes_and_tokens(tx, namespace, previous, name).await?;
+            runbooks::delete(tx, namespace, previous).await?;
+            tx.audit(namespace, None, format!("runbook {previous} was renamed to {name}"));
         }
-        Ok(existing(tx, name).await?.summary)
+        Ok(existing(tx, scope, name).await?.summary)
     })
     .await
 }
 
 pub(crate) async fn delete(
     context: &Context,
-    actor: &Actor,
+    caller: &Arc<Caller>,
     name: &RunbookName,
     claim: &Claim,
 ) -> Result<RunbookSummary> {
-    transaction(context, actor, async |tx| {
-        let summary = existing(tx, name).await?.summary;
+    let scope = authorize(context, caller, Action::ChangeRunbooks).await?;
+    transaction(context, &scope, async |tx| {
+        let summary = existing(tx, &scope, name).await?.summary;
         check_owner(&summary, claim)?;
-        runbooks::delete(tx, name).await?;
-        tx.audit(None, format!("runbook {name} was deleted"));
+        runbooks::delete(tx, scope.namespace(), name).await?;
+        tx.audit(scope.namespace(), None, format!("runbook {name} was deleted"));
         Ok(summary)
     })
     .await
 }
 
 /// Fails if the runbook does not exist or is deleted.
-pub(super) async fn require(conn: &mut Conn, name: &RunbookName) -> Result<()> {
-    if runbooks::exists(conn, name).await? { Ok(()) } else { Err(not_found(name).into()) }
+pub(super) async fn require(conn: &mut Conn, scope: &Scope, name: &RunbookName) -> Result<()> {
+    if runbooks::exists(conn, scope.namespace(), name).await? { Ok(()) } else { Err(not_found(scope, name).into()) }
 }
 
-async fn existing(conn: &mut Conn, name: &RunbookName) -> Result<api::Runbook> {
-    Ok(runbooks::get(conn, name).await?.ok_or_else(|| not_found(name))?)
+async fn existing(conn: &mut Conn, scope: &Scope, name: &RunbookName) -> Result<api::Runbook> {
+    Ok(runbooks::get(conn, scope.namespace(), name).await?.ok_or_else(|| not_found(scope, name))?)
 }
 
-fn not_found(name: &RunbookName) -> Problem {
-    Problem::new(Code::NotFound, format!("there is no runbook {name}"))
+pub(super) fn not_found(scope: &Scope, name: &RunbookName) -> Problem {
+    Problem::new(Code::NotFound, format!("there is no runbook {name}{}", scope.location()))
         .hint(format!("`lastrites runbook list` shows them, and `lastrites runbook set {name} FILE` creates it."))
 }
 
@@ -97,9 +121,12 @@ fn check_owner(RunbookSummary { name, owner, .. }: &RunbookSummary, claim: &Clai
         .hint("Choose another name, or remove the other resource first."))
 }
 
-/// Refuses a step that this controller's config does not allow, or that has an invalid signature.
-fn check_steps(config: &Config, runbook: &Runbook) -> Result<(), Problem> {
-    for (step, body) in runbook.outline.steps.iter().zip(&runbook.bodies) {
+/// Refuses a step that this controller's config or the namespace's grants do not allow, or that has an invalid signature.
+fn check_steps(config: &Config, granted: &Namespace, runbook: &Runbook) -> Result<(), Problem> {
+    for (step, body) in runbook.steps() {
+        if step.on == Side::Controller {
+            grants::check(granted, body)?;
+        }
         let is_script = matches!(body.work, Work::Script { .. });
         if is_script && step.on == Side::Controller && !config.allow_scripts {
             let message = format!("step {} is a script on the controller, which its config does not allow", step.name);
@@ -111,8 +138,14 @@ fn check_steps(config: &Config, runbook: &Runbook) -> Result<(), Problem> {
                 .hint("Sign the runbook again, with an ssh-ed25519 key.")
         })?;
         config.connections.check_step(body).map_err(|why| {
-            Problem::invalid(format!("step {}: {why}", step.name))
-                .hint("Connections are `[connections.NAME]` in the file given to `lastrites serve --config`.")
+            let mut usable = config.connections.suitable_for(body);
+            usable.retain(|name| granted.allows_connection(name));
+            let usable = if usable.is_empty() { "none".to_owned() } else { usable.join(", ") };
+            Problem::invalid(format!("step {}: {why}", step.name)).hint(format!(
+                "Of that kind, this runbook can use {}. Connections are `[connections.NAME]` in the file given to \
+                 `lastrites serve --config`.",
+                printable(&usable)
+            ))
         })?;
     }
     Ok(())

@@ -1,42 +1,42 @@
-//! Requests teardowns, tasks and rehearsals, and shows and cancels runs.
+//! Requests teardowns, tasks, rehearsals, drains and resumes, and shows and cancels runs.
 //!
 //! A request only records the run. The gateway and the executor then run its steps.
 
+use std::sync::Arc;
+
 use lastrites_model::api::{
-    Accepted, Code, Page, Problem, RehearsalRequest, Run, RunKind, RunOptions, RunQuery, RunState, TaskRequest,
-    TeardownRequest,
+    Accepted, Code, DrainRequest, Page, Problem, RehearsalRequest, Run, RunKind, RunOptions, RunQuery, RunState,
+    TaskRequest, TeardownRequest,
 };
 use lastrites_model::machine::{Event, NodeRef, RunRequest};
 use lastrites_model::runbook::{IfUnreachable, RunbookName};
 use lastrites_model::{NodeId, RunId, check_vars, shell_word};
 
-use super::{OnSuccess, nodes, runbooks, selector, transaction, transaction_with};
+use super::access::{Action, Scope, authorize};
+use super::{OnSuccess, nodes, runbooks, transaction, transaction_with};
 use crate::context::Context;
 use crate::engine;
 use crate::error::{Error, Result};
-use crate::store::{self, Actor, Conn, Tx, fleet, node_runtime, runs};
+use crate::store::{self, Caller, Tx, fleet, node_runtime, runs};
 
 /// Starts the node's teardown, joins it if it is in progress, or resumes it.
 pub(crate) async fn request_teardown(
     context: &Context,
-    actor: &Actor,
+    caller: &Arc<Caller>,
     id: &NodeId,
     request: TeardownRequest,
 ) -> Result<Accepted> {
+    let scope = authorize(context, caller, Action::TearDown).await?;
     let TeardownRequest { options, restart, dry_run } = request;
-    if restart && options.resume {
-        return Err(Problem::invalid("a teardown cannot both resume and restart")
-            .hint("Choose one of the two.")
-            .into());
-    }
+    refuse_both(restart, &options)?;
     let on_success = if dry_run { OnSuccess::Rollback } else { OnSuccess::Commit };
-    transaction_with(context, actor, on_success, async |tx| {
-        let node = nodes::permitted(tx, actor, id).await?;
+    transaction_with(context, &scope.actor(), on_success, async |tx| {
+        let node = scope.node(tx, id).await?;
         if restart {
             nodes::refuse_if_replaced(tx, &node).await?;
         }
-        let request = run_request(tx, &node.runbook, options).await?;
-        submit(tx, id, Event::Teardown { request, restart }).await
+        let request = run_request(tx, &scope, &node.runbook, options).await?;
+        submit(tx, &scope, id, Event::Teardown { request, restart }).await
     })
     .await
 }
@@ -44,21 +44,22 @@ pub(crate) async fn request_teardown(
 /// Runs a runbook on a node, and leaves the node in service.
 pub(crate) async fn request_task(
     context: &Context,
-    actor: &Actor,
+    caller: &Arc<Caller>,
     id: &NodeId,
     request: TaskRequest,
 ) -> Result<Accepted> {
+    let scope = authorize(context, caller, Action::StartTask).await?;
     let TaskRequest { runbook, key, vars, options } = request;
     check_vars(&vars).map_err(Problem::invalid)?;
-    transaction(context, actor, async |tx| {
-        let node = nodes::permitted(tx, actor, id).await?;
+    transaction(context, &scope, async |tx| {
+        let node = scope.node(tx, id).await?;
         // An existing task can be requested again even after its runbook is deleted.
         if runs::with_key(tx, id, &key).await?.is_none_or(|run| run.definition().runbook != runbook) {
-            runbooks::require(tx, &runbook).await?;
+            runbooks::require(tx, &scope, &runbook).await?;
             nodes::refuse_if_replaced(tx, &node).await?;
         }
-        let request = run_request(tx, &runbook, options).await?;
-        submit(tx, id, Event::Task { request, key, vars }).await
+        let request = run_request(tx, &scope, &runbook, options).await?;
+        submit(tx, &scope, id, Event::Task { request, key, vars }).await
     })
     .await
 }
@@ -66,58 +67,97 @@ pub(crate) async fn request_task(
 /// Tests whether the node's teardown would work now.
 pub(crate) async fn request_rehearsal(
     context: &Context,
-    actor: &Actor,
+    caller: &Arc<Caller>,
     id: &NodeId,
     request: RehearsalRequest,
 ) -> Result<Accepted> {
+    let scope = authorize(context, caller, Action::Rehearse).await?;
     let options = RunOptions { wait_ms: request.wait_ms, ..RunOptions::default() };
-    transaction(context, actor, async |tx| {
-        let node = nodes::permitted(tx, actor, id).await?;
-        let request = run_request(tx, &node.runbook, options).await?;
-        submit(tx, id, Event::Rehearse(request)).await
+    transaction(context, &scope, async |tx| {
+        let node = scope.node(tx, id).await?;
+        let request = run_request(tx, &scope, &node.runbook, options).await?;
+        submit(tx, &scope, id, Event::Rehearse(request)).await
     })
     .await
 }
 
-pub(crate) async fn cancel(context: &Context, actor: &Actor, id: &RunId) -> Result<Run> {
-    transaction(context, actor, async |tx| {
-        let node = permitted(tx, actor, id).await?.node_id;
-        Ok(submit(tx, &node, Event::Cancel(id.clone())).await?.run)
+/// Starts the node's drain, joins it if it is in progress, or continues it.
+pub(crate) async fn request_drain(
+    context: &Context,
+    caller: &Arc<Caller>,
+    id: &NodeId,
+    request: DrainRequest,
+) -> Result<Accepted> {
+    let event = |request, restart, by_gate| Event::Drain { request, restart, by_gate };
+    request_around_stop(context, caller, id, request, event).await
+}
+
+/// Starts the resume of a drained node, joins it if it is in progress, or continues it.
+pub(crate) async fn request_resume(
+    context: &Context,
+    caller: &Arc<Caller>,
+    id: &NodeId,
+    request: DrainRequest,
+) -> Result<Accepted> {
+    let event = |request, restart, by_gate| Event::Resume { request, restart, by_gate };
+    request_around_stop(context, caller, id, request, event).await
+}
+
+async fn request_around_stop(
+    context: &Context,
+    caller: &Arc<Caller>,
+    id: &NodeId,
+    DrainRequest { options, restart, by_gate }: DrainRequest,
+    event: fn(RunRequest, bool, bool) -> Event,
+) -> Result<Accepted> {
+    let scope = authorize(context, caller, Action::Drain).await?;
+    refuse_both(restart, &options)?;
+    transaction(context, &scope, async |tx| {
+        let node = scope.node(tx, id).await?;
+        let request = run_request(tx, &scope, &node.runbook, options).await?;
+        submit(tx, &scope, id, event(request, restart, by_gate)).await
     })
     .await
 }
 
-pub(crate) async fn list(context: &Context, actor: &Actor, query: &RunQuery) -> Result<Page<Run>> {
-    let conn = &mut context.store.read().await?;
-    if let Some(node) = &query.node_id {
-        selector::check_id(conn, actor, node).await?;
+fn refuse_both(restart: bool, options: &RunOptions) -> Result<(), Problem> {
+    match restart && options.resume {
+        true => Err(Problem::invalid("a request cannot both resume and restart a run").hint("Choose one of the two.")),
+        false => Ok(()),
     }
-    runs::list(conn, query.node_id.as_ref(), actor.selector(), query.after.as_deref()).await
 }
 
-pub(crate) async fn get(context: &Context, actor: &Actor, id: &RunId) -> Result<Run> {
-    permitted(&mut context.store.read().await?, actor, id).await
+pub(crate) async fn cancel(context: &Context, caller: &Arc<Caller>, id: &RunId) -> Result<Run> {
+    let scope = authorize(context, caller, Action::Cancel).await?;
+    transaction(context, &scope, async |tx| {
+        let node = scope.run(tx, id).await?.node_id;
+        Ok(submit(tx, &scope, &node, Event::Cancel(id.clone())).await?.run)
+    })
+    .await
 }
 
-/// Returns the run, if it exists and its node is inside the actor's selector.
-async fn permitted(conn: &mut Conn, actor: &Actor, id: &RunId) -> Result<Run> {
-    let run = existing(conn, id).await?;
-    selector::check_id(conn, actor, &run.node_id).await?;
-    Ok(run)
+pub(crate) async fn list(context: &Context, caller: &Arc<Caller>, query: &RunQuery) -> Result<Page<Run>> {
+    let scope = authorize(context, caller, Action::ReadRuns).await?;
+    let conn = &mut context.store.read().await?;
+    scope.check_filter(conn, query.node_id.as_ref()).await?;
+    runs::list(conn, scope.namespace(), query.node_id.as_ref(), scope.selector(), query.after.as_deref()).await
 }
 
-pub(super) async fn existing(conn: &mut Conn, id: &RunId) -> Result<Run> {
-    let missing =
-        || Problem::new(Code::NotFound, format!("there is no run {id}")).hint("`lastrites run list` shows them.");
-    Ok(runs::view(conn, id).await?.ok_or_else(missing)?)
+pub(crate) async fn get(context: &Context, caller: &Arc<Caller>, id: &RunId) -> Result<Run> {
+    let scope = authorize(context, caller, Action::ReadRuns).await?;
+    scope.run(&mut context.store.read().await?, id).await
 }
 
-async fn run_request(tx: &mut Tx<'_>, runbook: &RunbookName, options: RunOptions) -> Result<RunRequest> {
-    Ok(RunRequest { definition: store::runbooks::definition(tx, runbook).await?, options, by: tx.actor() })
+async fn run_request(tx: &mut Tx<'_>, scope: &Scope, runbook: &RunbookName, options: RunOptions) -> Result<RunRequest> {
+    Ok(RunRequest {
+        definition: store::runbooks::definition(tx, scope.namespace(), runbook).await?,
+        options,
+        by: tx.actor(),
+    })
 }
 
 /// Applies a caller's request to the node's state machine, and adds the audit entry.
-async fn submit(tx: &mut Tx<'_>, node: &NodeId, event: Event) -> Result<Accepted> {
+async fn submit(tx: &mut Tx<'_>, scope: &Scope, node: &NodeId, event: Event) -> Result<Accepted> {
     let action = audit_text(&event);
     let run = engine::apply(tx, node, event).await?.run;
     let run = run.ok_or_else(|| Error::Corrupt(format!("a request for {node} produced no run")))?;
@@ -133,6 +173,7 @@ async fn submit(tx: &mut Tx<'_>, node: &NodeId, event: Event) -> Result<Accepted
         return Err(Problem::new(Code::Stale, message).hint(hint).into());
     }
     tx.audit(
+        scope.namespace(),
         Some(node),
         format!("{kind} {id} of {node_ref}, runbook {runbook} version {runbook_version}, was {action}"),
     );
@@ -142,7 +183,9 @@ async fn submit(tx: &mut Tx<'_>, node: &NodeId, event: Event) -> Result<Accepted
 /// Describes a request for the audit trail, with each option that overrides a safeguard or gives a reason.
 fn audit_text(event: &Event) -> String {
     let (request, restart) = match event {
-        Event::Teardown { request, restart } => (request, *restart),
+        Event::Teardown { request, restart }
+        | Event::Drain { request, restart, .. }
+        | Event::Resume { request, restart, .. } => (request, *restart),
         Event::Task { request, .. } | Event::Rehearse(request) => (request, false),
         _ => return "told to cancel".to_owned(),
     };

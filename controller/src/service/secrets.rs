@@ -1,35 +1,41 @@
 //! Lists, sets and deletes secrets.
 
+use std::sync::Arc;
+
 use lastrites_model::api::{Code, Page, Problem, SecretName, SecretRequest, SecretSummary};
 
+use super::access::{Action, authorize};
 use super::transaction;
 use crate::context::Context;
 use crate::error::Result;
-use crate::store::{Actor, secrets};
+use crate::store::{Caller, secrets};
 
-pub(crate) async fn list(context: &Context, after: Option<&str>) -> Result<Page<SecretSummary>> {
-    secrets::list(&mut context.store.read().await?, after).await
+pub(crate) async fn list(context: &Context, caller: &Arc<Caller>, after: Option<&str>) -> Result<Page<SecretSummary>> {
+    let scope = authorize(context, caller, Action::ListSecrets).await?;
+    secrets::list(&mut context.store.read().await?, scope.namespace(), after).await
 }
 
 pub(crate) async fn set(
     context: &Context,
-    actor: &Actor,
+    caller: &Arc<Caller>,
     name: &SecretName,
     request: &SecretRequest,
 ) -> Result<SecretSummary> {
+    let scope = authorize(context, caller, Action::ChangeSecrets).await?;
     request.check().map_err(Problem::invalid)?;
-    transaction(context, actor, async |tx| {
-        let summary = secrets::set(tx, name, &request.value).await?;
-        tx.audit(None, format!("secret {name} was set"));
+    transaction(context, &scope, async |tx| {
+        let summary = secrets::set(tx, scope.namespace(), name, &request.value).await?;
+        tx.audit(scope.namespace(), None, format!("secret {name} was set"));
         Ok(summary)
     })
     .await
 }
 
-pub(crate) async fn delete(context: &Context, actor: &Actor, name: &SecretName) -> Result<SecretSummary> {
-    transaction(context, actor, async |tx| {
-        let summary = secrets::delete(tx, name).await?.ok_or_else(|| not_found(name))?;
-        tx.audit(None, format!("secret {name} was deleted"));
+pub(crate) async fn delete(context: &Context, caller: &Arc<Caller>, name: &SecretName) -> Result<SecretSummary> {
+    let scope = authorize(context, caller, Action::ChangeSecrets).await?;
+    transaction(context, &scope, async |tx| {
+        let summary = secrets::delete(tx, scope.namespace(), name).await?.ok_or_else(|| not_found(name))?;
+        tx.audit(scope.namespace(), None, format!("secret {name} was deleted"));
         Ok(summary)
     })
     .await

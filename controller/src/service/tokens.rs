@@ -1,25 +1,31 @@
 //! Lists, creates, changes and revokes join tokens.
 
+use std::sync::Arc;
+
 use lastrites_model::api::{Code, CreatedToken, Page, Problem, Token, TokenRequest};
 use lastrites_model::{Secret, TokenId, check_labels};
 use lastrites_protocol::message::Introduce;
 use lastrites_protocol::random_bytes;
 
+use super::access::{Action, Scope, authorize};
 use super::{runbooks, transaction};
 use crate::context::Context;
 use crate::error::Result;
-use crate::store::{Actor, Tx, tokens};
+use crate::store::{Caller, Tx, tokens};
 
-pub(crate) async fn list(context: &Context, after: Option<&str>) -> Result<Page<Token>> {
-    tokens::list(&mut context.store.read().await?, after, context.store.now()).await
+pub(crate) async fn list(context: &Context, caller: &Arc<Caller>, after: Option<&str>) -> Result<Page<Token>> {
+    let scope = authorize(context, caller, Action::ReadTokens).await?;
+    tokens::list(&mut context.store.read().await?, scope.namespace(), after, context.store.now()).await
 }
 
-pub(crate) async fn get(context: &Context, id: &TokenId) -> Result<Token> {
-    let token = tokens::get(&mut context.store.read().await?, id, context.store.now()).await?;
+pub(crate) async fn get(context: &Context, caller: &Arc<Caller>, id: &TokenId) -> Result<Token> {
+    let scope = authorize(context, caller, Action::ReadTokens).await?;
+    let token = tokens::get(&mut context.store.read().await?, scope.namespace(), id, context.store.now()).await?;
     Ok(token.ok_or_else(|| not_found(id))?)
 }
 
-pub(crate) async fn create(context: &Context, actor: &Actor, request: &TokenRequest) -> Result<CreatedToken> {
+pub(crate) async fn create(context: &Context, caller: &Arc<Caller>, request: &TokenRequest) -> Result<CreatedToken> {
+    let scope = authorize(context, caller, Action::ChangeTokens).await?;
     validate(request).map_err(Problem::invalid)?;
     let token = lastrites_protocol::Token {
         addresses: context.addresses.clone(),
@@ -27,35 +33,43 @@ pub(crate) async fn create(context: &Context, actor: &Actor, request: &TokenRequ
         id: TokenId::random(),
         secret: Secret::new(random_bytes()),
     };
-    transaction(context, actor, async |tx| {
-        runbooks::require(tx, &request.runbook).await?;
-        tokens::insert(tx, &token.id, &token.secret, request).await?;
-        let details = existing(tx, &token.id).await?;
-        tx.audit(None, format!("{} was created for runbook {}", token.id, request.runbook));
+    transaction(context, &scope, async |tx| {
+        runbooks::require(tx, &scope, &request.runbook).await?;
+        tokens::insert(tx, scope.namespace(), &token.id, &token.secret, request).await?;
+        let details = existing(tx, &scope, &token.id).await?;
+        tx.audit(scope.namespace(), None, format!("{} was created for runbook {}", token.id, request.runbook));
         Ok(CreatedToken { token: token.encode(), details })
     })
     .await
 }
 
-pub(crate) async fn change(context: &Context, actor: &Actor, id: &TokenId, request: &TokenRequest) -> Result<Token> {
+pub(crate) async fn change(
+    context: &Context,
+    caller: &Arc<Caller>,
+    id: &TokenId,
+    request: &TokenRequest,
+) -> Result<Token> {
+    let scope = authorize(context, caller, Action::ChangeTokens).await?;
     validate(request).map_err(Problem::invalid)?;
-    transaction(context, actor, async |tx| {
-        let token = existing(tx, id).await?;
+    transaction(context, &scope, async |tx| {
+        let token = existing(tx, &scope, id).await?;
         if token.runbook != request.runbook {
-            runbooks::require(tx, &request.runbook).await?;
+            runbooks::require(tx, &scope, &request.runbook).await?;
         }
         tokens::update(tx, &token, request).await?;
-        tx.audit(None, format!("{id} was changed"));
-        existing(tx, id).await
+        tx.audit(scope.namespace(), None, format!("{id} was changed"));
+        existing(tx, &scope, id).await
     })
     .await
 }
 
-pub(crate) async fn revoke(context: &Context, actor: &Actor, id: &TokenId) -> Result<Token> {
-    transaction(context, actor, async |tx| {
+pub(crate) async fn revoke(context: &Context, caller: &Arc<Caller>, id: &TokenId) -> Result<Token> {
+    let scope = authorize(context, caller, Action::ChangeTokens).await?;
+    transaction(context, &scope, async |tx| {
+        existing(tx, &scope, id).await?;
         tokens::revoke(tx, id).await?;
-        tx.audit(None, format!("{id} was revoked"));
-        existing(tx, id).await
+        tx.audit(scope.namespace(), None, format!("{id} was revoked"));
+        existing(tx, &scope, id).await
     })
     .await
 }
@@ -72,9 +86,9 @@ fn validate(request: &TokenRequest) -> Result<(), String> {
     check_labels(&request.labels)
 }
 
-async fn existing(tx: &mut Tx<'_>, id: &TokenId) -> Result<Token> {
+async fn existing(tx: &mut Tx<'_>, scope: &Scope, id: &TokenId) -> Result<Token> {
     let now = tx.now();
-    Ok(tokens::get(tx, id, now).await?.ok_or_else(|| not_found(id))?)
+    Ok(tokens::get(tx, scope.namespace(), id, now).await?.ok_or_else(|| not_found(id))?)
 }
 
 fn not_found(id: &TokenId) -> Problem {

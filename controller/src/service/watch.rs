@@ -9,11 +9,11 @@ use lastrites_model::RunId;
 use lastrites_model::api::{Problem, Run, WatchEvent, WatchRequest};
 use tokio::sync::mpsc;
 
-use super::runs::{self, existing};
+use super::access::{Action, authorize};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::store::wakeup::Topic;
-use crate::store::{Actor, output};
+use crate::store::{Caller, output, runs};
 
 const RUN_LIMIT: usize = 100_000;
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -23,15 +23,16 @@ const BUFFERED_EVENTS: usize = 8;
 /// With `follow`, the stream ends when all of the runs have ended. It also ends if the store fails.
 pub(crate) async fn watch_runs(
     context: Arc<Context>,
-    actor: &Actor,
+    caller: &Arc<Caller>,
     request: WatchRequest,
 ) -> Result<impl Stream<Item = WatchEvent> + use<>> {
+    let scope = authorize(&context, caller, Action::ReadRuns).await?;
     if request.runs.len() > RUN_LIMIT {
         return Err(Problem::invalid(format!("one watch takes at most {RUN_LIMIT} runs")).into());
     }
     let mut runs = BTreeMap::new();
     for cursor in request.runs {
-        runs::get(&context, actor, &cursor.run_id).await?;
+        scope.run(&mut context.store.read().await?, &cursor.run_id).await?;
         runs.insert(cursor.run_id, Sent { seq: cursor.after, run: None });
     }
     let (events, mut receiver) = mpsc::channel(BUFFERED_EVENTS);
@@ -60,6 +61,8 @@ struct Sent {
 /// Why a stream stopped early.
 enum Stop {
     Disconnected,
+    /// A run no longer exists. The caller learns that when it repeats its request.
+    Pruned,
     Store(Error),
 }
 
@@ -98,7 +101,7 @@ impl Watch {
         let store = &self.context.store;
         // Read the state first and send it last. If the state shows that the run has ended, all of the run's
         // output was already in the store.
-        let run = existing(&mut store.read().await?, &id).await?;
+        let Some(run) = runs::view(&mut store.read().await?, &id).await? else { return Err(Stop::Pruned) };
         loop {
             let pieces = output::after(&mut store.read().await?, &id, sent.seq).await?;
             let Some(last) = pieces.last() else { break };

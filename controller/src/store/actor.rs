@@ -4,10 +4,10 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use lastrites_model::api::{ApiKey, Code, KeyState, Problem, Role};
-use lastrites_model::{Labels, NodeId, Secret, Time};
+use lastrites_model::api::{ApiKey, Code, KeyState, NamespaceName, Problem};
+use lastrites_model::{NodeId, Secret, Time};
 
-use super::{Conn, keys};
+use super::{Conn, keys, namespaces};
 use crate::error::Result;
 
 #[derive(Debug, Clone)]
@@ -28,6 +28,8 @@ pub(crate) struct Caller {
     pub(crate) key: ApiKey,
     pub(crate) secret: Secret<Vec<u8>>,
     pub(crate) from: IpAddr,
+    /// The namespace that the request has selected. Only `service::access` decides whether the key may use it.
+    pub(crate) namespace: NamespaceName,
 }
 
 impl Actor {
@@ -37,16 +39,6 @@ impl Actor {
             Self::Node(_, from) | Self::Anonymous(from) => Some(*from),
             Self::DataDirectory | Self::Controller => None,
         }
-    }
-
-    pub(crate) fn role(&self) -> Option<Role> {
-        if let Self::Key(caller) = self { Some(caller.key.role) } else { None }
-    }
-
-    /// The labels that a node must have for this actor to access it. Only an API key can have any.
-    pub(crate) fn selector(&self) -> &Labels {
-        static NONE: Labels = Labels::new();
-        if let Self::Key(caller) = self { &caller.key.selector } else { &NONE }
     }
 }
 
@@ -71,7 +63,7 @@ impl Caller {
 impl fmt::Display for Actor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Key(caller) => write!(f, "key:{}", caller.key.name),
+            Self::Key(caller) => write!(f, "key:{}", namespaces::qualified(&caller.key.namespace, &caller.key.name)),
             Self::Node(id, _) => id.fmt(f),
             Self::Anonymous(_) => f.write_str("anonymous"),
             Self::DataDirectory => f.write_str("data-folder"),

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use lastrites_model::api::{AuditEntry, AuditQuery, Page};
+use lastrites_model::api::{AuditEntry, AuditQuery, NamespaceName, Page};
 use lastrites_model::{Labels, NodeId, random_id};
 
 use super::paging::{PAGE_SIZE, page, position};
@@ -12,36 +12,49 @@ use super::{Conn, Tx, nodes};
 use crate::error::Result;
 
 pub(super) struct Entry {
+    pub(super) namespace: NamespaceName,
     pub(super) node: Option<NodeId>,
     pub(super) refused: bool,
     pub(super) what: String,
 }
 
-pub(super) async fn insert(tx: &mut Tx<'_>, Entry { node, refused, what }: Entry) -> Result<()> {
+pub(super) async fn insert(tx: &mut Tx<'_>, Entry { namespace, node, refused, what }: Entry) -> Result<()> {
     // The counter keeps entries of the same millisecond in order.
     static WRITTEN: AtomicU64 = AtomicU64::new(0);
     let id = random_id(&format!("{:012x}", WRITTEN.fetch_add(1, Ordering::Relaxed)));
-    query("INSERT INTO audit (at, id, actor, address, node, refused, what) VALUES ($1, $2, $3, $4, $5, $6, $7)")
-        .bind(tx.now().as_millis())
-        .bind(id)
-        .bind(tx.actor())
-        .bind(tx.actor.address().map(|address| address.to_canonical().to_string()))
-        .bind(node.map(|node| node.to_string()))
-        .bind(i64::from(refused))
-        .bind(what)
-        .execute(tx)
-        .await?;
+    query(
+        "INSERT INTO audit (at, id, actor, address, node, refused, what, namespace)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+    )
+    .bind(tx.now().as_millis())
+    .bind(id)
+    .bind(tx.actor())
+    .bind(tx.actor.address().map(|address| address.to_canonical().to_string()))
+    .bind(node.map(|node| node.to_string()))
+    .bind(i64::from(refused))
+    .bind(what)
+    .bind(namespace.as_str())
+    .execute(tx)
+    .await?;
     Ok(())
 }
 
 /// With a `selector`, lists only the entries of nodes that match it.
-pub(crate) async fn list(conn: &mut Conn, wanted: &AuditQuery, selector: &Labels) -> Result<Page<AuditEntry>> {
+pub(crate) async fn list(
+    conn: &mut Conn,
+    namespace: &NamespaceName,
+    wanted: &AuditQuery,
+    selector: &Labels,
+) -> Result<Page<AuditEntry>> {
     let (time, id) = position(wanted.after.as_deref(), wanted.since.map_or(0, lastrites_model::Time::as_millis))?;
-    let (only, first_free) = if wanted.node_id.is_some() { (" AND a.node = $4", 5) } else { ("", 4) };
+    let (only, first_free) = if wanted.node_id.is_some() { (" AND a.node = $5", 6) } else { ("", 5) };
     let labelled = nodes::has_labels("a.node", first_free, selector);
-    let sql =
-        format!("SELECT * FROM audit a WHERE (a.at, a.id) > ($1, $2){only}{labelled} ORDER BY a.at, a.id LIMIT $3");
-    let texts = wanted.node_id.iter().map(NodeId::as_str).chain(nodes::label_values(selector));
+    let sql = format!(
+        "SELECT * FROM audit a WHERE a.namespace = $4 AND (a.at, a.id) > ($1, $2){only}{labelled}
+         ORDER BY a.at, a.id LIMIT $3"
+    );
+    let texts = [namespace.as_str()].into_iter().chain(wanted.node_id.iter().map(NodeId::as_str));
+    let texts = texts.chain(nodes::label_values(selector));
     let found = texts.fold(query(sql).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
     Ok(page(each(found.scan(conn).await?, read)?, |entry| (entry.at, &entry.id)))
 }

@@ -11,7 +11,7 @@ use crate::error::Result;
 const ROWS_PER_READ: usize = 64;
 
 /// Each table comes after the tables that it refers to.
-const TABLES: [&str; 16] = [
+const TABLES: [&str; 17] = [
     "fleet",
     "controllers",
     "api_keys",
@@ -28,6 +28,7 @@ const TABLES: [&str; 16] = [
     "output",
     "step_notes",
     "commits",
+    "namespaces",
 ];
 
 /// Copies a consistent snapshot, even while `from` changes. Both databases must have the same format.

@@ -5,9 +5,10 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use lastrites_model::Time;
-use lastrites_model::api::{ApiKey, KeyName, KeyRequest, KeyState, Page};
+use lastrites_model::api::{ApiKey, KeyName, KeyRequest, KeyState, NamespaceName, Page};
 use lastrites_protocol::{Secret, random_bytes};
 
+use super::namespaces::{list_pattern, qualified, unqualified};
 use super::paging::{PAGE_SIZE, page_by_name};
 use super::row::{Row, each, json, maybe};
 use super::sql::query;
@@ -16,27 +17,37 @@ use super::{Conn, Tx, hash};
 use crate::error::Result;
 
 /// Replaces any key with the same name.
-pub(crate) async fn create(tx: &mut Tx<'_>, request: &KeyRequest) -> Result<Secret<String>> {
+pub(crate) async fn create(tx: &mut Tx<'_>, namespace: &NamespaceName, request: &KeyRequest) -> Result<Secret<String>> {
     let key = format!("lrk1_{}", URL_SAFE_NO_PAD.encode(random_bytes::<32>()));
-    query("DELETE FROM api_keys WHERE name = $1").bind(request.name.as_str()).execute(tx).await?;
+    let name = qualified(namespace, &request.name);
+    query("DELETE FROM api_keys WHERE name = $1").bind(name.as_str()).execute(tx).await?;
     query(
-        "INSERT INTO api_keys (name, hash, role, selector, expires_at, created_at, created_by)
-         VALUES ($1, $2, $3, $4, $5, $6, $7)",
+        "INSERT INTO api_keys (name, hash, role, selector, expires_at, created_at, created_by, namespace,
+                               other_namespaces)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
     )
-    .bind(request.name.as_str())
+    .bind(name)
     .bind(hash(key.as_bytes()))
     .bind(request.role.as_str())
     .bind(json(&request.selector))
     .bind(request.ttl_ms.map(|ttl| (tx.now() + Duration::from_millis(ttl)).as_millis()))
     .bind(tx.now().as_millis())
     .bind(tx.actor())
+    .bind(namespace.as_str())
+    .bind(json(&request.other_namespaces))
     .execute(tx)
     .await?;
     Ok(Secret::new(key))
 }
 
-pub(crate) async fn get(conn: &mut Conn, name: &KeyName, now: Time) -> Result<Option<ApiKey>> {
-    let row = query("SELECT * FROM api_keys WHERE name = $1").bind(name.as_str()).fetch_optional(conn).await?;
+pub(crate) async fn get(
+    conn: &mut Conn,
+    namespace: &NamespaceName,
+    name: &KeyName,
+    now: Time,
+) -> Result<Option<ApiKey>> {
+    let row =
+        query("SELECT * FROM api_keys WHERE name = $1").bind(qualified(namespace, name)).fetch_optional(conn).await?;
     maybe(row, |row| read(row, now))
 }
 
@@ -46,16 +57,26 @@ pub(crate) async fn with_secret(conn: &mut Conn, key: &Secret<Vec<u8>>, now: Tim
     maybe(row, |row| read(row, now))
 }
 
-pub(crate) async fn list(conn: &mut Conn, after: Option<&str>, now: Time) -> Result<Page<ApiKey>> {
+/// Lists the keys that belong to the namespace, and those that have it among their other namespaces.
+pub(crate) async fn list(
+    conn: &mut Conn,
+    namespace: &NamespaceName,
+    after: Option<&str>,
+    now: Time,
+) -> Result<Page<ApiKey>> {
     let order = conn.bytewise();
-    let found = query(format!("SELECT * FROM api_keys WHERE name {order} > $1 ORDER BY name {order} LIMIT $2"));
-    let rows = found.bind(after.unwrap_or_default()).bind(PAGE_SIZE).fetch_all(conn).await?;
-    Ok(page_by_name(each(rows, |row| read(row, now))?, |key| key.name.as_str()))
+    let found = query(format!(
+        "SELECT * FROM api_keys WHERE (namespace = $3 OR other_namespaces LIKE $4) AND name {order} > $1
+         ORDER BY name {order} LIMIT $2"
+    ));
+    let found = found.bind(after.unwrap_or_default()).bind(PAGE_SIZE);
+    let rows = found.bind(namespace.as_str()).bind(list_pattern(namespace)).fetch_all(conn).await?;
+    Ok(page_by_name(each(rows, |row| read(row, now))?, |key| qualified(&key.namespace, &key.name)))
 }
 
-pub(crate) async fn revoke(tx: &mut Tx<'_>, name: &KeyName) -> Result<()> {
+pub(crate) async fn revoke(tx: &mut Tx<'_>, namespace: &NamespaceName, name: &KeyName) -> Result<()> {
     let sql = "UPDATE api_keys SET revoked_by = $2 WHERE name = $1 AND revoked_by IS NULL";
-    query(sql).bind(name.as_str()).bind(tx.actor()).execute(tx).await?;
+    query(sql).bind(qualified(namespace, name)).bind(tx.actor()).execute(tx).await?;
     tx.wake(Topic::Keys);
     Ok(())
 }
@@ -68,7 +89,9 @@ fn read(row: &Row, now: Time) -> Result<ApiKey> {
         None => KeyState::Active,
     };
     Ok(ApiKey {
-        name: row.parsed("name")?,
+        name: unqualified(row, "name")?,
+        namespace: row.parsed("namespace")?,
+        other_namespaces: row.json("other_namespaces")?,
         state,
         role: row.parsed("role")?,
         selector: row.json("selector")?,

@@ -15,6 +15,7 @@ mod disk_space;
 pub(crate) mod fleet;
 pub(crate) mod health;
 pub(crate) mod keys;
+pub(crate) mod namespaces;
 pub(crate) mod node_runtime;
 pub(crate) mod nodes;
 mod open;
@@ -40,6 +41,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use lastrites_model::api::NamespaceName;
 use lastrites_model::machine::{Clocks, Listening};
 use lastrites_model::{Monotonic, NodeId, Time};
 use lastrites_protocol::link::{keepalive, reconnect_period};
@@ -230,11 +232,12 @@ impl Tx<'_> {
         self.callbacks.push(Box::new(move |metrics| span.in_scope(|| callback(metrics))));
     }
 
-    /// Adds an entry to the audit trail in this transaction, and logs it after the commit.
-    pub(crate) fn audit(&mut self, node: Option<&NodeId>, what: String) {
-        let by = self.actor();
-        self.entries.push(audit::Entry { node: node.cloned(), refused: false, what: what.clone() });
-        self.after_commit(move |_| tracing::info!(%by, "{what}"));
+    /// Adds an entry to a namespace's audit trail in this transaction, and logs it after the commit.
+    pub(crate) fn audit(&mut self, namespace: &NamespaceName, node: Option<&NodeId>, what: String) {
+        let (by, logged) = (self.actor(), (!namespace.is_default()).then(|| namespace.to_string()));
+        let (namespace, node) = (namespace.clone(), node.cloned());
+        self.entries.push(audit::Entry { namespace, node, refused: false, what: what.clone() });
+        self.after_commit(move |_| tracing::info!(%by, namespace = logged, "{what}"));
     }
 
     pub(crate) fn is_by_node(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Each node's runtime state, in the `ledgers` table: its link, its timer, and a version number for
 //! compare-and-swap.
 
+use lastrites_model::api::NamespaceName;
 use lastrites_model::machine::{ControllerId, IdentityStatus, Link, LinkId, NodeRef, NodeRuntime};
 use lastrites_model::{Monotonic, NodeId, RunId};
 
@@ -13,6 +14,7 @@ use crate::error::{Error, Result};
 /// A node's runtime state as it was read, with the columns that are stored next to it.
 pub(crate) struct StoredRuntime {
     pub(crate) node: NodeId,
+    pub(crate) namespace: NamespaceName,
     pub(crate) name: String,
     pub(crate) identity: IdentityStatus,
     pub(crate) runtime: NodeRuntime,
@@ -50,10 +52,11 @@ pub(crate) async fn insert(tx: &mut Tx<'_>, node: &NodeId) -> Result<()> {
     Ok(())
 }
 
-/// Includes the node's teardown and its open runs. The node must exist, but may be forgotten.
+/// Includes the node's teardown, its last drain and resume, and its open runs.
+/// The node must exist, but may be forgotten.
 pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<StoredRuntime> {
     let row = query(
-        "SELECT l.*, n.name, n.conflicts_with, n.doubted,
+        "SELECT l.*, n.namespace, n.name, n.conflicts_with, n.doubted,
             (SELECT MIN(c.id) FROM nodes c WHERE c.conflicts_with = n.id AND c.forgotten = 0) AS candidate,
             (SELECT MIN(o.id) FROM nodes o JOIN ledgers x ON x.node = o.id
              WHERE o.may_be = n.id AND o.forgotten = 0 AND x.state <> 'torn-down') AS other
@@ -70,6 +73,9 @@ pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<StoredRuntime
     runtime.reconnect_by = row.optional("redial_by", monotonic)?;
     let teardown: Option<RunId> = row.optional("teardown", Row::parsed)?;
     runtime.runs = runs::open(conn, node, teardown.as_ref()).await?;
+    for id in runtime.drain_runs().filter(|id| runtime.run(id).is_none()).cloned().collect::<Vec<_>>() {
+        runtime.runs.extend(runs::of_node(conn, node, &id).await?);
+    }
     let identity = match (row.optional("conflicts_with", Row::parsed)?, row.optional("candidate", Row::parsed)?) {
         (Some(current), _) => IdentityStatus::Candidate { current },
         (None, Some(candidate)) => IdentityStatus::HasCandidate { candidate },
@@ -80,6 +86,7 @@ pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<StoredRuntime
     };
     Ok(StoredRuntime {
         node: node.clone(),
+        namespace: row.parsed("namespace")?,
         name: row.text("name")?,
         identity,
         runtime,
@@ -101,7 +108,7 @@ pub(crate) async fn swap(
     let swapped = query(
         "UPDATE ledgers SET version = version + 1, state = $3, teardown = $4, link = $5, link_controller = $6,
             link_changed_at = COALESCE($7, link_changed_at), due_at = $8, changed_by = $9, record = $10,
-            redial_by = $11
+            redial_by = $11, drain = $12
          WHERE node = $1 AND version = $2",
     )
     .bind(old.node.as_str())
@@ -115,6 +122,7 @@ pub(crate) async fn swap(
     .bind(tx.actor())
     .bind(json(new))
     .bind(new.reconnect_by.map(Monotonic::as_millis))
+    .bind(new.drain().as_ref().map(json))
     .execute(tx)
     .await?;
     if swapped == 1 { Ok(()) } else { Err(Error::Raced) }

@@ -1,11 +1,12 @@
 //! Each node's identity, labels and vars. A function that returns a [`NodeRecord`] includes forgotten nodes. The
-//! others skip them, unless their comment says otherwise.
+//! others skip them, unless their comment says otherwise. A name or an instance id is looked up in one namespace only.
 
-use lastrites_model::api::{Node, NodeState, Page, Token};
+use lastrites_model::api::{NamespaceName, Node, NodeState, Page, Token};
 use lastrites_model::{Labels, NodeId, Time, TokenId, uuid};
 use lastrites_protocol::PublicKey;
 use lastrites_protocol::message::{HostDetails, Introduce};
 
+use super::namespaces::{qualified, unqualified};
 use super::paging::{PAGE_SIZE, page, position};
 use super::row::{Row, each, json, maybe};
 use super::sql::query;
@@ -17,7 +18,7 @@ use crate::telemetry::metrics::FleetGauges;
 macro_rules! select_nodes {
     ($rest:literal) => {
         concat!(
-            "SELECT n.*, l.state, l.teardown, l.link, l.link_changed_at
+            "SELECT n.*, l.state, l.teardown, l.link, l.link_changed_at, l.drain
              FROM nodes n JOIN ledgers l ON l.node = n.id WHERE ",
             $rest
         )
@@ -41,12 +42,17 @@ pub(crate) async fn with_key(conn: &mut Conn, key: &PublicKey) -> Result<Option<
 }
 
 /// Returns every node with this name or instance id, oldest first.
-pub(crate) async fn with_name_or_instance_id(conn: &mut Conn, identifier: &str) -> Result<Vec<NodeRecord>> {
+pub(crate) async fn with_name_or_instance_id(
+    conn: &mut Conn,
+    namespace: &NamespaceName,
+    identifier: &str,
+) -> Result<Vec<NodeRecord>> {
     let spellings = uuid::spellings(identifier).unwrap_or_else(|| [identifier, identifier].map(str::to_owned));
     let found = query(select_nodes!("n.name = $1 OR n.instance_id IN ($1, $2, $3, $4, $5) ORDER BY n.joined_at, n.id"));
     let both_cases = spellings.into_iter().flat_map(|spelling| [spelling.to_ascii_uppercase(), spelling]);
     let mut matches =
         each(both_cases.fold(found.bind(identifier), |found, id| found.bind(id)).fetch_all(conn).await?, read_record)?;
+    matches.retain(|record| record.node.namespace == *namespace);
     matches.retain(|record| record.node.name == identifier || record.node.has_instance_id(identifier));
     Ok(matches)
 }
@@ -56,12 +62,19 @@ pub(crate) async fn ids(conn: &mut Conn) -> Result<Vec<NodeId>> {
 }
 
 /// Returns the node that currently owns this instance id.
-pub(crate) async fn current_owner(conn: &mut Conn, instance_id: &str, cloud: Option<&str>) -> Result<Option<Node>> {
+pub(crate) async fn current_owner(
+    conn: &mut Conn,
+    namespace: &NamespaceName,
+    instance_id: &str,
+    cloud: Option<&str>,
+) -> Result<Option<Node>> {
     let found = query(select_nodes!(
         "n.instance_id = $1 AND n.cloud = $2 AND n.forgotten = 0 AND n.conflicts_with IS NULL
-         AND l.state <> 'torn-down' ORDER BY n.joined_at LIMIT 1"
+         AND l.state <> 'torn-down' ORDER BY n.joined_at"
     ));
-    maybe(found.bind(instance_id).bind(cloud.unwrap_or_default()).fetch_optional(conn).await?, read)
+    Ok(within(namespace, found.bind(instance_id).bind(cloud.unwrap_or_default()).fetch_all(conn).await?)?
+        .into_iter()
+        .next())
 }
 
 pub(crate) async fn candidates(conn: &mut Conn, current: &NodeId) -> Result<Vec<Node>> {
@@ -77,10 +90,7 @@ pub(crate) async fn promoted(conn: &mut Conn, id: &NodeId) -> Result<Option<Node
 
 /// Returns the newest node that joined later with the same name.
 pub(crate) async fn successor(conn: &mut Conn, node: &Node) -> Result<Option<NodeId>> {
-    let sql =
-        "SELECT id FROM nodes WHERE name = $1 AND joined_at > $2 AND forgotten = 0 ORDER BY joined_at DESC LIMIT 1";
-    let row = query(sql).bind(node.name.as_str()).bind(node.joined_at.as_millis()).fetch_optional(conn).await?;
-    maybe(row, |row| row.parsed("id"))
+    Ok(newer_with_name(conn, node, &node.name).await?.pop().map(|successor| successor.id))
 }
 
 /// Returns the nodes that joined later, with the node's name or with `other_name`.
@@ -88,40 +98,55 @@ pub(crate) async fn newer_with_name(conn: &mut Conn, node: &Node, other_name: &s
     let found =
         query(select_nodes!("n.name IN ($1, $2) AND n.joined_at > $3 AND n.forgotten = 0 ORDER BY n.joined_at, n.id"));
     let found = found.bind(node.name.as_str()).bind(other_name).bind(node.joined_at.as_millis());
-    each(found.fetch_all(conn).await?, read)
+    within(&node.namespace, found.fetch_all(conn).await?)
 }
 
 pub(crate) async fn older_with_name(conn: &mut Conn, node: &Node) -> Result<Vec<Node>> {
     let found = query(select_nodes!("n.name = $1 AND n.joined_at < $2 AND n.forgotten = 0 AND l.state = 'in-service'"));
-    each(found.bind(node.name.as_str()).bind(node.joined_at.as_millis()).fetch_all(conn).await?, read)
+    within(&node.namespace, found.bind(node.name.as_str()).bind(node.joined_at.as_millis()).fetch_all(conn).await?)
 }
 
 pub(crate) async fn newer_in_service(conn: &mut Conn, node: &Node) -> Result<Vec<Node>> {
     let found = query(select_nodes!(
-        "n.joined_at > $1 AND n.forgotten = 0 AND l.state = 'in-service' ORDER BY n.joined_at, n.id"
+        "n.namespace = $2 AND n.joined_at > $1 AND n.forgotten = 0 AND l.state = 'in-service' ORDER BY n.joined_at, n.id"
     ));
-    each(found.bind(node.joined_at.as_millis()).scan(conn).await?, read)
+    each(found.bind(node.joined_at.as_millis()).bind(node.namespace.as_str()).scan(conn).await?, read)
 }
 
-pub(crate) async fn connected_as(conn: &mut Conn, name: &str) -> Result<Vec<NodeId>> {
-    let sql = "SELECT n.id FROM nodes n JOIN ledgers l ON l.node = n.id WHERE n.name = $1 AND l.link IS NOT NULL";
-    each(query(sql).bind(name).fetch_all(conn).await?, |row| row.parsed("id"))
+pub(crate) async fn connected_as(conn: &mut Conn, namespace: &NamespaceName, name: &str) -> Result<Vec<Node>> {
+    within(namespace, query(select_nodes!("n.name = $1 AND l.link IS NOT NULL")).bind(name).fetch_all(conn).await?)
+}
+
+/// Returns one page of the nodes of all other namespaces that are not torn down, in order of id.
+pub(crate) async fn live_outside(conn: &mut Conn, namespace: &NamespaceName, after: &str) -> Result<Vec<Node>> {
+    let found = query(select_nodes!(
+        "n.id > $2 AND n.namespace <> $1 AND n.forgotten = 0 AND l.state <> 'torn-down' ORDER BY n.id LIMIT $3"
+    ));
+    each(found.bind(namespace.as_str()).bind(after).bind(PAGE_SIZE).scan(conn).await?, read)
+}
+
+/// Keeps the nodes of one namespace, from the few rows that have a name or an instance id. As a condition of the
+/// query, the namespace could make the database read all of its nodes in order of age.
+fn within(namespace: &NamespaceName, rows: Vec<Row>) -> Result<Vec<Node>> {
+    Ok(each(rows, read)?.into_iter().filter(|node| node.namespace == *namespace).collect())
 }
 
 /// Lists the nodes that match both selectors.
 pub(crate) async fn list(
     conn: &mut Conn,
+    namespace: &NamespaceName,
     selectors: [&Labels; 2],
     token: Option<&TokenId>,
     after: Option<&str>,
 ) -> Result<Page<Node>> {
     let (time, id) = position(after, -1)?;
-    let (only, first_free) = if token.is_some() { (" AND n.token = $4", 5) } else { ("", 4) };
+    let (only, first_free) = if token.is_some() { (" AND n.token = $5", 6) } else { ("", 5) };
     let labelled = has_labels("n.id", first_free, selectors[0])
         + &has_labels("n.id", first_free + 2 * selectors[0].len(), selectors[1]);
-    let start = select_nodes!("n.forgotten = 0 AND (n.joined_at, n.id) > ($1, $2)");
+    let start = select_nodes!("n.namespace = $4 AND n.forgotten = 0 AND (n.joined_at, n.id) > ($1, $2)");
     let sql = format!("{start}{only}{labelled} ORDER BY n.joined_at, n.id LIMIT $3");
-    let texts = token.into_iter().map(TokenId::as_str).chain(selectors.into_iter().flat_map(label_values));
+    let texts = [namespace.as_str()].into_iter().chain(token.map(TokenId::as_str));
+    let texts = texts.chain(selectors.into_iter().flat_map(label_values));
     let found = texts.fold(query(sql).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
     Ok(page(each(found.scan(conn).await?, read)?, |node| (node.joined_at, node.id.as_str())))
 }
@@ -180,8 +205,8 @@ pub(crate) async fn insert(tx: &mut Tx<'_>, new: &NewNode<'_>) -> Result<()> {
     let newest = row.optional("newest", Row::time)?.map_or(0, Time::as_millis);
     query(
         "INSERT INTO nodes (id, public_key, name, instance_id, cloud, token, joined_at, runbook, conflicts_with,
-                            forgotten, changed_by, agent_release, host, labels, vars, may_be)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, $10, '', $11, $12, '{}', $13)",
+                            forgotten, changed_by, agent_release, host, labels, vars, may_be, namespace)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, $10, '', $11, $12, '{}', $13, $14)",
     )
     .bind(new.id.as_str())
     .bind(new.key.0.to_vec())
@@ -190,12 +215,13 @@ pub(crate) async fn insert(tx: &mut Tx<'_>, new: &NewNode<'_>) -> Result<()> {
     .bind(new.introduce.cloud.as_deref().unwrap_or_default())
     .bind(new.token.id.as_str())
     .bind(new.first_joined_at.filter(|at| *at < tx.now()).map_or(tx.now().as_millis().max(newest + 1), Time::as_millis))
-    .bind(new.token.runbook.as_str())
+    .bind(qualified(&new.token.namespace, &new.token.runbook))
     .bind(new.conflicts_with.map(NodeId::to_string))
     .bind(tx.actor())
     .bind(json(&HostDetails::default()))
     .bind(json(&new.token.labels))
     .bind(new.possible_original.map(NodeId::to_string))
+    .bind(new.token.namespace.as_str())
     .execute(tx)
     .await?;
     index_labels(tx, new.id, &new.token.labels).await
@@ -209,7 +235,7 @@ pub(crate) async fn update(tx: &mut Tx<'_>, node: &Node) -> Result<()> {
          WHERE id = $1",
     )
         .bind(node.id.as_str())
-        .bind(node.runbook.as_str())
+        .bind(qualified(&node.namespace, &node.runbook))
         .bind(json(&node.labels))
         .bind(json(&node.vars))
         .bind(node.conflicts_with.as_ref().map(NodeId::to_string))
@@ -286,6 +312,7 @@ fn read(row: &Row) -> Result<Node> {
     let HostDetails { hostname, machine_id, addresses, macs } = row.json("host")?;
     Ok(Node {
         id: row.parsed("id")?,
+        namespace: row.parsed("namespace")?,
         name: row.text("name")?,
         instance_id: row.text("instance_id")?,
         cloud: Some(row.text("cloud")?).filter(|cloud| !cloud.is_empty()),
@@ -293,8 +320,9 @@ fn read(row: &Row) -> Result<Node> {
         state: if conflicts_with.is_some() { NodeState::Conflict } else { row.parsed("state")? },
         labels: row.json("labels")?,
         vars: row.json("vars")?,
-        runbook: row.parsed("runbook")?,
+        runbook: unqualified(row, "runbook")?,
         teardown_id: row.optional("teardown", Row::parsed)?,
+        drain: row.optional("drain", Row::json)?,
         conflicts_with,
         host_resource_id: row.optional("host_resource", Row::text)?,
         stop_expected_until: row.optional("stop_expected_until", Row::time)?,

@@ -27,6 +27,7 @@ pub(super) const MIGRATIONS: &[(&str, &str)] = &[
     ("evidence", include_str!("../../migrations/0002_evidence.sql")),
     ("commits", include_str!("../../migrations/0003_commits.sql")),
     ("terraform", include_str!("../../migrations/0004_terraform.sql")),
+    ("namespaces", include_str!("../../migrations/0005_namespaces.sql")),
 ];
 
 /// Each commit is synced to disk, because a step must never be dispatched without a durable record of it.

@@ -21,9 +21,9 @@ pub(super) fn page<T>(items: Vec<T>, sort_key: impl Fn(&T) -> (Time, &str)) -> P
     Page { next: last.map(|(time, id)| format!("{}.{id}", time.as_millis())), items }
 }
 
-/// For a list that is ordered by name. The cursor is the last name.
-pub(super) fn page_by_name<T>(items: Vec<T>, name: impl Fn(&T) -> &str) -> Page<T> {
-    Page { next: last_of_full(&items).map(|last| name(last).to_owned()), items }
+/// For a list that is ordered by a name or a number, which is also the cursor.
+pub(crate) fn page_by_name<T>(items: Vec<T>, name: impl Fn(&T) -> String) -> Page<T> {
+    Page { next: last_of_full(&items).map(name), items }
 }
 
 fn last_of_full<T>(items: &[T]) -> Option<&T> {

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use lastrites_model::api::NamespaceName;
 use lastrites_model::{NodeId, excerpt};
 
 use super::{Actor, Store, audit};
@@ -59,6 +60,7 @@ impl Store {
         &self,
         actor: Actor,
         from: IpAddr,
+        namespace: NamespaceName,
         node: Option<NodeId>,
         what: &str,
     ) -> Result<()> {
@@ -73,7 +75,7 @@ impl Store {
             what += &format!(" ({skipped} earlier refusals were over the rate limit, and have no entry)");
         }
         let mut tx = self.begin_unverified(actor).await?;
-        tx.entries.push(audit::Entry { node, refused: true, what });
+        tx.entries.push(audit::Entry { namespace, node, refused: true, what });
         tx.commit().await
     }
 }

@@ -1,10 +1,11 @@
 //! Runs, and their `max_parallel` slots.
 
-use lastrites_model::api::{self, Key, Page, RunState};
+use lastrites_model::api::{self, Key, NamespaceName, Page, RunState};
 use lastrites_model::machine::{NodeRef, Run, SlotHolder, Slots};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{Labels, NodeId, RunId};
 
+use super::namespaces::qualified;
 use super::paging::{PAGE_SIZE, page, position};
 use super::row::{Row, each, json, maybe};
 use super::sql::query;
@@ -58,11 +59,11 @@ pub(crate) async fn nodes_with_open_runs(conn: &mut Conn) -> Result<Vec<NodeId>>
     each(query("SELECT DISTINCT node FROM runs WHERE is_open = 1").scan(conn).await?, |row| row.parsed("node"))
 }
 
-pub(crate) async fn save(tx: &mut Tx<'_>, node: &NodeId, run: &Run) -> Result<()> {
+pub(crate) async fn save(tx: &mut Tx<'_>, namespace: &NamespaceName, node: &NodeId, run: &Run) -> Result<()> {
     query(
         "INSERT INTO runs (id, node, kind, task_key, runbook, state, is_open, place, created_at, output_after, record,
-                           changed_at)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, $10, $11)
+                           changed_at, namespace)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, $10, $11, $12)
          ON CONFLICT (id) DO UPDATE SET runbook = $5, state = $6, is_open = $7, place = $8, record = $10,
             changed_at = $11",
     )
@@ -70,13 +71,14 @@ pub(crate) async fn save(tx: &mut Tx<'_>, node: &NodeId, run: &Run) -> Result<()
     .bind(node.as_str())
     .bind(run.kind().as_str())
     .bind(run.key().map(Key::to_string))
-    .bind(run.definition().runbook.as_str())
+    .bind(qualified(namespace, &run.definition().runbook))
     .bind(run.state().as_str())
     .bind(i64::from(run.is_open()))
     .bind(slot_status(run).map(str::to_owned))
     .bind(run.created_at().as_millis())
     .bind(json(run))
     .bind(tx.now().as_millis())
+    .bind(namespace.as_str())
     .execute(tx)
     .await?;
     tx.wake(Topic::Run(run.id().clone()));
@@ -97,25 +99,36 @@ pub(crate) async fn output_mark(conn: &mut Conn, id: &RunId) -> Result<u64> {
 }
 
 /// Returns the slots that other nodes than `requester` hold.
-pub(crate) async fn slots(conn: &mut Conn, runbook: &RunbookName, requester: &NodeId) -> Result<Slots> {
+pub(crate) async fn slots(
+    conn: &mut Conn,
+    namespace: &NamespaceName,
+    runbook: &RunbookName,
+    requester: &NodeId,
+) -> Result<Slots> {
     let rows = query(
         "SELECT r.id, r.node, r.place, n.name FROM runs r JOIN nodes n ON n.id = r.node
          WHERE r.runbook = $1 AND r.place IN ('held', 'broken') AND r.place IS NOT NULL AND r.node <> $2
          ORDER BY r.created_at, r.id",
     );
-    let holders = each(rows.bind(runbook.as_str()).bind(requester.as_str()).fetch_all(conn).await?, |row| {
-        let holder = SlotHolder { run: row.parsed("id")?, node_id: row.parsed("node")?, node_name: row.text("name")? };
-        Ok((row.text("place")? == "broken").then_some(holder))
-    })?;
+    let holders =
+        each(rows.bind(qualified(namespace, runbook)).bind(requester.as_str()).fetch_all(conn).await?, |row| {
+            let holder =
+                SlotHolder { run: row.parsed("id")?, node_id: row.parsed("node")?, node_name: row.text("name")? };
+            Ok((row.text("place")? == "broken").then_some(holder))
+        })?;
     Ok(Slots { held: holders.len().try_into().unwrap_or(u32::MAX), broken: holders.into_iter().flatten().next() })
 }
 
 /// Returns the node whose run has waited longest for a slot.
-pub(crate) async fn next_waiting_for_slot(conn: &mut Conn, runbook: &RunbookName) -> Result<Option<NodeId>> {
+pub(crate) async fn next_waiting_for_slot(
+    conn: &mut Conn,
+    namespace: &NamespaceName,
+    runbook: &RunbookName,
+) -> Result<Option<NodeId>> {
     // Order by id too. Otherwise runs of the same millisecond would be in row order, which a backup does not
     // keep.
     let sql = "SELECT node FROM runs WHERE runbook = $1 AND place = 'wanted' ORDER BY created_at, id LIMIT 1";
-    maybe(query(sql).bind(runbook.as_str()).fetch_optional(conn).await?, |row| row.parsed("node"))
+    maybe(query(sql).bind(qualified(namespace, runbook)).fetch_optional(conn).await?, |row| row.parsed("node"))
 }
 
 pub(crate) async fn view(conn: &mut Conn, id: &RunId) -> Result<Option<api::Run>> {
@@ -126,16 +139,20 @@ pub(crate) async fn view(conn: &mut Conn, id: &RunId) -> Result<Option<api::Run>
 /// that match it.
 pub(crate) async fn list(
     conn: &mut Conn,
+    namespace: &NamespaceName,
     node: Option<&NodeId>,
     selector: &Labels,
     after: Option<&str>,
 ) -> Result<Page<api::Run>> {
     let (time, id) = position(after, i64::MAX)?;
-    let start = select_views!("(r.kind <> 'rehearsal' OR r.is_open = 1) AND (r.created_at, r.id) < ($1, $2)");
-    let (only, first_free) = if node.is_some() { (" AND r.node = $4", 5) } else { ("", 4) };
+    let start = select_views!(
+        "r.namespace = $4 AND (r.kind <> 'rehearsal' OR r.is_open = 1)",
+        " AND (r.created_at, r.id) < ($1, $2)"
+    );
+    let (only, first_free) = if node.is_some() { (" AND r.node = $5", 6) } else { ("", 5) };
     let labelled = nodes::has_labels("r.node", first_free, selector);
     let sql = format!("{start}{only}{labelled} ORDER BY r.created_at DESC, r.id DESC LIMIT $3");
-    let texts = node.into_iter().map(NodeId::as_str).chain(nodes::label_values(selector));
+    let texts = [namespace.as_str()].into_iter().chain(node.map(NodeId::as_str)).chain(nodes::label_values(selector));
     let found = texts.fold(query(sql).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
     Ok(page(each(found.scan(conn).await?, read_view)?, |run| (run.created_at, run.id.as_str())))
 }

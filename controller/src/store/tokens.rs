@@ -1,8 +1,9 @@
 //! Join tokens. Only the hashes of their secrets are stored.
 
-use lastrites_model::api::{Page, Token, TokenRequest, TokenState};
+use lastrites_model::api::{NamespaceName, Page, Token, TokenRequest, TokenState};
 use lastrites_model::{Secret, Time, TokenId};
 
+use super::namespaces::{qualified, unqualified};
 use super::paging::{PAGE_SIZE, page, position};
 use super::row::{Row, each, json, maybe};
 use super::sql::query;
@@ -11,23 +12,26 @@ use crate::error::Result;
 
 pub(crate) async fn insert(
     tx: &mut Tx<'_>,
+    namespace: &NamespaceName,
     id: &TokenId,
     secret: &Secret<[u8; 32]>,
     request: &TokenRequest,
 ) -> Result<()> {
     query(
-        "INSERT INTO tokens (id, hash, runbook, labels, name_pattern, uses, used, expires_at, created_at, created_by)
-         VALUES ($1, $2, $3, $4, $5, $6, 0, $7, $8, $9)",
+        "INSERT INTO tokens (id, hash, runbook, labels, name_pattern, uses, used, expires_at, created_at, created_by,
+                             namespace)
+         VALUES ($1, $2, $3, $4, $5, $6, 0, $7, $8, $9, $10)",
     )
     .bind(id.as_str())
     .bind(hash(secret.expose()))
-    .bind(request.runbook.as_str())
+    .bind(qualified(namespace, &request.runbook))
     .bind(json(&request.labels))
     .bind(request.name_pattern.clone())
     .bind(request.uses.map(i64::from))
     .bind(expiry(tx.now(), request))
     .bind(tx.now().as_millis())
     .bind(tx.actor())
+    .bind(namespace.as_str())
     .execute(tx)
     .await?;
     Ok(())
@@ -36,7 +40,7 @@ pub(crate) async fn insert(
 pub(crate) async fn update(tx: &mut Tx<'_>, token: &Token, request: &TokenRequest) -> Result<()> {
     query("UPDATE tokens SET runbook = $2, labels = $3, name_pattern = $4, uses = $5, expires_at = $6 WHERE id = $1")
         .bind(token.id.as_str())
-        .bind(request.runbook.as_str())
+        .bind(qualified(&token.namespace, &request.runbook))
         .bind(json(&request.labels))
         .bind(request.name_pattern.clone())
         .bind(request.uses.map(i64::from))
@@ -50,9 +54,10 @@ fn expiry(created_at: Time, request: &TokenRequest) -> Option<i64> {
     request.ttl_ms.map(|ttl| (created_at + std::time::Duration::from_millis(ttl)).as_millis())
 }
 
-pub(crate) async fn get(conn: &mut Conn, id: &TokenId, now: Time) -> Result<Option<Token>> {
-    let row = query("SELECT * FROM tokens WHERE id = $1").bind(id.as_str()).fetch_optional(conn).await?;
-    maybe(row, |row| read(row, now))
+pub(crate) async fn get(conn: &mut Conn, namespace: &NamespaceName, id: &TokenId, now: Time) -> Result<Option<Token>> {
+    let found =
+        query("SELECT * FROM tokens WHERE id = $1 AND namespace = $2").bind(id.as_str()).bind(namespace.as_str());
+    maybe(found.fetch_optional(conn).await?, |row| read(row, now))
 }
 
 /// Returns the token if the secret is correct.
@@ -66,14 +71,16 @@ pub(crate) async fn with_secret(
     maybe(found.fetch_optional(conn).await?, |row| read(row, now))
 }
 
-pub(crate) async fn list(conn: &mut Conn, after: Option<&str>, now: Time) -> Result<Page<Token>> {
+pub(crate) async fn list(
+    conn: &mut Conn,
+    namespace: &NamespaceName,
+    after: Option<&str>,
+    now: Time,
+) -> Result<Page<Token>> {
     let (time, id) = position(after, -1)?;
-    let rows = query("SELECT * FROM tokens WHERE (created_at, id) > ($1, $2) ORDER BY created_at, id LIMIT $3")
-        .bind(time)
-        .bind(id)
-        .bind(PAGE_SIZE)
-        .fetch_all(conn)
-        .await?;
+    let sql =
+        "SELECT * FROM tokens WHERE namespace = $4 AND (created_at, id) > ($1, $2) ORDER BY created_at, id LIMIT $3";
+    let rows = query(sql).bind(time).bind(id).bind(PAGE_SIZE).bind(namespace.as_str()).fetch_all(conn).await?;
     Ok(page(each(rows, |row| read(row, now))?, |token| (token.created_at, token.id.as_str())))
 }
 
@@ -103,7 +110,8 @@ fn read(row: &Row, now: Time) -> Result<Token> {
     Ok(Token {
         id: row.parsed("id")?,
         state,
-        runbook: row.parsed("runbook")?,
+        namespace: row.parsed("namespace")?,
+        runbook: unqualified(row, "runbook")?,
         labels: row.json("labels")?,
         uses,
         used,

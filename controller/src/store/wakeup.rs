@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use lastrites_model::api::NamespaceName;
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{NodeId, RunId};
 use serde::{Deserialize, Serialize};
@@ -29,10 +30,10 @@ pub(crate) enum Topic {
     PendingActions(NodeId),
     /// This node's link opened, closed or answered a challenge.
     Link(NodeId),
-    /// This node's runbook, vars or generation changed.
+    /// This node's runbook, vars, generation or drain changed.
     Assignment(NodeId),
     /// This runbook has a new version, or its nodes were moved to another runbook.
-    Runbook(RunbookName),
+    Runbook(NamespaceName, RunbookName),
     /// This run's state or output changed.
     Run(RunId),
 }

@@ -17,7 +17,7 @@ terraform {
 }
 
 variable "name" {
-  description = "Names the runbook and the host. No other state on the controller may have it: web-staging, say"
+  description = "Names the runbook and the host. No other state in the namespace may have it: web-staging, say"
   type        = string
 }
 

@@ -1,9 +1,12 @@
 //! API keys and the audit trail.
 
+use std::collections::BTreeSet;
+
 use lastrites_protocol::checked_string;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::NamespaceName;
 use crate::enums::open_enum;
 use crate::{Labels, NodeId, Secret, Time};
 
@@ -18,10 +21,12 @@ open_enum! {
     Role derives PartialOrd, Ord {
         /// Can read nodes, runs and their output, runbooks and the audit trail.
         Viewer = "viewer",
-        /// Can also tear down, rehearse, cancel and revive. Cannot choose the code that runs or a step's
-        /// target.
+        /// Can also tear down, rehearse, drain, resume, cancel and revive. Cannot choose the code that runs or a
+        /// step's target.
         Operator = "operator",
-        /// Can do everything, including running any code on any node.
+        /// Can also manage runbooks, tokens, secrets and nodes, and so run any code on the namespace's nodes.
+        Maintainer = "maintainer",
+        /// Can do everything in every namespace, and manage namespaces and keys.
         Admin = "admin",
     }
 }
@@ -50,11 +55,16 @@ pub struct KeyRequest {
     pub role: Role,
     /// The time to live in milliseconds, above 0. Default: the key never expires.
     pub ttl_ms: Option<u64>,
-    /// Restricts the key to nodes that have all of these labels. Not allowed for an admin key. Default: all
+    /// Restricts the key to nodes that have all of these labels. Only for a viewer or an operator. Default: all
     /// nodes.
     #[serde(default)]
     #[schema(value_type = BTreeMap<String, String>)]
     pub selector: Labels,
+    /// Namespaces in which the key has its role, in addition to the one that it is created in. Not for an admin
+    /// key. Default: none.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    pub other_namespaces: BTreeSet<NamespaceName>,
 }
 
 /// An API key, without its secret.
@@ -62,6 +72,14 @@ pub struct KeyRequest {
 pub struct ApiKey {
     #[schema(value_type = String)]
     pub name: KeyName,
+    /// The namespace that the key belongs to. A request that selects no namespace is in this one.
+    #[serde(default)]
+    #[schema(value_type = String)]
+    pub namespace: NamespaceName,
+    /// The key also has its role in these namespaces. An admin key has its role in all namespaces.
+    #[serde(default)]
+    #[schema(value_type = Vec<String>)]
+    pub other_namespaces: BTreeSet<NamespaceName>,
     pub state: KeyState,
     pub role: Role,
     /// The key is restricted to nodes that have all of these labels. Empty means all nodes.
@@ -72,6 +90,12 @@ pub struct ApiKey {
     pub created_at: Time,
     /// Who created the key, in the format of an audit entry's `actor`.
     pub created_by: String,
+}
+
+impl ApiKey {
+    pub fn may_use(&self, namespace: &NamespaceName) -> bool {
+        self.role == Role::Admin || self.namespace == *namespace || self.other_namespaces.contains(namespace)
+    }
 }
 
 /// A new API key, with its secret.
@@ -89,8 +113,8 @@ pub struct CreatedKey {
 pub struct AuditEntry {
     pub id: String,
     pub at: Time,
-    /// Who acted: `key:NAME` for an API key, a node id, `controller`, `data-folder` for a command that used the
-    /// controller's data directory directly, or `anonymous`.
+    /// Who acted: `key:NAME` for an API key (`key:NAMESPACE/NAME` outside `default`), a node id, `controller`,
+    /// `data-folder` for a command that used the controller's data directory directly, or `anonymous`.
     pub actor: String,
     /// The client address that the controller saw. Behind a load balancer, this is the load balancer's address.
     pub from: Option<String>,

@@ -4,7 +4,7 @@ use lastrites_protocol::{checked_string, random_id};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Role;
+use super::{ApiKey, NamespaceName, Role};
 use crate::{Address, Labels, Time};
 
 checked_string!(
@@ -27,6 +27,15 @@ pub struct ControllerInfo {
     /// Identifies the database. It is the same for every controller of one database, and for a restored copy.
     #[schema(value_type = String)]
     pub fleet_id: FleetId,
+    /// The namespace of the request.
+    #[serde(default)]
+    #[schema(value_type = String)]
+    pub namespace: NamespaceName,
+    /// Whether a host could be a node in another namespace. `POST /v1/locate` tells which hosts are.
+    #[serde(default)]
+    pub has_other_namespaces: bool,
+    /// The API key that made the request.
+    pub key: Option<ApiKey>,
     /// The role of the API key that made the request.
     pub role: Option<Role>,
     /// The selector of the API key that made the request. Lists omit nodes that lack any of these labels.

@@ -9,6 +9,7 @@
 
 mod access;
 mod controller;
+mod namespace;
 mod node;
 mod problem;
 mod run;
@@ -21,6 +22,7 @@ use utoipa::ToSchema;
 
 pub use access::*;
 pub use controller::*;
+pub use namespace::*;
 pub use node::*;
 pub use problem::*;
 pub use run::*;

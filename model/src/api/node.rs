@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::NamespaceName;
 use crate::enums::open_enum;
 use crate::runbook::RunbookName;
 use crate::{Labels, NodeId, RunId, Time, TokenId, Vars, printable, uuid};
@@ -25,6 +26,29 @@ open_enum! {
     }
 }
 
+open_enum! {
+    /// How far a node is from doing its work again after a drain.
+    DrainState {
+        /// The drain is in progress, or has started and stopped before finishing.
+        Draining = "draining",
+        /// The drain has succeeded, so the host can be stopped.
+        Drained = "drained",
+        /// The resume is in progress, or has started and stopped before finishing.
+        Resuming = "resuming",
+    }
+}
+
+/// The drain of a node. It lasts until a resume has succeeded. Until then, a poweroff starts no teardown.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Drain {
+    pub state: DrainState,
+    /// The drain's run, or the resume's run if the state is `resuming`.
+    #[schema(value_type = String)]
+    pub run_id: RunId,
+    /// Whether only the gate has requested the drain. The gate resumes only such nodes.
+    pub by_gate: bool,
+}
+
 /// One host's registration with the controller. The host reports these fields itself, so treat them as
 /// untrusted text: `name`, `instance_id`, `cloud`, `hostname`, `machine_id`, `addresses`, `macs` and
 /// `agent_release`.
@@ -32,6 +56,10 @@ open_enum! {
 pub struct Node {
     #[schema(value_type = String)]
     pub id: NodeId,
+    /// The namespace of the token that the node joined with.
+    #[serde(default)]
+    #[schema(value_type = String)]
+    pub namespace: NamespaceName,
     /// Fixed when the node joins, and not necessarily unique. At most 255 bytes.
     pub name: String,
     /// The cloud's id for the host, or else its machine id, unless the agent was given another. Fixed when the
@@ -53,6 +81,8 @@ pub struct Node {
     /// The run id of the node's teardown. Null if none has been requested since the node joined or was revived.
     #[schema(value_type = Option<String>)]
     pub teardown_id: Option<RunId>,
+    /// Null unless the node is fully or partly drained, and not torn down. A drain does not change `state`.
+    pub drain: Option<Drain>,
     /// For a node in conflict, the id of the node that had the instance id first. Otherwise null.
     #[schema(value_type = Option<String>)]
     pub conflicts_with: Option<NodeId>,
@@ -87,6 +117,11 @@ impl Node {
     pub fn has_instance_id(&self, id: &str) -> bool {
         let is_azure = self.cloud.as_deref().is_some_and(|cloud| cloud.starts_with("azure"));
         self.instance_id == id || (is_azure && uuid::same(&self.instance_id, id))
+    }
+
+    /// Whether a poweroff now is a planned stop, which must not start a teardown.
+    pub fn expects_stop(&self, now: Time) -> bool {
+        self.drain.is_some() || self.stop_expected_for(now).is_some()
     }
 
     /// For how much longer a poweroff is an expected stop, and does not start a teardown.
@@ -133,6 +168,9 @@ pub struct ResolveQuery {
     /// connected by then, the error is `unknown-node`, `node-unreachable` or `conflict`. Default: do not wait,
     /// and return the node even if it is offline.
     pub wait_ms: Option<u64>,
+    /// If only torn-down nodes have the name, return the newest of them. Default: false, which gives
+    /// `unknown-node`.
+    pub torn_down: Option<bool>,
 }
 
 /// The one node that an identifier refers to.

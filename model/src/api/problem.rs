@@ -29,14 +29,14 @@ pub struct ErrorBody {
 /// - `cancelled`: The run was cancelled or superseded, or its node was forgotten.
 /// - `blocked`: Another node's teardown stopped before finishing, and still holds its slot under `max_parallel`.
 /// - `invalid`: The usage, configuration or input is invalid.
-/// - `not-found`: The runbook, token, key, secret or run does not exist.
+/// - `not-found`: The namespace, runbook, token, key, secret or run does not exist.
 /// - `unsupported`: The controller has no such route.
 /// - `ambiguous`: The identifier matches more than one node.
 /// - `unknown-node`: No node matches the identifier.
 /// - `node-unreachable`: The node did not respond in time.
 /// - `controller-unreachable`: The client could not reach the controller.
 /// - `unauthorized`: The API key is missing, wrong, expired or revoked.
-/// - `forbidden`: The API key's role or selector does not allow the request.
+/// - `forbidden`: The API key's role, namespaces or selector do not allow the request, or a grant is missing.
 /// - `internal`: The controller had an internal error.
 /// - `outcome-unknown`: A step may have started, and its result is not known.
 /// - `stale`: Earlier progress may no longer be valid, for example after a reboot or after 24 hours.

@@ -37,6 +37,8 @@ open_enum! {
         Remove = "remove",
         /// The host is powering off.
         Shutdown = "shutdown",
+        /// The host is being stopped or started again, and stays. Only a drain and a resume have this reason.
+        Stop = "stop",
         /// No reason was given.
         Unknown = "unknown",
     }
@@ -51,6 +53,10 @@ open_enum! {
         Task = "task",
         /// Runs only the checks of the node's runbook.
         Rehearsal = "rehearsal",
+        /// Prepares the node for a stop of its host, and leaves it in service.
+        Drain = "drain",
+        /// Ends a drain, once the host is back.
+        Resume = "resume",
     }
 }
 
@@ -176,6 +182,18 @@ pub struct TaskRequest {
     pub options: RunOptions,
 }
 
+/// A request to start, join or continue a node's drain, or its resume.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct DrainRequest {
+    /// `reason` is ignored.
+    pub options: RunOptions,
+    /// Start from the first step, even if steps were done before. Default: false.
+    pub restart: bool,
+    /// The gate sets this, so that a later apply resumes the node if this one does not. Default: false.
+    pub by_gate: bool,
+}
+
 /// A request to run the checks of a node's runbook.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
@@ -194,7 +212,7 @@ pub struct Accepted {
     pub output_after: u64,
 }
 
-/// One runbook applied to one node: a teardown, a task or a rehearsal.
+/// One runbook applied to one node: a teardown, a task, a rehearsal, a drain or a resume.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Run {
     #[schema(value_type = String)]

@@ -68,6 +68,45 @@ pub struct Runbook {
     pub source: Source,
 }
 
+/// One entry in a runbook's history.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct HistoryEntry {
+    pub version: u32,
+    /// When this version was stored.
+    pub set_at: Time,
+    /// Who stored this version, such as `key:NAME` for an API key.
+    pub set_by: String,
+    /// The earlier version that this one restored. Null unless a rollback stored it.
+    pub rollback_to: Option<u32>,
+}
+
+/// Selects two versions of a runbook.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct DiffQuery {
+    /// Default: the version before `to`.
+    pub from: Option<u32>,
+    /// Default: the newest version.
+    pub to: Option<u32>,
+}
+
+/// The differences between two versions of a runbook.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct RunbookDiff {
+    pub from: HistoryEntry,
+    pub to: HistoryEntry,
+    /// A unified diff of the text, the files and the signatures. Empty if the versions are the same.
+    pub diff: String,
+}
+
+/// A request to restore an earlier version of a runbook.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RollbackRequest {
+    pub version: u32,
+}
+
 /// `Source` refuses unknown fields because it is a request. In a response, they must be ignored.
 #[derive(Deserialize)]
 #[serde(remote = "Source")]

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::NamespaceName;
 use crate::enums::open_enum;
 use crate::runbook::RunbookName;
 use crate::{Labels, Secret, Time, TokenId};
@@ -16,7 +17,7 @@ open_enum! {
         Expired = "expired",
         /// As many nodes have joined as `uses` allows.
         UsedUp = "used-up",
-        /// An admin has revoked the token.
+        /// The token has been revoked.
         Revoked = "revoked",
     }
 }
@@ -49,6 +50,10 @@ pub struct TokenRequest {
 pub struct Token {
     #[schema(value_type = String)]
     pub id: TokenId,
+    /// The namespace of the token, and of each node that joins with it.
+    #[serde(default)]
+    #[schema(value_type = String)]
+    pub namespace: NamespaceName,
     pub state: TokenState,
     /// The runbook of each node that joins with the token.
     #[schema(value_type = String)]

@@ -8,7 +8,7 @@ use lastrites_protocol::scheduler::{self, Next, Schedule};
 use lastrites_protocol::{AttemptId, BootId, JournalId};
 
 use super::attempt::Executor;
-use super::run::{Kind, SkipCause, State, Waiting};
+use super::run::{Kind, Pass, SkipCause, State, Waiting};
 use super::{Attempt, Context, ControllerId, Facts, IdentityStatus, NodeRuntime, Run, StopReason, restore};
 use crate::Time;
 use crate::runbook::{IfUnreachable, Side, Step};
@@ -128,11 +128,14 @@ impl QueueHead<'_> {
     /// example because steps were skipped, and must be evaluated again.
     fn evaluate(&mut self) -> Decision {
         self.await_attempts()?;
-        if self.run.pass.cancelled && self.run.remaining().next().is_some() {
+        if self.run.pass.cancelled && (self.run.remaining().next().is_some() || self.awaits_return()) {
             return Break(State::Stopped(StopReason::Cancelled));
         }
         if self.disputed {
             return Break(State::Stopped(StopReason::Disputed { candidate: self.facts.identity.candidate() }));
+        }
+        if self.awaits_return() {
+            return self.await_node();
         }
         let step = self.next_step()?;
         if self.others_busy {
@@ -270,6 +273,13 @@ impl QueueHead<'_> {
     /// proves that the node is still the host that those steps would act on.
     fn needs_node(&self) -> bool {
         self.run.remaining_on_node().next().is_some() || self.has_candidate().is_some()
+    }
+
+    /// A resume starts once the host is back, even if it has only controller steps, or none.
+    fn awaits_return(&self) -> bool {
+        let Pass { has_dispatched, node_responded, if_unreachable, .. } = self.run.pass;
+        let is_back = has_dispatched || (self.connected && node_responded);
+        matches!(self.run.kind, Kind::Resume { .. }) && if_unreachable == IfUnreachable::Fail && !is_back
     }
 
     fn has_candidate(&self) -> Option<StopReason> {

@@ -117,7 +117,7 @@ impl Attempt {
             journal: journal.clone(),
             generation: match run.kind {
                 Kind::Teardown { generation } => Some(generation),
-                Kind::Task { .. } | Kind::Rehearsal { .. } => None,
+                Kind::Task { .. } | Kind::Rehearsal { .. } | Kind::Drain { .. } | Kind::Resume { .. } => None,
             },
             body,
             rehearse: run.is_rehearsal(),

@@ -32,13 +32,17 @@ impl StopReason {
 
     pub fn explain(&self, node: NodeRef<'_>, run: Option<&Run>) -> Problem {
         let id = node.id;
+        let restartable = |command: String| (command.clone(), format!("run `{command} --restart`"));
         let (again, restart) = match run.map(|run| (&run.kind, &run.definition.runbook)) {
             Some((Kind::Task { key, .. }, runbook)) => (
                 format!("lastrites run start {id} --runbook {runbook} --key {}", shell_word(key.as_str())),
                 "start a run with a new key".to_owned(),
             ),
-            _ => (format!("lastrites teardown {id}"), format!("run `lastrites teardown {id} --restart`")),
+            Some((Kind::Drain { .. }, _)) => restartable(format!("lastrites node drain {id}")),
+            Some((Kind::Resume { .. }, _)) => restartable(format!("lastrites node resume {id}")),
+            _ => restartable(format!("lastrites teardown {id}")),
         };
+        let is_resume = run.is_some_and(|run| matches!(run.kind, Kind::Resume { .. }));
         let rehearsal = run.is_some_and(Run::is_rehearsal);
         let resume_or_restart =
             format!("To keep the completed steps, run `{again} --resume`. To start from the first step, {restart}.");
@@ -78,6 +82,10 @@ impl StopReason {
             Self::Unreachable if rehearsal => (
                 format!("{node} is unreachable: its agent has no working link"),
                 "Run `lastrites-agent status` on the host.".to_owned(),
+            ),
+            Self::Unreachable if is_resume => (
+                format!("{node} is not back, so it stays drained: its agent did not answer in time"),
+                format!("Start the host, or run `lastrites-agent status` on it. Then run `{again}`."),
             ),
             Self::Unreachable => (
                 format!("{node} is unreachable: its agent did not answer in time"),
@@ -201,8 +209,17 @@ impl Refusal {
                 Problem::invalid(format!("runbook {} of {node} has no step {step} to skip", definition.runbook))
                     .hint(format!("Its steps are: {}.", names.join(", ")))
             }
-            Self::TeardownInProgress(run) => Problem::invalid(format!("the teardown of {node} is still in progress"))
+            Self::InProgress(kind, run) => Problem::invalid(format!("the {kind} of {node} is still in progress"))
                 .hint(format!("Wait for it, or run `lastrites run cancel {run}` first.")),
+            Self::NotInService => {
+                Problem::invalid(format!("the teardown of {node} has started, so it cannot be drained or resumed"))
+                    .hint(format!("To keep the host, run `lastrites node revive {}` first.", node.id))
+            }
+            Self::NotDrained => Problem::invalid(format!("{node} is not drained, so there is nothing to resume")),
+            Self::DrainedByHand => {
+                Problem::invalid(format!("{node} was drained by hand, so the gate does not resume it"))
+                    .hint(format!("Run `lastrites node resume {}` when the host is ready.", node.id))
+            }
             Self::StepRunning(step, run) => {
                 Problem::invalid(format!("step {step} for {node} is running, and cannot be skipped"))
                     .hint(format!("Wait for it, or run `lastrites run cancel {run}` first."))

@@ -2,8 +2,8 @@
 //!
 //! # Terms
 //!
-//! - A **run** is one runbook applied to one node: a teardown, a task or a rehearsal. A node executes one run
-//!   at a time, and its other runs wait in a queue.
+//! - A **run** is one runbook applied to one node: a teardown, a task, a rehearsal, a drain or a resume. A node
+//!   executes one run at a time, and its other runs wait in a queue.
 //! - A **pass** is one execution of a run, from a request until the run stops or succeeds. A request for a run
 //!   that has stopped starts a new pass, which keeps the steps that are done. A request for an active run joins
 //!   the current pass.
@@ -25,8 +25,8 @@
 //! from the node, or a timer. [`Facts`] are the time, and what the function must know about other nodes.
 //! Every transition does the same three things:
 //!
-//! 1. It applies the event: `request.rs` for callers, `link.rs` for connections, `progress.rs` for the results
-//!    of attempts, and `restore.rs` after a restore from a backup.
+//! 1. It applies the event: `request.rs` and `drain.rs` for callers, `link.rs` for connections, `progress.rs` for
+//!    the results of attempts, and `restore.rs` after a restore from a backup.
 //! 2. It expires attempts that are overdue.
 //! 3. It advances the node's queue (`advance.rs`), which dispatches at most one attempt.
 //!
@@ -50,6 +50,7 @@
 mod advance;
 mod attempt;
 mod clock;
+mod drain;
 mod explain;
 mod link;
 mod progress;
@@ -69,7 +70,7 @@ pub use run::{Run, RunbookVersion, StopReason};
 pub use runtime::{ControllerId, Link, LinkId, NodeRuntime};
 
 pub use crate::api::NodeRef;
-use crate::api::{Key, RunOptions};
+use crate::api::{Key, RunKind, RunOptions};
 use crate::runbook::RunbookName;
 use crate::{Monotonic, Time};
 use advance::Trigger;
@@ -89,6 +90,18 @@ pub enum Event {
         vars: Vars,
     },
     Rehearse(RunRequest),
+    /// A caller requests the steps that run before the host is stopped.
+    Drain {
+        request: RunRequest,
+        restart: bool,
+        by_gate: bool,
+    },
+    /// A caller requests the steps that run once the host is back.
+    Resume {
+        request: RunRequest,
+        restart: bool,
+        by_gate: bool,
+    },
     Cancel(RunId),
     /// An operator returns the node to service.
     Revive,
@@ -238,9 +251,14 @@ pub enum Refusal {
     Stale(StopReason, Box<Run>),
     NoSuchStep {
         step: StepName,
-        definition: RunbookVersion,
+        definition: Box<RunbookVersion>,
     },
-    TeardownInProgress(RunId),
+    InProgress(RunKind, RunId),
+    /// A drain or a resume was requested for a node whose teardown has started.
+    NotInService,
+    NotDrained,
+    /// The gate requested the resume of a node that a person has drained.
+    DrainedByHand,
     StepRunning(StepName, RunId),
     /// A task with this key exists, with another runbook or other vars.
     KeyTaken {
@@ -271,6 +289,12 @@ pub fn transition(mut runtime: NodeRuntime, event: Event, facts: &Facts) -> Resu
         Event::Teardown { request, restart } => run = Some(request::teardown(&mut runtime, request, restart, context)?),
         Event::Task { request, key, vars } => run = Some(request::task(&mut runtime, request, key, vars, context)?),
         Event::Rehearse(request) => run = Some(request::rehearse(&mut runtime, request, context)?),
+        Event::Drain { request, restart, by_gate } => {
+            run = Some(drain::drain(&mut runtime, request, restart, by_gate, context)?);
+        }
+        Event::Resume { request, restart, by_gate } => {
+            run = Some(drain::resume(&mut runtime, request, restart, by_gate, context)?);
+        }
         Event::Cancel(id) => run = Some(request::cancel(&mut runtime, id, now)?),
         Event::Revive => {
             request::revive(&mut runtime)?;

@@ -7,9 +7,9 @@ use lastrites_protocol::{BootId, Outcome, RunId, Vars};
 use super::advance::{self, Trigger};
 use super::attempt::Phase;
 use super::run::{Kind, Pass, SkipCause, State, Waiting};
-use super::{Attempt, Context, IdentityStatus, NodeRuntime, Refusal, Run, RunRequest, StopReason};
-use crate::api::{Key, Reason, RunOptions};
-use crate::runbook::{IfUnreachable, OnFailure, OnShutdown, Step};
+use super::{Attempt, Context, IdentityStatus, NodeRuntime, Refusal, Run, RunRequest, StopReason, drain};
+use crate::api::{Key, Reason, RunKind, RunOptions};
+use crate::runbook::{IfUnreachable, OnFailure, OnShutdown, Outline, Step};
 use crate::{Time, millis};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(120);
@@ -38,6 +38,7 @@ pub(super) fn teardown(
     if restart {
         revive(runtime)?;
     }
+    drain::cancel_waiting(runtime);
     let kind = Kind::Teardown { generation: runtime.generation };
     let index = match runtime.runs.iter().position(|run| run.kind == kind) {
         Some(index) => index,
@@ -105,7 +106,7 @@ pub(super) fn rehearse(
     let obstacle = obstacle(runtime, &request, context);
     // Checks have no side effects, so each is repeatable, and a failed check need not stop the others.
     let outline = &mut request.definition.outline;
-    (outline.max_parallel, outline.if_unreachable) = (None, IfUnreachable::Fail);
+    *outline = Outline { steps: outline.all_steps().cloned().collect(), ..Outline::default() };
     for step in &mut outline.steps {
         (step.retries, step.repeatable, step.expect_disconnect) = (0, true, false);
         step.on_failure = OnFailure::Continue;
@@ -147,7 +148,7 @@ pub(super) fn cancel(runtime: &mut NodeRuntime, id: RunId, now: Time) -> Result<
 pub(super) fn revive(runtime: &mut NodeRuntime) -> Result<(), Refusal> {
     let Some(run) = runtime.teardown_mut() else { return Ok(()) };
     if run.is_active() {
-        return Err(Refusal::TeardownInProgress(run.id.clone()));
+        return Err(Refusal::InProgress(RunKind::Teardown, run.id.clone()));
     }
     run.has_slot = false;
     run.cancel_attempts();
@@ -168,11 +169,11 @@ pub(super) fn forget(runtime: &mut NodeRuntime, now: Time) {
     }
 }
 
-fn has_seen_request(run: &Run, options: &RunOptions) -> bool {
+pub(super) fn has_seen_request(run: &Run, options: &RunOptions) -> bool {
     options.request_id.as_ref().is_some_and(|id| run.requests.contains(id))
 }
 
-fn create(runtime: &mut NodeRuntime, kind: Kind, request: &RunRequest, context: &Context<'_>) -> usize {
+pub(super) fn create(runtime: &mut NodeRuntime, kind: Kind, request: &RunRequest, context: &Context<'_>) -> usize {
     runtime.runs.push(Run::new(
         context.facts.fresh_id.clone(),
         kind,
@@ -184,7 +185,7 @@ fn create(runtime: &mut NodeRuntime, kind: Kind, request: &RunRequest, context: 
 }
 
 /// Joins the run if it is active. Otherwise starts a new pass, if there is anything left to do.
-fn start_or_join(
+pub(super) fn start_or_join(
     runtime: &mut NodeRuntime,
     index: usize,
     request: RunRequest,
@@ -247,10 +248,10 @@ fn success_is_valid(
     context: &Context<'_>,
 ) -> Result<bool, Refusal> {
     let skipped = run.skipped_steps.values().any(|why| *why == SkipCause::Unreachable);
-    // A finished task only records the past, but a finished teardown asserts the node's present state.
-    let is_teardown = run.key().is_none();
+    // A finished task only records the past, but a finished teardown or drain asserts the node's present state.
+    let asserts_state = run.key().is_none();
     let check_stale = |run: &mut Run, boot: &Option<BootId>| {
-        match run.stale_reason(boot.as_ref(), context.now).filter(|_| is_teardown || skipped) {
+        match run.stale_reason(boot.as_ref(), context.now).filter(|_| asserts_state || skipped) {
             Some(stop) if !options.resume => return Err(Refusal::Stale(stop, Box::new(run.clone()))),
             Some(_) => run.confirm_progress(boot.as_ref(), context.now),
             None => {}
@@ -264,10 +265,10 @@ fn success_is_valid(
             still_running = run.attempts.iter().any(|attempt| attempt.is_only_assumed(boot.as_ref()));
         }
         // The instance id may now belong to the candidate's host, which has not been torn down.
-        (_, IdentityStatus::HasCandidate { candidate }) if is_teardown => {
+        (_, IdentityStatus::HasCandidate { candidate }) if asserts_state => {
             return Err(Refusal::Stopped(StopReason::HasCandidate { candidate: candidate.clone() }));
         }
-        (_, IdentityStatus::PossiblyRejoined { other }) if is_teardown && skipped => {
+        (_, IdentityStatus::PossiblyRejoined { other }) if asserts_state && skipped => {
             return Err(Refusal::Stopped(StopReason::PossiblyRejoined { other: other.clone() }));
         }
         (Presence::Reconnecting(boot), _) => check_stale(run, boot)?,
@@ -313,7 +314,7 @@ fn apply_options(run: &mut Run, options: RunOptions) -> Result<(), Refusal> {
     let RunOptions { request_id: _, reason, wait_ms, if_unreachable, resume, skip } = options;
     for step in skip {
         if run.definition.outline.step(&step).is_none() && run.latest(&step).is_none() {
-            return Err(Refusal::NoSuchStep { step, definition: run.definition.clone() });
+            return Err(Refusal::NoSuchStep { step, definition: Box::new(run.definition.clone()) });
         }
         if !run.latest(&step).is_some_and(|attempt| attempt.is_done()) {
             run.skipped_steps.insert(step, SkipCause::Requested);

@@ -59,6 +59,14 @@ pub(super) enum Kind {
     Rehearsal {
         obstacle: Option<StopReason>,
     },
+    /// `is_restart` means that the node was already partly drained when the run was created.
+    Drain {
+        is_restart: bool,
+    },
+    /// `is_restart` means that the node was already partly resumed when the run was created.
+    Resume {
+        is_restart: bool,
+    },
 }
 
 /// One execution of a run, from a caller's request until the run stops or succeeds.
@@ -269,7 +277,7 @@ impl Run {
     pub fn key(&self) -> Option<&Key> {
         match &self.kind {
             Kind::Task { key, .. } => Some(key),
-            Kind::Teardown { .. } | Kind::Rehearsal { .. } => None,
+            Kind::Teardown { .. } | Kind::Rehearsal { .. } | Kind::Drain { .. } | Kind::Resume { .. } => None,
         }
     }
 
@@ -277,7 +285,7 @@ impl Run {
     pub fn vars(&self) -> Option<&Vars> {
         match &self.kind {
             Kind::Task { vars, .. } => Some(vars),
-            Kind::Teardown { .. } | Kind::Rehearsal { .. } => None,
+            Kind::Teardown { .. } | Kind::Rehearsal { .. } | Kind::Drain { .. } | Kind::Resume { .. } => None,
         }
     }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::advance::RESPONSE_TIMEOUT;
 use super::clock::ClockOffset;
+use super::drain::DrainRuns;
 use super::run::{Kind, State, Waiting};
 use super::{Action, Attempt, Context, Facts, Run};
 use crate::api::NodeState;
@@ -76,7 +77,10 @@ pub struct NodeRuntime {
     /// generation counts.
     #[serde(rename = "round")]
     pub(super) generation: u32,
-    /// Contains at least the current teardown, and every run that [`is_open`](Run::is_open).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) drain_runs: Option<DrainRuns>,
+    /// Contains at least the current teardown, the [`drain_runs`](Self::drain_runs()), and every run that
+    /// [`is_open`](Run::is_open).
     #[serde(skip)]
     pub runs: Vec<Run>,
 }

@@ -17,6 +17,8 @@ impl Run {
             Kind::Teardown { .. } => RunKind::Teardown,
             Kind::Task { .. } => RunKind::Task,
             Kind::Rehearsal { .. } => RunKind::Rehearsal,
+            Kind::Drain { .. } => RunKind::Drain,
+            Kind::Resume { .. } => RunKind::Resume,
         }
     }
 

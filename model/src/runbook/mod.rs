@@ -10,6 +10,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use lastrites_protocol::{StepBody, StepName, Vars, Work, checked_string, scheduler};
@@ -46,7 +47,7 @@ pub struct Runbook {
     pub outline: Outline,
     /// Default values. A node's own vars override them.
     pub vars: Vars,
-    /// One for each step of the outline, in the same order.
+    /// One for each step, in the order of the file.
     pub bodies: Vec<StepBody>,
 }
 
@@ -58,8 +59,14 @@ pub struct Outline {
     pub max_parallel: Option<u32>,
     pub if_unreachable: IfUnreachable,
     pub on_shutdown: OnShutdown,
-    /// The steps, in the order in which they run. At most 200.
+    /// The steps of a teardown or a task, in the order in which they run. A runbook has at most 200 steps.
     pub steps: Vec<Step>,
+    /// The steps that run before the host is stopped. Omitted if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drain_steps: Vec<Step>,
+    /// The steps that run once the host is back. Omitted if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resume_steps: Vec<Step>,
 }
 
 /// The settings of one step of a runbook.
@@ -129,12 +136,16 @@ pub enum OnShutdown {
 }
 
 impl Runbook {
+    /// Each step's settings and body, in the order of the file.
+    pub fn steps(&self) -> impl Iterator<Item = (&Step, &StepBody)> {
+        let settings = |body: &StepBody| self.outline.all_steps().find(|step| step.name == body.name);
+        self.bodies.iter().filter_map(move |body| Some((settings(body)?, body)))
+    }
+
     /// Each step's script, followed by its check script if it has one.
     pub fn scripts(&self) -> impl Iterator<Item = StepScript<'_>> {
-        self.bodies.iter().flat_map(|body| {
-            let (Work::Script { script, check, user }, Some(step)) = (&body.work, self.outline.step(&body.name)) else {
-                return Vec::new();
-            };
+        self.steps().flat_map(|(step, body)| {
+            let Work::Script { script, check, user } = &body.work else { return Vec::new() };
             let found = |text, is_check| StepScript { step, is_check, text, user: user.as_deref() };
             [found(script, false)].into_iter().chain(check.as_deref().map(|check| found(check, true))).collect()
         })
@@ -170,5 +181,17 @@ impl Step {
 impl Outline {
     pub fn step(&self, name: &StepName) -> Option<&Step> {
         self.steps.iter().find(|step| step.name == *name)
+    }
+
+    /// The steps of the teardown, the drain and the resume. A step that is in several of them appears once.
+    pub fn all_steps(&self) -> impl Iterator<Item = &Step> {
+        let mut seen = BTreeSet::new();
+        let all = self.steps.iter().chain(&self.drain_steps).chain(&self.resume_steps);
+        all.filter(move |step| seen.insert(&step.name))
+    }
+
+    /// Whether anything runs around a stop of the host.
+    pub fn has_drain(&self) -> bool {
+        !self.drain_steps.is_empty() || !self.resume_steps.is_empty()
     }
 }

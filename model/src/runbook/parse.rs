@@ -18,6 +18,7 @@ use crate::{check_vars, millis, parse_duration};
 const TOP_KEYS: &[&str] = &["max_parallel", "if_unreachable", "on_shutdown", "vars", "step"];
 const STEP_KEYS: &[&str] = &[
     "name",
+    "when",
     "run",
     "file",
     "check",
@@ -41,6 +42,14 @@ const RETRY_LIMIT: u32 = 100;
 const SCRIPT_STEP: &str = "script";
 
 type ReadFile<'a> = &'a mut dyn FnMut(&str) -> Result<String, String>;
+
+/// The values of a step's `when`.
+#[derive(Clone, Copy, PartialEq)]
+enum When {
+    Teardown,
+    Drain,
+    Resume,
+}
 
 /// Whether to check the contents of scripts for errors.
 #[derive(Clone, Copy)]
@@ -172,14 +181,22 @@ fn runbook(
     }
 
     let (mut steps, mut bodies) = (Vec::<Step>::new(), Vec::new());
+    let mut outline =
+        Outline { max_parallel, if_unreachable: if_unreachable.unwrap_or_default(), on_shutdown, ..Outline::default() };
     let mut disconnects = None;
     for (span, table) in tables {
         let mut fields = Fields::new(table, STEP_KEYS, (TOP_KEYS, "at the top of the file"), errors);
         let built_in = built_in::read(&mut fields, built_ins);
         let step = step(&mut fields, &span, &steps, built_in.as_ref());
         let work = built_in.map_or_else(|| script_work(&mut fields, &span, lint, read_file), |built_in| built_in.work);
+        let when = when(&mut fields);
         let Some(step) = step else { continue };
-        if step.on == Side::Node {
+        if let Some(key) =
+            fields.key("expect_disconnect").filter(|_| step.expect_disconnect && when != [When::Teardown])
+        {
+            fields.report(key, "only a teardown step can expect a disconnect: remove this key, or `when`");
+        }
+        if step.on == Side::Node && when.contains(&When::Teardown) {
             if let Some(earlier) = disconnects.take() {
                 fields.report(
                     earlier,
@@ -192,10 +209,37 @@ fn runbook(
             disconnects = fields.key("expect_disconnect").filter(|_| step.expect_disconnect);
         }
         bodies.extend(work.map(|work| StepBody { signature: None, name: step.name.clone(), work }));
+        for when in when {
+            match when {
+                When::Teardown => outline.steps.push(step.clone()),
+                When::Drain => outline.drain_steps.push(step.clone()),
+                When::Resume => outline.resume_steps.push(step.clone()),
+            }
+        }
         steps.push(step);
     }
-    let outline = Outline { max_parallel, if_unreachable: if_unreachable.unwrap_or_default(), on_shutdown, steps };
+    if outline.steps.is_empty() && errors.is_empty() {
+        let message = "no step is part of the teardown: add a step without `when`, or add \"teardown\" to a `when`";
+        errors.push(RunbookError { message: message.to_owned(), span: None });
+    }
     Runbook { outline, vars, bodies }
+}
+
+fn when(fields: &mut Fields<'_, '_, '_>) -> Vec<When> {
+    let one = |value: &DeValue<'_>| match value.as_str()? {
+        "teardown" => Some(When::Teardown),
+        "drain" => Some(When::Drain),
+        "resume" => Some(When::Resume),
+        _ => None,
+    };
+    let expected = "\"teardown\", \"drain\" or \"resume\", or a list of different ones";
+    let given = fields.typed("when", expected, |value| {
+        let Some(list) = value.as_array() else { return Some(vec![one(value)?]) };
+        let list: Vec<_> = list.iter().map(|item| one(item.get_ref())).collect::<Option<_>>()?;
+        let has_duplicate = list.iter().enumerate().any(|(at, when)| list[..at].contains(when));
+        (!list.is_empty() && !has_duplicate).then_some(list)
+    });
+    given.unwrap_or(vec![When::Teardown])
 }
 
 fn vars(top: &mut Fields<'_, '_, '_>) -> Vars {

@@ -80,6 +80,7 @@ fn every_key_is_read() {
         if_unreachable: IfUnreachable::Skip,
         on_shutdown: OnShutdown::NodeSteps,
         steps: vec![stop, forget],
+        ..Outline::default()
     };
     assert_eq!(runbook.outline, outline);
     assert_eq!(runbook.vars, [("mount".into(), "/data".into()), ("port".into(), "8080".into())].into());

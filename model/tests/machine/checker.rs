@@ -202,8 +202,14 @@ impl Checker {
         if runtime.generation() != before.generation() && !matches!(event, Event::Linked(_)) {
             self.generations[n] += 1;
         }
-        if let (Event::Teardown { request, .. } | Event::Task { request, .. } | Event::Rehearse(request), Some(id)) =
-            (event, requested_run)
+        if let (
+            Event::Teardown { request, .. }
+            | Event::Task { request, .. }
+            | Event::Rehearse(request)
+            | Event::Drain { request, .. }
+            | Event::Resume { request, .. },
+            Some(id),
+        ) = (event, requested_run)
         {
             self.requested(sim, n, before, request, id);
         }
@@ -342,6 +348,11 @@ impl Checker {
         }
         let shown = view(node, runtime, run.id());
         let present = runtime.link.is_some() && self.last_message[n] >= pass_start;
+        self.seen.insert(format!("step of a {:?}", shown.kind));
+        assert!(
+            shown.kind != RunKind::Resume || runtime.state() != api::NodeState::TornDown,
+            "{id} puts a torn-down node back to work"
+        );
 
         let planned: Vec<_> =
             shown.steps.iter().filter(|shown| run.definition().outline.step(&shown.name).is_some()).collect();

@@ -23,6 +23,11 @@ const STEPS: [(&str, Side); 4] =
 enum Op {
     Teardown(RunOptions, bool),
     Task(&'static str, RunOptions),
+    DrainOrResume {
+        is_drain: bool,
+        options: RunOptions,
+        restart: bool,
+    },
     Rehearse,
     ShutDown(OnShutdown),
     RepeatRequest,
@@ -122,6 +127,9 @@ fn apply_op(sim: &mut Simulation, backup: &mut [NodeRuntime], n: usize, op: Op) 
             drop(sim.teardown(n, RunOptions { resume: options.resume && !restart, ..options }, restart))
         }
         Op::Task(key, options) => drop(sim.task(n, key, options)),
+        Op::DrainOrResume { is_drain, options, restart } => {
+            sim.drain_or_resume(n, is_drain, RunOptions { resume: options.resume && !restart, ..options }, restart)
+        }
         Op::Rehearse => {
             let request = sim.request(RunOptions::default());
             let _ = sim.apply(n, Event::Rehearse(request));
@@ -242,6 +250,16 @@ fn no_history_breaks_a_guarantee() {
         assert!(seen.contains(&wanted), "no history reached: {wanted}");
     }
     assert!(seen.contains("skipped as unreachable"));
+}
+
+#[test]
+fn no_history_with_drains_and_resumes_breaks_a_guarantee() {
+    let request = (any::<bool>(), options(), prop::bool::weighted(0.1))
+        .prop_map(|(is_drain, options, restart)| Op::DrainOrResume { is_drain, options, restart });
+    let fewer_teardowns = (op(), prop::bool::weighted(0.8))
+        .prop_map(|(op, drop)| if drop && matches!(op, Op::Teardown(..)) { Op::Settle } else { op });
+    let seen = check(300, steps(), prop_oneof![6 => fewer_teardowns, 1 => request]);
+    assert!(seen.contains("step of a Drain") && seen.contains("step of a Resume"));
 }
 
 #[test]

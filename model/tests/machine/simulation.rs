@@ -112,6 +112,7 @@ impl Simulation {
         let wanted = |run: &Run| {
             run.is_open()
                 || stored.teardown().is_some_and(|teardown| teardown.id() == run.id())
+                || stored.drain_runs().any(|id| id == run.id())
                 || event.run() == Some(run.id())
                 || event.key().is_some_and(|key| run.key() == Some(key))
         };
@@ -217,6 +218,18 @@ impl Simulation {
     pub(crate) fn task(&mut self, n: usize, key: &str, options: RunOptions) -> Result<api::Run, Refusal> {
         let (request, key) = (self.request(options), key.parse::<Key>().unwrap());
         self.submit(n, Event::Task { request, key, vars: [].into() })
+    }
+
+    /// Both use the teardown's steps, whose names must not be confused between the runs.
+    pub(crate) fn drain_or_resume(&mut self, n: usize, is_drain: bool, options: RunOptions, restart: bool) {
+        let (mut request, by_gate) = (self.request(options), false);
+        let outline = &mut request.definition.outline;
+        outline.drain_steps = outline.steps.iter().filter(|step| !step.expect_disconnect).cloned().collect();
+        outline.resume_steps = outline.drain_steps.clone();
+        let _ = match is_drain {
+            true => self.submit(n, Event::Drain { request, restart, by_gate }),
+            false => self.submit(n, Event::Resume { request, restart, by_gate }),
+        };
     }
 
     fn submit(&mut self, n: usize, event: Event) -> Result<api::Run, Refusal> {

@@ -27,6 +27,7 @@ fn runtime() -> Value {
         "teardown_passes": 3,
         "restored": true,
         "round": 4,
+        "drain_runs": { "drain": RUN, "resume": RUN, "by_gate": true },
     })
 }
 
@@ -42,7 +43,10 @@ fn run() -> Value {
         "expect_disconnect": true,
         "secrets": ["token"],
     });
-    let outline = json!({ "max_parallel": 2, "if_unreachable": "fail", "on_shutdown": "off", "steps": [step] });
+    let outline = json!({
+        "max_parallel": 2, "if_unreachable": "fail", "on_shutdown": "off",
+        "steps": [step], "drain_steps": [step], "resume_steps": [step],
+    });
     let pass = json!({
         "number": 1,
         "turn": 2,
@@ -99,6 +103,8 @@ fn enums() -> Vec<(&'static str, Value)> {
         { "teardown": { "round": 4 } },
         { "task": { "key": "key", "vars": { "mount": "/data" } } },
         { "rehearsal": { "obstacle": "rebooted" } },
+        { "drain": { "is_restart": true } },
+        { "resume": { "is_restart": true } },
     ]);
     let stop_reasons = json!([
         { "failed": { "step": "stop", "outcome": "timed-out" } },
@@ -171,7 +177,7 @@ fn every_stored_variant_keeps_its_name() {
             assert_round_trip::<Run>(&run_with(pointer, sample));
         }
     }
-    for reason in ["destroy", "replace", "taint", "remove", "shutdown", "unknown"] {
+    for reason in ["destroy", "replace", "taint", "remove", "shutdown", "stop", "unknown"] {
         let run: Run = from_value(run_with("/reason", &json!(reason))).unwrap();
         assert_eq!(reason.parse(), Ok(run.reason()));
     }

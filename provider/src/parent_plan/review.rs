@@ -7,10 +7,9 @@ use lastrites_model::api::Key;
 use lastrites_model::runbook::IfUnreachable;
 use lastrites_terraform_core::command_line::Action;
 use lastrites_terraform_core::evaluation::{
-    Evaluation, FleetNeed, NodeOverrides, PlainApplyFindings, Replacement, Rules, RunbookEdit, evaluate, fleet_need,
-    referenced_nodes,
+    Evaluation, FleetNeed, NodeOverrides, PlainApplyFindings, Replacement, Rules, RunbookEdit, evaluate, fetch_fleet,
+    fleet_need,
 };
-use lastrites_terraform_core::fleet::Fleet;
 use lastrites_terraform_core::plan::ShownPlan;
 use lastrites_terraform_core::provider_contract::verdict_file::Verdicts;
 use serde::{Deserialize, Serialize};
@@ -93,10 +92,10 @@ impl Reviewer<'_> {
         let rules = Rules { if_unreachable: self.if_unreachable, ..Rules::default() };
         let failed = |error| ReviewError::Controller {
             error,
-            may_affect_hosts: matches!(fleet_need(&plan, &rules), FleetNeed::Required(_)),
+            may_affect_hosts: matches!(fleet_need(&plan, &rules), FleetNeed::Required),
         };
         let client = self.client.clone().map_err(failed)?;
-        let fleet = Fleet::fetch(client, &referenced_nodes(&plan)).await.map_err(|problem| failed(problem.into()))?;
+        let fleet = fetch_fleet(client, &plan, &rules).await.map_err(|problem| failed(problem.into()))?;
         let evaluation = evaluate(&plan, &fleet, &rules);
         let findings = evaluation.without_gate(self.overrides);
         let notifying = evaluation.stops.iter().filter(|stop| stop.on_shutdown).filter_map(|stop| stop.guard.as_ref());

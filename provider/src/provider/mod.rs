@@ -7,7 +7,7 @@ mod settings;
 use std::time::Instant;
 
 use lastrites_client::{Client, Config, ConfigOverrides};
-use lastrites_model::api::{ControllerInfo, Problem};
+use lastrites_model::api::{Code, ControllerInfo, NamespaceName, Problem};
 use lastrites_model::{Secret, printable};
 use tokio::sync::Mutex;
 
@@ -24,6 +24,14 @@ pub(crate) const FLEET: Attribute = Attribute::computed(
     Type::String,
     "The id of the controller's database when the resource was created. Against a controller with another database, \
      the resource fails with an error. It is never reported as deleted.",
+);
+
+/// Every resource has this attribute too.
+pub(crate) const NAMESPACE: Attribute = Attribute::computed(
+    "namespace",
+    Type::String,
+    "The namespace that the resource was created in. In any other namespace, the resource fails with an error. Null \
+     for a resource that is older than namespaces, which is in `default`.",
 );
 
 pub(crate) struct Provider {
@@ -91,11 +99,19 @@ impl Provider {
         self.client.as_ref().map_err(Clone::clone)
     }
 
-    /// Returns the client, if its controller is the one that the resource was created on.
+    /// Returns the client, if its controller and namespace are those that the resource was created in.
     pub(crate) async fn client_of(&self, state: &Object) -> Result<&Client, Diagnostic> {
-        let (client, fleet) = (self.client()?, self.fleet().await?);
+        let (client, ControllerInfo { fleet_id: fleet, namespace, .. }) = (self.client()?, self.controller().await?);
+        let own_namespace = state.parse("namespace", str::parse::<NamespaceName>)?.unwrap_or_default();
         match state.text("fleet_id") {
-            Some(own) if own == fleet => Ok(client),
+            Some(own) if own == fleet.as_str() && own_namespace == namespace => Ok(client),
+            Some(own) if own == fleet.as_str() => Err(Diagnostic::new(
+                "This resource is in another namespace",
+                format!(
+                    "It is in {own_namespace}, but the provider uses {namespace}. A resource cannot move. Use a key for \
+                     its namespace, and set in the provider block:\n  namespace = \"{own_namespace}\""
+                ),
+            )),
             own => Err(Diagnostic::new(
                 "This resource was made on another controller",
                 format!(
@@ -127,9 +143,12 @@ impl Provider {
         }
     }
 
-    /// The value that a new resource stores in [`FLEET`].
-    pub(crate) async fn fleet(&self) -> Result<String, Diagnostic> {
-        Ok(self.controller().await?.fleet_id.to_string())
+    /// Sets [`FLEET`] and [`NAMESPACE`] on a new resource.
+    pub(crate) async fn record_location(&self, state: &mut Object) -> Result<(), Diagnostic> {
+        let controller = self.controller().await?;
+        state.set("fleet_id", controller.fleet_id.as_str());
+        state.set("namespace", controller.namespace.as_str());
+        Ok(())
     }
 
     /// A success is cached. A failure is shared only with the callers that were already waiting, so that they do not
@@ -138,12 +157,18 @@ impl Provider {
         let (client, requested_at) = (self.client()?, Instant::now());
         let mut last = self.controller_info.lock().await;
         if let Some((_, response)) = last.as_ref().filter(|(at, response)| response.is_ok() || *at > requested_at) {
-            return Ok(response.clone()?);
+            return response.clone().map_err(explain_outage);
         }
         let response = client.controller().await;
         *last = Some((Instant::now(), response.clone()));
-        Ok(response?)
+        response.map_err(explain_outage)
     }
+}
+
+fn explain_outage(problem: Problem) -> Diagnostic {
+    let remedy = "To plan without the controller, run:\n  terraform plan -refresh=false";
+    let is_outage = problem.code == Code::ControllerUnreachable;
+    Diagnostic::from(problem).and(if is_outage { remedy } else { "" })
 }
 
 pub(crate) fn digest(text: &str) -> String {
@@ -154,7 +179,12 @@ pub(crate) fn digest(text: &str) -> String {
 fn client(config: &Object) -> Result<Client, Problem> {
     let given = |name| config.text(name).map(str::to_owned);
     let api_key = given("api_key").map(Secret::new);
-    Client::new(Config::load_with_overrides(ConfigOverrides { url: given("url"), api_key, ca_pem: given("ca_pem") })?)
+    Client::new(Config::load_with_overrides(ConfigOverrides {
+        url: given("url"),
+        api_key,
+        ca_pem: given("ca_pem"),
+        namespace: given("namespace"),
+    })?)
 }
 
 #[cfg(test)]

@@ -40,6 +40,12 @@ pub(super) const SCHEMA: Schema = Schema {
              system's CAs.",
         ),
         Attribute::optional(
+            "namespace",
+            Type::String,
+            "The namespace of every resource. Default: the environment variable `LASTRITES_NAMESPACE`, or else \
+             `namespace` in the configuration file, or else the namespace that the API key belongs to.",
+        ),
+        Attribute::optional(
             "if_unreachable",
             Type::String,
             "What to do if a node is still offline after `wait`: `fail`, or `skip` to skip the node's steps and run \
@@ -57,7 +63,8 @@ pub(super) const SCHEMA: Schema = Schema {
             "skip_nodes",
             Type::Set,
             "Node ids or instance ids whose guards and hooks are destroyed with a warning and without running \
-             anything. The `id` of a hook skips only that hook. This needs no controller, and overrides \
+             anything. The `id` of a hook skips only that hook, and the `id` of a host declares that it is not a node \
+             in another namespace. This needs no controller, and overrides \
              `require_gate`. While the set is not empty, runbooks and tokens whose controller is lost also cause only \
              a warning. Default: empty.",
         ),

@@ -128,7 +128,7 @@ pub(super) fn plan(call: &Call, plan: &mut PlannedChange<'_>) {
 pub(super) async fn bind(call: &mut Call, planned: &mut Object) -> Result<Node, Diagnostic> {
     let provider = call.provider();
     provider.before_binding()?;
-    planned.set("fleet_id", provider.fleet().await?);
+    provider.record_location(planned).await?;
     let identifier = planned.require("node", str::parse::<NodeIdentifier>)?.to_string();
     let cloud = planned.text("cloud").map(str::to_owned);
     await_rebuild(&provider, planned, &identifier).await?;

@@ -14,7 +14,7 @@ use super::binding::{self, PrivateData, describe_node};
 use super::deletion::{self, Decision};
 use super::run;
 use crate::plugin::{Attribute, Diagnostic, Object, PlannedChange, Resource, Schema, Type, Value};
-use crate::provider::{Call, FLEET, Provider, is_under_gate};
+use crate::provider::{Call, FLEET, NAMESPACE, Provider, is_under_gate};
 
 const WORK: &str = "the teardown of";
 
@@ -42,18 +42,19 @@ impl Resource<Provider> for Guard {
                 "runbook",
                 Type::String,
                 "The name of the runbook that tears the node down. Default: the runbook that the node got from its \
-                 join token. Setting it requires the `admin` role. A change updates the node in place.",
+                 join token. Setting it requires the `maintainer` role. A change updates the node in place.",
             ),
             Attribute::optional_or_computed(
                 "vars",
                 Type::Map,
                 "Vars to set on the node. The guard manages only these, and leaves the node's other vars unchanged. \
-                 Setting them requires the `admin` role. A change updates the node in place.",
+                 Setting them requires the `maintainer` role. A change updates the node in place.",
             ),
             binding::WAIT_FOR_AGENT,
             binding::WAIT,
             Attribute::computed("id", Type::String, "The id of the guard itself, which is random."),
             FLEET,
+            NAMESPACE,
             binding::NODE_ID,
             binding::NODE_NAME,
             binding::INSTANCE_ID,
@@ -169,7 +170,7 @@ impl Resource<Provider> for Guard {
     async fn import(call: &mut Call, id: &str, mut state: Object) -> Result<Object, Diagnostic> {
         let provider = call.provider();
         let identifier: NodeIdentifier = id.parse().map_err(|why| Diagnostic::new("Invalid node to import", why))?;
-        state.set("fleet_id", provider.fleet().await?);
+        provider.record_location(&mut state).await?;
         let node = provider.client()?.resolve(&identifier).await?.node;
         binding::record(&mut state, &node);
         if matches!(node.state, NodeState::TornDown | NodeState::Conflict) {

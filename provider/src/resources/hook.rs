@@ -9,7 +9,7 @@ use super::binding::{self, describe_node};
 use super::deletion::{self, Decision};
 use super::run;
 use crate::plugin::{Attribute, Diagnostic, Object, PlannedChange, Resource, Schema, Type, Value};
-use crate::provider::{Call, FLEET, Provider, is_under_gate};
+use crate::provider::{Call, FLEET, NAMESPACE, Provider, is_under_gate};
 
 pub(super) struct Hook;
 
@@ -19,7 +19,7 @@ impl Resource<Provider> for Hook {
         version: 0,
         description: "Runs a runbook on a node before Terraform destroys another resource, such as a volume \
                       attachment. The node stays in service. Destroying the hook runs the runbook only if the plan \
-                      also removes the `before` resource or the node's host, and requires the `admin` role. A hook \
+                      also removes the `before` resource or the node's host, and requires the `maintainer` role. A hook \
                       runs once: replace it to let it run again. On a torn-down node it runs if the node is still \
                       connected, and is otherwise skipped. It cannot be imported.",
         attributes: &[
@@ -54,6 +54,7 @@ impl Resource<Provider> for Hook {
                  Use it in the provider's `skip_nodes` to skip only this hook.",
             ),
             FLEET,
+            NAMESPACE,
             binding::NODE_ID,
             binding::NODE_NAME,
             binding::INSTANCE_ID,

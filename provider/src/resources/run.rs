@@ -1,9 +1,13 @@
 //! Runs a teardown or a hook's task to its end, and explains the result to a user who may only be able to run
 //! `terraform apply`.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use lastrites_client::{Batch, BatchRequest, Client, Event, Outcome};
 use lastrites_model::api::{Code, Node, Output, Problem, Run, StepState};
 use lastrites_model::{StepName, printable};
+use lastrites_terraform_core::provider_contract::run_file;
+use lastrites_terraform_core::provider_contract::verdict_file::Verdicts;
 
 use super::binding::skip_advice;
 use crate::plugin::Diagnostic;
@@ -11,6 +15,10 @@ use crate::provider::Call;
 
 const TAIL_LINES: usize = 20;
 const TAIL_BYTES: usize = 4096;
+
+/// Terraform prints every error in full, so each piece of general advice is given only with the first.
+static HAS_ADVISED: AtomicBool = AtomicBool::new(false);
+static HAS_EXPLAINED_SLOT: AtomicBool = AtomicBool::new(false);
 
 pub(super) struct RunFailure {
     problem: Problem,
@@ -39,10 +47,12 @@ pub(super) async fn run_batch(
         node.id
     ));
     let mut tail = Tail::default();
-    let mut on_event = |_: usize, event: Event<'_>| {
-        if let Event::Output(output) = event {
-            tail.push(output);
-        }
+    let gate_file = Verdicts::from_environment().ok().flatten().and_then(|gate| gate.run_file);
+    let mut on_event = |_: usize, event: Event<'_>| match (event, &gate_file) {
+        (Event::Output(output), _) => tail.push(output),
+        // If this fails, the gate only does not show the run.
+        (Event::Accepted(accepted), Some(path)) => drop(run_file::append(path, accepted)),
+        _ => {}
     };
     let mut batch = Batch::new(client, request, vec![node.id.clone()]);
     let stopped_by = batch.run(false, &mut on_event).await.err();
@@ -73,25 +83,35 @@ impl RunFailure {
     /// `skip` is the id to suggest for `skip_nodes`.
     pub(super) fn explain(self, summary: String, skip: &str) -> Diagnostic {
         let Self { problem, run, tail } = self;
-        let output = run.as_ref().and_then(|run| tail.of_stopped_step(run));
+        let error = Diagnostic::new(summary, problem.message);
+        let is_first = |flag: &AtomicBool| !flag.swap(true, Ordering::Relaxed);
+        // The controller's hints name commands and flags, which a user who only runs Terraform cannot use.
         let remedy = match problem.code {
-            // The controller's hint names only command-line flags, which an apply cannot pass.
-            Code::NodeUnreachable => Some(format!(
-                "{} With Terraform alone, add `provider \"lastrites\" {{ if_unreachable = \"skip\" }}`, and set \
-                 `wait` there to wait less. Remove both afterwards, because they apply to every node.",
-                problem.hint.unwrap_or_default()
-            )),
-            _ => problem.hint,
+            Code::Blocked if is_first(&HAS_EXPLAINED_SLOT) => {
+                return error.and("It runs once that teardown has succeeded, or `lastrites run cancel` has ended it.");
+            }
+            Code::Blocked => return error,
+            Code::StepFailed | Code::Cancelled => String::new(),
+            Code::NodeUnreachable => "If the host is up, run `lastrites-agent status` on it. If it is dead, run only \
+                                      the controller's steps: add this to the provider block, and remove it \
+                                      afterwards, because it applies to every node:\n  if_unreachable = \"skip\"\n  \
+                                      wait = \"0\""
+                .to_owned(),
+            _ => problem.hint.unwrap_or_default(),
         };
-        let next = format!(
-            "Terraform keeps the other hosts of the same resource as long as it keeps this one, even if they are torn \
-             down. The next apply tries again, and needs a new plan if you use saved plans. That apply first sets an \
-             edited `lastrites_runbook`, which a destroy does not. Edits to this resource are not applied until the \
-             run has succeeded. To give up and continue without running anything more, {}",
+        let error = error.and(run.as_ref().and_then(|run| tail.of_stopped_step(run)).unwrap_or_default());
+        if !is_first(&HAS_ADVISED) {
+            let own = Some(remedy).filter(|_| problem.code != Code::NodeUnreachable).unwrap_or_default();
+            return error.and(own).and(format!("To give it up, its id for the provider block is {skip}."));
+        }
+        error.and(remedy).and(format!(
+            "Fix the cause, and run Terraform again, with a new plan if you use saved plans. The run continues from \
+             the step that stopped. An apply first sets an edited `lastrites_runbook`. A destroy does not, so use \
+             `lastrites runbook set`. Until the run has succeeded, Terraform keeps the other hosts of the same \
+             resource, even if they are torn down, and applies no edit to this resource. To give up and continue \
+             without running anything more, {}",
             skip_advice(skip)
-        );
-        let paragraphs = [output, remedy, Some(next)];
-        paragraphs.into_iter().flatten().fold(Diagnostic::new(summary, problem.message), Diagnostic::and)
+        ))
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 
 use super::ownership;
 use crate::plugin::{Attribute, Diagnostic, Object, PlannedChange, Resource, Schema, Type, Value};
-use crate::provider::{Call, FLEET, Provider};
+use crate::provider::{Call, FLEET, NAMESPACE, Provider};
 
 const FORMATS: [(&str, Format); 2] = [("script", Format::Script), ("toml", Format::Toml)];
 const RELEASE_ADVICE: &str = "Remove this resource from the state with `terraform state rm`, give it another `name`, \
@@ -39,14 +39,14 @@ impl Resource<Provider> for Runbook {
                       text must be known during the plan. A change outside Terraform shows as drift, except while a \
                       node with this runbook is being torn down. A runbook has one owner, so creating a runbook that \
                       already exists fails. If the runbook is destroyed, its nodes keep its last version. Changes \
-                      require the `admin` role. Import id: the runbook's name, as in `terraform import \
+                      require the `maintainer` role. Import id: the runbook's name, as in `terraform import \
                       lastrites_runbook.web web`.",
         attributes: &[
             Attribute::computed("id", Type::String, "The runbook's name, which is also its import id."),
             Attribute::required(
                 "name",
                 Type::String,
-                "The runbook's name. It must be unique on the controller, so give each state its own names. A change \
+                "The runbook's name. It must be unique in the namespace, so give each state its own names. A change \
                  renames the runbook in place, and its nodes and tokens follow.",
             ),
             Attribute::optional(
@@ -79,6 +79,7 @@ impl Resource<Provider> for Runbook {
                  first release created, it is null until the first change.",
             ),
             FLEET,
+            NAMESPACE,
         ],
     };
 
@@ -119,7 +120,7 @@ impl Resource<Provider> for Runbook {
         let provider = call.provider();
         let (client, name, source) = (provider.client()?, name(&planned)?, known_source(&planned)?);
         planned.set("id", name.as_str());
-        planned.set("fleet_id", provider.fleet().await?);
+        provider.record_location(&mut planned).await?;
         let mut touched = TOUCHED.lock().await;
         let existing = find(client, &name).await?.map(|existing| existing.summary);
         match touched.get(&name) {
@@ -243,7 +244,7 @@ impl Resource<Provider> for Runbook {
         let name = name.map_err(|why| Diagnostic::new("A runbook is imported by its name", why.to_string()))?;
         state.set("id", id);
         state.set("name", id);
-        state.set("fleet_id", provider.fleet().await?);
+        provider.record_location(&mut state).await?;
         let found = provider.client()?.runbook(&name).await?;
         state.set("version", found.summary.version);
         state.set("owner", found.summary.owner.unwrap_or_else(ownership::new_owner).as_str());

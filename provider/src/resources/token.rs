@@ -11,7 +11,7 @@ use lastrites_provisioning::user_data::{InstallScript, NoProxy, ProxyUrl};
 use lastrites_terraform_core::provider_contract::records;
 
 use crate::plugin::{Attribute, Diagnostic, Object, Resource, Schema, Type};
-use crate::provider::{Call, FLEET, Provider};
+use crate::provider::{Call, FLEET, NAMESPACE, Provider};
 
 pub(super) struct Token;
 
@@ -22,7 +22,7 @@ impl Resource<Provider> for Token {
         description: "A join token, with which new hosts join the controller. A change affects only hosts that join \
                       afterwards. Destroying the resource revokes the token. A token that is revoked, expired or used \
                       up causes a warning, and `-replace` creates a new one. The Terraform state contains the token, \
-                      so protect the state. Changes require the `admin` role. It cannot be imported.",
+                      so protect the state. Changes require the `maintainer` role. It cannot be imported.",
         attributes: &[
             Attribute::computed("id", Type::String, "The token's id, as `lastrites token list` shows it."),
             Attribute::required(
@@ -77,6 +77,7 @@ impl Resource<Provider> for Token {
             )
             .sensitive(),
             FLEET,
+            NAMESPACE,
         ],
     };
 
@@ -113,7 +114,7 @@ impl Resource<Provider> for Token {
         planned.set("id", created.details.id.as_str());
         planned.set("token", created.token.expose().as_str());
         planned.set("cloud_init", cloud_init.expose().as_str());
-        planned.set("fleet_id", controller.fleet_id.to_string());
+        provider.record_location(&mut planned).await?;
         Ok(planned)
     }
 

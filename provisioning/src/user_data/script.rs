@@ -129,6 +129,9 @@ mod tests {
     /// The CA has the same length as a real one.
     fn controller(addresses: &[&str]) -> ControllerInfo {
         ControllerInfo {
+            namespace: Default::default(),
+            has_other_namespaces: false,
+            key: None,
             role: None,
             selector: lastrites_model::Labels::new(),
             restored_at: None,

@@ -94,6 +94,16 @@ pub(crate) fn parse(arguments: Vec<String>) -> impl Iterator<Item = Argument> {
     })
 }
 
+/// The arguments without the flags that `keep` rejects.
+pub(crate) fn retain(arguments: Vec<String>, keep: impl Fn(&Flag) -> bool) -> Vec<String> {
+    let kept = parse(arguments).flat_map(|argument| match argument {
+        Argument::Flag(flag) if keep(&flag) => flag.original,
+        Argument::Flag(_) => Vec::new(),
+        Argument::Positional(other) => vec![other],
+    });
+    kept.collect()
+}
+
 /// Splits the value of an environment variable such as `TF_CLI_ARGS` into arguments.
 pub(crate) fn split_variable(name: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Vec<String>, String> {
     shlex::split(&variable(name).unwrap_or_default())

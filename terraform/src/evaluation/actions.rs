@@ -53,6 +53,23 @@ impl<'f> Evaluation<'f> {
         hooks.chain(teardowns).filter(|(_, nodes)| !nodes.is_empty()).collect()
     }
 
+    /// The requests for the hooks that must run before the hosts of these nodes are updated. A batch's plan does not
+    /// include a hook, which would pull in every host of the resource. When the hook is destroyed later, its run is
+    /// already done.
+    pub(crate) fn hooks_before_update(
+        &self,
+        nodes: &[&Node],
+        options: &RunOptions,
+    ) -> Vec<(BatchRequest, Vec<&'f Node>)> {
+        let request = |row: &Row<'f>| {
+            let node = row.node.filter(|node| row.is_before_update && nodes.iter().any(|it| it.id == node.id))?;
+            let (key, records::Hook { runbook, vars, .. }) = row.hook.clone()?;
+            let options = RunOptions { reason: row.reason, ..options.clone() };
+            Some((BatchRequest::Task(TaskRequest { runbook, key, vars, options }), vec![node]))
+        };
+        self.rows.iter().filter_map(request).collect()
+    }
+
     /// `nodes` are the nodes as they are after the apply.
     pub(crate) fn deviations<'n>(&self, nodes: &'n [Node]) -> Deviations<'n> {
         let now: HashMap<_, _> = nodes.iter().map(|node| (&node.id, node)).collect();
@@ -72,7 +89,9 @@ impl<'f> Evaluation<'f> {
     pub fn has_same_decisions(&self, other: &Self) -> bool {
         let decision = |row: &Row<'_>| (row.address.clone(), row.node.map(|node| node.id.clone()), row.by);
         let notified = |it: &Self| it.nodes_to_notify().map(|node| node.id.clone()).collect::<Vec<_>>();
+        let drained = |it: &Self| it.drains.nodes().map(|node| node.id.clone()).collect::<Vec<_>>();
         self.rows.iter().map(decision).eq(other.rows.iter().map(decision))
+            && drained(self) == drained(other)
             && self.refusals.iter().map(|it| &it.problem).eq(other.refusals.iter().map(|it| &it.problem))
             && (&self.verdicts, &self.edits, notified(self)) == (&other.verdicts, &other.edits, notified(other))
     }

@@ -1,19 +1,29 @@
-//! Decides from the plan alone whether its evaluation needs the controller.
+//! Decides from the plan alone whether its evaluation needs the controller, and fetches what it needs.
 
+use lastrites_client::Client;
 use lastrites_model::NodeId;
+use lastrites_model::api::Problem;
 
-use super::{Rules, scaling_groups, stops};
+use super::{Rules, other_namespaces, scaling_groups, stops};
+use crate::fleet::Fleet;
 use crate::hosts::{HostTypes, TYPES};
 use crate::plan::{Change, Entry, Plan};
 use crate::provider_contract::records::{self, GUARD, HOOK, RUNBOOK};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FleetNeed {
-    /// The plan removes nothing, and changes no host, group or runbook.
+    /// The plan removes nothing, and changes no runbook. Its state has no host.
     Nothing,
+    /// The plan cannot remove or stop a host. But an earlier apply may have left one drained.
+    Hosts,
     /// No known host is removed, but the plan's changes may still affect a node.
     Optional,
-    /// The fleet is required, along with the effective nodes of these ids from the plan's guards and hooks.
-    Required(Vec<NodeId>),
+    Required,
+}
+
+/// Fetches the fleet against which to evaluate a plan.
+pub async fn fetch_fleet(client: &Client, plan: &Plan<'_>, rules: &Rules) -> Result<Fleet, Problem> {
+    Fleet::fetch(client, &referenced_nodes(plan), |fleet| other_namespaces::hosts_to_locate(plan, fleet, rules)).await
 }
 
 pub fn fleet_need(plan: &Plan<'_>, rules: &Rules) -> FleetNeed {
@@ -31,16 +41,18 @@ pub fn fleet_need(plan: &Plan<'_>, rules: &Rules) -> FleetNeed {
         || stops_a_host
         || (any_is_removed && (has_bindings || !rules.matches.is_empty()))
     {
-        FleetNeed::Required(referenced_nodes(plan))
+        FleetNeed::Required
     } else if any_is_removed || plan.entries.iter().any(is_edited) {
         FleetNeed::Optional
+    } else if has_bindings || plan.entries.iter().any(|entry| types.host(&entry.object).is_some()) {
+        FleetNeed::Hosts
     } else {
         FleetNeed::Nothing
     }
 }
 
 /// The nodes that the plan's guards and hooks are bound to.
-pub fn referenced_nodes(plan: &Plan<'_>) -> Vec<NodeId> {
+fn referenced_nodes(plan: &Plan<'_>) -> Vec<NodeId> {
     let bindings = plan.entries.iter().filter(|entry| [GUARD, HOOK].contains(&entry.object.resource_type.as_str()));
     bindings.filter_map(|entry| Some(entry.object.read::<records::Guard>()?.node_id)).collect()
 }

@@ -7,7 +7,7 @@ use lastrites_model::api::Node;
 use super::plan_index::PlanIndex;
 use crate::document::object::{Object, leaves};
 use crate::group_by::group_by_key;
-use crate::hosts::{Fingerprint, IdMatch, is_bare_metal};
+use crate::hosts::{IdMatch, fingerprint_of, is_bare_metal};
 use crate::provider_contract::records;
 
 impl PlanIndex<'_, '_> {
@@ -60,7 +60,7 @@ impl PlanIndex<'_, '_> {
             // A bare-metal machine is evaluated with all of its groups together.
             let hosts = self.hosts.keys().filter(|at| !is_bare_metal(&self.entries[**at].object));
             group_by_key(
-                hosts.flat_map(|at| Fingerprint::of(&self.entries[*at].object).names().into_iter().map(|it| (it, *at))),
+                hosts.flat_map(|at| fingerprint_of(&self.entries[*at].object).names().into_iter().map(|it| (it, *at))),
             )
         });
         let may_be = |at: &usize| self.hosts[at].instance_id.is_none() || node.cloud.is_none();

@@ -92,7 +92,12 @@ fn decide_on<'f>(
     if matches!(by, By::Hook | By::Spared) {
         evaluation.verdicts.verdicts.insert(id.to_string(), reason.map_or(Verdict::Spare, Verdict::Run));
     }
-    evaluation.rows.push(Row { hook: Some((id.clone(), hook)), ..Row::new(label, Some(node), reason, by) });
+    let is_before_update = by == By::Hook && cause.is_none();
+    evaluation.rows.push(Row {
+        hook: Some((id.clone(), hook)),
+        is_before_update,
+        ..Row::new(label, Some(node), reason, by)
+    });
 }
 
 /// The objects that `before` may refer to. Ids collide across types, and an attachment may have its volume's id.

@@ -9,7 +9,7 @@ use lastrites_model::{NodeId, shell_word};
 use super::plan_index::PlanIndex;
 use crate::fleet::{is_live, is_serving};
 use crate::group_by::group_by_key;
-use crate::hosts::{Evidence, Fingerprint, IdMatch, NodeLookup, is_bare_metal};
+use crate::hosts::{Evidence, IdMatch, NodeLookup, fingerprint_of, is_bare_metal};
 
 /// Which node a host is.
 pub(super) enum Identity<'f> {
@@ -104,9 +104,9 @@ impl<'f> PlanIndex<'_, 'f> {
     /// The strongest kind of weak evidence that finds nodes for a host, and those nodes.
     pub(super) fn weak_matches(&self, at: usize) -> Option<(Evidence, Vec<&'f Node>)> {
         let (host, object) = (self.hosts.get(&at)?, &self.entries[at].object);
-        let fingerprint = Some(Fingerprint::of(object)).filter(|fingerprint| !fingerprint.is_empty())?;
+        let fingerprint = Some(fingerprint_of(object)).filter(|fingerprint| !fingerprint.is_empty())?;
         let mut matches = Evidence::WEAK.into_iter().map(|evidence| {
-            let mut nodes = self.node_lookup().0.find(host, &fingerprint, evidence);
+            let mut nodes = self.node_lookup().0.find(host.instance_id.is_some(), &fingerprint, evidence);
             // Several groups may describe one machine. For any other type, a node that has a known host is taken.
             nodes.retain(|node| is_bare_metal(object) || self.known_hosts(node).is_empty());
             (evidence, nodes)

@@ -3,18 +3,21 @@
 //!
 //! - `plan_index`, `guarded_host`, `identity` and `bare_metal` match the plan's objects with nodes.
 //! - `teardowns` (with `vanished`), `guards` and `hooks` decide what runs.
-//! - `unknown_types`, `scaling_groups`, `runbooks`, `stops`, `warnings` and `roles` add further refusals, warnings and
-//!   preparations.
+//! - `stops` finds the hosts that are powered off, and `drains` divides them into batches.
+//! - `unknown_types`, `other_namespaces`, `scaling_groups`, `runbooks`, `warnings` and `roles` add further refusals,
+//!   warnings and preparations.
 //! - `actions` turns the result into the gate's requests, and `plain_apply` says what it means without the gate.
 //! - `fleet_need` decides whether a plan needs the controller at all.
 
 mod actions;
 mod bare_metal;
+mod drains;
 mod fleet_need;
 mod guarded_host;
 mod guards;
 mod hooks;
 mod identity;
+mod other_namespaces;
 mod plain_apply;
 mod plan_index;
 mod refusal;
@@ -30,6 +33,7 @@ mod vanished;
 mod warnings;
 
 use std::collections::HashSet;
+use std::num::NonZeroUsize;
 use std::str::FromStr;
 
 use lastrites_model::NodeId;
@@ -39,7 +43,8 @@ use serde::Serialize;
 
 pub(crate) use self::actions::Deviations;
 pub use self::actions::without_waiting;
-pub use self::fleet_need::{FleetNeed, fleet_need, referenced_nodes};
+pub use self::drains::{Drains, StopBatch};
+pub use self::fleet_need::{FleetNeed, fetch_fleet, fleet_need};
 pub use self::plain_apply::{NodeOverrides, PlainApplyFindings};
 use self::plan_index::{Binding, PlanIndex};
 pub use self::refusal::Refusal;
@@ -60,6 +65,8 @@ pub struct Rules {
     pub before_replacement: bool,
     /// `skip` also confirms that a host no longer exists, if its node is offline and Terraform cannot find it.
     pub if_unreachable: Option<IfUnreachable>,
+    /// How many drained hosts are stopped at a time. Overrides the runbooks.
+    pub batch_size: Option<NonZeroUsize>,
 }
 
 /// The value of `--match`: `ADDRESS=NODE_ID` or `ADDRESS=none`.
@@ -77,6 +84,7 @@ pub struct Evaluation<'f> {
     pub refusals: Vec<Refusal<'f>>,
     /// Hosts that are kept, but are powered off during the apply.
     pub stops: Vec<Stop<'f>>,
+    pub drains: Drains<'f>,
     /// These must be applied before anything runs.
     pub edits: Vec<RunbookEdit>,
     /// Guards and hooks that the plan should replace, but does not.
@@ -107,6 +115,8 @@ pub struct Row<'f> {
     pub by: By,
     /// The host's type and `id`, used to check whether a later state still has the host.
     pub(crate) host: Option<(String, String)>,
+    /// The hook runs because the value of its `before` changes, and not because a resource is destroyed.
+    pub(crate) is_before_update: bool,
 }
 
 /// Who runs a row's teardown or hook, or why nobody does.
@@ -134,8 +144,10 @@ pub fn evaluate<'f>(plan: &Plan<'_>, fleet: &'f Fleet, rules: &Rules) -> Evaluat
     hooks::decide(&index, &decided.teardowns, &mut evaluation);
     unknown_types::refuse(&index, &decided, &mut evaluation);
     let nodes_in_groups = scaling_groups::refuse(&index, &mut evaluation);
-    runbooks::decide(&index, &decided.teardowns, &mut evaluation);
     stops::find(&index, rules, &mut evaluation);
+    drains::decide(&index, &decided.teardowns, rules, &mut evaluation);
+    runbooks::decide(&index, &decided.teardowns, &mut evaluation);
+    other_namespaces::refuse(&index, &mut evaluation);
     warnings::add(&index, &decided.teardowns, &nodes_in_groups, &mut evaluation.warnings);
     evaluation.verdicts.required_role = roles::required(plan, &evaluation);
     evaluation.rows.sort_by(|a, b| a.address.cmp(&b.address));
@@ -156,7 +168,7 @@ impl Replacement {
 
 impl<'f> Row<'f> {
     fn new(address: String, node: Option<&'f Node>, reason: Option<Reason>, by: By) -> Self {
-        Self { address, node, reason, hook: None, by, host: None }
+        Self { address, node, reason, hook: None, by, host: None, is_before_update: false }
     }
 }
 

@@ -1,6 +1,8 @@
 //! What an evaluation means for a plain `terraform apply`, where there is no gate and only guards and hooks run
 //! anything.
 
+use std::collections::HashSet;
+
 use lastrites_model::api::{Node, Problem};
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +11,8 @@ use super::{By, Evaluation, Row, Stop};
 use crate::fleet::{describe_nodes, is_live};
 
 const UNEXPECTED_STOP: &str = "stop a host that stays, and its runbook's on_shutdown would tear it down";
+
+const UNDRAINED_STOP: &str = "stop a host with no drain, although its runbook has steps for that";
 
 const USE_THE_GATE: &str = "Run the same command through the gate, as in `lastrites terraform apply -- OPTIONS`, with \
     `--binary tofu` before the `--` for OpenTofu.";
@@ -38,7 +42,16 @@ impl Evaluation<'_> {
     pub(crate) fn plain_apply_errors(&self, reads_plan: bool) -> Vec<(&str, &'static str)> {
         let rows = self.rows.iter().filter_map(|row| Some((row.address.as_str(), row_error(row, reads_plan)?)));
         let unnotified = self.stops.iter().filter(|stop| stop.needs_notice() && (stop.guard.is_none() || !reads_plan));
-        rows.chain(unnotified.map(|stop| (stop.address.as_str(), UNEXPECTED_STOP))).collect()
+        let undrained = self.undrained().map(|(address, _)| (address.as_str(), UNDRAINED_STOP));
+        rows.chain(unnotified.map(|stop| (stop.address.as_str(), UNEXPECTED_STOP))).chain(undrained).collect()
+    }
+
+    /// The stops that only the gate would drain a node for. A hook that runs before the update stands in for a drain.
+    fn undrained(&self) -> impl Iterator<Item = (&String, &Node)> {
+        let hooked = self.rows.iter().filter(|row| row.is_before_update).filter_map(|row| row.node);
+        let mut nodes: HashSet<_> = self.drains.batches.iter().flat_map(|it| &it.nodes).map(|node| &node.id).collect();
+        hooked.for_each(|node| _ = nodes.remove(&node.id));
+        self.stops.iter().filter_map(move |stop| Some((&stop.address, stop.node.filter(|it| nodes.contains(&it.id))?)))
     }
 
     /// Restates the evaluation for the provider. Hints name the provider's settings instead of the gate's flags.
@@ -47,11 +60,12 @@ impl Evaluation<'_> {
             |ids: &[String], node: &Node| ids.iter().any(|id| id == node.id.as_str() || *id == node.instance_id);
         let is_skipped = |node: &Node| names(&overrides.skip, node);
         let mut findings = PlainApplyFindings::default();
-        for Refusal { problem, kind, nodes, hook } in &self.refusals {
+        for Refusal { problem, kind, nodes, hook, host_id } in &self.refusals {
             let is_named = |ids: &[String]| hook.as_ref().is_some_and(|hook| ids.iter().any(|id| id == hook.as_str()));
             let is_waived =
                 |node: &&Node| is_skipped(node) || (*kind != RefusalKind::Group && names(&overrides.tear_down, node));
             if is_named(&overrides.skip)
+                || host_id.as_ref().is_some_and(|id| overrides.skip.contains(id))
                 || is_named(&overrides.tear_down)
                 || (!nodes.is_empty() && nodes.iter().all(is_waived))
             {
@@ -81,6 +95,14 @@ impl Evaluation<'_> {
                         "Check the cloud provider's account and region. If the host no longer exists, add this to the \
                          provider block. It runs only the controller's steps, like the gate's `--if-unreachable \
                          skip`:\n  if_unreachable = \"skip\"\nIf the host still exists, add:\n  skip_nodes = {ids}"
+                    ),
+                ),
+                RefusalKind::OtherNamespace => (
+                    &mut findings.losses,
+                    format!(
+                        "The host has no guard. {USE_THE_GATE} If that node is not this host, add to the provider \
+                         block:\n  skip_nodes = {:?}",
+                        Vec::from_iter(host_id)
                     ),
                 ),
                 RefusalKind::Group => (
@@ -134,6 +156,9 @@ impl Evaluation<'_> {
         ));
         let expect_stop = "Or first run `lastrites node expect-stop ID` for each node.";
         findings.losses.extend(loss(&unnotified.collect::<Vec<_>>(), UNEXPECTED_STOP, expect_stop));
+        let undrained: Vec<_> = self.undrained().filter(|(_, node)| !is_skipped(node)).collect();
+        let drain = "Or run `lastrites node drain ID` for each node first, and `lastrites node resume ID` afterwards.";
+        findings.losses.extend(loss(&undrained, UNDRAINED_STOP, drain));
         findings.has_late_guard = self.has_late_guard;
 
         let stopped: Vec<_> = self.stops.iter().filter_map(|stop| stop.node).collect();

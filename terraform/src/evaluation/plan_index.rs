@@ -165,6 +165,12 @@ impl<'p, 'f> PlanIndex<'p, 'f> {
             let named = record.host_resource_id.as_deref().map(|id| self.with_id(id));
             let host_is_removed = named.or(same_id).unwrap_or_default().iter().any(|host| self.is_removed(*host));
             let why = match Some(&record.fleet_id) == self.fleet.id.as_ref() {
+                true if record.namespace() != self.fleet.namespace => {
+                    let (own, selected) = (record.namespace(), &self.fleet.namespace);
+                    let hint = format!("Pass `--namespace {own}`. One run of the gate covers one namespace.");
+                    let why = format!("is in namespace {own}, and the gate is using {selected}");
+                    return refuse(removal.is_some() || host_is_removed, why, &hint);
+                }
                 true => format!(
                     "is bound to {}, which the controller does not know or the API key may not see",
                     record.node_id

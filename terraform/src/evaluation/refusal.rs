@@ -9,6 +9,8 @@ pub struct Refusal<'f> {
     pub(super) kind: RefusalKind,
     pub(super) nodes: Vec<&'f Node>,
     pub(super) hook: Option<Key>,
+    /// The `id` of a host whose node is in another namespace.
+    pub(super) host_id: Option<String>,
 }
 
 /// Decides how the provider reports a refusal, because the gate's flags are not available there.
@@ -22,6 +24,8 @@ pub(super) enum RefusalKind {
     Undecided,
     /// A guard's host is not in the state, or is reported as deleted without proof.
     HostMissing,
+    /// A host that has no guard matches a node in another namespace.
+    OtherNamespace,
     /// A scaling group loses hosts.
     Group,
     /// The hint applies both with and without the gate.
@@ -30,6 +34,6 @@ pub(super) enum RefusalKind {
 
 impl<'f> Refusal<'f> {
     pub(super) fn new(kind: RefusalKind, problem: Problem, nodes: impl IntoIterator<Item = &'f Node>) -> Self {
-        Self { problem, kind, nodes: nodes.into_iter().collect(), hook: None }
+        Self { problem, kind, nodes: nodes.into_iter().collect(), hook: None, host_id: None }
     }
 }

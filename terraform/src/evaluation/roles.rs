@@ -13,7 +13,8 @@ pub(super) fn required(plan: &Plan<'_>, evaluation: &Evaluation<'_>) -> Option<R
     let changes = existing.chain(plan.created.iter().map(|(object, change)| (object, change)));
     let changes = changes.filter_map(|(object, change)| Some((role(&object.resource_type, change)?, &object.address)));
     let hooks = evaluation.rows.iter().filter(|row| row.hook.is_some() && matches!(row.by, By::Hook | By::Gate));
-    let (role, address) = changes.chain(hooks.map(|row| (Role::Admin, &row.address))).max()?;
+    let drains = evaluation.drains.batches.iter().flat_map(|batch| &batch.addresses).map(|it| (Role::Operator, it));
+    let (role, address) = changes.chain(hooks.map(|row| (Role::Maintainer, &row.address))).chain(drains).max()?;
     plan.configuration.has_one_key().then(|| RequiredRole { role, address: address.clone() })
 }
 
@@ -24,8 +25,8 @@ fn role(resource_type: &str, change: &Change<'_>) -> Option<Role> {
     };
     match resource_type {
         _ if !change.acts() => None,
-        RUNBOOK | TOKEN => Some(Role::Admin),
-        GUARD if sets("runbook") || sets("vars") => Some(Role::Admin),
+        RUNBOOK | TOKEN => Some(Role::Maintainer),
+        GUARD if sets("runbook") || sets("vars") => Some(Role::Maintainer),
         GUARD | HOOK => Some(Role::Operator),
         _ => None,
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use lastrites_client::Client;
 use lastrites_model::api::{Claim, Code, Node, Owner, Problem};
-use lastrites_model::runbook::{OnShutdown, Runbook, RunbookName, Source};
+use lastrites_model::runbook::{Outline, Runbook, RunbookName, Source};
 use lastrites_model::shell_word;
 use serde::{Deserialize, Serialize};
 
@@ -134,17 +134,19 @@ pub(super) fn decide<'f>(index: &PlanIndex<'_, 'f>, teardowns: &Teardowns<'f>, e
     }
 }
 
-/// The runbooks whose planned text has `on_shutdown`, or may have it.
-pub(super) fn gaining_on_shutdown(index: &PlanIndex<'_, '_>) -> HashSet<RunbookName> {
-    let may_have = |change| planned(change).is_none_or(|(_, runbook)| runbook.outline.on_shutdown != OnShutdown::Off);
+/// The runbooks whose planned text has a setting, or may have it.
+pub(super) fn gaining(index: &PlanIndex<'_, '_>, has: fn(&Outline) -> bool) -> HashSet<RunbookName> {
+    let may_have = |change| planned(change).is_none_or(|(_, runbook)| has(&runbook.outline));
     managed(index).into_iter().filter(|it| it.next.is_some_and(may_have)).map(|it| it.name).collect()
 }
 
 fn managed<'a, 'p>(index: &'a PlanIndex<'p, '_>) -> Vec<Managed<'a, 'p>> {
     let created = created(index);
     let read = |(at, entry): (usize, &'a Entry<'p>)| {
-        let record = entry.object.read::<records::Runbook>().filter(|it| it.fleet_id == index.fleet.id)?;
-        let name = record.name.clone()?;
+        let record = entry.object.read::<records::Runbook>()?;
+        let is_here =
+            record.fleet_id == index.fleet.id && record.namespace.clone().unwrap_or_default() == index.fleet.namespace;
+        let name = record.name.clone().filter(|_| is_here)?;
         let successor = created.get(&name).filter(|_| entry.removal.is_some()).map(|(_, change)| change);
         Some(Managed { at, entry, next: entry.update().or(successor), name, record })
     };
@@ -169,11 +171,14 @@ fn planned(change: &Change<'_>) -> Option<(Source, Runbook)> {
     serde_json::from_str::<records::Runbook>(after.get()).ok()?.load()
 }
 
-/// The nodes on which this plan runs each runbook, as a teardown or for a hook.
+/// The nodes on which this plan runs each runbook, as a teardown, for a hook or around a stop.
 fn runners<'f>(teardowns: &Teardowns<'f>, evaluation: &Evaluation<'f>) -> HashMap<RunbookName, Vec<&'f Node>> {
     let teardowns = teardowns.values().filter(|it| is_live(it.node)).map(|it| (it.node.runbook.clone(), it.node));
     let hooks = evaluation.rows.iter().filter(|row| matches!(row.by, By::Hook | By::Gate));
-    group_by_key(teardowns.chain(hooks.filter_map(|row| Some((row.hook.as_ref()?.1.runbook.clone(), row.node?)))))
+    let drains = evaluation.drains.nodes().map(|node| (node.runbook.clone(), node));
+    group_by_key(
+        teardowns.chain(drains).chain(hooks.filter_map(|row| Some((row.hook.as_ref()?.1.runbook.clone(), row.node?)))),
+    )
 }
 
 /// Nodes keep a deleted runbook. That is a refusal if the configuration intends them to get another runbook, and

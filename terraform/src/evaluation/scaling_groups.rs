@@ -51,6 +51,18 @@ pub(super) fn refuse<'f>(index: &PlanIndex<'_, 'f>, evaluation: &mut Evaluation<
     all
 }
 
+/// The label and the tokens of each group that loses hosts.
+pub(super) fn tokens_of_shrinking(index: &PlanIndex<'_, '_>) -> Vec<(String, Vec<TokenId>)> {
+    let membership = OnceCell::new();
+    let groups =
+        index.entries.iter().enumerate().filter(|(at, entry)| loss(entry).is_some() && !index.is_dismissed(*at));
+    let with_tokens = groups.filter_map(|(at, Entry { object, .. })| {
+        let known = TYPES.groups.get(&object.resource_type)?;
+        Some((object.label(), membership.get_or_init(|| Membership::new(index)).tokens_of(index, at, known)))
+    });
+    with_tokens.collect()
+}
+
 /// Describes how a group loses hosts in the plan. The text follows the group's address in a message.
 pub(super) fn loss(entry: &Entry<'_>) -> Option<&'static str> {
     let known = TYPES.groups.get(&entry.object.resource_type)?;

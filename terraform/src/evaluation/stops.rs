@@ -29,6 +29,8 @@ pub struct Stop<'f> {
     pub guard: Option<Key>,
     /// The node already expects a stop, and will do so for long enough.
     expects_stop: bool,
+    /// The position of the resource in the plan's entries. None if the plan creates it.
+    pub(super) at: Option<usize>,
 }
 
 impl Stop<'_> {
@@ -56,7 +58,7 @@ pub(super) fn causes(entry: &Entry<'_>) -> Vec<&'static str> {
 }
 
 pub(super) fn find<'f>(index: &PlanIndex<'_, 'f>, rules: &Rules, evaluation: &mut Evaluation<'f>) {
-    let may_gain_it = runbooks::gaining_on_shutdown(index);
+    let may_gain_it = runbooks::gaining(index, |outline| outline.on_shutdown != OnShutdown::Off);
     // A deleted runbook is not listed, but its nodes keep it. Assume that it has `on_shutdown`.
     let has_on_shutdown = |node: &Node| {
         may_gain_it.contains(&node.runbook)
@@ -70,12 +72,14 @@ pub(super) fn find<'f>(index: &PlanIndex<'_, 'f>, rules: &Rules, evaluation: &mu
         (None, label, vec![attribute], nodes.filter(|node| is_serving(node)).collect())
     });
     for (host, address, attributes, nodes) in updated.chain(switched) {
-        let stop = Stop { address, node: None, attributes, on_shutdown: false, guard: None, expects_stop: false };
+        let at = host.or_else(|| index.entries.iter().position(|entry| entry.object.label() == address));
+        let stop = Stop { address, node: None, attributes, on_shutdown: false, guard: None, expects_stop: false, at };
+
         evaluation.stops.extend(nodes.is_empty().then(|| stop.clone()));
         for node in nodes {
             let on_shutdown = has_on_shutdown(node);
-            let expects_stop =
-                index.fleet.fetched_at.and_then(|now| node.stop_expected_for(now)).is_some_and(|left| left > MARGIN);
+            let expects_stop = node.drain.is_some()
+                || index.fleet.fetched_at.and_then(|now| node.stop_expected_for(now)).is_some_and(|left| left > MARGIN);
             let bindings = host.into_iter().flat_map(|host| index.bindings_on(host));
             let guards: Vec<_> = bindings
                 .filter(|binding| binding.is_guard && binding.node.is_some_and(|it| it.id == node.id))
@@ -101,19 +105,33 @@ pub(super) fn find<'f>(index: &PlanIndex<'_, 'f>, rules: &Rules, evaluation: &mu
     }
 }
 
-/// Weak evidence is enough here, because nothing runs on these nodes.
+/// Weak evidence is enough to suspend `on_shutdown`. A drain needs more: see [`proven_nodes_of`].
 fn nodes_of<'f>(index: &PlanIndex<'_, 'f>, at: usize) -> Vec<&'f Node> {
+    let nodes = nodes_by_id(index, at, &[IdMatch::Yes, IdMatch::Maybe]);
+    match nodes.is_empty() && !index.has_explicit_match(at) {
+        true => index.weak_matches(at).map(|(_, nodes)| nodes).unwrap_or_default(),
+        false => nodes,
+    }
+}
+
+/// The nodes that an instance id, a guard or `--match` links to the object.
+pub(super) fn proven_nodes_of<'f>(index: &PlanIndex<'_, 'f>, at: usize) -> Vec<&'f Node> {
+    nodes_by_id(index, at, &[IdMatch::Yes])
+}
+
+fn nodes_by_id<'f>(index: &PlanIndex<'_, 'f>, at: usize, accepted: &[IdMatch]) -> Vec<&'f Node> {
     if let Some(explicit) = index.explicit.get(&at) {
         return explicit.iter().copied().filter(|node| is_serving(node)).collect();
     }
-    let host = &index.hosts[&at];
-    let same_id = host.id_variants().into_iter().filter_map(|id| index.nodes_by_instance_id.get(&id)).flatten();
-    let same_id = same_id.copied().filter(|node| host.id_match(node) != IdMatch::No);
+    let same_id = index.hosts.get(&at).into_iter().flat_map(|host| {
+        let nodes = host.id_variants().into_iter().filter_map(|id| index.nodes_by_instance_id.get(&id)).flatten();
+        nodes.copied().filter(move |node| accepted.contains(&host.id_match(node)))
+    });
     let mut nodes: Vec<_> = same_id.chain(index.bindings_on(at).filter_map(|binding| binding.node)).collect();
     nodes.retain(|node| is_serving(node));
     nodes.sort_by_key(|node| &node.id);
     nodes.dedup_by_key(|node| &node.id);
-    if nodes.is_empty() { index.weak_matches(at).map(|(_, nodes)| nodes).unwrap_or_default() } else { nodes }
+    nodes
 }
 
 fn cannot_notify(host: &str, node: &Node) -> Problem {

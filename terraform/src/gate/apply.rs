@@ -1,26 +1,27 @@
-//! The workflow of `lastrites terraform apply` and `destroy`: plan, evaluate, confirm, tear down, apply, verify.
+//! The workflow of `lastrites terraform apply` and `destroy`: plan, evaluate, confirm, and then apply in one or
+//! more stages.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use lastrites_client::Client;
-use lastrites_model::api::{Code, Problem, RunOptions};
-use lastrites_model::millis;
+use lastrites_model::api::Problem;
 
 use super::arguments::Arguments;
 use super::prepare::{Prepared, fetch_fleet, parse_plan};
 use super::session::Session;
-use super::{Frontend, MAX_NAMED_NODES, PlanSource, Report, verify};
-use crate::evaluation::{Evaluation, Rules, evaluate};
-use crate::fleet::{Fleet, describe_first_nodes};
+use super::stage::Workflow;
+use super::{Frontend, PlanSource, Report, verify};
+use crate::evaluation::{Drains, Rules, evaluate};
+use crate::fleet::Fleet;
 use crate::plan::Plan;
-use crate::provider_contract::verdict_file::Verdicts;
 
 pub struct ApplyOptions {
     pub source: PlanSource,
     /// Terraform or OpenTofu.
     pub binary: PathBuf,
     pub terraform_arguments: Vec<String>,
+    /// Variables to set for Terraform.
+    pub environment: Vec<(String, String)>,
     /// Sends Terraform's output to stderr, to keep stdout free for a JSON document.
     pub output_to_stderr: bool,
     pub rules: Rules,
@@ -29,6 +30,8 @@ pub struct ApplyOptions {
     pub dry_run: bool,
     /// Skips the confirmation prompt.
     pub approved: bool,
+    /// The gate stands in for Terraform, and asks for confirmation only where Terraform would.
+    pub is_wrapped: bool,
 }
 
 /// Returns `Err` only for a failure before the plan has been evaluated. A later failure is shown through the frontend
@@ -37,8 +40,12 @@ pub async fn apply(frontend: &impl Frontend, options: &ApplyOptions) -> Result<R
     let ApplyOptions { source, rules, .. } = options;
     let arguments = Arguments::parse(options.terraform_arguments.clone(), matches!(source, PlanSource::File(_)))?;
     let arguments = arguments.inherit(if matches!(source, PlanSource::NewDestroy) { "destroy" } else { "apply" })?;
-    let approved = options.approved || arguments.approved;
-    let start = |arguments| Session::start(options.binary.clone(), arguments, options.output_to_stderr);
+    let terraform_would_not_ask =
+        matches!(source, PlanSource::File(_)) || arguments.inherited.as_ref().is_some_and(|it| it.approved);
+    let approved = options.approved || arguments.approved || (options.is_wrapped && terraform_would_not_ask);
+    let start = |arguments| {
+        Session::start(options.binary.clone(), arguments, options.environment.clone(), options.output_to_stderr)
+    };
     let Prepared { mut session, shown, has_changes } = Prepared::new(frontend, source, arguments, rules, start).await?;
     let plan = parse_plan(&shown)?;
     let (client, fleet) = session.unless_interrupted(fetch_fleet(frontend, &plan, rules)).await??;
@@ -46,38 +53,35 @@ pub async fn apply(frontend: &impl Frontend, options: &ApplyOptions) -> Result<R
     let report = Report::new(&evaluation);
     frontend.show_evaluation(&report);
 
-    let needs_confirmation = !approved && (has_changes || plan.changes_resources() || !evaluation.rows.is_empty());
+    let needs_confirmation = !approved
+        && (has_changes || plan.changes_resources() || !evaluation.rows.is_empty() || !report.resumes.is_empty());
     let mut workflow = Workflow {
         frontend,
         options,
         session,
         client: client.as_ref(),
-        evaluation: &evaluation,
+        approved: &evaluation,
         report,
-        may_have_torn_down: false,
+        has_started: false,
+        has_applied_a_batch: false,
     };
-    if let Err(problem) = workflow.run(&plan, &fleet, needs_confirmation).await {
+    if let Err(problem) = workflow.check_and_apply(&plan, &fleet, needs_confirmation).await {
         workflow.record_failure(problem).await;
+    }
+    if let Some(client) = client.as_ref().filter(|_| workflow.has_started) {
+        workflow.report.drained = verify::still_drained(frontend, &mut workflow.session, client, &evaluation).await;
     }
     Ok(workflow.report)
 }
 
-/// The steps that follow the evaluation.
-struct Workflow<'a, F> {
-    frontend: &'a F,
-    options: &'a ApplyOptions,
-    session: Session,
-    /// None if the plan needs no controller.
-    client: Option<&'a Client>,
-    evaluation: &'a Evaluation<'a>,
-    report: Report,
-    /// The gate's own runs or Terraform's apply have started.
-    may_have_torn_down: bool,
-}
-
 impl<F: Frontend> Workflow<'_, F> {
-    async fn run(&mut self, plan: &Plan<'_>, fleet: &Fleet, needs_confirmation: bool) -> Result<(), Problem> {
-        let evaluation = self.evaluation;
+    async fn check_and_apply(
+        &mut self,
+        plan: &Plan<'_>,
+        fleet: &Fleet,
+        needs_confirmation: bool,
+    ) -> Result<(), Problem> {
+        let evaluation = self.approved;
         if let Some(exit_code) = evaluation.refusals.iter().map(|refusal| refusal.problem.exit_code).max() {
             let refused = Problem::invalid("the gate refuses this plan, so nothing was torn down or applied")
                 .hint("Resolve each refusal, and run the command again.");
@@ -87,7 +91,9 @@ impl<F: Frontend> Workflow<'_, F> {
         let prerequisites = required_role
             .map_or(Ok(()), |required| required.check(fleet.role))
             .and(self.session.require_variables(plan));
-        let acts_before_apply = !evaluation.rows_before_apply().is_empty() || !evaluation.edits.is_empty();
+        let acts_before_apply = !evaluation.rows_before_apply().is_empty()
+            || !evaluation.edits.is_empty()
+            || evaluation.drains.nodes().next().is_some();
         if self.options.dry_run {
             // This is only a warning, because the real apply may have another API key and more variables.
             prerequisites.unwrap_or_else(|problem| self.frontend.warn(&problem.message));
@@ -100,18 +106,32 @@ impl<F: Frontend> Workflow<'_, F> {
         if needs_confirmation {
             self.confirm(plan).await?;
         }
-        self.session.unless_interrupted(expect_stops(self.client, evaluation, true)).await??;
         if let Some(client) = self.client.filter(|_| acts_before_apply) {
-            self.act_before_apply(client).await?;
-        }
-        self.apply_plan().await?;
-        match self.client {
-            Some(client) => {
-                let verification = verify::after_success(self.frontend, client, evaluation, &mut self.report);
-                self.session.unless_interrupted(verification).await?
+            self.session.refuse_if_locked().await?;
+            self.session.refuse_if_stale().await?;
+            for edit in &evaluation.edits {
+                self.session.unless_interrupted(edit.apply(client)).await??;
+                self.frontend.note(&format!("Set runbook {} to its planned text.", edit.name));
             }
-            None => Ok(()),
         }
+        self.apply_approved(plan).await
+    }
+
+    async fn apply_approved(&mut self, plan: &Plan<'_>) -> Result<(), Problem> {
+        let Drains { batches, by_hand, left_drained, powered_on, .. } = &self.approved.drains;
+        self.has_started = true;
+        // A host that is left drained is unavailable, so it must be back before a batch takes more. Without batches
+        // it can wait, and the apply may be what brings it back.
+        let (first, last) =
+            if batches.is_empty() { (&[][..], &left_drained[..]) } else { (&left_drained[..], &[][..]) };
+        self.resume(first).await?;
+        self.drain(by_hand).await?;
+        match &batches[..] {
+            [] => self.apply_stage(plan, self.approved, &[], true).await?,
+            [only] => self.apply_stage(plan, self.approved, &only.nodes, true).await?,
+            _ => self.apply_in_batches(plan).await?,
+        }
+        self.resume(&[last, powered_on].concat()).await
     }
 
     async fn confirm(&mut self, plan: &Plan<'_>) -> Result<(), Problem> {
@@ -126,69 +146,19 @@ impl<F: Frontend> Workflow<'_, F> {
         // The prompt may have been open for hours.
         let rules = &self.options.rules;
         let (_, current) = self.session.unless_interrupted(fetch_fleet(self.frontend, plan, rules)).await??;
-        if !evaluate(plan, &current, rules).has_same_decisions(self.evaluation) {
+        if !evaluate(plan, &current, rules).has_same_decisions(self.approved) {
             return Err(Problem::invalid("the nodes have changed since the table was shown")
                 .hint("Nothing was torn down or applied. Run the command again."));
         }
         Ok(())
     }
 
-    /// Sets the planned text of runbooks, and runs the hooks and teardowns that the provider would not run in time. No
-    /// batch starts after an earlier one has failed.
-    async fn act_before_apply(&mut self, client: &Client) -> Result<(), Problem> {
-        self.session.refuse_if_locked().await?;
-        self.session.refuse_if_stale().await?;
-        for edit in &self.evaluation.edits {
-            self.session.unless_interrupted(edit.apply(client)).await??;
-            self.frontend.note(&format!("Set runbook {} to its planned text.", edit.name));
-        }
-        self.may_have_torn_down = true;
-        let (wait_ms, if_unreachable) = (self.options.wait.map(millis), self.options.rules.if_unreachable);
-        for (request, nodes) in
-            self.evaluation.batches(&RunOptions { wait_ms, if_unreachable, ..RunOptions::default() })
-        {
-            let outcomes = self.frontend.run_batch(client, request, &nodes).await?;
-            let failures = nodes.iter().zip(&outcomes).filter(|(_, outcome)| outcome.exit_code() != 0);
-            if let Some((_, worst)) = failures.clone().max_by_key(|(_, outcome)| outcome.exit_code()) {
-                let failed: Vec<_> = failures.map(|(node, _)| *node).collect();
-                let names = describe_first_nodes(&failed, MAX_NAMED_NODES);
-                let code = worst.error.as_ref().map_or(Code::Other, |error| error.code);
-                let problem =
-                    Problem::new(code, format!("nothing was applied, since the run on {names} did not succeed"));
-                let hint = "Fix the cause, and run this command again. Completed steps do not run twice.";
-                return Err(Problem { exit_code: worst.exit_code(), ..problem.hint(hint) });
-            }
-        }
-        Ok(())
-    }
-
-    async fn apply_plan(&mut self) -> Result<(), Problem> {
-        self.may_have_torn_down = true;
-        let (wait_ms, if_unreachable) = (self.options.wait.map(millis), self.options.rules.if_unreachable);
-        // After a failure or an interrupt a host may still be stopped, so `on_shutdown` stays suspended.
-        self.session.apply(&Verdicts { if_unreachable, wait_ms, ..self.evaluation.verdicts.clone() }).await?;
-        self.report.applied = true;
-        if let Err(problem) = self.session.unless_interrupted(expect_stops(self.client, self.evaluation, false)).await?
-        {
-            self.frontend.warn(&format!("on_shutdown stays suspended for up to 24 hours: {}", problem.message));
-        }
-        Ok(())
-    }
-
     async fn record_failure(&mut self, problem: Problem) {
         self.frontend.error(&problem);
-        if let Some(client) = self.client.filter(|_| self.may_have_torn_down && !self.report.applied) {
+        if let Some(client) = self.client.filter(|_| self.has_started && !self.report.applied) {
             self.report.survivors =
-                verify::after_failure(self.frontend, &mut self.session, client, self.evaluation).await;
+                verify::after_failure(self.frontend, &mut self.session, client, self.approved).await;
         }
         (self.report.exit_code, self.report.error) = (problem.exit_code.max(1), Some(problem));
     }
-}
-
-/// Suspends or resumes `on_shutdown` on the nodes whose hosts the plan stops.
-async fn expect_stops(client: Option<&Client>, evaluation: &Evaluation<'_>, expected: bool) -> Result<(), Problem> {
-    for (client, node) in evaluation.nodes_to_notify().filter_map(|node| Some((client?, node))) {
-        client.expect_stop(&node.id, expected).await?;
-    }
-    Ok(())
 }

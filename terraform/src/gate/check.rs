@@ -30,7 +30,7 @@ pub async fn check(
     let (shown, mut session) = match PlanFile::read(file).map_err(unusable_plan(file))? {
         PlanFile::Json(json) => (ShownPlan { json, saved: SavedPlan::default() }, None),
         PlanFile::Saved(saved) => {
-            let mut session = Session::start(binary, Arguments::default(), true)?;
+            let mut session = Session::start(binary, Arguments::default(), Vec::new(), true)?;
             session.use_saved_plan(&saved)?;
             (ShownPlan { json: session.show().await?, saved }, Some(session))
         }

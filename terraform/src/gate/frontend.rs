@@ -1,7 +1,7 @@
 //! What the gate's workflows need from their caller.
 
 use lastrites_client::{BatchRequest, Client, Outcome};
-use lastrites_model::api::{Node, Problem};
+use lastrites_model::api::{Accepted, Node, Problem};
 
 use super::Report;
 
@@ -15,6 +15,13 @@ pub trait Frontend {
 
     /// Shows the nodes that are fully or partly torn down, and whose hosts still exist after a failure.
     fn show_survivors(&self, nodes: &[Node]);
+
+    /// Shows the nodes that are still drained when the gate ends.
+    fn show_drained(&self, nodes: &[Node]);
+
+    /// Shows the steps and the output of a run that a guard or a hook has started, until it ends. The gate may drop
+    /// the future earlier.
+    fn follow_run(&self, client: &Client, accepted: Accepted) -> impl Future<Output = ()>;
 
     fn note(&self, message: &str);
 

@@ -2,19 +2,26 @@
 //!
 //! - `apply` and `check` are the workflows. They reach the user through a [`Frontend`], and return a [`Report`].
 //! - `prepare` has the steps that both workflows share: get the plan, and fetch the fleet.
+//! - `stage` applies one plan with the runs around it, and `batches` divides a plan that stops drained hosts into
+//!   several. `guard_runs` shows the runs that the provider starts.
+//! - `wrapper` lets the gate stand in for Terraform's binary.
 //! - `verify` compares the nodes with the evaluation after the apply.
 //! - `session` runs Terraform's commands for one plan, using `arguments`, `ephemeral` and `program`.
 
 mod apply;
 mod arguments;
+mod batches;
 mod check;
 mod ephemeral;
 mod frontend;
+mod guard_runs;
 mod prepare;
 mod program;
 mod report;
 mod session;
+mod stage;
 mod verify;
+pub mod wrapper;
 
 pub use self::apply::{ApplyOptions, apply};
 pub use self::check::{CheckResult, check};

@@ -8,7 +8,7 @@ use lastrites_model::api::Problem;
 use super::Frontend;
 use super::arguments::Arguments;
 use super::session::Session;
-use crate::evaluation::{FleetNeed, Rules, evaluate, fleet_need};
+use crate::evaluation::{self, FleetNeed, Rules, evaluate, fleet_need};
 use crate::fleet::Fleet;
 use crate::plan::{Plan, PlanFile, ShownPlan};
 
@@ -93,8 +93,11 @@ pub(super) async fn fetch_fleet(
     plan: &Plan<'_>,
     rules: &Rules,
 ) -> Result<(Option<Client>, Fleet), Problem> {
-    let (client, referenced) = match (fleet_need(plan, rules), frontend.client()) {
-        (FleetNeed::Nothing, _) => return Ok((None, Fleet::default())),
+    let client = match (fleet_need(plan, rules), frontend.client()) {
+        (FleetNeed::Nothing, _) | (FleetNeed::Hosts, Err(_)) => return Ok((None, Fleet::default())),
+        (FleetNeed::Hosts, Ok(client)) if !has_node_to_resume(frontend, &client).await => {
+            return Ok((None, Fleet::default()));
+        }
         (FleetNeed::Optional, Err(problem)) => {
             frontend.warn(&format!(
                 "{}, so the gate relies on resource types alone to see that no host is destroyed",
@@ -102,11 +105,19 @@ pub(super) async fn fetch_fleet(
             ));
             return Ok((None, Fleet::default()));
         }
-        (FleetNeed::Optional, Ok(client)) => (client, Vec::new()),
-        (FleetNeed::Required(referenced), client) => (client?, referenced),
+        (FleetNeed::Hosts | FleetNeed::Optional | FleetNeed::Required, client) => client?,
     };
-    let fleet = Fleet::fetch(&client, &referenced).await?;
+    let fleet = evaluation::fetch_fleet(&client, plan, rules).await?;
     Ok((Some(client), fleet))
+}
+
+/// A controller that is down does not stop a plan that removes and stops nothing.
+async fn has_node_to_resume(frontend: &impl Frontend, client: &Client) -> bool {
+    let nodes = client.nodes(None).await.unwrap_or_else(|problem| {
+        frontend.warn(&format!("cannot tell whether an earlier apply has left a host drained: {}", problem.message));
+        Vec::new()
+    });
+    nodes.iter().any(|node| node.drain.as_ref().is_some_and(|drain| drain.by_gate))
 }
 
 pub(super) fn parse_plan(shown: &ShownPlan) -> Result<Plan<'_>, Problem> {

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 
 use lastrites_model::api::{Code, Problem};
@@ -20,6 +20,8 @@ const CAUGHT: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
 pub(super) struct Program {
     binary: PathBuf,
     chdir: Option<PathBuf>,
+    /// Set for every command.
+    environment: Vec<(String, String)>,
     /// The gate's own stdout is reserved for a JSON document.
     output_to_stderr: bool,
     /// A terminal sends Ctrl-C to its whole foreground process group, and a second interrupt makes Terraform exit
@@ -31,13 +33,18 @@ pub(super) struct Program {
 
 impl Program {
     /// From this call on, signals do not end the process.
-    pub(super) fn new(binary: PathBuf, chdir: Option<PathBuf>, output_to_stderr: bool) -> Result<Self, Problem> {
+    pub(super) fn new(
+        binary: PathBuf,
+        chdir: Option<PathBuf>,
+        environment: Vec<(String, String)>,
+        output_to_stderr: bool,
+    ) -> Result<Self, Problem> {
         let [first, second, third] = CAUGHT.map(|signal| {
             unix::signal(SignalKind::from_raw(signal as i32))
                 .map_err(|error| Problem::invalid(format!("cannot catch signals: {error}")))
         });
         let in_foreground = File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()));
-        Ok(Self { binary, chdir, output_to_stderr, in_foreground, signals: [first?, second?, third?] })
+        Ok(Self { binary, chdir, environment, output_to_stderr, in_foreground, signals: [first?, second?, third?] })
     }
 
     pub(super) fn name(&self) -> String {
@@ -101,6 +108,7 @@ impl Program {
     fn command(&self, arguments: &[&OsStr]) -> Command {
         let mut command = Command::new(&self.binary);
         command.args(self.chdir.iter().map(|directory| format!("-chdir={}", directory.display()))).args(arguments);
+        command.envs(self.environment.clone());
         if !self.in_foreground {
             command.process_group(0);
             // A background process that reads from a terminal is suspended, and nothing would resume it.
@@ -118,10 +126,7 @@ impl Program {
             problem = self.interruption() => return Err(problem),
             () = tokio::task::yield_now() => {}
         }
-        command.spawn().map_err(|error| {
-            Problem::invalid(format!("cannot run {}: {error}", self.binary.display()))
-                .hint("Put it on PATH, or name it with --binary, such as `--binary tofu`.")
-        })
+        command.spawn().map_err(|error| cannot_run(&self.binary, &error))
     }
 
     async fn finish(&mut self, mut child: Child) -> Result<ExitStatus, Problem> {
@@ -151,6 +156,11 @@ impl Program {
         Problem::new(Code::TerraformFailed, format!("`{} {verb}` failed ({how})", self.name()))
             .hint("Fix the error that it printed, and run this command again.")
     }
+}
+
+pub(super) fn cannot_run(binary: &Path, error: &io::Error) -> Problem {
+    Problem::invalid(format!("cannot run {}: {error}", binary.display()))
+        .hint("Put it on PATH, or name it with --binary, such as `--binary tofu`.")
 }
 
 /// Uses the exit code that a shell reports for a command that the signal has killed.

@@ -5,17 +5,21 @@ use lastrites_model::api::{Key, Problem, Reason};
 use lastrites_model::runbook::RunbookName;
 use serde::Serialize;
 
-use crate::evaluation::{By, Evaluation, Row, Stop};
+use crate::evaluation::{By, Drains, Evaluation, Row, Stop};
 use crate::fleet::describe_nodes;
 
 #[derive(Serialize)]
 pub struct Report {
     pub rows: Vec<ReportRow>,
     pub stops: Vec<ReportStop>,
+    /// Nodes that an earlier apply has left drained, and that this one resumes without another stop.
+    pub resumes: Vec<NodeId>,
     pub warnings: Vec<String>,
     pub refusals: Vec<Problem>,
     /// Nodes that are fully or partly torn down although their hosts still exist.
     pub survivors: Vec<NodeId>,
+    /// Nodes that the gate was to drain or resume, and that are still drained.
+    pub drained: Vec<NodeId>,
     pub applied: bool,
     pub exit_code: u8,
     pub error: Option<Problem>,
@@ -43,6 +47,10 @@ pub struct ReportStop {
     pub node_name: Option<String>,
     pub attributes: Vec<&'static str>,
     pub on_shutdown: bool,
+    /// The number of the batch that stops the host, starting at 1.
+    pub batch: Option<usize>,
+    /// Whether the gate drains the node first.
+    pub drain: bool,
     /// The node's name and id, for display.
     #[serde(skip)]
     pub node_label: Option<String>,
@@ -50,12 +58,21 @@ pub struct ReportStop {
 
 impl Report {
     pub(super) fn new(evaluation: &Evaluation<'_>) -> Self {
+        let left = [&evaluation.drains.left_drained[..], &evaluation.drains.powered_on].concat();
+        let resumed = (!left.is_empty()).then(|| {
+            format!(
+                "these nodes are still drained from an earlier apply, and will be resumed: {}",
+                describe_nodes(&left)
+            )
+        });
         Self {
             rows: evaluation.rows.iter().map(ReportRow::new).collect(),
-            stops: evaluation.stops.iter().map(ReportStop::new).collect(),
-            warnings: evaluation.warnings.iter().cloned().chain(unguarded_warning(evaluation)).collect(),
+            stops: evaluation.stops.iter().map(|stop| ReportStop::new(stop, &evaluation.drains)).collect(),
+            resumes: left.iter().map(|node| node.id.clone()).collect(),
+            warnings: evaluation.warnings.iter().cloned().chain(unguarded_warning(evaluation)).chain(resumed).collect(),
             refusals: evaluation.refusals.iter().map(|refusal| refusal.problem.clone()).collect(),
             survivors: Vec::new(),
+            drained: Vec::new(),
             applied: false,
             exit_code: 0,
             error: None,
@@ -80,8 +97,11 @@ impl ReportRow {
 }
 
 impl ReportStop {
-    fn new(Stop { address, node, attributes, on_shutdown, .. }: &Stop<'_>) -> Self {
+    fn new(Stop { address, node, attributes, on_shutdown, .. }: &Stop<'_>, drains: &Drains<'_>) -> Self {
+        let batch = drains.batches.iter().zip(1..).find(|(batch, _)| batch.addresses.contains(address));
         Self {
+            batch: batch.map(|(_, number)| number),
+            drain: batch.is_some_and(|(batch, _)| batch.nodes.iter().any(|drained| Some(*drained) == *node)),
             address: address.clone(),
             node_id: node.map(|node| node.id.clone()),
             node_name: node.map(|node| node.name.clone()),

@@ -1,4 +1,4 @@
-//! Runs Terraform's commands for one plan, and keeps the plan in a private temporary directory.
+//! Runs Terraform's commands for one apply, and keeps the plan in a private temporary directory.
 
 use std::ffi::OsStr;
 use std::fs::Permissions;
@@ -10,9 +10,11 @@ use tempfile::TempDir;
 
 use super::arguments::{Arguments, Variable};
 use super::program::Program;
+use crate::command_line::flags::{self, Flag};
 use crate::command_line::shell_join;
 use crate::plan::{Plan, PlanFile, SavedPlan, private_out_flag};
 use crate::private_file;
+use crate::provider_contract::run_file;
 use crate::provider_contract::verdict_file::{VARIABLE, Verdicts};
 use crate::state::Revision;
 
@@ -20,9 +22,11 @@ const PLAN_ARGUMENTS: &str = "TF_CLI_ARGS_plan";
 const APPLY_ARGUMENTS: &str = "TF_CLI_ARGS_apply";
 const PLAN: &str = "plan";
 const VERDICTS: &str = "verdicts.json";
+const VARIABLES: &str = "plan.tfvars.json";
+const RUNS: &str = "runs.jsonl";
 const TMPDIR_HINT: &str = "Set TMPDIR to a writable directory that has free space.";
 
-/// One plan, from its creation to its apply. Dropping the session removes the plan's file.
+/// The current plan, from its creation to its apply. Dropping the session removes the plan's file.
 pub(super) struct Session {
     program: Program,
     arguments: Arguments,
@@ -34,13 +38,22 @@ pub(super) struct Session {
     environment: Vec<(String, String)>,
     /// The plan's ephemeral variables, each with whether the apply fails without it.
     ephemeral: Vec<(String, bool)>,
+    /// The planning options of the first plan that are not among the user's arguments.
+    own_options: Vec<String>,
+    /// The addresses that an applied plan has replaced. A later plan must not force that again.
+    replaced: Vec<String>,
 }
 
 impl Session {
     /// From this call on, signals no longer end the process. Every method here handles them, and a caller that waits
     /// for anything else must use [`Self::unless_interrupted`].
-    pub(super) fn start(binary: PathBuf, arguments: Arguments, output_to_stderr: bool) -> Result<Self, Problem> {
-        let program = Program::new(binary, arguments.chdir.clone(), output_to_stderr)?;
+    pub(super) fn start(
+        binary: PathBuf,
+        arguments: Arguments,
+        environment: Vec<(String, String)>,
+        output_to_stderr: bool,
+    ) -> Result<Self, Problem> {
+        let program = Program::new(binary, arguments.chdir.clone(), environment, output_to_stderr)?;
         let directory =
             tempfile::Builder::new().prefix("lastrites-gate-").permissions(Permissions::from_mode(0o700)).tempdir();
         let directory = directory.map_err(|error| {
@@ -54,6 +67,8 @@ impl Session {
             is_encrypted: false,
             environment: Vec::new(),
             ephemeral: Vec::new(),
+            own_options: Vec::new(),
+            replaced: Vec::new(),
         })
     }
 
@@ -77,7 +92,45 @@ impl Session {
         let inherited = format!("{} {inherited}", std::env::var(PLAN_ARGUMENTS).unwrap_or_default());
         let env = [(VARIABLE, verdicts.as_os_str()), (PLAN_ARGUMENTS, inherited.trim().as_ref())];
         let changes = self.program.run(&arguments, &env, &[0, 2]).await? == 2;
-        let Ok(PlanFile::Saved(saved)) = PlanFile::read(&plan) else {
+        self.own_options = extra_options.to_vec();
+        Ok((self.load_new_plan().await?, changes))
+    }
+
+    /// Plans again with the options and the variables of `first`, and prints only errors. `targets` replaces the
+    /// options that select resources.
+    pub(super) async fn plan_again(
+        &mut self,
+        first: &Plan<'_>,
+        targets: Option<&[String]>,
+    ) -> Result<SavedPlan, Problem> {
+        let (plan, names) = (self.path(PLAN), self.ephemeral_names());
+        let out = private_out_flag(&plan).map_err(cannot_write(&plan))?;
+        let verdicts = self.write(VERDICTS, &Verdicts::default().to_json())?;
+        let variables = self.write(VARIABLES, &first.variable_file(&names))?;
+        let is_kept = |flag: &Flag| match flag.name.as_str() {
+            "target" | "target-file" | "exclude" | "exclude-file" => targets.is_none(),
+            "replace" => flag.value.as_ref().is_none_or(|address| !self.replaced.contains(address)),
+            name => name != "json",
+        };
+        let kept = |options: Vec<String>| flags::retain(options, is_kept);
+        let mut options = kept([self.own_options.clone(), self.arguments.plan.clone()].concat());
+        // The user's arguments for a saved plan are only for its apply.
+        if self.arguments.plan.is_empty() {
+            options.extend([self.arguments.locking.clone(), self.arguments.flags_for(&names)].concat());
+        }
+        options.extend(targets.into_iter().flatten().map(|address| format!("-target={address}")));
+        options.extend(["-input=false".to_owned(), format!("-var-file={}", variables.display())]);
+        let mut inherited =
+            flags::split_variable(PLAN_ARGUMENTS, |name| std::env::var(name).ok()).map_err(Problem::invalid)?;
+        inherited.extend(self.arguments.inherited.iter().flat_map(|it| it.plan.clone()));
+        let env = [(VARIABLE, verdicts.display().to_string()), (PLAN_ARGUMENTS, shell_join(&kept(inherited)))];
+        let command = ["plan".as_ref(), out.as_os_str()].into_iter().chain(options.iter().map(OsStr::new));
+        self.program.read(&command.collect::<Vec<_>>(), &env.map(|(name, value)| (name.to_owned(), value))).await?;
+        self.load_new_plan().await
+    }
+
+    async fn load_new_plan(&mut self) -> Result<SavedPlan, Problem> {
+        let Ok(PlanFile::Saved(saved)) = PlanFile::read(&self.path(PLAN)) else {
             let message = format!("{} did not save a plan that can be read", self.program.name());
             return Err(Problem::new(Code::TerraformFailed, message)
                 .hint("If --binary is a wrapper, it must pass on -out. Remote execution is not supported."));
@@ -87,12 +140,15 @@ impl Session {
         if self.is_encrypted {
             self.state_revision = Some(self.revision().await?);
         }
-        Ok((saved, changes))
+        Ok(saved)
     }
 
     /// Copies the plan, so that the plan that is applied is the one that was evaluated.
     pub(super) fn use_saved_plan(&mut self, plan: &SavedPlan) -> Result<(), Problem> {
         self.remember(plan);
+        let targets = plan.targets().iter().map(|address| format!("-target={address}"));
+        self.own_options =
+            targets.chain(plan.forced_replacements().iter().map(|it| format!("-replace={it}"))).collect();
         self.write(PLAN, &plan.bytes).map(drop)
     }
 
@@ -145,9 +201,22 @@ impl Session {
         })
     }
 
-    pub(super) async fn apply(&mut self, verdicts: &Verdicts) -> Result<(), Problem> {
+    fn ephemeral_names(&self) -> Vec<String> {
+        self.ephemeral.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Creates an empty file for the provider's runs.
+    pub(super) fn run_file(&self) -> Result<(PathBuf, run_file::Reader), Problem> {
+        let path = self.write(RUNS, b"")?;
+        let reader = run_file::Reader::open(&path).map_err(cannot_write(&path))?;
+        Ok((path, reader))
+    }
+
+    /// `parsed` is the session's current plan.
+    pub(super) async fn apply(&mut self, parsed: &Plan<'_>, verdicts: &Verdicts) -> Result<(), Problem> {
+        self.replaced.extend(parsed.replaced());
         let (plan, verdicts) = (self.path(PLAN), self.write(VERDICTS, &verdicts.to_json())?);
-        let names: Vec<_> = self.ephemeral.iter().map(|(name, _)| name.clone()).collect();
+        let names = self.ephemeral_names();
         let flags = |given: &Arguments| match self.is_encrypted {
             true => given.apply.iter().cloned().chain(given.variables.iter().map(Variable::flag)).collect(),
             false => [given.apply.clone(), given.flags_for(&names)].concat(),

@@ -49,6 +49,30 @@ pub(super) async fn after_success(
     ))
 }
 
+/// Shows and returns those nodes of the evaluation's drains that are still drained.
+pub(super) async fn still_drained(
+    frontend: &impl Frontend,
+    session: &mut Session,
+    client: &Client,
+    evaluation: &Evaluation<'_>,
+) -> Vec<NodeId> {
+    let ids: HashSet<_> = evaluation.drains.nodes().map(|node| &node.id).collect();
+    if ids.is_empty() {
+        return Vec::new();
+    }
+    // The signal that stopped the gate may still be pending. Consume it, so that it does not stop this too.
+    let _ = session.unless_interrupted(tokio::task::yield_now()).await;
+    let mut nodes = session.unless_interrupted(client.nodes(None)).await.flatten().unwrap_or_else(|problem| {
+        frontend.warn(&format!("cannot tell which nodes are still drained: {}", problem.message));
+        Vec::new()
+    });
+    nodes.retain(|node| ids.contains(&node.id) && node.drain.is_some());
+    if !nodes.is_empty() {
+        frontend.show_drained(&nodes);
+    }
+    nodes.into_iter().map(|node| node.id).collect()
+}
+
 /// Shows and returns the nodes that are fully or partly torn down although their hosts still exist.
 pub(super) async fn after_failure(
     frontend: &impl Frontend,

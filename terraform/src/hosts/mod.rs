@@ -2,7 +2,6 @@
 //!
 //! Attachments and associations also contain an instance id, so attributes alone never make a resource a host.
 
-mod fingerprint;
 mod types;
 
 use std::collections::{HashMap, HashSet};
@@ -10,10 +9,10 @@ use std::rc::Rc;
 use std::str::FromStr;
 
 use lastrites_model::api::Node;
+pub use lastrites_model::fingerprint::Evidence;
+pub(crate) use lastrites_model::fingerprint::{Fingerprint, NodeLookup, normalize_id};
 use lastrites_model::uuid;
 
-pub use self::fingerprint::Evidence;
-pub(crate) use self::fingerprint::{Fingerprint, NodeLookup};
 pub(crate) use self::types::{KnownGroup, TYPES};
 use crate::document::object::Object;
 
@@ -167,9 +166,11 @@ impl Host {
     }
 }
 
-/// Normalizes an instance id for comparison. UUIDs are case-insensitive.
-pub(crate) fn normalize_id(instance_id: &str) -> String {
-    uuid::spellings(instance_id).map_or_else(|| instance_id.to_owned(), |[lower_case, _]| lower_case)
+/// Apart from its ids, these are the only attributes that are read to identify a host.
+pub(crate) fn fingerprint_of(object: &Object<'_>) -> Fingerprint {
+    let (attributes, paths) = (object.attributes(), &TYPES.fingerprint);
+    let read = |paths: &Vec<String>| paths.iter().flat_map(|path| attributes.at(path)).collect();
+    Fingerprint::new([&paths.macs, &paths.addresses, &paths.host_names, &paths.other_names].map(read))
 }
 
 /// The cloud's name without its partition suffix. None for a generic data source.

@@ -16,6 +16,7 @@ pub(crate) struct Types {
     pub(crate) global: Vec<String>,
     pub(crate) abandoned_if: Vec<String>,
     pub(crate) protected_if: Vec<String>,
+    pub(crate) off_if: Vec<String>,
     pub(crate) power_states: HashMap<String, PowerState>,
     pub(crate) fingerprint: FingerprintPaths,
     pub(crate) hosts: HashMap<String, KnownHost>,

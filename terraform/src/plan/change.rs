@@ -27,13 +27,13 @@ pub(super) struct ResourceChange<'a> {
 
 #[derive(Clone, Deserialize)]
 pub(crate) struct Change<'a> {
-    actions: Vec<String>,
+    pub(super) actions: Vec<String>,
     #[serde(borrow)]
-    before: Option<&'a RawValue>,
+    pub(super) before: Option<&'a RawValue>,
     #[serde(borrow)]
     pub(crate) after: Option<&'a RawValue>,
     #[serde(borrow)]
-    after_unknown: Option<&'a RawValue>,
+    pub(super) after_unknown: Option<&'a RawValue>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

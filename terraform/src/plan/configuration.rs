@@ -44,13 +44,13 @@ impl Configuration {
         ephemeral.map(|(name, variable)| (name.as_str(), variable.required && variable.default.is_none()))
     }
 
-    /// Whether all of the provider's blocks have the same controller and API key. Terraform also lists a module that
+    /// Whether all of the provider's blocks have the same controller, API key and namespace. Terraform also lists a module that
     /// only uses the provider as a block.
     pub(crate) fn has_one_key(&self) -> bool {
         let access = |block: &ProviderBlock| {
-            let given = ["url", "api_key"].map(|name| block.expressions.get(name).map(Value::to_string));
+            let given = ["url", "api_key", "namespace"].map(|name| block.expressions.get(name).map(Value::to_string));
             // The same variable name may mean a different variable in each module.
-            (block.module_address.clone().filter(|_| given != [None, None]), given)
+            (block.module_address.clone().filter(|_| given != [None, None, None]), given)
         };
         self.blocks().map(access).collect::<HashSet<_>>().len() <= 1
     }

@@ -68,6 +68,16 @@ impl SavedPlan {
         self.variables.environment()
     }
 
+    /// The addresses that were given to `-target`.
+    pub(crate) fn targets(&self) -> &[String] {
+        &self.variables.targets
+    }
+
+    /// The addresses that were given to `-replace`.
+    pub(crate) fn forced_replacements(&self) -> &[String] {
+        &self.variables.replaced
+    }
+
     /// Terraform does not save the values of these variables, and does not apply the plan without them.
     pub(crate) fn variables_needed_again(&self) -> &[String] {
         &self.variables.needed_again

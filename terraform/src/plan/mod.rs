@@ -3,6 +3,7 @@
 mod change;
 mod configuration;
 mod file;
+mod subset;
 mod variables;
 
 use std::collections::{HashMap, HashSet};
@@ -10,6 +11,7 @@ use std::collections::{HashMap, HashSet};
 use lastrites_model::api::Reason;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
 use self::change::ResourceChange;
 pub(crate) use self::change::{Change, Difference};
@@ -25,6 +27,8 @@ pub struct Plan<'a> {
     /// The objects that the plan creates, including replacements, with the attributes that are already known.
     pub(crate) created: Vec<(Object<'a>, Change<'a>)>,
     pub(crate) configuration: Configuration,
+    /// The values of the root module's variables. They may be secrets.
+    variables: Option<&'a RawValue>,
 }
 
 /// An existing object, and what the plan does to it.
@@ -71,6 +75,8 @@ struct Document<'a> {
     #[serde(borrow)]
     prior_state: Option<PriorState<'a>>,
     configuration: Option<Configuration>,
+    #[serde(borrow)]
+    variables: Option<&'a RawValue>,
     // The remaining fields only identify the kind of file.
     planned_values: Option<IgnoredAny>,
     values: Option<IgnoredAny>,
@@ -110,7 +116,12 @@ impl<'a> Plan<'a> {
             entries.extend((at == entries.len()).then(|| entry(object)));
             (entries[at].change, entries[at].removal) = (Some(planned.change), removal);
         }
-        let mut plan = Self { entries, created, configuration: document.configuration.unwrap_or_default() };
+        let mut plan = Self {
+            entries,
+            created,
+            configuration: document.configuration.unwrap_or_default(),
+            variables: document.variables,
+        };
         plan.mark_deposed();
         let deleted = managed(document.resource_drift).filter(|drift| drift.change.is("delete"));
         plan.add_vanished(deleted.map(|drift| drift.object()));
@@ -146,6 +157,20 @@ impl<'a> Plan<'a> {
     /// False if the provider may have `read_plan` turned off.
     pub fn provider_reads_plan(&self) -> bool {
         !self.configuration.may_turn_off("read_plan")
+    }
+
+    /// The text of a `.tfvars.json` file that gives another plan the same variables, apart from those in `except`.
+    pub(crate) fn variable_file(&self, except: &[String]) -> Vec<u8> {
+        #[derive(Deserialize)]
+        struct Variable<'a> {
+            #[serde(borrow)]
+            value: Option<&'a RawValue>,
+        }
+        let all: HashMap<String, Variable<'_>> =
+            self.variables.and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default();
+        let mut values: HashMap<_, _> = all.iter().map(|(name, variable)| (name.as_str(), variable.value)).collect();
+        values.retain(|name, _| except.iter().all(|other| other != name));
+        serde_json::to_vec(&values).expect("its keys are strings")
     }
 
     fn created_addresses(&self) -> HashSet<String> {

@@ -1,4 +1,4 @@
-//! Reads the variables from the protobuf record inside a saved plan. The plan's JSON cannot be used: it does not say
+//! Reads the variables and options from the protobuf record inside a saved plan. The plan's JSON cannot be used: it does not say
 //! which variables the apply needs again, and `show` itself needs the variables that are used in a module's source.
 
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use crate::document::object::quoted;
 /// The size of the environment is limited, and no module source is this long.
 const VALUE_LIMIT: usize = 8 << 10;
 
-/// The tags come from Terraform's `planfile.proto`. OpenTofu has only the first.
+/// The tags come from Terraform's `planfile.proto`. OpenTofu has all but 28.
 #[derive(Message)]
 pub(super) struct Variables {
     #[prost(btree_map = "string, message", tag = "2")]
@@ -19,6 +19,12 @@ pub(super) struct Variables {
     /// The ephemeral variables that were set for the plan.
     #[prost(string, repeated, tag = "28")]
     pub(super) needed_again: Vec<String>,
+    /// The values of `-target`.
+    #[prost(string, repeated, tag = "5")]
+    pub(super) targets: Vec<String>,
+    /// The values of `-replace`.
+    #[prost(string, repeated, tag = "16")]
+    pub(super) replaced: Vec<String>,
 }
 
 #[derive(PartialEq, Message)]

@@ -1,6 +1,7 @@
 //! What the gate and the provider must agree on. They may come from different releases, so these are released formats.
 
 pub mod records;
+pub mod run_file;
 pub mod verdict_file;
 
 use lastrites_model::api::Problem;

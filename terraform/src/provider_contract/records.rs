@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use lastrites_model::api::{FleetId, Key, Owner};
+use lastrites_model::api::{FleetId, Key, NamespaceName, Owner};
 use lastrites_model::runbook::{self, Format, RunbookName, Source};
 use lastrites_model::{NodeId, Vars};
 use serde::{Deserialize, Deserializer};
@@ -19,11 +19,19 @@ pub(crate) struct Guard {
     /// The key of the resource's verdict, and of a hook's run.
     pub(crate) id: Key,
     pub(crate) fleet_id: FleetId,
+    /// None in a state from before namespaces.
+    namespace: Option<NamespaceName>,
     /// The node's identifier as the configuration gives it.
     pub(crate) node: Option<String>,
     pub(crate) node_id: NodeId,
     pub(crate) instance_id: String,
     pub(crate) host_resource_id: Option<String>,
+}
+
+impl Guard {
+    pub(crate) fn namespace(&self) -> NamespaceName {
+        self.namespace.clone().unwrap_or_default()
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -40,6 +48,7 @@ pub struct Hook {
 pub(crate) struct Runbook {
     pub(crate) name: Option<RunbookName>,
     pub(crate) fleet_id: Option<FleetId>,
+    pub(crate) namespace: Option<NamespaceName>,
     pub(crate) owner: Option<Owner>,
     script: Option<String>,
     toml: Option<String>,

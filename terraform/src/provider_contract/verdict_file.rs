@@ -1,7 +1,7 @@
 //! The file in which the gate tells the provider what to do with each guard and hook that is destroyed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use lastrites_model::NodeId;
 use lastrites_model::api::{Code, Owner, Problem, Reason, Role};
@@ -33,6 +33,9 @@ pub struct Verdicts {
     pub runbooks: BTreeMap<RunbookName, RunbookVerdict>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub required_role: Option<RequiredRole>,
+    /// The file to which the provider appends each run that it starts: see [`run_file`](super::run_file).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_file: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

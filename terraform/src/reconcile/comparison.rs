@@ -9,7 +9,7 @@ use crate::document::object::Object;
 use crate::fleet::{Fleet, is_live};
 use crate::group_by::group_by_key;
 use crate::hosts::{
-    Evidence, Fingerprint, Host, HostType, HostTypes, IdMatch, NodeLookup, is_bare_metal, normalize_id,
+    Evidence, Fingerprint, Host, HostType, HostTypes, IdMatch, NodeLookup, fingerprint_of, is_bare_metal, normalize_id,
 };
 use crate::provider_contract::records::{GUARD, Guard};
 use crate::state::State;
@@ -55,7 +55,7 @@ pub fn compare<'s, 'f>(state: &'s State<'s>, fleet: &'f Fleet, host_types: &[Hos
     let types = HostTypes::with(host_types);
     let hosts = state.objects.iter().filter_map(|object| {
         let host = types.host(object)?;
-        let (instance_id, fingerprint) = (host.instance_id.clone(), Fingerprint::of(object));
+        let (instance_id, fingerprint) = (host.instance_id.clone(), fingerprint_of(object));
         Some(ComparedHost { instance_id, found: NodeMatch::NoAgent, guarded: false, object, host, fingerprint })
     });
     let mut hosts: Vec<_> = hosts.collect();
@@ -87,7 +87,9 @@ pub fn compare<'s, 'f>(state: &'s State<'s>, fleet: &'f Fleet, host_types: &[Hos
     match_by(&mut hosts, Evidence::Guard, |compared| by_guard(compared, true));
     let node_lookup = NodeLookup::new(members().filter(|node| is_live(node)));
     for evidence in Evidence::WEAK {
-        match_by(&mut hosts, evidence, |compared| node_lookup.find(&compared.host, &compared.fingerprint, evidence));
+        match_by(&mut hosts, evidence, |compared| {
+            node_lookup.find(compared.host.instance_id.is_some(), &compared.fingerprint, evidence)
+        });
     }
     // Guards of torn-down nodes come last, because a reinstalled machine keeps its id and may still have its old guard.
     match_by(&mut hosts, Evidence::Guard, |compared| by_guard(compared, false));

@@ -104,3 +104,28 @@ fn an_error_is_the_document_that_is_shown() {
         .replace("127.0.0.1:7422", &fleet.controller.listen.to_string());
     assert_eq!(fleet.cli.run("node list --json").json(), serde_json::from_str::<serde_json::Value>(&shown).unwrap());
 }
+
+#[test]
+fn a_team_gets_a_namespace_a_configuration_and_a_connection() {
+    let mut controller = Controller::new(&Site::new().host());
+    controller.config = "[connections.cluster]\nkind = 'http'\nurl = 'http://127.0.0.1:1'\n".to_owned();
+    let fleet = Fleet::start(controller, &[]);
+    fleet.cli.sh(&example("namespaces", "--print-config")).exits(0).has_row(&["namespace", "payments"]);
+    assert_eq!(fs::metadata(fleet.site.path("ana.toml")).unwrap().permissions().mode() & 0o777, 0o600);
+    fleet.cli.sh(&example("namespaces", "namespace grant")).exits(0);
+    assert_eq!(fleet.cli.list("namespace")[1]["connections"][0], "cluster");
+}
+
+#[test]
+fn a_node_is_drained_and_resumed_around_a_reboot() {
+    let steps = ["teardown", "drain", "resume"].map(|when| step(when, "").with(&format!("when = '{when}'")));
+    let fleet = Fleet::new(&steps);
+    let agent = fleet.join("web-1");
+    let ssh = "ssh() { lastrites node list --state drained; }";
+    fleet.cli.sh(&format!("{ssh}\n{}", example("drain", "reboot"))).exits(0).has_row(&[
+        "web-1",
+        "in-service",
+        "drained",
+    ]);
+    assert_eq!(agent.ran(), ["drain", "resume"]);
+}

@@ -56,7 +56,8 @@ fn a_wrong_command_or_flag_is_noticed() {
 fn each_setting_of_a_built_in_is_in_its_section() {
     let page = prose(&workspace().join("docs/reference/built-ins.md"));
     for built_in in lastrites_controller::signatures() {
-        let is_its_section = |section: &&str| section.lines().next().unwrap().split(' ').any(|it| it == built_in.name);
+        let is_its_section =
+            |section: &&str| section.lines().next().unwrap().split([' ', ',']).any(|it| it == built_in.name);
         let section = page.split("\n## ").find(is_its_section).unwrap_or_else(|| panic!("{}", built_in.name));
         for key in built_in.settings.iter().map(|setting| setting.key()).filter(|key| *key != "connection") {
             assert!(section.contains(&format!("`{key}`")), "{key} of {}", built_in.name);

@@ -4,6 +4,7 @@ mod cloud;
 mod stack;
 mod timeline;
 
+mod drains;
 mod groups;
 mod lifecycle;
 mod names;

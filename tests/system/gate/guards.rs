@@ -55,3 +55,13 @@ fn with_require_gate_a_plain_destroy_fails_and_a_destroy_through_the_gate_succee
     stack.workspace.gate("destroy --yes").exits(0);
     stack.assert_destroyed_after(&["stop"]);
 }
+
+#[test]
+fn a_guards_steps_and_output_are_shown_while_they_run() {
+    let stack = Stack::new(&[step("stop", "echo first line; gate hold; echo last line")], By::Guard, "");
+    let mut gate = stack.workspace.spawn_gate("destroy --yes");
+    gate.wait_for("first line");
+    stack.fleet.site.gate("hold").open();
+    gate.wait().exits(0).says("last line");
+    stack.assert_destroyed_after(&["stop"]);
+}

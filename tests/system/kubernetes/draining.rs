@@ -1,6 +1,6 @@
 //! What a drain evicts, what it waits for, and what stops it.
 
-use lastrites_tests::{eventually, until};
+use lastrites_tests::{eventually, example, until};
 use serde_json::{Value, json};
 
 use super::control_plane::TOKEN;
@@ -206,4 +206,24 @@ fn a_pod_that_is_recreated_despite_the_cordon_does_not_block_the_drain() {
     worker.relax_budget("web");
     teardown.wait().exits(0).says(&third);
     assert_eq!((worker.pods(), pinned_in_output()), (vec![third], 3));
+}
+
+#[test]
+fn the_manuals_runbook_drains_for_a_stop_and_uncordons_only_once_the_node_is_ready() {
+    let worker = Worker::new(&example("drain", "kubernetes.uncordon"));
+    let (cli, id) = (&worker.fleet.cli, &worker.agent.id);
+    worker.run_pod("app", |_| {});
+    cli.ok(&format!("node drain {id}"));
+    assert!(worker.is_cordoned() && worker.pods().is_empty());
+
+    worker.report(json!({ "conditions": [{ "type": "Ready", "status": "False" }] }));
+    let mut resume = cli.spawn(&format!("node resume {id}"));
+    resume.wait_for("not ready");
+    assert!(worker.is_cordoned());
+    worker.report(json!({ "conditions": [{ "type": "Ready", "status": "True" }] }));
+    resume.wait().exits(0);
+    assert!(!worker.is_cordoned());
+
+    worker.tear_down().wait().exits(0);
+    assert_eq!(worker.node(), None);
 }

@@ -103,3 +103,21 @@ fn a_runbook_is_signed_with_a_key_from_the_home_folder() {
     fleet.cli.sh(&example("security", "--sign-key")).exits(0);
     assert!(fleet.cli.json("runbook show web")["source"]["signatures"]["stop"].is_string());
 }
+
+#[test]
+fn the_commands_of_the_atlantis_workflow_review_and_then_apply_its_plan() {
+    let fleet = Fleet::new(&[step("stop", "")]);
+    let workspace = Workspace::new(&fleet, Program::Terraform).env("PLANFILE", "default.tfplan");
+    workspace.apply(vm("web").to_string());
+    let host = workspace.host("web");
+    workspace.configure("");
+    workspace.ok("plan -input=false -out=default.tfplan");
+    let command = |stage: &str| {
+        let path = format!("job['workflows']['lastrites']['{stage}']['steps'][-1]['run']");
+        script_of(&fleet, &example("atlantis", "workflows"), &path)
+    };
+    play(&workspace, &command("plan")).exits(0).says(&host.id);
+    assert!(host.ran().is_empty());
+    play(&workspace, &command("apply")).exits(0);
+    assert!(host.ran() == ["stop"] && workspace.resources().is_empty());
+}

@@ -1,9 +1,9 @@
 //! A failed teardown keeps the host, and after every kind of failure there is a way to continue with plain `apply`.
 
-use lastrites_tests::{Program, Step, step};
+use lastrites_tests::{Fleet, Program, Step, Workspace, step, vm};
 
 use super::diagnostics::Diagnostics;
-use super::stack::{APPLY, DESTROY, GUARDED, PROGRAMS, Stack, fails, guarded, set_provider, succeeds};
+use super::stack::{APPLY, DESTROY, GUARDED, PROGRAMS, Stack, fails, guard, guarded, set_provider, succeeds};
 
 fn failing_steps() -> [Step; 3] {
     let noisy = r#"seq -f 'line %g.' 100; printf 'the disk is \033[31mbusy\n' >&2; [ -e "$SITE/fixed" ] || exit 7"#;
@@ -139,4 +139,38 @@ fn the_providers_wait_and_if_unreachable_override_the_guard_and_the_runbook() {
     set_provider(&stack.workspace, "wait = \"0s\"\nif_unreachable = \"fail\"");
     fails(&stack.workspace, DESTROY).has_error(&[&stack.host.id]);
     stack.assert_run_failed_with("node-unreachable");
+}
+
+#[test]
+fn a_failed_destroy_gives_its_advice_once_and_not_for_each_host_that_waited() {
+    let fleet = Fleet::new(&[]);
+    fleet.set("web", "max_parallel = 1", &[step("stop", "false")]);
+    let workspace = Workspace::with_provider(&fleet, Program::Terraform);
+    let hosts = vm("web").named("web-${count.index}").with("count = 4");
+    workspace.apply(format!("{hosts}{}", guard("count = 4\nnode = terraform_data.web[count.index].id")));
+    let failed = fails(&workspace, DESTROY);
+    assert_eq!((failed.stderr.matches("Error:").count(), failed.stderr.matches("skip_nodes").count()), (4, 1));
+}
+
+#[test]
+fn with_the_controller_down_the_error_names_a_plan_that_works() {
+    let fleet = Fleet::new(&[]);
+    let (workspace, Fleet { mut controller, .. }) = (Workspace::with_provider(&fleet, Program::Terraform), fleet);
+    let own = r#"resource "lastrites_runbook" "web" {
+  name   = "web"
+  script = "true"
+}
+resource "lastrites_token" "web" {
+  runbook = lastrites_runbook.web.name
+}
+"#;
+    workspace.apply(format!(
+        "{own}{}{}",
+        vm("web").token("lastrites_token.web.token"),
+        guard("node = terraform_data.web.id")
+    ));
+    controller.stop();
+    workspace.write("more.tf", "resource \"terraform_data\" \"more\" {}");
+    fails(&workspace, "plan").says("terraform plan -refresh=false");
+    succeeds(&workspace, "plan -refresh=false").says("1 to add, 0 to change");
 }

@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use clap::{Args, Subcommand};
 use console::Style;
 use lastrites_client::{BatchRequest, Client, NodeIdentifier};
-use lastrites_model::api::{Key, Problem, Run, RunState, StepState, Wait};
+use lastrites_model::api::{Code, Key, Problem, Run, RunState, StepState, Wait};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{RunId, printable};
 
@@ -29,7 +29,7 @@ pub(crate) enum Command {
     ///
     /// With --json: a Run, also if the run failed.
     Start(Start),
-    /// List teardowns and tasks, newest first.
+    /// List teardowns, tasks, drains and resumes, newest first.
     ///
     /// With --json: an array of Run.
     List {
@@ -56,7 +56,11 @@ pub(crate) enum Command {
     /// Exits 0 even if the run failed.
     Logs {
         /// A run id, from `run list`
-        run: RunId,
+        #[arg(required_unless_present = "node")]
+        run: Option<RunId>,
+        /// Print the newest run of this node: a node id, an instance id or a name
+        #[arg(long, conflicts_with = "run")]
+        node: Option<NodeIdentifier>,
         /// Keep printing until the run has ended
         #[arg(long, short)]
         follow: bool,
@@ -101,7 +105,11 @@ impl Command {
                 let run = client.run(&run).await?;
                 screen.result(&run, || describe(&run));
             }
-            Self::Logs { run, follow } => logs(client, screen, run, follow).await?,
+            Self::Logs { run: Some(run), follow, .. } => logs(client, screen, run, follow).await?,
+            Self::Logs { node: Some(node), follow, .. } => {
+                logs(client, screen, newest_run(client, &node).await?, follow).await?
+            }
+            Self::Logs { .. } => return Err(Problem::invalid("give a run id, or --node")),
             Self::Cancel { run } => cancel(client, screen, &run).await?,
         }
         Ok(0)
@@ -121,6 +129,12 @@ impl Start {
         }
         Ok(outcome.exit_code())
     }
+}
+
+async fn newest_run(client: &Client, identifier: &NodeIdentifier) -> Result<RunId, Problem> {
+    let id = client.id_of(identifier).await?;
+    let none = || Problem::new(Code::NotFound, format!("{id} has no run")).hint("`lastrites run list` shows the runs.");
+    Ok(client.runs(Some(&id), 1).await?.pop().ok_or_else(none)?.id)
 }
 
 async fn list(client: &Client, screen: &Screen, node: Option<NodeIdentifier>, limit: usize) -> Result<(), Problem> {

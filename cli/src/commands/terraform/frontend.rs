@@ -2,7 +2,7 @@
 
 use console::Style;
 use lastrites_client::{BatchRequest, Client, Outcome};
-use lastrites_model::api::{Node, Problem};
+use lastrites_model::api::{Accepted, Node, Problem};
 use lastrites_model::printable;
 use lastrites_model::runbook::RunbookName;
 use lastrites_terraform_core::evaluation::By;
@@ -28,7 +28,8 @@ impl Frontend for Terminal<'_> {
             rows => screen.stream(&format!("\n{rows}\n")),
         }
         if !stops.is_empty() {
-            let stops = table(["NODE", "ADDRESS", "STOPPED BY", "ON SHUTDOWN"], stops.iter().map(stop_cells));
+            let stops =
+                table(["NODE", "ADDRESS", "STOPPED BY", "BATCH", "DRAIN", "ON SHUTDOWN"], stops.iter().map(stop_cells));
             screen.stream(&format!("\nThese hosts are kept, but are powered off during the apply:\n{stops}\n"));
         }
         warnings.iter().take(format::LIST_LIMIT).for_each(|warning| screen.warn(printable(warning)));
@@ -47,6 +48,18 @@ impl Frontend for Terminal<'_> {
         for Node { id, name, state, .. } in nodes {
             screen.note(format_args!("  lastrites node revive {id}  # {}, {state}", printable(name)));
         }
+    }
+
+    fn show_drained(&self, nodes: &[Node]) {
+        self.0.warn("these nodes are still drained. A later apply resumes those that the gate has drained.");
+        self.0.note("To resume one yourself, once its host is running:");
+        for Node { id, name, .. } in nodes {
+            self.0.note(format_args!("  lastrites node resume {id}  # {}", printable(name)));
+        }
+    }
+
+    async fn follow_run(&self, client: &Client, accepted: Accepted) {
+        live::follow_run(client, self.0, accepted).await;
     }
 
     fn note(&self, message: &str) {
@@ -79,10 +92,12 @@ impl Frontend for Terminal<'_> {
     }
 }
 
-fn stop_cells(stop: &ReportStop) -> [Cell; 4] {
+fn stop_cells(stop: &ReportStop) -> [Cell; 6] {
     let on_shutdown = if stop.on_shutdown { "suspended by the gate, or a guard" } else { "" };
     let node = stop.node_label.as_deref().unwrap_or_default();
-    [cell(node), cell(&stop.address), cell(stop.attributes.join(", ")), cell(on_shutdown)]
+    let batch = cell(stop.batch.map(|number| number.to_string()).unwrap_or_default());
+    let drain = cell(if stop.drain { "by the gate" } else { "" });
+    [cell(node), cell(&stop.address), cell(stop.attributes.join(", ")), batch, drain, cell(on_shutdown)]
 }
 
 fn row_cells(row: &ReportRow) -> [Cell; 6] {

@@ -26,15 +26,19 @@ pub(crate) enum Command {
     /// the API key's role is too low, or an ephemeral variable is missing. Arguments in TF_CLI_ARGS_apply are handled
     /// like those after --, but do not approve the plan.
     ///
+    /// If the plan stops hosts whose runbook has drain or resume steps, the gate applies it in batches: it drains a
+    /// batch, applies a plan that is targeted at it, and resumes it. It also resumes what an earlier apply left drained.
+    ///
     /// Exits 0 if the plan was applied, and 2 if it was refused, declined, stale or unreadable. Exits 6 if Terraform
-    /// failed, also because of a guard's teardown. If a teardown that the gate ran did not succeed, exits 1, 3, 4 or 5
+    /// failed, also because of a guard's teardown. If a run that the gate started did not succeed, exits 1, 3, 4 or 5
     /// as `lastrites teardown` does. Also exits 3 for --require-agent, 4 if the key's role is too low, and 5 if a guard
     /// tore down a node that was to be spared.
     ///
-    /// With --json, Terraform's output moves to stderr, and stdout is {rows, stops, warnings, refusals, survivors,
-    /// applied, exit_code, error}. A row is {address, node_id, node_name, reason, runbook, connected, hook_id, by},
+    /// With --json, Terraform's output moves to stderr, and stdout is {rows, stops, resumes, warnings, refusals,
+    /// survivors, drained, applied, exit_code, error}. A row is {address, node_id, node_name, reason, runbook, connected, hook_id, by},
     /// where `by` is guard, gate, hook, spared, no-agent or unknown. A stop is a host that an update powers off:
-    /// {address, node_id, node_name, attributes, on_shutdown}. `survivors` has the ids of nodes that are fully or
+    /// {address, node_id, node_name, attributes, on_shutdown, batch, drain}. `resumes` has the ids of nodes that
+    /// an earlier apply left drained, and `drained` those that are still drained at the end. `survivors` has the ids of nodes that are fully or
     /// partly torn down although their hosts still exist. After a failure before the plan was evaluated, stdout is only
     /// {error}.
     Apply {
@@ -50,17 +54,24 @@ pub(crate) enum Command {
     /// Arguments in TF_CLI_ARGS_destroy are handled like those after --, but do not approve the plan.
     ///
     /// With --json, Terraform's output moves to stderr, and stdout is the same report as for `lastrites terraform
-    /// apply`: {rows, stops, warnings, refusals, survivors, applied, exit_code, error}.
+    /// apply`.
     Destroy(apply::ApplyFlags),
+    /// Stand in for Terraform's binary, under a wrapper such as Terragrunt
+    ///
+    /// Give Terraform's whole command line after --. `apply` and `destroy` go through the gate, and have its exit codes.
+    /// They ask for confirmation only where Terraform would, and the gate's own output goes to stderr. Every other
+    /// command is passed to Terraform unchanged.
+    ///
+    /// With --json, `apply` and `destroy` print the same report as `lastrites terraform apply`.
+    Wrap(apply::ApplyFlags),
     /// Check whether a plain `terraform apply` of a plan would run the right teardowns
     ///
-    /// Changes nothing. Exits 1 if a plain apply would miss a teardown or a hook, run one by mistake or be stopped by
+    /// Changes nothing. Exits 1 if a plain apply would miss a teardown, a drain or a hook, run one by mistake or be stopped by
     /// the provider, or if the plan does not show enough to decide. Otherwise exits 0. Prefer a saved plan to its JSON,
     /// because the JSON of a destroy plan omits hosts that no longer exist. Output from the wrapper of the
     /// setup-terraform action is accepted.
     ///
-    /// With --json, stdout is the same report as for `lastrites terraform apply`: {rows, stops, warnings, refusals,
-    /// survivors, applied, exit_code, error}.
+    /// With --json, stdout is the same report as for `lastrites terraform apply`.
     Check(check::Check),
     /// Compare the hosts in a Terraform state with the live nodes
     ///
@@ -109,6 +120,7 @@ impl Command {
         match self {
             Self::Apply { plan, flags } => flags.execute(screen, plan.map_or(PlanSource::New, PlanSource::File)).await,
             Self::Destroy(flags) => flags.execute(screen, PlanSource::NewDestroy).await,
+            Self::Wrap(flags) => flags.wrap(screen).await,
             Self::Check(check) => check.execute(screen).await,
             Self::Reconcile(reconcile) => reconcile.execute(screen).await,
             Self::Install(install) => install.execute(screen),

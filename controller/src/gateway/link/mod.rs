@@ -125,7 +125,7 @@ impl<'a> Link<'a> {
             report,
             checkpoint: self.sent.checkpoint.clone(),
             checks_syntax,
-            definition: runbooks::definition(&mut tx, &known.node.runbook).await?,
+            definition: runbooks::definition(&mut tx, &known.node.namespace, &known.node.runbook).await?,
         };
         let applied = engine::apply_to(&mut tx, stored, Event::Linked(Box::new(new_link))).await?;
         tx.commit().await?;
@@ -148,7 +148,8 @@ impl<'a> Link<'a> {
         loop {
             let known = nodes::get(&mut store.read().await?, &self.node).await?.ok_or(Disconnect::Replaced)?;
             let runbook = known.node.runbook.clone();
-            let changes = store.subscribe([Topic::Assignment(self.node.clone()), Topic::Runbook(runbook.clone())]);
+            let edits = Topic::Runbook(known.node.namespace.clone(), runbook.clone());
+            let changes = store.subscribe([Topic::Assignment(self.node.clone()), edits]);
             let left = known.node.stop_expected_for(store.now());
             let (assignment, node) = dispatch::assignment(&mut store.read().await?, self.context, &self.node).await?;
             if assignment.runbook == runbook.as_str() && node.stop_expected_until == known.node.stop_expected_until {

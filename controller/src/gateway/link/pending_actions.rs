@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use lastrites_model::machine::{Action, NodeRuntime, PassId};
+use lastrites_model::machine::{Action, PassId};
 use lastrites_protocol::AttemptId;
 use lastrites_protocol::message::{CheckSyntax, Checkpoint, ToAgent};
 
 use super::{Disconnect, Link, Wire};
-use crate::store::{node_runtime, runbooks};
+use crate::store::node_runtime::{self, StoredRuntime};
+use crate::store::runbooks;
 
 /// The requests that were sent on this link, so that none is sent twice and each reply can be matched to its
 /// request.
@@ -65,17 +66,17 @@ impl Link<'_> {
         }
         self.sent.syntax_checks.retain(|(_, pass)| checks.contains(pass));
         for pass in checks {
-            self.check_syntax(&stored.runtime, pass, wire).await?;
+            self.check_syntax(&stored, pass, wire).await?;
         }
         Ok(())
     }
 
-    async fn check_syntax(&mut self, runtime: &NodeRuntime, pass: PassId, wire: &mut Wire) -> Result<(), Disconnect> {
+    async fn check_syntax(&mut self, stored: &StoredRuntime, pass: PassId, wire: &mut Wire) -> Result<(), Disconnect> {
         let is_requested = self.sent.syntax_checks.iter().any(|(_, requested)| *requested == pass);
-        let Some(run) = runtime.run(&pass.run).filter(|_| !is_requested) else { return Ok(()) };
+        let Some(run) = stored.runtime.run(&pass.run).filter(|_| !is_requested) else { return Ok(()) };
         let (mut conn, mut bodies) = (self.context.store.read().await?, Vec::new());
         for step in run.remaining_on_node().collect::<Vec<_>>() {
-            bodies.push(runbooks::body(&mut conn, run.definition(), step).await?.into());
+            bodies.push(runbooks::body(&mut conn, &stored.namespace, run.definition(), step).await?.into());
         }
         // Do not keep a connection from the pool while waiting for the node.
         drop(conn);

@@ -16,13 +16,13 @@ impl Link<'_> {
         let (mut tx, stored) = self.begin(None).await?;
         let node = nodes::existing(&mut tx, &self.node).await?;
         // The node may have sent its request before it received the assignment that announces the expected stop.
-        if node.stop_expected_for(tx.now()).is_some() {
+        if node.expects_stop(tx.now()) {
             tx.rollback().await?;
             return wire
                 .send(&ToAgent::ShutdownEnded("this stop is expected, so there is no teardown".to_owned()))
                 .await;
         }
-        let definition = runbooks::definition(&mut tx, &node.runbook).await?;
+        let definition = runbooks::definition(&mut tx, &node.namespace, &node.runbook).await?;
         let request = RunRequest { definition, options: RunOptions::default(), by: tx.actor() };
         let applied = match self.commit(tx, stored, NodeEvent::ShuttingDown(Box::new(request))).await {
             Err(Error::Refused(problem)) => {

@@ -20,7 +20,7 @@ async fn store() -> (TempDir, Store) {
 async fn add<'a>(store: &'a Store, name: &str) -> Result<Tx<'a>> {
     let mut tx = store.begin(Actor::Controller).await?;
     query("INSERT INTO runbooks (name, version) VALUES ($1, 1)").bind(name).execute(&mut tx).await?;
-    tx.wake(Topic::Runbook(name.parse().unwrap()));
+    tx.wake(Topic::Runbook(Default::default(), name.parse().unwrap()));
     Ok(tx)
 }
 
@@ -36,7 +36,7 @@ async fn on_disk(store: &Store) -> Vec<String> {
 #[tokio::test]
 async fn a_change_is_not_visible_and_wakes_nobody_until_its_batch_commits() {
     let (_directory, store) = store().await;
-    let mut wakeups = store.subscribe([Topic::Runbook("a".parse().unwrap())]);
+    let mut wakeups = store.subscribe([Topic::Runbook(Default::default(), "a".parse().unwrap())]);
     let second = async {
         let tx = add(&store, "b").await?;
         assert!(on_disk(&store).await.is_empty() && wakeups.next().now_or_never().is_none());
@@ -55,7 +55,8 @@ async fn a_change_is_not_visible_and_wakes_nobody_until_its_batch_commits() {
 #[tokio::test]
 async fn a_dropped_rolled_back_or_failed_change_does_not_affect_the_rest_of_its_batch() {
     let (_directory, store) = store().await;
-    let mut wakeups = store.subscribe(["dropped", "undone"].map(|name| Topic::Runbook(name.parse().unwrap())));
+    let mut wakeups =
+        store.subscribe(["dropped", "undone"].map(|name| Topic::Runbook(Default::default(), name.parse().unwrap())));
     let (first, (), twice, middle, undone) = join!(
         add_and_commit(&store, "a"),
         async { drop(add(&store, "dropped").await.unwrap()) },
@@ -75,7 +76,8 @@ async fn a_failed_batch_fails_all_of_its_writers_and_readers_and_the_next_batch_
     let undoes_all = "ROLLBACK";
     for fault in [fails_at_commit, undoes_all] {
         let (_directory, store) = store().await;
-        let (read_point, mut wakeups) = (store.read_point(), store.subscribe([Topic::Runbook("a".parse().unwrap())]));
+        let (read_point, mut wakeups) =
+            (store.read_point(), store.subscribe([Topic::Runbook(Default::default(), "a".parse().unwrap())]));
         let fail = async {
             let mut tx = store.begin(Actor::Controller).await?;
             tx.run(fault).await.unwrap();

@@ -1,6 +1,7 @@
 //! Evaluates plans that real Terraform cannot produce in tests: real clouds' resource types, drift, and unusual fleets.
 
 mod bare_metal;
+mod drains;
 mod hosts;
 mod scaling_groups;
 mod updates;
@@ -34,6 +35,10 @@ struct Evaluated {
     verdicts: Vec<Verdict>,
     /// Each as `ADDRESS NODE`.
     stops: Vec<String>,
+    /// The names of each batch's nodes.
+    batches: Vec<String>,
+    /// Nodes that an earlier apply has drained, and that are resumed outside any batch.
+    resumed: String,
     plain_apply_errors: usize,
     to_replace: usize,
     vanished: usize,
@@ -130,6 +135,7 @@ impl Case {
         self.fleet.id = Some(FLEET.parse().unwrap());
         let evaluation = evaluate(&Plan::parse(&json).unwrap(), &self.fleet, &self.rules);
         let row = |row: &Row<'_>| format!("{} {} {:?}", row.address, row.node.map_or("-", |node| &node.name), row.by);
+        let names = |nodes: &[&Node]| Vec::from_iter(nodes.iter().map(|node| node.name.as_str())).join(" ");
         Evaluated {
             rows: evaluation.rows.iter().map(row).collect(),
             refusals: evaluation.refusals.iter().map(|refusal| (refusal.kind, refusal.problem.to_string())).collect(),
@@ -139,6 +145,8 @@ impl Case {
                 .iter()
                 .map(|it| format!("{} {}", it.address, it.node.map_or("-", |node| &node.name)))
                 .collect(),
+            batches: evaluation.drains.batches.iter().map(|batch| names(&batch.nodes)).collect(),
+            resumed: names(&[&evaluation.drains.left_drained[..], &evaluation.drains.powered_on].concat()),
             plain_apply_errors: evaluation.plain_apply_errors(true).len(),
             to_replace: evaluation.to_replace.len(),
             vanished: evaluation.verdicts.vanished.len(),

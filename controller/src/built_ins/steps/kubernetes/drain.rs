@@ -7,10 +7,10 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use k8s_openapi::api::core::v1::{self, Node};
-use kube::api::{Patch, PatchParams, PostParams};
+use k8s_openapi::api::core::v1;
+use kube::Api;
+use kube::api::PostParams;
 use kube::core::Status;
-use kube::{Api, ResourceExt};
 use lastrites_model::parse_duration;
 use lastrites_model::runbook::{Setting, Shape, Side, Signature};
 use serde::Deserialize;
@@ -20,7 +20,7 @@ use tokio::time::sleep;
 use super::cluster::{Cluster, is_missing, refusal};
 use super::kubeconfig::Kubernetes;
 use super::pods::{self, Pod, summarize};
-use super::target::{Target, is_cordoned, is_ready};
+use super::target::{Target, is_ready};
 use crate::built_ins::connections::Kind;
 use crate::built_ins::{BuiltIn, Failure, Invocation, Runner};
 
@@ -89,7 +89,7 @@ async fn run(invocation: &Invocation) -> Result<(), Failure> {
         return rehearse(invocation, &settings, &mut target).await;
     }
     let Some(node) = target.fetch().await? else { return Ok(()) };
-    cordon(invocation, &target, &node).await?;
+    target.set_cordon(&node, true).await?;
 
     let (mut pause, mut left_before) = (FIRST_PAUSE, None);
     let (mut arrivals, retry_after) = (Arrivals::default(), invocation.retry_after());
@@ -98,7 +98,7 @@ async fn run(invocation: &Invocation) -> Result<(), Failure> {
         // Check the Node after listing the pods: if a successor has taken over the Node, the list contains its
         // pods.
         let Some(node) = target.fetch().await? else { return Ok(()) };
-        if cordon(invocation, &target, &node).await? {
+        if target.set_cordon(&node, true).await? {
             (left_before, arrivals) = (None, Arrivals::default());
             sleep(FIRST_PAUSE).await;
             continue;
@@ -184,24 +184,6 @@ impl Settings {
         let reasons: Vec<_> = bare.into_iter().chain(with_data).collect();
         if reasons.is_empty() { Ok(()) } else { Err(format!("will not evict: {}", reasons.join("; "))) }
     }
-}
-
-/// Returns false if the Node was already cordoned.
-async fn cordon(invocation: &Invocation, target: &Target<'_>, node: &Node) -> Result<bool, Failure> {
-    if is_cordoned(node) {
-        return Ok(false);
-    }
-    let (name, nodes) = (&target.name, target.cluster.all::<Node>());
-    // Both are preconditions. The resource version also detects a takeover by another kubelet, which keeps the
-    // UID.
-    let metadata = json!({ "uid": node.uid(), "resourceVersion": node.resource_version() });
-    let patch = Patch::Merge(json!({ "metadata": metadata, "spec": { "unschedulable": true } }));
-    match target.cluster.send(nodes.patch(name, &PatchParams::default(), &patch)).await? {
-        Ok(_) => invocation.log(format_args!("cordoned the Node {name}")),
-        Err(status) if is_missing(&status, name) => return Err(Failure::Transient(status.message)),
-        Err(status) => return Err(refusal(format_args!("cordon the Node {name}"), &status)),
-    }
-    Ok(true)
 }
 
 async fn evict(invocation: &Invocation, cluster: &Cluster, pod: &Pod) -> Result<Eviction, Failure> {

@@ -1,4 +1,4 @@
-//! `kubernetes.drain` and `kubernetes.delete-node`.
+//! `kubernetes.drain`, `kubernetes.uncordon` and `kubernetes.delete-node`.
 
 mod cluster;
 mod credentials;
@@ -9,3 +9,4 @@ mod plugin;
 mod pods;
 mod target;
 mod transport;
+pub(super) mod uncordon;

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
 use lastrites_model::api;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -82,6 +83,25 @@ impl<'a> Target<'a> {
         Ok(Some(node))
     }
 
+    /// Cordons or uncordons the Node that [`Self::fetch`] has returned. Returns whether that changed it.
+    pub(super) async fn set_cordon(&self, node: &Node, cordoned: bool) -> Result<bool, Failure> {
+        if is_cordoned(node) == cordoned {
+            return Ok(false);
+        }
+        let (name, nodes) = (&self.name, self.cluster.all::<Node>());
+        let verb = if cordoned { "cordon" } else { "uncordon" };
+        // Both are preconditions. The resource version also detects a takeover by another kubelet, which keeps the
+        // UID.
+        let metadata = json!({ "uid": node.uid(), "resourceVersion": node.resource_version() });
+        let patch = Patch::Merge(json!({ "metadata": metadata, "spec": { "unschedulable": cordoned } }));
+        match self.cluster.send(nodes.patch(name, &PatchParams::default(), &patch)).await? {
+            Ok(_) => self.invocation.log(format_args!("{verb}ed the Node {name}")),
+            Err(status) if is_missing(&status, name) => return Err(Failure::Transient(status.message)),
+            Err(status) => return Err(refusal(format_args!("{verb} the Node {name}"), &status)),
+        }
+        Ok(true)
+    }
+
     /// Reports a missing Node. A wrong `name` looks the same as a deleted Node, and would let a host with running
     /// pods be destroyed. So this first looks for this machine under another name.
     async fn report_missing(&self) -> Result<(), Failure> {
@@ -116,7 +136,7 @@ impl Identity {
     }
 }
 
-pub(super) fn is_cordoned(node: &Node) -> bool {
+fn is_cordoned(node: &Node) -> bool {
     node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
 }
 

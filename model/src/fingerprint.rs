@@ -1,14 +1,12 @@
-//! Identifies a host by MAC, IP address or name, where its instance id is not enough. Apart from its ids, these are the
-//! only attributes that are read to identify a host.
+//! Identifies a host by MAC, IP address or name, where its instance id is not enough.
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
-use lastrites_model::api::Node;
 use serde::Serialize;
 
-use super::{Host, TYPES};
-use crate::document::object::Object;
+use crate::api::Node;
+use crate::uuid;
 
 /// How a host was matched with a node. The strongest evidence comes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -24,7 +22,7 @@ pub enum Evidence {
 
 impl Evidence {
     /// The kinds of evidence that are never enough to start a teardown.
-    pub(crate) const WEAK: [Self; 3] = [Self::Mac, Self::Address, Self::Name];
+    pub const WEAK: [Self; 3] = [Self::Mac, Self::Address, Self::Name];
 
     pub fn label(self) -> &'static str {
         match self {
@@ -39,53 +37,52 @@ impl Evidence {
 
 /// A host's identifying attributes, each normalized for comparison.
 #[derive(Debug, Default)]
-pub(crate) struct Fingerprint {
-    pub(crate) macs: Vec<String>,
-    pub(crate) addresses: Vec<String>,
-    pub(crate) host_names: Vec<String>,
+pub struct Fingerprint {
+    pub macs: Vec<String>,
+    pub addresses: Vec<String>,
+    pub host_names: Vec<String>,
     other_names: Vec<String>,
 }
 
 impl Fingerprint {
-    pub(crate) fn of(object: &Object<'_>) -> Self {
-        let attributes = object.attributes();
-        let read = |paths: &[String], form: fn(&str) -> Option<String>| -> Vec<String> {
-            paths.iter().flat_map(|path| attributes.at(path)).filter_map(|text| form(&text)).collect()
+    /// Normalizes each value, and drops those that identify no host.
+    pub fn new([macs, addresses, host_names, other_names]: [Vec<String>; 4]) -> Self {
+        let read = |texts: Vec<String>, form: fn(&str) -> Option<String>| -> Vec<String> {
+            texts.iter().filter_map(|text| form(text)).collect()
         };
-        let paths = &TYPES.fingerprint;
         Self {
-            macs: read(&paths.macs, mac),
-            addresses: read(&paths.addresses, address),
-            host_names: read(&paths.host_names, name),
-            other_names: read(&paths.other_names, name),
+            macs: read(macs, mac),
+            addresses: read(addresses, address),
+            host_names: read(host_names, name),
+            other_names: read(other_names, name),
         }
     }
 
     /// All names, without duplicates.
-    pub(crate) fn names(self) -> BTreeSet<String> {
+    pub fn names(self) -> BTreeSet<String> {
         self.host_names.into_iter().chain(self.other_names).collect()
     }
 
-    pub(crate) fn names_node(&self, node: &Node) -> bool {
+    pub fn names_node(&self, node: &Node) -> bool {
         self.host_names.iter().chain(&self.other_names).any(|name| has_name(node, name))
     }
 
     /// Whether the host and the node both have MACs, but none in common.
-    pub(crate) fn has_other_macs_than(&self, node: &Node) -> bool {
+    pub fn has_other_macs_than(&self, node: &Node) -> bool {
         let mut own = node.macs.iter().filter_map(|text| mac(text)).peekable();
         !self.macs.is_empty() && own.peek().is_some() && !own.any(|mac| self.macs.contains(&mac))
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         [&self.macs, &self.addresses, &self.host_names, &self.other_names].iter().all(|list| list.is_empty())
     }
 }
 
 /// Nodes, indexed by the MACs, addresses and names that they report.
-pub(crate) struct NodeLookup<'f>(HashMap<(Evidence, String), Vec<&'f Node>>);
+pub struct NodeLookup<'f>(HashMap<(Evidence, String), Vec<&'f Node>>);
 
 impl<'f> NodeLookup<'f> {
-    pub(crate) fn new(nodes: impl Iterator<Item = &'f Node>) -> Self {
+    pub fn new(nodes: impl Iterator<Item = &'f Node>) -> Self {
         let mut entries = HashMap::<_, Vec<_>>::new();
         for node in nodes {
             let macs = node.macs.iter().filter_map(|text| Some((Evidence::Mac, mac(text)?)));
@@ -98,7 +95,7 @@ impl<'f> NodeLookup<'f> {
     }
 
     /// The nodes that this kind of evidence points to, without duplicates.
-    pub(crate) fn find(&self, host: &Host, fingerprint: &Fingerprint, evidence: Evidence) -> Vec<&'f Node> {
+    pub fn find(&self, has_instance_id: bool, fingerprint: &Fingerprint, evidence: Evidence) -> Vec<&'f Node> {
         let under = |key: &str| self.0.get(&(evidence, key.to_owned())).into_iter().flatten().copied();
         let mut found: Vec<_> = match evidence {
             Evidence::Mac => fingerprint.macs.iter().flat_map(|mac| under(mac)).collect(),
@@ -111,11 +108,16 @@ impl<'f> NodeLookup<'f> {
         };
         // If both sides have an instance id from the cloud, the ids have already failed to match. Names and addresses
         // are reused, so they must not override that.
-        found.retain(|node| host.instance_id.is_none() || node.cloud.is_none());
+        found.retain(|node| !has_instance_id || node.cloud.is_none());
         found.sort_by_key(|node| (node.joined_at, &node.id));
         found.dedup_by_key(|node| &node.id);
         found
     }
+}
+
+/// Normalizes an instance id for comparison. UUIDs are case-insensitive.
+pub fn normalize_id(instance_id: &str) -> String {
+    uuid::spellings(instance_id).map_or_else(|| instance_id.to_owned(), |[lower_case, _]| lower_case)
 }
 
 /// A bare name matches any domain, but two domains must be equal.
