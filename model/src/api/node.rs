@@ -45,7 +45,8 @@ pub struct Drain {
     /// The drain's run, or the resume's run if the state is `resuming`.
     #[schema(value_type = String)]
     pub run_id: RunId,
-    /// Whether only the gate has requested the drain. The gate resumes only such nodes.
+    /// Whether the drain is the gate's. The gate resumes only such nodes. A request by hand takes the drain over,
+    /// unless it continues one that has failed.
     pub by_gate: bool,
 }
 

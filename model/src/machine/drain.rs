@@ -78,13 +78,18 @@ pub(super) fn drain(
     let before = runtime.drain();
     let steps = std::mem::take(&mut request.definition.outline.drain_steps);
     use_steps(&mut request, steps);
+    let has_stopped = runtime.last_drain().is_some_and(|run| !run.is_active() && run.state != State::Succeeded);
     let is_continued = !restart && before.as_ref().is_some_and(|before| before.state != DrainState::Resuming);
     let index = match runtime.position(runtime.last_drain()).filter(|_| is_continued) {
         Some(index) => index,
         None => create(runtime, Kind::Drain { is_restart: before.is_some() }, &request, context),
     };
-    // A drain that a person has requested stays theirs, even if the gate relies on it too.
-    let by_gate = by_gate && before.is_none_or(|before| before.by_gate || before.state == DrainState::Resuming);
+    // A drain that a person has requested stays theirs, even if the gate relies on it too. But only a person can skip
+    // a step of the gate's failed drain, and that must not take the node out of its batch.
+    let by_gate = match before.filter(|before| before.state != DrainState::Resuming) {
+        Some(before) => before.by_gate && (by_gate || has_stopped),
+        None => by_gate,
+    };
     runtime.drain_runs = Some(DrainRuns { drain: runtime.runs[index].id.clone(), resume: None, by_gate });
     start_or_join(runtime, index, request, context)
 }

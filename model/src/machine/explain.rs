@@ -43,6 +43,10 @@ impl StopReason {
             _ => restartable(format!("lastrites teardown {id}")),
         };
         let is_resume = run.is_some_and(|run| matches!(run.kind, Kind::Resume { .. }));
+        let give_up = match run.map(|run| &run.kind) {
+            Some(Kind::Drain { .. }) => format!(" To undo the drain, run `lastrites node resume {id}`."),
+            _ => String::new(),
+        };
         let rehearsal = run.is_some_and(Run::is_rehearsal);
         let resume_or_restart =
             format!("To keep the completed steps, run `{again} --resume`. To start from the first step, {restart}.");
@@ -55,7 +59,7 @@ impl StopReason {
                 format!("step {step} for {node} {}", printable(&outcome.to_string())),
                 format!(
                     "Fix the cause, or update the script with `lastrites runbook set {} FILE`. Then run `{again}` to \
-                     continue from this step, or add `--skip {}` to skip the step.",
+                     continue from this step, or add `--skip {}` to skip the step.{give_up}",
                     run.map_or("NAME", |run| run.definition.runbook.as_str()),
                     shell_word(step.as_str())
                 ),

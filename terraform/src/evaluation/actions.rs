@@ -6,7 +6,7 @@ use lastrites_client::BatchRequest;
 use lastrites_model::api::{Node, Reason, RunOptions, TaskRequest, TeardownRequest};
 use lastrites_model::runbook::IfUnreachable;
 
-use super::{By, Evaluation, Row};
+use super::{By, Evaluation, Row, StopBatch};
 use crate::fleet::is_live;
 use crate::provider_contract::records;
 
@@ -53,16 +53,26 @@ impl<'f> Evaluation<'f> {
         hooks.chain(teardowns).filter(|(_, nodes)| !nodes.is_empty()).collect()
     }
 
-    /// The requests for the hooks that must run before the hosts of these nodes are updated. A batch's plan does not
-    /// include a hook, which would pull in every host of the resource. When the hook is destroyed later, its run is
-    /// already done.
-    pub(crate) fn hooks_before_update(
+    /// The hooks whose `before` value may change in the batch's plan, which `targeted` evaluates. That plan leaves them
+    /// out, so the gate runs them. The last plan destroys them, and finds their runs done.
+    pub(crate) fn hooks_before_batch(
         &self,
-        nodes: &[&Node],
+        batch: &StopBatch<'_>,
+        targeted: &Evaluation<'_>,
         options: &RunOptions,
     ) -> Vec<(BatchRequest, Vec<&'f Node>)> {
+        let stops = |batch: &StopBatch<'_>, node: &Node| {
+            self.stops
+                .iter()
+                .any(|it| it.node.is_some_and(|it| it.id == node.id) && batch.addresses.contains(&it.address))
+        };
+        // A hook on a host that has a batch waits for that batch.
+        let is_due = |row: &Row<'_>, node: &Node| match self.drains.batches.iter().any(|batch| stops(batch, node)) {
+            true => stops(batch, node),
+            false => targeted.bypassed_hooks.contains(&row.address),
+        };
         let request = |row: &Row<'f>| {
-            let node = row.node.filter(|node| row.is_before_update && nodes.iter().any(|it| it.id == node.id))?;
+            let node = row.node.filter(|node| row.is_before_update && is_due(row, node))?;
             let (key, records::Hook { runbook, vars, .. }) = row.hook.clone()?;
             let options = RunOptions { reason: row.reason, ..options.clone() };
             Some((BatchRequest::Task(TaskRequest { runbook, key, vars, options }), vec![node]))

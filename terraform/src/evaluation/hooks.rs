@@ -6,7 +6,7 @@ use lastrites_model::shell_word;
 use super::plan_index::{Binding, PlanIndex};
 use super::refusal::{Refusal, RefusalKind};
 use super::teardowns::Teardowns;
-use super::{By, Evaluation, Row};
+use super::{By, Evaluation, Row, stops};
 use crate::document::object::Attributes;
 use crate::fleet::is_live;
 use crate::plan::{Change, Entry, RemovalKind};
@@ -14,8 +14,15 @@ use crate::provider_contract::records::Hook;
 use crate::provider_contract::verdict_file::Verdict;
 
 pub(super) fn decide<'f>(index: &PlanIndex<'_, 'f>, teardowns: &Teardowns<'f>, evaluation: &mut Evaluation<'f>) {
+    // A stop is left out, because a hook that depends on one instance depends on all the instances of its resource.
+    let is_updated =
+        |at: &usize| index.entries[*at].update().is_some() && stops::causes(&index.entries[*at]).is_empty();
+    let updated: Vec<_> = (0..index.entries.len()).filter(is_updated).collect();
     for binding in index.bindings.iter().filter(|binding| !binding.is_guard) {
-        let object = &index.entries[binding.at].object;
+        let Entry { object, change, .. } = &index.entries[binding.at];
+        if change.is_none() && updated.iter().any(|at| index.depends(binding.at, *at)) {
+            evaluation.bypassed_hooks.push(object.label());
+        }
         match object.read() {
             Some(hook) => decide_on(index, binding, hook, teardowns, evaluation),
             None => {

@@ -91,6 +91,8 @@ pub struct Evaluation<'f> {
     pub to_replace: Vec<Replacement>,
     /// A guard is replaced only after the update in place that it should precede.
     has_late_guard: bool,
+    /// Hooks that a targeted plan leaves out, although it updates a resource that they depend on.
+    bypassed_hooks: Vec<String>,
     /// For the provider.
     pub verdicts: Verdicts,
 }

@@ -14,13 +14,20 @@ use crate::hosts::{HostTypes, fingerprint_of};
 use crate::plan::{Plan, RemovalKind};
 use crate::provider_contract::records::{self, GUARD};
 
-/// The objects that are removed or stopped and have no live node in this namespace, each with its label.
+/// The objects that are removed or stopped and are not proven to be nodes in this namespace, each with its label.
 pub(super) fn hosts_to_locate(plan: &Plan<'_>, fleet: &Fleet, rules: &Rules) -> Vec<(String, HostIdentifiers)> {
     let evaluation = super::evaluate(plan, fleet, rules);
     let index = PlanIndex::new(plan, fleet, HostTypes::with(&rules.host_types), rules, &mut Evaluation::default());
-    let rows = evaluation.rows.iter().map(|row| (&row.address, row.node));
-    let found = rows.chain(evaluation.stops.iter().map(|stop| (&stop.address, stop.node)));
-    let settled: HashSet<_> = found.filter(|(_, node)| node.is_some_and(is_serving)).map(|(label, _)| label).collect();
+    // A name or an address proves nothing here, because teams use the same ones.
+    let rows = evaluation.rows.iter().filter(|row| row.by != By::Unknown).map(|row| (&row.address, row.node));
+    let is_weak = |at: usize| index.hosts.contains_key(&at) && stops::proven_nodes_of(&index, at).is_empty();
+    let stopped = evaluation.stops.iter().filter(|stop| !stop.at.is_some_and(is_weak));
+    let proven = rows.chain(stopped.map(|stop| (&stop.address, stop.node)));
+    let proven: Vec<_> = proven.filter_map(|(label, node)| Some((label, node?))).collect();
+    let settled = proven.iter().filter(|(_, node)| is_serving(node) || node.connected);
+    let settled: HashSet<_> = settled.map(|(label, _)| *label).collect();
+    // The host of a torn-down node may have joined another namespace since, under the same id.
+    let torn_down: HashSet<_> = proven.iter().map(|(label, _)| *label).collect();
 
     let by_id = |ids: Vec<String>| HostIdentifiers { ids, has_instance_id: true, ..HostIdentifiers::default() };
     let mut hosts = Vec::new();
@@ -48,7 +55,9 @@ pub(super) fn hosts_to_locate(plan: &Plan<'_>, fleet: &Fleet, rules: &Rules) -> 
             }
             _ => continue,
         };
-        hosts.push((object.label(), identifiers));
+        let label = object.label();
+        let identifiers = if torn_down.contains(&label) { by_id(identifiers.ids) } else { identifiers };
+        hosts.push((label, identifiers));
     }
     let groups = scaling_groups::tokens_of_shrinking(&index).into_iter();
     hosts.extend(groups.map(|(label, tokens)| (label, by_id(tokens.iter().map(ToString::to_string).collect()))));
@@ -91,7 +100,10 @@ fn outside(label: &str, selected: &NamespaceName, found: Option<&NamespaceName>)
         Some(found) => (format!("in namespace {found}"), format!("Pass `--namespace {found}`")),
         None => ("in another namespace".to_owned(), "Use a key for that namespace".to_owned()),
     };
-    let message = format!("{label} has no node in namespace {selected}, but matches a live node {place}");
-    let hint = format!("{remedy}. If that node is not this host, pass `{}`.", match_flag(label, "none"));
+    let message = format!("{label} matches a live node {place}, and no id links it to one in namespace {selected}");
+    let hint = format!(
+        "{remedy}. If that node is not this host, pass `{}`, or the id of its own node in place of `none`.",
+        match_flag(label, "none")
+    );
     Problem::invalid(message).hint(hint)
 }

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use lastrites_model::api::{Node, Problem};
+use lastrites_model::api::{DrainState, Node, Problem};
 use serde::{Deserialize, Serialize};
 
 use super::refusal::{Refusal, RefusalKind};
@@ -49,7 +49,10 @@ impl Evaluation<'_> {
     /// The stops that only the gate would drain a node for. A hook that runs before the update stands in for a drain.
     fn undrained(&self) -> impl Iterator<Item = (&String, &Node)> {
         let hooked = self.rows.iter().filter(|row| row.is_before_update).filter_map(|row| row.node);
-        let mut nodes: HashSet<_> = self.drains.batches.iter().flat_map(|it| &it.nodes).map(|node| &node.id).collect();
+        let is_unfinished = |node: &&&Node| node.drain.as_ref().is_none_or(|drain| drain.state != DrainState::Drained);
+        let batched = self.drains.batches.iter().flat_map(|batch| &batch.nodes);
+        let mut nodes: HashSet<_> =
+            batched.chain(self.drains.by_hand.iter().filter(is_unfinished)).map(|node| &node.id).collect();
         hooked.for_each(|node| _ = nodes.remove(&node.id));
         self.stops.iter().filter_map(move |stop| Some((&stop.address, stop.node.filter(|it| nodes.contains(&it.id))?)))
     }

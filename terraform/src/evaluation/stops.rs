@@ -23,6 +23,8 @@ pub struct Stop<'f> {
     pub node: Option<&'f Node>,
     /// The attributes whose change stops the host.
     pub attributes: Vec<&'static str>,
+    /// The plan shows the new value of one of them. A value that is unknown may turn out not to change.
+    pub(crate) is_certain: bool,
     /// The node would tear itself down, unless it is notified that the stop is expected.
     pub on_shutdown: bool,
     /// The guard that Terraform replaces around the update, and that can therefore notify the node.
@@ -73,7 +75,19 @@ pub(super) fn find<'f>(index: &PlanIndex<'_, 'f>, rules: &Rules, evaluation: &mu
     });
     for (host, address, attributes, nodes) in updated.chain(switched) {
         let at = host.or_else(|| index.entries.iter().position(|entry| entry.object.label() == address));
-        let stop = Stop { address, node: None, attributes, on_shutdown: false, guard: None, expects_stop: false, at };
+        let change = at.and_then(|at| index.entries[at].update());
+        let is_certain =
+            change.is_some_and(|it| attributes.iter().any(|path| it.difference(path) == Difference::Certain));
+        let stop = Stop {
+            address,
+            node: None,
+            attributes,
+            is_certain,
+            on_shutdown: false,
+            guard: None,
+            expects_stop: false,
+            at,
+        };
 
         evaluation.stops.extend(nodes.is_empty().then(|| stop.clone()));
         for node in nodes {

@@ -39,10 +39,12 @@ pub struct ApplyOptions {
 pub async fn apply(frontend: &impl Frontend, options: &ApplyOptions) -> Result<Report, Problem> {
     let ApplyOptions { source, rules, .. } = options;
     let arguments = Arguments::parse(options.terraform_arguments.clone(), matches!(source, PlanSource::File(_)))?;
-    let arguments = arguments.inherit(if matches!(source, PlanSource::NewDestroy) { "destroy" } else { "apply" })?;
-    let terraform_would_not_ask =
-        matches!(source, PlanSource::File(_)) || arguments.inherited.as_ref().is_some_and(|it| it.approved);
-    let approved = options.approved || arguments.approved || (options.is_wrapped && terraform_would_not_ask);
+    let command = if matches!(source, PlanSource::NewDestroy) { "destroy" } else { "apply" };
+    let arguments = arguments.inherit(command, options.is_wrapped)?;
+    let inherited_approval = arguments.inherited.as_ref().and_then(|it| it.approved).filter(|_| options.is_wrapped);
+    let approved = options.approved
+        || arguments.approved.or(inherited_approval) == Some(true)
+        || (options.is_wrapped && matches!(source, PlanSource::File(_)));
     let start = |arguments| {
         Session::start(options.binary.clone(), arguments, options.environment.clone(), options.output_to_stderr)
     };
@@ -100,6 +102,7 @@ impl<F: Frontend> Workflow<'_, F> {
             if acts_before_apply {
                 self.session.refuse_if_stale().await?;
             }
+            self.frontend.note("This was a dry run: nothing was torn down, drained or applied.");
             return Ok(());
         }
         prerequisites?;
@@ -127,8 +130,8 @@ impl<F: Frontend> Workflow<'_, F> {
         self.resume(first).await?;
         self.drain(by_hand).await?;
         match &batches[..] {
-            [] => self.apply_stage(plan, self.approved, &[], true).await?,
-            [only] => self.apply_stage(plan, self.approved, &only.nodes, true).await?,
+            [] => self.apply_stage(plan, self.approved, &[], None).await?,
+            [only] => self.apply_stage(plan, self.approved, &only.nodes, None).await?,
             _ => self.apply_in_batches(plan).await?,
         }
         self.resume(&[last, powered_on].concat()).await
@@ -139,8 +142,9 @@ impl<F: Frontend> Workflow<'_, F> {
             Some(true) => {}
             Some(false) => return Err(Problem::invalid("not confirmed, so nothing was torn down or applied")),
             None => {
+                let flag = if self.options.is_wrapped { "-auto-approve" } else { "--yes" };
                 return Err(Problem::invalid("there is no terminal to confirm the plan")
-                    .hint("Add --yes to apply it without confirmation."));
+                    .hint(format!("Add {flag} to apply it without confirmation.")));
             }
         }
         // The prompt may have been open for hours.

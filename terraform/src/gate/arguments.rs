@@ -8,6 +8,9 @@ use lastrites_model::printable;
 
 use crate::command_line::flags::{self, Argument, Flag, split_variable};
 
+pub(super) const COMMON_ARGUMENTS: &str = "TF_CLI_ARGS";
+pub(super) const PLAN_ARGUMENTS: &str = "TF_CLI_ARGS_plan";
+
 /// Flags that would defeat the gate's checks, each with the reason.
 const REFUSED: &[(&str, &str)] = &[
     ("out", "the gate saves the plan itself. To keep a plan, run `plan -out=FILE` and give FILE to the gate"),
@@ -18,8 +21,8 @@ const REFUSED: &[(&str, &str)] = &[
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Arguments {
-    /// The user passed `-auto-approve`.
-    pub(super) approved: bool,
+    /// The value of `-auto-approve`, if it is given.
+    pub(super) approved: Option<bool>,
     pub(super) chdir: Option<PathBuf>,
     pub(super) plan: Vec<String>,
     pub(super) apply: Vec<String>,
@@ -28,8 +31,11 @@ pub(super) struct Arguments {
     pub(super) variables: Vec<Variable>,
     /// `-lock` and `-lock-timeout`.
     pub(super) locking: Vec<String>,
-    /// The arguments in `TF_CLI_ARGS_apply` or `TF_CLI_ARGS_destroy`, which the user also intends for the plan.
+    /// The arguments in `TF_CLI_ARGS`, and in `TF_CLI_ARGS_apply` or `TF_CLI_ARGS_destroy`. The user also intends
+    /// them for the plan.
     pub(super) inherited: Option<Box<Self>>,
+    /// The arguments in `TF_CLI_ARGS_plan`.
+    plan_only: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -74,7 +80,9 @@ impl Arguments {
         let text = value.clone().unwrap_or_default();
         match name.as_str() {
             "auto-approve" => {
-                self.approved = matches!(value.as_deref(), None | Some("true"));
+                // These are the spellings of Go's `strconv.ParseBool`.
+                self.approved =
+                    Some(matches!(value.as_deref(), None | Some("1" | "t" | "T" | "true" | "True" | "TRUE")));
                 return Ok(());
             }
             "chdir" if text.is_empty() => return Err(Problem::invalid("-chdir needs a directory: -chdir=DIR")),
@@ -104,13 +112,21 @@ impl Arguments {
         Ok(())
     }
 
-    /// Adds the arguments in the environment variable `TF_CLI_ARGS_{command}`.
-    pub(super) fn inherit(self, command: &str) -> Result<Self, Problem> {
-        let name = format!("TF_CLI_ARGS_{command}");
-        let given = split_variable(&name, |name| std::env::var(name).ok()).map_err(Problem::invalid)?;
-        let inherited = Self::parse(given, false)
-            .map_err(|problem| Problem { message: format!("in {name}: {}", problem.message), ..problem })?;
-        Ok(Self { inherited: Some(Box::new(inherited)), ..self })
+    /// Adds the arguments that Terraform would take from the environment for `command`, in its order. Terraform's own
+    /// `apply` ignores `TF_CLI_ARGS_plan`, so the gate does too if it `is_wrapped`.
+    pub(super) fn inherit(self, command: &str, is_wrapped: bool) -> Result<Self, Problem> {
+        let split = |name: &str| split_variable(name, |name| std::env::var(name).ok()).map_err(Problem::invalid);
+        let name = format!("{COMMON_ARGUMENTS}_{command}");
+        let inherited = Self::parse([split(&name)?, split(COMMON_ARGUMENTS)?].concat(), false).map_err(|problem| {
+            Problem { message: format!("in {COMMON_ARGUMENTS} or {name}: {}", problem.message), ..problem }
+        })?;
+        let plan_only = if is_wrapped { Vec::new() } else { split(PLAN_ARGUMENTS)? };
+        Ok(Self { inherited: Some(Box::new(inherited)), plan_only, ..self })
+    }
+
+    /// The arguments for `plan` that came from the environment.
+    pub(super) fn inherited_for_plan(&self) -> Vec<String> {
+        self.plan_only.iter().chain(self.inherited.iter().flat_map(|inherited| &inherited.plan)).cloned().collect()
     }
 
     /// Resolves a path as Terraform does, relative to `-chdir`.
@@ -134,7 +150,7 @@ mod tests {
         assert_eq!(arguments.plan.join(" "), "-var -out=x --parallelism 3 -target=a.b -no-color");
         assert_eq!(arguments.variables, [Variable::Assignment("-out=x".to_owned())]);
         assert_eq!(arguments.apply.join(" "), "--parallelism 3 -no-color");
-        assert_eq!((arguments.approved, arguments.locate("plan".into())), (true, "w/plan".into()));
+        assert_eq!((arguments.approved, arguments.locate("plan".into())), (Some(true), "w/plan".into()));
     }
 
     #[test]
@@ -158,6 +174,6 @@ mod tests {
         ] {
             assert_eq!(parse_line(line, true).unwrap_err().exit_code, 2, "{line}");
         }
-        assert!(!parse_line("-auto-approve=false", false).unwrap().approved);
+        assert_eq!(parse_line("-auto-approve=false", false).unwrap().approved, Some(false));
     }
 }

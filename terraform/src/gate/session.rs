@@ -8,17 +8,16 @@ use std::path::{Path, PathBuf};
 use lastrites_model::api::{Code, Problem};
 use tempfile::TempDir;
 
-use super::arguments::{Arguments, Variable};
+use super::arguments::{Arguments, COMMON_ARGUMENTS, PLAN_ARGUMENTS, Variable};
 use super::program::Program;
 use crate::command_line::flags::{self, Flag};
 use crate::command_line::shell_join;
-use crate::plan::{Plan, PlanFile, SavedPlan, private_out_flag};
+use crate::plan::{Plan, PlanFile, SavedPlan, Sources, private_out_flag};
 use crate::private_file;
 use crate::provider_contract::run_file;
 use crate::provider_contract::verdict_file::{VARIABLE, Verdicts};
 use crate::state::Revision;
 
-const PLAN_ARGUMENTS: &str = "TF_CLI_ARGS_plan";
 const APPLY_ARGUMENTS: &str = "TF_CLI_ARGS_apply";
 const PLAN: &str = "plan";
 const VERDICTS: &str = "verdicts.json";
@@ -32,6 +31,7 @@ pub(super) struct Session {
     arguments: Arguments,
     directory: TempDir,
     state_revision: Option<Revision>,
+    sources: Sources,
     /// OpenTofu has encrypted the plan. Every command may then need the variables to find the key.
     is_encrypted: bool,
     /// The plan's variables as `TF_VAR_…`, for the read-only commands.
@@ -50,9 +50,12 @@ impl Session {
     pub(super) fn start(
         binary: PathBuf,
         arguments: Arguments,
-        environment: Vec<(String, String)>,
+        mut environment: Vec<(String, String)>,
         output_to_stderr: bool,
     ) -> Result<Self, Problem> {
+        // The user's value is meant for one command, and `show` would refuse most of its flags.
+        let has_no_color = arguments.inherited.iter().any(|it| it.apply.iter().any(|flag| flag == "-no-color"));
+        environment.push((COMMON_ARGUMENTS.to_owned(), if has_no_color { "-no-color" } else { "" }.to_owned()));
         let program = Program::new(binary, arguments.chdir.clone(), environment, output_to_stderr)?;
         let directory =
             tempfile::Builder::new().prefix("lastrites-gate-").permissions(Permissions::from_mode(0o700)).tempdir();
@@ -64,6 +67,7 @@ impl Session {
             arguments,
             directory,
             state_revision: None,
+            sources: Sources::new(),
             is_encrypted: false,
             environment: Vec::new(),
             ephemeral: Vec::new(),
@@ -88,21 +92,20 @@ impl Session {
         let command = ["plan".as_ref(), "-detailed-exitcode".as_ref(), out.as_os_str()];
         let options = extra_options.iter().chain(&self.arguments.plan);
         let arguments: Vec<_> = command.into_iter().chain(options.map(OsStr::new)).collect();
-        let inherited = self.arguments.inherited.as_ref().map(|it| shell_join(&it.plan)).unwrap_or_default();
-        let inherited = format!("{} {inherited}", std::env::var(PLAN_ARGUMENTS).unwrap_or_default());
-        let env = [(VARIABLE, verdicts.as_os_str()), (PLAN_ARGUMENTS, inherited.trim().as_ref())];
+        let inherited = shell_join(&self.arguments.inherited_for_plan());
+        let env = [(VARIABLE, verdicts.as_os_str()), (PLAN_ARGUMENTS, inherited.as_ref())];
         let changes = self.program.run(&arguments, &env, &[0, 2]).await? == 2;
         self.own_options = extra_options.to_vec();
         Ok((self.load_new_plan().await?, changes))
     }
 
     /// Plans again with the options and the variables of `first`, and prints only errors. `targets` replaces the
-    /// options that select resources.
+    /// options that select resources. Also returns whether the source files are still those of the previous plan.
     pub(super) async fn plan_again(
         &mut self,
         first: &Plan<'_>,
         targets: Option<&[String]>,
-    ) -> Result<SavedPlan, Problem> {
+    ) -> Result<(SavedPlan, bool), Problem> {
         let (plan, names) = (self.path(PLAN), self.ephemeral_names());
         let out = private_out_flag(&plan).map_err(cannot_write(&plan))?;
         let verdicts = self.write(VERDICTS, &Verdicts::default().to_json())?;
@@ -120,13 +123,12 @@ impl Session {
         }
         options.extend(targets.into_iter().flatten().map(|address| format!("-target={address}")));
         options.extend(["-input=false".to_owned(), format!("-var-file={}", variables.display())]);
-        let mut inherited =
-            flags::split_variable(PLAN_ARGUMENTS, |name| std::env::var(name).ok()).map_err(Problem::invalid)?;
-        inherited.extend(self.arguments.inherited.iter().flat_map(|it| it.plan.clone()));
+        let inherited = self.arguments.inherited_for_plan();
         let env = [(VARIABLE, verdicts.display().to_string()), (PLAN_ARGUMENTS, shell_join(&kept(inherited)))];
         let command = ["plan".as_ref(), out.as_os_str()].into_iter().chain(options.iter().map(OsStr::new));
         self.program.read(&command.collect::<Vec<_>>(), &env.map(|(name, value)| (name.to_owned(), value))).await?;
-        self.load_new_plan().await
+        let previous = std::mem::take(&mut self.sources);
+        Ok((self.load_new_plan().await?, previous == self.sources))
     }
 
     async fn load_new_plan(&mut self) -> Result<SavedPlan, Problem> {
@@ -154,7 +156,7 @@ impl Session {
 
     fn remember(&mut self, plan: &SavedPlan) {
         (self.is_encrypted, self.state_revision) = (plan.is_encrypted(), plan.state_revision.clone());
-        self.environment = plan.environment();
+        (self.environment, self.sources) = (plan.environment(), plan.sources.clone());
         self.ephemeral = plan.variables_needed_again().iter().map(|name| (name.clone(), true)).collect();
     }
 
@@ -190,7 +192,8 @@ impl Session {
     /// Another apply that is in progress is about to make the plan stale, but has not changed the serial yet. Terraform
     /// has no command that only tests the lock. `untaint` of a missing resource takes the lock and changes nothing.
     pub(super) async fn refuse_if_locked(&mut self) -> Result<(), Problem> {
-        let locking = self.arguments.locking.clone();
+        let inherited = self.arguments.inherited.iter().flat_map(|inherited| &inherited.locking);
+        let locking: Vec<_> = inherited.chain(&self.arguments.locking).cloned().collect();
         let command: Vec<_> =
             ["untaint", "-allow-missing"].into_iter().chain(locking.iter().map(String::as_str)).collect();
         let probe = self.read(&command, Some("lastrites_lock_probe.none".as_ref())).await;

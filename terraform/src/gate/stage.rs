@@ -9,7 +9,7 @@ use lastrites_model::runbook::IfUnreachable;
 
 use super::session::Session;
 use super::{ApplyOptions, Frontend, MAX_NAMED_NODES, Report, guard_runs, verify};
-use crate::evaluation::Evaluation;
+use crate::evaluation::{Evaluation, StopBatch};
 use crate::fleet::describe_first_nodes;
 use crate::plan::Plan;
 use crate::provider_contract::verdict_file::Verdicts;
@@ -33,20 +33,21 @@ pub(super) struct Workflow<'a, F> {
 }
 
 impl<F: Frontend> Workflow<'_, F> {
-    /// Applies the session's current plan. `drained` are drained before it, and resumed after it.
+    /// Applies the session's current plan. `drained` are drained before it, and resumed after it. Without a `batch`,
+    /// the plan is the last one.
     pub(super) async fn apply_stage(
         &mut self,
         plan: &Plan<'_>,
         evaluation: &Evaluation<'_>,
         drained: &[&Node],
-        is_last: bool,
+        batch: Option<&StopBatch<'_>>,
     ) -> Result<(), Problem> {
         self.has_started = true;
         self.session.unless_interrupted(expect_stops(self.client, evaluation, true)).await??;
         self.drain(drained).await?;
         let options = self.run_options();
-        let hooks = self.approved.hooks_before_update(if is_last { &[] } else { drained }, &options);
-        for (request, nodes) in hooks.into_iter().chain(evaluation.batches(&options)) {
+        let hooks = batch.map(|batch| self.approved.hooks_before_batch(batch, evaluation, &options));
+        for (request, nodes) in hooks.into_iter().flatten().chain(evaluation.batches(&options)) {
             let outcomes = self.run(request, &nodes).await?;
             self.require_success(&nodes, &outcomes)?;
         }
@@ -54,7 +55,7 @@ impl<F: Frontend> Workflow<'_, F> {
 
         // After a failure or an interrupt a host may still be stopped, so `on_shutdown` stays suspended.
         self.apply_plan(plan, evaluation).await?;
-        (self.has_applied_a_batch, self.report.applied) = (true, is_last);
+        (self.has_applied_a_batch, self.report.applied) = (true, batch.is_none());
         if let Err(problem) = self.session.unless_interrupted(expect_stops(self.client, evaluation, false)).await? {
             self.frontend.warn(&format!("on_shutdown stays suspended for up to 24 hours: {}", problem.message));
         }

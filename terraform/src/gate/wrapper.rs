@@ -7,6 +7,7 @@ use std::process::Command;
 use lastrites_model::api::Problem;
 
 use super::PlanSource;
+use super::arguments::COMMON_ARGUMENTS;
 use crate::command_line::flags::{self, Argument};
 
 /// Counts how often the gate has started itself, through a program that it took for Terraform.
@@ -18,7 +19,7 @@ const PRINTING_FLAGS: [&str; 6] = ["-h", "-help", "--help", "-v", "-version", "-
 
 /// Returns the plan's source and Terraform's other arguments, if Terraform would apply a plan with `arguments`.
 pub fn as_apply(arguments: &[String]) -> Option<(PlanSource, Vec<String>)> {
-    let at = arguments.iter().position(|it| !it.is_empty() && !it.starts_with('-'))?;
+    let at = command_position(arguments)?;
     let mut source = match arguments[at].as_str() {
         "apply" => PlanSource::New,
         "destroy" => PlanSource::NewDestroy,
@@ -41,6 +42,10 @@ pub fn as_apply(arguments: &[String]) -> Option<(PlanSource, Vec<String>)> {
     Some((source, rest.concat()))
 }
 
+fn command_position(arguments: &[String]) -> Option<usize> {
+    arguments.iter().position(|it| !it.is_empty() && !it.starts_with('-'))
+}
+
 /// The variable to set for Terraform. Fails if `binary` leads back to the wrapper.
 pub fn depth_variable(binary: &Path) -> Result<(String, String), Problem> {
     let depth = std::env::var(DEPTH).ok().and_then(|text| text.parse::<u32>().ok()).unwrap_or(0);
@@ -53,7 +58,12 @@ pub fn depth_variable(binary: &Path) -> Result<(String, String), Problem> {
 
 /// Replaces this process with Terraform. Returns only if that fails.
 pub fn pass_through(binary: &Path, arguments: &[String], environment: Vec<(String, String)>) -> Problem {
-    super::program::cannot_run(binary, &Command::new(binary).args(arguments).envs(environment).exec())
+    let mut command = Command::new(binary);
+    if command_position(arguments).is_none() {
+        // Terraform would take its command from these, and that may be `destroy`.
+        command.env_remove(COMMON_ARGUMENTS).env_remove(format!("{COMMON_ARGUMENTS}_"));
+    }
+    super::program::cannot_run(binary, &command.args(arguments).envs(environment).exec())
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Plan files: Terraform's binary saved plan, and the JSON of `terraform show -json`.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, Cursor};
 use std::path::Path;
@@ -27,8 +28,12 @@ pub struct SavedPlan {
     /// The revision of the state that the plan was created from. None if OpenTofu has encrypted the plan.
     pub(crate) state_revision: Option<Revision>,
     pub(super) previous_state: Option<String>,
+    /// The source files that the plan was created from, by their path in the archive. Empty if it is encrypted.
+    pub(crate) sources: Sources,
     variables: Variables,
 }
+
+pub(crate) type Sources = BTreeMap<String, Vec<u8>>;
 
 /// A saved plan together with its JSON. Both contain secrets.
 pub struct ShownPlan {
@@ -106,13 +111,16 @@ impl PlanFile {
 fn unpack(bytes: Vec<u8>) -> Result<SavedPlan, String> {
     let mut archive =
         ZipArchive::new(Cursor::new(&bytes)).map_err(|_| "it is a saved plan that is truncated or damaged")?;
-    let mut member = |name| archive.by_name(name).ok().map(input::read);
+    let is_source = |name: &&str| name.starts_with("tfconfig/m-");
+    let source_names: Vec<_> = archive.file_names().filter(is_source).map(str::to_owned).collect();
+    let mut member = |name: &str| archive.by_name(name).ok().map(input::read);
     let state = member("tfstate").ok_or("it is a zip file, but not a saved plan")?;
     let revision = state.and_then(input::text).and_then(|text| Revision::parse(&text));
     let state_revision = Some(revision.map_err(|why| format!("the state inside it is damaged: {why}"))?);
-    // Terraform does not guarantee the format of these two members, so errors in them are ignored. Terraform itself
+    // Terraform does not guarantee the format of the other members, so errors in them are ignored. Terraform itself
     // refuses a plan in which they are damaged.
     let previous_state = member("tfstate-prev").and_then(|state| input::text(state.ok()?).ok());
     let variables = member("tfplan").and_then(|record| Variables::decode(record.ok()?.as_slice()).ok());
-    Ok(SavedPlan { bytes, state_revision, previous_state, variables: variables.unwrap_or_default() })
+    let sources = source_names.into_iter().filter_map(|name| Some((name.clone(), member(&name)?.ok()?))).collect();
+    Ok(SavedPlan { bytes, state_revision, previous_state, sources, variables: variables.unwrap_or_default() })
 }

@@ -16,6 +16,7 @@ use serde_json::value::RawValue;
 use self::change::ResourceChange;
 pub(crate) use self::change::{Change, Difference};
 use self::configuration::Configuration;
+pub(crate) use self::file::Sources;
 pub use self::file::{PlanFile, SavedPlan, ShownPlan, private_out_flag};
 use crate::document::input;
 use crate::document::object::Object;

@@ -41,6 +41,11 @@ fn a_saved_plan_that_resizes_three_instances_drains_stops_starts_and_resumes_eac
     let cloud = Cloud::new();
     let (mut stack, instances) = pool(&cloud, "3", &[]);
     stack.without_gate("plan -out=plan").exits(0);
+    // Each batch is planned from the working directory, which may be another checkout by now.
+    let provisioner = "resource \"aws_instance\" \"web\" {\nprovisioner \"local-exec\" { command = \"true\" }\n}";
+    stack.workspace.write("web_override.tf", provisioner);
+    stack.gate("apply plan --yes").exits(2).timeline.assert_empty();
+    std::fs::remove_file(stack.workspace.dir.join("web_override.tf")).unwrap();
     // Each batch must be planned with the saved plan's variables.
     stack.set("instance_type", "t3.large");
     let resized = stack.gate("apply plan --yes").exits(0);
@@ -96,4 +101,27 @@ fn a_plain_apply_stops_no_host_without_its_drain_or_a_hook() {
     applied.exits(0);
     timeline.assert_order(&["hook", "StopInstances", "StartInstances"].map(|what| (what, instances[0].as_str())));
     assert_eq!(cloud.connected_nodes(1)[0]["state"], "in-service");
+}
+
+#[test]
+fn a_failed_drain_that_a_person_skips_keeps_its_batch_and_hooks_still_run_first() {
+    let cloud = Cloud::new();
+    let fails = step("check", r#"! grep -q "$LASTRITES_INSTANCE_ID" "$SITE/failing""#).with("when = 'drain'");
+    let (mut stack, instances) = pool(&cloud, "2", &[fails]);
+    cloud.fleet.site.write("failing", &instances[0]);
+    cloud.fleet.set("leave-pool", "", &[recording_step("hook")]);
+    let hook = example("drain", "lastrites_hook").replace("aws_instance.web", "aws_instance.web[1]");
+    stack.workspace.write("hook.tf", hook);
+    stack.set("instance_type", "t3.micro");
+    stack.without_gate("apply -auto-approve").exits(0);
+    stack.set("instance_type", "t3.small");
+
+    let (timeline, ()) = Timeline::of(&cloud.fleet.site, || {
+        stack.gate("apply --yes").exits(1);
+        cloud.fleet.cli.ok(&format!("node drain {} --skip check", instances[0]));
+        stack.ok("apply");
+    });
+    assert_resized_in_turn(&cloud, &timeline, &instances);
+    let second = instances[1].as_str();
+    timeline.assert_order(&[("rejoin", instances[0].as_str()), ("hook", second), ("StopInstances", second)]);
 }

@@ -73,3 +73,16 @@ fn a_wrapper_that_is_its_own_terraform_fails_instead_of_looping() {
         "mkdir bin; printf '#!/bin/sh\\nexec lastrites terraform wrap -- \"$@\"' >bin/terraform; chmod +x bin/*";
     stack.workspace.cli.sh(&format!("{script}; PATH=$PWD/bin:$PATH terraform version")).exits(2).mentions("--binary");
 }
+
+#[test]
+fn arguments_in_the_environment_count_only_where_they_do_for_terraform() {
+    let stack = Stack::plain(By::Gate);
+    let wrapped = |name, value, line: &str| stack.workspace.env(name, value).gate(&format!("wrap -- {line}"));
+    wrapped("TF_CLI_ARGS_destroy", "-auto-approve", "destroy -auto-approve=false").exits(2).mentions("-auto-approve");
+    wrapped("TF_CLI_ARGS_plan", "-destroy", "apply -auto-approve").exits(0);
+    wrapped("TF_CLI_ARGS", "destroy -auto-approve", "").exits(127);
+    stack.assert_no_run();
+    assert!(stack.has_host());
+    wrapped("TF_CLI_ARGS", "-input=false -lock-timeout=5s -parallelism=2 -auto-approve=1", "destroy").exits(0);
+    stack.assert_destroyed_after(&["stop"]);
+}

@@ -55,11 +55,25 @@ impl DrainFlags {
                 }
             }
         }
+        let is_the_gates = |node: &&Node| node.drain.as_ref().is_some_and(|drain| drain.by_gate);
+        let nodes = targets.iter().flat_map(|target| &target.found).map(|found| &found.node);
+        let of_the_gate: Vec<_> = nodes.filter(is_the_gates).map(|node| node.id.clone()).collect();
         let request = BatchRequest::Drain(self.request());
         let results = results::run_batch(client, screen, request, targets, BatchOptions::default()).await?;
         let mut runs = results.iter().filter_map(NodeResult::run);
         if let Some(run) = runs.find(|run| run.steps.is_empty()) {
             screen.warn(format_args!("runbook {} has no step with `when = \"drain\"`, so no step ran", run.runbook));
+        }
+        for id in &of_the_gate {
+            if let Ok(Some(node)) = client.effective_node_with_retries(id).await
+                && is_the_gates(&&node)
+            {
+                screen.warn(format_args!(
+                    "this drain of {} is the gate's, so the next apply resumes the node. To keep it drained, run \
+                     `lastrites node drain {id}` again once the drain has succeeded",
+                    format::node(&node)
+                ));
+            }
         }
         results::print_json(screen, &results)
     }

@@ -23,8 +23,8 @@ pub(crate) enum Command {
     /// The gate creates a plan or reads PLANFILE, shows which nodes will be torn down and why, asks for confirmation,
     /// and applies that same plan. A host that has a guard is torn down by the guard. The gate tears down every other
     /// host first, and applies nothing if that fails. Nothing is torn down if the plan is stale, the state is locked,
-    /// the API key's role is too low, or an ephemeral variable is missing. Arguments in TF_CLI_ARGS_apply are handled
-    /// like those after --, but do not approve the plan.
+    /// the API key's role is too low, or an ephemeral variable is missing. Arguments in TF_CLI_ARGS and
+    /// TF_CLI_ARGS_apply are handled like those after --, but do not approve the plan.
     ///
     /// If the plan stops hosts whose runbook has drain or resume steps, the gate applies it in batches: it drains a
     /// batch, applies a plan that is targeted at it, and resumes it. It also resumes what an earlier apply left drained.
@@ -51,7 +51,8 @@ pub(crate) enum Command {
     /// Destroy everything in the state, and tear down each host first
     ///
     /// This is `lastrites terraform apply` with a plan from `terraform plan -destroy`, and has the same exit codes.
-    /// Arguments in TF_CLI_ARGS_destroy are handled like those after --, but do not approve the plan.
+    /// Arguments in TF_CLI_ARGS and TF_CLI_ARGS_destroy are handled like those after --, but
+    /// do not approve the plan.
     ///
     /// With --json, Terraform's output moves to stderr, and stdout is the same report as for `lastrites terraform
     /// apply`.

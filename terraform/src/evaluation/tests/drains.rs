@@ -7,7 +7,7 @@ fn fleet(count: u8, max_parallel: Option<u8>) -> Case {
     let mut case = (1..=count).fold(Case::default(), |case, n| case.live(n, &format!("i-{n}"), Some("aws")));
     let step = json!({
         "name": "cordon", "on": "node", "timeout_ms": 1, "retries": 0, "repeatable": false, "on_failure": "stop",
-        "expect_disconnect": false,
+        "expect_disconnect": false, "secrets": [],
     });
     let summary = json!({
         "name": "web", "version": 1, "if_unreachable": "fail", "on_shutdown": "off", "max_parallel": max_parallel,
@@ -84,4 +84,13 @@ fn a_host_that_is_off_stays_drained_until_a_plan_starts_it() {
 fn a_host_that_is_destroyed_is_torn_down_and_not_resumed() {
     let evaluated = fleet(1, None).drained(1, true).host("aws_instance.w1", "i-1", &["delete"]).evaluate();
     assert_eq!(evaluated.accepts(&["aws_instance.w1 n1 Gate"]).resumed, "");
+}
+
+#[test]
+fn a_plain_apply_relies_on_a_drain_by_hand_only_once_it_has_succeeded() {
+    let drained = || fleet(1, None).drained(1, false).resized([1]);
+    assert_eq!(drained().evaluate().plain_apply_errors, 0);
+    let mut case = drained();
+    case.fleet.nodes[0].drain.as_mut().unwrap().state = lastrites_model::api::DrainState::Draining;
+    assert_eq!(case.evaluate().plain_apply_errors, 1);
 }
