@@ -16,6 +16,15 @@ pub(crate) fn pair(text: &str) -> Result<Pair, &'static str> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
+/// Refuses `a=b,c=d`, which a selector and a table would show as two labels.
+pub(crate) fn label(text: &str) -> Result<Pair, &'static str> {
+    let (key, value) = pair(text)?;
+    match value.split(',').skip(1).any(|part| part.contains('=')) {
+        true => Err("this looks like several labels: repeat the flag for each"),
+        false => Ok((key, value)),
+    }
+}
+
 /// Collects pairs into a map. Refuses a key that has two different values, because either could be the intended
 /// value.
 pub(crate) fn by_key<V: PartialEq>(

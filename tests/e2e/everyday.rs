@@ -65,6 +65,10 @@ fn set_and_forget_show_the_nodes_of_a_selector_and_change_only_those_after_confi
             fleet.cli.run(line).exits(2).says(&dead.id).says(&live.id).never_says(&old.id).mentions("--yes");
             fleet.cli.ok(&format!("{line} --dry-run")).says(&live.id);
         }
+        fleet.cli.run("node set --selector env=test --runbook nope --dry-run").exits(2);
+        for command in ["node set live", "token create --runbook web"] {
+            fleet.cli.run(&format!("{command} --label a=b,c=d")).exits(2);
+        }
         fleet.cli.run("node forget --yes").exits(2);
         fleet.cli.run("node forget --selector '' --yes").exits(2);
         fleet.cli.fails("node forget --selector env=prod --yes", 3, "unknown-node");

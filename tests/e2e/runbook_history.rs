@@ -51,6 +51,9 @@ fn a_deleted_runbook_is_restored_with_its_files() {
     }
     fleet.cli.ok("runbook diff web").says("stop.sh").says("-echo first").says("+echo second");
     fleet.cli.ok("runbook delete web");
+    fleet.cli.ok("runbook rollback web");
+    fleet.cli.ok("runbook show web").says("echo second");
+    fleet.cli.ok("runbook delete web");
     fleet.cli.ok("runbook rollback web --version 1");
     let _agent = fleet.join("web-1");
     fleet.cli.ok("teardown web-1").says("first").never_says("second");

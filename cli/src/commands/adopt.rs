@@ -51,7 +51,7 @@ pub(crate) struct Adopt {
     #[arg(long, value_name = "NAME")]
     runbook: Option<RunbookName>,
     /// A label for new nodes. Can be repeated
-    #[arg(long = "label", value_name = "K=V", value_parser = values::pair)]
+    #[arg(long = "label", value_name = "K=V", value_parser = values::label)]
     labels: Vec<Pair>,
     /// The name to join with, for a single host [default: its host name]
     #[arg(long, value_parser = identifier)]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use futures_util::future::OptionFuture;
-use lastrites_client::Selector;
+use lastrites_client::{Config, Selector};
 use lastrites_model::api::{ApiKey, CreatedKey, KeyName, KeyRequest, NamespaceName, Problem, Role};
 use lastrites_model::{Secret, millis};
 use serde::Serialize;
@@ -31,7 +31,7 @@ pub(crate) enum Command {
     List,
     /// Revoke an API key immediately.
     ///
-    /// Runs that were requested with the key continue.
+    /// Select the namespace that the key was created in. Runs that were requested with the key continue.
     ///
     /// With --json: an ApiKey.
     Revoke {
@@ -94,7 +94,10 @@ impl Command {
                         .hint("`lastrites key list` shows the names.")
                 })?;
                 let key = client(screen)?.revoke_key(&name).await?;
-                screen.result(&key, || format!("Key {name} is revoked. `lastrites audit` shows what it did."));
+                let namespaces = format::namespaces(&key);
+                screen.result(&key, || {
+                    format!("Key {name} for {namespaces} is revoked. `lastrites audit` shows what it did.")
+                });
             }
         }
         Ok(0)
@@ -108,8 +111,7 @@ impl Create {
         let request = KeyRequest { name: self.name, role: self.role, ttl_ms, selector, other_namespaces };
         let (created, config) = match self.data_dir {
             Some(data_dir) => {
-                let (storage, namespace) =
-                    (self.database.storage(data_dir), NAMESPACE.get().cloned().unwrap_or_default());
+                let (storage, namespace) = (self.database.storage(data_dir), namespace_without_client()?);
                 (storage.create_key(&namespace, &request).await.map_err(to_problem)?, None)
             }
             None => {
@@ -128,6 +130,15 @@ impl Create {
         let (namespaces, expiry) = (format::namespaces(&created.details), format::expiry(*expires_at));
         screen.note(format_args!("Created the {role} key {name} for {namespaces}. It {expiry}."));
         Ok(())
+    }
+}
+
+/// The configuration file is not read, because it may be for another controller.
+fn namespace_without_client() -> Result<NamespaceName, Problem> {
+    match (NAMESPACE.get(), std::env::var_os(Config::NAMESPACE_VARIABLE)) {
+        (None, Some(name)) => (name.to_string_lossy().parse())
+            .map_err(|why| Problem::invalid(format!("cannot use {}: {why}", Config::NAMESPACE_VARIABLE))),
+        (flag, _) => Ok(flag.cloned().unwrap_or_default()),
     }
 }
 

@@ -40,7 +40,7 @@ impl Rehearse {
         let exit_code = results::print_json(screen, &results)?;
         if exit_code == 0 {
             screen.note(
-                "No step's script was run or parsed: only its interpreter, its user and any `check` were checked.",
+                "No step's script was run: only its syntax, its interpreter, its user and any `check` were checked.",
             );
         }
         Ok(exit_code)

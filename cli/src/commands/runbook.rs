@@ -120,12 +120,10 @@ impl Command {
                     Ok((_, runbook)) => runbook.outline,
                     Err(exit_code) => return Ok(exit_code),
                 };
-                screen.result(&outline, || {
-                    table(
-                        ["STEP", "WHEN", "ON", "TIMEOUT", "NOTES"],
-                        outline.all_steps().map(|step| step_row(&outline, step)),
-                    )
-                });
+                let Outline { steps, drain_steps, resume_steps, .. } = &outline;
+                let lists = [("teardown", steps), ("drain", drain_steps), ("resume", resume_steps)];
+                let rows = lists.into_iter().flat_map(|(when, steps)| steps.iter().map(move |it| step_row(when, it)));
+                screen.result(&outline, || table(["STEP", "WHEN", "ON", "TIMEOUT", "NOTES"], rows));
                 screen.note(format_args!("{} {} is a valid runbook.", paint("✓").green(), printable_path(&file)));
             }
         }
@@ -193,9 +191,7 @@ fn show(screen: &Screen, runbook: &api::Runbook) {
     }
 }
 
-fn step_row(outline: &Outline, step: &Step) -> [Cell; 5] {
-    let lists = [("teardown", &outline.steps), ("drain", &outline.drain_steps), ("resume", &outline.resume_steps)];
-    let when: Vec<_> = lists.into_iter().filter(|(_, steps)| steps.contains(step)).map(|(when, _)| when).collect();
+fn step_row(when: &str, step: &Step) -> [Cell; 5] {
     let notes = [
         (step.retries > 0).then(|| format!("retries = {}", step.retries)),
         step.repeatable.then(|| "repeatable".to_owned()),
@@ -204,5 +200,5 @@ fn step_row(outline: &Outline, step: &Step) -> [Cell; 5] {
     ];
     let notes = notes.into_iter().flatten().collect::<Vec<_>>().join(", ");
     let timeout = format_duration(Duration::from_millis(step.timeout_ms));
-    [cell(&step.name), cell(when.join(", ")), cell(step.on.as_str()), cell(timeout), cell(notes)]
+    [cell(&step.name), cell(when), cell(step.on.as_str()), cell(timeout), cell(notes)]
 }

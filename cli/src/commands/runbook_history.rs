@@ -45,7 +45,8 @@ pub(crate) enum Command {
     Rollback {
         /// The runbook's name
         name: RunbookName,
-        /// The version to restore [default: the one before the newest, unless the newest is itself a rollback]
+        /// The version to restore [default: the one before the newest, unless the newest is itself a rollback. For a
+        /// deleted runbook, the newest]
         #[arg(long, value_name = "N")]
         version: Option<u32>,
     },
@@ -60,7 +61,11 @@ impl Command {
                     let note = rollback_to.map(|earlier| format!("rollback to version {earlier}"));
                     [cell(version), cell(set_at), cell(set_by), cell(note.unwrap_or_default())]
                 };
+                let is_deleted = is_deleted(client, &name).await?;
                 screen.result(&history, || table(["VERSION", "SET", "BY", "NOTES"], history.iter().map(row)));
+                if is_deleted {
+                    screen.note("The runbook is deleted. `lastrites audit` shows who deleted it.");
+                }
             }
             Self::Diff { name, from, to } => {
                 print_diff(screen, &client.runbook_diff(&name, &DiffQuery { from, to }).await?)
@@ -88,15 +93,21 @@ impl Command {
     }
 }
 
+async fn is_deleted(client: &Client, name: &RunbookName) -> Result<bool, Problem> {
+    Ok(client.runbooks().await?.iter().all(|runbook| runbook.name != *name))
+}
+
+/// The version that was in use before the last change, which may be the runbook's deletion.
 async fn previous_version(client: &Client, name: &RunbookName) -> Result<u32, Problem> {
+    let is_deleted = is_deleted(client, name).await?;
     match &client.runbook_history(name).await?[..] {
+        [newest, ..] if is_deleted => Ok(newest.version),
         [HistoryEntry { version, rollback_to: Some(earlier), .. }, ..] => Err(Problem::invalid(format!(
             "version {version} of runbook {name} is itself a rollback, to version {earlier}"
         ))
         .hint("Nothing was changed. Choose a version from `lastrites runbook history`, and give it as --version.")),
         [_, previous, ..] => Ok(previous.version),
-        _ => Err(Problem::invalid(format!("runbook {name} has only one version"))
-            .hint("If it is deleted, `--version 1` brings it back.")),
+        _ => Err(Problem::invalid(format!("runbook {name} has only one version, so there is none to restore"))),
     }
 }
 

@@ -47,7 +47,7 @@ pub(crate) struct TokenFlags {
     #[arg(long, value_name = "NAME")]
     runbook: RunbookName,
     /// A label for those nodes. Can be repeated
-    #[arg(long = "label", value_name = "K=V", value_parser = values::pair)]
+    #[arg(long = "label", value_name = "K=V", value_parser = values::label)]
     labels: Vec<Pair>,
     /// How long hosts can join with the token: a duration, or `never`, for example for a launch template
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = values::lifetime)]

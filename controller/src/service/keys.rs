@@ -57,8 +57,12 @@ pub(crate) async fn revoke(context: &Context, caller: &Arc<Caller>, name: &KeyNa
     let scope = authorize(context, caller, Action::ManageKeys).await?;
     transaction(context, &scope, async |tx| {
         keys::revoke(tx, scope.namespace(), name).await?;
-        tx.audit(scope.namespace(), None, format!("key {name} was revoked"));
-        existing(tx, scope.namespace(), name).await
+        let (namespace, key) = (scope.namespace(), existing(tx, scope.namespace(), name).await?);
+        tx.audit(namespace, None, format!("key {name} was revoked"));
+        for other in key.other_namespaces.iter().filter(|other| *other != namespace) {
+            tx.audit(other, None, format!("key {name} of namespace {namespace} was revoked"));
+        }
+        Ok(key)
     })
     .await
 }
@@ -67,7 +71,7 @@ async fn existing(tx: &mut Tx<'_>, namespace: &NamespaceName, name: &KeyName) ->
     let now = tx.now();
     let missing = || {
         Problem::new(Code::NotFound, format!("there is no key {name} in namespace {namespace}"))
-            .hint("`lastrites key list` shows the keys, and the namespace that each belongs to.")
+            .hint("Select the namespace that it was created in. `lastrites key list` shows that one first.")
     };
     Ok(keys::get(tx, namespace, name, now).await?.ok_or_else(missing)?)
 }

@@ -4,8 +4,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use lastrites_client::{Batch, BatchRequest, Client, Event, Outcome};
-use lastrites_model::api::{Code, Node, Output, Problem, Run, StepState};
-use lastrites_model::{StepName, printable};
+use lastrites_model::api::{Code, Node, Output, Problem, Run, RunKind, StepState};
+use lastrites_model::{StepName, printable, shell_word};
 use lastrites_terraform_core::provider_contract::run_file;
 use lastrites_terraform_core::provider_contract::verdict_file::Verdicts;
 
@@ -104,15 +104,24 @@ impl RunFailure {
             let own = Some(remedy).filter(|_| problem.code != Code::NodeUnreachable).unwrap_or_default();
             return error.and(own).and(format!("To give it up, its id for the provider block is {skip}."));
         }
-        error.and(remedy).and(format!(
+        let error = error.and(remedy).and(format!(
             "Fix the cause, and run Terraform again, with a new plan if you use saved plans. The run continues from \
              the step that stopped. An apply first sets an edited `lastrites_runbook`. A destroy does not, so use \
              `lastrites runbook set`. Until the run has succeeded, Terraform keeps the other hosts of the same \
              resource, even if they are torn down, and applies no edit to this resource. To give up and continue \
              without running anything more, {}",
             skip_advice(skip)
-        ))
+        ));
+        error.and(run.as_ref().and_then(skip_step_advice).unwrap_or_default())
     }
+}
+
+/// The provider has no setting for this.
+fn skip_step_advice(run: &Run) -> Option<String> {
+    let step = run.steps.iter().rfind(|step| step.state == StepState::Failed)?;
+    let is_stopped = run.kind == RunKind::Teardown && run.error.as_ref()?.code == Code::StepFailed;
+    let (node, name) = (&run.node_id, shell_word(step.name.as_str()));
+    is_stopped.then(|| format!("To skip only this step, first run `lastrites teardown {node} --skip {name}`."))
 }
 
 impl Tail {

@@ -75,6 +75,44 @@ fn the_gate_does_not_pass_a_host_whose_node_is_in_another_namespace() {
 }
 
 #[test]
+fn a_name_that_two_teams_use_neither_passes_the_wrong_host_nor_blocks_the_right_one() {
+    let fleet = Fleet::new(&[]);
+    let teams = [Team::new(&fleet, "payments"), Team::new(&fleet, "search")];
+    let [mut own, _other] = teams.each_ref().map(|team| {
+        team.set("", &[step("stop", "true")]);
+        team.join("web-1")
+    });
+    let [payments, search] = teams;
+    let host = |size: &str| json!({ "id": own.instance_id, "name": "web-1", "server_type": size });
+    for action in ["update", "delete"] {
+        let change = json!({ "actions": [action], "before": host("small"), "after": host("large") });
+        let change =
+            json!({ "address": "hcloud_server.a", "mode": "managed", "type": "hcloud_server", "change": change });
+        fleet.site.write(action, json!({ "format_version": "1.2", "resource_changes": [change] }).to_string());
+        search.cli.run(&format!("terraform check {action}")).exits(1).mentions("another namespace");
+    }
+    payments.cli.ok("terraform check update");
+    payments.cli.ok("teardown web-1");
+    payments.cli.ok("terraform check delete");
+    own.kill();
+    payments.cli.wait_for_node(&own.id, "connected", false);
+    payments.cli.ok("terraform check delete");
+}
+
+#[test]
+fn a_key_that_is_written_into_the_data_directory_follows_the_variable_and_its_revocation_is_audited_everywhere() {
+    let fleet = Fleet::new(&[]);
+    let (_payments, search) = (Team::new(&fleet, "payments"), Team::new(&fleet, "search"));
+    let cli = fleet.cli.env("LASTRITES_NAMESPACE", "payments");
+    let line = format!("key create both --role viewer --also-namespace search {}", fleet.controller.store().flags());
+    assert_eq!(cli.json(&line)["namespace"], "payments");
+    fleet.cli.env("LASTRITES_NAMESPACE", "").run(&line).exits(2);
+    let entries = search.cli.json("audit").as_array().unwrap().len();
+    cli.ok("key revoke both");
+    assert_eq!(search.cli.json("audit").as_array().unwrap().len(), entries + 1);
+}
+
+#[test]
 fn an_admin_key_exists_only_in_default_and_a_maintainer_has_no_selector() {
     let fleet = Fleet::new(&[]);
     let team = Team::new(&fleet, "payments");

@@ -34,7 +34,7 @@ fn a_failing_teardown_fails_the_destroy_shows_its_last_lines_and_keeps_host_and_
             .has_error(&[&format!("web ({id})"), "line 100.", r"the disk is \u{1b}[31mbusy"])
             .never_says("line 50.")
             .never_says("all is well")
-            .has_error(&["lastrites runbook set web", "lastrites_runbook", &format!("skip_nodes = [\"{id}\"]")]);
+            .has_error(&["lastrites runbook set", "lastrites_runbook", &format!("skip_nodes = [\"{id}\"]")]);
         stack.assert_run_failed_with("step-failed");
         assert_eq!(stack.workspace.resources(), GUARDED);
         let remedies = ["teardown", "node revive"].map(|command| format!("lastrites {command} {id}"));
@@ -120,9 +120,7 @@ fn if_unreachable_skips_an_offline_node_and_still_runs_the_controller_steps() {
         let stack = Stack::on(program, &steps, &guarded(r#"wait = "0s""#));
         stack.host.kill_agent(&stack.fleet.cli);
         stack.workspace.configure("");
-        fails(&stack.workspace, APPLY)
-            .says(&format!("lastrites teardown {} --if-unreachable skip", stack.host.id))
-            .says(r#"if_unreachable = "skip""#);
+        fails(&stack.workspace, APPLY).says(r#"if_unreachable = "skip""#);
         assert_eq!(stack.workspace.resources(), GUARDED);
 
         set_provider(&stack.workspace, r#"if_unreachable = "skip""#);

@@ -9,7 +9,7 @@ use super::stack::{APPLY, DESTROY, Stack, fails, guard, guarded, plans_nothing, 
 const TOKEN: &str = "resource \"lastrites_token\" \"web\" { runbook = \"web\" }\n";
 const REPLACE_ALONE: &str = "apply -auto-approve -replace=terraform_data.web -target=terraform_data.web";
 /// The resource whose change an operator's key cannot apply, the key's role, and the required role.
-const NEEDS_ADMIN: [&str; 3] = ["lastrites_token.web", "operator", "admin"];
+const NEEDS_MAINTAINER: [&str; 3] = ["lastrites_token.web", "operator", "maintainer"];
 
 fn host() -> String {
     format!("{TOKEN}{}", vm("web").token("lastrites_token.web.token"))
@@ -67,17 +67,17 @@ fn a_key_that_cannot_finish_the_plan_fails_before_any_teardown() {
     workspace.apply(host() + &guard("node = terraform_data.web.id"));
     let (web, key) = (workspace.host("web"), text(&fleet.cli.json("key create ci --role operator")["api_key"]));
     let operator = workspace.env("LASTRITES_API_KEY", &key);
-    fails(&operator, DESTROY).has_error(&NEEDS_ADMIN);
+    fails(&operator, DESTROY).has_error(&NEEDS_MAINTAINER);
     // Without `--json`, Terraform's plan is on stdout, so stderr has only the gate's own messages.
     for (line, exit_code) in [("destroy --yes", 4), ("destroy --dry-run", 0)] {
         let stderr = operator.gate(line).exits(exit_code).stderr;
-        assert!(NEEDS_ADMIN.iter().all(|term| stderr.contains(term)), "{stderr}");
+        assert!(NEEDS_MAINTAINER.iter().all(|term| stderr.contains(term)), "{stderr}");
     }
     operator.gate("destroy --yes --json").fails_with("forbidden");
     succeeds(&operator, "plan -destroy -out=saved");
-    fails(&operator, "apply saved").has_error(&NEEDS_ADMIN);
+    fails(&operator, "apply saved").has_error(&NEEDS_MAINTAINER);
     set_provider(&workspace, &format!("api_key = \"{key}\""));
-    workspace.gate("destroy --yes").exits(6).has_error(&NEEDS_ADMIN);
+    workspace.gate("destroy --yes").exits(6).has_error(&NEEDS_MAINTAINER);
     assert!(web.ran().is_empty());
 
     succeeds(&operator, "apply -auto-approve -replace=terraform_data.web");
@@ -124,7 +124,7 @@ fn the_key_is_checked_also_where_only_modules_use_the_provider() {
     workspace.ok("get");
     workspace.ok(APPLY);
     let key = text(&fleet.cli.json("key create ci --role operator")["api_key"]);
-    fails(&workspace.env("LASTRITES_API_KEY", key), DESTROY).has_error(&NEEDS_ADMIN);
+    fails(&workspace.env("LASTRITES_API_KEY", key), DESTROY).has_error(&NEEDS_MAINTAINER);
     assert!(workspace.host("web").ran().is_empty());
 }
 

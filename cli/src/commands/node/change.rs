@@ -1,5 +1,7 @@
 //! `lastrites node set` and `node forget`, for one node or for those that a selector matches.
 
+use std::collections::HashSet;
+
 use clap::{ArgGroup, Args};
 use lastrites_client::{Client, NodeIdentifier};
 use lastrites_model::api::{Code, Forgotten, Node, NodeChange, NodeState, Problem};
@@ -40,7 +42,7 @@ pub(crate) struct Set {
     #[arg(long, group = "change", value_name = "NAME")]
     runbook: Option<RunbookName>,
     /// Set a label. Can be repeated
-    #[arg(long, group = "change", value_name = "K=V", value_parser = values::pair)]
+    #[arg(long, group = "change", value_name = "K=V", value_parser = values::label)]
     label: Vec<Pair>,
     /// Set a var. Can be repeated
     #[arg(long, group = "change", value_name = "K=V", value_parser = values::pair)]
@@ -74,6 +76,10 @@ impl Set {
         {
             show(screen, &set(node).await?);
             return Ok(0);
+        }
+        // Fail once, and in a dry run too.
+        if let Some(name) = &change.runbook {
+            client.runbook(name).await?;
         }
         self.targets.apply(screen, "change", &nodes, set, |node, _| format!("{} is changed.", format::node(node))).await
     }
@@ -112,12 +118,18 @@ pub(super) async fn forget(targets: Targets, client: &Client, screen: &Screen) -
     }
     // Candidates go first, so that none is promoted only to be forgotten.
     nodes.sort_by_key(|node| node.state != NodeState::Conflict);
-    let running = nodes.iter().filter(|node| node.connected && node.state != NodeState::TornDown).count();
-    if running > 0 {
-        screen.warn(format_args!(
-            "this includes {}, which will get no teardown",
-            format::count(running, "connected node")
-        ));
+    let live: Vec<_> = nodes.iter().filter(|node| node.state != NodeState::TornDown).collect();
+    if !live.is_empty() {
+        let (count, connected) = (format::count(live.len(), "node"), live.iter().filter(|it| it.connected).count());
+        screen.warn(format_args!("{count} will get no teardown, including {connected} connected"));
+    }
+    let ids: HashSet<_> = nodes.iter().map(|node| &node.id).collect();
+    let is_promoted = |it: &Node| !ids.contains(&it.id) && it.conflicts_with.iter().any(|id| ids.contains(id));
+    let promoted: Vec<_> = client.nodes(None).await?.into_iter().filter(is_promoted).collect();
+    if !promoted.is_empty() {
+        let names = format::short_list(promoted.iter().map(format::node));
+        screen
+            .warn(format_args!("these are in conflict with those nodes, and may be promoted in their place: {names}"));
     }
     targets.apply(screen, "forget", &nodes, forget, describe).await
 }

@@ -71,9 +71,13 @@ impl List {
         screen.result(&nodes, || node_table(&nodes));
         warn_about_nodes(screen, &nodes);
         match (found, found - nodes.len()) {
-            (0, _) if self.filters.is_empty() => {
-                screen.note("No nodes yet. A host joins with a token from `lastrites token create`.");
-            }
+            (0, _) if self.filters.is_empty() => match client.controller().await? {
+                controller if controller.has_other_namespaces => screen.note(format_args!(
+                    "No nodes in namespace {}. `lastrites namespace list` shows the namespaces that you can select.",
+                    controller.namespace
+                )),
+                _ => screen.note("No nodes yet. A host joins with a token from `lastrites token create`."),
+            },
             (0, _) => screen.note("No node matches."),
             (_, 0) => {}
             (_, hidden) => screen.note(format_args!("--all also shows {}.", format::count(hidden, "torn-down node"))),

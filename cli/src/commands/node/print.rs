@@ -1,7 +1,7 @@
 //! Prints nodes, as a table or one in detail.
 
 use console::Style;
-use lastrites_model::api::{Node, NodeState};
+use lastrites_model::api::{DrainState, Node, NodeState};
 
 use crate::format;
 use crate::screen::Screen;
@@ -64,6 +64,15 @@ pub(super) fn warn_about_nodes(screen: &Screen, nodes: &[Node]) {
         let names = format::short_list(still_connected.iter().map(|node| format::node(node)));
         screen.warn(format_args!(
             "torn down, but still connected: {names}\n  If the host is to stay, run `lastrites node revive {id}`."
+        ));
+    }
+    let unfinished = nodes.iter().filter_map(|node| Some((node, node.drain.as_ref()?)));
+    for (node, drain) in unfinished.filter(|(_, drain)| drain.state != DrainState::Drained).take(format::LIST_LIMIT) {
+        screen.warn(format_args!(
+            "{} has not finished {}\n  `lastrites run show {}` shows whether that is in progress or has failed.",
+            format::node(node),
+            drain.state,
+            drain.run_id
         ));
     }
     let mut conflicts = nodes.iter().filter_map(|node| Some((node, node.conflicts_with.as_ref()?)));
