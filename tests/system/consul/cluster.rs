@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::machine::Machine;
 
-const ROOT_TOKEN: &str = "root-token-of-the-tests";
+pub(super) const ROOT_TOKEN: &str = "root-token-of-the-tests";
 pub(super) const SERVER: &str = "server";
 /// The ACL rules that the manual requires.
 pub(super) const RULES: &str = r#"operator = "write" node_prefix "" { policy = "write" }"#;

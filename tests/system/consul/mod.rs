@@ -3,7 +3,6 @@
 mod cluster;
 
 use lastrites_tests::until;
-use nix::sys::signal::Signal;
 
 use self::cluster::{Cluster, RULES, SERVER};
 use crate::routed_testbed::RoutedTestbed;
@@ -52,8 +51,8 @@ fn a_live_member_is_waited_for_and_then_removed_with_only_its_own_services_and_c
 fn a_member_that_has_left_is_pruned_even_with_special_characters_in_its_name() {
     let (testbed, cluster) = testbed();
     let (name, others) = ("a/b?\"c\" #%41", cluster.records());
-    let mut member = cluster.client(&testbed.old, name);
-    member.signal(Signal::SIGINT);
+    let _member = cluster.client(&testbed.old, name);
+    testbed.old.sh(&format!("consul leave -token={}", cluster::ROOT_TOKEN));
     until("the leader has deleted its entry", || cluster.records().len() == others.len() + 1);
     testbed.run("teardown", &testbed.join(&testbed.old, name)).exits(0);
     assert_eq!(cluster.records(), others);
