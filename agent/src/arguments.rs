@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 use lastrites_agent::SUPERVISE;
 use lastrites_agent::install::{INSTANCE_ID_VARIABLE, NAME_VARIABLE, SIGNERS_VARIABLE, STATE_DIR};
+use lastrites_protocol::metadata::{METADATA_URL_VARIABLE, MetadataUrl, NOTICES_VARIABLE, NoticesFrom};
 
 /// systemd kills the shutdown unit one minute after this.
 const MAX_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -174,6 +175,13 @@ pub(crate) struct JoinArgs {
     /// default, steps need no signature
     #[arg(long, value_name = "FILE", env = SIGNERS_VARIABLE)]
     pub(crate) trusted_signers: Option<PathBuf>,
+    /// Read removal notices from this cloud's metadata service: aws, azure, gcp, or gcp-delete for a VM whose
+    /// termination action is DELETE [default: off]
+    #[arg(long, value_name = "CLOUD", env = NOTICES_VARIABLE)]
+    pub(crate) notices: Option<NoticesFrom>,
+    /// The address of the metadata service for --notices, as http://HOST:PORT [default: the cloud's own]
+    #[arg(long, value_name = "URL", env = METADATA_URL_VARIABLE)]
+    pub(crate) metadata_url: Option<MetadataUrl>,
 }
 
 /// An invalid duration, or one over the maximum, means the maximum.

@@ -7,6 +7,8 @@
 //! | [`install`] | Installs and uninstalls the binary, its systemd units and its token. |
 //! | `shutdown` | Replaces the main loop while the host powers off, and runs the teardown. |
 //! | `daemon` | The main loop: connects, and handles each message from the controller. |
+//! | `offline` | Runs the node's steps while the controller is unreachable. |
+//! | `metadata` | Reads removal notices from the cloud's metadata service. |
 //! | `steps` | Starts each attempt under a supervisor process that outlives the agent, and follows it. |
 //! | `built_ins` | The built-in steps that run on a node. |
 //! | `state` | The state directory: the node's identity, its assignment and its status. |
@@ -25,6 +27,8 @@ mod host;
 pub mod install;
 mod journal;
 pub mod link;
+mod metadata;
+mod offline;
 mod shutdown;
 mod state;
 mod steps;

@@ -13,6 +13,7 @@ use clap::Parser;
 use lastrites_agent::install::{self, InstallOptions, Installed, STATE_DIR};
 use lastrites_agent::link::Proxy;
 use lastrites_agent::{Error, Location, RunOptions, SHIM, Status, read_vars, run_shim, shut_down, supervise};
+use lastrites_protocol::metadata::NoticesFrom;
 use lastrites_protocol::{Token, Vars, limited};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
@@ -89,7 +90,7 @@ fn main() -> ExitCode {
 }
 
 fn run_agent(
-    JoinArgs { name, instance_id, token_file, trusted_signers }: JoinArgs,
+    JoinArgs { name, instance_id, token_file, trusted_signers, notices, metadata_url }: JoinArgs,
     location: Location,
     json: &mut bool,
 ) -> Result<(), Error> {
@@ -100,6 +101,8 @@ fn run_agent(
         token: read_token(token_file.as_deref())?,
         proxy: Proxy::from_env(),
         trusted_signers,
+        notices: notices.unwrap_or(NoticesFrom::Off),
+        metadata_url,
     };
     let on_connect = |status: &Status| {
         if std::mem::take(json) {
@@ -110,7 +113,7 @@ fn run_agent(
 }
 
 fn install_agent(
-    JoinArgs { name, instance_id, token_file, trusted_signers }: JoinArgs,
+    JoinArgs { name, instance_id, token_file, trusted_signers, notices, metadata_url }: JoinArgs,
     json: bool,
 ) -> Result<(), Error> {
     let installed = install::install(InstallOptions {
@@ -118,6 +121,8 @@ fn install_agent(
         name,
         instance_id,
         trusted_signers,
+        notices,
+        metadata_url,
     })?;
     let Installed { binary, changed, .. } = &installed;
     let state = if *changed { "is installed and started" } else { "was already installed" };

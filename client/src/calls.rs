@@ -266,7 +266,7 @@ impl Client {
         self.pages(usize::MAX, |after| self.request(Method::GET, list).query(&[("after", after)])).await
     }
 
-    async fn pages<T: DeserializeOwned>(
+    pub(crate) async fn pages<T: DeserializeOwned>(
         &self,
         limit: usize,
         request: impl Fn(Option<String>) -> RequestBuilder,

@@ -9,6 +9,7 @@ mod calls;
 mod config;
 mod diagnosis;
 mod naming;
+mod notices;
 mod outcome;
 mod retry;
 mod short_list;

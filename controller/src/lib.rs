@@ -8,6 +8,7 @@
 //! | [`telemetry`] | Metrics, and the `tracing` spans for a node, a run and a step. |
 //! | [`network`] | TLS certificates, SSH keys, and limits on connections. |
 //! | [`store`] | SQLite or PostgreSQL: tables, transactions, the audit trail and wake-ups. |
+//! | [`aws`] | The client of the AWS APIs. |
 //! | [`built_ins`] | The built-in steps. |
 //! | [`config`] | What is read from disk: the `--config` file, the data directory and the agent binaries. |
 //! | [`context`] | The state that all later modules share. |
@@ -16,11 +17,12 @@
 //! | [`api`] | The HTTPS routes. They translate requests into calls of [`service`]. |
 //! | [`gateway`] | The agents' SSH links. |
 //! | [`executor`] | The timers of runs, and the steps that run on the controller. |
-//! | [`jobs`] | Background jobs: pruning, and cleaning up after dead controllers. |
+//! | [`jobs`] | Background jobs: following notices, pruning, and cleaning up after dead controllers. |
+//! | [`sources`] | Polls clouds for removal notices, and releases the hosts. |
 //! | [`admin`] | Commands that use the data directory directly: backup, restore, and the move to PostgreSQL. |
 //! | [`server`] | Start-up, and the listening port. |
 //!
-//! The API, the gateway, the executor and the jobs never call each other. Each changes the store, and learns of
+//! The API, the gateway, the executor, the jobs and the sources never call each other. Each changes the store, and learns of
 //! the others' changes from a [wake-up](store::wakeup) that carries only a topic. So any of them can be in
 //! another controller's process.
 
@@ -28,6 +30,7 @@
 
 mod admin;
 mod api;
+mod aws;
 mod built_ins;
 mod config;
 mod context;
@@ -40,6 +43,7 @@ mod lock;
 mod network;
 mod server;
 mod service;
+mod sources;
 mod store;
 mod telemetry;
 

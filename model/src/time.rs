@@ -28,7 +28,7 @@ impl Time {
         Duration::from_millis((self.0 - earlier.0).try_into().unwrap_or(0))
     }
 
-    pub(crate) fn minus(self, duration: Duration) -> Self {
+    pub fn minus(self, duration: Duration) -> Self {
         Self::from_millis(self.0.saturating_sub_unsigned(millis(duration)))
     }
 

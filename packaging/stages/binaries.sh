@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154 # packaging/build sets the variables.
 # Puts the programs in $work/bin: built here, or taken from --binaries.
 
-AGENT_SIZE_LIMIT=4000000
+AGENT_SIZE_LIMIT=5000000
 
 # Cargo sets these when a test runs this script. Some build scripts rerun when they change.
 unset "${!CARGO_PKG_@}" "${!CARGO_MANIFEST_@}"

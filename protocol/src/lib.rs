@@ -10,6 +10,7 @@ mod ids;
 pub mod limited;
 pub mod link;
 pub mod message;
+pub mod metadata;
 mod proxy;
 pub mod scheduler;
 mod secret;

@@ -78,6 +78,12 @@ messages! {
         11 => GoingDown(AttemptId),
         /// The reply to the `CheckSyntax` with the same number.
         12 => SyntaxChecked(SyntaxChecked),
+        /// The host's metadata service has a notice for this host. It is sent again on every new link. For
+        /// `Terminate`, the reply is `NoticeEnded`, unless the controller ignores the notice.
+        13 => Notice(HostNotice),
+        /// The cloud's id for the scaling group that the host's metadata places it in. Sent on every new link, and
+        /// when it changes.
+        14 => CloudGroup(Option<String>),
     }
 }
 
@@ -106,6 +112,8 @@ messages! {
         /// The agent must write this to disk before it replies to any later message.
         12 => Checkpoint(Checkpoint),
         13 => CheckSyntax(CheckSyntax),
+        /// Nothing more will be done for the node's `Notice`. True if its teardown has succeeded.
+        14 => NoticeEnded(bool),
     }
 }
 
@@ -271,6 +279,31 @@ pub struct HostDetails {
     pub macs: Vec<String>,
 }
 
+/// What the cloud is about to do with the node's own host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostNotice {
+    pub action: HostAction,
+    /// The cloud is taking back a spot instance. Otherwise the host's scaling group is removing it.
+    pub is_preemption: bool,
+    /// Milliseconds since the Unix epoch.
+    pub deadline_ms: Option<i64>,
+}
+
+/// In order of severity.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum HostAction {
+    AtRisk,
+    Stop,
+    Terminate,
+}
+
+impl HostNotice {
+    /// The `LASTRITES_REASON` of its teardown.
+    pub fn reason(&self) -> &'static str {
+        if self.is_preemption { "preempt" } else { "scale-in" }
+    }
+}
+
 /// The configuration that a node stores on disk. Each assignment replaces the previous assignment.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
@@ -287,6 +320,9 @@ pub struct Assignment {
     pub vars: Vars,
     /// Set if the node is to tear itself down when it powers off.
     pub on_shutdown: Option<ShutdownAssignment>,
+    /// Set if the node is to tear itself down when it has a notice and no controller.
+    #[serde(default, with = "crate::added_field")]
+    pub on_notice: Option<ShutdownAssignment>,
 }
 
 /// The additional data that a node needs to run its steps without a controller.

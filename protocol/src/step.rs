@@ -76,10 +76,14 @@ pub struct StepContext {
     pub vars: Vars,
     /// The secrets that the step lists. They are never written to disk.
     pub secrets: BTreeMap<String, Secret<String>>,
+    /// When the cloud removes the host, in seconds since the Unix epoch.
+    #[serde(default, with = "crate::added_field")]
+    pub deadline: Option<i64>,
 }
 
 impl StepContext {
     pub fn environment(&self, attempt: &AttemptId) -> Vec<(String, String)> {
+        let deadline = self.deadline.map(|seconds| seconds.to_string());
         let fixed = [
             ("NODE_ID", Some(self.node_id.as_str())),
             ("NODE_NAME", Some(&self.node_name)),
@@ -87,6 +91,7 @@ impl StepContext {
             ("RUN_ID", Some(attempt.run.as_str())),
             ("STEP", Some(attempt.step.as_str())),
             ("REASON", Some(&self.reason)),
+            ("DEADLINE", deadline.as_deref()),
             ("SUCCESSOR", self.successor.as_ref().map(NodeId::as_str)),
         ];
         let fixed = fixed.into_iter().filter_map(|(name, value)| Some((format!("LASTRITES_{name}"), value?.into())));

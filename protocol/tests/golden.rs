@@ -102,6 +102,14 @@ fn frames_from_the_agent_keep_their_bytes() {
         }),
         ToController::GoingDown(attempt()),
         ToController::SyntaxChecked(SyntaxChecked { number: 5, errors: vec![(attempt().step, "why".into())] }),
+        ToController::Notice(HostNotice {
+            action: HostAction::Terminate,
+            is_preemption: true,
+            deadline_ms: Some(1 << 40),
+        }),
+        ToController::Notice(HostNotice { action: HostAction::Stop, is_preemption: false, deadline_ms: None }),
+        ToController::Notice(HostNotice { action: HostAction::AtRisk, is_preemption: true, deadline_ms: None }),
+        ToController::CloudGroup(Some("group".into())),
     ];
     let messages: Vec<_> = messages.into_iter().chain(finishes).chain(optional).collect();
     insta::assert_snapshot!("to_controller", listing(&messages, Encoding::Bincode));
@@ -137,6 +145,7 @@ fn frames_from_the_controller_keep_their_bytes() {
                 completed: vec![attempt().step],
                 unknown: Vec::new(),
             }),
+            on_notice: None,
         }),
         ToAgent::Ping(5),
         ToAgent::ShutdownEnded("done".into()),
@@ -150,6 +159,7 @@ fn frames_from_the_controller_keep_their_bytes() {
             timeout_ms: 600_000,
             expect_disconnect: true,
             context: StepContext {
+                deadline: None,
                 secrets: [("token".into(), lastrites_protocol::Secret::new("s".into()))].into(),
                 node_id,
                 node_name: "web".into(),
@@ -168,6 +178,7 @@ fn frames_from_the_controller_keep_their_bytes() {
     let optional = [
         ToAgent::Checkpoint(checkpoint()),
         ToAgent::CheckSyntax(CheckSyntax { number: 5, bodies: vec![vec![1, 255].into()] }),
+        ToAgent::NoticeEnded(true),
     ];
     let messages: Vec<_> = messages.into_iter().chain(refusals).chain(optional).collect();
     insta::assert_snapshot!("to_agent", listing(&messages, Encoding::Bincode));

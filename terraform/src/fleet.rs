@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use lastrites_client::{Client, Selector};
 use lastrites_model::api::{
-    Code, ControllerInfo, FleetId, HostIdentifiers, NamespaceName, Node, NodeState, Problem, Role, RunbookSummary,
-    TokenState,
+    Code, ControllerInfo, FleetId, Group, HostIdentifiers, Member, NamespaceName, Node, NodeState, Problem, Role,
+    RunbookSummary, TokenState,
 };
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{NodeId, Time, TokenId};
@@ -36,6 +36,8 @@ pub struct Fleet {
     pub runbooks: HashMap<RunbookName, RunbookSummary>,
     /// Tokens that are revoked, or whose state this release does not know. Empty if the key may not list tokens.
     pub revoked_tokens: HashSet<TokenId>,
+    /// Empty if the key may not list groups.
+    pub groups: Vec<Group>,
 }
 
 impl Fleet {
@@ -52,6 +54,7 @@ impl Fleet {
         if controller.selector.is_empty() {
             let revoked = client.tokens().await?.into_iter().filter(|token| may_be_revoked(token.state));
             fleet.revoked_tokens = revoked.map(|token| token.id).collect();
+            fleet.groups = client.groups().await?;
         }
         if controller.has_other_namespaces {
             let (labels, hosts): (Vec<_>, Vec<_>) = hosts(&fleet).into_iter().unzip();
@@ -118,6 +121,28 @@ pub fn may_be_tearing_down(node: &Node) -> bool {
         NodeState::Unrecognized(_) => node.teardown_id.is_some(),
         NodeState::InService | NodeState::TornDown | NodeState::Conflict => false,
     }
+}
+
+/// Each instance of a group with its node: the one that has its id now, or else the last one that had it. `nodes` is
+/// oldest first. An instance that is being detached is left out, because it outlives the group.
+pub fn member_nodes<'g, 'n>(
+    group: &'g Group,
+    nodes: &'n [Node],
+) -> impl Iterator<Item = (&'g Member, Option<&'n Node>)> {
+    let may_be_member = |node: &&Node| node.cloud.as_deref().is_none_or(|cloud| cloud.starts_with("aws"));
+    let torn_down = nodes.iter().filter(|node| !is_live(node));
+    let ranked = torn_down.chain(nodes.iter().filter(|node| is_serving(node))).filter(may_be_member);
+    let by_id: HashMap<_, _> = ranked.map(|node| (node.instance_id.as_str(), node)).collect();
+    group
+        .members
+        .iter()
+        .filter(|member| !member.lifecycle_state.starts_with("Detach"))
+        .map(move |member| (member, by_id.get(member.instance_id.as_str()).copied()))
+}
+
+pub(crate) fn is_running(member: &Member) -> bool {
+    let off = ["Terminating:Proceed", "Terminated", "Warmed:Stopped", "Warmed:Hibernated", "Warmed:Terminated"];
+    !off.contains(&member.lifecycle_state.as_str())
 }
 
 /// Lists nodes for a message.

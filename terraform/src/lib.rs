@@ -5,6 +5,7 @@
 //! - [`gate`]: `apply`, `destroy` and `check`. It runs Terraform, and tears nodes down.
 //! - [`reconcile`]: compares the hosts of a state with the nodes.
 //! - [`install`]: installs the provider.
+//! - [`group_teardown`]: empties an Auto Scaling group before its deletion, for the gate and the provider.
 //!
 //! Decisions:
 //! - [`evaluation`]: a pure function from a plan and the fleet to the teardowns, refusals and warnings.
@@ -23,6 +24,7 @@ pub mod evaluation;
 pub mod fleet;
 pub mod gate;
 mod group_by;
+pub mod group_teardown;
 mod hosts;
 pub mod install;
 pub mod plan;

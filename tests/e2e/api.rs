@@ -121,7 +121,7 @@ fn an_unknown_reason_or_role_in_a_request_is_refused() {
 
     changes_nothing(&fleet.cli, || {
         for (route, request) in runs.clone() {
-            start(route, request, "scale-in").fails_as_invalid().mentions("scale-in");
+            start(route, request, "migrate").fails_as_invalid().mentions("migrate");
         }
         create_key("superuser").fails_as_invalid().mentions("superuser");
     });

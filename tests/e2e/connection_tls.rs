@@ -1,11 +1,10 @@
 //! Server verification and client certificates for a connection. All built-ins share this code with `http`.
 
-use lastrites_tests::{Agent, Controller, Finished, Fleet, Site};
+use lastrites_tests::{Agent, Controller, Finished, Fleet, MockServer, Site, status};
 use rcgen::{IsCa, date_time_ymd};
 use rustls::version::{TLS12, TLS13};
 
 use crate::certificates::TestCert;
-use crate::mock_server::{MockServer, status};
 
 const CA_FILE: &str = "ca_file = 'ca.pem'";
 

@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 use std::sync::mpsc;
 
-use lastrites_tests::{Agent, Controller, Fleet, Site, text, until};
+use crate::certificates::TestCert;
+use lastrites_tests::{Agent, Controller, Fleet, MockServer, Site, status, text, until};
+use rustls::version::TLS13;
 use serde_json::{Value, json};
-
-use crate::mock_server::{MockServer, status};
 
 const TOKEN: &str = "s3cret-t0ken";
 /// The operating system's error for a port on which nothing listens.
@@ -52,6 +52,15 @@ impl Fixture {
 
 fn runbook(with: &str, more: &str) -> String {
     format!("[[step]]\nname = 'tell'\nuses = 'http'\nwith = {{ connection = 'cmdb', {with} }}\n{more}")
+}
+
+/// Writes its self-signed certificate to the site's `ca.pem`.
+fn https_server(site: &Site, address: SocketAddr) -> MockServer {
+    let certificate = TestCert::self_signed(&address.ip().to_string(), |it| it.is_ca = rcgen::IsCa::NoCa);
+    site.write("ca.pem", certificate.pem());
+    let server = MockServer::start(address, |_, _| status(204));
+    server.use_tls(certificate.server(&TLS13, None));
+    server
 }
 
 #[test]
@@ -240,10 +249,10 @@ fn a_rehearsal_sends_nothing_to_the_path_of_an_action() {
 fn a_private_ca_is_trusted_only_where_the_connection_names_it() {
     for (more, exit, requests) in [("ca_file = 'ca.pem'", 0, 1), ("ca_file = 'other.pem'", 1, 0), ("", 1, 0)] {
         let site = Site::new();
-        MockServer::with_tls(&site, site.address());
+        https_server(&site, site.address());
         site.write("other.pem", site.read("ca.pem"));
         let fixture = Fixture::configured(&site, "https", more, DELETE, "");
-        let (mock, _node) = (MockServer::with_tls(&site, fixture.address), fixture.node());
+        let (mock, _node) = (https_server(&site, fixture.address), fixture.node());
         fixture.fleet.cli.run("teardown web-1").exits(exit);
         assert_eq!(mock.lines().len(), requests, "{more}");
     }

@@ -16,9 +16,12 @@ const ROUTES: &str = "
     viewer   GET /v1/secrets, GET /v1/tokens, GET /v1/tokens/{id}, POST /v1/watch
     viewer   GET /v1/namespaces, POST /v1/locate, GET /v1/runbooks/{name}/diff
     viewer   GET /v1/runbooks/{name}/versions, GET /v1/runbooks/{name}/versions/{version}
+    viewer   GET /v1/notices, GET /v1/notices/{id}, GET /v1/groups, GET /v1/groups/{name}
+    operator POST /v1/notices, POST /v1/notices/{id}/release, POST /v1/groups/{name}/suspend, POST /v1/groups/{name}/resume
     operator POST /v1/bind, POST /v1/nodes/{id}/teardown, POST /v1/nodes/{id}/rehearsals
     operator POST /v1/nodes/{id}/revive, POST /v1/runs/{id}/cancel, POST /v1/nodes/{id}/drain, POST /v1/nodes/{id}/resume
     operator PUT /v1/nodes/{id}/expected-stop, DELETE /v1/nodes/{id}/expected-stop
+    maintainer PUT /v1/groups/{name}, DELETE /v1/groups/{name}
     maintainer PUT /v1/secrets/{name}, DELETE /v1/secrets/{name}
     maintainer PATCH /v1/nodes/{id}, DELETE /v1/nodes/{id}, POST /v1/nodes/{id}/tasks
     maintainer PUT /v1/runbooks/{name}, DELETE /v1/runbooks/{name}, POST /v1/runbooks/{name}/rollback

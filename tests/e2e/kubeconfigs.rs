@@ -1,12 +1,11 @@
 //! Kubeconfigs that kubectl accepts, against a mock API server. The system tests use a real server.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lastrites_tests::{Agent, Controller, Finished, Fleet, Site};
+use lastrites_tests::{Agent, Controller, Finished, Fleet, MockServer, Site};
 use rustls::version::TLS13;
 use serde_json::json;
 
 use crate::certificates::TestCert;
-use crate::mock_server::MockServer;
 
 const CA_FILE: &str = "certificate-authority: ca.pem";
 const TOKEN: &str = "token: t0ken";

@@ -1,9 +1,7 @@
 //! Built-ins against a server that sends `Retry-After`. Unit tests on paused time cover the exact delays.
 
-use lastrites_tests::{Agent, Controller, Fleet, Site};
+use lastrites_tests::{Agent, Controller, Fleet, MockServer, Reply, Request, Site, status};
 use serde_json::{Value, json};
-
-use crate::mock_server::{MockServer, Reply, Request, status};
 
 const HTTP: (&str, &str) = ("http", "method = 'DELETE'");
 const DRAIN: (&str, &str) = ("kubernetes.drain", "");

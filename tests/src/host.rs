@@ -17,6 +17,8 @@ impl Host {
     pub(crate) fn new(site: &Site) -> Self {
         Self { site: site.clone(), wrapper: Vec::new(), environment: Vec::new() }
             .env("PATH", env::var_os("PATH").unwrap_or_default())
+            // Nothing that a test starts may fall back to the machine's instance role.
+            .env("AWS_EC2_METADATA_DISABLED", "true")
             .env("HOME", site.path("home"))
             .env("TMPDIR", site.path("tmp"))
             // Without this variable, agents that run as root would share the machine's /run/lastrites.

@@ -16,6 +16,7 @@ mod dns;
 mod examples;
 mod formats;
 mod gate;
+mod groups;
 mod host;
 mod kubernetes;
 mod manual;

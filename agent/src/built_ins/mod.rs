@@ -65,6 +65,7 @@ mod tests {
             timeout_ms: 1,
             expect_disconnect: false,
             context: StepContext {
+                deadline: None,
                 secrets: Default::default(),
                 node_id: NodeId::random(),
                 node_name: "web".into(),

@@ -1,18 +1,22 @@
 //! The agent's main loop: connect, serve the link until it ends, handle the error, and connect again.
 
 mod going_down;
+mod notices;
 mod syntax_check;
 
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 
 use lastrites_protocol::message::{Introduce, RefusalCause, ToAgent, ToController};
+use lastrites_protocol::metadata::{MetadataUrl, NoticesFrom};
 use lastrites_protocol::{Address, BootId, Token};
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
+use self::notices::Notices;
 use crate::journal::Journal;
-use crate::link::{Connector, Link, LinkError, Proxy};
+use crate::link::{Connector, Credentials, Link, LinkError, Proxy};
+use crate::metadata::{Metadata, Watcher};
 use crate::state::{CurrentHost, Instance, State};
 use crate::steps::{Signers, StepRunner, StepSettings};
 use crate::{Error, Location, Status, host};
@@ -29,6 +33,9 @@ pub struct RunOptions {
     pub proxy: Option<Proxy>,
     /// A file of SSH public keys, one of which must have signed each step. It is read again for every step.
     pub trusted_signers: Option<PathBuf>,
+    pub notices: NoticesFrom,
+    /// Defaults to the cloud's own address.
+    pub metadata_url: Option<MetadataUrl>,
 }
 
 /// Runs the agent until `stop` completes or a permanent error occurs. Running steps continue in both cases.
@@ -43,9 +50,18 @@ pub async fn run(
     let mut connector = Connector::new(options.proxy.clone());
     let (mut daemon, mut stop) = (Daemon::start(options)?, pin!(stop));
     loop {
+        let credentials = daemon.credentials();
         let result = tokio::select! {
             () = &mut stop => return Ok(()),
-            result = daemon.connect(&mut connector) => result,
+            result = connector.connect(&credentials) => Ok(result),
+            notice = daemon.notices.left_alone(&daemon.state) => Err(notice),
+        };
+        let result = match result {
+            Ok(result) => result,
+            Err(notice) => tokio::select! {
+                () = &mut stop => return Ok(()),
+                () = daemon.tear_down_alone(notice) => continue,
+            },
         };
         let link_error = match result {
             Ok(link) => match daemon.serve(link, None, &mut stop, &mut on_connect).await {
@@ -83,6 +99,7 @@ pub(crate) struct Daemon {
     pub(crate) state: State,
     pub(crate) journal: Journal,
     pub(crate) trusted_signers: Option<PathBuf>,
+    notices: Notices,
     /// The last link error. It is kept so that the same error is not logged again.
     cause: Option<String>,
 }
@@ -99,12 +116,13 @@ impl Daemon {
         // Overwrite the status early, because the status of a killed agent still says that it is connected.
         state.store_status(&current_status(&state, &name, None, None));
         let journal = Journal::open(state.journal_dir(), boot.clone());
-        Ok(Self { name, boot, state, journal, trusted_signers: options.trusted_signers, cause: None })
+        let notices = Notices::new(Watcher::start(options.notices, options.metadata_url)?);
+        Ok(Self { name, boot, state, journal, trusted_signers: options.trusted_signers, notices, cause: None })
     }
 
-    pub(crate) async fn connect(&self, connector: &mut Connector) -> Result<Link, LinkError> {
+    pub(crate) fn credentials(&self) -> Credentials {
         let (boot, journal) = (self.boot.clone(), self.journal.id().clone());
-        connector.connect(&self.state.identity().credentials(&self.name, boot, journal, self.state.checkpoint())).await
+        self.state.identity().credentials(&self.name, boot, journal, self.state.checkpoint())
     }
 
     /// Handles the controller's messages. The link is closed when this returns, so the next link's report covers
@@ -130,7 +148,8 @@ impl Daemon {
         if poweroff.is_some() {
             link.outbox().send_first(&ToController::ShuttingDown(()));
         }
-        let mut timed_out = false;
+        let (mut timed_out, mut reported) = (false, Metadata::default());
+        self.notices.report(&link.outbox(), &self.state, &mut reported);
         loop {
             let deadline = poweroff.filter(|_| !timed_out).map(|poweroff| poweroff.deadline);
             let message = tokio::select! {
@@ -138,6 +157,10 @@ impl Daemon {
                 () = &mut *stop => {
                     going_down::report(&mut link, steps.journal(), steps.open_attempts()).await;
                     return Ok(LinkEnd::Stopped);
+                }
+                () = self.notices.watcher.changed() => {
+                    self.notices.report(&link.outbox(), &self.state, &mut reported);
+                    continue;
                 }
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
                     warn!("the teardown has reached the shutdown timeout: cancelling it");
@@ -156,7 +179,9 @@ impl Daemon {
                     steps.advance_generation(assignment.generation);
                     self.state.update_identity(|identity| identity.update_trust(&assignment, &address));
                     self.state.store_assignment(assignment);
+                    self.notices.expect_stop(&self.state);
                 }
+                Ok(ToAgent::NoticeEnded(has_succeeded)) => self.notices.ended(has_succeeded),
                 Ok(ToAgent::Checkpoint(checkpoint)) => self.state.store_checkpoint(&checkpoint),
                 Ok(ToAgent::CheckSyntax(request)) => {
                     syntax_check::start(request, self.trusted_signers.clone(), link.outbox())

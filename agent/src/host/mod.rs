@@ -1,5 +1,4 @@
-//! Information about the host, and access to its systemd. All information comes from the disk or the kernel, never
-//! from a metadata service.
+//! Information about the host, and access to its systemd. All of it comes from the disk or the kernel.
 
 mod comparison;
 mod evidence;

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use lastrites_protocol::Token;
 use lastrites_protocol::message::Introduce;
+use lastrites_protocol::metadata::{MetadataUrl, NoticesFrom};
 use nix::unistd::Uid;
 use serde::Serialize;
 
@@ -50,12 +51,15 @@ const UNIT_FILES: [(&str, &str); 5] = [
 ];
 
 /// The settings of `lastrites-agent install`. A setting that is `None` keeps its value from an earlier install.
+#[derive(Default)]
 pub struct InstallOptions {
     pub token: Option<Token>,
     pub name: Option<String>,
     pub instance_id: Option<String>,
     /// The keys in this file are copied to the host's configuration.
     pub trusted_signers: Option<PathBuf>,
+    pub notices: Option<NoticesFrom>,
+    pub metadata_url: Option<MetadataUrl>,
 }
 
 /// The `--json` output of `lastrites-agent install`.

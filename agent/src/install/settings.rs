@@ -1,6 +1,8 @@
 //! Reads and updates `agent.env`, the units' environment file. It passes the settings of `install` to every later
 //! start.
 
+use lastrites_protocol::metadata::{METADATA_URL_VARIABLE, NOTICES_VARIABLE};
+
 use super::InstallOptions;
 use crate::Error;
 
@@ -21,6 +23,8 @@ pub(super) fn updated(
         (NAME_VARIABLE, options.name.clone()),
         (INSTANCE_ID_VARIABLE, options.instance_id.clone()),
         (SIGNERS_VARIABLE, options.trusted_signers.as_ref().map(|_| super::SIGNERS_FILE.to_owned())),
+        (NOTICES_VARIABLE, options.notices.map(|from| from.to_string())),
+        (METADATA_URL_VARIABLE, options.metadata_url.as_ref().map(ToString::to_string)),
     ];
 
     let mut lines: Vec<String> = old.lines().map(str::to_owned).collect();
@@ -65,8 +69,7 @@ mod tests {
     #[test]
     fn a_second_install_changes_only_the_given_settings() {
         let old = "# ours\nLASTRITES_AGENT_INSTANCE_ID=\"i-1\"\nHTTPS_PROXY=http://old:3128\n";
-        let options =
-            InstallOptions { token: None, trusted_signers: None, name: Some("web \"$1\"".into()), instance_id: None };
+        let options = InstallOptions { name: Some("web \"$1\"".into()), ..Default::default() };
         let env = |name: &str| (name == "https_proxy").then(|| "http://new:3128".to_owned());
         let new = updated(old, &options, &env).unwrap();
         let expected = r#"# ours
@@ -80,8 +83,7 @@ LASTRITES_AGENT_NAME="web \"\$1\""
 
     #[test]
     fn an_instance_id_is_read_back_however_it_was_quoted() {
-        let options =
-            InstallOptions { token: None, trusted_signers: None, name: None, instance_id: Some(r#"i-"$1\"#.into()) };
+        let options = InstallOptions { instance_id: Some(r#"i-"$1\"#.into()), ..Default::default() };
         assert_eq!(instance_id(&updated("", &options, &|_| None).unwrap()), options.instance_id);
         for value in ["i-1", " 'i-1' ", "\"i-1\""] {
             let text =
@@ -92,12 +94,7 @@ LASTRITES_AGENT_NAME="web \"\$1\""
 
     #[test]
     fn a_name_cannot_add_a_line() {
-        let options = InstallOptions {
-            token: None,
-            trusted_signers: None,
-            name: Some("web\nLD_PRELOAD=x".into()),
-            instance_id: None,
-        };
+        let options = InstallOptions { name: Some("web\nLD_PRELOAD=x".into()), ..Default::default() };
         assert!(updated("", &options, &|_| None).is_err());
     }
 }

@@ -3,25 +3,24 @@
 //! This process replaces the running agent: it stops the agent and opens its own link. So it works even if no agent
 //! is running, and it finds out immediately whether the controller is reachable.
 
-mod next_step;
-mod offline;
 mod shim;
 
 use std::future::pending;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use lastrites_protocol::message::{HostDetails, RefusalCause, Report};
+use lastrites_protocol::message::{RefusalCause, Report};
+use lastrites_protocol::metadata::NoticesFrom;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
 pub use self::shim::{SHIM, run_shim};
 use crate::daemon::{Daemon, LinkEnd, PoweroffLink};
 use crate::host::systemd;
-use crate::journal::{AttemptDir, AttemptStatus, Journal};
 use crate::link::{Connector, LinkError, Proxy};
+use crate::offline::{self, Occasion, journal_report, open_attempts, wait_for_open_attempts};
 use crate::state::{self, assignment};
-use crate::{Error, Location, RunOptions, host, steps};
+use crate::{Error, Location, RunOptions, steps};
 
 /// How long the running agent may take to unlock the state directory.
 const AGENT_STOP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -58,6 +57,8 @@ pub async fn shut_down(
         token: None,
         proxy: None,
         trusted_signers,
+        notices: NoticesFrom::Off,
+        metadata_url: None,
     };
     let mut daemon = Daemon::start(options)?;
 
@@ -110,7 +111,9 @@ async fn tear_down(
     let earlier: Vec<_> = known.map(|entry| entry.attempt).collect();
 
     let mut connect_deadline = Instant::now() + CONNECT_TIMEOUT;
-    while let Ok(result) = timeout_at(connect_deadline.min(poweroff.deadline), daemon.connect(&mut connector)).await {
+    while let Ok(result) =
+        timeout_at(connect_deadline.min(poweroff.deadline), connector.connect(&daemon.credentials())).await
+    {
         let link_error = match result {
             // Keep the link open after the deadline, to report the outcome of the step that is cancelled at the
             // deadline.
@@ -139,28 +142,10 @@ async fn tear_down(
     }
     // The node never connects after this point, so no start request can race with a step that the node starts itself.
     info!("the controller is unreachable: running the node's steps without it");
-    let run = offline::run(daemon, assignment::read(location)?, &earlier, poweroff.first_on_path);
+    let (stored, trusted_signers) = (assignment::read(location)?, daemon.trusted_signers.as_deref());
+    let occasion =
+        Occasion { assigned: stored.on_shutdown.clone(), reason: "shutdown", deadline: None, earlier: &earlier };
+    let settings = steps::StepSettings { first_on_path: poweroff.first_on_path, trusted_signers };
+    let run = offline::run(daemon.state.identity(), &mut daemon.journal, settings, stored, occasion);
     Ok(timeout_at(poweroff.deadline, run).await.ok())
-}
-
-fn journal_report(journal: &Journal) -> Report {
-    journal.report(host::uptime(), HostDetails::default())
-}
-
-/// The attempts that may still be running: first those of the current generation's teardown, then all others.
-fn open_attempts(journal: &Journal) -> (Vec<AttemptDir>, Vec<AttemptDir>) {
-    let (Report { generation, entries, .. }, mut open) = (journal_report(journal), (Vec::new(), Vec::new()));
-    for entry in entries {
-        if let AttemptStatus::Open(attempt) = journal.status(&entry.attempt) {
-            if entry.generation == Some(generation) { &mut open.0 } else { &mut open.1 }.push(attempt);
-        }
-    }
-    open
-}
-
-async fn wait_for_open_attempts(journal: &Journal) {
-    let (teardown, others) = open_attempts(journal);
-    for attempt in teardown.iter().chain(&others) {
-        steps::wait_for_end(attempt).await;
-    }
 }

@@ -20,6 +20,8 @@ pub(crate) struct StoredAssignment {
     pub(crate) vars: Vars,
     pub(crate) steps: Vec<StoredStep>,
     pub(crate) on_shutdown: Option<ShutdownAssignment>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) on_notice: Option<ShutdownAssignment>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,16 +47,30 @@ impl StoredStep {
 }
 
 pub(super) fn write(key_dir: &DualDir, assignment: Assignment) -> Result<(), Error> {
-    let Assignment { runbook, runbook_version, vars, steps, on_shutdown, .. } = assignment;
+    let Assignment { runbook, runbook_version, vars, steps, on_shutdown, on_notice, .. } = assignment;
     let steps = steps.into_iter().map(StoredStep::from).collect();
-    key_dir.write(FILE, &StoredAssignment { runbook, runbook_version, vars, steps, on_shutdown })
+    key_dir.write(FILE, &StoredAssignment { runbook, runbook_version, vars, steps, on_shutdown, on_notice })
+}
+
+/// Lasts until the controller sends the next assignment.
+pub(super) fn suspend_on_shutdown(key_dir: &DualDir) -> Result<(), Error> {
+    match key_dir.read::<StoredAssignment>(FILE)? {
+        Some(stored) if stored.on_shutdown.is_some() => {
+            key_dir.write(FILE, &StoredAssignment { on_shutdown: None, ..stored })
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn read_in(key_dir: &DualDir) -> Result<StoredAssignment, Error> {
+    key_dir.read(FILE)?.ok_or(Error::NoVars)
 }
 
 /// Works without a running agent, and takes no lock.
 pub(crate) fn read(location: &Location) -> Result<StoredAssignment, Error> {
     let root = location.find()?;
     let identity = Identity::read(&root)?.ok_or(Error::NoVars)?;
-    identity.dir(&root).read(FILE)?.ok_or(Error::NoVars)
+    read_in(&identity.dir(&root))
 }
 
 /// Reads the node's vars. Works without a running agent.

@@ -95,6 +95,16 @@ impl State {
         }
     }
 
+    pub(crate) fn assignment(&self) -> Result<assignment::StoredAssignment, Error> {
+        assignment::read_in(&self.identity.dir(&self.root))
+    }
+
+    pub(crate) fn suspend_on_shutdown(&self) {
+        if let Err(error) = assignment::suspend_on_shutdown(&self.identity.dir(&self.root)) {
+            warn!("{error}");
+        }
+    }
+
     pub(crate) fn checkpoint(&self) -> Option<Checkpoint> {
         self.identity.dir(&self.root).read(CHECKPOINT).inspect_err(|error| warn!("{error}")).ok().flatten()
     }

@@ -55,6 +55,7 @@ fn assignment(var: &str) -> Assignment {
         steps: Vec::new(),
         vars: Vars::from([("var".into(), var.into())]),
         on_shutdown: None,
+        on_notice: None,
     }
 }
 

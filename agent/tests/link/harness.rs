@@ -118,6 +118,7 @@ impl Harness {
             timeout_ms: 60_000,
             expect_disconnect: false,
             context: StepContext {
+                deadline: None,
                 secrets: Default::default(),
                 node_id: NodeId::random(),
                 node_name: "web".into(),

@@ -171,6 +171,7 @@ async fn status_and_vars_follow_the_agent_until_it_is_stopped() {
         steps: Vec::new(),
         vars: Vars::from([("mount".into(), "/data".into())]),
         on_shutdown: None,
+        on_notice: None,
     }));
     assert_eq!(
         tokio::join!(harness.run_command(&["vars", "--wait", "mount"]), assign).0,

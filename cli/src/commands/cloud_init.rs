@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use lastrites_model::api::{AgentOffer, Problem, Token};
 use lastrites_model::printable;
-use lastrites_provisioning::user_data::{self, CustomUserData, GeneratedUserData, NoProxy, ProxyUrl};
+use lastrites_provisioning::user_data::{
+    self, CustomUserData, GeneratedUserData, HostSettings, MetadataUrl, NoProxy, NoticesFrom, ProxyUrl,
+};
 use serde::Serialize;
 
 use super::token::{self, TokenFlags};
@@ -33,6 +35,13 @@ pub(crate) struct CloudInit {
     /// Comma-separated hosts or domains to reach without the proxy [default: each host's own]
     #[arg(long, value_name = "HOSTS")]
     no_proxy: Option<NoProxy>,
+    /// Have the agent read removal notices from this cloud's metadata service: aws, azure, gcp, or gcp-delete for VMs
+    /// whose termination action is DELETE [default: off]
+    #[arg(long, value_name = "CLOUD")]
+    notices: Option<NoticesFrom>,
+    /// The address of the metadata service, as http://HOST:PORT [default: the cloud's own]
+    #[arg(long, value_name = "URL", requires = "notices")]
+    metadata_url: Option<MetadataUrl>,
 }
 
 #[derive(Serialize)]
@@ -49,9 +58,11 @@ impl CloudInit {
         let proxy = self.proxy.as_deref().map(str::parse::<ProxyUrl>).transpose();
         let proxy = proxy.map_err(|why| Problem::invalid(format!("--proxy: {why}")))?;
         let custom = self.merge.as_deref().map(read_user_data).transpose()?;
+        let settings =
+            HostSettings { proxy, no_proxy: self.no_proxy, notices: self.notices, metadata_url: self.metadata_url };
         let client = client(screen)?;
         let GeneratedUserData { user_data, token, agents, warnings } =
-            user_data::generate(&client, &request, proxy.as_ref(), self.no_proxy.as_ref(), custom.as_ref()).await?;
+            user_data::generate(&client, &request, &settings, custom.as_ref()).await?;
 
         let result = CloudInitResult { user_data: user_data.expose(), token: &token, warnings: &warnings };
         screen.result(&result, || result.user_data.to_owned());

@@ -6,10 +6,12 @@ mod backup;
 mod cloud_init;
 mod data_dir;
 mod demo;
+mod group;
 mod key;
 mod move_to_postgres;
 mod namespace;
 mod node;
+mod notice;
 mod rehearse;
 mod results;
 mod run;
@@ -64,9 +66,9 @@ static NAMESPACE: OnceLock<NamespaceName> = OnceLock::new();
 const EXIT_CODES_HELP: &str = "\
 Exit codes:
   0         done, now or earlier
-  1         a step failed, or the run was cancelled
+  1         a step or a call to the cloud failed, or the run was cancelled
   2         bad usage, configuration or input
-  3         the node is unreachable or unknown
+  3         the node is unreachable or unknown, or its teardown was missed
   4         the controller is unreachable, or refused the API key
   5         the outcome is unknown, and a person must decide
   6         Terraform failed, under `lastrites terraform`
@@ -122,6 +124,12 @@ pub(crate) enum Command {
     /// Run a runbook on a node that stays in service, and inspect or cancel any run
     #[command(subcommand)]
     Run(run::Command),
+    /// Tear down the instances that an Auto Scaling group or an EKS node group removes
+    #[command(subcommand)]
+    Group(group::Command),
+    /// Give notice that a host is about to be removed, and see what became of each notice
+    #[command(subcommand)]
+    Notice(notice::Command),
     /// Run Terraform so that each host is torn down before it is destroyed, and install the provider
     #[command(subcommand)]
     Terraform(terraform::Command),
@@ -190,6 +198,8 @@ impl Command {
             Self::Teardown(teardown) => teardown.execute(screen).await,
             Self::Rehearse(rehearse) => rehearse.execute(screen).await,
             Self::Run(command) => command.execute(screen).await,
+            Self::Group(command) => command.execute(screen).await,
+            Self::Notice(command) => command.execute(screen).await,
             Self::Terraform(command) => command.execute(screen).await,
             Self::Namespace(command) => command.execute(screen).await,
             Self::Whoami => whoami::execute(screen).await,

@@ -206,8 +206,12 @@ fn success_text(kind: RunKind, dry_run: bool) -> String {
 
 /// Lists the steps of a successful run that did not simply succeed.
 fn caveats(run: &Run) -> String {
-    let kinds =
-        [(StepState::Skipped, "skipped"), (StepState::Assumed, "assumed"), (StepState::Tolerated, "allowed to fail")];
+    let kinds = [
+        (StepState::Skipped, "skipped"),
+        (StepState::Missed, "missed"),
+        (StepState::Assumed, "assumed"),
+        (StepState::Tolerated, "allowed to fail"),
+    ];
     let caveat = |(state, what)| match run.steps.iter().filter(|step| step.state == state).count() {
         0 => String::new(),
         count => format!(", {} {what}", format::count(count, "step")),
@@ -226,6 +230,7 @@ fn dry_run_text(name: &str, run: &Run) -> String {
             StepState::Failed | StepState::Cancelled | StepState::Unknown => "would run again",
             StepState::Running => "is running",
             StepState::Skipped => "would skip",
+            StepState::Missed => "missed",
             StepState::Succeeded => "done before",
             StepState::Assumed => "assumed done",
             StepState::Tolerated => "allowed to fail",

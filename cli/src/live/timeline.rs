@@ -70,7 +70,11 @@ impl Timeline {
                 StepState::Succeeded if run.exit_code != Some(0) => {
                     self.status(Severity::Success, &step.name, "was done before");
                 }
-                StepState::Assumed | StepState::Skipped | StepState::Tolerated | StepState::Unrecognized(_) => {
+                StepState::Assumed
+                | StepState::Skipped
+                | StepState::Missed
+                | StepState::Tolerated
+                | StepState::Unrecognized(_) => {
                     self.step_ended(step);
                 }
                 _ => {}
@@ -157,9 +161,11 @@ impl Timeline {
     fn step_ended(&mut self, step: &RunStep) {
         let severity = match step.state {
             StepState::Succeeded => Severity::Success,
-            StepState::Assumed | StepState::Skipped | StepState::Tolerated | StepState::Unrecognized(_) => {
-                Severity::Warning
-            }
+            StepState::Assumed
+            | StepState::Skipped
+            | StepState::Missed
+            | StepState::Tolerated
+            | StepState::Unrecognized(_) => Severity::Warning,
             StepState::Failed | StepState::Cancelled | StepState::Unknown => Severity::Failure,
             StepState::Pending | StepState::Running => return,
         };

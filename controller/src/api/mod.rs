@@ -17,10 +17,12 @@ mod audit;
 mod auth;
 mod errors;
 mod extract;
+mod groups;
 mod install;
 mod keys;
 mod namespaces;
 mod nodes;
+mod notices;
 mod openapi;
 mod restore;
 mod runbooks;
@@ -57,6 +59,8 @@ fn keyed_routes() -> Routes {
         nodes::routes(),
         runs::routes(),
         watch::routes(),
+        notices::routes(),
+        groups::routes(),
         namespaces::routes(),
         keys::routes(),
         audit::routes(),

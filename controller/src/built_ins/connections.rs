@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use lastrites_model::printable;
 use lastrites_model::runbook::With;
@@ -9,7 +10,11 @@ use lastrites_protocol::StepBody;
 use serde::de::DeserializeOwned;
 use toml::Table;
 
+use super::client::tls;
+use super::client::trust::Trust;
 use super::{ALL, runner};
+use crate::aws;
+use crate::lock::lock;
 
 /// The settings of one kind of connection. Deserializing validates the address. The files that a connection names
 /// are read only when it is used.
@@ -34,6 +39,12 @@ pub(crate) struct Connections {
     /// The directory of the configuration file, where relative paths start.
     directory: PathBuf,
     by_name: BTreeMap<String, (&'static str, Table)>,
+    /// They are kept, because each caches its credentials.
+    aws_clients: Mutex<BTreeMap<String, Arc<aws::Client>>>,
+}
+
+impl Connection for aws::Settings {
+    const KIND: &str = "aws";
 }
 
 impl Kind {
@@ -59,18 +70,32 @@ impl Connections {
                 Err(why) => errors.push(format!("connection {}: {why}", printable(&name))),
             }
         }
-        if errors.is_empty() { Ok(Self { directory: directory.to_owned(), by_name }) } else { Err(errors.join("\n")) }
+        if errors.is_empty() {
+            Ok(Self { directory: directory.to_owned(), by_name, ..Self::default() })
+        } else {
+            Err(errors.join("\n"))
+        }
     }
 
     /// Fails unless the connection that the step names exists and is of the right kind.
     pub(crate) fn check_step(&self, body: &StepBody) -> Result<(), String> {
         let lastrites_protocol::Work::BuiltIn { uses, with } = &body.work else { return Ok(()) };
         let Some(runner) = runner(uses) else { return Ok(()) };
-        self.table(&serde_json::from_str(with).unwrap_or_default(), runner.connection.name).map(drop)
+        self.table(connection_of(&serde_json::from_str(with).unwrap_or_default()), runner.connection.name).map(drop)
     }
 
     pub(super) fn get<C: Connection>(&self, with: &With) -> Result<C, String> {
-        parse(self.table(with, C::KIND)?)
+        parse(self.table(connection_of(with), C::KIND)?)
+    }
+
+    pub(crate) fn aws(&self, name: &str) -> Result<Arc<aws::Client>, String> {
+        let mut clients = lock(&self.aws_clients);
+        if let Some(client) = clients.get(name) {
+            return Ok(client.clone());
+        }
+        let settings = parse(self.table(name, aws::Settings::KIND)?)?;
+        let client = Arc::new(aws::Client::new(settings, tls::client_config(Trust::System, None)?)?);
+        Ok(clients.entry(name.to_owned()).or_insert(client).clone())
     }
 
     pub(super) fn locate(&self, path: &Path) -> PathBuf {
@@ -82,8 +107,7 @@ impl Connections {
     }
 
     /// The error names no other connection, because those may be for other namespaces.
-    fn table(&self, with: &With, wanted: &str) -> Result<&Table, String> {
-        let name = connection_of(with);
+    fn table(&self, name: &str, wanted: &str) -> Result<&Table, String> {
         match self.by_name.get(name) {
             Some((kind, table)) if *kind == wanted => Ok(table),
             Some((kind, _)) => Err(format!("the connection {} is of kind {kind}, not {wanted}", printable(name))),

@@ -14,7 +14,8 @@ use serde::de::DeserializeOwned;
 use super::client::http;
 use super::client::retry_after::RetryAfter;
 use super::client::tls::Pem;
-use super::connections::{Connection, Connections};
+use super::connections::{Connection, Connections, connection_of};
+use crate::aws;
 use crate::error::Error;
 use crate::lock::lock;
 use crate::store::{Actor, Store, step_notes};
@@ -31,6 +32,8 @@ pub(crate) struct Invocation {
     pub(crate) node: Node,
     /// The vars of the runbook, the node and the run, merged.
     pub(crate) vars: Vars,
+    /// The run's `LASTRITES_REASON`.
+    pub(crate) reason: String,
     pub(crate) with: With,
     pub(crate) run: RunId,
     pub(crate) step: StepName,
@@ -77,6 +80,10 @@ impl Invocation {
 
     pub(super) fn connection<C: Connection>(&self) -> Result<C, Failure> {
         Ok(self.connections.get(&self.with)?)
+    }
+
+    pub(super) fn aws(&self) -> Result<Arc<aws::Client>, Failure> {
+        Ok(self.connections.aws(connection_of(&self.with))?)
     }
 
     /// Renders a template for this node. `escape` is applied to the value of each field.

@@ -5,6 +5,7 @@
 //! - [`invocation`]: a step's settings, templates, credentials and output.
 //! - [`connections`]: the `[connections.NAME]` tables of the controller's config.
 //! - [`ownership`]: whether a record in an external system belongs to this node.
+//! - [`addresses`]: the same for the IP addresses in a record.
 //! - [`client`]: HTTP and TLS clients.
 //!
 //! To add a built-in:
@@ -20,6 +21,7 @@
 //! A built-in that runs on the node has only its signature here, like `steps/unmount.rs`. Its code is in
 //! `agent/src/built_ins/`.
 
+mod addresses;
 mod client;
 mod connections;
 mod invocation;

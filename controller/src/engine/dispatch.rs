@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use lastrites_model::api::{Namespace, NamespaceName, Node, RunState};
 use lastrites_model::machine::{NodeRuntime, Run, RunbookVersion};
-use lastrites_model::runbook::{OnFailure, OnShutdown, Side, Step};
+use lastrites_model::runbook::{OnFailure, Side, Step};
 use lastrites_model::{NodeId, RunId, Vars, overlay_vars};
 use lastrites_protocol::message::{AssignedStep, Assignment, ShutdownAssignment, StartRequest};
 use lastrites_protocol::{AttemptId, StepBody, StepContext, Work};
@@ -69,6 +69,7 @@ pub(super) async fn prepare(
         node_name: node.name.clone(),
         instance_id: node.instance_id.clone(),
         reason: run.reason().to_string(),
+        deadline: run.deadline().map(|deadline| deadline.as_millis() / 1000),
         vars: run.vars().into_iter().fold(vars, overlay_vars),
     };
     if attempt.is_on_node() {
@@ -102,9 +103,10 @@ pub(crate) async fn assignment(conn: &mut Conn, context: &Context, id: &NodeId) 
         );
         steps.push(AssignedStep { body, timeout_ms, retries, repeatable, may_fail });
     }
-    let mut on_shutdown = None;
-    let is_stop_expected = node.expects_stop(context.store.now());
-    if definition.outline.on_shutdown != OnShutdown::Off && node.conflicts_with.is_none() && !is_stop_expected {
+    let mut alone = None;
+    let at_poweroff = !definition.outline.on_shutdown.is_off() && !node.expects_stop(context.store.now());
+    let at_notice = !definition.outline.on_notice.is_off();
+    if (at_poweroff || at_notice) && node.conflicts_with.is_none() {
         let (mut completed, unknown) = runtime.teardown().map(Run::completed_and_unknown_steps).unwrap_or_default();
         // A teardown that has succeeded does not run steps that were added to the runbook later.
         if let Some(done) = runtime.teardown().filter(|run| run.state() == RunState::Succeeded) {
@@ -113,7 +115,7 @@ pub(crate) async fn assignment(conn: &mut Conn, context: &Context, id: &NodeId) 
             completed.extend(added.map(|step| step.name.clone()));
         }
         let successor = nodes::successor(conn, &node).await?;
-        on_shutdown = Some(ShutdownAssignment { node_name: node.name.clone(), successor, completed, unknown });
+        alone = Some(ShutdownAssignment { node_name: node.name.clone(), successor, completed, unknown });
     }
     let assignment = Assignment {
         addresses: context.addresses.clone(),
@@ -123,7 +125,8 @@ pub(crate) async fn assignment(conn: &mut Conn, context: &Context, id: &NodeId) 
         runbook_version: definition.version,
         steps,
         vars: vars(conn, &definition, &node).await?,
-        on_shutdown,
+        on_shutdown: alone.clone().filter(|_| at_poweroff),
+        on_notice: alone.filter(|_| at_notice),
     };
     Ok((assignment, node))
 }

@@ -6,6 +6,16 @@ use lastrites_protocol::{StepBody, Work};
 
 use crate::built_ins::connection_of;
 
+/// For a group, which uses its connection as a step would.
+pub(crate) fn check_connection(namespace: &Namespace, connection: &str) -> Result<(), Problem> {
+    if namespace.allows_connection(connection) {
+        return Ok(());
+    }
+    let (name, shown) = (&namespace.name, printable(connection));
+    Err(Problem::new(Code::Forbidden, format!("namespace {name} has no grant for the connection {shown}"))
+        .hint(format!("An admin can run `lastrites namespace grant {name} --connection {}`.", shell_word(connection))))
+}
+
 /// `body` is a step that runs on the controller.
 pub(crate) fn check(namespace: &Namespace, body: &StepBody) -> Result<(), Problem> {
     let (what, flag) = match &body.work {

@@ -8,7 +8,7 @@ pub(crate) mod recovery;
 use futures_util::future::BoxFuture;
 use lastrites_model::api::Key;
 use lastrites_model::machine::{self, Action, Event, Facts, NodeEvent, NodeRuntime, Run, Slots, Transition};
-use lastrites_model::runbook::OnShutdown;
+use lastrites_model::runbook::Outline;
 use lastrites_model::{NodeId, RunId, api, printable};
 use lastrites_protocol::Outcome;
 
@@ -127,9 +127,12 @@ async fn save_run(tx: &mut Tx<'_>, old: &StoredRuntime, run: &Run) -> Result<()>
     // Only the first run that waits for a slot is woken. When that run stops waiting, this code wakes the next.
     if let Some(before) =
         before.filter(|before| runs::slot_status(before).is_some_and(|was| Some(was) != runs::slot_status(run)))
-        && let Some(next) = runs::next_waiting_for_slot(tx, &old.namespace, &before.definition().runbook).await?
     {
-        node_runtime::tick_now(tx, &next).await?;
+        // A run that has a deadline keeps waiting behind a failed teardown, and would not wake those that must fail.
+        let limit = if run.has_slot() && !run.is_active() { i64::MAX } else { 1 };
+        for next in runs::waiting_for_slot(tx, &old.namespace, &before.definition().runbook, limit).await? {
+            node_runtime::tick_now(tx, &next).await?;
+        }
     }
 
     let (kind, state) = (run.kind(), run.state());
@@ -170,8 +173,9 @@ fn wake_watchers(tx: &mut Tx<'_>, old: &StoredRuntime, new: &NodeRuntime) {
         tx.wake(Topic::PendingActions(node.clone()));
     }
     let progress = |runtime: &NodeRuntime| {
-        let at_poweroff = runtime.teardown().filter(|run| run.definition().outline.on_shutdown != OnShutdown::Off);
-        at_poweroff.map(Run::completed_and_unknown_steps).unwrap_or_default()
+        let may_run_alone = |outline: &Outline| !(outline.on_shutdown.is_off() && outline.on_notice.is_off());
+        let teardown = runtime.teardown().filter(|run| may_run_alone(&run.definition().outline));
+        teardown.map(Run::completed_and_unknown_steps).unwrap_or_default()
     };
     let assigned = |runtime: &NodeRuntime| (runtime.generation(), progress(runtime), runtime.drain().is_some());
     if assigned(new) != assigned(&old.runtime) {

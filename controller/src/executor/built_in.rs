@@ -25,6 +25,7 @@ pub(super) fn start(context: &Context, step: ControllerStep, uses: String, with:
         connections: context.config.connections.clone(),
         node,
         vars: step_context.vars,
+        reason: step_context.reason,
         with,
         run,
         step: attempt.step,

@@ -1,4 +1,4 @@
-//! Deletes old output and old torn-down nodes, as `keep_output` and `keep_torn_down` require.
+//! Deletes old notices, and the old output and torn-down nodes that `keep_output` and `keep_torn_down` allow.
 
 use std::time::Duration;
 
@@ -9,9 +9,10 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::service::nodes;
 use crate::store::pruning::{self, Expired};
-use crate::store::{Actor, Store, Tx, fleet};
+use crate::store::{Actor, Store, Tx, fleet, notices};
 
 const PRUNE_EVERY: Duration = Duration::from_secs(60 * 60);
+const KEEP_NOTICES: Duration = Duration::from_secs(90 * 24 * 60 * 60);
 /// The approximate number of rows that one transaction deletes. A transaction blocks other writers, and must fit
 /// on a disk that is nearly full.
 const ROWS_PER_TRANSACTION: u32 = 256;
@@ -40,6 +41,13 @@ async fn prune(Context { store, config, .. }: &Context) -> Result<()> {
             delete(store, expired, &found.ids).await?;
             next = found.next;
         }
+    }
+    while let ids @ [_, ..] = &notices::expired(&mut store.read().await?, ago(KEEP_NOTICES)).await?[..] {
+        let mut tx = store.begin(Actor::Controller).await?;
+        for id in ids {
+            notices::delete(&mut tx, id).await?;
+        }
+        tx.commit().await?;
     }
     store.make_shrinkable().await?;
     store.shrink().await

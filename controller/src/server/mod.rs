@@ -24,7 +24,7 @@ use crate::network::{ssh_key, tls};
 use crate::store::fleet::KeyFingerprints;
 use crate::store::{ServeOptions, Store};
 use crate::telemetry::metrics::Metrics;
-use crate::{api, executor, jobs};
+use crate::{api, executor, jobs, sources};
 
 /// More addresses would make a join token too large for user data.
 const ADVERTISE_LIMIT: usize = 16;
@@ -125,6 +125,7 @@ impl Controller {
         let mut loops = JoinSet::new();
         loops.spawn(executor::run(self.context.clone()));
         loops.spawn(jobs::run(self.context.clone()));
+        loops.spawn(sources::run(self.context.clone()));
         let context = self.context.clone();
         loops.spawn(async move { context.store.heartbeat().await });
         let lease_lost = tokio::select! {

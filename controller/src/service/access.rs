@@ -24,6 +24,11 @@ pub(crate) enum Action {
     ReadRunbooks,
     ListSecrets,
     ReadTokens,
+    ReadNotices,
+    ReadGroups,
+    GiveNotice,
+    SuspendGroup,
+    ChangeGroups,
     Bind,
     TearDown,
     Rehearse,
@@ -58,6 +63,11 @@ impl Action {
             Self::ReadRunbooks => (Role::Viewer, "read runbooks"),
             Self::ListSecrets => (Role::Viewer, "list secrets"),
             Self::ReadTokens => (Role::Viewer, "read join tokens"),
+            Self::ReadNotices => (Role::Viewer, "read notices"),
+            Self::ReadGroups => (Role::Viewer, "read groups"),
+            Self::GiveNotice => (Role::Operator, "give or release a notice"),
+            Self::SuspendGroup => (Role::Operator, "suspend or resume a group"),
+            Self::ChangeGroups => (Role::Maintainer, "add or remove groups"),
             Self::Bind => (Role::Operator, "bind a guard or a hook to a node"),
             Self::TearDown => (Role::Operator, "tear down a node"),
             Self::Rehearse => (Role::Operator, "rehearse a teardown"),
@@ -96,8 +106,12 @@ impl Action {
             let why = format!(": that needs the role {role}, and the key has the role {}", key.role);
             return refuse(why, format!("An admin can create a key with `lastrites key create NAME --role {role}`."));
         }
-        // A token admits future nodes, which no selector can describe.
-        if self == Self::ReadTokens && !key.selector.is_empty() {
+        // These are also about hosts that have not joined, which no selector can describe.
+        let is_fleet_wide = matches!(
+            self,
+            Self::ReadTokens | Self::ReadNotices | Self::GiveNotice | Self::ReadGroups | Self::SuspendGroup
+        );
+        if is_fleet_wide && !key.selector.is_empty() {
             return refuse(", because it has a selector".to_owned(), "Use a key that has no selector.".to_owned());
         }
         Ok(())

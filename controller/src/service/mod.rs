@@ -11,12 +11,14 @@
 pub(crate) mod access;
 pub(crate) mod audit;
 pub(crate) mod binding;
+pub(crate) mod groups;
 pub(crate) mod install;
 pub(crate) mod joining;
 pub(crate) mod keys;
 pub(crate) mod locate;
 pub(crate) mod namespaces;
 pub(crate) mod nodes;
+pub(crate) mod notices;
 pub(crate) mod resolve;
 pub(crate) mod restore;
 pub(crate) mod runbook_history;

@@ -95,7 +95,7 @@ pub(crate) async fn delete(context: &Context, caller: &Arc<Caller>, name: &Names
         let contents = namespaces::contents(tx, name, now).await?;
         if !contents.is_empty() {
             return Err(Problem::invalid(format!("namespace {name} still has {}", contents.join(", ")))
-                .hint("Forget its nodes, delete its runbooks and secrets, and revoke its tokens and keys first."))?;
+                .hint("Remove its groups, forget its nodes, delete its runbooks and secrets, and revoke its tokens and keys first."))?;
         }
         namespaces::delete(tx, name).await?;
         tx.audit(name, None, format!("namespace {name} was deleted"));

@@ -19,7 +19,7 @@ use crate::store::{Caller, Conn, Tx};
 
 /// Longer than any Terraform apply. The limit matters only if the caller dies before it ends the expected stop. A
 /// new boot cannot end the expected stop, because one apply may stop a host twice.
-const STOP_EXPECTED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
+pub(super) const STOP_EXPECTED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub(crate) async fn list(context: &Context, caller: &Arc<Caller>, query: &NodeQuery) -> Result<Page<Node>> {
     let scope = authorize(context, caller, Action::ReadNodes).await?;

@@ -11,7 +11,7 @@ use crate::error::Result;
 const ROWS_PER_READ: usize = 64;
 
 /// Each table comes after the tables that it refers to.
-const TABLES: [&str; 17] = [
+const TABLES: [&str; 19] = [
     "fleet",
     "controllers",
     "api_keys",
@@ -29,6 +29,8 @@ const TABLES: [&str; 17] = [
     "step_notes",
     "commits",
     "namespaces",
+    "notices",
+    "scaling_groups",
 ];
 
 /// Copies a consistent snapshot, even while `from` changes. Both databases must have the same format.

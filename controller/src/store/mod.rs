@@ -13,11 +13,13 @@ pub(crate) mod controllers;
 pub(crate) mod copy;
 mod disk_space;
 pub(crate) mod fleet;
+pub(crate) mod groups;
 pub(crate) mod health;
 pub(crate) mod keys;
 pub(crate) mod namespaces;
 pub(crate) mod node_runtime;
 pub(crate) mod nodes;
+pub(crate) mod notices;
 mod open;
 pub(crate) mod output;
 mod paging;
@@ -99,7 +101,7 @@ impl Store {
         self.writer.monotonic()
     }
 
-    fn clocks(&self) -> Clocks {
+    pub(crate) fn clocks(&self) -> Clocks {
         Clocks { wall: self.now(), monotonic: self.monotonic() }
     }
 

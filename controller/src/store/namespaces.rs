@@ -80,6 +80,7 @@ pub(crate) async fn contents(conn: &mut Conn, name: &NamespaceName, now: Time) -
     const USABLE: &str = "revoked_by IS NULL AND (expires_at IS NULL OR expires_at > $2)";
     let kinds = [
         ("nodes", "nodes WHERE namespace = $1 AND forgotten = 0".to_owned()),
+        ("groups", "scaling_groups WHERE namespace = $1".to_owned()),
         ("runbooks", "runbooks WHERE namespace = $1 AND deleted_by IS NULL".to_owned()),
         ("secrets", "secrets WHERE namespace = $1".to_owned()),
         ("tokens", format!("tokens WHERE namespace = $1 AND {USABLE}")),

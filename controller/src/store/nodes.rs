@@ -125,6 +125,15 @@ pub(crate) async fn live_outside(conn: &mut Conn, namespace: &NamespaceName, aft
     each(found.bind(namespace.as_str()).bind(after).bind(PAGE_SIZE).scan(conn).await?, read)
 }
 
+/// Returns one page of the offline nodes that are not torn down, and that no guard or hook is bound to.
+pub(crate) async fn offline_and_unbound(conn: &mut Conn, namespace: &NamespaceName, after: &str) -> Result<Vec<Node>> {
+    let found = query(select_nodes!(
+        "n.id > $2 AND n.namespace = $1 AND n.forgotten = 0 AND n.bound_as IS NULL AND n.conflicts_with IS NULL
+         AND l.link IS NULL AND l.state <> 'torn-down' ORDER BY n.id LIMIT $3"
+    ));
+    each(found.bind(namespace.as_str()).bind(after).bind(PAGE_SIZE).scan(conn).await?, read)
+}
+
 /// Keeps the nodes of one namespace, from the few rows that have a name or an instance id. As a condition of the
 /// query, the namespace could make the database read all of its nodes in order of age.
 fn within(namespace: &NamespaceName, rows: Vec<Row>) -> Result<Vec<Node>> {
@@ -260,9 +269,15 @@ pub(crate) async fn expect_stop(tx: &mut Tx<'_>, id: &NodeId, until: Option<Time
 }
 
 pub(crate) async fn describe(tx: &mut Tx<'_>, id: &NodeId, release: &str, host: &HostDetails) -> Result<()> {
-    let sql = "UPDATE nodes SET agent_release = $2, host = $3 WHERE id = $1 AND (agent_release <> $2 OR host <> $3)";
+    // The agent reports its group again on each link, unless it no longer reads its metadata.
+    let sql = "UPDATE nodes SET agent_release = $2, host = $3, cloud_group = NULL
+        WHERE id = $1 AND (agent_release <> $2 OR host <> $3 OR cloud_group IS NOT NULL)";
     query(sql).bind(id.as_str()).bind(release).bind(json(host)).execute(tx).await?;
     Ok(())
+}
+
+pub(crate) async fn set_cloud_group(tx: &mut Tx<'_>, id: &NodeId, group: Option<String>) -> Result<()> {
+    query("UPDATE nodes SET cloud_group = $2 WHERE id = $1").bind(id.as_str()).bind(group).execute(tx).await.map(drop)
 }
 
 /// The node has connected, so no other node can be its host.
@@ -326,6 +341,7 @@ fn read(row: &Row) -> Result<Node> {
         conflicts_with,
         host_resource_id: row.optional("host_resource", Row::text)?,
         stop_expected_until: row.optional("stop_expected_until", Row::time)?,
+        cloud_group: row.optional("cloud_group", Row::text)?,
         hostname,
         machine_id,
         addresses,

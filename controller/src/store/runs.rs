@@ -119,16 +119,17 @@ pub(crate) async fn slots(
     Ok(Slots { held: holders.len().try_into().unwrap_or(u32::MAX), broken: holders.into_iter().flatten().next() })
 }
 
-/// Returns the node whose run has waited longest for a slot.
-pub(crate) async fn next_waiting_for_slot(
+/// Returns the `limit` nodes whose runs have waited longest for a slot.
+pub(crate) async fn waiting_for_slot(
     conn: &mut Conn,
     namespace: &NamespaceName,
     runbook: &RunbookName,
-) -> Result<Option<NodeId>> {
+    limit: i64,
+) -> Result<Vec<NodeId>> {
     // Order by id too. Otherwise runs of the same millisecond would be in row order, which a backup does not
     // keep.
-    let sql = "SELECT node FROM runs WHERE runbook = $1 AND place = 'wanted' ORDER BY created_at, id LIMIT 1";
-    maybe(query(sql).bind(qualified(namespace, runbook)).fetch_optional(conn).await?, |row| row.parsed("node"))
+    let sql = "SELECT node FROM runs WHERE runbook = $1 AND place = 'wanted' ORDER BY created_at, id LIMIT $2";
+    each(query(sql).bind(qualified(namespace, runbook)).bind(limit).fetch_all(conn).await?, |row| row.parsed("node"))
 }
 
 pub(crate) async fn view(conn: &mut Conn, id: &RunId) -> Result<Option<api::Run>> {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use lastrites_model::api::NamespaceName;
+use lastrites_model::api::{NamespaceName, NoticeId};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{NodeId, RunId};
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,12 @@ pub(crate) enum Topic {
     Keys,
     /// A controller renewed or released its lease.
     Leases,
+    /// A group was added or removed.
+    Groups,
+    /// A notice was recorded, or has ended.
+    Notices,
+    /// This notice changed.
+    Notice(NoticeId),
     /// There is work for the task that has this node's link, or that runs one of its steps.
     PendingActions(NodeId),
     /// This node's link opened, closed or answered a challenge.

@@ -11,6 +11,7 @@ type Labels<const N: usize> = [(&'static str, &'static str); N];
 #[derive(Default)]
 pub(crate) struct Metrics {
     pub(crate) runs_ended: Family<Labels<2>, Counter>,
+    pub(crate) notices_ended: Family<Labels<2>, Counter>,
     pub(crate) links_opened: Counter,
     pub(crate) links_refused: Counter,
     pub(crate) keys_refused: Counter,
@@ -36,6 +37,7 @@ impl Metrics {
             gauges.open_runs,
         );
         registry.register("runs_ended", "Times that a run ended", self.runs_ended.clone());
+        registry.register("notices_ended", "Removal notices that ended", self.notices_ended.clone());
         registry.register("links_opened", "Links that agents have opened", self.links_opened.clone());
         registry.register("links_refused", "Agents that were refused", self.links_refused.clone());
         registry.register("keys_refused", "API requests with a missing or wrong key", self.keys_refused.clone());

@@ -9,8 +9,10 @@
 
 mod access;
 mod controller;
+mod group;
 mod namespace;
 mod node;
+mod notice;
 mod problem;
 mod run;
 mod runbook;
@@ -22,8 +24,10 @@ use utoipa::ToSchema;
 
 pub use access::*;
 pub use controller::*;
+pub use group::*;
 pub use namespace::*;
 pub use node::*;
+pub use notice::*;
 pub use problem::*;
 pub use run::*;
 pub use runbook::*;
@@ -59,7 +63,7 @@ mod tests {
     #[test]
     fn a_newer_value_in_a_request_is_refused() {
         assert!(from_value::<RunOptions>(json!({ "reason": "taint" })).is_ok());
-        assert!(from_value::<RunOptions>(json!({ "reason": "scale-in" })).is_err());
+        assert!(from_value::<RunOptions>(json!({ "reason": "eviction" })).is_err());
         assert!(from_value::<KeyRequest>(json!({ "name": "ci", "role": "viewer" })).is_ok());
         assert!(from_value::<KeyRequest>(json!({ "name": "ci", "role": "root" })).is_err());
     }

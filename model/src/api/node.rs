@@ -91,6 +91,9 @@ pub struct Node {
     pub host_resource_id: Option<String>,
     /// Until this time the host is expected to stop and start again, so a poweroff does not start a teardown.
     pub stop_expected_until: Option<Time>,
+    /// The cloud's id for the GCP managed instance group or the Azure scale set that the host's own metadata places
+    /// it in. Null unless the agent reads notices.
+    pub cloud_group: Option<String>,
     pub hostname: String,
     /// The contents of the host's `/etc/machine-id`, if it has one.
     pub machine_id: Option<String>,

@@ -29,11 +29,13 @@ pub struct ErrorBody {
 /// - `cancelled`: The run was cancelled or superseded, or its node was forgotten.
 /// - `blocked`: Another node's teardown stopped before finishing, and still holds its slot under `max_parallel`.
 /// - `invalid`: The usage, configuration or input is invalid.
-/// - `not-found`: The namespace, runbook, token, key, secret or run does not exist.
+/// - `not-found`: The namespace, runbook, token, key, secret, group, notice or run does not exist.
 /// - `unsupported`: The controller has no such route.
 /// - `ambiguous`: The identifier matches more than one node.
 /// - `unknown-node`: No node matches the identifier.
 /// - `node-unreachable`: The node did not respond in time.
+/// - `missed`: The host was removed without its whole teardown.
+/// - `cloud-failed`: A call to the cloud's API failed.
 /// - `controller-unreachable`: The client could not reach the controller.
 /// - `unauthorized`: The API key is missing, wrong, expired or revoked.
 /// - `forbidden`: The API key's role, namespaces or selector do not allow the request, or a grant is missing.
@@ -57,6 +59,8 @@ pub enum Code {
     Ambiguous,
     UnknownNode,
     NodeUnreachable,
+    Missed,
+    CloudFailed,
     ControllerUnreachable,
     Unauthorized,
     Forbidden,
@@ -73,9 +77,9 @@ pub enum Code {
 impl Code {
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::StepFailed | Self::Cancelled | Self::Blocked => 1,
+            Self::StepFailed | Self::Cancelled | Self::Blocked | Self::CloudFailed => 1,
             Self::Invalid | Self::NotFound | Self::Unsupported | Self::Ambiguous => 2,
-            Self::UnknownNode | Self::NodeUnreachable => 3,
+            Self::UnknownNode | Self::NodeUnreachable | Self::Missed => 3,
             Self::ControllerUnreachable | Self::Unauthorized | Self::Forbidden | Self::Internal => 4,
             Self::OutcomeUnknown | Self::Stale | Self::Conflict | Self::Interrupted | Self::Other => 5,
             Self::TerraformFailed => 6,

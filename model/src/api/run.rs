@@ -39,6 +39,12 @@ open_enum! {
         Shutdown = "shutdown",
         /// The host is being stopped or started again, and stays. Only a drain and a resume have this reason.
         Stop = "stop",
+        /// The host's scaling group is removing it.
+        ScaleIn = "scale-in",
+        /// The cloud is taking back a spot instance.
+        Preempt = "preempt",
+        /// The host no longer exists.
+        Terminated = "terminated",
         /// No reason was given.
         Unknown = "unknown",
     }
@@ -79,6 +85,8 @@ open_enum! {
         Unreachable = "unreachable",
         /// The run is partly done, and no caller has requested the rest.
         Interrupted = "interrupted",
+        /// The host was gone before its own steps had run. The controller's steps are done, and the node is torn down.
+        Missed = "missed",
         /// A step's outcome is unknown, progress is stale, or nodes conflict. An operator must decide how to
         /// continue.
         Unknown = "unknown",
@@ -99,6 +107,8 @@ open_enum! {
         /// The step was skipped on request, because the node was unreachable, or because it is no longer in the
         /// runbook.
         Skipped = "skipped",
+        /// The host was gone before the step had succeeded.
+        Missed = "missed",
         /// The step failed, and the run continued because of `on_failure = "continue"`.
         Tolerated = "tolerated",
         /// The last attempt failed, timed out or could not start.
@@ -128,7 +138,7 @@ open_enum! {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Wait {
     pub kind: WaitKind,
-    /// When the retry starts, or when the run stops waiting for an offline node. Otherwise null.
+    /// When the retry starts, or when the run stops waiting for an offline node or a slot. Otherwise null.
     pub until: Option<Time>,
 }
 

@@ -116,6 +116,9 @@ impl QueueHead<'_> {
             if !self.run.pass.has_dispatched {
                 self.run.skipped_steps.retain(|_, why| *why != SkipCause::Unreachable);
             }
+            // The host is not gone after all.
+            self.run.pass.cancelled |= self.run.pass.host_is_gone;
+            self.run.skipped_steps.retain(|_, why| *why != SkipCause::Missed);
         }
         loop {
             if let Break(state) = self.evaluate() {
@@ -136,6 +139,9 @@ impl QueueHead<'_> {
         }
         if self.awaits_return() {
             return self.await_node();
+        }
+        if self.run.pass.host_is_gone && !self.connected {
+            self.await_reconnect()?;
         }
         let step = self.next_step()?;
         if self.others_busy {
@@ -225,6 +231,10 @@ impl QueueHead<'_> {
         if self.run.remaining().next().is_some() {
             return State::Stopped(StopReason::ShutDown);
         }
+        let has_missed = self.run.skipped_steps.values().any(|why| *why == SkipCause::Missed);
+        if has_missed && self.run.pass.if_unreachable == IfUnreachable::Fail {
+            return State::Stopped(StopReason::Missed);
+        }
         let Kind::Rehearsal { obstacle } = &self.run.kind else { return State::Succeeded };
         let failed = self.run.latest_attempts().find_map(|attempt| {
             Some(StopReason::Failed { step: attempt.id.step.clone(), outcome: attempt.failure()?.clone() })
@@ -247,11 +257,14 @@ impl QueueHead<'_> {
     /// The runbook's `max_parallel`, if this run still needs a slot.
     fn slot_limit(&self) -> Option<u32> {
         let needs_slot = matches!(self.run.kind, Kind::Teardown { .. }) && !self.run.has_slot;
-        self.run.definition.outline.max_parallel.filter(|_| needs_slot && !self.run.pass.shutting_down)
+        let cannot_wait = self.run.pass.shutting_down || self.run.latest_start().is_some_and(|at| at <= self.now);
+        self.run.definition.outline.max_parallel.filter(|_| needs_slot && !cannot_wait)
     }
 
     fn check_blocked(&self) -> Decision {
         match self.slot_limit().and(self.facts.slots.broken.clone()) {
+            // Stopping would not save the host. The holder's host is probably removed first, which frees its slot.
+            Some(_) if self.run.deadline().is_some() => Break(State::Active(Waiting::Slot)),
             Some(holder) => Break(State::Stopped(StopReason::Blocked(holder))),
             None => Continue(()),
         }

@@ -26,6 +26,7 @@ impl StopReason {
             | Self::Candidate { .. }
             | Self::Disputed { .. }
             | Self::PossiblyRejoined { .. } => Code::Conflict,
+            Self::Missed => Code::Missed,
             Self::Interrupted | Self::ShutDown => Code::Interrupted,
         }
     }
@@ -186,8 +187,14 @@ impl StopReason {
                 ),
             ),
             Self::ShutDown => (
-                format!("{node} ran its own steps as it powered off, and the controller's steps have not run"),
+                format!("{node} ran its own steps as it was being shut down, and the controller's steps have not run"),
                 format!("To run them, run `{again}`. If the host was only stopped, run `lastrites node revive {id}`."),
+            ),
+            Self::Missed => (
+                format!("the host of {node} was gone before its own steps had succeeded"),
+                format!(
+                    "The controller's steps are done. If a caller needs a success, run `{again} --if-unreachable skip`."
+                ),
             ),
             Self::Superseded => (
                 format!("{node} was revived after this teardown started, and the database had no record of that"),
@@ -215,6 +222,7 @@ impl Refusal {
             }
             Self::InProgress(kind, run) => Problem::invalid(format!("the {kind} of {node} is still in progress"))
                 .hint(format!("Wait for it, or run `lastrites run cancel {run}` first.")),
+            Self::Connected => Problem::new(Code::Conflict, format!("{node} is connected, so its host still exists")),
             Self::NotInService => {
                 Problem::invalid(format!("the teardown of {node} has started, so it cannot be drained or resumed"))
                     .hint(format!("To keep the host, run `lastrites node revive {}` first.", node.id))

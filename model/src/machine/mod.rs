@@ -25,8 +25,8 @@
 //! from the node, or a timer. [`Facts`] are the time, and what the function must know about other nodes.
 //! Every transition does the same three things:
 //!
-//! 1. It applies the event: `request.rs` and `drain.rs` for callers, `link.rs` for connections, `progress.rs` for
-//!    the results of attempts, and `restore.rs` after a restore from a backup.
+//! 1. It applies the event: `request.rs` and `drain.rs` for callers, `removal.rs` for notices, `link.rs` for
+//!    connections, `progress.rs` for the results of attempts, and `restore.rs` after a restore from a backup.
 //! 2. It expires attempts that are overdue.
 //! 3. It advances the node's queue (`advance.rs`), which dispatches at most one attempt.
 //!
@@ -54,6 +54,7 @@ mod drain;
 mod explain;
 mod link;
 mod progress;
+mod removal;
 mod request;
 mod restore;
 mod run;
@@ -66,6 +67,7 @@ use serde::{Deserialize, Serialize};
 pub use attempt::Attempt;
 pub use clock::{Clocks, Listening};
 pub use link::{LinkEnd, NewLink};
+pub use removal::{Removal, RemovalKind};
 pub use run::{Run, RunbookVersion, StopReason};
 pub use runtime::{ControllerId, Link, LinkId, NodeRuntime};
 
@@ -102,6 +104,8 @@ pub enum Event {
         restart: bool,
         by_gate: bool,
     },
+    /// There is a notice that the host is about to be removed, or has been.
+    Removal(Box<Removal>),
     Cancel(RunId),
     /// An operator returns the node to service.
     Revive,
@@ -254,6 +258,8 @@ pub enum Refusal {
         definition: Box<RunbookVersion>,
     },
     InProgress(RunKind, RunId),
+    /// The host is said to be gone, but its node is connected.
+    Connected,
     /// A drain or a resume was requested for a node whose teardown has started.
     NotInService,
     NotDrained,
@@ -295,6 +301,7 @@ pub fn transition(mut runtime: NodeRuntime, event: Event, facts: &Facts) -> Resu
         Event::Resume { request, restart, by_gate } => {
             run = Some(drain::resume(&mut runtime, request, restart, by_gate, context)?);
         }
+        Event::Removal(removal) => run = Some(removal::apply(&mut runtime, *removal, context)?),
         Event::Cancel(id) => run = Some(request::cancel(&mut runtime, id, now)?),
         Event::Revive => {
             request::revive(&mut runtime)?;
@@ -348,6 +355,7 @@ impl Event {
         let active = runtime.teardown().filter(|run| run.is_active()).map(Run::definition);
         let requested = match self {
             Self::Teardown { request, .. } | Self::Rehearse(request) => Some(&request.definition),
+            Self::Removal(removal) => Some(&removal.request.definition),
             _ => None,
         };
         active

@@ -228,9 +228,16 @@ pub(super) fn start_or_join(
         }
         run.has_slot &= run.definition.runbook == definition.runbook && definition.outline.max_parallel.is_some();
         run.definition = definition;
+        let is_still_gone = run.pass.host_is_gone && matches!(presence, Presence::Offline);
+        // A host that has outlived its deadline was not removed after all.
+        if !is_still_gone && run.deadline().is_some_and(|deadline| deadline <= context.now) {
+            run.noticed = None;
+        }
         begin_pass(run, queue_position, context);
+        run.pass.host_is_gone = is_still_gone;
     }
     let connected = matches!(presence, Presence::Connected(_));
+    run.skipped_steps.retain(|_, why| !(connected && *why == SkipCause::Missed));
     let running = |attempt: &&Attempt| options.skip.contains(&attempt.id.step) && (connected || !attempt.is_on_node());
     if let Some(attempt) = run.in_flight().find(running) {
         return Err(Refusal::StepRunning(attempt.id.step.clone(), run.id.clone()));
@@ -247,7 +254,7 @@ fn success_is_valid(
     options: &mut RunOptions,
     context: &Context<'_>,
 ) -> Result<bool, Refusal> {
-    let skipped = run.skipped_steps.values().any(|why| *why == SkipCause::Unreachable);
+    let skipped = run.skipped_steps.values().any(|why| matches!(why, SkipCause::Unreachable | SkipCause::Missed));
     // A finished task only records the past, but a finished teardown or drain asserts the node's present state.
     let asserts_state = run.key().is_none();
     let check_stale = |run: &mut Run, boot: &Option<BootId>| {
@@ -301,7 +308,7 @@ fn begin_pass(run: &mut Run, queue_position: u64, context: &Context<'_>) {
     }
     run.skipped_steps.retain(|step, why| match why {
         SkipCause::Requested => !abandoned,
-        SkipCause::Tolerated => true,
+        SkipCause::Tolerated | SkipCause::Missed => true,
         SkipCause::Unreachable => false,
         SkipCause::Dropped => run.definition.outline.step(step).is_none(),
     });

@@ -73,10 +73,12 @@ pub(super) fn catch_up(runtime: &mut NodeRuntime, journal: Journal, definition: 
     // Without a checkpoint, nothing proves that a stopped teardown was not resumed after the backup.
     let cannot_tell = was_restored && checkpoint.is_none();
     let may_have_resumed = cannot_tell && runtime.teardown().is_some_and(|run| !run.attempts.is_empty());
-    // A node that was powering off may have run its steps without a controller, and so without controller
-    // steps.
-    let was_dispatched = |entry: &Entry| {
-        entry.reason != Reason::Shutdown.as_str() || (cannot_tell && definition.outline.on_shutdown == OnShutdown::All)
+    // A node that was powering off, or had a notice, may have run its steps without a controller, and so without
+    // controller steps.
+    let was_dispatched = |entry: &Entry| match entry.reason.parse() {
+        Ok(Reason::Shutdown) => cannot_tell && definition.outline.on_shutdown == OnShutdown::All,
+        Ok(Reason::ScaleIn | Reason::Preempt) => cannot_tell,
+        _ => true,
     };
     let is_node_step =
         |entry: &&Entry| definition.outline.step(&entry.attempt.step).is_none_or(|it| it.on == Side::Node);

@@ -6,6 +6,7 @@ use lastrites_protocol::{AttemptId, BootId, NodeId, Outcome, RESULT_MAX_AGE, Run
 use serde::{Deserialize, Serialize};
 
 use super::attempt::{Confirmation, Executor};
+use super::removal::Noticed;
 use super::{Attempt, PassId, SlotHolder};
 use crate::Time;
 use crate::api::{Key, Reason};
@@ -39,6 +40,9 @@ pub struct Run {
     /// The run holds a slot under `max_parallel`.
     #[serde(rename = "has_place")]
     pub(super) has_slot: bool,
+    /// Set once there has been a notice for this teardown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) noticed: Option<Noticed>,
     pub(super) requested_by: String,
     pub(super) created_at: Time,
     pub(super) ended_at: Option<Time>,
@@ -102,9 +106,12 @@ pub(super) struct Pass {
     pub(super) cancelled: bool,
     /// The host is powering off in any case, so the pass does not wait for a slot.
     pub(super) shutting_down: bool,
-    /// The node started this pass while powering off. No caller requested it.
+    /// The node started this pass, while powering off or after a notice. No caller requested it.
     #[serde(rename = "is_the_nodes")]
     pub(super) requested_by_node: bool,
+    /// A notice has said that the host no longer exists.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) host_is_gone: bool,
     /// Leave the controller's steps for a later pass.
     pub(super) node_steps_only: bool,
 }
@@ -190,8 +197,10 @@ pub enum StopReason {
     },
     /// Results arrived that no caller was waiting for.
     Interrupted,
-    /// The node ran its own steps as it powered off, and the controller's steps have not run.
+    /// The node ran its own steps at its own request, and the controller's steps have not run.
     ShutDown,
+    /// The host was gone before its own steps had run, and every other step is done.
+    Missed,
     /// The node reported a later generation than the store knew of.
     Superseded,
     Forgotten,
@@ -206,6 +215,8 @@ pub(super) enum SkipCause {
     Requested,
     /// The node was unreachable, and `if_unreachable` is `skip`.
     Unreachable,
+    /// The host no longer exists.
+    Missed,
     /// The step failed, and its `on_failure` is `continue`.
     Tolerated,
     /// The outcome is unknown, but a caller resumed the run with a runbook that no longer has the step.
@@ -226,6 +237,7 @@ impl Run {
             skipped_steps: BTreeMap::new(),
             requests: Vec::new(),
             has_slot: false,
+            noticed: None,
             requested_by,
             created_at: now,
             ended_at: Some(now),
@@ -320,7 +332,11 @@ impl Run {
         self.has_slot &= match &state {
             State::Active(_) => true,
             State::Succeeded
-            | State::Stopped(StopReason::Cancelled | StopReason::Superseded | StopReason::Forgotten) => false,
+            | State::Stopped(
+                StopReason::Cancelled | StopReason::Superseded | StopReason::Forgotten | StopReason::Missed,
+            ) => false,
+            // Nothing has failed, and the host is removed in any case.
+            State::Stopped(StopReason::ShutDown) if self.noticed.is_some() => false,
             // A teardown that ran no step has not damaged its node, so it need not block other teardowns.
             State::Stopped(_) => !self.attempts.is_empty(),
         };
@@ -357,7 +373,8 @@ impl Run {
     /// The steps that are done or skipped, and the node steps whose outcome is unknown. A node needs both lists
     /// to continue its teardown without a controller.
     pub fn completed_and_unknown_steps(&self) -> (Vec<StepName>, Vec<StepName>) {
-        let skipped = self.skipped_steps.iter().filter(|(_, why)| **why != SkipCause::Unreachable);
+        let skipped =
+            self.skipped_steps.iter().filter(|(_, why)| !matches!(why, SkipCause::Unreachable | SkipCause::Missed));
         let names = |wanted: fn(&Attempt) -> bool| {
             let found = self.latest_attempts().filter(move |attempt| attempt.is_on_node() && wanted(attempt));
             found.map(|attempt| attempt.id.step.clone())

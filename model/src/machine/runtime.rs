@@ -8,7 +8,7 @@ use super::advance::RESPONSE_TIMEOUT;
 use super::clock::ClockOffset;
 use super::drain::DrainRuns;
 use super::run::{Kind, State, Waiting};
-use super::{Action, Attempt, Context, Facts, Run};
+use super::{Action, Attempt, Context, Facts, Run, StopReason};
 use crate::api::NodeState;
 use crate::{Monotonic, Time};
 
@@ -138,7 +138,9 @@ impl NodeRuntime {
     /// The node's state. Never `Conflict`, which depends on other nodes.
     pub fn state(&self) -> NodeState {
         match self.teardown() {
-            Some(run) if run.state == State::Succeeded => NodeState::TornDown,
+            Some(run) if matches!(run.state, State::Succeeded | State::Stopped(StopReason::Missed)) => {
+                NodeState::TornDown
+            }
             Some(run) if run.is_active() || !run.attempts.is_empty() => NodeState::TearingDown,
             _ => NodeState::InService,
         }
@@ -190,6 +192,7 @@ impl NodeRuntime {
             }
             State::Active(Waiting::Node) => run.pass.deadline,
             State::Active(Waiting::Retry(at)) => Some(at),
+            State::Active(Waiting::Slot) => run.latest_start(),
             State::Active(Waiting::Controller) => Some(*now),
             _ => None,
         });

@@ -32,6 +32,7 @@ impl Run {
                 Code::StepFailed | Code::Blocked => RunState::Failed,
                 Code::Cancelled => RunState::Cancelled,
                 Code::NodeUnreachable => RunState::Unreachable,
+                Code::Missed => RunState::Missed,
                 Code::Interrupted => RunState::Interrupted,
                 _ => RunState::Unknown,
             },
@@ -75,7 +76,7 @@ impl Run {
         let State::Active(waiting) = self.state else { return None };
         let (kind, until) = match waiting {
             Waiting::EarlierRun => (WaitKind::EarlierRun, None),
-            Waiting::Slot => (WaitKind::Slot, None),
+            Waiting::Slot => (WaitKind::Slot, self.latest_start()),
             Waiting::Node | Waiting::Syntax => (WaitKind::Node, self.pass.deadline.filter(|_| !connected)),
             Waiting::Retry(at) => (WaitKind::Retry, Some(at)),
             Waiting::Controller | Waiting::Step => return None,
@@ -131,6 +132,10 @@ impl Run {
                 with_detail(StepState::Assumed, "disconnected the node as expected, and is assumed done")
             }
             (_, Some(SkipCause::Requested)) => with_detail(StepState::Skipped, "was skipped on request"),
+            (_, Some(SkipCause::Missed)) => {
+                let before = failure.map(|failure| format!("{failure}, and ")).unwrap_or_default();
+                (StepState::Missed, Some(format!("{before}was missed: the host no longer exists")))
+            }
             (_, Some(SkipCause::Dropped)) => {
                 with_detail(StepState::Skipped, "has an unknown outcome, and is no longer in the runbook")
             }

@@ -59,6 +59,9 @@ pub struct Outline {
     pub max_parallel: Option<u32>,
     pub if_unreachable: IfUnreachable,
     pub on_shutdown: OnShutdown,
+    /// What runs when the host's own metadata says that it is about to be removed. Omitted if it is `off`.
+    #[serde(default, skip_serializing_if = "OnShutdown::is_off")]
+    pub on_notice: OnShutdown,
     /// The steps of a teardown or a task, in the order in which they run. A runbook has at most 200 steps.
     pub steps: Vec<Step>,
     /// The steps that run before the host is stopped. Omitted if there are none.
@@ -124,7 +127,7 @@ pub enum OnFailure {
     Continue,
 }
 
-/// What runs automatically when the host powers off: `off` (the default) runs nothing, `node-steps` runs the
+/// What runs when a node requests its own teardown: `off` (the default) runs nothing, `node-steps` runs the
 /// node's steps and leaves the controller's steps for a later teardown, and `all` runs every step.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -133,6 +136,12 @@ pub enum OnShutdown {
     Off,
     NodeSteps,
     All,
+}
+
+impl OnShutdown {
+    pub fn is_off(&self) -> bool {
+        *self == Self::Off
+    }
 }
 
 impl Runbook {

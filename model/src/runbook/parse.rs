@@ -15,7 +15,7 @@ use super::{
 use crate::labels_and_vars::check_var;
 use crate::{check_vars, millis, parse_duration};
 
-const TOP_KEYS: &[&str] = &["max_parallel", "if_unreachable", "on_shutdown", "vars", "step"];
+const TOP_KEYS: &[&str] = &["max_parallel", "if_unreachable", "on_shutdown", "on_notice", "vars", "step"];
 const STEP_KEYS: &[&str] = &[
     "name",
     "when",
@@ -165,6 +165,7 @@ fn runbook(
     let if_unreachable = top.choice("if_unreachable", &[("fail", IfUnreachable::Fail), ("skip", IfUnreachable::Skip)]);
     let modes = [("off", OnShutdown::Off), ("node-steps", OnShutdown::NodeSteps), ("all", OnShutdown::All)];
     let on_shutdown = top.choice("on_shutdown", &modes).unwrap_or_default();
+    let on_notice = top.choice("on_notice", &modes).unwrap_or_default();
     let vars = vars(&mut top);
 
     let tables: Option<Vec<_>> = top.typed("step", "a list of tables: start each step with [[step]]", |steps| {
@@ -181,8 +182,13 @@ fn runbook(
     }
 
     let (mut steps, mut bodies) = (Vec::<Step>::new(), Vec::new());
-    let mut outline =
-        Outline { max_parallel, if_unreachable: if_unreachable.unwrap_or_default(), on_shutdown, ..Outline::default() };
+    let mut outline = Outline {
+        max_parallel,
+        if_unreachable: if_unreachable.unwrap_or_default(),
+        on_shutdown,
+        on_notice,
+        ..Outline::default()
+    };
     let mut disconnects = None;
     for (span, table) in tables {
         let mut fields = Fields::new(table, STEP_KEYS, (TOP_KEYS, "at the top of the file"), errors);

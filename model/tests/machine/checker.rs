@@ -15,7 +15,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use lastrites_model::api::{self, Key, RunKind, RunState, StepState};
-use lastrites_model::machine::{Action, Event, IdentityStatus, LinkEnd, NodeEvent, NodeRuntime, Run, RunRequest};
+use lastrites_model::machine::{
+    Action, Event, IdentityStatus, LinkEnd, NodeEvent, NodeRuntime, Removal, RemovalKind, Run, RunRequest,
+};
 use lastrites_model::runbook::{IfUnreachable, OnFailure, OnShutdown, Side, Step};
 use lastrites_model::{RunId, StepName, Time};
 use lastrites_protocol::{AttemptId, BootId, Outcome};
@@ -90,6 +92,8 @@ struct SeenRequest {
     at: Time,
     /// The request started a pass, and did not just join one.
     new_pass: bool,
+    /// No person is behind a notice, so it justifies no repeat.
+    notice: Option<RemovalKind>,
 }
 
 impl Checker {
@@ -142,7 +146,7 @@ impl Checker {
         ) {
             (Some(_), Some(Outcome::SUCCESS)) => panic!("guarantee 2: {} is known to be done, and runs again", last.id),
             (Some(_), _)
-                if requests.any(|it| it.new_pass && it.clock > last.dispatch.clock)
+                if requests.any(|it| it.new_pass && it.notice.is_none() && it.clock > last.dispatch.clock)
                     && !self.failed_after_last_request(last) =>
             {
                 "on request"
@@ -216,6 +220,9 @@ impl Checker {
         if let (Event::FromNode(_, NodeEvent::ShuttingDown(request)), Some(id)) = (event, requested_run) {
             self.requested(sim, n, before, request, id);
         }
+        if let (Event::Removal(removal), Some(id)) = (event, requested_run) {
+            self.noticed(sim, n, before, removal, id);
+        }
         for action in actions {
             match action {
                 Action::Start(id) => self.dispatched(sim, n, id),
@@ -250,7 +257,12 @@ impl Checker {
                 self.succeeded(sim, n, run, &shown, fresh);
             }
         }
-        let is_unfinished = |run: &Run| !matches!(run.state(), RunState::Succeeded | RunState::Cancelled);
+        let is_unfinished = |run: &Run| match run.state() {
+            RunState::Succeeded | RunState::Cancelled | RunState::Missed => false,
+            // After a notice, a node that has run only its own steps is not waited for.
+            RunState::Interrupted => run.has_slot() || self.requests.iter().all(|it| it.notice.is_none()),
+            _ => true,
+        };
         if !runtime.teardown().is_some_and(is_unfinished) || runtime.generation() != before.generation() {
             self.out_of_service.remove(&n);
         }
@@ -330,10 +342,28 @@ impl Checker {
             clock: self.clock,
             at: sim.now,
             new_pass,
+            notice: None,
         });
         if !new_pass && shown.state == RunState::Succeeded && run.kind() == RunKind::Teardown && !self.restored {
             self.assert_nothing_is_stale(sim, n, run);
         }
+    }
+
+    fn noticed(&mut self, sim: &Simulation, n: usize, before: &NodeRuntime, removal: &Removal, id: &RunId) {
+        let run = sim.nodes[n].runtime.run(id).unwrap();
+        assert!(before.teardown().is_none_or(|run| run.id() == id), "guarantee 4: a second teardown");
+        if removal.kind == RemovalKind::Gone {
+            assert!(before.link.is_none(), "guarantee 7: a connected node is taken for dead");
+            self.out_of_service.remove(&n);
+        }
+        self.requests.push(SeenRequest {
+            scope: self.scope(n, run),
+            request: removal.request.clone(),
+            clock: self.clock,
+            at: sim.now,
+            new_pass: before.run(id).map_or(0, Run::pass_number) != run.pass_number(),
+            notice: Some(removal.kind),
+        });
     }
 
     fn dispatched(&mut self, sim: &Simulation, n: usize, id: &AttemptId) {
@@ -365,12 +395,16 @@ impl Checker {
             !node_only || step.on == Side::Node,
             "{id} runs on the controller, for a shutdown that runs only node steps"
         );
+        let is_reported = self.requests.iter().filter(in_pass).any(|it| it.notice == Some(RemovalKind::ReportedByNode));
         // A caller that joins a shutdown's pass runs the omitted controller steps later.
-        let left_out = |shown: &api::RunStep| shown.on == Side::Controller && modes.contains(&OnShutdown::NodeSteps);
+        let left_out = |shown: &api::RunStep| {
+            shown.on == Side::Controller && (modes.contains(&OnShutdown::NodeSteps) || is_reported)
+        };
         earlier.iter().filter(|shown| !left_out(shown)).for_each(|shown| self.assert_may_move_past(n, run, shown));
 
         let completed = |state| {
-            matches!(state, StepState::Succeeded | StepState::Assumed | StepState::Skipped | StepState::Tolerated)
+            use StepState::{Assumed, Missed, Skipped, Succeeded, Tolerated};
+            matches!(state, Succeeded | Assumed | Skipped | Tolerated | Missed)
         };
         let node_steps_remain = rest.iter().any(|shown| shown.on == Side::Node && !completed(shown.state));
         assert!(present || !node_steps_remain, "guarantee 6: {id} starts while node steps wait for an offline node");
@@ -393,9 +427,11 @@ impl Checker {
             .find(|e| e.dispatch.node == n && e.outcome.is_none() && is_observable(e) && !overdue(e));
         assert!(concurrent.is_none(), "guarantee 8: {id} starts at the same time as {}", concurrent.unwrap().id);
 
-        let shutting_down = self.powering_off[n] >= pass_start;
+        let timeouts = run.definition().outline.steps.iter().map(|step| step.timeout_ms * u64::from(step.retries + 1));
+        let is_urgent = run.deadline().is_some_and(|at| at <= sim.now + Duration::from_millis(timeouts.sum()));
+        let cannot_wait = self.powering_off[n] >= pass_start || is_urgent;
         if let (RunKind::Teardown, Some(limit), false) =
-            (run.kind(), run.definition().outline.max_parallel, shutting_down)
+            (run.kind(), run.definition().outline.max_parallel, cannot_wait)
         {
             let has_run_a_step =
                 |other: &usize| self.executions.iter().any(|e| e.dispatch.scope == self.teardown_scope(*other));
@@ -431,6 +467,10 @@ impl Checker {
         let last = self.last(&scope, name);
         let is_justified = match shown.state {
             StepState::Unrecognized(_) => false,
+            StepState::Missed => {
+                let is_gone = |it: &SeenRequest| it.scope == scope && it.notice == Some(RemovalKind::Gone);
+                shown.on == Side::Node && self.requests.iter().any(is_gone)
+            }
             StepState::Succeeded => last.is_some_and(|last| last.outcome == Some(Outcome::SUCCESS)),
             StepState::Assumed => last.is_some_and(|last| {
                 last.dispatch.step.expect_disconnect && last.has_evidence && self.unlinked[n] > last.dispatch.clock

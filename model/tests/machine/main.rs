@@ -10,6 +10,7 @@ mod checker;
 mod controller_outages;
 mod disconnects;
 mod host;
+mod notices;
 mod random;
 mod scenario_steps;
 mod scenarios;

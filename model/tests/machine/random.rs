@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use lastrites_model::api::{NodeState, RunOptions};
-use lastrites_model::machine::{Event, IdentityStatus, LinkEnd, NodeEvent, NodeRuntime};
+use lastrites_model::machine::{Event, IdentityStatus, LinkEnd, NodeEvent, NodeRuntime, RemovalKind};
 use lastrites_model::runbook::{IfUnreachable, OnFailure, OnShutdown, Outline, Side, Step};
 use lastrites_protocol::Outcome;
 use proptest::prelude::*;
@@ -30,6 +30,7 @@ enum Op {
     },
     Rehearse,
     ShutDown(OnShutdown),
+    Notice(RemovalKind, Option<u64>),
     RepeatRequest,
     Cancel(usize),
     Revive,
@@ -135,6 +136,7 @@ fn apply_op(sim: &mut Simulation, backup: &mut [NodeRuntime], n: usize, op: Op) 
             let _ = sim.apply(n, Event::Rehearse(request));
         }
         Op::ShutDown(mode) => sim.shut_down(n, mode),
+        Op::Notice(kind, deadline) => sim.notice(n, kind, deadline),
         Op::RepeatRequest => sim.repeat_request(n),
         Op::Cancel(index) => {
             if let Some(id) = sim.nodes[n].runtime.runs.get(index).map(|run| run.id().clone()) {
@@ -260,6 +262,16 @@ fn no_history_with_drains_and_resumes_breaks_a_guarantee() {
         .prop_map(|(op, drop)| if drop && matches!(op, Op::Teardown(..)) { Op::Settle } else { op });
     let seen = check(300, steps(), prop_oneof![6 => fewer_teardowns, 1 => request]);
     assert!(seen.contains("step of a Drain") && seen.contains("step of a Resume"));
+}
+
+#[test]
+fn no_history_with_notices_breaks_a_guarantee() {
+    let kind = select(&[RemovalKind::Confirmed, RemovalKind::ReportedByNode, RemovalKind::Gone][..]);
+    let notice = (kind, option::of(select(&[30, 2000, 90_000][..]))).prop_map(|(kind, at)| Op::Notice(kind, at));
+    let fewer_teardowns = (op(), prop::bool::weighted(0.7))
+        .prop_map(|(op, drop)| if drop && matches!(op, Op::Teardown(..)) { Op::Settle } else { op });
+    let seen = check(500, steps(), prop_oneof![7 => fewer_teardowns, 1 => notice]);
+    assert!(seen.contains("Missed") && seen.contains("past Missed"));
 }
 
 #[test]

@@ -169,6 +169,7 @@ impl Simulation {
                 let (run, attempt) = node.runtime.attempt(&id).unwrap();
                 let (node_id, text) = (node.id.clone(), String::new);
                 let context = StepContext {
+                    deadline: None,
                     secrets: Default::default(),
                     node_id,
                     node_name: text(),
@@ -230,6 +231,13 @@ impl Simulation {
             true => self.submit(n, Event::Drain { request, restart, by_gate }),
             false => self.submit(n, Event::Resume { request, restart, by_gate }),
         };
+    }
+
+    /// `deadline` is in seconds from now.
+    pub(crate) fn notice(&mut self, n: usize, kind: RemovalKind, deadline: Option<u64>) {
+        let (request, deadline) =
+            (self.request(RunOptions::default()), deadline.map(|it| self.now + Duration::from_secs(it)));
+        let _ = self.apply(n, Event::Removal(Box::new(Removal { request, kind, deadline })));
     }
 
     fn submit(&mut self, n: usize, event: Event) -> Result<api::Run, Refusal> {

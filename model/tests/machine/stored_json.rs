@@ -63,6 +63,7 @@ fn run() -> Value {
         "cancelled": true,
         "shutting_down": true,
         "is_the_nodes": true,
+        "host_is_gone": true,
         "node_steps_only": true,
     });
     let attempt = json!({
@@ -91,6 +92,7 @@ fn run() -> Value {
         "passed_over": { "stop": "asked" },
         "requests": ["request"],
         "has_place": true,
+        "noticed": { "deadline": TIME },
         "requested_by": "key:admin",
         "created_at": TIME,
         "ended_at": TIME,
@@ -121,6 +123,7 @@ fn enums() -> Vec<(&'static str, Value)> {
         { "may-be": { "other": NODE } },
         "interrupted",
         "shut-down",
+        "missed",
         "superseded",
         "forgotten",
     ]);
@@ -138,7 +141,7 @@ fn enums() -> Vec<(&'static str, Value)> {
         ("/state", json!([{ "active": "step" }, "succeeded", { "stopped": "cancelled" }])),
         ("/state/active", json!(["turn", "place", "node", "syntax", "controller", "step", { "retry": TIME }])),
         ("/state/stopped", stop_reasons),
-        ("/passed_over/stop", json!(["asked", "unreachable", "tolerated", "dropped"])),
+        ("/passed_over/stop", json!(["asked", "unreachable", "missed", "tolerated", "dropped"])),
         ("/attempts/0/site", json!([{ "node": "journal" }, "adopted", { "controller": "controller-1" }])),
         ("/attempts/0/phase", json!(["ordered", "journalled", "started", "assumed", { "ended": "lost" }])),
         ("/attempts/0/phase/ended", outcomes),
@@ -177,7 +180,9 @@ fn every_stored_variant_keeps_its_name() {
             assert_round_trip::<Run>(&run_with(pointer, sample));
         }
     }
-    for reason in ["destroy", "replace", "taint", "remove", "shutdown", "stop", "unknown"] {
+    for reason in
+        ["destroy", "replace", "taint", "remove", "shutdown", "stop", "scale-in", "preempt", "terminated", "unknown"]
+    {
         let run: Run = from_value(run_with("/reason", &json!(reason))).unwrap();
         assert_eq!(reason.parse(), Ok(run.reason()));
     }

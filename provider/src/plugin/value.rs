@@ -52,6 +52,10 @@ impl Object {
         &self.0[name]
     }
 
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     pub(crate) fn set(&mut self, name: &str, value: impl Into<Value>) {
         *self.0.get_mut(name).expect("the schema has this attribute") = value.into();
     }

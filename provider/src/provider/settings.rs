@@ -136,7 +136,8 @@ impl Settings {
     }
 }
 
-/// Whether `ids` contains the node id, the instance id or the resource's own id from the state of a guard or a hook.
+/// Whether `ids` contains the resource's own id, or the node id or the instance id of a guard or a hook.
 fn names(ids: &[String], state: &Object) -> bool {
-    ids.iter().any(|id| ["node_id", "instance_id", "id"].into_iter().any(|name| state.text(name) == Some(id)))
+    let mut own = ["node_id", "instance_id", "id"].into_iter().filter(|name| state.has(name));
+    own.any(|name| ids.iter().any(|id| state.text(name) == Some(id)))
 }

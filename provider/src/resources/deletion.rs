@@ -1,5 +1,5 @@
-//! Decides whether destroying a guard or a hook runs anything, and with which options. The inputs are the provider's
-//! settings and the verdict on the plan.
+//! Decides whether destroying a guard, a hook or a group runs anything, and with which options. The inputs are the
+//! provider's settings and the verdict on the plan.
 
 use lastrites_model::api::{Node, RunOptions};
 use lastrites_model::{millis, parse_duration};
@@ -70,6 +70,64 @@ pub(super) async fn decide(call: &mut Call, state: &Object, node: &Node, work: &
     }
 }
 
+/// The options for the teardown of a group's members. None if its Auto Scaling group stays.
+///
+/// Unlike a guard, a group never assumes that its hosts are destroyed: a wrong guess would take down all of them.
+pub(super) async fn decide_for_group(call: &mut Call, state: &Object) -> Result<Option<RunOptions>, Diagnostic> {
+    let (provider, id) = (call.provider(), state.text("id").unwrap_or_default());
+    let settings = &provider.settings;
+    let is_listed = settings.tears_down(state) && !settings.require_gate && !is_under_gate();
+    let verdicts = match Verdicts::from_environment()? {
+        Some(gate) => provider.require_role(&gate).await.map(|()| Some(gate))?,
+        None if settings.require_gate => None,
+        None if is_listed && provider.with_verdicts(|_| ()).await.is_none() => None,
+        None if settings.read_plan => Some(provider.before_run(call).await?.verdicts.clone()),
+        None => None,
+    };
+    match verdicts.as_ref().and_then(|it| Some((it.verdicts.get(id)?, it.if_unreachable, it.wait_ms))) {
+        Some((Verdict::Spare, ..)) => Ok(None),
+        Some((Verdict::Run(reason), if_unreachable, wait_ms)) => {
+            let given = RunOptions { reason: Some(*reason), if_unreachable, wait_ms, ..RunOptions::default() };
+            options(given, settings, state).map(Some)
+        }
+        None if is_listed => options(RunOptions::default(), settings, state).map(Some),
+        None => Err(undecided_group(id)),
+    }
+}
+
+fn undecided_group(id: &str) -> Diagnostic {
+    Diagnostic::new(
+        "The lastrites provider cannot tell whether the Auto Scaling group is destroyed too",
+        format!(
+            "Nothing was torn down. Use `lastrites terraform apply` or `destroy`. Or, on the provider, list \"{id}\" \
+             in `tear_down_nodes` if it is, and in `skip_nodes` if it stays."
+        ),
+    )
+}
+
+/// Like [`preview`], for [`decide_for_group`].
+pub(super) fn preview_for_group(call: &mut Call, state: &Object) -> Result<(), Diagnostic> {
+    let (provider, id) = (call.provider(), state.text("id").unwrap_or_default());
+    let settings = &provider.settings;
+    let tears_down = match provider.planned() {
+        _ if settings.skips(state) || is_under_gate() => false,
+        Some(Ok(review)) if !settings.require_gate && review.verdicts.verdicts.get(id) == Some(&Verdict::Spare) => {
+            false
+        }
+        _ if settings.tears_down(state) && !settings.require_gate => true,
+        Some(Ok(review)) if !settings.require_gate => matches!(review.verdicts.verdicts.get(id), Some(Verdict::Run(_))),
+        Some(Err(ReviewError::Controller { .. })) => false,
+        None if settings.read_plan && !settings.require_gate => false,
+        _ if provider.plans_to_apply() => return Err(undecided_group(id)),
+        _ => false,
+    };
+    if tears_down {
+        let summary = format!("This plan tears down every member of group {}", state.text("name").unwrap_or_default());
+        call.warn(Diagnostic::new(summary, "`lastrites group show` lists them."));
+    }
+    Ok(())
+}
+
 fn follow(
     verdict: Verdict,
     verdicts: &Verdicts,
@@ -88,7 +146,7 @@ fn follow(
 /// The gate overrides the provider, and the provider overrides the resource. The resource ranks lowest because an edit
 /// to it cannot be applied while its destroy keeps failing.
 fn options(gate: RunOptions, settings: &Settings, state: &Object) -> Result<RunOptions, Diagnostic> {
-    let wait = settings.wait.or(state.parse("wait", parse_duration)?);
+    let wait = settings.wait.or(if state.has("wait") { state.parse("wait", parse_duration)? } else { None });
     Ok(RunOptions {
         if_unreachable: gate.if_unreachable.or(settings.if_unreachable),
         wait_ms: gate.wait_ms.or(wait.map(millis)),

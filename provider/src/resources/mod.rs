@@ -1,11 +1,12 @@
 //! The provider's resources and its data source.
 //!
-//! `guard`, `hook`, `runbook`, `token` and `node` each implement one. Guards and hooks share `binding`, `deletion` and
+//! `group`, `guard`, `hook`, `runbook`, `token` and `node` each implement one. Guards and hooks share `binding`, `deletion` and
 //! `run`, and `ownership` belongs to `runbook`. The descriptions in the schemas are the provider's reference
 //! documentation.
 
 mod binding;
 mod deletion;
+mod group;
 mod guard;
 mod hook;
 mod node;
@@ -19,6 +20,7 @@ use crate::provider::Provider;
 
 pub(crate) fn catalogue() -> Catalogue<Provider> {
     Catalogue::new()
+        .resource::<group::Group>()
         .resource::<guard::Guard>()
         .resource::<hook::Hook>()
         .resource::<runbook::Runbook>()

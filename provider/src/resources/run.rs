@@ -46,24 +46,35 @@ pub(super) async fn run_batch(
         printable(&node.name),
         node.id
     ));
-    let mut tail = Tail::default();
+    run_on_each(call, client, &[node], request).await.remove(0)
+}
+
+/// Like [`run_batch`], with one result for each node.
+pub(super) async fn run_on_each(
+    call: &mut Call,
+    client: &Client,
+    nodes: &[&Node],
+    request: BatchRequest,
+) -> Vec<Result<(), Box<RunFailure>>> {
+    let mut tails: Vec<_> = nodes.iter().map(|_| Tail::default()).collect();
     let gate_file = Verdicts::from_environment().ok().flatten().and_then(|gate| gate.run_file);
-    let mut on_event = |_: usize, event: Event<'_>| match (event, &gate_file) {
-        (Event::Output(output), _) => tail.push(output),
+    let mut on_event = |index: usize, event: Event<'_>| match (event, &gate_file) {
+        (Event::Output(output), _) => tails[index].push(output),
         // If this fails, the gate only does not show the run.
         (Event::Accepted(accepted), Some(path)) => drop(run_file::append(path, accepted)),
         _ => {}
     };
-    let mut batch = Batch::new(client, request, vec![node.id.clone()]);
+    let mut batch = Batch::new(client, request, nodes.iter().map(|node| node.id.clone()).collect());
     let stopped_by = batch.run(false, &mut on_event).await.err();
-    let Outcome { run, error } = batch.finish(stopped_by, &mut on_event).remove(0);
-    if let Some(problem) = error {
-        return Err(Box::new(RunFailure { problem, run, tail }));
-    }
-    if let Some(warning) = run.as_ref().and_then(unsuccessful_steps) {
-        call.warn(warning);
-    }
-    Ok(())
+    let outcomes = batch.finish(stopped_by, &mut on_event);
+    let result = |(Outcome { run, error }, tail): (Outcome, Tail)| match error {
+        Some(problem) => Err(Box::new(RunFailure { problem, run, tail })),
+        None => {
+            run.as_ref().and_then(unsuccessful_steps).into_iter().for_each(|warning| call.warn(warning));
+            Ok(())
+        }
+    };
+    outcomes.into_iter().zip(tails).map(result).collect()
 }
 
 fn unsuccessful_steps(run: &Run) -> Option<Diagnostic> {

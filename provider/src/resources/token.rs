@@ -7,7 +7,7 @@ use std::time::Duration;
 use lastrites_model::api::{self, Code, Problem, TokenRequest, TokenState};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{TokenId, check_labels, format_duration, millis, parse_duration};
-use lastrites_provisioning::user_data::{InstallScript, NoProxy, ProxyUrl};
+use lastrites_provisioning::user_data::{HostSettings, InstallScript, MetadataUrl, NoProxy, NoticesFrom, ProxyUrl};
 use lastrites_terraform_core::provider_contract::records;
 
 use crate::plugin::{Attribute, Diagnostic, Object, Resource, Schema, Type};
@@ -67,6 +67,20 @@ impl Resource<Provider> for Token {
                  own `NO_PROXY`. A change replaces the token.",
             )
             .replaces(),
+            Attribute::optional(
+                "notices",
+                Type::String,
+                "The cloud from whose metadata service the agent reads removal notices: `aws`, `azure`, `gcp`, or \
+                 `gcp-delete` for VMs whose termination action is `DELETE`. Default: `off`. A change replaces the token.",
+            )
+            .replaces(),
+            Attribute::optional(
+                "metadata_url",
+                Type::String,
+                "The address of the metadata service for `notices`, as `http://HOST:PORT`. Default: the cloud's own. A \
+                 change replaces the token.",
+            )
+            .replaces(),
             Attribute::computed("token", Type::String, "The secret token. It never changes.").sensitive(),
             Attribute::computed(
                 "cloud_init",
@@ -90,6 +104,8 @@ impl Resource<Provider> for Token {
             config.parse("name_pattern", name_pattern).err(),
             config.parse("proxy", str::parse::<ProxyUrl>).err(),
             config.parse("no_proxy", str::parse::<NoProxy>).err(),
+            config.parse("notices", str::parse::<NoticesFrom>).err(),
+            config.parse("metadata_url", str::parse::<MetadataUrl>).err(),
         ];
         errors.into_iter().flatten().collect()
     }
@@ -97,8 +113,13 @@ impl Resource<Provider> for Token {
     async fn create(call: &mut Call, mut planned: Object) -> Result<Object, Diagnostic> {
         let provider = call.provider();
         let (client, controller) = (provider.client()?, provider.controller().await?);
-        let (proxy, no_proxy) = (planned.parse("proxy", str::parse)?, planned.parse("no_proxy", str::parse)?);
-        let script = InstallScript::new_allowing_loopback(&controller, proxy.as_ref(), no_proxy.as_ref())?;
+        let settings = HostSettings {
+            proxy: planned.parse("proxy", str::parse)?,
+            no_proxy: planned.parse("no_proxy", str::parse)?,
+            notices: planned.parse("notices", str::parse)?,
+            metadata_url: planned.parse("metadata_url", str::parse)?,
+        };
+        let script = InstallScript::new_allowing_loopback(&controller, &settings)?;
         let created = client.create_token(&request(&planned)?).await?;
         let cloud_init = match script.render(&created.token) {
             Ok(cloud_init) => cloud_init,

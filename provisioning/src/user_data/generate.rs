@@ -4,7 +4,7 @@ use lastrites_client::Client;
 use lastrites_model::Secret;
 use lastrites_model::api::{AgentOffer, Problem, Token, TokenRequest};
 
-use super::{CustomUserData, InstallScript, NoProxy, ProxyUrl};
+use super::{CustomUserData, HostSettings, InstallScript};
 
 /// The smallest limit on user data among the large clouds.
 const AWS_LIMIT: usize = 16 << 10;
@@ -21,12 +21,11 @@ pub struct GeneratedUserData {
 pub async fn generate(
     client: &Client,
     request: &TokenRequest,
-    proxy: Option<&ProxyUrl>,
-    no_proxy: Option<&NoProxy>,
+    settings: &HostSettings,
     merge_with: Option<&CustomUserData>,
 ) -> Result<GeneratedUserData, Problem> {
     let controller = client.controller().await?;
-    let script = InstallScript::new(&controller, proxy, no_proxy)?;
+    let script = InstallScript::new(&controller, settings)?;
     let created = client.create_token(request).await?;
     let user_data = match script.render(&created.token) {
         Ok(script) => merge_with.map(|custom| custom.merged_with(&script)).unwrap_or(script),

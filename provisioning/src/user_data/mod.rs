@@ -10,7 +10,8 @@ mod script;
 mod tokens;
 
 pub use generate::{GeneratedUserData, generate};
+pub use lastrites_protocol::metadata::{MetadataUrl, NoticesFrom};
 pub use merge::CustomUserData;
 pub use proxy::{NoProxy, ProxyUrl};
-pub use script::InstallScript;
+pub use script::{HostSettings, InstallScript};
 pub use tokens::tokens_in;

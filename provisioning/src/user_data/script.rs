@@ -7,6 +7,7 @@ use std::net::IpAddr;
 
 use lastrites_model::api::{ControllerInfo, Problem};
 use lastrites_model::{Address, Secret};
+use lastrites_protocol::metadata::{MetadataUrl, NoticesFrom};
 use lastrites_protocol::{PublicKey, Token};
 
 use super::{NoProxy, ProxyUrl};
@@ -16,8 +17,18 @@ const SCRIPT_LIMIT: usize = 4096;
 
 const USER_DATA_TEMPLATE: &str = include_str!("../../scripts/user-data.sh");
 const JOIN_SCRIPT: &str = include_str!("../../scripts/join.sh");
+const INSTALL_COMMAND: &str = "$agent install --token-file token";
 /// Also identifies user data that already installs the agent.
 pub(super) const HEADER_COMMENT: &str = "# Installs the lastrites agent. Holds a token: keep it secret.";
+
+/// What the script sets up on the host, besides the token.
+#[derive(Debug, Default)]
+pub struct HostSettings {
+    pub proxy: Option<ProxyUrl>,
+    pub no_proxy: Option<NoProxy>,
+    pub notices: Option<NoticesFrom>,
+    pub metadata_url: Option<MetadataUrl>,
+}
 
 /// The install script without its token, so that errors are found before a token is created.
 #[derive(Debug)]
@@ -25,16 +36,13 @@ pub struct InstallScript {
     addresses: String,
     ca: String,
     proxy: Secret<String>,
+    install_flags: String,
 }
 
 impl InstallScript {
-    pub fn new(
-        controller: &ControllerInfo,
-        proxy: Option<&ProxyUrl>,
-        no_proxy: Option<&NoProxy>,
-    ) -> Result<Self, Problem> {
+    pub fn new(controller: &ControllerInfo, settings: &HostSettings) -> Result<Self, Problem> {
         Self::check_reachable(controller)?;
-        Self::new_allowing_loopback(controller, proxy, no_proxy)
+        Self::new_allowing_loopback(controller, settings)
     }
 
     /// Fails if the controller advertises only loopback addresses.
@@ -51,15 +59,17 @@ impl InstallScript {
     /// the token.
     pub fn new_allowing_loopback(
         controller: &ControllerInfo,
-        proxy: Option<&ProxyUrl>,
-        no_proxy: Option<&NoProxy>,
+        HostSettings { proxy, no_proxy, notices, metadata_url }: &HostSettings,
     ) -> Result<Self, Problem> {
         let (loopback, reachable): (Vec<_>, Vec<_>) =
             controller.addresses.iter().partition(|address| is_loopback(address));
         let usable = if reachable.is_empty() { loopback } else { reachable };
-        let proxy = proxy.map(|url| format!("https_proxy={}\n", url.0.expose()));
-        let no_proxy = no_proxy.map(|list| format!("no_proxy={}\n", list.0));
+        let proxy = proxy.as_ref().map(|url| format!("https_proxy={}\n", url.0.expose()));
+        let no_proxy = no_proxy.as_ref().map(|list| format!("no_proxy={}\n", list.0));
+        let notices = notices.map(|from| format!(" --notices {from}"));
+        let metadata_url = metadata_url.as_ref().map(|url| format!(" --metadata-url '{url}'"));
         let script = Self {
+            install_flags: notices.into_iter().chain(metadata_url).collect(),
             addresses: usable.into_iter().map(Address::to_string).collect::<Vec<_>>().join("\n"),
             ca: normalize_certificate(&controller.ca_pem).ok_or_else(|| {
                 Problem::invalid("the controller's CA is not in PEM format")
@@ -74,6 +84,7 @@ impl InstallScript {
     pub fn render(&self, token: &Secret<String>) -> Result<Secret<String>, Problem> {
         let token = token.expose().parse::<Token>().map_err(|error| Problem::invalid(error.to_string()))?.encode();
         let join = code_lines(JOIN_SCRIPT).collect::<Vec<_>>().join("\n");
+        let join = join.replacen(INSTALL_COMMAND, &format!("{INSTALL_COMMAND}{}", self.install_flags), 1);
         let filled = code_lines(USER_DATA_TEMPLATE).map(|line| match line {
             "@TOKEN@" => token.expose(),
             "@CA@" => &self.ca,
@@ -144,7 +155,10 @@ mod tests {
     }
 
     fn rendered(controller: &ControllerInfo, proxy: Option<&str>) -> Result<String, Problem> {
-        let script = InstallScript::new(controller, proxy.map(|url| url.parse().unwrap()).as_ref(), None)?;
+        let script = InstallScript::new(
+            controller,
+            &HostSettings { proxy: proxy.map(|url| url.parse().unwrap()), ..Default::default() },
+        )?;
         Ok(script.render(&placeholder_token(&controller.addresses))?.expose().clone())
     }
 
@@ -172,14 +186,15 @@ mod tests {
     #[test]
     fn loopback_addresses_are_used_if_the_caller_allows_them_and_there_are_no_others() {
         let controller = controller(&["127.0.0.1:1"]);
-        let script = InstallScript::new_allowing_loopback(&controller, None, None).unwrap();
+        let script = InstallScript::new_allowing_loopback(&controller, &HostSettings::default()).unwrap();
         assert!(script.render(&placeholder_token(&controller.addresses)).unwrap().expose().contains("\n127.0.0.1:1\n"));
     }
 
     #[test]
     fn too_many_addresses_are_refused_before_there_is_a_token() {
         let problem =
-            InstallScript::new(&controller(&["lastrites.internal.example.com:7422"; 16]), None, None).unwrap_err();
+            InstallScript::new(&controller(&["lastrites.internal.example.com:7422"; 16]), &HostSettings::default())
+                .unwrap_err();
         assert!(problem.message.contains("4096"), "{problem}");
     }
 
@@ -187,7 +202,10 @@ mod tests {
     fn an_invalid_ca_or_token_never_reaches_the_script() {
         let mut controller = controller(&["a.example:1"]);
         assert!(
-            InstallScript::new(&controller, None, None).unwrap().render(&Secret::new("END\nreboot".into())).is_err()
+            InstallScript::new(&controller, &HostSettings::default())
+                .unwrap()
+                .render(&Secret::new("END\nreboot".into()))
+                .is_err()
         );
         controller.ca_pem = controller.ca_pem.replacen("AAAA", "\nEND\nreboot;\n", 1);
         assert!(rendered(&controller, None).is_err());

@@ -12,7 +12,7 @@ use crate::provider_contract::records;
 
 /// Nodes whose state after the apply contradicts the evaluation.
 pub(crate) struct Deviations<'n> {
-    /// A guard should have torn these down.
+    /// A guard or a group should have torn these down.
     pub(crate) not_torn_down: Vec<&'n Node>,
     /// These should have been spared.
     pub(crate) wrongly_torn_down: Vec<&'n Node>,
@@ -87,7 +87,7 @@ impl<'f> Evaluation<'f> {
             let rows = self.rows.iter().filter(move |row| row.by == by && row.hook.is_none());
             rows.filter_map(|row| Some((row.node?, *now.get(&row.node?.id)?)))
         };
-        let missed = before_and_after(By::Guard).filter(|(_, after)| is_live(after));
+        let missed = before_and_after(By::Guard).chain(before_and_after(By::Group)).filter(|(_, after)| is_live(after));
         let wrong = before_and_after(By::Spared).filter(|(before, after)| is_live(before) && !is_live(after));
         Deviations {
             not_torn_down: missed.map(|(_, node)| node).collect(),
@@ -100,7 +100,11 @@ impl<'f> Evaluation<'f> {
         let decision = |row: &Row<'_>| (row.address.clone(), row.node.map(|node| node.id.clone()), row.by);
         let notified = |it: &Self| it.nodes_to_notify().map(|node| node.id.clone()).collect::<Vec<_>>();
         let drained = |it: &Self| it.drains.nodes().map(|node| node.id.clone()).collect::<Vec<_>>();
-        self.rows.iter().map(decision).eq(other.rows.iter().map(decision))
+        let deleted = |it: &Self| it.deleted_groups.iter().map(|it| it.group.id.clone()).collect::<Vec<_>>();
+        // A group's members come and go. What is approved is the group.
+        let rows = |it: &Self| it.rows.iter().filter(|row| row.by != By::Group).map(decision).collect::<Vec<_>>();
+        rows(self) == rows(other)
+            && deleted(self) == deleted(other)
             && drained(self) == drained(other)
             && self.refusals.iter().map(|it| &it.problem).eq(other.refusals.iter().map(|it| &it.problem))
             && (&self.verdicts, &self.edits, notified(self)) == (&other.verdicts, &other.edits, notified(other))

@@ -8,7 +8,7 @@ use super::{Rules, other_namespaces, scaling_groups, stops};
 use crate::fleet::Fleet;
 use crate::hosts::{HostTypes, TYPES};
 use crate::plan::{Change, Entry, Plan};
-use crate::provider_contract::records::{self, GUARD, HOOK, RUNBOOK};
+use crate::provider_contract::records::{self, GROUP, GUARD, HOOK, RUNBOOK};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FleetNeed {
@@ -34,7 +34,7 @@ pub fn fleet_need(plan: &Plan<'_>, rules: &Rules) -> FleetNeed {
         false => types.host(&entry.object).is_some() && (entry.removal.is_some() || !stops::causes(entry).is_empty()),
     };
     let any_is_removed = plan.entries.iter().any(|entry| entry.removal.is_some());
-    let has_bindings = plan.entries.iter().any(|entry| is_of(entry, &[GUARD, HOOK]));
+    let has_bindings = plan.entries.iter().any(|entry| is_of(entry, &[GROUP, GUARD, HOOK]));
     let is_edited = |entry: &Entry<'_>| is_of(entry, &[RUNBOOK]) && entry.change.as_ref().is_some_and(Change::acts);
     let stops_a_host = stops::power_offs(plan).next().is_some();
     if plan.entries.iter().any(concerns_hosts)

@@ -2,9 +2,10 @@
 //! plan and the fleet, and both the gate and the provider use it.
 //!
 //! - `plan_index`, `guarded_host`, `identity` and `bare_metal` match the plan's objects with nodes.
-//! - `teardowns` (with `vanished`), `guards` and `hooks` decide what runs.
+//! - `teardowns` (with `vanished`), `guards`, `hooks` and `scaling_groups` (with `group_tokens` and
+//!   `group_resources`) decide what runs.
 //! - `stops` finds the hosts that are powered off, and `drains` divides them into batches.
-//! - `unknown_types`, `other_namespaces`, `scaling_groups`, `runbooks`, `warnings` and `roles` add further refusals,
+//! - `unknown_types`, `other_namespaces`, `runbooks`, `warnings` and `roles` add further refusals,
 //!   warnings and preparations.
 //! - `actions` turns the result into the gate's requests, and `plain_apply` says what it means without the gate.
 //! - `fleet_need` decides whether a plan needs the controller at all.
@@ -13,6 +14,8 @@ mod actions;
 mod bare_metal;
 mod drains;
 mod fleet_need;
+mod group_resources;
+mod group_tokens;
 mod guarded_host;
 mod guards;
 mod hooks;
@@ -49,6 +52,7 @@ pub use self::plain_apply::{NodeOverrides, PlainApplyFindings};
 use self::plan_index::{Binding, PlanIndex};
 pub use self::refusal::Refusal;
 pub use self::runbooks::{RunbookEdit, shared_runbook_error};
+pub use self::scaling_groups::DeletedGroup;
 pub use self::stops::Stop;
 use crate::fleet::Fleet;
 use crate::hosts::{HostType, HostTypes};
@@ -85,6 +89,7 @@ pub struct Evaluation<'f> {
     /// Hosts that are kept, but are powered off during the apply.
     pub stops: Vec<Stop<'f>>,
     pub drains: Drains<'f>,
+    pub deleted_groups: Vec<DeletedGroup<'f>>,
     /// These must be applied before anything runs.
     pub edits: Vec<RunbookEdit>,
     /// Guards and hooks that the plan should replace, but does not.
@@ -129,6 +134,9 @@ pub enum By {
     /// The gate runs it, before the apply.
     Gate,
     Hook,
+    /// The node is a member of a deleted group. The gate or its `lastrites_group` tears down whichever members it has
+    /// by then.
+    Group,
     /// Nobody: the guard or hook is destroyed, but its host stays.
     Spared,
     /// Nobody: the host has no node.
@@ -141,11 +149,11 @@ pub fn evaluate<'f>(plan: &Plan<'_>, fleet: &'f Fleet, rules: &Rules) -> Evaluat
     let mut evaluation = Evaluation::default();
     let types = HostTypes::with(&rules.host_types);
     let index = PlanIndex::new(plan, fleet, types, rules, &mut evaluation);
-    let decided = teardowns::decide(&index, rules, &mut evaluation);
+    let mut decided = teardowns::decide(&index, rules, &mut evaluation);
     guards::decide(&index, &decided, rules, &mut evaluation);
     hooks::decide(&index, &decided.teardowns, &mut evaluation);
     unknown_types::refuse(&index, &decided, &mut evaluation);
-    let nodes_in_groups = scaling_groups::refuse(&index, &mut evaluation);
+    let nodes_in_groups = scaling_groups::decide(&index, rules, &mut decided.teardowns, &mut evaluation);
     stops::find(&index, rules, &mut evaluation);
     drains::decide(&index, &decided.teardowns, rules, &mut evaluation);
     runbooks::decide(&index, &decided.teardowns, &mut evaluation);

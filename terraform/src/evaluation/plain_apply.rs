@@ -7,12 +7,14 @@ use lastrites_model::api::{DrainState, Node, Problem};
 use serde::{Deserialize, Serialize};
 
 use super::refusal::{Refusal, RefusalKind};
-use super::{By, Evaluation, Row, Stop};
+use super::{By, DeletedGroup, Evaluation, Row, Stop};
 use crate::fleet::{describe_nodes, is_live};
 
 const UNEXPECTED_STOP: &str = "stop a host that stays, and its runbook's on_shutdown would tear it down";
 
 const UNDRAINED_STOP: &str = "stop a host with no drain, although its runbook has steps for that";
+
+const UNEMPTIED_GROUP: &str = "delete a group before its instances are torn down";
 
 const USE_THE_GATE: &str = "Run the same command through the gate, as in `lastrites terraform apply -- OPTIONS`, with \
     `--binary tofu` before the `--` for OpenTofu.";
@@ -43,6 +45,8 @@ impl Evaluation<'_> {
         let rows = self.rows.iter().filter_map(|row| Some((row.address.as_str(), row_error(row, reads_plan)?)));
         let unnotified = self.stops.iter().filter(|stop| stop.needs_notice() && (stop.guard.is_none() || !reads_plan));
         let undrained = self.undrained().map(|(address, _)| (address.as_str(), UNDRAINED_STOP));
+        let groups = self.deleted_groups.iter().filter(|deleted| !deleted.has_resource || !reads_plan);
+        let rows = rows.chain(groups.map(|deleted| (deleted.address.as_str(), UNEMPTIED_GROUP)));
         rows.chain(unnotified.map(|stop| (stop.address.as_str(), UNEXPECTED_STOP))).chain(undrained).collect()
     }
 
@@ -92,6 +96,13 @@ impl Evaluation<'_> {
                          not, add:\n  skip_nodes = {ids}"
                     ),
                 ),
+                RefusalKind::UnknownGroup => (
+                    &mut findings.refusals,
+                    format!(
+                        "If this apply destroys the Auto Scaling group, add to the provider block:\n  tear_down_nodes \
+                         = {ids}\nIf the group stays, add:\n  skip_nodes = {ids}"
+                    ),
+                ),
                 RefusalKind::HostMissing => (
                     &mut findings.refusals,
                     format!(
@@ -110,10 +121,10 @@ impl Evaluation<'_> {
                 ),
                 RefusalKind::Group => (
                     &mut findings.losses,
+                    // The hint's second line names a flag of the gate.
                     format!(
-                        "Run `lastrites teardown` on each node that will be removed, and `lastrites node forget` on \
-                         each whose host no longer exists. To continue while some are in service, add to the provider \
-                         block:\n  skip_nodes = {ids}"
+                        "{} To continue while some are in service, add to the provider block:\n  skip_nodes = {ids}",
+                        problem.hint.iter().flat_map(|hint| hint.lines()).next().unwrap_or_default()
                     ),
                 ),
             };
@@ -162,6 +173,16 @@ impl Evaluation<'_> {
         let undrained: Vec<_> = self.undrained().filter(|(_, node)| !is_skipped(node)).collect();
         let drain = "Or run `lastrites node drain ID` for each node first, and `lastrites node resume ID` afterwards.";
         findings.losses.extend(loss(&undrained, UNDRAINED_STOP, drain));
+        let is_waived = |deleted: &DeletedGroup<'_>| overrides.skip.iter().any(|id| id == deleted.group.id.as_str());
+        for deleted in self.deleted_groups.iter().filter(|deleted| !deleted.has_resource && !is_waived(deleted)) {
+            let hint = format!(
+                "{USE_THE_GATE} Or give it a lastrites_group that refers to its `id`, so that the two are destroyed \
+                 together. To accept this, add to the provider block:\n  skip_nodes = [\"{}\"]",
+                deleted.group.id
+            );
+            let message = format!("a plain apply would {UNEMPTIED_GROUP}: {}", deleted.address);
+            findings.losses.push(Problem::invalid(message).hint(hint));
+        }
         findings.has_late_guard = self.has_late_guard;
 
         let stopped: Vec<_> = self.stops.iter().filter_map(|stop| stop.node).collect();
@@ -179,7 +200,7 @@ fn row_error(row: &Row<'_>, reads_plan: bool) -> Option<&'static str> {
         (By::Spared, Some(_)) if !reads_plan => Some("run the hook, although its `before` resource stays"),
         (By::Gate, None) if !torn_down => Some("destroy the host with no teardown before it"),
         (By::Spared, None) if !torn_down && !reads_plan => Some("tear down a node whose host stays"),
-        (By::Gate | By::Spared | By::Guard | By::Hook | By::NoAgent | By::Unknown, _) => None,
+        (By::Gate | By::Spared | By::Guard | By::Hook | By::Group | By::NoAgent | By::Unknown, _) => None,
     }
 }
 

@@ -8,6 +8,7 @@ pub struct Refusal<'f> {
     pub problem: Problem,
     pub(super) kind: RefusalKind,
     pub(super) nodes: Vec<&'f Node>,
+    /// The `id` of the hook or the `lastrites_group` that is refused.
     pub(super) hook: Option<Key>,
     /// The `id` of a host whose node is in another namespace.
     pub(super) host_id: Option<String>,
@@ -22,6 +23,8 @@ pub(super) enum RefusalKind {
     PossibleHost,
     /// The plan does not show whether a guard or a hook should run.
     Undecided,
+    /// The plan does not show whether the Auto Scaling group of a `lastrites_group` is destroyed.
+    UnknownGroup,
     /// A guard's host is not in the state, or is reported as deleted without proof.
     HostMissing,
     /// A host that has no guard matches a node in another namespace.

@@ -5,7 +5,7 @@ use lastrites_model::api::Role;
 use super::{By, Evaluation};
 use crate::document::object::{Attributes, leaves};
 use crate::plan::{Change, Difference, Plan};
-use crate::provider_contract::records::{GUARD, HOOK, RUNBOOK, TOKEN};
+use crate::provider_contract::records::{GROUP, GUARD, HOOK, RUNBOOK, TOKEN};
 use crate::provider_contract::verdict_file::RequiredRole;
 
 pub(super) fn required(plan: &Plan<'_>, evaluation: &Evaluation<'_>) -> Option<RequiredRole> {
@@ -14,6 +14,7 @@ pub(super) fn required(plan: &Plan<'_>, evaluation: &Evaluation<'_>) -> Option<R
     let changes = changes.filter_map(|(object, change)| Some((role(&object.resource_type, change)?, &object.address)));
     let hooks = evaluation.rows.iter().filter(|row| row.hook.is_some() && matches!(row.by, By::Hook | By::Gate));
     let drains = evaluation.drains.batches.iter().flat_map(|batch| &batch.addresses).map(|it| (Role::Operator, it));
+    let drains = drains.chain(evaluation.deleted_groups.iter().map(|deleted| (Role::Operator, &deleted.address)));
     let (role, address) = changes.chain(hooks.map(|row| (Role::Maintainer, &row.address))).chain(drains).max()?;
     plan.configuration.has_one_key().then(|| RequiredRole { role, address: address.clone() })
 }
@@ -25,7 +26,7 @@ fn role(resource_type: &str, change: &Change<'_>) -> Option<Role> {
     };
     match resource_type {
         _ if !change.acts() => None,
-        RUNBOOK | TOKEN => Some(Role::Maintainer),
+        GROUP | RUNBOOK | TOKEN => Some(Role::Maintainer),
         GUARD if sets("runbook") || sets("vars") => Some(Role::Maintainer),
         GUARD | HOOK => Some(Role::Operator),
         _ => None,

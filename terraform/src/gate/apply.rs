@@ -95,6 +95,7 @@ impl<F: Frontend> Workflow<'_, F> {
             .and(self.session.require_variables(plan));
         let acts_before_apply = !evaluation.rows_before_apply().is_empty()
             || !evaluation.edits.is_empty()
+            || !evaluation.deleted_groups.is_empty()
             || evaluation.drains.nodes().next().is_some();
         if self.options.dry_run {
             // This is only a warning, because the real apply may have another API key and more variables.
@@ -162,6 +163,7 @@ impl<F: Frontend> Workflow<'_, F> {
         if let Some(client) = self.client.filter(|_| self.has_started && !self.report.applied) {
             self.report.survivors =
                 verify::after_failure(self.frontend, &mut self.session, client, self.approved).await;
+            self.resume_groups().await;
         }
         (self.report.exit_code, self.report.error) = (problem.exit_code.max(1), Some(problem));
     }

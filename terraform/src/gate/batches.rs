@@ -6,7 +6,7 @@ use lastrites_model::api::{Code, Node, Problem};
 use super::prepare::{fetch_fleet, parse_plan};
 use super::stage::Workflow;
 use super::{Frontend, MAX_NAMED_NODES};
-use crate::evaluation::{By, Evaluation, Row, StopBatch, evaluate};
+use crate::evaluation::{By, DeletedGroup, Evaluation, Row, StopBatch, evaluate};
 use crate::fleet::describe_first_nodes;
 use crate::plan::{Plan, ShownPlan};
 
@@ -71,6 +71,10 @@ fn deviation(later: &Evaluation<'_>, approved: &Evaluation<'_>, batch: Option<&S
     };
     if let Some(row) = later.rows.iter().filter(runs).find(|row| !is_approved(row)) {
         return Some(format!("starts a run for {} that was not approved", row.address));
+    }
+    let is_new = |it: &&DeletedGroup<'_>| approved.deleted_groups.iter().all(|known| known.group.id != it.group.id);
+    if let Some(deleted) = later.deleted_groups.iter().find(is_new) {
+        return Some(format!("tears down the members of {}, which was not approved", deleted.address));
     }
     let own = batch.map(|batch| (&batch.addresses[..], &batch.nodes[..])).unwrap_or_default();
     let outside = later.stops.iter().find(|stop| batch.is_some() && !own.0.contains(&stop.address));

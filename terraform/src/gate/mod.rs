@@ -14,6 +14,7 @@ mod batches;
 mod check;
 mod ephemeral;
 mod frontend;
+mod groups;
 mod guard_runs;
 mod prepare;
 mod program;

@@ -51,6 +51,9 @@ impl<F: Frontend> Workflow<'_, F> {
             let outcomes = self.run(request, &nodes).await?;
             self.require_success(&nodes, &outcomes)?;
         }
+        for deleted in evaluation.deleted_groups.iter().filter(|deleted| !deleted.awaits_replacement) {
+            self.tear_down_members(deleted).await?;
+        }
         self.require_drained(drained).await?;
 
         // After a failure or an interrupt a host may still be stopped, so `on_shutdown` stays suspended.
@@ -139,19 +142,19 @@ impl<F: Frontend> Workflow<'_, F> {
         Ok(())
     }
 
-    fn run_options(&self) -> RunOptions {
+    pub(super) fn run_options(&self) -> RunOptions {
         let (wait_ms, if_unreachable) = (self.options.wait.map(millis), self.options.rules.if_unreachable);
         RunOptions { wait_ms, if_unreachable, ..RunOptions::default() }
     }
 
-    async fn run(&self, request: BatchRequest, nodes: &[&Node]) -> Result<Vec<Outcome>, Problem> {
+    pub(super) async fn run(&self, request: BatchRequest, nodes: &[&Node]) -> Result<Vec<Outcome>, Problem> {
         match self.client.filter(|_| !nodes.is_empty()) {
             Some(client) => self.frontend.run_batch(client, request, nodes).await,
             None => Ok(Vec::new()),
         }
     }
 
-    fn require_success(&self, nodes: &[&Node], outcomes: &[Outcome]) -> Result<(), Problem> {
+    pub(super) fn require_success(&self, nodes: &[&Node], outcomes: &[Outcome]) -> Result<(), Problem> {
         let failures = nodes.iter().zip(outcomes).filter(|(_, outcome)| outcome.exit_code() != 0);
         let Some((_, worst)) = failures.clone().max_by_key(|(_, outcome)| outcome.exit_code()) else { return Ok(()) };
         let failed: Vec<_> = failures.map(|(node, _)| *node).collect();

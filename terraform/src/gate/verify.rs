@@ -20,7 +20,7 @@ pub(super) async fn after_success(
     evaluation: &Evaluation<'_>,
     report: &mut Report,
 ) -> Result<(), Problem> {
-    if !evaluation.rows.iter().any(|row| matches!(row.by, By::Guard | By::Spared)) {
+    if !evaluation.rows.iter().any(|row| matches!(row.by, By::Guard | By::Group | By::Spared)) {
         return Ok(());
     }
     // The apply may have destroyed the controller too.
@@ -31,8 +31,7 @@ pub(super) async fn after_success(
     let Deviations { not_torn_down, wrongly_torn_down } = evaluation.deviations(&nodes);
     if !not_torn_down.is_empty() {
         let names = describe_first_nodes(&not_torn_down, MAX_NAMED_NODES);
-        let warning =
-            format!("the guard of {names} was destroyed with no teardown, as the provider's `skip_nodes` allows");
+        let warning = format!("the host of {names} was destroyed with no teardown: check the provider's `skip_nodes`");
         frontend.warn(&warning);
         report.warnings.push(warning);
     }
@@ -102,7 +101,7 @@ async fn find_survivors(session: &mut Session, client: &Client, rows: &[Row<'_>]
     let still_exists = |row: &&Row<'_>| {
         remaining.as_ref().zip(row.host.as_ref()).is_none_or(|(remaining, host)| remaining.contains(host))
     };
-    let teardowns = rows.iter().filter(|row| row.hook.is_none() && matches!(row.by, By::Gate | By::Guard));
+    let teardowns = rows.iter().filter(|row| row.hook.is_none() && matches!(row.by, By::Gate | By::Guard | By::Group));
     let ids: HashSet<_> = teardowns.filter(still_exists).filter_map(|row| Some(&row.node?.id)).collect();
     let mut nodes = session.unless_interrupted(client.nodes(None)).await??;
     nodes.retain(|node| ids.contains(&node.id) && (!is_live(node) || may_be_tearing_down(node)));

@@ -57,4 +57,6 @@ pub(crate) struct KnownGroup {
     pub(crate) templates: Vec<String>,
     pub(crate) replaced_by: Vec<String>,
     pub(crate) replaced_if: Vec<String>,
+    pub(crate) auto_scaling_groups: Vec<String>,
+    pub(crate) in_metadata: bool,
 }

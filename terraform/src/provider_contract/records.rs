@@ -9,6 +9,7 @@ use lastrites_model::{NodeId, Vars};
 use serde::{Deserialize, Deserializer};
 
 pub const GUARD: &str = "lastrites_guard";
+pub const GROUP: &str = "lastrites_group";
 pub const HOOK: &str = "lastrites_hook";
 pub const RUNBOOK: &str = "lastrites_runbook";
 pub const TOKEN: &str = "lastrites_token";

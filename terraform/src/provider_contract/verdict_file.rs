@@ -17,7 +17,7 @@ const FORMAT: u32 = 1;
 pub struct Verdicts {
     pub if_unreachable: Option<IfUnreachable>,
     pub wait_ms: Option<u64>,
-    /// Keyed by the `id` of a guard or a hook.
+    /// Keyed by the `id` of a guard, a hook or a group.
     pub verdicts: BTreeMap<String, Verdict>,
     /// Nodes whose hosts no longer exist, so that no run waits for them.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]

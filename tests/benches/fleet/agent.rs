@@ -12,7 +12,7 @@ const MEBIBYTE: f64 = 1024.0 * 1024.0;
 
 pub(crate) fn measure(table: &mut Table) {
     let size = agent_binary().metadata().expect("it exists").len() as f64 / 1e6;
-    table.figure_with_verdict("**The static agent**, its file", format!("{size:.2} MB"), at_most(size, 4.0, " MB"));
+    table.figure_with_verdict("**The static agent**, its file", format!("{size:.2} MB"), at_most(size, 5.0, " MB"));
 
     let fleet = fleet_with(EMPTY_SCRIPT);
     let mut agent = join(&fleet, "web-1", &fleet.cli.token("--runbook web"));

@@ -5,6 +5,7 @@ mod fleet;
 mod history;
 mod hundred;
 mod measure;
+mod notice;
 mod one;
 mod output;
 mod plot;
@@ -24,11 +25,12 @@ const EMPTY_SCRIPT: &str = "true\n";
 
 type Part = fn(&mut Table);
 
-const PARTS: [(&str, Part); 7] = [
+const PARTS: [(&str, Part); 8] = [
     ("one", one::measure),
     ("hundred", hundred::measure),
     ("output", output::measure),
     ("agent", agent::measure),
+    ("notice", notice::measure),
     ("fleet", fleet::measure),
     ("history", history::measure),
     ("postgres", fleet::measure_on_postgres),

@@ -1,9 +1,8 @@
 //! A step runs on the controller only if an admin has granted that to its namespace.
 
-use lastrites_tests::{Controller, Fleet, Site, step, text};
+use lastrites_tests::{Controller, Fleet, MockServer, Site, status, step, text};
 
 use super::Team;
-use crate::mock_server::{MockServer, status};
 
 #[test]
 fn a_controller_script_needs_a_grant_when_it_is_stored_and_again_when_it_runs() {

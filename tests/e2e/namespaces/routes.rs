@@ -1,6 +1,6 @@
 //! Walks every route of the OpenAPI document with a key of the wrong namespace.
 
-use lastrites_tests::{Fleet, step, text};
+use lastrites_tests::{Controller, Fleet, MockServer, Reply, Site, step, text};
 use serde_json::Value;
 
 use super::Team;
@@ -46,6 +46,16 @@ const REQUESTS: &str = r#"
     POST /v1/nodes/NODE/drain
     POST /v1/nodes/NODE/resume
     POST /v1/nodes/NODE/teardown
+    GET /v1/notices
+    GET /v1/notices/NOTICE
+    POST /v1/notices/NOTICE/release
+    POST /v1/notices {"host":"NODE","action":"at-risk"}
+    GET /v1/groups
+    GET /v1/groups/NAME
+    POST /v1/groups/NAME/suspend
+    POST /v1/groups/NAME/resume
+    DELETE /v1/groups/NAME
+    PUT /v1/groups/NAME {"connection":"aws","auto_scaling_group":"web"}
     POST /v1/runbooks/NAME/rollback {"version":1}
     POST /v1/tokens {"runbook":"NAME","ttl_ms":null}
     PUT /v1/tokens/TOKEN {"runbook":"NAME","ttl_ms":null}
@@ -94,9 +104,26 @@ fn the_walk_covers_every_route() {
     }
 }
 
+/// Has the Auto Scaling group `web`, with no instance and no hook, and accepts every change.
+fn auto_scaling(request: &lastrites_tests::Request) -> Reply {
+    let group = "<AutoScalingGroupName>web</AutoScalingGroupName><AutoScalingGroupARN>arn</AutoScalingGroupARN>";
+    let groups = format!("<AutoScalingGroups><member>{group}</member></AutoScalingGroups>");
+    let action = request.body.split(['=', '&']).nth(1)?;
+    Some(("200 OK".to_owned(), format!("<Response><{action}Result>{groups}</{action}Result></Response>")))
+}
+
 fn walk(owner_name: &str, intruder_name: &str) {
-    let fleet = Fleet::new(&[]);
+    let site = Site::new();
+    let mut controller = Controller::new(&site.host().env("AWS_ACCESS_KEY_ID", "a").env("AWS_SECRET_ACCESS_KEY", "b"));
+    let aws = site.address();
+    let _aws = MockServer::start(aws, |request, _| auto_scaling(request));
+    controller.config = format!("[connections.aws]\nkind = 'aws'\nregion = 'us-east-1'\nendpoint_url = 'http://{aws}'");
+    let fleet = Fleet::start(controller, &[]);
     let (owner, intruder) = (Team::new(&fleet, owner_name), Team::new(&fleet, intruder_name));
+    if owner_name != "default" {
+        fleet.cli.ok(&format!("namespace grant {owner_name} --connection aws"));
+    }
+    owner.cli.ok(&format!("group add {PRIVATE} --connection aws --auto-scaling-group web"));
     owner.set("", &[step("stop", &format!("echo {PRIVATE}; test -e $SITE/works"))]);
     owner
         .cli
@@ -107,15 +134,19 @@ fn walk(owner_name: &str, intruder_name: &str) {
     owner.cli.run(&format!("teardown {PRIVATE}")).exits(1);
     let node = owner.cli.node(PRIVATE);
     let [instance, run, token] = ["instance_id", "teardown_id", "token_id"].map(|field| text(&node[field]));
-    let ids = [("NODE", agent.id.as_str()), ("INSTANCE", &instance), ("RUN", &run), ("TOKEN", &token)];
+    let notice = text(&owner.cli.json(&format!("notice create {instance} --action at-risk"))["id"]);
+    let ids =
+        [("NODE", agent.id.as_str()), ("INSTANCE", &instance), ("RUN", &run), ("TOKEN", &token), ("NOTICE", &notice)];
     let real = [&ids[..], &[("NAME", PRIVATE), ("OWNER", owner_name)]].concat();
     // Ids of the same form, which nothing has.
     let alter = |id: &str| format!("{}{}", &id[..id.len() - 1], u8::from(id.ends_with('0')));
     let unused: Vec<_> = real.iter().map(|(_, id)| alter(id)).collect();
     let made_up: Vec<_> = real.iter().zip(&unused).map(|((word, _), id)| (*word, id.as_str())).collect();
     let everything = || {
-        let mut lists = ["runbook", "token", "secret", "node", "run"].map(|what| owner.cli.list(what));
+        let mut lists =
+            ["runbook", "token", "secret", "node", "run", "notice", "group"].map(|what| owner.cli.list(what));
         lists[3].iter_mut().for_each(|node| node["last_seen_at"] = Value::Null);
+        lists[6].iter_mut().for_each(|group| group["checked_at"] = Value::Null);
         (lists, fleet.cli.json(&format!("key list --namespace {owner_name}")), fleet.cli.list("namespace"))
     };
     let before = everything();
@@ -129,12 +160,12 @@ fn walk(owner_name: &str, intruder_name: &str) {
         // The two that create something show nothing, and are checked by what the owner has afterwards.
         let creates = request.method == "PUT" && path.ends_with(PRIVATE);
         let (found, not_found) = (call(&intruder.key, request, path), call(&intruder.key, harmless, &harmless.path));
-        let as_if_unused = real.iter().zip(&unused).take(5).fold(found.body, |body, ((_, id), unused)| {
+        let as_if_unused = real.iter().zip(&unused).take(6).fold(found.body, |body, ((_, id), unused)| {
             if format!("{path}{}", request.body).contains(id) { body.replace(id, unused) } else { body }
         });
         assert_eq!(found.status, not_found.status, "{what}: {as_if_unused}");
         assert!(creates || as_if_unused == not_found.body, "{what}: {as_if_unused} differs from {}", not_found.body);
-        assert!(real.iter().take(5).all(|(_, id)| !as_if_unused.contains(id)), "{what}: {as_if_unused}");
+        assert!(real.iter().take(6).all(|(_, id)| !as_if_unused.contains(id)), "{what}: {as_if_unused}");
     }
     for request in requests(&format!("{REQUESTS}{ADMIN_REQUESTS}"), &real) {
         let separator = if request.path.contains('?') { '&' } else { '?' };

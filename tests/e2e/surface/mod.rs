@@ -49,7 +49,7 @@ fn configuration() {
     let expected = |error: String| error.split_once("`other`").expect("it names the key").1.trim().to_owned();
     let mut controller = Controller::new(&site.host());
     let connections =
-        ["chef", "consul", "dns", "http", "kubernetes"].map(|kind| format!("[connections.x]\nkind = '{kind}'"));
+        ["aws", "chef", "consul", "dns", "http", "kubernetes"].map(|kind| format!("[connections.x]\nkind = '{kind}'"));
     for table in [String::new()].into_iter().chain(connections) {
         controller.config = format!("{table}\nother = 1");
         found.push(format!("controller {table:?}{}", expected(controller.spawn().wait().exits(2).stderr)));

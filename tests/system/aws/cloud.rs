@@ -22,7 +22,7 @@ pub(super) struct Cloud {
 
 /// Returns the path that `tests/system/run` has put in this environment variable.
 #[track_caller]
-pub(super) fn installed(variable: &str) -> PathBuf {
+pub(crate) fn installed(variable: &str) -> PathBuf {
     let path = PathBuf::from(env::var_os(variable).unwrap_or_default());
     assert!(path.exists(), "{variable} is not an existing path: start this test with tests/system/run");
     path
@@ -39,12 +39,19 @@ impl Cloud {
             .env("AWS_DEFAULT_REGION", "us-east-1")
             .env("AWS_EC2_METADATA_DISABLED", "true")
             .env("AWS_MAX_ATTEMPTS", "1");
-        let fleet = Fleet::start(Controller::new(&host), &[]);
+        let mut controller = Controller::new(&host);
+        controller.config = "[connections.aws]\nkind = 'aws'\nregion = 'us-east-1'\npoll_interval = '1s'".to_owned();
+        let fleet = Fleet::start(controller, &[]);
 
         let path = format!("{}:{}", programs.display(), env::var("PATH").unwrap_or_default());
         let script = workspace().join("tests/system/aws/emulator.py");
-        let mut emulator = (fleet.cli.host.env("PATH", path).env("PYTHONDONTWRITEBYTECODE", "1"))
-            .spawn(installed("LASTRITES_TEST_MOTO").join("python"), [&script, Path::new(PORT)]);
+        let mut emulator = (fleet
+            .cli
+            .host
+            .env("PATH", path)
+            .env("PYTHONDONTWRITEBYTECODE", "1")
+            .env("MOTO_IAM_LOAD_MANAGED_POLICIES", "true"))
+        .spawn(installed("LASTRITES_TEST_MOTO").join("python"), [&script, Path::new(PORT)]);
         emulator.wait_for("listening");
         Self { fleet, _emulator: emulator, _machine: machine, _permit: permit }
     }
@@ -55,11 +62,18 @@ impl Cloud {
         defaults.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), text(value))).collect()
     }
 
+    /// Runs the AWS CLI, and returns its text output. No argument may contain a space.
+    #[track_caller]
+    pub(super) fn aws(&self, line: &str) -> String {
+        let arguments = line.split_whitespace().chain(["--output", "text"]);
+        let done = self.fleet.cli.host.spawn(installed("LASTRITES_TEST_MOTO").join("aws"), arguments).wait().exits(0);
+        done.stdout.trim().to_owned()
+    }
+
     /// Terminates the instance with the AWS CLI, outside Terraform. Returns once its node is offline.
     #[track_caller]
     pub(super) fn terminate(&self, instance: &str) {
-        let arguments = ["ec2", "terminate-instances", "--instance-ids", instance];
-        self.fleet.cli.host.spawn(installed("LASTRITES_TEST_MOTO").join("aws"), arguments).wait().exits(0);
+        self.aws(&format!("ec2 terminate-instances --instance-ids {instance}"));
         self.fleet.cli.wait_for_node(instance, "connected", false);
     }
 

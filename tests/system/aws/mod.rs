@@ -4,9 +4,13 @@ mod cloud;
 mod stack;
 mod timeline;
 
+mod built_ins;
 mod drains;
+mod group_deletions;
 mod groups;
 mod lifecycle;
 mod names;
 mod stops;
 mod terminations;
+
+pub(crate) use cloud::installed;

@@ -51,6 +51,15 @@ impl Timeline {
         self.records(step).into_iter().map(|(instance, _)| instance).collect()
     }
 
+    /// Asserts that something was deleted, and that nothing was before this step had run for the last time.
+    #[track_caller]
+    pub(super) fn assert_deletions_follow(&self, step: &str) {
+        let verbs = ["Delete", "Detach", "Disassociate", "Release", "Revoke", "Terminate", "UpdateAutoScalingGroup"];
+        let first = self.0.iter().position(|line| verbs.iter().any(|verb| line.starts_with(verb)));
+        let last = self.0.iter().rposition(|line| line.starts_with(&format!("{step} ")));
+        assert!(last.is_some() && last < first, "{self:#?}");
+    }
+
     #[track_caller]
     pub(super) fn assert_empty(&self) {
         assert!(self.0.is_empty(), "{self:#?}");

@@ -3,6 +3,7 @@
 use lastrites_tests::{eventually, example, until};
 use serde_json::{Value, json};
 
+use super::control_plane::RBAC;
 use super::control_plane::TOKEN;
 use super::worker::{Worker, drain_and_delete, owned_by, uses};
 use crate::run_checks::{RunChecks, assert_no_secret_leaked, step_states};
@@ -80,6 +81,31 @@ fn a_drain_that_times_out_names_the_pod_and_the_budget_without_repeating_itself(
     assert_eq!(worker.step_output().matches(budget).count(), 2);
     assert_eq!(worker.pods(), ["db"]);
     assert!(worker.is_cordoned());
+}
+
+#[test]
+fn a_budget_is_ignored_only_on_a_destroy_and_only_if_the_runbook_says_so() {
+    let worker = Worker::new(&(uses("drain", "disable_eviction_on_destroy = true") + "timeout = '8s'\n"));
+    worker.run_protected_pod("db");
+    let tear_down = |reason| format!("teardown {} --restart --reason {reason} --json", worker.agent.id);
+    worker.rehearse().step_fails_naming(&["delete pods"]);
+    worker.fleet.cli.run(&tear_down("replace")).step_fails_naming(&["keep-db"]);
+
+    let role = json!({ "metadata": { "name": "deleter" }, "rules": [{ "apiGroups": [""], "resources": ["pods"], "verbs": ["delete"] }] });
+    let roles = format!("{RBAC}/namespaces/{}", worker.name);
+    worker.plane.create(&format!("{roles}/roles"), role);
+    let (role, subjects) =
+        (json!({ "kind": "Role", "name": "deleter" }), json!([{ "kind": "User", "name": "lastrites" }]));
+    let binding = json!({ "metadata": { "name": "deleter" }, "roleRef": role, "subjects": subjects });
+    worker.plane.create(&format!("{roles}/rolebindings"), binding);
+    worker.set(&uses("drain", "disable_eviction_on_destroy = true"));
+    let mut teardown = worker.fleet.cli.spawn(&tear_down("destroy"));
+    let path = worker.pod_path("db");
+    until("the pod is terminating", || {
+        worker.plane.get(&path).is_some_and(|pod| pod["metadata"]["deletionTimestamp"].is_string())
+    });
+    worker.plane.delete(&path);
+    teardown.wait().exits(0);
 }
 
 #[test]

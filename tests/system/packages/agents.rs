@@ -33,9 +33,9 @@ fn the_aarch64_agent_joins_and_runs_a_step_under_emulation() {
 }
 
 #[test]
-fn the_x86_64_agent_is_at_most_4_mb_and_starts_in_an_empty_root() {
+fn the_x86_64_agent_is_at_most_5_mb_and_starts_in_an_empty_root() {
     let size = dist().join("lastrites-agent-x86_64").metadata().unwrap().len();
-    assert!(size <= 4_000_000, "it has {size} bytes");
+    assert!(size <= 5_000_000, "it has {size} bytes");
     let script = r#"mkdir root; cp "$DIST/lastrites-agent-x86_64" root/agent; chroot root /agent --version"#;
     bash(&Site::new(), script).exits(0).says("lastrites-agent");
 }

@@ -4,6 +4,7 @@ mod change;
 mod drain;
 mod list;
 mod print;
+mod prune;
 
 use std::time::Duration;
 
@@ -106,6 +107,14 @@ pub(crate) enum Command {
     /// Exits 2 if NODE is a name or an instance id that an earlier node also had. Give the node id instead.
     #[command(override_usage = "lastrites node forget <NODE>\n       lastrites node forget [OPTIONS] --selector <K=V>")]
     Forget(change::Targets),
+    /// Retire nodes that have been offline for long, because their hosts are gone.
+    ///
+    /// The command shows the nodes and asks for confirmation. For each, it runs the controller's steps, records the
+    /// node's own steps as missed, and leaves the node torn down. Nodes that are drained, expected to stop, or
+    /// still in a group are left out.
+    ///
+    /// With --json: an array of {node, exit_code, notice, error}. `notice` is a Notice or null.
+    Prune(prune::Prune),
 }
 
 #[derive(Args)]
@@ -144,6 +153,7 @@ impl Command {
                     state => format!("{} is revived. Its state is {state}.", format::node(&node)),
                 });
             }
+            Self::Prune(prune) => return prune.execute(client, screen).await,
             Self::Forget(targets) => return change::forget(targets, client, screen).await,
         }
         Ok(0)

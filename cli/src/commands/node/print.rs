@@ -43,6 +43,7 @@ pub(super) fn show(screen: &Screen, node: &Node) {
         lines.extend(node.labels.iter().map(|(key, value)| ("label", cell(format!("{key}={value}")))));
         lines.extend(node.vars.iter().map(|(key, value)| ("var", cell(format!("{key}={value}")))));
         lines.extend(node.cloud.iter().map(|cloud| ("cloud", cell(cloud))));
+        lines.extend(node.cloud_group.iter().map(|group| ("cloud group", cell(group))));
         lines.extend([
             ("host name", cell(&node.hostname)),
             ("addresses", cell(node.addresses.join(", "))),

@@ -181,7 +181,7 @@ fn describe(run: &Run) -> String {
             StepState::Succeeded => Style::new().green(),
             StepState::Pending | StepState::Running | StepState::Unrecognized(_) => Style::new(),
             StepState::Assumed | StepState::Skipped | StepState::Tolerated => Style::new().yellow(),
-            StepState::Failed | StepState::Cancelled | StepState::Unknown => Style::new().red(),
+            StepState::Failed | StepState::Cancelled | StepState::Missed | StepState::Unknown => Style::new().red(),
         };
         [
             cell(&step.name),
@@ -211,7 +211,9 @@ fn state_cell(state: RunState) -> Cell {
         RunState::Succeeded => Style::new().green(),
         RunState::Queued | RunState::Waiting | RunState::Running => Style::new().cyan(),
         RunState::Interrupted | RunState::Unrecognized(_) => Style::new().yellow(),
-        RunState::Failed | RunState::Cancelled | RunState::Unreachable | RunState::Unknown => Style::new().red(),
+        RunState::Failed | RunState::Cancelled | RunState::Unreachable | RunState::Missed | RunState::Unknown => {
+            Style::new().red()
+        }
     };
     Cell::styled(state, style)
 }

@@ -106,6 +106,7 @@ fn row_cells(row: &ReportRow) -> [Cell; 6] {
         By::Guard => cell("guard"),
         By::Gate => cell("gate"),
         By::Hook => cell("hook"),
+        By::Group => cell("group"),
         By::Spared => Cell::styled("nobody: spared", Style::new().green()),
         By::NoAgent => Cell::styled("nobody: no agent", Style::new().yellow()),
         By::Unknown => Cell::styled("nobody: cannot tell", Style::new().red()),

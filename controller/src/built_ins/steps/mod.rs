@@ -1,5 +1,6 @@
 //! The built-in steps. The [parent module](super) explains how to add one.
 
+mod aws;
 mod chef;
 mod consul;
 mod dns;
@@ -10,6 +11,8 @@ mod unmount;
 use crate::built_ins::BuiltIn;
 
 pub(super) const ALL: &[BuiltIn] = &[
+    aws::elb::BUILT_IN,
+    aws::route53::BUILT_IN,
     chef::BUILT_IN,
     consul::BUILT_IN,
     dns::BUILT_IN,

@@ -3,6 +3,7 @@
 //!
 //! Every lookup uses this node's own runtime state, so no message can affect another node's runs.
 
+mod notices;
 mod pending_actions;
 mod poweroff;
 
@@ -18,6 +19,7 @@ use lastrites_protocol::message::{Finished, Output, SyntaxChecked, ToAgent, ToCo
 use lastrites_protocol::{AttemptId, Outcome};
 use tokio::time::{Sleep, sleep};
 
+use self::notices::AwaitedNotice;
 use self::pending_actions::Sent;
 use super::Disconnect;
 use super::handshake::Handshake;
@@ -43,6 +45,7 @@ struct Link<'a> {
     sent: Sent,
     /// The run that must end before the node powers off.
     poweroff_run: Option<(RunId, Subscription)>,
+    notice: Option<Box<AwaitedNotice>>,
     /// Fires when an expected stop expires, which changes the assignment.
     expected_stop: Option<Pin<Box<Sleep>>>,
 }
@@ -50,7 +53,8 @@ struct Link<'a> {
 /// Serves the link until it ends, and then records that it has ended.
 pub(super) async fn serve(context: &Context, handshake: Box<Handshake>, mut wire: Box<Wire>, from: IpAddr) {
     let (node, id, sent) = (handshake.node.clone(), LinkId::random(), Sent::default());
-    let mut link = Link { context, node, id, from, joined_at: None, sent, poweroff_run: None, expected_stop: None };
+    let mut link =
+        Link { context, node, id, from, joined_at: None, sent, poweroff_run: None, notice: None, expected_stop: None };
     let Err(end) = link.run(handshake, &mut wire).await;
     let how = match end {
         Disconnect::Store(_) => LinkEnd::Dropped,
@@ -80,6 +84,9 @@ impl<'a> Link<'a> {
                 _ = pending_actions.next() => Box::pin(self.run_pending_actions(wire)).await?,
                 Some(_) = OptionFuture::from(self.poweroff_run.as_mut().map(|(_, changes)| changes.next())) => {
                     Box::pin(self.release_poweroff(wire)).await?;
+                }
+                Some(_) = OptionFuture::from(self.notice.as_mut().map(|notice| notice.changes.next())) => {
+                    Box::pin(self.report_notice_end(wire)).await?;
                 }
                 _ = assignment.next() => assignment = Box::pin(self.assign(wire)).await?,
                 Some(()) = OptionFuture::from(self.expected_stop.as_mut()) => {
@@ -187,6 +194,8 @@ impl<'a> Link<'a> {
                 wire.send(&ToAgent::Recorded(attempt)).await
             }
             ToController::ShuttingDown(()) => self.begin_shutdown(wire).await,
+            ToController::Notice(notice) => self.record_notice(notice, wire).await,
+            ToController::CloudGroup(group) => self.record_cloud_group(group).await,
             ToController::Unsupported(kind) => {
                 tracing::warn!("the agent does not support frames of kind {kind}: upgrade the agent");
                 Ok(())

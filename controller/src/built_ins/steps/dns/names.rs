@@ -1,18 +1,26 @@
 //! Parses DNS names from text that a runbook or a node supplied.
 
 use hickory_proto::rr::Name;
+use lastrites_protocol::template::{self, Piece};
 
 fn is_label(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
 /// Validates the value of a template field. It may not contain a wildcard, `@` or an escape.
-pub(super) fn labels(value: &str) -> Result<String, String> {
+pub(in crate::built_ins) fn labels(value: &str) -> Result<String, String> {
     if value.strip_suffix('.').unwrap_or(value).split('.').all(is_label) {
         Ok(value.to_owned())
     } else {
         Err(format!("{value:?} cannot be part of a DNS name, which takes letters, digits, `-` and `_` between dots"))
     }
+}
+
+/// Fails if the template cannot give a DNS name.
+pub(in crate::built_ins) fn check_template(name: &str) -> Result<(), String> {
+    let pieces = template::pieces(name)?;
+    let sample: String = pieces.iter().map(|piece| if let Piece::Text(text) = piece { text } else { "x" }).collect();
+    in_zone(&sample, &Name::root()).map(drop)
 }
 
 pub(super) fn parse_name(text: &str) -> Result<Name, String> {
@@ -24,7 +32,7 @@ pub(super) fn parse_name(text: &str) -> Result<Name, String> {
 
 /// Resolves a name against the zone. A name that ends with the zone is absolute even without a trailing dot,
 /// because host names have none.
-pub(super) fn in_zone(text: &str, zone: &Name) -> Result<Name, String> {
+pub(in crate::built_ins) fn in_zone(text: &str, zone: &Name) -> Result<Name, String> {
     if text == "@" {
         return Ok(zone.clone());
     }

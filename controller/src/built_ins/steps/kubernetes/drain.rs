@@ -9,8 +9,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use k8s_openapi::api::core::v1;
 use kube::Api;
-use kube::api::PostParams;
+use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::core::Status;
+use lastrites_model::api::Reason;
 use lastrites_model::parse_duration;
 use lastrites_model::runbook::{Setting, Shape, Side, Signature};
 use serde::Deserialize;
@@ -33,6 +34,7 @@ pub(in crate::built_ins::steps) const BUILT_IN: BuiltIn = BuiltIn {
             Setting::optional("name", Shape::Template),
             Setting::optional("force", Shape::Flag),
             Setting::optional("delete_emptydir_data", Shape::Flag),
+            Setting::optional("disable_eviction_on_destroy", Shape::Flag),
             Setting::optional("skip_wait_for_delete_timeout", Shape::Duration),
         ],
         check: Signature::REPEATABLE,
@@ -49,6 +51,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 struct Settings {
     force: bool,
     delete_emptydir_data: bool,
+    disable_eviction_on_destroy: bool,
     skip_wait_for_delete_timeout: Option<String>,
 }
 
@@ -91,6 +94,7 @@ async fn run(invocation: &Invocation) -> Result<(), Failure> {
     let Some(node) = target.fetch().await? else { return Ok(()) };
     target.set_cordon(&node, true).await?;
 
+    let ignores_budgets = settings.disable_eviction_on_destroy && invocation.reason == Reason::Destroy.as_str();
     let (mut pause, mut left_before) = (FIRST_PAUSE, None);
     let (mut arrivals, retry_after) = (Arrivals::default(), invocation.retry_after());
     loop {
@@ -138,7 +142,8 @@ async fn run(invocation: &Invocation) -> Result<(), Failure> {
                     return Ok(());
                 }
             }
-            let evictions: Vec<_> = batch.iter().map(|pod| evict(invocation, &target.cluster, pod)).collect();
+            let evictions: Vec<_> =
+                batch.iter().map(|pod| evict(invocation, &target.cluster, pod, ignores_budgets)).collect();
             for (pod, eviction) in batch.iter().zip(join_all(evictions).await) {
                 match eviction? {
                     Eviction::Started => terminating.push(pod),
@@ -162,7 +167,8 @@ async fn rehearse(invocation: &Invocation, settings: &Settings, target: &mut Tar
     if target.fetch().await?.is_none() {
         return Ok(());
     }
-    let wanted = [("list", "nodes"), ("patch", "nodes"), ("list", "pods"), ("create", "pods/eviction")];
+    let mut wanted = vec![("list", "nodes"), ("patch", "nodes"), ("list", "pods"), ("create", "pods/eviction")];
+    wanted.extend(settings.disable_eviction_on_destroy.then_some(("delete", "pods")));
     target.cluster.require_permissions(&target.name, &wanted).await?;
     let mut pods = pods::on(target).await?;
     pods.retain(|pod| !pod.is_skipped());
@@ -186,7 +192,12 @@ impl Settings {
     }
 }
 
-async fn evict(invocation: &Invocation, cluster: &Cluster, pod: &Pod) -> Result<Eviction, Failure> {
+async fn evict(
+    invocation: &Invocation,
+    cluster: &Cluster,
+    pod: &Pod,
+    ignores_budgets: bool,
+) -> Result<Eviction, Failure> {
     let eviction = json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -194,16 +205,22 @@ async fn evict(invocation: &Invocation, cluster: &Cluster, pod: &Pod) -> Result<
         "deleteOptions": { "preconditions": { "uid": pod.uid } },
     });
     let (pods, plain) = (Api::<v1::Pod>::namespaced(cluster.client.clone(), &pod.namespace), PostParams::default());
-    let Err(status) =
-        cluster.send(pods.create_subresource::<_, Status>("eviction", &pod.name, &plain, &eviction)).await?
-    else {
-        invocation.log(format_args!("evicted {pod}"));
+    let (verb, done, response) = if ignores_budgets {
+        let preconditions = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
+        let this_pod = DeleteParams::default().preconditions(preconditions);
+        ("delete", "deleted", cluster.send(pods.delete(&pod.name, &this_pod)).await?.map(drop))
+    } else {
+        let request = pods.create_subresource::<_, Status>("eviction", &pod.name, &plain, &eviction);
+        ("evict", "evicted", cluster.send(request).await?.map(drop))
+    };
+    let Err(status) = response else {
+        invocation.log(format_args!("{done} {pod}"));
         return Ok(Eviction::Started);
     };
     // The cause names the disruption budget.
     let cause = status.details.as_ref().and_then(|details| details.causes.first());
     let blocked = Eviction::Blocked(cause.map_or(&status.message, |cause| &cause.message).clone());
-    match refusal(format_args!("evict {pod}"), &status) {
+    match refusal(format_args!("{verb} {pod}"), &status) {
         _ if is_missing(&status, &pod.name) || status.is_conflict() => Ok(Eviction::Stale),
         // The pod's namespace is being deleted, which will delete the pod too.
         _ if cause.is_some_and(|cause| cause.reason == "NamespaceTerminating") => Ok(blocked),

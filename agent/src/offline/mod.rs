@@ -1,30 +1,40 @@
 //! Runs the stored runbook's node steps while the controller is unreachable. The attempts are recorded in the
 //! journal like any others, so the next link reports them.
 
-use std::path::Path;
+mod next_step;
 
-use lastrites_protocol::message::{Report, StartRequest};
+use lastrites_protocol::message::{HostDetails, Report, ShutdownAssignment, StartRequest};
 use lastrites_protocol::scheduler::{Next, Step};
 use lastrites_protocol::{AttemptId, RunId, StepBody, StepContext};
 use tracing::{Instrument, info};
 
-use super::next_step::{self, EndedAttempt, StaleStep};
-use super::{journal_report, wait_for_open_attempts};
-use crate::daemon::Daemon;
-use crate::journal::{AttemptStatus, Journal};
+use self::next_step::{EndedAttempt, StaleStep};
+use crate::journal::{AttemptDir, AttemptStatus, Journal};
+use crate::state::Identity;
 use crate::state::assignment::{StoredAssignment, StoredStep};
-use crate::steps;
+use crate::{host, steps};
 
-/// `earlier` lists the attempts from before this poweroff. Returns a summary of the result, for the log.
-pub(super) async fn run(
-    daemon: &mut Daemon,
+/// Why the node runs its own steps.
+pub(crate) struct Occasion<'a> {
+    /// None if the runbook does not allow it.
+    pub(crate) assigned: Option<ShutdownAssignment>,
+    pub(crate) reason: &'a str,
+    /// In seconds since the Unix epoch.
+    pub(crate) deadline: Option<i64>,
+    /// The attempts from before this occasion. They do not count against a step's retries.
+    pub(crate) earlier: &'a [AttemptId],
+}
+
+/// Returns a summary of the result, for the log.
+pub(crate) async fn run(
+    identity: &Identity,
+    journal: &mut Journal,
+    settings: steps::StepSettings<'_>,
     stored: StoredAssignment,
-    earlier: &[AttemptId],
-    shim_dir: Option<&Path>,
+    Occasion { assigned, reason, deadline, earlier }: Occasion<'_>,
 ) -> String {
-    let identity = daemon.state.identity();
-    let (Some(assigned), Some(node_id)) = (stored.on_shutdown, identity.node_id.clone()) else {
-        return "this node is not configured to run its teardown on poweroff".to_owned();
+    let (Some(assigned), Some(node_id)) = (assigned, identity.node_id.clone()) else {
+        return "the runbook does not let this node start its own teardown".to_owned();
     };
     let Some(mut remaining) = stored.steps.iter().map(decode_step).collect::<Option<Vec<_>>>() else {
         return "this agent cannot read the stored runbook, so nothing is run".to_owned();
@@ -36,12 +46,12 @@ pub(super) async fn run(
         node_id,
         node_name: assigned.node_name.clone(),
         instance_id: identity.instance.id.clone(),
-        reason: "shutdown".to_owned(),
+        reason: reason.to_owned(),
+        deadline,
         successor: assigned.successor.clone(),
         vars: stored.vars,
     };
-    let settings = steps::StepSettings { first_on_path: shim_dir, trusted_signers: daemon.trusted_signers.as_deref() };
-    let (journal, run) = (&mut daemon.journal, RunId::random());
+    let run = RunId::random();
     loop {
         wait_for_open_attempts(journal).await;
         if !journal.is_complete() {
@@ -99,9 +109,31 @@ fn ended_attempts(journal: &Journal, report: &Report, earlier: &[AttemptId]) -> 
                 AttemptStatus::Open(attempt) => attempt.outcome(),
                 AttemptStatus::Finished(outcome) => outcome,
             },
-            in_this_poweroff: !earlier.contains(&entry.attempt),
+            on_this_occasion: !earlier.contains(&entry.attempt),
             in_this_boot: entry.boot == report.boot,
             age_secs: entry.age_secs,
         })
         .collect()
+}
+
+pub(crate) fn journal_report(journal: &Journal) -> Report {
+    journal.report(host::uptime(), HostDetails::default())
+}
+
+/// The attempts that may still be running: first those of the current generation's teardown, then all others.
+pub(crate) fn open_attempts(journal: &Journal) -> (Vec<AttemptDir>, Vec<AttemptDir>) {
+    let (Report { generation, entries, .. }, mut open) = (journal_report(journal), (Vec::new(), Vec::new()));
+    for entry in entries {
+        if let AttemptStatus::Open(attempt) = journal.status(&entry.attempt) {
+            if entry.generation == Some(generation) { &mut open.0 } else { &mut open.1 }.push(attempt);
+        }
+    }
+    open
+}
+
+pub(crate) async fn wait_for_open_attempts(journal: &Journal) {
+    let (teardown, others) = open_attempts(journal);
+    for attempt in teardown.iter().chain(&others) {
+        steps::wait_for_end(attempt).await;
+    }
 }

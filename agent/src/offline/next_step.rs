@@ -10,7 +10,7 @@ pub(super) struct EndedAttempt {
     pub(super) step: StepName,
     pub(super) outcome: Outcome,
     /// Only these attempts count against the step's retries.
-    pub(super) in_this_poweroff: bool,
+    pub(super) on_this_occasion: bool,
     pub(super) in_this_boot: bool,
     pub(super) age_secs: u64,
 }
@@ -38,13 +38,13 @@ pub(super) fn choose(
 /// The journal's attempts in their original order, followed by the lost attempts that only the controller knows.
 fn merge(steps: &[Step], assigned: &ShutdownAssignment, journal: &[EndedAttempt]) -> Vec<scheduler::Attempt> {
     // The controller may know of a later attempt that the journal has lost. That attempt cannot be later than one
-    // from this poweroff, and it cannot undo the success of a repeatable step.
+    // from this occasion, and it cannot undo the success of a repeatable step.
     let journal_decides = |name: &StepName| {
         let repeatable = steps.iter().any(|step| step.name == *name && step.repeatable);
         let last = journal.iter().rfind(|attempt| attempt.step == *name);
-        last.is_some_and(|last| last.in_this_poweroff || (repeatable && last.outcome == Outcome::SUCCESS))
+        last.is_some_and(|last| last.on_this_occasion || (repeatable && last.outcome == Outcome::SUCCESS))
     };
-    let recorded = journal.iter().map(|attempt| (&attempt.step, attempt.outcome.clone(), attempt.in_this_poweroff));
+    let recorded = journal.iter().map(|attempt| (&attempt.step, attempt.outcome.clone(), attempt.on_this_occasion));
     let lost = assigned.unknown.iter().filter(|step| !journal_decides(step)).map(|step| (step, Outcome::Lost, false));
     recorded
         .chain(lost)
@@ -80,13 +80,13 @@ mod tests {
         ShutdownAssignment { node_name: "web".into(), successor: None, completed, unknown }
     }
 
-    /// An attempt of step `a` from before this poweroff.
+    /// An attempt of step `a` from before this occasion.
     fn earlier(outcome: Outcome) -> EndedAttempt {
-        EndedAttempt { step: name("a"), outcome, in_this_poweroff: false, in_this_boot: true, age_secs: 0 }
+        EndedAttempt { step: name("a"), outcome, on_this_occasion: false, in_this_boot: true, age_secs: 0 }
     }
 
     fn now(outcome: Outcome) -> EndedAttempt {
-        EndedAttempt { in_this_poweroff: true, ..earlier(outcome) }
+        EndedAttempt { on_this_occasion: true, ..earlier(outcome) }
     }
 
     #[test]
@@ -104,7 +104,7 @@ mod tests {
     }
 
     #[test]
-    fn a_result_from_this_poweroff_overrides_the_controller() {
+    fn a_result_from_this_occasion_overrides_the_controller() {
         assert_eq!(choose(&[step("a")], &assigned(&[], &["a"]), &[now(Outcome::SUCCESS)]), Ok(Next::Done));
     }
 
