@@ -26,6 +26,14 @@ pub(super) fn check_given(given: &[String]) -> Result<(), (&'static str, String)
     literal.try_for_each(|address| parse(address).map(drop).map_err(|why| ("addresses", why)))
 }
 
+/// Fails if the node has no address to look for.
+pub(super) fn require_any(node: &Node, given: &[String]) -> Result<(), Failure> {
+    match given.is_empty() && reported(node).is_empty() {
+        true => Err("the node has reported no address: give its addresses in `with.addresses`".to_owned().into()),
+        false => Ok(()),
+    }
+}
+
 impl<'a> OwnAddresses<'a> {
     /// `template` names the record. Call this after reading the record, because new nodes can join at any time.
     pub(super) async fn load(invocation: &'a Invocation, template: &str, given: &'a [String]) -> Result<Self, Failure> {
@@ -36,13 +44,6 @@ impl<'a> OwnAddresses<'a> {
         let newer_nodes = invocation.newer_nodes(template).await?;
         given.iter().try_for_each(|address| invocation.await_vars(&newer_nodes, address))?;
         Ok(Self { invocation, given, all, newer_nodes })
-    }
-
-    pub(super) fn require_any(self) -> Result<Self, Failure> {
-        match self.all.is_empty() {
-            true => Err("the node has reported no address: give its addresses in `with.addresses`".to_owned().into()),
-            false => Ok(self),
-        }
     }
 
     fn newer_node_with(&self, address: &IpAddr) -> Option<&Node> {

@@ -4,7 +4,7 @@ use lastrites_model::runbook::{Setting, Shape, Side, Signature, With};
 use serde::Deserialize;
 
 use crate::aws::{self, elb};
-use crate::built_ins::addresses::{Addresses, OwnAddresses, check_given};
+use crate::built_ins::addresses::{Addresses, OwnAddresses, check_given, require_any};
 use crate::built_ins::connections::Kind;
 use crate::built_ins::ownership::Other;
 use crate::built_ins::{BuiltIn, Failure, Invocation, Runner};
@@ -47,7 +47,9 @@ async fn run(invocation: &Invocation) -> Result<(), Failure> {
     };
     let addresses: Addresses = targets.iter().filter_map(|it| it.target.id.parse().ok()).collect();
     let own = OwnAddresses::load(invocation, &settings.target_group, &settings.addresses).await?;
-    let own = if addresses.is_empty() { own } else { own.require_any()? };
+    if !addresses.is_empty() {
+        require_any(&invocation.node, &settings.addresses)?;
+    }
     let to_remove = own.to_remove(&addresses);
     targets.retain(|it| {
         it.target.id == invocation.node.instance_id || it.target.id.parse().is_ok_and(|ip| to_remove.contains(&ip))

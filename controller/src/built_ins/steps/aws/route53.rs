@@ -5,7 +5,7 @@ use lastrites_model::runbook::{Setting, Shape, Side, Signature, With};
 use serde::Deserialize;
 
 use crate::aws::{self, route53};
-use crate::built_ins::addresses::{Addresses, OwnAddresses, check_given, list};
+use crate::built_ins::addresses::{Addresses, OwnAddresses, check_given, list, require_any};
 use crate::built_ins::connections::Kind;
 use crate::built_ins::steps::dns::names::{check_template, in_zone, labels};
 use crate::built_ins::{BuiltIn, Failure, Invocation, Runner};
@@ -54,11 +54,12 @@ async fn run(invocation: &Invocation) -> Result<(), Failure> {
     let (client, settings) = (invocation.aws()?, invocation.settings::<Settings>()?);
     let zone = invocation.target(&settings.zone_id)?;
     let zone = zone_id(&zone)?;
+    require_any(&invocation.node, &settings.addresses)?;
     let apex = in_zone(&route53::zone_name(&client, zone).await?, &Name::root())?;
     let name = in_zone(&invocation.render(&settings.name, labels)?, &apex)?.to_ascii().to_ascii_lowercase();
     let sets = route53::record_sets(&client, zone, &name).await?;
     let current: Addresses = sets.iter().flat_map(route53::RecordSet::addresses).collect();
-    let own = OwnAddresses::load(invocation, &settings.name, &settings.addresses).await?.require_any()?;
+    let own = OwnAddresses::load(invocation, &settings.name, &settings.addresses).await?;
     let to_remove = own.to_remove(&current);
 
     if current.is_empty() {

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use self::names::{check_template, in_zone, labels};
 use self::zone::Zone;
-use crate::built_ins::addresses::{Addresses, OwnAddresses, check_given, list};
+use crate::built_ins::addresses::{Addresses, OwnAddresses, check_given, list, require_any};
 use crate::built_ins::connections::Kind;
 use crate::built_ins::invocation::NODE_NAME;
 use crate::built_ins::{BuiltIn, Failure, Invocation, Runner};
@@ -51,9 +51,10 @@ async fn run(invocation: &Invocation) -> Result<(), Failure> {
     let (zone, settings): (Zone, Settings) = (invocation.connection()?, invocation.settings()?);
     let template = settings.name.as_deref().unwrap_or(NODE_NAME);
     let name = in_zone(&invocation.render(template, labels)?, zone.name())?;
+    require_any(&invocation.node, &settings.addresses)?;
     let server = zone.server(invocation).await?;
     let current = server.addresses(&name).await?;
-    let own = OwnAddresses::load(invocation, template, &settings.addresses).await?.require_any()?;
+    let own = OwnAddresses::load(invocation, template, &settings.addresses).await?;
     let to_remove = own.to_remove(&current);
 
     if invocation.rehearse {
