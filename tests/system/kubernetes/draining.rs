@@ -99,13 +99,9 @@ fn a_budget_is_ignored_only_on_a_destroy_and_only_if_the_runbook_says_so() {
     let binding = json!({ "metadata": { "name": "deleter" }, "roleRef": role, "subjects": subjects });
     worker.plane.create(&format!("{roles}/rolebindings"), binding);
     worker.set(&uses("drain", "disable_eviction_on_destroy = true"));
-    let mut teardown = worker.fleet.cli.spawn(&tear_down("destroy"));
-    let path = worker.pod_path("db");
-    until("the pod is terminating", || {
-        worker.plane.get(&path).is_some_and(|pod| pod["metadata"]["deletionTimestamp"].is_string())
-    });
-    worker.plane.delete(&path);
-    teardown.wait().exits(0);
+    assert_eq!(worker.pods(), ["db"]);
+    worker.fleet.cli.ok(&tear_down("destroy"));
+    assert!(worker.pods().is_empty());
 }
 
 #[test]
