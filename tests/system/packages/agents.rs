@@ -44,7 +44,7 @@ fn the_x86_64_agent_is_at_most_5_mb_and_starts_in_an_empty_root() {
 fn an_agent_that_is_dynamic_too_big_or_for_another_machine_fails_the_build() {
     let cases = [
         (agent_binary(), "", "static"),
-        (dist().join("lastrites-agent-x86_64"), "truncate --size 4000001 given/*", "4000001"),
+        (dist().join("lastrites-agent-x86_64"), "truncate --size 5000001 given/*", "5000001"),
         (dist().join("lastrites-agent-aarch64"), "", "for x86_64"),
     ];
     for (binary, corrupt, why) in cases {
