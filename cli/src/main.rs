@@ -3,6 +3,7 @@
 
 mod commands;
 mod exit;
+mod findings;
 mod format;
 mod live;
 mod runbook_errors;

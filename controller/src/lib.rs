@@ -10,6 +10,7 @@
 //! | [`store`] | SQLite or PostgreSQL: tables, transactions, the audit trail and wake-ups. |
 //! | [`aws`] | The client of the AWS APIs. |
 //! | [`built_ins`] | The built-in steps. |
+//! | [`notifications`] | The formats and the receivers of notifications. |
 //! | [`config`] | What is read from disk: the `--config` file, the data directory and the agent binaries. |
 //! | [`context`] | The state that all later modules share. |
 //! | [`engine`] | Applies an event to a node's state machine, inside a transaction. |
@@ -17,7 +18,7 @@
 //! | [`api`] | The HTTPS routes. They translate requests into calls of [`service`]. |
 //! | [`gateway`] | The agents' SSH links. |
 //! | [`executor`] | The timers of runs, and the steps that run on the controller. |
-//! | [`jobs`] | Background jobs: following notices, pruning, and cleaning up after dead controllers. |
+//! | [`jobs`] | Background jobs: notices, scheduled rehearsals, notifications, pruning, and cleaning up after dead controllers. |
 //! | [`sources`] | Polls clouds for removal notices, and releases the hosts. |
 //! | [`admin`] | Commands that use the data directory directly: backup, restore, and the move to PostgreSQL. |
 //! | [`server`] | Start-up, and the listening port. |
@@ -41,6 +42,7 @@ mod gateway;
 mod jobs;
 mod lock;
 mod network;
+mod notifications;
 mod server;
 mod service;
 mod sources;

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use lastrites_client::{Client, Selector};
 use lastrites_model::api::{
-    Code, ControllerInfo, FleetId, Group, HostIdentifiers, Member, NamespaceName, Node, NodeState, Problem, Role,
-    RunbookSummary, TokenState,
+    Code, ControllerInfo, FleetId, Group, HostIdentifiers, Lineage, Member, NamespaceName, Node, NodeState, Problem,
+    Role, Roll, RunbookSummary, TokenState,
 };
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{NodeId, Time, TokenId};
@@ -38,9 +38,20 @@ pub struct Fleet {
     pub revoked_tokens: HashSet<TokenId>,
     /// Empty if the key may not list groups.
     pub groups: Vec<Group>,
+    /// The unfinished rolling replacements. Empty if the key may not list them.
+    pub rolls: Vec<Roll>,
+    /// The lineage of the plan's state, which names its roll. Only the gate sets it.
+    pub lineage: Option<Lineage>,
+    /// Nodes that have failed their readiness checks. Only the gate runs those.
+    pub not_ready: HashSet<NodeId>,
 }
 
 impl Fleet {
+    /// The unfinished roll of the plan's state.
+    pub(crate) fn roll(&self) -> Option<&Roll> {
+        self.rolls.iter().find(|roll| Some(&roll.lineage) == self.lineage.as_ref())
+    }
+
     /// Fetches all that the evaluation of a plan needs. See [`Self::fetch_nodes`] for `referenced`. `hosts` returns
     /// the objects to look for in the other namespaces, and is called only if there are any.
     pub(crate) async fn fetch(
@@ -55,6 +66,7 @@ impl Fleet {
             let revoked = client.tokens().await?.into_iter().filter(|token| may_be_revoked(token.state));
             fleet.revoked_tokens = revoked.map(|token| token.id).collect();
             fleet.groups = client.groups().await?;
+            fleet.rolls = client.rolls().await?;
         }
         if controller.has_other_namespaces {
             let (labels, hosts): (Vec<_>, Vec<_>) = hosts(&fleet).into_iter().unzip();
@@ -120,6 +132,16 @@ pub fn may_be_tearing_down(node: &Node) -> bool {
         NodeState::TearingDown => true,
         NodeState::Unrecognized(_) => node.teardown_id.is_some(),
         NodeState::InService | NodeState::TornDown | NodeState::Conflict => false,
+    }
+}
+
+/// Why the node counts against its runbook's `max_unavailable`, apart from its readiness check.
+pub(crate) fn why_unavailable(node: &Node) -> Option<&'static str> {
+    match () {
+        () if !is_live(node) => Some("it is torn down"),
+        () if !may_be_in_service(node) => Some("its teardown has started"),
+        () if !node.connected => Some("it is offline"),
+        () => node.drain.as_ref().map(|_| "it is drained"),
     }
 }
 

@@ -1,7 +1,8 @@
 //! A node's identity across restarts, clones, `node forget` and `node revive`.
 
-use lastrites_tests::{Agent, Fleet, step};
+use lastrites_tests::{Agent, Fleet, step, until};
 
+use crate::https::Https;
 use crate::records::{column, teardown_id};
 
 fn fleet() -> Fleet {
@@ -117,6 +118,28 @@ fn an_original_that_reconnects_after_its_clone_blocks_the_teardown_of_both() {
     fleet.cli.ok(&format!("node forget {id}"));
     fleet.cli.ok(&format!("teardown {}", original.instance_id.as_ref().unwrap()));
     assert_eq!((clone.ran().len(), original.ran().len()), (0, 1));
+}
+
+#[test]
+fn a_disputed_node_is_not_ready_and_does_not_hold_up_the_rehearsals_of_others() {
+    let fleet = fleet();
+    let (mut original, other) = (fleet.join("web-1"), fleet.join("web-2"));
+    fleet.kill_agent(&mut original);
+    let mut clone = clone_of(&fleet, &original);
+    clone.instance_id.clone_from(&original.instance_id);
+    fleet.connect(&mut clone);
+    fleet.cli.ok(&format!("token revoke {}", fleet.cli.node(&clone.id)["token_id"].as_str().unwrap()));
+    original.start();
+    let has_finding = |kind: &str| {
+        fleet.cli.run("status --json").json()["findings"].as_array().unwrap().iter().any(|it| it["kind"] == kind)
+    };
+    until("the status shows the conflict", || has_finding("conflict"));
+    assert_eq!(fleet.cli.list("node").len(), 2);
+    assert!(Https::new(&fleet.controller).get("/metrics").body.contains("lastrites_alerts{kind=\"conflict\"} 1"));
+
+    fleet.cli.ok(&format!("rehearse {}", other.id));
+    fleet.set("web", "rehearse_every = '1h'", &[step("stop", "")]);
+    until("the other node is rehearsed", || !has_finding("not-rehearsed"));
 }
 
 #[test]

@@ -12,14 +12,17 @@ mod move_to_postgres;
 mod namespace;
 mod node;
 mod notice;
+mod notification;
 mod rehearse;
 mod results;
+mod roll;
 mod run;
 mod run_flags;
 mod runbook;
 mod runbook_history;
 mod secret;
 mod serve;
+mod status;
 mod targets;
 mod teardown;
 mod terraform;
@@ -66,7 +69,7 @@ static NAMESPACE: OnceLock<NamespaceName> = OnceLock::new();
 const EXIT_CODES_HELP: &str = "\
 Exit codes:
   0         done, now or earlier
-  1         a step or a call to the cloud failed, or the run was cancelled
+  1         a step or an outside call failed, a host is not ready, or the run was cancelled
   2         bad usage, configuration or input
   3         the node is unreachable or unknown, or its teardown was missed
   4         the controller is unreachable, or refused the API key
@@ -121,6 +124,7 @@ pub(crate) enum Command {
     Node(node::Command),
     Teardown(teardown::Teardown),
     Rehearse(rehearse::Rehearse),
+    Status(status::Status),
     /// Run a runbook on a node that stays in service, and inspect or cancel any run
     #[command(subcommand)]
     Run(run::Command),
@@ -130,9 +134,15 @@ pub(crate) enum Command {
     /// Give notice that a host is about to be removed, and see what became of each notice
     #[command(subcommand)]
     Notice(notice::Command),
+    /// List and test the receivers of alerts: webhooks, Slack and PagerDuty
+    #[command(subcommand)]
+    Notification(notification::Command),
     /// Run Terraform so that each host is torn down before it is destroyed, and install the provider
     #[command(subcommand)]
     Terraform(terraform::Command),
+    /// List and give up the gate's unfinished rolling replacements
+    #[command(subcommand)]
+    Roll(roll::Command),
     /// Create namespaces, which keep teams apart, and grant them steps on the controller
     #[command(subcommand)]
     Namespace(namespace::Command),
@@ -197,6 +207,9 @@ impl Command {
             Self::Node(command) => command.execute(screen).await,
             Self::Teardown(teardown) => teardown.execute(screen).await,
             Self::Rehearse(rehearse) => rehearse.execute(screen).await,
+            Self::Roll(command) => command.execute(screen).await,
+            Self::Status(status) => status.execute(screen).await,
+            Self::Notification(command) => command.execute(screen).await,
             Self::Run(command) => command.execute(screen).await,
             Self::Group(command) => command.execute(screen).await,
             Self::Notice(command) => command.execute(screen).await,

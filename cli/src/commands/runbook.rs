@@ -64,8 +64,8 @@ pub(crate) enum Command {
     },
     /// Check a runbook file for errors, without a controller.
     ///
-    /// With --json: an Outline, which is {if_unreachable, max_parallel, on_shutdown, steps}, plus `drain_steps` and
-    /// `resume_steps` if there are any.
+    /// With --json: an Outline, which is {if_unreachable, max_parallel, on_shutdown, steps}, plus the settings and
+    /// the other lists of steps that the runbook has.
     ///
     /// Exits 2 if the file has errors.
     Check {
@@ -120,8 +120,9 @@ impl Command {
                     Ok((_, runbook)) => runbook.outline,
                     Err(exit_code) => return Ok(exit_code),
                 };
-                let Outline { steps, drain_steps, resume_steps, .. } = &outline;
-                let lists = [("teardown", steps), ("drain", drain_steps), ("resume", resume_steps)];
+                let Outline { steps, drain_steps, resume_steps, ready_steps, .. } = &outline;
+                let lists =
+                    [("teardown", steps), ("drain", drain_steps), ("resume", resume_steps), ("ready", ready_steps)];
                 let rows = lists.into_iter().flat_map(|(when, steps)| steps.iter().map(move |it| step_row(when, it)));
                 screen.result(&outline, || table(["STEP", "WHEN", "ON", "TIMEOUT", "NOTES"], rows));
                 screen.note(format_args!("{} {} is a valid runbook.", paint("✓").green(), printable_path(&file)));

@@ -200,6 +200,7 @@ fn success_text(kind: RunKind, dry_run: bool) -> String {
         RunKind::Rehearsal => "rehearsal passed".to_owned(),
         RunKind::Drain => "drained".to_owned(),
         RunKind::Resume => "resumed".to_owned(),
+        RunKind::ReadinessCheck => "ready".to_owned(),
         RunKind::Unrecognized(_) => format!("{kind} done"),
     }
 }

@@ -18,13 +18,16 @@ mod auth;
 mod errors;
 mod extract;
 mod groups;
+mod health;
 mod install;
 mod keys;
 mod namespaces;
 mod nodes;
 mod notices;
+mod notifications;
 mod openapi;
 mod restore;
+mod rolls;
 mod runbooks;
 mod runs;
 mod secrets;
@@ -59,6 +62,9 @@ fn keyed_routes() -> Routes {
         nodes::routes(),
         runs::routes(),
         watch::routes(),
+        status::routes(),
+        rolls::routes(),
+        notifications::routes(),
         notices::routes(),
         groups::routes(),
         namespaces::routes(),
@@ -74,7 +80,7 @@ fn keyed_routes() -> Routes {
 
 /// The routes that need no API key.
 fn open_routes() -> Routes {
-    status::routes().merge(install::open_routes())
+    health::routes().merge(install::open_routes())
 }
 
 pub(crate) fn router(context: &Arc<Context>) -> Router {

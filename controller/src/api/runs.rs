@@ -20,6 +20,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(rehearse))
         .routes(routes!(drain))
         .routes(routes!(resume))
+        .routes(routes!(check_readiness))
         .routes(routes!(list_runs))
         .routes(routes!(show_run))
         .routes(routes!(cancel_run))
@@ -97,6 +98,19 @@ async fn resume(
     Body(request): Body<DrainRequest>,
 ) -> Result<Json<Accepted>> {
     runs::request_resume(&context, &caller, &id, request).await.map(Json)
+}
+
+/// Check once whether a node is ready.
+///
+/// Runs the runbook's steps that have `when = "ready"`. Each request is a new run, and none waits for an offline node.
+#[utoipa::path(post, path = "/v1/nodes/{id}/readiness-checks", tag = "runs", params(("id" = String, Path)),
+    responses((status = OK, body = Accepted)))]
+async fn check_readiness(
+    State(context): AppState,
+    Extension(caller): Authenticated,
+    Path(id): Path<NodeId>,
+) -> Result<Json<Accepted>> {
+    runs::request_readiness_check(&context, &caller, &id).await.map(Json)
 }
 
 /// List runs, newest first.

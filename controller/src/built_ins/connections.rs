@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use lastrites_model::printable;
 use lastrites_model::runbook::With;
+use lastrites_model::{Time, printable, read_text};
 use lastrites_protocol::StepBody;
 use serde::de::DeserializeOwned;
 use toml::Table;
@@ -94,7 +94,7 @@ impl Connections {
             return Ok(client.clone());
         }
         let settings = parse(self.table(name, aws::Settings::KIND)?)?;
-        let client = Arc::new(aws::Client::new(settings, tls::client_config(Trust::System, None)?)?);
+        let client = Arc::new(aws::Client::new(settings, system_tls()?)?);
         Ok(clients.entry(name.to_owned()).or_insert(client).clone())
     }
 
@@ -104,6 +104,22 @@ impl Connections {
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.by_name.keys().map(String::as_str)
+    }
+
+    /// For each connection's `cert_file` and `ca_file`, the connection's name, the key, and when the file stops working.
+    /// A file that cannot be read is left to a rehearsal.
+    pub(crate) fn certificate_expiries(&self) -> Vec<(&str, &'static str, Time)> {
+        let expiry = |table: &Table, key: &str| {
+            let text = read_text(std::fs::File::open(self.locate(table.get(key)?.as_str()?.as_ref())).ok()?, 1).ok()?;
+            let certificates = tls::Pem::new(key, &text).certificates().ok()?;
+            let parsed = certificates.iter().filter_map(|der| x509_parser::parse_x509_certificate(der).ok());
+            let ends = parsed.map(|(_, certificate)| certificate.validity().not_after.timestamp().saturating_mul(1000));
+            // A chain needs all of its certificates, and a bundle of authorities may have old ones.
+            if key == "cert_file" { ends.min() } else { ends.max() }.map(Time::from_millis)
+        };
+        let files =
+            self.by_name.iter().flat_map(|(name, (_, table))| ["cert_file", "ca_file"].map(|key| (name, table, key)));
+        files.filter_map(|(name, table, key)| Some((name.as_str(), key, expiry(table, key)?))).collect()
     }
 
     /// The error names no other connection, because those may be for other namespaces.
@@ -121,6 +137,11 @@ impl Connections {
         let wanted = runner(uses).map(|runner| runner.connection.name);
         self.by_name.iter().filter(|(_, (kind, _))| Some(*kind) == wanted).map(|(name, _)| name.as_str()).collect()
     }
+}
+
+/// Trusts the system's certificate authorities.
+pub(crate) fn system_tls() -> Result<rustls::ClientConfig, String> {
+    tls::client_config(Trust::System, None)
 }
 
 /// The name of the connection that a step uses.

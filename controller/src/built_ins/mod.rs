@@ -32,7 +32,7 @@ use futures_util::future::BoxFuture;
 use lastrites_model::runbook::Signature;
 
 use self::connections::Kind;
-pub(crate) use self::connections::{Connections, connection_of};
+pub(crate) use self::connections::{Connections, connection_of, system_tls};
 pub(crate) use self::invocation::{Failure, Invocation};
 use self::steps::ALL;
 

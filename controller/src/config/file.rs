@@ -6,13 +6,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lastrites_model::{parse_duration, read_text};
+use lastrites_model::{parse_duration, printable, read_text};
 use lastrites_protocol::PublicKey;
 use serde::{Deserialize, Deserializer};
 
 use crate::built_ins::Connections;
 use crate::error::StartError;
 use crate::network::ssh_key;
+use crate::notifications::ReceiverConfig;
 
 const SIZE_LIMIT_MIB: usize = 1;
 
@@ -26,6 +27,7 @@ pub(crate) struct Config {
     /// Host keys that agents must trust in addition to this controller's key, to prepare a key rotation.
     pub(crate) next_host_keys: Vec<HostKey>,
     pub(crate) connections: Arc<Connections>,
+    pub(crate) notifications: BTreeMap<String, ReceiverConfig>,
     /// On PostgreSQL: how long after its last renewal the other controllers treat a controller as dead.
     pub(crate) lease: Duration,
     /// How long to keep the output of runs that have ended. `None` means forever.
@@ -36,11 +38,12 @@ pub(crate) struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        let (allow_scripts, next_host_keys, connections) = Default::default();
+        let (allow_scripts, next_host_keys, connections, notifications) = Default::default();
         Self {
             allow_scripts,
             next_host_keys,
             connections,
+            notifications,
             lease: DEFAULT_LEASE,
             keep_output: None,
             keep_torn_down: None,
@@ -54,6 +57,7 @@ struct ConfigFile {
     allow_scripts: bool,
     next_host_keys: Vec<HostKey>,
     connections: BTreeMap<String, toml::Table>,
+    notifications: BTreeMap<String, ReceiverConfig>,
     #[serde(deserialize_with = "duration")]
     lease: Option<Duration>,
     #[serde(deserialize_with = "duration")]
@@ -81,18 +85,30 @@ impl Config {
     pub(crate) fn load(path: &Path) -> Result<Self, StartError> {
         let text = std::fs::File::open(path).and_then(|file| read_text(file, SIZE_LIMIT_MIB));
         let text = text.map_err(StartError::cannot("read", path))?;
-        let ConfigFile { allow_scripts, next_host_keys, connections, lease, keep_output, keep_torn_down } =
-            toml::from_str(&text).map_err(|error| {
-                // The error's `Display` would quote the line, which may contain a credential.
-                let line = error.span().map(|at| 1 + text.bytes().take(at.start).filter(|byte| *byte == b'\n').count());
-                let location = line.map(|line| format!("line {line}: ")).unwrap_or_default();
-                StartError::cannot("use", path)(format!("{location}{}", error.message()))
-            })?;
+        let ConfigFile {
+            allow_scripts,
+            next_host_keys,
+            connections,
+            mut notifications,
+            lease,
+            keep_output,
+            keep_torn_down,
+        } = toml::from_str(&text).map_err(|error| {
+            // The error's `Display` would quote the line, which may contain a credential.
+            let line = error.span().map(|at| 1 + text.bytes().take(at.start).filter(|byte| *byte == b'\n').count());
+            let location = line.map(|line| format!("line {line}: ")).unwrap_or_default();
+            StartError::cannot("use", path)(format!("{location}{}", error.message()))
+        })?;
         let absolute = std::path::absolute(path).map_err(StartError::cannot("use", path))?;
-        let connections = Connections::new(connections, absolute.parent().unwrap_or(&absolute));
+        let directory = absolute.parent().unwrap_or(&absolute);
+        for (name, receiver) in &mut notifications {
+            let described = |why| format!("the receiver {}: {why}", printable(name));
+            receiver.prepare(directory).map_err(described).map_err(StartError::cannot("use", path))?;
+        }
+        let connections = Connections::new(connections, directory);
         let connections = Arc::new(connections.map_err(StartError::cannot("use", path))?);
         let lease = Some(lease.unwrap_or(DEFAULT_LEASE)).filter(|lease| LEASE_RANGE.contains(lease));
         let lease = lease.ok_or("`lease` must be from 3s to 10m").map_err(StartError::cannot("use", path))?;
-        Ok(Self { allow_scripts, next_host_keys, connections, lease, keep_output, keep_torn_down })
+        Ok(Self { allow_scripts, next_host_keys, connections, notifications, lease, keep_output, keep_torn_down })
     }
 }

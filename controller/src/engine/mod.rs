@@ -4,9 +4,10 @@
 pub(crate) mod dispatch;
 pub(crate) mod grants;
 pub(crate) mod recovery;
+mod results;
 
 use futures_util::future::BoxFuture;
-use lastrites_model::api::Key;
+use lastrites_model::api::{Key, RunKind, RunState};
 use lastrites_model::machine::{self, Action, Event, Facts, NodeEvent, NodeRuntime, Run, Slots, Transition};
 use lastrites_model::runbook::Outline;
 use lastrites_model::{NodeId, RunId, api, printable};
@@ -16,7 +17,7 @@ use self::dispatch::Launch;
 use crate::error::{Error, Result};
 use crate::store::node_runtime::{self, StoredRuntime};
 use crate::store::wakeup::Topic;
-use crate::store::{Conn, Tx, runs};
+use crate::store::{Conn, Tx, alerts, rehearsals, runs};
 use crate::telemetry::spans;
 
 /// The result of an event.
@@ -62,6 +63,8 @@ pub(crate) async fn apply_to(tx: &mut Tx<'_>, old: StoredRuntime, event: Event) 
         Event::Tick(controller) | Event::Executed(controller, ..) => Some(controller.clone()),
         _ => None,
     };
+    let is_forgotten = matches!(event, Event::Forget);
+    let given_up = results::GivenUp::by(&event);
     let Transition { runtime, actions, run } =
         machine::transition(old.runtime.clone(), event, &facts).map_err(|refusal| refusal.explain(old.node_ref()))?;
 
@@ -75,6 +78,7 @@ pub(crate) async fn apply_to(tx: &mut Tx<'_>, old: StoredRuntime, event: Event) 
             Action::WakeAt(time) => due_at = Some(time),
         }
     }
+    results::record_change(tx, &old, &runtime, given_up).await?;
     if runtime != old.runtime || due_at != old.due_at {
         node_runtime::swap(tx, &old, &runtime, due_at).await?;
         for run in &runtime.runs {
@@ -85,6 +89,9 @@ pub(crate) async fn apply_to(tx: &mut Tx<'_>, old: StoredRuntime, event: Event) 
         if due_at.is_some_and(|due| runtime.link != old.runtime.link || old.due_at.is_none_or(|old| due < old)) {
             tx.wake(Topic::Due);
         }
+    }
+    if is_forgotten {
+        alerts::resolve_all_of(tx, &old.node).await?;
     }
     let launch = match start {
         Some(attempt) => match dispatch::prepare(tx, &old.node, &runtime, attempt.clone()).await? {
@@ -145,13 +152,20 @@ async fn save_run(tx: &mut Tx<'_>, old: &StoredRuntime, run: &Run) -> Result<()>
         );
     }
     if !run.is_active() && (new_pass || before.is_none_or(|before| before.state() != state)) {
+        let view = run.view(old.node_ref(), false);
+        results::record(tx, old, run, &view).await?;
         let _span = spans::run(old.node_ref(), run.id()).entered();
-        let error = run.view(old.node_ref(), false).error;
-        let cause = error.map(|error| format!(": {}", printable(&error.message))).unwrap_or_default();
+        let is_routine = state == RunState::Succeeded && run.is_scheduled();
+        let cause = view.error.map(|error| format!(": {}", printable(&error.message))).unwrap_or_default();
         tx.after_commit(move |metrics| {
             metrics.runs_ended.get_or_create(&[("kind", kind.label()), ("state", state.label())]).inc();
-            tracing::info!("{kind} ended: {state}{cause}");
+            if !is_routine {
+                tracing::info!("{kind} ended: {state}{cause}");
+            }
         });
+    }
+    if before.is_none() && matches!(kind, RunKind::Rehearsal | RunKind::ReadinessCheck) {
+        rehearsals::delete_old(tx, &old.node, kind).await?;
     }
     Ok(())
 }

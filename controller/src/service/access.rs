@@ -24,6 +24,11 @@ pub(crate) enum Action {
     ReadRunbooks,
     ListSecrets,
     ReadTokens,
+    ReadStatus,
+    ReadRolls,
+    ChangeRolls,
+    CheckReadiness,
+    ManageNotifications,
     ReadNotices,
     ReadGroups,
     GiveNotice,
@@ -63,6 +68,11 @@ impl Action {
             Self::ReadRunbooks => (Role::Viewer, "read runbooks"),
             Self::ListSecrets => (Role::Viewer, "list secrets"),
             Self::ReadTokens => (Role::Viewer, "read join tokens"),
+            Self::ReadStatus => (Role::Viewer, "read the status"),
+            Self::ReadRolls => (Role::Viewer, "read rolling replacements"),
+            Self::ChangeRolls => (Role::Operator, "record a rolling replacement"),
+            Self::CheckReadiness => (Role::Operator, "check a node's readiness"),
+            Self::ManageNotifications => (Role::Admin, "list or test the receivers of notifications"),
             Self::ReadNotices => (Role::Viewer, "read notices"),
             Self::ReadGroups => (Role::Viewer, "read groups"),
             Self::GiveNotice => (Role::Operator, "give or release a notice"),
@@ -109,7 +119,13 @@ impl Action {
         // These are also about hosts that have not joined, which no selector can describe.
         let is_fleet_wide = matches!(
             self,
-            Self::ReadTokens | Self::ReadNotices | Self::GiveNotice | Self::ReadGroups | Self::SuspendGroup
+            Self::ReadTokens
+                | Self::ReadNotices
+                | Self::GiveNotice
+                | Self::ReadGroups
+                | Self::SuspendGroup
+                | Self::ReadRolls
+                | Self::ChangeRolls
         );
         if is_fleet_wide && !key.selector.is_empty() {
             return refuse(", because it has a selector".to_owned(), "Use a key that has no selector.".to_owned());

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use lastrites_model::api::{NamespaceName, Token, TokenState};
+use lastrites_model::api::{Alert, AlertKind, NamespaceName, Token, TokenState};
 use lastrites_model::machine::NodeRef;
 use lastrites_model::{NodeId, Time, printable};
 use lastrites_protocol::PublicKey;
@@ -14,7 +14,7 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::store::nodes::{self, NewNode, NodeRecord};
 use crate::store::wakeup::Topic;
-use crate::store::{Actor, Conn, Tx, node_runtime, tokens};
+use crate::store::{Actor, Conn, Tx, alerts, node_runtime, tokens};
 
 /// The agent's node, or why the agent is refused.
 pub(crate) type Admission = Result<NodeId, Rejected>;
@@ -98,6 +98,10 @@ async fn join_in(
         tx.wake(Topic::Assignment(predecessor.id));
     }
     tokens::count_use(tx, &token.id).await?;
+    if current.is_some() {
+        let alert = Alert::new(AlertKind::Conflict, token.namespace.clone(), introduce.name.clone(), tx.now());
+        alerts::fire(tx, &Alert { node_id: Some(id.clone()), runbook: Some(token.runbook.clone()), ..alert }).await?;
+    }
     let conflict = current.map(|current| format!(", in conflict with {current}")).unwrap_or_default();
     tx.audit(
         &token.namespace,

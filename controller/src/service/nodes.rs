@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lastrites_model::api::{Code, Forgotten, Node, NodeChange, NodeQuery, NodeState, Page, Problem};
+use lastrites_model::api::{AlertKind, Code, Forgotten, Node, NodeChange, NodeQuery, NodeState, Page, Problem};
 use lastrites_model::machine::{Event, StopReason};
 use lastrites_model::{Labels, NodeId, check_labels, check_labels_and_vars, overlay_vars, printable};
 
@@ -15,7 +15,7 @@ use crate::engine;
 use crate::error::{Error, Result};
 use crate::store::nodes;
 use crate::store::wakeup::Topic;
-use crate::store::{Caller, Conn, Tx};
+use crate::store::{Caller, Conn, Tx, alerts};
 
 /// Longer than any Terraform apply. The limit matters only if the caller dies before it ends the expected stop. A
 /// new boot cannot end the expected stop, because one apply may stop a host twice.
@@ -31,7 +31,7 @@ pub(crate) async fn list(context: &Context, caller: &Arc<Caller>, query: &NodeQu
 }
 
 /// An empty selector is an error. It never means "all nodes".
-fn parse_selector(text: &str) -> Result<Labels, String> {
+pub(super) fn parse_selector(text: &str) -> Result<Labels, String> {
     let mut labels = Labels::new();
     for line in text.split('\n') {
         let (name, value) = line.split_once('=').ok_or("a selector must have one K=V on each line")?;
@@ -153,6 +153,9 @@ pub(crate) async fn forget_in(tx: &mut Tx<'_>, id: &NodeId) -> Result<Forgotten>
             promoted = Some(candidate.id.clone());
             tx.audit(&node.namespace, Some(&candidate.id), format!("{} was promoted", candidate.node_ref()));
             tx.wake(Topic::Arrival);
+        }
+        if owner.is_none() {
+            alerts::resolve(tx, AlertKind::Conflict, candidate.id.as_str()).await?;
         }
         candidate.conflicts_with = owner;
         nodes::update(tx, &candidate).await?;

@@ -81,6 +81,21 @@ pub(crate) async fn request_rehearsal(
     .await
 }
 
+/// Runs the node's readiness check once. It changes nothing and is repeated often, so it has no audit entry.
+pub(crate) async fn request_readiness_check(context: &Context, caller: &Arc<Caller>, id: &NodeId) -> Result<Accepted> {
+    let scope = authorize(context, caller, Action::CheckReadiness).await?;
+    transaction(context, &scope, async |tx| {
+        let node = scope.node(tx, id).await?;
+        let request = run_request(tx, &scope, &node.runbook, RunOptions::default()).await?;
+        let run = engine::apply(tx, id, Event::CheckReadiness(request)).await?.run;
+        Ok(Accepted {
+            run: run.ok_or_else(|| Error::Corrupt(format!("a check of {id} produced no run")))?,
+            output_after: 0,
+        })
+    })
+    .await
+}
+
 /// Starts the node's drain, joins it if it is in progress, or continues it.
 pub(crate) async fn request_drain(
     context: &Context,

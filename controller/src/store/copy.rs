@@ -11,7 +11,7 @@ use crate::error::Result;
 const ROWS_PER_READ: usize = 64;
 
 /// Each table comes after the tables that it refers to.
-const TABLES: [&str; 19] = [
+const TABLES: [&str; 23] = [
     "fleet",
     "controllers",
     "api_keys",
@@ -31,6 +31,10 @@ const TABLES: [&str; 19] = [
     "namespaces",
     "notices",
     "scaling_groups",
+    "last_rehearsals",
+    "rolls",
+    "alerts",
+    "deliveries",
 ];
 
 /// Copies a consistent snapshot, even while `from` changes. Both databases must have the same format.

@@ -27,6 +27,12 @@ pub(crate) async fn connections(conn: &mut Conn) -> Result<Vec<(NamespaceName, S
     each(rows, |row| Ok((row.parsed("namespace")?, row.json::<Group>("record")?.connection)))
 }
 
+pub(crate) async fn count_broken(conn: &mut Conn) -> Result<usize> {
+    let groups: Vec<Group> =
+        each(query("SELECT record FROM scaling_groups").scan(conn).await?, |row| row.json("record"))?;
+    Ok(groups.iter().filter(|group| group.error.is_some()).count())
+}
+
 pub(crate) async fn set(tx: &mut Tx<'_>, namespace: &NamespaceName, group: &Group) -> Result<()> {
     let set = query(
         "INSERT INTO scaling_groups (name, namespace, record) VALUES ($1, $2, $3)

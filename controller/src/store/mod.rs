@@ -5,12 +5,14 @@
 //! transactions share a commit, and [`wakeup`] how tasks learn of changes.
 
 mod actor;
+pub(crate) mod alerts;
 pub(crate) mod audit;
 pub(crate) mod backup_file;
 mod clock;
 mod commit_markers;
 pub(crate) mod controllers;
 pub(crate) mod copy;
+pub(crate) mod deliveries;
 mod disk_space;
 pub(crate) mod fleet;
 pub(crate) mod groups;
@@ -26,6 +28,8 @@ mod paging;
 mod postgres;
 pub(crate) mod pruning;
 mod refusals;
+pub(crate) mod rehearsals;
+pub(crate) mod rolls;
 mod row;
 pub(crate) mod runbooks;
 pub(crate) mod runs;
@@ -33,6 +37,7 @@ pub(crate) mod secrets;
 mod shrink;
 mod sql;
 mod sqlite;
+pub(crate) mod status;
 pub(crate) mod step_notes;
 pub(crate) mod tokens;
 mod uptime;

@@ -1,5 +1,7 @@
 //! Removal notices.
 
+use std::time::Duration;
+
 use lastrites_model::Time;
 use lastrites_model::api::{NamespaceName, Notice, NoticeId, NoticeQuery, NoticeSource, Page};
 
@@ -48,6 +50,17 @@ pub(crate) async fn list(conn: &mut Conn, namespace: &NamespaceName, filter: &No
     let state = filter.state.as_ref().map_or("%", |state| state.as_str());
     let rows = found.bind(time).bind(id).bind(PAGE_SIZE).bind(namespace.as_str()).bind(state).scan(conn).await?;
     Ok(page(each(rows, read)?, |notice| (notice.created_at, notice.id.as_str())))
+}
+
+/// The notices that have ended as missed after `since`.
+pub(crate) async fn missed_since(conn: &mut Conn, namespace: &NamespaceName, since: Time) -> Result<Vec<Notice>> {
+    let found = query("SELECT record FROM notices WHERE namespace = $1 AND created_at > $2 AND state = 'missed'");
+    // A notice may wait for 48 hours, and then be held for as long.
+    let recorded_since = since.minus(Duration::from_secs(4 * 24 * 60 * 60));
+    let mut notices: Vec<Notice> =
+        each(found.bind(namespace.as_str()).bind(recorded_since.as_millis()).scan(conn).await?, read)?;
+    notices.retain(|notice| notice.ended_at.is_some_and(|at| at > since));
+    Ok(notices)
 }
 
 /// How many notices the source has given since `since`, for events whose names start with `prefix`.

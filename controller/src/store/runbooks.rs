@@ -39,6 +39,26 @@ pub(crate) async fn list(
     Ok(page_by_name(each(rows, summary)?, |runbook| runbook.name.to_string()))
 }
 
+/// Every runbook of the namespace that is not deleted.
+pub(crate) async fn all(conn: &mut Conn, namespace: &NamespaceName) -> Result<Vec<RunbookSummary>> {
+    let mut page = list(conn, namespace, None).await?;
+    while let Some(after) = page.next {
+        let more = list(conn, namespace, Some(&after)).await?;
+        page.items.extend(more.items);
+        page.next = more.next;
+    }
+    Ok(page.items)
+}
+
+/// The namespaces in which a runbook's current version has `rehearse_every`.
+pub(crate) async fn namespaces_with_schedule(conn: &mut Conn) -> Result<Vec<NamespaceName>> {
+    let found = query(
+        "SELECT DISTINCT r.namespace FROM runbooks r JOIN runbook_versions v ON v.runbook = r.name AND v.version = r.version
+         WHERE r.deleted_by IS NULL AND v.outline LIKE '%\"rehearse_every_ms\"%'",
+    );
+    each(found.scan(conn).await?, |row| row.parsed("namespace"))
+}
+
 /// `None` if the runbook does not exist or is deleted.
 pub(crate) async fn get(
     conn: &mut Conn,

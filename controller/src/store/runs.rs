@@ -136,8 +136,8 @@ pub(crate) async fn view(conn: &mut Conn, id: &RunId) -> Result<Option<api::Run>
     maybe(query(select_views!("r.id = $1")).bind(id.as_str()).fetch_optional(conn).await?, read_view)
 }
 
-/// Lists runs, newest first, without rehearsals that have ended. With a `selector`, lists only the runs of nodes
-/// that match it.
+/// Lists runs, newest first, without rehearsals and readiness checks that have ended. With a `selector`, lists only
+/// the runs of nodes that match it.
 pub(crate) async fn list(
     conn: &mut Conn,
     namespace: &NamespaceName,
@@ -147,7 +147,7 @@ pub(crate) async fn list(
 ) -> Result<Page<api::Run>> {
     let (time, id) = position(after, i64::MAX)?;
     let start = select_views!(
-        "r.namespace = $4 AND (r.kind <> 'rehearsal' OR r.is_open = 1)",
+        "r.namespace = $4 AND (r.kind NOT IN ('rehearsal', 'readiness-check') OR r.is_open = 1)",
         " AND (r.created_at, r.id) < ($1, $2)"
     );
     let (only, first_free) = if node.is_some() { (" AND r.node = $5", 6) } else { ("", 5) };

@@ -76,6 +76,11 @@ pub(crate) async fn open(
         .ok_or_else(|| format!("the secret {name} is damaged, or sealed with another key: set it again")))
 }
 
+pub(crate) async fn names(conn: &mut Conn, namespace: &NamespaceName) -> Result<std::collections::HashSet<SecretName>> {
+    let rows = query("SELECT name FROM secrets WHERE namespace = $1").bind(namespace.as_str()).scan(conn).await?;
+    rows.iter().map(|row| unqualified(row, "name")).collect()
+}
+
 pub(crate) async fn list(
     conn: &mut Conn,
     namespace: &NamespaceName,

@@ -30,6 +30,10 @@ pub(crate) enum Topic {
     Groups,
     /// A notice was recorded, or has ended.
     Notices,
+    /// An alert was fired or resolved.
+    Alerts,
+    /// A notification waits for its delivery.
+    Deliveries,
     /// This notice changed.
     Notice(NoticeId),
     /// There is work for the task that has this node's link, or that runs one of its steps.

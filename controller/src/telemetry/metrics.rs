@@ -24,6 +24,9 @@ pub(crate) struct Metrics {
 pub(crate) struct FleetGauges {
     pub(crate) nodes: Family<Labels<2>, Gauge>,
     pub(crate) open_runs: Family<Labels<1>, Gauge>,
+    pub(crate) alerts: Family<Labels<1>, Gauge>,
+    pub(crate) broken_groups: Gauge,
+    pub(crate) pending_notifications: Gauge,
 }
 
 impl Metrics {
@@ -35,6 +38,17 @@ impl Metrics {
             "open_runs",
             "Runs that are in progress, or have a step that is still running",
             gauges.open_runs,
+        );
+        registry.register("alerts", "Alerts that are not resolved", gauges.alerts);
+        registry.register(
+            "broken_groups",
+            "Groups whose instances may be removed with no teardown",
+            gauges.broken_groups,
+        );
+        registry.register(
+            "pending_notifications",
+            "Notifications that wait for their delivery",
+            gauges.pending_notifications,
         );
         registry.register("runs_ended", "Times that a run ended", self.runs_ended.clone());
         registry.register("notices_ended", "Removal notices that ended", self.notices_ended.clone());

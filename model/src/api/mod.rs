@@ -13,10 +13,13 @@ mod group;
 mod namespace;
 mod node;
 mod notice;
+mod notification;
 mod problem;
+mod roll;
 mod run;
 mod runbook;
 mod secret;
+mod status;
 mod token;
 
 use serde::{Deserialize, Serialize};
@@ -28,10 +31,13 @@ pub use group::*;
 pub use namespace::*;
 pub use node::*;
 pub use notice::*;
+pub use notification::*;
 pub use problem::*;
+pub use roll::*;
 pub use run::*;
 pub use runbook::*;
 pub use secret::*;
+pub use status::*;
 pub use token::*;
 
 pub use crate::enums::UnrecognizedValue;

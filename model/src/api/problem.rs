@@ -36,6 +36,8 @@ pub struct ErrorBody {
 /// - `node-unreachable`: The node did not respond in time.
 /// - `missed`: The host was removed without its whole teardown.
 /// - `cloud-failed`: A call to the cloud's API failed.
+/// - `not-ready`: A rolling replacement has stopped, because a host did not become ready in time.
+/// - `delivery-failed`: A receiver of notifications did not accept a test.
 /// - `controller-unreachable`: The client could not reach the controller.
 /// - `unauthorized`: The API key is missing, wrong, expired or revoked.
 /// - `forbidden`: The API key's role, namespaces or selector do not allow the request, or a grant is missing.
@@ -61,6 +63,8 @@ pub enum Code {
     NodeUnreachable,
     Missed,
     CloudFailed,
+    NotReady,
+    DeliveryFailed,
     ControllerUnreachable,
     Unauthorized,
     Forbidden,
@@ -77,7 +81,12 @@ pub enum Code {
 impl Code {
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::StepFailed | Self::Cancelled | Self::Blocked | Self::CloudFailed => 1,
+            Self::StepFailed
+            | Self::Cancelled
+            | Self::Blocked
+            | Self::CloudFailed
+            | Self::NotReady
+            | Self::DeliveryFailed => 1,
             Self::Invalid | Self::NotFound | Self::Unsupported | Self::Ambiguous => 2,
             Self::UnknownNode | Self::NodeUnreachable | Self::Missed => 3,
             Self::ControllerUnreachable | Self::Unauthorized | Self::Forbidden | Self::Internal => 4,

@@ -63,6 +63,8 @@ open_enum! {
         Drain = "drain",
         /// Ends a drain, once the host is back.
         Resume = "resume",
+        /// Tests once whether the node is ready, for a rolling replacement.
+        ReadinessCheck = "readiness-check",
     }
 }
 

@@ -117,7 +117,11 @@ impl Attempt {
             journal: journal.clone(),
             generation: match run.kind {
                 Kind::Teardown { generation } => Some(generation),
-                Kind::Task { .. } | Kind::Rehearsal { .. } | Kind::Drain { .. } | Kind::Resume { .. } => None,
+                Kind::Task { .. }
+                | Kind::Rehearsal { .. }
+                | Kind::Drain { .. }
+                | Kind::Resume { .. }
+                | Kind::ReadinessCheck => None,
             },
             body,
             rehearse: run.is_rehearsal(),

@@ -224,7 +224,7 @@ impl Refusal {
                 .hint(format!("Wait for it, or run `lastrites run cancel {run}` first.")),
             Self::Connected => Problem::new(Code::Conflict, format!("{node} is connected, so its host still exists")),
             Self::NotInService => {
-                Problem::invalid(format!("the teardown of {node} has started, so it cannot be drained or resumed"))
+                Problem::invalid(format!("the teardown of {node} has started, so it is not in service"))
                     .hint(format!("To keep the host, run `lastrites node revive {}` first.", node.id))
             }
             Self::NotDrained => Problem::invalid(format!("{node} is not drained, so there is nothing to resume")),

@@ -2,8 +2,8 @@
 //!
 //! # Terms
 //!
-//! - A **run** is one runbook applied to one node: a teardown, a task, a rehearsal, a drain or a resume. A node
-//!   executes one run at a time, and its other runs wait in a queue.
+//! - A **run** is one runbook applied to one node: a teardown, a task, a rehearsal, a drain, a resume or a
+//!   readiness check. A node executes one run at a time, and its other runs wait in a queue.
 //! - A **pass** is one execution of a run, from a request until the run stops or succeeds. A request for a run
 //!   that has stopped starts a new pass, which keeps the steps that are done. A request for an active run joins
 //!   the current pass.
@@ -68,7 +68,7 @@ pub use attempt::Attempt;
 pub use clock::{Clocks, Listening};
 pub use link::{LinkEnd, NewLink};
 pub use removal::{Removal, RemovalKind};
-pub use run::{Run, RunbookVersion, StopReason};
+pub use run::{Run, RunbookVersion, SCHEDULE, StopReason};
 pub use runtime::{ControllerId, Link, LinkId, NodeRuntime};
 
 pub use crate::api::NodeRef;
@@ -92,6 +92,7 @@ pub enum Event {
         vars: Vars,
     },
     Rehearse(RunRequest),
+    CheckReadiness(RunRequest),
     /// A caller requests the steps that run before the host is stopped.
     Drain {
         request: RunRequest,
@@ -290,11 +291,15 @@ pub fn transition(mut runtime: NodeRuntime, event: Event, facts: &Facts) -> Resu
     let context = &Context { facts, now };
     link::end_reconnect_period(&mut runtime, facts);
 
+    if matches!(event, Event::Task { .. } | Event::CheckReadiness(_) | Event::Drain { .. } | Event::Resume { .. }) {
+        request::cancel_scheduled(&mut runtime);
+    }
     let (mut trigger, mut run) = (Trigger::Other, None);
     match event {
         Event::Teardown { request, restart } => run = Some(request::teardown(&mut runtime, request, restart, context)?),
         Event::Task { request, key, vars } => run = Some(request::task(&mut runtime, request, key, vars, context)?),
         Event::Rehearse(request) => run = Some(request::rehearse(&mut runtime, request, context)?),
+        Event::CheckReadiness(request) => run = Some(request::check_readiness(&mut runtime, request, context)?),
         Event::Drain { request, restart, by_gate } => {
             run = Some(drain::drain(&mut runtime, request, restart, by_gate, context)?);
         }

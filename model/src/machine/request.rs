@@ -8,7 +8,7 @@ use super::advance::{self, Trigger};
 use super::attempt::Phase;
 use super::run::{Kind, Pass, SkipCause, State, Waiting};
 use super::{Attempt, Context, IdentityStatus, NodeRuntime, Refusal, Run, RunRequest, StopReason, drain};
-use crate::api::{Key, Reason, RunKind, RunOptions};
+use crate::api::{Key, NodeState, Reason, RunKind, RunOptions};
 use crate::runbook::{IfUnreachable, OnFailure, OnShutdown, Outline, Step};
 use crate::{Time, millis};
 
@@ -39,6 +39,7 @@ pub(super) fn teardown(
         revive(runtime)?;
     }
     drain::cancel_waiting(runtime);
+    cancel_scheduled(runtime);
     let kind = Kind::Teardown { generation: runtime.generation };
     let index = match runtime.runs.iter().position(|run| run.kind == kind) {
         Some(index) => index,
@@ -116,6 +117,22 @@ pub(super) fn rehearse(
     start_or_join(runtime, index, request, context)
 }
 
+/// Each request is a new run, because an earlier result says nothing about the present.
+pub(super) fn check_readiness(
+    runtime: &mut NodeRuntime,
+    mut request: RunRequest,
+    context: &Context<'_>,
+) -> Result<RunId, Refusal> {
+    if runtime.state() != NodeState::InService {
+        return Err(Refusal::NotInService);
+    }
+    let outline = &mut request.definition.outline;
+    *outline = Outline { steps: std::mem::take(&mut outline.ready_steps), ..Outline::default() };
+    request.options.wait_ms = Some(0);
+    let index = create(runtime, Kind::ReadinessCheck, &request, context);
+    start_or_join(runtime, index, request, context)
+}
+
 /// Finds what would stop a teardown before its first step, by requesting a teardown on a copy of the state.
 fn obstacle(runtime: &NodeRuntime, request: &RunRequest, context: &Context<'_>) -> Option<StopReason> {
     let mut copy = NodeRuntime { runs: runtime.teardown().into_iter().cloned().collect(), ..runtime.clone() };
@@ -142,6 +159,14 @@ pub(super) fn cancel(runtime: &mut NodeRuntime, id: RunId, now: Time) -> Result<
     }
     run.cancel_attempts();
     Ok(id)
+}
+
+/// No person waits for a scheduled rehearsal, so it must not delay a run that somebody does wait for.
+pub(super) fn cancel_scheduled(runtime: &mut NodeRuntime) {
+    for run in runtime.runs.iter_mut().filter(|run| run.is_active() && run.is_scheduled()) {
+        run.pass.cancelled = true;
+        run.cancel_attempts();
+    }
 }
 
 /// Abandons the current teardown, and starts a new generation.

@@ -12,6 +12,9 @@ use crate::Time;
 use crate::api::{Key, Reason};
 use crate::runbook::{IfUnreachable, Outline, RunbookName, SecretName, Side, Step};
 
+/// The `requested_by` of a rehearsal that `rehearse_every` has started.
+pub const SCHEDULE: &str = "schedule";
+
 /// One version of a runbook.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunbookVersion {
@@ -71,6 +74,7 @@ pub(super) enum Kind {
     Resume {
         is_restart: bool,
     },
+    ReadinessCheck,
 }
 
 /// One execution of a run, from a caller's request until the run stops or succeeds.
@@ -289,7 +293,11 @@ impl Run {
     pub fn key(&self) -> Option<&Key> {
         match &self.kind {
             Kind::Task { key, .. } => Some(key),
-            Kind::Teardown { .. } | Kind::Rehearsal { .. } | Kind::Drain { .. } | Kind::Resume { .. } => None,
+            Kind::Teardown { .. }
+            | Kind::Rehearsal { .. }
+            | Kind::Drain { .. }
+            | Kind::Resume { .. }
+            | Kind::ReadinessCheck => None,
         }
     }
 
@@ -297,8 +305,17 @@ impl Run {
     pub fn vars(&self) -> Option<&Vars> {
         match &self.kind {
             Kind::Task { vars, .. } => Some(vars),
-            Kind::Teardown { .. } | Kind::Rehearsal { .. } | Kind::Drain { .. } | Kind::Resume { .. } => None,
+            Kind::Teardown { .. }
+            | Kind::Rehearsal { .. }
+            | Kind::Drain { .. }
+            | Kind::Resume { .. }
+            | Kind::ReadinessCheck => None,
         }
+    }
+
+    /// Whether the controller has requested the run by itself.
+    pub fn is_scheduled(&self) -> bool {
+        self.requested_by == SCHEDULE
     }
 
     pub fn is_active(&self) -> bool {

@@ -94,6 +94,10 @@ pub struct Link {
 }
 
 impl NodeRuntime {
+    pub fn is_disputed(&self) -> bool {
+        self.disputed
+    }
+
     pub fn generation(&self) -> u32 {
         self.generation
     }

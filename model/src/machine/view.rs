@@ -19,6 +19,7 @@ impl Run {
             Kind::Rehearsal { .. } => RunKind::Rehearsal,
             Kind::Drain { .. } => RunKind::Drain,
             Kind::Resume { .. } => RunKind::Resume,
+            Kind::ReadinessCheck => RunKind::ReadinessCheck,
         }
     }
 

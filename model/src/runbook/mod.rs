@@ -4,6 +4,7 @@ mod built_in;
 mod depth;
 mod fields;
 mod lookalike;
+mod max_unavailable;
 mod parse;
 mod shell;
 mod source;
@@ -12,6 +13,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::time::Duration;
 
 use lastrites_protocol::{StepBody, StepName, Vars, Work, checked_string, scheduler};
 use serde::{Deserialize, Serialize};
@@ -20,11 +22,13 @@ use utoipa::ToSchema;
 use crate::enums::closed_enum;
 
 pub use built_in::{Setting, Shape, Signature, With};
+pub use max_unavailable::MaxUnavailable;
 pub use source::{Format, RunbookError, RunbookErrors, Source};
 
 /// The maximum size of a runbook in bytes, including the files that it references.
 pub const SIZE_LIMIT: usize = 1 << 20;
 const STEP_LIMIT: usize = 200;
+const DEFAULT_READY_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 checked_string!(
     RunbookName,
@@ -62,6 +66,18 @@ pub struct Outline {
     /// What runs when the host's own metadata says that it is about to be removed. Omitted if it is `off`.
     #[serde(default, skip_serializing_if = "OnShutdown::is_off")]
     pub on_notice: OnShutdown,
+    /// How many of the runbook's hosts may be unavailable while Terraform replaces them: a number, or a percentage
+    /// such as `25%`. Omitted if there is no limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub max_unavailable: Option<MaxUnavailable>,
+    /// How long a rolling replacement waits for a host to become ready, in milliseconds. Omitted for the default of
+    /// 10 minutes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready_timeout_ms: Option<u64>,
+    /// How often the controller rehearses each node, in milliseconds. Omitted if it does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rehearse_every_ms: Option<u64>,
     /// The steps of a teardown or a task, in the order in which they run. A runbook has at most 200 steps.
     pub steps: Vec<Step>,
     /// The steps that run before the host is stopped. Omitted if there are none.
@@ -70,6 +86,9 @@ pub struct Outline {
     /// The steps that run once the host is back. Omitted if there are none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resume_steps: Vec<Step>,
+    /// The steps of the readiness check. Omitted if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ready_steps: Vec<Step>,
 }
 
 /// The settings of one step of a runbook.
@@ -192,11 +211,16 @@ impl Outline {
         self.steps.iter().find(|step| step.name == *name)
     }
 
-    /// The steps of the teardown, the drain and the resume. A step that is in several of them appears once.
+    /// The steps of the teardown, the drain, the resume and the readiness check. A step that is in several of them
+    /// appears once.
     pub fn all_steps(&self) -> impl Iterator<Item = &Step> {
         let mut seen = BTreeSet::new();
-        let all = self.steps.iter().chain(&self.drain_steps).chain(&self.resume_steps);
+        let all = self.steps.iter().chain(&self.drain_steps).chain(&self.resume_steps).chain(&self.ready_steps);
         all.filter(move |step| seen.insert(&step.name))
+    }
+
+    pub fn ready_timeout(&self) -> Duration {
+        self.ready_timeout_ms.map_or(DEFAULT_READY_TIMEOUT, Duration::from_millis)
     }
 
     /// Whether anything runs around a stop of the host.

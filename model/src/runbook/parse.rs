@@ -9,13 +9,23 @@ use toml::de::{DeTable, DeValue};
 use super::built_in::{self, BuiltInStep, Signature};
 use super::fields::{Fields, Span, excerpt_name};
 use super::{
-    IfUnreachable, OnFailure, OnShutdown, Outline, Runbook, RunbookError, STEP_LIMIT, SecretName, Side, Step,
-    lookalike, shell,
+    IfUnreachable, MaxUnavailable, OnFailure, OnShutdown, Outline, Runbook, RunbookError, STEP_LIMIT, SecretName, Side,
+    Step, lookalike, shell,
 };
 use crate::labels_and_vars::check_var;
 use crate::{check_vars, millis, parse_duration};
 
-const TOP_KEYS: &[&str] = &["max_parallel", "if_unreachable", "on_shutdown", "on_notice", "vars", "step"];
+const TOP_KEYS: &[&str] = &[
+    "max_parallel",
+    "if_unreachable",
+    "on_shutdown",
+    "on_notice",
+    "max_unavailable",
+    "ready_timeout",
+    "rehearse_every",
+    "vars",
+    "step",
+];
 const STEP_KEYS: &[&str] = &[
     "name",
     "when",
@@ -34,6 +44,8 @@ const STEP_KEYS: &[&str] = &[
     "with",
 ];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+/// A readiness check is repeated, so one try is short.
+const DEFAULT_READY_STEP_TIMEOUT: Duration = Duration::from_secs(30);
 const TIMEOUT_LIMIT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 const SECRET_LIMIT: usize = 10;
 const RETRY_LIMIT: u32 = 100;
@@ -49,6 +61,7 @@ enum When {
     Teardown,
     Drain,
     Resume,
+    Ready,
 }
 
 /// Whether to check the contents of scripts for errors.
@@ -166,6 +179,16 @@ fn runbook(
     let modes = [("off", OnShutdown::Off), ("node-steps", OnShutdown::NodeSteps), ("all", OnShutdown::All)];
     let on_shutdown = top.choice("on_shutdown", &modes).unwrap_or_default();
     let on_notice = top.choice("on_notice", &modes).unwrap_or_default();
+    let max_unavailable = top.typed("max_unavailable", MaxUnavailable::EXPECTED, |value| match value {
+        DeValue::Integer(number) if number.radix() == 10 => number.as_str().parse().ok(),
+        value => value.as_str()?.parse().ok(),
+    });
+    let [ready_timeout_ms, rehearse_every_ms] = ["ready_timeout", "rehearse_every"].map(|key| {
+        top.parsed(key, "a duration in quotes, such as \"10m\"", |text| match parse_duration(text)? {
+            duration if (Duration::from_secs(1)..=TIMEOUT_LIMIT).contains(&duration) => Ok(millis(duration)),
+            _ => Err(format!("`{key}` must be from 1s to 30 days")),
+        })
+    });
     let vars = vars(&mut top);
 
     let tables: Option<Vec<_>> = top.typed("step", "a list of tables: start each step with [[step]]", |steps| {
@@ -187,6 +210,9 @@ fn runbook(
         if_unreachable: if_unreachable.unwrap_or_default(),
         on_shutdown,
         on_notice,
+        max_unavailable,
+        ready_timeout_ms,
+        rehearse_every_ms,
         ..Outline::default()
     };
     let mut disconnects = None;
@@ -196,7 +222,10 @@ fn runbook(
         let step = step(&mut fields, &span, &steps, built_in.as_ref());
         let work = built_in.map_or_else(|| script_work(&mut fields, &span, lint, read_file), |built_in| built_in.work);
         let when = when(&mut fields);
-        let Some(step) = step else { continue };
+        let Some(mut step) = step else { continue };
+        if when == [When::Ready] && fields.key("timeout").is_none() {
+            step.timeout_ms = millis(DEFAULT_READY_STEP_TIMEOUT);
+        }
         if let Some(key) =
             fields.key("expect_disconnect").filter(|_| step.expect_disconnect && when != [When::Teardown])
         {
@@ -220,6 +249,7 @@ fn runbook(
                 When::Teardown => outline.steps.push(step.clone()),
                 When::Drain => outline.drain_steps.push(step.clone()),
                 When::Resume => outline.resume_steps.push(step.clone()),
+                When::Ready => outline.ready_steps.push(step.clone()),
             }
         }
         steps.push(step);
@@ -236,14 +266,17 @@ fn when(fields: &mut Fields<'_, '_, '_>) -> Vec<When> {
         "teardown" => Some(When::Teardown),
         "drain" => Some(When::Drain),
         "resume" => Some(When::Resume),
+        "ready" => Some(When::Ready),
         _ => None,
     };
-    let expected = "\"teardown\", \"drain\" or \"resume\", or a list of different ones";
+    let expected = "\"teardown\", \"drain\" or \"resume\", or a list of different ones, or \"ready\" alone";
     let given = fields.typed("when", expected, |value| {
         let Some(list) = value.as_array() else { return Some(vec![one(value)?]) };
         let list: Vec<_> = list.iter().map(|item| one(item.get_ref())).collect::<Option<_>>()?;
         let has_duplicate = list.iter().enumerate().any(|(at, when)| list[..at].contains(when));
-        (!list.is_empty() && !has_duplicate).then_some(list)
+        // A readiness check runs many times, which is not safe for a step that changes something.
+        let shares_a_check = list.len() > 1 && list.contains(&When::Ready);
+        (!list.is_empty() && !has_duplicate && !shares_a_check).then_some(list)
     });
     given.unwrap_or(vec![When::Teardown])
 }

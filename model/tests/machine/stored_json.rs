@@ -107,6 +107,7 @@ fn enums() -> Vec<(&'static str, Value)> {
         { "rehearsal": { "obstacle": "rebooted" } },
         { "drain": { "is_restart": true } },
         { "resume": { "is_restart": true } },
+        "readiness-check",
     ]);
     let stop_reasons = json!([
         { "failed": { "step": "stop", "outcome": "timed-out" } },

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use lastrites_client::{BatchRequest, Client, NodeIdentifier};
-use lastrites_model::api::{BindRequest, Node, NodeChange, NodeState, TeardownRequest};
+use lastrites_model::api::{BindRequest, Code, Node, NodeChange, NodeState, TeardownRequest};
 use lastrites_model::{NodeId, Vars, random_id};
 use lastrites_terraform_core::fleet::{may_be_in_service, may_be_tearing_down};
 use lastrites_terraform_core::provider_contract::records;
@@ -91,6 +91,7 @@ impl Resource<Provider> for Guard {
         if NOTIFIED.lock().await.remove(&node.id) {
             call.provider().client()?.expect_stop(&node.id, false).await?;
         }
+        await_readiness(&call.provider(), &node).await?;
         planned.set("runbook", node.runbook.as_str());
         planned.set("id", random_id("guard"));
         Ok(planned)
@@ -193,6 +194,24 @@ impl Resource<Provider> for Guard {
         state.set("vars", node.vars);
         PrivateData::edit(call, |data| data.imported_vars = true);
         Ok(state)
+    }
+}
+
+/// Under `create_before_destroy`, Terraform destroys the old guard as soon as this one exists.
+async fn await_readiness(provider: &Provider, node: &Node) -> Result<(), Diagnostic> {
+    let client = provider.client()?;
+    let outline = match client.runbook(&node.runbook).await {
+        Ok(runbook) if !runbook.summary.outline.ready_steps.is_empty() => runbook.summary.outline,
+        Err(problem) if problem.code != Code::NotFound => return Err(problem.into()),
+        _ => return Ok(()),
+    };
+    if provider.with_verdicts(|verdicts| verdicts.awaits_readiness.contains(&node.runbook)).await != Some(true) {
+        return Ok(());
+    }
+    match client.await_readiness(&node.id, outline.ready_timeout()).await? {
+        None => Ok(()),
+        Some(why) => Err(Diagnostic::new(format!("{} did not become ready", node.node_ref()), why.to_string())
+            .and("The host that it replaces was not torn down. Fix the new host, and apply again.")),
     }
 }
 

@@ -43,8 +43,18 @@ impl<'a> Object<'a> {
 
     /// The address without the keys of `count` and `for_each`, as it appears in dependencies.
     pub(crate) fn resource(&self) -> String {
-        let (mut plain, mut depth, mut quoted, mut escaped) = (String::new(), 0, false, false);
+        self.split_address().0
+    }
+
+    /// The keys of `count` and `for_each` in the address, including those of its modules.
+    pub(crate) fn keys(&self) -> String {
+        self.split_address().1
+    }
+
+    fn split_address(&self) -> (String, String) {
+        let (mut plain, mut keys, mut depth, mut quoted, mut escaped) = (String::new(), String::new(), 0, false, false);
         for c in self.address.chars() {
+            keys.extend((depth > 0).then_some(c));
             match c {
                 _ if escaped => escaped = false,
                 '\\' if quoted => escaped = true,
@@ -56,7 +66,7 @@ impl<'a> Object<'a> {
                 _ => {}
             }
         }
-        plain
+        (plain, keys)
     }
 
     pub(crate) fn attributes(&self) -> Attributes<'a> {

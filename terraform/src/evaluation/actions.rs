@@ -57,7 +57,7 @@ impl<'f> Evaluation<'f> {
     /// out, so the gate runs them. The last plan destroys them, and finds their runs done.
     pub(crate) fn hooks_before_batch(
         &self,
-        batch: &StopBatch<'_>,
+        batch: Option<&StopBatch<'_>>,
         targeted: &Evaluation<'_>,
         options: &RunOptions,
     ) -> Vec<(BatchRequest, Vec<&'f Node>)> {
@@ -68,7 +68,7 @@ impl<'f> Evaluation<'f> {
         };
         // A hook on a host that has a batch waits for that batch.
         let is_due = |row: &Row<'_>, node: &Node| match self.drains.batches.iter().any(|batch| stops(batch, node)) {
-            true => stops(batch, node),
+            true => batch.is_some_and(|batch| stops(batch, node)),
             false => targeted.bypassed_hooks.contains(&row.address),
         };
         let request = |row: &Row<'f>| {
@@ -103,7 +103,10 @@ impl<'f> Evaluation<'f> {
         let deleted = |it: &Self| it.deleted_groups.iter().map(|it| it.group.id.clone()).collect::<Vec<_>>();
         // A group's members come and go. What is approved is the group.
         let rows = |it: &Self| it.rows.iter().filter(|row| row.by != By::Group).map(decision).collect::<Vec<_>>();
+        let rolled = |it: &Self| it.rolling.hosts().map(|host| host.record.address.clone()).collect::<HashSet<_>>();
+        let limits = |it: &Self| it.rolling.limits.values().map(|limit| limit.hosts).collect::<Vec<_>>();
         rows(self) == rows(other)
+            && (rolled(self), limits(self)) == (rolled(other), limits(other))
             && deleted(self) == deleted(other)
             && drained(self) == drained(other)
             && self.refusals.iter().map(|it| &it.problem).eq(other.refusals.iter().map(|it| &it.problem))

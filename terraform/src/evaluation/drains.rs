@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use lastrites_model::NodeId;
 use lastrites_model::api::{DrainState, Node, Problem};
+use lastrites_model::runbook::Outline;
 
 use super::identity::match_flag;
 use super::plan_index::PlanIndex;
@@ -12,7 +13,8 @@ use super::stops::{Stop, proven_nodes_of};
 use super::teardowns::Teardowns;
 use super::{Evaluation, Rules, runbooks};
 use crate::document::object::{Attributes, Object};
-use crate::fleet::may_be_in_service;
+use crate::fleet::{is_serving, may_be_in_service};
+use crate::group_by::group_by_key;
 use crate::hosts::{TYPES, normalize_id};
 
 #[derive(Debug, Default)]
@@ -56,11 +58,11 @@ pub(super) fn decide<'f>(
     if evaluation.stops.is_empty() && !index.fleet.nodes.iter().any(is_left) {
         return;
     }
-    let (power, gaining) = (Power::new(index), runbooks::gaining(index, |outline| outline.has_drain()));
+    let (power, gaining) = (Power::new(index), runbooks::gaining(index, needs_drain));
     // A deleted runbook is not listed, but its nodes keep it. Assume that it has drain steps.
     let has_drain = |node: &Node| {
         gaining.contains(&node.runbook)
-            || index.fleet.runbooks.get(&node.runbook).is_none_or(|it| it.outline.has_drain())
+            || index.fleet.runbooks.get(&node.runbook).is_none_or(|it| needs_drain(&it.outline))
     };
     let stays = |node: &&Node| may_be_in_service(node) && !teardowns.contains_key(&node.id);
     let mut drains = Drains { staying_off: power.off_after.clone(), ..Drains::default() };
@@ -93,6 +95,11 @@ pub(super) fn decide<'f>(
         }
     }
     evaluation.drains = drains;
+}
+
+/// A drain with no steps still gives its host a batch, and its resume waits until the host is back.
+fn needs_drain(outline: &Outline) -> bool {
+    outline.has_drain() || outline.max_unavailable.is_some()
 }
 
 /// A targeted plan includes everything that its targets depend on. So a stop comes after the stops that it depends
@@ -129,9 +136,13 @@ fn batches<'f>(
     });
     ordered.dedup_by_key(|stop| stop.address.clone());
 
+    let outlines = runbooks::planned_outlines(index);
+    let members = group_by_key(index.fleet.nodes.iter().filter(|node| is_serving(node)).map(|it| (&it.runbook, it)));
     let size = |node: &Node| {
-        let max_parallel = || index.fleet.runbooks.get(&node.runbook)?.outline.max_parallel?.try_into().ok();
-        rules.batch_size.map(usize::from).or_else(max_parallel).unwrap_or(1)
+        let outline = outlines.get(&node.runbook);
+        let max_parallel = outline.and_then(|outline| outline.max_parallel?.try_into().ok()).unwrap_or(1);
+        let max_unavailable = outline.and_then(|it| Some(it.max_unavailable?.of(members.get(&node.runbook)?.len())));
+        rules.batch_size.map_or(max_parallel, usize::from).min(max_unavailable.unwrap_or(usize::MAX))
     };
     let mut batches = Vec::<StopBatch<'f>>::new();
     for stop in ordered {

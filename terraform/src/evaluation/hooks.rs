@@ -41,7 +41,7 @@ fn decide_on<'f>(
     teardowns: &Teardowns<'f>,
     evaluation: &mut Evaluation<'f>,
 ) {
-    let (Entry { object, removal: own_removal, change }, id) = (&index.entries[binding.at], &binding.record.id);
+    let (Entry { object, removal: own_removal, change, .. }, id) = (&index.entries[binding.at], &binding.record.id);
     let Some(node) = binding.node.filter(|node| is_live(node) || node.connected) else {
         // There is no node to run the hook on.
         return evaluation.verdicts.verdicts.extend(own_removal.map(|_| (id.to_string(), Verdict::Spare)));

@@ -5,6 +5,7 @@
 //! - `teardowns` (with `vanished`), `guards`, `hooks` and `scaling_groups` (with `group_tokens` and
 //!   `group_resources`) decide what runs.
 //! - `stops` finds the hosts that are powered off, and `drains` divides them into batches.
+//! - `rolling` divides the replacements into batches under `max_unavailable`.
 //! - `unknown_types`, `other_namespaces`, `runbooks`, `warnings` and `roles` add further refusals,
 //!   warnings and preparations.
 //! - `actions` turns the result into the gate's requests, and `plain_apply` says what it means without the gate.
@@ -25,6 +26,7 @@ mod plain_apply;
 mod plan_index;
 mod refusal;
 mod roles;
+mod rolling;
 mod runbooks;
 mod scaling_groups;
 mod stops;
@@ -51,6 +53,7 @@ pub use self::fleet_need::{FleetNeed, fetch_fleet, fleet_need};
 pub use self::plain_apply::{NodeOverrides, PlainApplyFindings};
 use self::plan_index::{Binding, PlanIndex};
 pub use self::refusal::Refusal;
+pub(crate) use self::rolling::{Limit, RollBatch, Rolling, successors};
 pub use self::runbooks::{RunbookEdit, shared_runbook_error};
 pub use self::scaling_groups::DeletedGroup;
 pub use self::stops::Stop;
@@ -89,6 +92,7 @@ pub struct Evaluation<'f> {
     /// Hosts that are kept, but are powered off during the apply.
     pub stops: Vec<Stop<'f>>,
     pub drains: Drains<'f>,
+    pub(crate) rolling: Rolling<'f>,
     pub deleted_groups: Vec<DeletedGroup<'f>>,
     /// These must be applied before anything runs.
     pub edits: Vec<RunbookEdit>,
@@ -156,9 +160,10 @@ pub fn evaluate<'f>(plan: &Plan<'_>, fleet: &'f Fleet, rules: &Rules) -> Evaluat
     let nodes_in_groups = scaling_groups::decide(&index, rules, &mut decided.teardowns, &mut evaluation);
     stops::find(&index, rules, &mut evaluation);
     drains::decide(&index, &decided.teardowns, rules, &mut evaluation);
+    rolling::decide(&index, &decided.teardowns, &mut evaluation);
     runbooks::decide(&index, &decided.teardowns, &mut evaluation);
     other_namespaces::refuse(&index, &mut evaluation);
-    warnings::add(&index, &decided.teardowns, &nodes_in_groups, &mut evaluation.warnings);
+    warnings::add(&index, &decided.teardowns, &nodes_in_groups, &evaluation.rolling, &mut evaluation.warnings);
     evaluation.verdicts.required_role = roles::required(plan, &evaluation);
     evaluation.rows.sort_by(|a, b| a.address.cmp(&b.address));
     // A replaced `matchbox_group` is evaluated twice: as it was, and as it will be.

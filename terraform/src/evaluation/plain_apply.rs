@@ -3,7 +3,8 @@
 
 use std::collections::HashSet;
 
-use lastrites_model::api::{DrainState, Node, Problem};
+use lastrites_model::api::{DrainState, Node, Problem, RollHost};
+use lastrites_model::runbook::RunbookName;
 use serde::{Deserialize, Serialize};
 
 use super::refusal::{Refusal, RefusalKind};
@@ -12,9 +13,11 @@ use crate::fleet::{describe_nodes, is_live};
 
 const UNEXPECTED_STOP: &str = "stop a host that stays, and its runbook's on_shutdown would tear it down";
 
-const UNDRAINED_STOP: &str = "stop a host with no drain, although its runbook has steps for that";
+const UNDRAINED_STOP: &str = "stop a host with no drain, although its runbook has steps for that, or max_unavailable";
 
 const UNEMPTIED_GROUP: &str = "delete a group before its instances are torn down";
+
+const UNROLLED: &str = "replace more hosts at once than their runbook's max_unavailable allows";
 
 const USE_THE_GATE: &str = "Run the same command through the gate, as in `lastrites terraform apply -- OPTIONS`, with \
     `--binary tofu` before the `--` for OpenTofu.";
@@ -46,8 +49,17 @@ impl Evaluation<'_> {
         let unnotified = self.stops.iter().filter(|stop| stop.needs_notice() && (stop.guard.is_none() || !reads_plan));
         let undrained = self.undrained().map(|(address, _)| (address.as_str(), UNDRAINED_STOP));
         let groups = self.deleted_groups.iter().filter(|deleted| !deleted.has_resource || !reads_plan);
+        let rows = rows.chain(self.unrolled().map(|(address, _)| (address.as_str(), UNROLLED)));
         let rows = rows.chain(groups.map(|deleted| (deleted.address.as_str(), UNEMPTIED_GROUP)));
         rows.chain(unnotified.map(|stop| (stop.address.as_str(), UNEXPECTED_STOP))).chain(undrained).collect()
+    }
+
+    /// The hosts that only the gate can replace within their limit. A guard cannot wait for another host's successor,
+    /// because Terraform may create that only after it has destroyed every old host.
+    fn unrolled(&self) -> impl Iterator<Item = (&String, &RunbookName)> {
+        let records = self.rolling.hosts().map(|host| &host.record);
+        let needs_gate = |host: &&RollHost| self.rolling.limits.get(&host.runbook).is_some_and(|it| it.needs_gate);
+        records.filter(needs_gate).map(|host| (&host.address, &host.runbook))
     }
 
     /// The stops that only the gate would drain a node for. A hook that runs before the update stands in for a drain.
@@ -129,6 +141,16 @@ impl Evaluation<'_> {
                 ),
             };
             list.push(problem.clone().hint(hint));
+        }
+
+        let unrolled: String =
+            self.unrolled().map(|(address, runbook)| format!("\n  {address}: runbook {runbook}")).collect();
+        if !unrolled.is_empty() {
+            let hint = format!(
+                "{USE_THE_GATE} It replaces them in batches. Hosts that are offline or drained count against the limit, \
+                 and so does a rolling replacement that has not finished."
+            );
+            findings.refusals.push(Problem::invalid(format!("a plain apply would {UNROLLED}{unrolled}")).hint(hint));
         }
 
         let mut lost = Vec::new();

@@ -15,6 +15,7 @@ pub(super) fn required(plan: &Plan<'_>, evaluation: &Evaluation<'_>) -> Option<R
     let hooks = evaluation.rows.iter().filter(|row| row.hook.is_some() && matches!(row.by, By::Hook | By::Gate));
     let drains = evaluation.drains.batches.iter().flat_map(|batch| &batch.addresses).map(|it| (Role::Operator, it));
     let drains = drains.chain(evaluation.deleted_groups.iter().map(|deleted| (Role::Operator, &deleted.address)));
+    let drains = drains.chain(evaluation.rolling.hosts().map(|host| (Role::Operator, &host.record.address)));
     let (role, address) = changes.chain(hooks.map(|row| (Role::Maintainer, &row.address))).chain(drains).max()?;
     plan.configuration.has_one_key().then(|| RequiredRole { role, address: address.clone() })
 }

@@ -140,6 +140,13 @@ pub(super) fn gaining(index: &PlanIndex<'_, '_>, has: fn(&Outline) -> bool) -> H
     managed(index).into_iter().filter(|it| it.next.is_some_and(may_have)).map(|it| it.name).collect()
 }
 
+/// The outline of each runbook once the plan's edits are set.
+pub(super) fn planned_outlines(index: &PlanIndex<'_, '_>) -> HashMap<RunbookName, Outline> {
+    let current = index.fleet.runbooks.iter().map(|(name, runbook)| (name.clone(), runbook.outline.clone()));
+    let edited = managed(index).into_iter().filter_map(|it| Some((it.name, planned(it.next?)?.1.outline)));
+    current.chain(edited).collect()
+}
+
 fn managed<'a, 'p>(index: &'a PlanIndex<'p, '_>) -> Vec<Managed<'a, 'p>> {
     let created = created(index);
     let read = |(at, entry): (usize, &'a Entry<'p>)| {

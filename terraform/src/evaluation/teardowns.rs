@@ -9,6 +9,7 @@ use super::bare_metal::Machines;
 use super::identity::{Identity, match_flag};
 use super::plan_index::{Binding, PlanIndex};
 use super::refusal::{Refusal, RefusalKind};
+use super::stops::proven_nodes_of;
 use super::vanished::RefreshEvidence;
 use super::{By, Evaluation, Replacement, Row, Rules};
 use crate::fleet::is_live;
@@ -114,7 +115,11 @@ fn plan_teardown<'f>(
     };
     let guard = own().filter(|binding| binding.is_guard).map(|binding| binding.at).find(in_time);
     let label = index.entries[host].object.label();
-    if removal.kind == RemovalKind::CreatedThenDeleted && is_live(node) && !rules.before_replacement {
+    if removal.kind == RemovalKind::CreatedThenDeleted
+        && is_live(node)
+        && !rules.before_replacement
+        && !is_failed_successor(index, host)
+    {
         evaluation.refusals.extend(match guard.map(|guard| &index.entries[guard]) {
             None => Some(Refusal::new(RefusalKind::GateOnly, replacement_not_up(&label, node), [node])),
             Some(guard)
@@ -145,6 +150,19 @@ fn plan_teardown<'f>(
             guard.is_none() && own().any(|binding| binding.is_guard && index.is_removed(binding.at));
     }
     Teardown { node, host, removal, guard }
+}
+
+/// A roll's successor that never became ready has no guard. Its predecessor still serves, so it may go early.
+fn is_failed_successor(index: &PlanIndex<'_, '_>, host: usize) -> bool {
+    let object = &index.entries[host].object;
+    let is_predecessor = |(at, entry): (usize, &Entry<'_>)| {
+        entry.object.address == object.address
+            && entry.object.deposed.is_some()
+            && !proven_nodes_of(index, at).is_empty()
+    };
+    object.deposed.is_none()
+        && index.fleet.rolls.iter().flat_map(|roll| &roll.hosts).any(|it| it.address == object.address)
+        && index.entries.iter().enumerate().any(is_predecessor)
 }
 
 fn no_agent(host: &str) -> Problem {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use lastrites_model::NodeId;
 
+use super::Rolling;
 use super::plan_index::PlanIndex;
 use super::teardowns::{Teardown, Teardowns};
 use crate::fleet::{describe_nodes, is_live, is_serving};
@@ -14,11 +15,12 @@ pub(super) fn add(
     index: &PlanIndex<'_, '_>,
     teardowns: &Teardowns<'_>,
     in_groups: &HashSet<&NodeId>,
+    rolling: &Rolling<'_>,
     warnings: &mut Vec<String>,
 ) {
     let teardowns: Vec<_> =
         teardowns.values().filter(|it| is_live(it.node) && it.removal.kind != RemovalKind::Vanished).collect();
-    whole_runbooks(index, &teardowns, warnings);
+    whole_runbooks(index, &teardowns, rolling, warnings);
     unordered_attachments(index, &teardowns, warnings);
     guards_without_known_host(index, warnings);
     lost_hosts(index, in_groups, warnings);
@@ -75,7 +77,12 @@ fn waits_for_replacement(index: &PlanIndex<'_, '_>, teardown: &Teardown<'_>) -> 
         || removal.is_some_and(|removal| removal.kind == RemovalKind::CreatedThenDeleted)
 }
 
-fn whole_runbooks(index: &PlanIndex<'_, '_>, teardowns: &[&Teardown<'_>], warnings: &mut Vec<String>) {
+fn whole_runbooks(
+    index: &PlanIndex<'_, '_>,
+    teardowns: &[&Teardown<'_>],
+    rolling: &Rolling<'_>,
+    warnings: &mut Vec<String>,
+) {
     let serving = index.fleet.nodes.iter().filter(|node| is_serving(node));
     let serving = group_by_key(serving.map(|node| (&node.runbook, ())));
     let early = teardowns.iter().filter(|teardown| !waits_for_replacement(index, teardown));
@@ -84,10 +91,11 @@ fn whole_runbooks(index: &PlanIndex<'_, '_>, teardowns: &[&Teardown<'_>], warnin
         let replaced = early
             .iter()
             .any(|teardown| teardown.removal.kind != RemovalKind::Deleted && !teardown.removal.kind.is_in_place());
-        if replaced && serving.get(runbook).is_some_and(|all| all.len() == early.len()) {
+        let is_rolled = rolling.batches.iter().filter(|batch| batch.runbook.as_ref() == Some(runbook)).count() > 1;
+        if replaced && !is_rolled && serving.get(runbook).is_some_and(|all| all.len() == early.len()) {
             warnings.push(format!(
                 "every node of runbook {runbook} ({}) is torn down before any replacement is up. To keep one in \
-                 service, replace one at a time, or set create_before_destroy on both host and guard",
+                 service, set the runbook's max_unavailable, or set create_before_destroy on both host and guard",
                 early.len()
             ));
         }

@@ -1,6 +1,7 @@
 //! The workflow of `lastrites terraform apply` and `destroy`: plan, evaluate, confirm, and then apply in one or
 //! more stages.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use super::arguments::Arguments;
 use super::prepare::{Prepared, fetch_fleet, parse_plan};
 use super::session::Session;
 use super::stage::Workflow;
-use super::{Frontend, PlanSource, Report, verify};
+use super::{Frontend, PlanSource, Report, readiness, verify};
 use crate::evaluation::{Drains, Rules, evaluate};
 use crate::fleet::Fleet;
 use crate::plan::Plan;
@@ -50,9 +51,17 @@ pub async fn apply(frontend: &impl Frontend, options: &ApplyOptions) -> Result<R
     };
     let Prepared { mut session, shown, has_changes } = Prepared::new(frontend, source, arguments, rules, start).await?;
     let plan = parse_plan(&shown)?;
-    let (client, fleet) = session.unless_interrupted(fetch_fleet(frontend, &plan, rules)).await??;
+    let lineage = session.lineage();
+    let (client, mut fleet) = session.unless_interrupted(fetch_fleet(frontend, &plan, rules, lineage)).await??;
+    if let Some(client) = &client {
+        fleet.not_ready =
+            session.unless_interrupted(readiness::not_ready(frontend, client, &plan, &fleet, rules)).await?;
+    }
     let evaluation = evaluate(&plan, &fleet, rules);
-    let report = Report::new(&evaluation);
+    let mut report = Report::new(&evaluation);
+    if let Some(client) = &client {
+        report.findings = session.unless_interrupted(readiness::findings(frontend, client, &evaluation)).await?;
+    }
     frontend.show_evaluation(&report);
 
     let needs_confirmation = !approved
@@ -66,6 +75,7 @@ pub async fn apply(frontend: &impl Frontend, options: &ApplyOptions) -> Result<R
         report,
         has_started: false,
         has_applied_a_batch: false,
+        ready: HashSet::new(),
     };
     if let Err(problem) = workflow.check_and_apply(&plan, &fleet, needs_confirmation).await {
         workflow.record_failure(problem).await;
@@ -95,6 +105,7 @@ impl<F: Frontend> Workflow<'_, F> {
             .and(self.session.require_variables(plan));
         let acts_before_apply = !evaluation.rows_before_apply().is_empty()
             || !evaluation.edits.is_empty()
+            || !evaluation.rolling.batches.is_empty()
             || !evaluation.deleted_groups.is_empty()
             || evaluation.drains.nodes().next().is_some();
         if self.options.dry_run {
@@ -126,16 +137,30 @@ impl<F: Frontend> Workflow<'_, F> {
         self.has_started = true;
         // A host that is left drained is unavailable, so it must be back before a batch takes more. Without batches
         // it can wait, and the apply may be what brings it back.
-        let (first, last) =
-            if batches.is_empty() { (&[][..], &left_drained[..]) } else { (&left_drained[..], &[][..]) };
+        let rolled = &self.approved.rolling.batches;
+        let (first, last) = if batches.is_empty() && rolled.is_empty() {
+            (&[][..], &left_drained[..])
+        } else {
+            (&left_drained[..], &[][..])
+        };
         self.resume(first).await?;
         self.drain(by_hand).await?;
-        match &batches[..] {
-            [] => self.apply_stage(plan, self.approved, &[], None).await?,
-            [only] => self.apply_stage(plan, self.approved, &only.nodes, None).await?,
+        self.record_roll().await?;
+        match (&batches[..], &rolled[..]) {
+            ([], []) => self.apply_stage(plan, self.approved, &[], None).await?,
+            ([only], []) => {
+                self.await_successors(0).await?;
+                self.await_room_to_stop(plan, &only.nodes).await?;
+                self.apply_stage(plan, self.approved, &only.nodes, None).await?;
+            }
+            ([], [_]) => {
+                self.await_successors(0).await?;
+                self.replace_batch(0, plan, self.approved, None).await?;
+            }
             _ => self.apply_in_batches(plan).await?,
         }
-        self.resume(&[last, powered_on].concat()).await
+        self.resume(&[last, powered_on].concat()).await?;
+        self.finish_roll().await
     }
 
     async fn confirm(&mut self, plan: &Plan<'_>) -> Result<(), Problem> {
@@ -150,7 +175,8 @@ impl<F: Frontend> Workflow<'_, F> {
         }
         // The prompt may have been open for hours.
         let rules = &self.options.rules;
-        let (_, current) = self.session.unless_interrupted(fetch_fleet(self.frontend, plan, rules)).await??;
+        let fetched = fetch_fleet(self.frontend, plan, rules, self.session.lineage());
+        let (_, current) = self.session.unless_interrupted(fetched).await??;
         if !evaluate(plan, &current, rules).has_same_decisions(self.approved) {
             return Err(Problem::invalid("the nodes have changed since the table was shown")
                 .hint("Nothing was torn down or applied. Run the command again."));
@@ -164,6 +190,7 @@ impl<F: Frontend> Workflow<'_, F> {
             self.report.survivors =
                 verify::after_failure(self.frontend, &mut self.session, client, self.approved).await;
             self.resume_groups().await;
+            self.forget_unstarted_roll().await;
         }
         (self.report.exit_code, self.report.error) = (problem.exit_code.max(1), Some(problem));
     }

@@ -37,8 +37,8 @@ pub async fn check(
     };
     let plan = shown.parse().map_err(unusable_plan(file))?;
     let (_, fleet) = match &mut session {
-        Some(session) => session.unless_interrupted(fetch_fleet(frontend, &plan, rules)).await??,
-        None => fetch_fleet(frontend, &plan, rules).await?,
+        Some(session) => session.unless_interrupted(fetch_fleet(frontend, &plan, rules, None)).await??,
+        None => fetch_fleet(frontend, &plan, rules, None).await?,
     };
     let evaluation = evaluate(&plan, &fleet, rules);
     let mut report = Report::new(&evaluation);

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use lastrites_client::Client;
-use lastrites_model::api::Problem;
+use lastrites_model::api::{Lineage, Problem};
 
 use super::Frontend;
 use super::arguments::Arguments;
 use super::session::Session;
-use crate::evaluation::{self, FleetNeed, Rules, evaluate, fleet_need};
+use crate::evaluation::{self, Evaluation, FleetNeed, Rules, evaluate, fleet_need};
 use crate::fleet::Fleet;
 use crate::plan::{Plan, PlanFile, ShownPlan};
 
@@ -43,10 +43,7 @@ impl Prepared {
             PlanSource::File(file) => arguments.locate(file.clone()),
             PlanSource::NewDestroy => return Self::plan(start(arguments)?, &["-destroy".to_owned()]).await,
             PlanSource::New => {
-                return Self::plan(start(arguments)?, &[])
-                    .await?
-                    .replace_guards_of_rebuilt_hosts(frontend, rules)
-                    .await;
+                return Self::plan(start(arguments)?, &[]).await?.correct_replacements(frontend, rules).await;
             }
         };
         let saved = match PlanFile::read(&file).map_err(unusable_plan(&file))? {
@@ -66,36 +63,49 @@ impl Prepared {
         Ok(Self { shown: ShownPlan { json: session.show().await?, saved }, session, has_changes })
     }
 
-    /// A rebuilt host joins as a new node. Unless its guard and hooks are replaced, they stay bound to the old node.
-    async fn replace_guards_of_rebuilt_hosts(
-        mut self,
-        frontend: &impl Frontend,
-        rules: &Rules,
-    ) -> Result<Self, Problem> {
+    /// Plans again if the plan needs other `-replace` flags:
+    /// - A rebuilt host joins as a new node. Unless its guard and hooks are replaced, they stay bound to the old node.
+    /// - An unfinished roll has done some of the replacements that were forced, and has used up their triggers.
+    async fn correct_replacements(mut self, frontend: &impl Frontend, rules: &Rules) -> Result<Self, Problem> {
         let plan = parse_plan(&self.shown)?;
-        if !plan.rebuilds_a_host() {
+        let lineage = self.session.lineage();
+        let may_roll = fleet_need(&plan, rules) != FleetNeed::Nothing;
+        let has_roll = async { may_roll && has_roll(frontend.client().ok().as_ref(), lineage.as_ref()).await };
+        if !plan.rebuilds_a_host() && !self.session.unless_interrupted(has_roll).await? {
             return Ok(self);
         }
-        let (_, fleet) = self.session.unless_interrupted(fetch_fleet(frontend, &plan, rules)).await??;
-        let stale = evaluate(&plan, &fleet, rules).to_replace.into_iter().filter(|it| it.is_rebuilt);
-        let options: Vec<_> = stale.map(|it| format!("-replace={}", it.address)).collect();
-        if options.is_empty() {
+        let (_, fleet) =
+            self.session.unless_interrupted(fetch_fleet(frontend, &plan, rules, lineage.clone())).await??;
+        let Evaluation { to_replace, rolling, .. } = evaluate(&plan, &fleet, rules);
+        let stale: Vec<_> = to_replace.into_iter().filter(|it| it.is_rebuilt).map(|it| it.address).collect();
+        let reasons = [
+            (&stale, "A host is rebuilt in place. Planning again, so that its guard is replaced too."),
+            (&rolling.forced_twice, "Planning again, without -replace for what the unfinished roll has replaced."),
+            (&rolling.still_triggered, "Planning again, with the replacements that the unfinished roll has left."),
+        ];
+        if reasons.iter().all(|(addresses, _)| addresses.is_empty()) {
             return Ok(self);
         }
-        frontend.note("A host is rebuilt in place. Planning again, so that its guard is replaced too.");
+        reasons.iter().filter(|(addresses, _)| !addresses.is_empty()).for_each(|(_, note)| frontend.note(note));
+        self.session.note_replaced(&rolling.forced_twice);
+        let options: Vec<_> = stale.iter().chain(&rolling.still_triggered).map(|it| format!("-replace={it}")).collect();
         Self::plan(self.session, &options).await
     }
 }
 
-/// Returns no client if the plan cannot affect any node, because such a plan needs no controller.
+/// Returns no client if the plan cannot affect any node, because such a plan needs no controller. With a `lineage`,
+/// the evaluation continues that state's unfinished roll.
 pub(super) async fn fetch_fleet(
     frontend: &impl Frontend,
     plan: &Plan<'_>,
     rules: &Rules,
+    lineage: Option<Lineage>,
 ) -> Result<(Option<Client>, Fleet), Problem> {
     let client = match (fleet_need(plan, rules), frontend.client()) {
         (FleetNeed::Nothing, _) | (FleetNeed::Hosts, Err(_)) => return Ok((None, Fleet::default())),
-        (FleetNeed::Hosts, Ok(client)) if !has_node_to_resume(frontend, &client).await => {
+        (FleetNeed::Hosts, Ok(client))
+            if !has_node_to_resume(frontend, &client).await && !has_roll(Some(&client), lineage.as_ref()).await =>
+        {
             return Ok((None, Fleet::default()));
         }
         (FleetNeed::Optional, Err(problem)) => {
@@ -108,7 +118,13 @@ pub(super) async fn fetch_fleet(
         (FleetNeed::Hosts | FleetNeed::Optional | FleetNeed::Required, client) => client?,
     };
     let fleet = evaluation::fetch_fleet(&client, plan, rules).await?;
-    Ok((Some(client), fleet))
+    Ok((Some(client), Fleet { lineage, ..fleet }))
+}
+
+/// False if the controller cannot say. A plan that removes a host then fails later, and any other may go on.
+async fn has_roll(client: Option<&Client>, lineage: Option<&Lineage>) -> bool {
+    let Some((client, lineage)) = client.zip(lineage) else { return false };
+    client.rolls().await.is_ok_and(|rolls| rolls.iter().any(|roll| roll.lineage == *lineage))
 }
 
 /// A controller that is down does not stop a plan that removes and stops nothing.

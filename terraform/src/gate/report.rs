@@ -1,17 +1,21 @@
 //! The gate's report. Its JSON is the output of `--json`, which is a released format.
 
 use lastrites_model::NodeId;
-use lastrites_model::api::{Key, Problem, Reason};
+use lastrites_model::api::{Finding, Key, Problem, Reason};
 use lastrites_model::runbook::RunbookName;
 use serde::Serialize;
 
-use crate::evaluation::{By, Drains, Evaluation, Row, Stop};
+use crate::evaluation::{By, Drains, Evaluation, RollBatch, Row, Stop};
 use crate::fleet::describe_nodes;
 
 #[derive(Serialize)]
 pub struct Report {
     pub rows: Vec<ReportRow>,
     pub stops: Vec<ReportStop>,
+    /// The batches of a rolling replacement, in order.
+    pub batches: Vec<ReportBatch>,
+    /// What `lastrites status` finds about the nodes that are torn down.
+    pub findings: Vec<Finding>,
     /// Nodes that an earlier apply has left drained, and that this one resumes without another stop.
     pub resumes: Vec<NodeId>,
     pub warnings: Vec<String>,
@@ -56,6 +60,40 @@ pub struct ReportStop {
     pub node_label: Option<String>,
 }
 
+#[derive(Serialize)]
+pub struct ReportBatch {
+    /// None for hosts that are in a batch only because they must be gone before a later one.
+    pub runbook: Option<RunbookName>,
+    pub hosts: Vec<ReportHost>,
+    /// The addresses of the hosts, and of the resources that are applied with them.
+    pub targets: Vec<String>,
+    pub state: BatchState,
+}
+
+#[derive(Serialize)]
+pub struct ReportHost {
+    pub address: String,
+    pub node_id: Option<NodeId>,
+    /// Whether the host was connected, in service and ready before the roll.
+    pub available: bool,
+    /// Set once the successor is ready.
+    pub successor_id: Option<NodeId>,
+    /// The node's name and id, for display.
+    #[serde(skip)]
+    pub node_label: Option<String>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum BatchState {
+    Pending,
+    /// Its teardowns or its apply have started.
+    Started,
+    /// Its successors are not ready yet.
+    Applied,
+    Done,
+}
+
 impl Report {
     pub(super) fn new(evaluation: &Evaluation<'_>) -> Self {
         let left = [&evaluation.drains.left_drained[..], &evaluation.drains.powered_on].concat();
@@ -68,6 +106,8 @@ impl Report {
         Self {
             rows: evaluation.rows.iter().map(ReportRow::new).collect(),
             stops: evaluation.stops.iter().map(|stop| ReportStop::new(stop, &evaluation.drains)).collect(),
+            batches: evaluation.rolling.batches.iter().map(ReportBatch::new).collect(),
+            findings: Vec::new(),
             resumes: left.iter().map(|node| node.id.clone()).collect(),
             warnings: evaluation.warnings.iter().cloned().chain(unguarded_warning(evaluation)).chain(resumed).collect(),
             refusals: evaluation.refusals.iter().map(|refusal| refusal.problem.clone()).collect(),
@@ -92,6 +132,24 @@ impl ReportRow {
             hook_id: hook.as_ref().map(|(id, _)| id.clone()),
             by: *by,
             node_label: node.map(|node| node.node_ref().to_string()),
+        }
+    }
+}
+
+impl ReportBatch {
+    fn new(batch: &RollBatch<'_>) -> Self {
+        let hosts = batch.hosts.iter().map(|host| ReportHost {
+            address: host.record.address.clone(),
+            node_id: host.nodes.first().map(|node| node.id.clone()),
+            available: host.is_available,
+            successor_id: None,
+            node_label: host.nodes.first().map(|node| node.node_ref().to_string()),
+        });
+        Self {
+            runbook: batch.runbook.clone(),
+            hosts: hosts.collect(),
+            targets: batch.targets(),
+            state: BatchState::Pending,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use lastrites_model::api::{Code, Problem};
+use lastrites_model::api::{Code, Lineage, Problem};
 use tempfile::TempDir;
 
 use super::arguments::{Arguments, COMMON_ARGUMENTS, PLAN_ARGUMENTS, Variable};
@@ -90,9 +90,10 @@ impl Session {
         let out = private_out_flag(&plan).map_err(cannot_write(&plan))?;
         let verdicts = self.write(VERDICTS, &Verdicts::default().to_json())?;
         let command = ["plan".as_ref(), "-detailed-exitcode".as_ref(), out.as_os_str()];
-        let options = extra_options.iter().chain(&self.arguments.plan);
-        let arguments: Vec<_> = command.into_iter().chain(options.map(OsStr::new)).collect();
-        let inherited = shell_join(&self.arguments.inherited_for_plan());
+        let kept = |options: Vec<String>| flags::retain(options, |flag| !self.is_replaced(flag));
+        let options = kept([extra_options, &self.arguments.plan].concat());
+        let arguments: Vec<_> = command.into_iter().chain(options.iter().map(OsStr::new)).collect();
+        let inherited = shell_join(&kept(self.arguments.inherited_for_plan()));
         let env = [(VARIABLE, verdicts.as_os_str()), (PLAN_ARGUMENTS, inherited.as_ref())];
         let changes = self.program.run(&arguments, &env, &[0, 2]).await? == 2;
         self.own_options = extra_options.to_vec();
@@ -100,11 +101,13 @@ impl Session {
     }
 
     /// Plans again with the options and the variables of `first`, and prints only errors. `targets` replaces the
-    /// options that select resources. Also returns whether the source files are still those of the previous plan.
+    /// options that select resources, and `forced` adds to `-replace`. Also returns whether the source files are
+    /// still those of the previous plan.
     pub(super) async fn plan_again(
         &mut self,
         first: &Plan<'_>,
         targets: Option<&[String]>,
+        forced: &[String],
     ) -> Result<(SavedPlan, bool), Problem> {
         let (plan, names) = (self.path(PLAN), self.ephemeral_names());
         let out = private_out_flag(&plan).map_err(cannot_write(&plan))?;
@@ -112,11 +115,11 @@ impl Session {
         let variables = self.write(VARIABLES, &first.variable_file(&names))?;
         let is_kept = |flag: &Flag| match flag.name.as_str() {
             "target" | "target-file" | "exclude" | "exclude-file" => targets.is_none(),
-            "replace" => flag.value.as_ref().is_none_or(|address| !self.replaced.contains(address)),
-            name => name != "json",
+            name => name != "json" && !self.is_replaced(flag),
         };
         let kept = |options: Vec<String>| flags::retain(options, is_kept);
-        let mut options = kept([self.own_options.clone(), self.arguments.plan.clone()].concat());
+        let forced = first.triggered().chain(forced).map(|address| format!("-replace={address}")).collect();
+        let mut options = kept([self.own_options.clone(), forced, self.arguments.plan.clone()].concat());
         // The user's arguments for a saved plan are only for its apply.
         if self.arguments.plan.is_empty() {
             options.extend([self.arguments.locking.clone(), self.arguments.flags_for(&names)].concat());
@@ -129,6 +132,20 @@ impl Session {
         self.program.read(&command.collect::<Vec<_>>(), &env.map(|(name, value)| (name.to_owned(), value))).await?;
         let previous = std::mem::take(&mut self.sources);
         Ok((self.load_new_plan().await?, previous == self.sources))
+    }
+
+    /// No later plan gets a `-replace` for these addresses.
+    pub(super) fn note_replaced(&mut self, addresses: &[String]) {
+        self.replaced.extend_from_slice(addresses);
+    }
+
+    fn is_replaced(&self, flag: &Flag) -> bool {
+        flag.name == "replace" && flag.value.as_ref().is_some_and(|address| self.replaced.contains(address))
+    }
+
+    /// None for an encrypted plan that the user has saved.
+    pub(super) fn lineage(&self) -> Option<Lineage> {
+        self.state_revision.as_ref()?.lineage()
     }
 
     async fn load_new_plan(&mut self) -> Result<SavedPlan, Problem> {
@@ -230,6 +247,11 @@ impl Session {
         let arguments: Vec<_> = [OsStr::new("apply")].into_iter().chain(options).chain([plan.as_os_str()]).collect();
         let env = [(VARIABLE, verdicts.as_os_str()), (APPLY_ARGUMENTS, inherited.as_ref())];
         self.program.run(&arguments, &env, &[0]).await.map(drop)
+    }
+
+    /// Unlike the state's own format, this has each object's dependencies in the form that a plan has.
+    pub(super) async fn show_state(&mut self) -> Result<String, Problem> {
+        self.read(&["show", "-json"], None).await
     }
 
     pub(super) async fn pull_state(&mut self) -> Result<String, Problem> {

@@ -1,5 +1,6 @@
 //! Applies one plan, with the runs before and after it. That is the approved plan, or one batch of it, or its rest.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use lastrites_client::{BatchRequest, Client, Outcome};
@@ -7,9 +8,10 @@ use lastrites_model::api::{Code, DrainRequest, DrainState, Node, Problem, RunOpt
 use lastrites_model::millis;
 use lastrites_model::runbook::IfUnreachable;
 
+use super::batches::Batch;
 use super::session::Session;
 use super::{ApplyOptions, Frontend, MAX_NAMED_NODES, Report, guard_runs, verify};
-use crate::evaluation::{Evaluation, StopBatch};
+use crate::evaluation::Evaluation;
 use crate::fleet::describe_first_nodes;
 use crate::plan::Plan;
 use crate::provider_contract::verdict_file::Verdicts;
@@ -30,6 +32,8 @@ pub(super) struct Workflow<'a, F> {
     /// The gate's own runs or Terraform's apply have started.
     pub(super) has_started: bool,
     pub(super) has_applied_a_batch: bool,
+    /// The addresses of the replaced hosts whose successors have been ready.
+    pub(super) ready: HashSet<String>,
 }
 
 impl<F: Frontend> Workflow<'_, F> {
@@ -40,13 +44,13 @@ impl<F: Frontend> Workflow<'_, F> {
         plan: &Plan<'_>,
         evaluation: &Evaluation<'_>,
         drained: &[&Node],
-        batch: Option<&StopBatch<'_>>,
+        batch: Option<Batch<'_>>,
     ) -> Result<(), Problem> {
         self.has_started = true;
         self.session.unless_interrupted(expect_stops(self.client, evaluation, true)).await??;
         self.drain(drained).await?;
         let options = self.run_options();
-        let hooks = batch.map(|batch| self.approved.hooks_before_batch(batch, evaluation, &options));
+        let hooks = batch.map(|batch| self.approved.hooks_before_batch(batch.stopping(), evaluation, &options));
         for (request, nodes) in hooks.into_iter().flatten().chain(evaluation.batches(&options)) {
             let outcomes = self.run(request, &nodes).await?;
             self.require_success(&nodes, &outcomes)?;

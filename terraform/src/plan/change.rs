@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Removal, RemovalKind};
+use super::{Forcing, Removal, RemovalKind};
 use crate::document::object::{self, Attributes, Object, leaves};
 use crate::hosts::TYPES;
 
@@ -71,6 +71,14 @@ impl<'a> ResourceChange<'a> {
             _ => Reason::Destroy,
         };
         Some(Removal { reason, kind })
+    }
+
+    pub(super) fn forcing(&self) -> Option<Forcing> {
+        match self.action_reason.as_deref()? {
+            "replace_by_request" => Some(Forcing::Flag),
+            "replace_by_triggers" => Some(Forcing::Trigger),
+            _ => None,
+        }
     }
 
     fn is_abandoned(&self) -> bool {

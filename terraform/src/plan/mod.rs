@@ -39,6 +39,16 @@ pub(crate) struct Entry<'a> {
     pub(crate) change: Option<Change<'a>>,
     /// None if the object keeps existing, which includes when Terraform only moves or forgets it.
     pub(crate) removal: Option<Removal>,
+    pub(crate) forcing: Option<Forcing>,
+}
+
+/// Why an object is replaced although none of its attributes require it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Forcing {
+    /// `-replace`.
+    Flag,
+    /// `replace_triggered_by`.
+    Trigger,
 }
 
 /// How and why an object stops existing.
@@ -97,8 +107,7 @@ impl<'a> Plan<'a> {
         let document: Document<'a> = input::json(json)?;
         document.check()?;
         let prior = document.prior_state.and_then(|state| state.values).map(|values| values.objects());
-        let entry = |object| Entry { object, change: None, removal: None };
-        let mut entries: Vec<_> = prior.into_iter().flatten().map(entry).collect();
+        let mut entries: Vec<_> = prior.into_iter().flatten().map(Entry::unchanged).collect();
         let mut positions: HashMap<_, _> =
             entries.iter().enumerate().map(|(at, entry)| (key(&entry.object), at)).collect();
 
@@ -114,7 +123,8 @@ impl<'a> Plan<'a> {
                 continue;
             }
             let at = *positions.entry(key(&object)).or_insert(entries.len());
-            entries.extend((at == entries.len()).then(|| entry(object)));
+            entries.extend((at == entries.len()).then(|| Entry::unchanged(object)));
+            entries[at].forcing = planned.forcing();
             (entries[at].change, entries[at].removal) = (Some(planned.change), removal);
         }
         let mut plan = Self {
@@ -140,6 +150,12 @@ impl<'a> Plan<'a> {
             plan.add_vanished(previous.objects.into_iter().filter(|object| !found.contains(&identity(object))));
         }
         Ok(plan)
+    }
+
+    /// A plan that changes nothing.
+    pub(crate) fn of_state(state: State<'a>) -> Self {
+        let entries = state.objects.into_iter().map(Entry::unchanged).collect();
+        Self { entries, created: Vec::new(), configuration: Configuration::default(), variables: None }
     }
 
     pub fn changes_resources(&self) -> bool {
@@ -174,7 +190,7 @@ impl<'a> Plan<'a> {
         serde_json::to_vec(&values).expect("its keys are strings")
     }
 
-    fn created_addresses(&self) -> HashSet<String> {
+    pub(crate) fn created_addresses(&self) -> HashSet<String> {
         self.created.iter().map(|(object, _)| object.address.clone()).collect()
     }
 
@@ -195,9 +211,8 @@ impl<'a> Plan<'a> {
         for object in objects.filter(|object| !present.contains(&key(object)) && !is_bare_metal(object)) {
             let reason = if created.contains(&object.address) { Reason::Replace } else { Reason::Destroy };
             self.entries.push(Entry {
-                object,
-                change: None,
                 removal: Some(Removal { reason, kind: RemovalKind::Vanished }),
+                ..Entry::unchanged(object)
             });
         }
     }
@@ -206,7 +221,7 @@ impl<'a> Plan<'a> {
         for (group, _) in self.created.iter().filter(|(object, _)| is_bare_metal(object)) {
             let object = Object::new(group.address.clone(), group.resource_type.clone(), group.values);
             let removal = Some(Removal { reason: Reason::Replace, kind: RemovalKind::Created });
-            self.entries.push(Entry { object, change: None, removal });
+            self.entries.push(Entry { removal, ..Entry::unchanged(object) });
         }
     }
 }
@@ -216,6 +231,10 @@ fn key(object: &Object<'_>) -> (String, Option<String>) {
 }
 
 impl<'a> Entry<'a> {
+    fn unchanged(object: Object<'a>) -> Self {
+        Self { object, change: None, removal: None, forcing: None }
+    }
+
     /// The change, if it is an update in place.
     pub(crate) fn update(&self) -> Option<&Change<'a>> {
         self.change.as_ref().filter(|change| change.is("update"))

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Change, Plan};
+use super::{Change, Forcing, Plan};
 
 impl Plan<'_> {
     /// The label of the first object that this plan changes in a way that `approved` does not.
@@ -19,6 +19,17 @@ impl Plan<'_> {
     /// The objects that this plan replaces.
     pub(crate) fn replaced(&self) -> impl Iterator<Item = String> {
         self.changes().filter(|(_, change)| change.has("create") && change.has("delete")).map(|(label, _)| label)
+    }
+
+    /// The objects that this plan destroys or replaces.
+    pub(crate) fn deleted(&self) -> impl Iterator<Item = String> {
+        self.changes().filter(|(_, change)| change.has("delete")).map(|(label, _)| label)
+    }
+
+    /// The objects that `replace_triggered_by` replaces. Once a targeted plan has changed the trigger, a later plan
+    /// replaces them only with `-replace`.
+    pub(crate) fn triggered(&self) -> impl Iterator<Item = &String> {
+        self.entries.iter().filter(|entry| entry.forcing == Some(Forcing::Trigger)).map(|entry| &entry.object.address)
     }
 
     fn changes(&self) -> impl Iterator<Item = (String, &Change<'_>)> {

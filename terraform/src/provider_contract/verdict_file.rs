@@ -28,6 +28,10 @@ pub struct Verdicts {
     /// The instance ids of hosts that are rebuilt in place, and so join again as new nodes.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub rebuilt: BTreeSet<String>,
+    /// The runbooks whose hosts are replaced under `create_before_destroy` and `max_unavailable`. A new guard waits
+    /// until its node is ready, because Terraform destroys the old guard next.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub awaits_readiness: BTreeSet<RunbookName>,
     /// One for each runbook that the state has, or that the plan creates.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub runbooks: BTreeMap<RunbookName, RunbookVerdict>,

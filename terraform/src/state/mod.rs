@@ -3,6 +3,7 @@
 mod file;
 pub(crate) mod show_json;
 
+use lastrites_model::api::Lineage;
 use serde::Deserialize;
 
 pub use self::file::State;
@@ -19,6 +20,10 @@ pub(crate) struct Revision {
 impl Revision {
     pub(crate) fn parse(state: &str) -> Result<Self, String> {
         if state.trim().is_empty() { Ok(Self::default()) } else { input::json(state) }
+    }
+
+    pub(crate) fn lineage(&self) -> Option<Lineage> {
+        self.lineage.parse().ok()
     }
 
     /// Explains why a plan that was created from this revision cannot be applied to the state as it is `now`.

@@ -129,3 +129,14 @@ fn a_node_is_drained_and_resumed_around_a_reboot() {
     ]);
     assert_eq!(agent.ran(), ["drain", "resume"]);
 }
+
+#[test]
+fn the_status_is_read_and_a_schedule_is_accepted() {
+    let fleet = Fleet::new(&[]);
+    for text in [example("rolling", "max_unavailable"), example("readiness", "rehearse_every")] {
+        fleet.set_file("manual", "manual.toml", text);
+    }
+    fleet.set("web", "", &[step("stop", "")]);
+    let _agent = fleet.join_with("web-1", "--runbook web --label env=prod");
+    fleet.cli.sh(&example("readiness", "status --selector")).exits(0);
+}

@@ -41,6 +41,10 @@ const REQUESTS: &str = r#"
     POST /v1/runs/RUN/cancel
     POST /v1/nodes/NODE/revive
     POST /v1/bind {"node":"INSTANCE","host_resource_id":"x","wait_ms":0}
+    GET /v1/status
+    GET /v1/rolls
+    DELETE /v1/rolls/NAME
+    POST /v1/nodes/NODE/readiness-checks
     POST /v1/nodes/NODE/rehearsals
     POST /v1/nodes/NODE/tasks {"runbook":"NAME","key":"k"}
     POST /v1/nodes/NODE/drain
@@ -64,6 +68,7 @@ const REQUESTS: &str = r#"
     DELETE /v1/runbooks/NAME
     PUT /v1/secrets/NAME {"value":"another-value"}
     PUT /v1/runbooks/NAME {"format":"script","text":"true"}
+    POST /v1/rolls {"lineage":"mine","hosts":[],"forced_replacements":[]}
     DELETE /v1/nodes/NODE"#;
 const ADMIN_REQUESTS: &str = r#"
     GET /v1/keys
@@ -72,6 +77,8 @@ const ADMIN_REQUESTS: &str = r#"
     POST /v1/namespaces {"name":"mine"}
     PATCH /v1/namespaces/OWNER {"allow_scripts":true}
     DELETE /v1/namespaces/OWNER
+    GET /v1/receivers
+    POST /v1/receivers/mine/test
     POST /v1/restore/confirm"#;
 const WITHOUT_KEY: [&str; 4] = ["/healthz", "/metrics", "/v1/openapi.json", "/v1/agents/{arch}"];
 
@@ -135,6 +142,8 @@ fn walk(owner_name: &str, intruder_name: &str) {
     let node = owner.cli.node(PRIVATE);
     let [instance, run, token] = ["instance_id", "teardown_id", "token_id"].map(|field| text(&node[field]));
     let notice = text(&owner.cli.json(&format!("notice create {instance} --action at-risk"))["id"]);
+    let roll = format!(r#"{{"lineage":"{PRIVATE}","hosts":[],"forced_replacements":[]}}"#);
+    assert_eq!(Https::new(&fleet.controller).with_key(Some(&owner.key)).call("POST", "/v1/rolls", &roll).status, 200);
     let ids =
         [("NODE", agent.id.as_str()), ("INSTANCE", &instance), ("RUN", &run), ("TOKEN", &token), ("NOTICE", &notice)];
     let real = [&ids[..], &[("NAME", PRIVATE), ("OWNER", owner_name)]].concat();
@@ -144,7 +153,7 @@ fn walk(owner_name: &str, intruder_name: &str) {
     let made_up: Vec<_> = real.iter().zip(&unused).map(|((word, _), id)| (*word, id.as_str())).collect();
     let everything = || {
         let mut lists =
-            ["runbook", "token", "secret", "node", "run", "notice", "group"].map(|what| owner.cli.list(what));
+            ["runbook", "token", "secret", "node", "run", "notice", "group", "roll"].map(|what| owner.cli.list(what));
         lists[3].iter_mut().for_each(|node| node["last_seen_at"] = Value::Null);
         lists[6].iter_mut().for_each(|group| group["checked_at"] = Value::Null);
         (lists, fleet.cli.json(&format!("key list --namespace {owner_name}")), fleet.cli.list("namespace"))

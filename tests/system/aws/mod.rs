@@ -10,6 +10,7 @@ mod group_deletions;
 mod groups;
 mod lifecycle;
 mod names;
+mod rolling;
 mod stops;
 mod terminations;
 

@@ -1,6 +1,6 @@
 //! What a drain evicts, what it waits for, and what stops it.
 
-use lastrites_tests::{eventually, example, until};
+use lastrites_tests::{Program, Workspace, eventually, example, until};
 use serde_json::{Value, json};
 
 use super::control_plane::RBAC;
@@ -248,4 +248,19 @@ fn the_manuals_runbook_drains_for_a_stop_and_uncordons_only_once_the_node_is_rea
 
     worker.tear_down().wait().exits(0);
     assert_eq!(worker.node(), None);
+}
+
+#[test]
+fn the_manuals_readiness_check_waits_for_the_node_to_be_ready() {
+    let steps = example("rolling", "kubernetes.ready");
+    let (first, _) = steps.split_once("\n\n").expect("it has two steps");
+    let worker = Worker::new(&format!("max_unavailable = 1\n{first}\n[[step]]\nname = 'stop'\nrun = 'true'"));
+    let workspace = Workspace::new(&worker.fleet, Program::Terraform);
+    workspace.apply("resource \"terraform_data\" \"web\" {}");
+    let matched = format!("--match terraform_data.web={}", worker.agent.id);
+    for (status, is_ready) in [("False", false), ("True", true)] {
+        worker.report(json!({ "conditions": [{ "type": "Ready", "status": status }] }));
+        let report = workspace.gate(&format!("apply --dry-run --json {matched} -- -replace=terraform_data.web"));
+        assert_eq!(report.exits(0).json()["batches"][0]["hosts"][0]["available"], is_ready);
+    }
 }

@@ -33,7 +33,8 @@ pub(crate) struct ApplyFlags {
     /// already destroyed [default: the runbook's setting]
     #[arg(long, value_name = "ACTION", value_parser = values::if_unreachable())]
     if_unreachable: Option<IfUnreachable>,
-    /// How many hosts of one runbook are drained and stopped at a time [default: the runbook's max_parallel, or else 1]
+    /// How many hosts of one runbook are drained and stopped at a time, up to its max_unavailable [default: the
+    /// runbook's max_parallel, or else 1]
     #[arg(long, value_name = "N")]
     batch_size: Option<NonZeroUsize>,
     /// Show what would be torn down, and change nothing

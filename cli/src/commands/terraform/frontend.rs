@@ -6,7 +6,7 @@ use lastrites_model::api::{Accepted, Node, Problem};
 use lastrites_model::printable;
 use lastrites_model::runbook::RunbookName;
 use lastrites_terraform_core::evaluation::By;
-use lastrites_terraform_core::gate::{Frontend, Report, ReportRow, ReportStop};
+use lastrites_terraform_core::gate::{Frontend, Report, ReportBatch, ReportRow, ReportStop};
 
 use super::client;
 use crate::screen::Screen;
@@ -20,7 +20,7 @@ impl Frontend for Terminal<'_> {
         client(self.0)
     }
 
-    fn show_evaluation(&self, Report { rows, stops, warnings, refusals, .. }: &Report) {
+    fn show_evaluation(&self, Report { rows, stops, batches, findings, warnings, refusals, .. }: &Report) {
         let screen = self.0;
         let headers = ["NODE", "ADDRESS", "REASON", "RUNBOOK", "CONNECTED", "BY"];
         match table(headers, rows.iter().map(row_cells)) {
@@ -31,6 +31,14 @@ impl Frontend for Terminal<'_> {
             let stops =
                 table(["NODE", "ADDRESS", "STOPPED BY", "BATCH", "DRAIN", "ON SHUTDOWN"], stops.iter().map(stop_cells));
             screen.stream(&format!("\nThese hosts are kept, but are powered off during the apply:\n{stops}\n"));
+        }
+        if !batches.is_empty() {
+            let hosts = batches.iter().zip(1..).flat_map(|(batch, number)| batch_cells(batch, number));
+            let hosts = table(["BATCH", "NODE", "ADDRESS", "RUNBOOK", "AVAILABLE"], hosts);
+            screen.stream(&format!("\nThese hosts are replaced in batches, each once the last is ready:\n{hosts}\n"));
+        }
+        if !findings.is_empty() {
+            screen.stream(&format!("\nThese teardowns may not work:\n{}", crate::findings::text(findings, false)));
         }
         warnings.iter().take(format::LIST_LIMIT).for_each(|warning| screen.warn(printable(warning)));
         refusals.iter().take(format::LIST_LIMIT).for_each(|refusal| screen.error(refusal));
@@ -98,6 +106,20 @@ fn stop_cells(stop: &ReportStop) -> [Cell; 6] {
     let batch = cell(stop.batch.map(|number| number.to_string()).unwrap_or_default());
     let drain = cell(if stop.drain { "by the gate" } else { "" });
     [cell(node), cell(&stop.address), cell(stop.attributes.join(", ")), batch, drain, cell(on_shutdown)]
+}
+
+fn batch_cells(batch: &ReportBatch, number: usize) -> impl Iterator<Item = [Cell; 5]> {
+    batch.hosts.iter().map(move |host| {
+        let (node, runbook) = (host.node_label.as_deref(), batch.runbook.as_ref().map(RunbookName::as_str));
+        let available = cell(if host.available { "yes" } else { "no" });
+        [
+            cell(number),
+            cell(node.unwrap_or_default()),
+            cell(&host.address),
+            cell(runbook.unwrap_or_default()),
+            available,
+        ]
+    })
 }
 
 fn row_cells(row: &ReportRow) -> [Cell; 6] {

@@ -29,15 +29,20 @@ pub(crate) enum Command {
     /// If the plan stops hosts whose runbook has drain or resume steps, the gate applies it in batches: it drains a
     /// batch, applies a plan that is targeted at it, and resumes it. It also resumes what an earlier apply left drained.
     ///
+    /// If the plan replaces hosts whose runbook has max_unavailable, the gate replaces them in batches, and waits until
+    /// each batch's successors are ready. It exits 1 if they are not ready in time. The same command goes on from there.
+    ///
     /// Exits 0 if the plan was applied, and 2 if it was refused, declined, stale or unreadable. Exits 6 if Terraform
     /// failed, also because of a guard's teardown. If a run that the gate started did not succeed, exits 1, 3, 4 or 5
     /// as `lastrites teardown` does. Also exits 3 for --require-agent, 4 if the key's role is too low, and 5 if a guard
     /// tore down a node that was to be spared.
     ///
-    /// With --json, Terraform's output moves to stderr, and stdout is {rows, stops, resumes, warnings, refusals,
+    /// With --json, Terraform's output moves to stderr, and stdout is {rows, stops, batches, findings, resumes, warnings, refusals,
     /// survivors, drained, applied, exit_code, error}. A row is {address, node_id, node_name, reason, runbook, connected, hook_id, by},
     /// where `by` is guard, gate, hook, spared, no-agent or unknown. A stop is a host that an update powers off:
-    /// {address, node_id, node_name, attributes, on_shutdown, batch, drain}. `resumes` has the ids of nodes that
+    /// {address, node_id, node_name, attributes, on_shutdown, batch, drain}. A batch of replacements is {runbook,
+    /// hosts, targets, state}, where a host is {address, node_id, available, successor_id}, and `state` is pending,
+    /// started, applied or done. `findings` are those of `lastrites status` for the nodes that are torn down. `resumes` has the ids of nodes that
     /// an earlier apply left drained, and `drained` those that are still drained at the end. `survivors` has the ids of nodes that are fully or
     /// partly torn down although their hosts still exist. After a failure before the plan was evaluated, stdout is only
     /// {error}.

@@ -19,6 +19,7 @@ pub(super) const ALL: &[BuiltIn] = &[
     http::BUILT_IN,
     kubernetes::delete_node::BUILT_IN,
     kubernetes::drain::BUILT_IN,
+    kubernetes::ready::BUILT_IN,
     kubernetes::uncordon::BUILT_IN,
     unmount::BUILT_IN,
 ];

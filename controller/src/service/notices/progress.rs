@@ -10,7 +10,8 @@
 use std::time::Duration;
 
 use lastrites_model::api::{
-    Code, NamespaceName, Node, Notice, NoticeAction, NoticeSource, NoticeState, Problem, RunOptions, RunState,
+    Alert, AlertKind, Code, NamespaceName, Node, Notice, NoticeAction, NoticeSource, NoticeState, Problem, RunOptions,
+    RunState,
 };
 use lastrites_model::machine::{Clocks, Event, Listening, Removal, RemovalKind, RunRequest};
 use lastrites_model::{Time, printable};
@@ -21,7 +22,7 @@ use crate::engine;
 use crate::error::{Error, Result};
 use crate::service::nodes::STOP_EXPECTED_FOR;
 use crate::service::transaction_as;
-use crate::store::{Actor, Conn, Tx, nodes, notices, runbooks, runs};
+use crate::store::{Actor, Conn, Tx, alerts, nodes, notices, runbooks, runs};
 
 enum Change {
     /// The notice's node has been found, or has another teardown now.
@@ -223,6 +224,12 @@ pub(super) async fn enter(
         let why = notice.error.as_ref().map(|error| format!(": {}", printable(&error.message))).unwrap_or_default();
         let what = format!("{} for {} is now in the state {state}{why}", notice.id, printable(&notice.instance_id));
         tx.audit(namespace, notice.node_id.as_ref(), what);
+    }
+    if state == NoticeState::Missed {
+        let Notice { id, node_id, node_name, instance_id, run_id, error, .. } = notice.clone();
+        let alert = Alert::new(AlertKind::Missed, namespace.clone(), node_name.unwrap_or(instance_id), now);
+        let code = error.map(|error| error.code);
+        alerts::fire(tx, &Alert { node_id, run_id, notice_id: Some(id), code, ..alert }).await?;
     }
     if ended_at.is_some() {
         let labels = [("source", notice.source.label()), ("state", state.label())];

@@ -1,4 +1,4 @@
-//! `kubernetes.drain`, `kubernetes.uncordon` and `kubernetes.delete-node`.
+//! `kubernetes.drain`, `kubernetes.uncordon`, `kubernetes.ready` and `kubernetes.delete-node`.
 
 mod cluster;
 mod credentials;
@@ -7,6 +7,7 @@ pub(super) mod drain;
 mod kubeconfig;
 mod plugin;
 mod pods;
+pub(super) mod ready;
 mod target;
 mod transport;
 pub(super) mod uncordon;

@@ -2,7 +2,7 @@
 
 use crate::context::Context;
 use crate::error::Result;
-use crate::store::{health, nodes, runs};
+use crate::store::{alerts, deliveries, groups, health, nodes, runs};
 use crate::telemetry::metrics::FleetGauges;
 
 /// Succeeds if the store could record a teardown now.
@@ -15,5 +15,10 @@ pub(crate) async fn metrics(context: &Context) -> Result<String> {
     let (gauges, mut conn) = (FleetGauges::default(), context.store.read().await?);
     nodes::count(&mut conn, &gauges).await?;
     runs::count_open(&mut conn, &gauges).await?;
+    alerts::count(&mut conn, &gauges).await?;
+    gauges.broken_groups.set(groups::count_broken(&mut conn).await?.try_into().unwrap_or(i64::MAX));
+    for name in context.config.notifications.keys() {
+        gauges.pending_notifications.inc_by(deliveries::count(&mut conn, name).await?.cast_signed());
+    }
     Ok(context.metrics.render(gauges))
 }

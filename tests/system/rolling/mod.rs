@@ -1,0 +1,7 @@
+//! Tests rolling replacement with real Terraform and OpenTofu.
+
+mod availability;
+mod batches;
+mod cluster;
+mod etcd;
+mod reruns;
