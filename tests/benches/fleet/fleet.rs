@@ -24,8 +24,6 @@ pub(crate) struct Figures {
     pub(crate) teardown_seconds: Sample,
     idle_cpu_percent: Sample,
     slowest_response_ms: Sample,
-    status_ms: Sample,
-    status_of_findings_ms: Sample,
 }
 
 pub(crate) fn measure(table: &mut Table) {
@@ -47,8 +45,6 @@ pub(crate) fn measure(table: &mut Table) {
     report("Of a core when idle, over 30 s", &largest.idle_cpu_percent, "%", 10.0);
     report("From `kill -9` until all are back", &largest.restart_seconds, "s", 45.0);
     report("The slowest `node show` meanwhile", &largest.slowest_response_ms, "ms", 1000.0);
-    report("`status`", &largest.status_ms, "ms", 1000.0);
-    report("`status`, with a finding for every node", &largest.status_of_findings_ms, "ms", 1000.0);
     report("All torn down by selector", &largest.teardown_seconds, "s", 30.0);
     let scaling = grows(largest.teardown_seconds.median(), smallest.teardown_seconds.median(), 12.0);
     table.figure_with_verdict("The same for a fleet of 1,000", smallest.teardown_seconds.show("s"), scaling);
@@ -75,13 +71,6 @@ fn measure_once(mut fleet: Fleet, idle: Option<Duration>, figures: &mut Figures)
     let pid = fleet.controller.process().pid();
     idle.into_iter().for_each(|period| figures.idle_cpu_percent.push(cpu_percent(pid, period)));
     figures.idle_megabytes.push(memory(pid, "VmRSS") / 1e6);
-
-    figures.status_ms.push(time_cli(&fleet.cli, "status"));
-    fleet.set_file("web", "web.toml", "[[step]]\nname = 'a'\nrun = 'true'\nsecrets = ['unset']");
-    let start = Instant::now();
-    fleet.cli.run("status").exits(1);
-    figures.status_of_findings_ms.push(start.elapsed().as_secs_f64() * 1e3);
-    fleet.set_file("web", "teardown.sh", EMPTY_SCRIPT);
 
     let start = Instant::now();
     fleet.controller.kill();

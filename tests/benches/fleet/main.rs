@@ -10,6 +10,7 @@ mod one;
 mod output;
 mod plot;
 mod sshd;
+mod status;
 mod table;
 
 use std::env;
@@ -25,13 +26,14 @@ const EMPTY_SCRIPT: &str = "true\n";
 
 type Part = fn(&mut Table);
 
-const PARTS: [(&str, Part); 8] = [
+const PARTS: [(&str, Part); 9] = [
     ("one", one::measure),
     ("hundred", hundred::measure),
     ("output", output::measure),
     ("agent", agent::measure),
     ("notice", notice::measure),
     ("fleet", fleet::measure),
+    ("status", status::measure),
     ("history", history::measure),
     ("postgres", fleet::measure_on_postgres),
 ];
