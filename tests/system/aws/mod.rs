@@ -10,7 +10,7 @@ mod group_deletions;
 mod groups;
 mod lifecycle;
 mod names;
-mod rolling;
+mod replacements;
 mod stops;
 mod terminations;
 

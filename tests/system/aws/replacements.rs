@@ -1,4 +1,4 @@
-//! A rolling replacement of instances that have volumes and addresses.
+//! Instances are replaced and resized within `max_unavailable`.
 
 use serde_json::json;
 
