@@ -8,10 +8,10 @@ use lastrites_model::api::{
     CreatedToken, DiffQuery, EffectiveNode, Forgotten, GrantChange, HistoryEntry, HostIdentifiers, KeyName, KeyRequest,
     LocateRequest, Located, LocatedHost, Namespace, NamespaceName, NamespaceRequest, Node, NodeChange, NodeQuery, Page,
     Problem, ResolveQuery, Resolved, RollbackRequest, Run, RunQuery, Runbook, RunbookDiff, RunbookSummary, SecretName,
-    SecretRequest, SecretSummary, Token, TokenRequest,
+    SecretRequest, SecretSummary, SignInLink, Token, TokenRequest,
 };
 use lastrites_model::runbook::{RunbookName, Source};
-use lastrites_model::{NodeId, RunId, TokenId, millis};
+use lastrites_model::{NodeId, RunId, Secret, Time, TokenId, millis};
 use reqwest::{Method, RequestBuilder};
 use serde::de::DeserializeOwned;
 
@@ -29,6 +29,13 @@ impl Client {
         let arch: String = arch.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c)).take(32).collect();
         let response = self.open(self.request(Method::GET, &format!("agents/{arch}"))).await?;
         Ok(response.bytes().await.map_err(|error| self.diagnose(&error))?.into())
+    }
+
+    /// A URL that signs a browser in to the console once, and when it expires.
+    pub async fn sign_in_link(&self) -> Result<(Secret<String>, Time), Problem> {
+        let SignInLink { console_url, path, expires_at } =
+            self.call(self.request(Method::POST, "sign-in-links")).await?;
+        Ok((Secret::new(format!("{}{}", console_url.as_deref().unwrap_or(self.url()), path.expose())), expires_at))
     }
 
     pub async fn confirm_restore(&self) -> Result<Confirmed, Problem> {

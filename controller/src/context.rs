@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use lastrites_model::NodeId;
-use lastrites_model::api::{FleetId, NamespaceName};
+use lastrites_model::api::{FleetId, NamespaceName, Run};
 use lastrites_model::machine::ControllerId;
 use lastrites_protocol::{Address, PublicKey};
 
@@ -25,10 +25,16 @@ pub(crate) struct Context {
     /// This controller's SSH host key, followed by the config's `next_host_keys`.
     pub(crate) host_keys: Vec<PublicKey>,
     pub(crate) ca_pem: String,
+    /// Where people reach the console, without a path.
+    pub(crate) console_url: String,
     pub(crate) agents: AgentBinaries,
 }
 
 impl Context {
+    pub(crate) fn with_url(&self, run: Run) -> Run {
+        Run { url: Some(format!("{}/ui/runs/{}", self.console_url, run.id)), ..run }
+    }
+
     /// Logs and counts an internal error that no caller can fix.
     pub(crate) fn report(&self, error: &Error) {
         self.metrics.store_errors.inc();

@@ -16,6 +16,7 @@
 //! | [`engine`] | Applies an event to a node's state machine, inside a transaction. |
 //! | [`service`] | The use cases, such as "request a teardown" and "forget a node". |
 //! | [`api`] | The HTTPS routes. They translate requests into calls of [`service`]. |
+//! | [`console`] | The web console. Its pages also call [`service`], and it shares the extractors of [`api`]. |
 //! | [`gateway`] | The agents' SSH links. |
 //! | [`executor`] | The timers of runs, and the steps that run on the controller. |
 //! | [`jobs`] | Background jobs: notices, scheduled rehearsals, notifications, pruning, and cleaning up after dead controllers. |
@@ -34,6 +35,7 @@ mod api;
 mod aws;
 mod built_ins;
 mod config;
+mod console;
 mod context;
 mod engine;
 mod error;

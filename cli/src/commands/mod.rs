@@ -27,6 +27,7 @@ mod targets;
 mod teardown;
 mod terraform;
 mod token;
+mod ui;
 mod whoami;
 
 use std::path::{Path, PathBuf};
@@ -125,6 +126,7 @@ pub(crate) enum Command {
     Teardown(teardown::Teardown),
     Rehearse(rehearse::Rehearse),
     Status(status::Status),
+    Ui(ui::Ui),
     /// Run a runbook on a node that stays in service, and inspect or cancel any run
     #[command(subcommand)]
     Run(run::Command),
@@ -209,6 +211,7 @@ impl Command {
             Self::Rehearse(rehearse) => rehearse.execute(screen).await,
             Self::Roll(command) => command.execute(screen).await,
             Self::Status(status) => status.execute(screen).await,
+            Self::Ui(ui) => ui.execute(screen).await,
             Self::Notification(command) => command.execute(screen).await,
             Self::Run(command) => command.execute(screen).await,
             Self::Group(command) => command.execute(screen).await,

@@ -108,6 +108,14 @@ impl<'a> Report<'a> {
             Event::Accepted(Accepted { run, .. }) if self.dry_run && run.exit_code.is_none() => {}
             Event::Accepted(Accepted { run, .. }) => {
                 *had_work = run.exit_code.is_none();
+                // Now, because whoever looks at a destroy that hangs needs the link before the run ends.
+                if let Some(url) = run.url.as_ref().filter(|_| *had_work && !self.is_large_batch && !is_check(run)) {
+                    self.screen.note(format_args!(
+                        "{} {}",
+                        line_prefix(Severity::Progress, name),
+                        paint(printable(url)).dim()
+                    ));
+                }
                 timeline.accepted(run);
             }
             Event::Changed(run) => timeline.changed(run),
@@ -151,6 +159,9 @@ impl<'a> Report<'a> {
                 self.failures += 1;
                 let is_repeat = problem.code == Code::Blocked && std::mem::replace(&mut self.has_explained_slot, true);
                 let hint = problem.hint.clone().filter(|_| self.failures <= format::LIST_LIMIT && !is_repeat);
+                let url =
+                    outcome.run.as_ref().and_then(|run| run.url.as_ref()).filter(|_| hint.is_some() && !self.dry_run);
+                let hint = hint.map(|hint| url.map_or(hint.clone(), |url| format!("{hint}\nIn the console: {url}")));
                 self.screen.problem(line_prefix(Severity::Failure, name), &Problem { hint, ..problem.clone() });
             }
             (None, Some(run))
@@ -180,6 +191,10 @@ impl<'a> Report<'a> {
             (None, None) => {}
         }
     }
+}
+
+fn is_check(run: &Run) -> bool {
+    matches!(run.kind, RunKind::Rehearsal | RunKind::ReadinessCheck)
 }
 
 fn line_prefix(severity: Severity, name: &str) -> String {

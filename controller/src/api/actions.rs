@@ -60,6 +60,7 @@ const ACTIONS: &[(&str, &str, Action)] = &[
     ("GET", "/v1/secrets", Action::ListSecrets),
     ("DELETE", "/v1/secrets/{name}", Action::ChangeSecrets),
     ("PUT", "/v1/secrets/{name}", Action::ChangeSecrets),
+    ("POST", "/v1/sign-in-links", Action::SignIn),
     ("GET", "/v1/status", Action::ReadStatus),
     ("GET", "/v1/tokens", Action::ReadTokens),
     ("POST", "/v1/tokens", Action::ChangeTokens),

@@ -12,12 +12,13 @@ use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
-use lastrites_model::api::{Code, NamespaceName, Problem};
-use lastrites_model::{NodeId, Secret};
+use lastrites_model::NodeId;
+use lastrites_model::api::{Code, Problem};
 
 use super::{AppState, actions, extract};
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::store::keys::KeyHash;
 use crate::store::wakeup::{Subscription, Topic};
 use crate::store::{Actor, Caller, keys};
 
@@ -49,7 +50,7 @@ pub(super) async fn authenticate(
             if !is_lookup || matches!(code, Code::Unauthorized | Code::Forbidden) {
                 // Record the route and not the path, which may contain a key or a token by mistake.
                 let what = format!("{method} {}: {message}", route.as_str());
-                let namespace = audited_in(&actor);
+                let namespace = actor.audited_in();
                 context.record_refusal(actor, peer.ip(), namespace, node_in(&path), &what).await;
             }
         }
@@ -73,14 +74,14 @@ async fn serve(
     let secret = request.headers().get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
     let hint = "Check `api_key` or LASTRITES_API_KEY. The first key is in admin.toml, in the data directory.";
     let refusal = |why| Problem::new(Code::Unauthorized, why).hint(hint);
-    let secret = Secret::new(secret.ok_or_else(|| refusal("the request has no API key"))?.to_vec());
+    let key_hash = KeyHash::of(secret.ok_or_else(|| refusal("the request has no API key"))?);
     let mut conn = store.read().await?;
-    let key = keys::with_secret(&mut conn, &secret, store.now()).await?;
+    let key = keys::with_hash(&mut conn, &key_hash, store.now()).await?;
     let key = key.ok_or_else(|| refusal("the controller refused the API key"))?;
     drop(conn);
     let selected = extract::take_namespace(&mut request);
     let namespace = selected.as_ref().ok().cloned().flatten().unwrap_or_else(|| key.namespace.clone());
-    let caller = Arc::new(Caller { key, secret, from: peer.ip(), namespace });
+    let caller = Arc::new(Caller { key, key_hash, from: peer.ip(), namespace, precondition: None });
     *actor = Actor::Key(caller.clone());
     caller.refuse_unless_active(caller.key.state)?;
     selected?;
@@ -101,12 +102,6 @@ async fn serve(
     } else {
         response
     })
-}
-
-/// A refusal must not write the caller's text into a namespace that the caller may not use.
-fn audited_in(actor: &Actor) -> NamespaceName {
-    let Actor::Key(caller) = actor else { return NamespaceName::default() };
-    if caller.key.may_use(&caller.namespace) { &caller.namespace } else { &caller.key.namespace }.clone()
 }
 
 /// Parses the id in a path such as `/v1/nodes/{id}/teardown`.

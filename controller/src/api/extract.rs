@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 
 /// A JSON body. The content type is ignored, and an empty body means `{}`.
 pub(super) struct Body<T>(pub(super) T);
-pub(super) struct Path<T>(pub(super) T);
+pub(crate) struct Path<T>(pub(crate) T);
 pub(super) struct Query<T>(pub(super) T);
 
 impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {

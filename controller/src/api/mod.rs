@@ -16,7 +16,7 @@ mod actions;
 mod audit;
 mod auth;
 mod errors;
-mod extract;
+pub(crate) mod extract;
 mod groups;
 mod health;
 mod install;
@@ -31,6 +31,7 @@ mod rolls;
 mod runbooks;
 mod runs;
 mod secrets;
+mod sign_in;
 mod status;
 mod tokens;
 mod watch;
@@ -69,6 +70,7 @@ fn keyed_routes() -> Routes {
         groups::routes(),
         namespaces::routes(),
         keys::routes(),
+        sign_in::routes(),
         audit::routes(),
         secrets::routes(),
         restore::routes(),

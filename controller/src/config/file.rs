@@ -10,6 +10,7 @@ use lastrites_model::{parse_duration, printable, read_text};
 use lastrites_protocol::PublicKey;
 use serde::{Deserialize, Deserializer};
 
+use super::console::{ConsoleConfig, ConsoleTable};
 use crate::built_ins::Connections;
 use crate::error::StartError;
 use crate::network::ssh_key;
@@ -28,6 +29,7 @@ pub(crate) struct Config {
     pub(crate) next_host_keys: Vec<HostKey>,
     pub(crate) connections: Arc<Connections>,
     pub(crate) notifications: BTreeMap<String, ReceiverConfig>,
+    pub(crate) console: ConsoleConfig,
     /// On PostgreSQL: how long after its last renewal the other controllers treat a controller as dead.
     pub(crate) lease: Duration,
     /// How long to keep the output of runs that have ended. `None` means forever.
@@ -44,6 +46,7 @@ impl Default for Config {
             next_host_keys,
             connections,
             notifications,
+            console: ConsoleConfig::default(),
             lease: DEFAULT_LEASE,
             keep_output: None,
             keep_torn_down: None,
@@ -58,6 +61,7 @@ struct ConfigFile {
     next_host_keys: Vec<HostKey>,
     connections: BTreeMap<String, toml::Table>,
     notifications: BTreeMap<String, ReceiverConfig>,
+    console: ConsoleTable,
     #[serde(deserialize_with = "duration")]
     lease: Option<Duration>,
     #[serde(deserialize_with = "duration")]
@@ -90,6 +94,7 @@ impl Config {
             next_host_keys,
             connections,
             mut notifications,
+            console,
             lease,
             keep_output,
             keep_torn_down,
@@ -107,8 +112,19 @@ impl Config {
         }
         let connections = Connections::new(connections, directory);
         let connections = Arc::new(connections.map_err(StartError::cannot("use", path))?);
+        let console = console.check(directory).map_err(|why| format!("[console]: {why}"));
+        let console = console.map_err(StartError::cannot("use", path))?;
         let lease = Some(lease.unwrap_or(DEFAULT_LEASE)).filter(|lease| LEASE_RANGE.contains(lease));
         let lease = lease.ok_or("`lease` must be from 3s to 10m").map_err(StartError::cannot("use", path))?;
-        Ok(Self { allow_scripts, next_host_keys, connections, notifications, lease, keep_output, keep_torn_down })
+        Ok(Self {
+            allow_scripts,
+            next_host_keys,
+            connections,
+            notifications,
+            console,
+            lease,
+            keep_output,
+            keep_torn_down,
+        })
     }
 }

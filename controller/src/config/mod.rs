@@ -1,6 +1,7 @@
 //! What a controller reads from disk: its `--config` file, its data directory and the agent binaries.
 
 mod agent_binaries;
+mod console;
 pub(crate) mod data_dir;
 mod file;
 

@@ -5,7 +5,7 @@ use lastrites_model::{Monotonic, NodeId};
 
 use crate::engine;
 use crate::error::Result;
-use crate::store::{Tx, controllers, fleet, namespaces, node_runtime, nodes, runs};
+use crate::store::{Tx, controllers, fleet, namespaces, node_runtime, nodes, runs, sessions};
 
 /// Cleans up after each controller whose lease ended before `before`, or that had this data directory lock.
 pub(crate) async fn clean_up(tx: &mut Tx<'_>, before: Monotonic, lock_id: Option<&str>) -> Result<()> {
@@ -26,6 +26,8 @@ pub(crate) async fn after_restore(tx: &mut Tx<'_>) -> Result<Vec<NodeId>> {
         engine::apply(tx, node, Event::Restored).await?;
     }
     fleet::set_restored_at(tx, Some(now)).await?;
+    // Since the backup, a session may have been ended, a link used, or a form submitted.
+    sessions::delete_all(tx).await?;
     for namespace in namespaces::list(tx).await? {
         tx.audit(&namespace.name, None, "the fleet was restored from a backup".to_owned());
     }

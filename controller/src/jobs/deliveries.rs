@@ -55,7 +55,7 @@ async fn deliver_oldest(context: &Context, name: &str, receiver: &ReceiverConfig
     if !is_claimed {
         return Ok(Duration::ZERO);
     }
-    let sent = receiver.send(&notification, now).await;
+    let sent = receiver.send(&notification, &context.console_url, now).await;
     let mut tx = store.begin(Actor::Controller).await?;
     match sent {
         Err(SendError { why, is_permanent: false }) if now.since(notification.at) < GIVE_UP_AFTER => {

@@ -1,5 +1,6 @@
 //! What the API and the gateway need in order to accept connections: certificates, keys and limits.
 
+pub(crate) mod certificate_files;
 pub(crate) mod descriptors;
 pub(crate) mod pending_handshakes;
 pub(crate) mod ssh_key;

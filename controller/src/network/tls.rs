@@ -13,6 +13,7 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
+use super::certificate_files::{CertificateFiles, ReloadingCertificate};
 use crate::error::StartError;
 use crate::lock::lock;
 
@@ -99,9 +100,16 @@ impl RenewingCertificate {
     }
 }
 
-impl ResolvesServerCert for RenewingCertificate {
-    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(self.at(SystemTime::now()))
+#[derive(Debug)]
+struct Certificates {
+    own: RenewingCertificate,
+    console: Option<ReloadingCertificate>,
+}
+
+impl ResolvesServerCert for Certificates {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let console = self.console.as_ref().filter(|console| hello.server_name() == Some(&console.files.name));
+        Some(console.map_or_else(|| self.own.at(SystemTime::now()), ReloadingCertificate::current))
     }
 }
 
@@ -122,12 +130,28 @@ pub(crate) fn install_provider() {
 }
 
 /// `names` are the host names and IP addresses that clients may use.
-pub(crate) fn server_config(authority: CertificateAuthority, names: Vec<String>) -> Result<ServerConfig, StartError> {
+pub(crate) fn server_config(
+    authority: CertificateAuthority,
+    names: Vec<String>,
+    console: Option<CertificateFiles>,
+) -> Result<ServerConfig, StartError> {
+    let console = console.map(|files| match names.iter().any(|name| name.eq_ignore_ascii_case(&files.name)) {
+        true => Err(format!(
+            "new hosts and clients trust only the controller's own CA for {}: give the console's `url` another name",
+            files.name
+        )),
+        false => ReloadingCertificate::new(files),
+    });
+    let console =
+        console.transpose().map_err(|why| StartError(format!("cannot use the console's certificate: {why}")))?;
     let build = || -> Result<_, Box<dyn std::error::Error>> {
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
-            .with_cert_resolver(Arc::new(RenewingCertificate::new(authority, names, SystemTime::now())?));
+            .with_cert_resolver(Arc::new(Certificates {
+                own: RenewingCertificate::new(authority, names, SystemTime::now())?,
+                console,
+            }));
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         Ok(config)
     };

@@ -61,6 +61,16 @@ impl Notification {
         format!("{}: {what}{place}", if self.is_resolved { "Resolved" } else { "lastrites" })
     }
 
+    /// The page of the console that shows more.
+    pub(super) fn url(&self, console_url: &str) -> String {
+        let namespace = &self.namespace;
+        match self.alerts.first().filter(|_| self.count == 1) {
+            Some(Alert { run_id: Some(id), .. }) => format!("{console_url}/ui/runs/{id}"),
+            Some(Alert { node_id: Some(id), .. }) => format!("{console_url}/ui/ns/{namespace}/nodes/{id}"),
+            _ => format!("{console_url}/ui/ns/{namespace}"),
+        }
+    }
+
     /// The command that shows more.
     pub(super) fn command(&self) -> String {
         let command = match self.alerts.first().filter(|_| self.count == 1) {

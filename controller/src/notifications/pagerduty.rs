@@ -8,7 +8,7 @@ use super::Notification;
 pub(super) const URL: &str = "https://events.pagerduty.com/v2/enqueue";
 
 /// One event for each incident. PagerDuty ignores a repeat, because it has the same `dedup_key`.
-pub(super) fn bodies(notification: &Notification, routing_key: &str) -> Vec<Value> {
+pub(super) fn bodies(notification: &Notification, page: &str, routing_key: &str) -> Vec<Value> {
     let Notification { kind, namespace, at, count, alerts, .. } = notification;
     let severity = match kind {
         AlertKind::Test => "info",
@@ -21,6 +21,7 @@ pub(super) fn bodies(notification: &Notification, routing_key: &str) -> Vec<Valu
             "routing_key": routing_key,
             "event_action": "trigger",
             "dedup_key": incident,
+            "links": [{ "href": page, "text": "Open in lastrites" }],
             "payload": {
                 "summary": notification.summary(),
                 "source": "lastrites",

@@ -82,11 +82,17 @@ impl ReceiverConfig {
             && self.alerts.as_ref().is_none_or(|wanted| wanted.contains(&notification.kind))
     }
 
-    pub(crate) async fn send(&self, notification: &Notification, now: Time) -> Result<(), SendError> {
+    pub(crate) async fn send(
+        &self,
+        notification: &Notification,
+        console_url: &str,
+        now: Time,
+    ) -> Result<(), SendError> {
+        let page = notification.url(console_url);
         let bodies = match self.format {
-            Format::Webhook => vec![webhook::body(notification)],
-            Format::Slack => vec![slack::body(notification)],
-            Format::PagerDuty => pagerduty::bodies(notification, &self.secret()?),
+            Format::Webhook => vec![webhook::body(notification, &page)],
+            Format::Slack => vec![slack::body(notification, &page)],
+            Format::PagerDuty => pagerduty::bodies(notification, &page, &self.secret()?),
         };
         let (url, client) = (self.url()?, client()?);
         for body in bodies.iter().map(ToString::to_string) {

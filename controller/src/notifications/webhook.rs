@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 
 use super::Notification;
 
-pub(super) fn body(notification: &Notification) -> Value {
+pub(super) fn body(notification: &Notification, page: &str) -> Value {
     let Notification { kind, is_resolved, namespace, at, count, alerts, incidents, .. } = notification;
     json!({
         "type": format!("{}.{}", kind.as_str().replace('-', "_"), if *is_resolved { "resolved" } else { "firing" }),
         "timestamp": at,
         "data": {
             "summary": notification.summary(),
+            "url": page,
             "namespace": namespace,
             "incidents": incidents,
             "count": count,

@@ -24,7 +24,7 @@ use crate::network::{ssh_key, tls};
 use crate::store::fleet::KeyFingerprints;
 use crate::store::{ServeOptions, Store};
 use crate::telemetry::metrics::Metrics;
-use crate::{api, executor, jobs, sources};
+use crate::{api, console, executor, jobs, sources};
 
 /// More addresses would make a join token too large for user data.
 const ADVERTISE_LIMIT: usize = 16;
@@ -93,13 +93,16 @@ impl Controller {
 
         let hosts = addresses.iter().map(Address::host).chain(["localhost", "127.0.0.1", "::1"]);
         let hosts = hosts.chain((!local_addr.ip().is_unspecified()).then(|| own.host()));
-        let tls = tls::server_config(authority, hosts.map(str::to_owned).collect())?;
-        let context = Arc::new(Context { id, fleet, store, metrics, config, addresses, host_keys, ca_pem, agents });
+        let tls =
+            tls::server_config(authority, hosts.map(str::to_owned).collect(), config.console.certificate.clone())?;
+        let console_url = config.console.url.clone().unwrap_or_else(|| format!("https://{}", addresses[0]));
+        let context =
+            Arc::new(Context { id, fleet, store, metrics, config, addresses, host_keys, ca_pem, console_url, agents });
         raise_open_file_limit();
 
         let gateway =
             Gateway::new(context.clone(), host_key).map_err(|error| StartError(format!("cannot start: {error}")))?;
-        let listener = Listener::new(socket, gateway, tls, api::router(&context));
+        let listener = Listener::new(socket, gateway, tls, api::router(&context).merge(console::router(&context)));
         Ok(Self { context, listener, local_addr, admin_file: data_dir.admin_file(), _data_dir: data_dir })
     }
 
@@ -109,6 +112,10 @@ impl Controller {
 
     pub fn advertised(&self) -> &[Address] {
         &self.context.addresses
+    }
+
+    pub fn console_url(&self) -> &str {
+        &self.context.console_url
     }
 
     /// The path of the client configuration that the first start wrote.

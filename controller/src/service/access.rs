@@ -17,6 +17,7 @@ use crate::store::{Actor, Caller, Conn, namespaces, runs};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Action {
     DescribeController,
+    SignIn,
     ReadNamespaces,
     ReadAudit,
     ReadNodes,
@@ -61,6 +62,7 @@ impl Action {
     fn rule(self) -> (Role, &'static str) {
         match self {
             Self::DescribeController => (Role::Viewer, "describe the controller"),
+            Self::SignIn => (Role::Viewer, "sign in to the console"),
             Self::ReadNamespaces => (Role::Viewer, "list namespaces"),
             Self::ReadAudit => (Role::Viewer, "read the audit trail"),
             Self::ReadNodes => (Role::Viewer, "read nodes"),
@@ -148,6 +150,12 @@ pub(super) async fn authorize(context: &Context, caller: &Arc<Caller>, action: A
         }
     }
     Ok(Scope(caller.clone()))
+}
+
+/// The namespace of a run, if the caller's key may use it.
+pub(crate) async fn namespace_of(context: &Context, caller: &Caller, run: &RunId) -> Result<Option<NamespaceName>> {
+    let namespace = runs::namespace_of(&mut context.store.read().await?, run).await?;
+    Ok(namespace.filter(|namespace| caller.key.may_use(namespace)))
 }
 
 /// The code is not `NotFound`, which a caller takes to mean that what it asked for is already deleted.

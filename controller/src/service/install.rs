@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use lastrites_model::Time;
 use lastrites_model::api::{Code, ControllerInfo, Problem};
 use tokio::task::spawn_blocking;
 
@@ -30,6 +31,12 @@ pub(crate) async fn describe_controller(context: &Context, caller: &Arc<Caller>)
         ca_pem: context.ca_pem.clone(),
         agents: find_agents(context).await?.into_iter().map(|agent| agent.offer).collect(),
     })
+}
+
+/// `None` unless a restore is waiting to be confirmed.
+pub(crate) async fn restored_at(context: &Context, caller: &Arc<Caller>) -> Result<Option<Time>> {
+    authorize(context, caller, Action::DescribeController).await?;
+    fleet::restored_at(&mut context.store.read().await?).await
 }
 
 pub(crate) async fn agent_binary(context: &Context, arch: &str) -> Result<AgentBinary> {

@@ -5,17 +5,22 @@ use std::sync::Arc;
 use lastrites_model::api::{
     ApiKey, Code, CreatedKey, KeyName, KeyRequest, KeyState, NamespaceName, Page, Problem, Role,
 };
-use lastrites_model::check_labels;
+use lastrites_model::{Time, check_labels};
 
 use super::access::{Action, authorize, require_namespace};
 use super::transaction;
 use crate::context::Context;
 use crate::error::Result;
-use crate::store::{Caller, Tx, keys};
+use crate::store::{Caller, Conn, Tx, keys};
 
 pub(crate) async fn list(context: &Context, caller: &Arc<Caller>, after: Option<&str>) -> Result<Page<ApiKey>> {
     let scope = authorize(context, caller, Action::ManageKeys).await?;
     keys::list(&mut context.store.read().await?, scope.namespace(), after, context.store.now()).await
+}
+
+pub(crate) async fn get(context: &Context, caller: &Arc<Caller>, name: &KeyName) -> Result<ApiKey> {
+    let scope = authorize(context, caller, Action::ManageKeys).await?;
+    existing(&mut context.store.read().await?, scope.namespace(), name, context.store.now()).await
 }
 
 pub(crate) async fn create(context: &Context, caller: &Arc<Caller>, request: &KeyRequest) -> Result<CreatedKey> {
@@ -50,14 +55,15 @@ pub(crate) async fn create_in(tx: &mut Tx<'_>, namespace: &NamespaceName, reques
     for other in other_namespaces.iter().filter(|other| *other != namespace) {
         tx.audit(other, None, format!("key {name} of namespace {namespace} was created as {role}{confined}"));
     }
-    Ok(CreatedKey { api_key: key, details: existing(tx, namespace, name).await? })
+    Ok(CreatedKey { api_key: key, details: existing(tx, namespace, name, now).await? })
 }
 
 pub(crate) async fn revoke(context: &Context, caller: &Arc<Caller>, name: &KeyName) -> Result<ApiKey> {
     let scope = authorize(context, caller, Action::ManageKeys).await?;
     transaction(context, &scope, async |tx| {
         keys::revoke(tx, scope.namespace(), name).await?;
-        let (namespace, key) = (scope.namespace(), existing(tx, scope.namespace(), name).await?);
+        let (namespace, now) = (scope.namespace(), tx.now());
+        let key = existing(tx, namespace, name, now).await?;
         tx.audit(namespace, None, format!("key {name} was revoked"));
         for other in key.other_namespaces.iter().filter(|other| *other != namespace) {
             tx.audit(other, None, format!("key {name} of namespace {namespace} was revoked"));
@@ -67,11 +73,10 @@ pub(crate) async fn revoke(context: &Context, caller: &Arc<Caller>, name: &KeyNa
     .await
 }
 
-async fn existing(tx: &mut Tx<'_>, namespace: &NamespaceName, name: &KeyName) -> Result<ApiKey> {
-    let now = tx.now();
+async fn existing(conn: &mut Conn, namespace: &NamespaceName, name: &KeyName, now: Time) -> Result<ApiKey> {
     let missing = || {
         Problem::new(Code::NotFound, format!("there is no key {name} in namespace {namespace}"))
             .hint("Select the namespace that it was created in. `lastrites key list` shows that one first.")
     };
-    Ok(keys::get(tx, namespace, name, now).await?.ok_or_else(missing)?)
+    Ok(keys::get(conn, namespace, name, now).await?.ok_or_else(missing)?)
 }

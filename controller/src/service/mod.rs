@@ -5,7 +5,7 @@
 //! in one [`transaction`] with its audit entry. Nothing here depends on HTTP. A function whose name ends in `_in` does
 //! the same work inside its caller's transaction.
 //!
-//! Whoever calls a use case must authenticate the API key, as `api/auth.rs` does, and must run a use case that writes
+//! Whoever calls a use case must authenticate the API key, as `api/auth.rs` and [`sessions`] do, and must run a use case that writes
 //! to completion, for example in its own task. See [`Tx`] for the reason.
 
 pub(crate) mod access;
@@ -21,6 +21,8 @@ pub(crate) mod namespaces;
 pub(crate) mod nodes;
 pub(crate) mod notices;
 pub(crate) mod notifications;
+pub(crate) mod output;
+pub(crate) mod preconditions;
 pub(crate) mod resolve;
 pub(crate) mod restore;
 pub(crate) mod rolls;
@@ -28,6 +30,7 @@ pub(crate) mod runbook_history;
 pub(crate) mod runbooks;
 pub(crate) mod runs;
 pub(crate) mod secrets;
+pub(crate) mod sessions;
 pub(crate) mod status;
 pub(crate) mod tokens;
 pub(crate) mod watch;
@@ -76,6 +79,9 @@ async fn transaction_with<T>(
     let read_point = context.store.read_point();
     let result = async {
         let mut tx = context.store.begin(actor.clone()).await?;
+        if let Actor::Key(caller) = actor {
+            preconditions::enforce(&mut tx, caller).await?;
+        }
         let value = work(&mut tx).await?;
         match on_success {
             OnSuccess::Commit => tx.commit().await?,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use lastrites_model::api::{AlertKind, Code, Forgotten, Node, NodeChange, NodeQuery, NodeState, Page, Problem};
 use lastrites_model::machine::{Event, StopReason};
-use lastrites_model::{Labels, NodeId, check_labels, check_labels_and_vars, overlay_vars, printable};
+use lastrites_model::{Labels, NodeId, RunId, check_labels, check_labels_and_vars, overlay_vars, printable};
 
 use super::access::{Action, Scope, authorize, unless_forgotten};
 use super::{runbooks, transaction};
@@ -14,8 +14,9 @@ use crate::context::Context;
 use crate::engine;
 use crate::error::{Error, Result};
 use crate::store::nodes;
+use crate::store::search::nodes::{self as search, FoundNodes, NodeSearch};
 use crate::store::wakeup::Topic;
-use crate::store::{Caller, Conn, Tx, alerts};
+use crate::store::{Caller, Conn, Tx, alerts, node_runtime, rehearsals};
 
 /// Longer than any Terraform apply. The limit matters only if the caller dies before it ends the expected stop. A
 /// new boot cannot end the expected stop, because one apply may stop a host twice.
@@ -28,6 +29,11 @@ pub(crate) async fn list(context: &Context, caller: &Arc<Caller>, query: &NodeQu
     let conn = &mut context.store.read().await?;
     nodes::list(conn, scope.namespace(), [&wanted, scope.selector()], query.token_id.as_ref(), query.after.as_deref())
         .await
+}
+
+pub(crate) async fn search(context: &Context, caller: &Arc<Caller>, wanted: &NodeSearch) -> Result<FoundNodes> {
+    let scope = authorize(context, caller, Action::ReadNodes).await?;
+    search::find(&mut context.store.read().await?, scope.namespace(), scope.selector(), wanted).await
 }
 
 /// An empty selector is an error. It never means "all nodes".
@@ -45,6 +51,25 @@ pub(super) fn parse_selector(text: &str) -> Result<Labels, String> {
 pub(crate) async fn get(context: &Context, caller: &Arc<Caller>, id: &NodeId) -> Result<Node> {
     let scope = authorize(context, caller, Action::ReadNodes).await?;
     scope.node(&mut context.store.read().await?, id).await
+}
+
+/// A node, with what is stored beside it.
+pub(crate) struct NodeDetails {
+    pub(crate) node: Node,
+    /// Two hosts have used its key.
+    pub(crate) is_disputed: bool,
+    /// The nodes that claim its instance id, as far as the caller may see them.
+    pub(crate) candidates: Vec<Node>,
+    pub(crate) last_rehearsal: Option<RunId>,
+}
+
+pub(crate) async fn details(context: &Context, caller: &Arc<Caller>, id: &NodeId) -> Result<NodeDetails> {
+    let scope = authorize(context, caller, Action::ReadNodes).await?;
+    let conn = &mut context.store.read().await?;
+    let (node, mut candidates) = (scope.node(conn, id).await?, nodes::candidates(conn, id).await?);
+    candidates.retain(|candidate| scope.check_selector(candidate).is_ok());
+    let is_disputed = node_runtime::load(conn, id).await?.runtime.is_disputed();
+    Ok(NodeDetails { node, is_disputed, candidates, last_rehearsal: rehearsals::last(conn, id).await? })
 }
 
 /// Changes the node's runbook, labels or vars.

@@ -33,7 +33,10 @@ pub(crate) async fn test(context: &Context, caller: &Arc<Caller>, name: &str) ->
     let alert = Alert::new(AlertKind::Test, scope.namespace().clone(), scope.actor().to_string(), now);
     let firing = Notification::firing(&[&alert], now);
     for notification in [&firing, &Notification::resolved(&[&alert], vec![firing.id.clone()], now)] {
-        receiver.send(notification, now).await.map_err(|error| Problem::new(Code::DeliveryFailed, error.why))?;
+        receiver
+            .send(notification, &context.console_url, now)
+            .await
+            .map_err(|error| Problem::new(Code::DeliveryFailed, error.why))?;
     }
     Ok(alert)
 }

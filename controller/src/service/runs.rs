@@ -8,15 +8,16 @@ use lastrites_model::api::{
     Accepted, Code, DrainRequest, Page, Problem, RehearsalRequest, Run, RunKind, RunOptions, RunQuery, RunState,
     TaskRequest, TeardownRequest,
 };
-use lastrites_model::machine::{Event, NodeRef, RunRequest};
+use lastrites_model::machine::{AttemptView, Event, NodeRef, RunRequest};
 use lastrites_model::runbook::{IfUnreachable, RunbookName};
-use lastrites_model::{NodeId, RunId, check_vars, shell_word};
+use lastrites_model::{NodeId, RunId, Time, check_vars, shell_word};
 
 use super::access::{Action, Scope, authorize};
 use super::{OnSuccess, nodes, runbooks, transaction, transaction_with};
 use crate::context::Context;
 use crate::engine;
 use crate::error::{Error, Result};
+use crate::store::search::runs::{self as search, DayCount, RunSearch};
 use crate::store::{self, Caller, Tx, fleet, node_runtime, runs};
 
 /// Starts the node's teardown, joins it if it is in progress, or resumes it.
@@ -36,7 +37,7 @@ pub(crate) async fn request_teardown(
             nodes::refuse_if_replaced(tx, &node).await?;
         }
         let request = run_request(tx, &scope, &node.runbook, options).await?;
-        submit(tx, &scope, id, Event::Teardown { request, restart }).await
+        submit(context, tx, &scope, id, Event::Teardown { request, restart }).await
     })
     .await
 }
@@ -59,7 +60,7 @@ pub(crate) async fn request_task(
             nodes::refuse_if_replaced(tx, &node).await?;
         }
         let request = run_request(tx, &scope, &runbook, options).await?;
-        submit(tx, &scope, id, Event::Task { request, key, vars }).await
+        submit(context, tx, &scope, id, Event::Task { request, key, vars }).await
     })
     .await
 }
@@ -76,7 +77,7 @@ pub(crate) async fn request_rehearsal(
     transaction(context, &scope, async |tx| {
         let node = scope.node(tx, id).await?;
         let request = run_request(tx, &scope, &node.runbook, options).await?;
-        submit(tx, &scope, id, Event::Rehearse(request)).await
+        submit(context, tx, &scope, id, Event::Rehearse(request)).await
     })
     .await
 }
@@ -89,7 +90,7 @@ pub(crate) async fn request_readiness_check(context: &Context, caller: &Arc<Call
         let request = run_request(tx, &scope, &node.runbook, RunOptions::default()).await?;
         let run = engine::apply(tx, id, Event::CheckReadiness(request)).await?.run;
         Ok(Accepted {
-            run: run.ok_or_else(|| Error::Corrupt(format!("a check of {id} produced no run")))?,
+            run: context.with_url(run.ok_or_else(|| Error::Corrupt(format!("a check of {id} produced no run")))?),
             output_after: 0,
         })
     })
@@ -130,7 +131,7 @@ async fn request_around_stop(
     transaction(context, &scope, async |tx| {
         let node = scope.node(tx, id).await?;
         let request = run_request(tx, &scope, &node.runbook, options).await?;
-        submit(tx, &scope, id, event(request, restart, by_gate)).await
+        submit(context, tx, &scope, id, event(request, restart, by_gate)).await
     })
     .await
 }
@@ -146,7 +147,7 @@ pub(crate) async fn cancel(context: &Context, caller: &Arc<Caller>, id: &RunId) 
     let scope = authorize(context, caller, Action::Cancel).await?;
     transaction(context, &scope, async |tx| {
         let node = scope.run(tx, id).await?.node_id;
-        Ok(submit(tx, &scope, &node, Event::Cancel(id.clone())).await?.run)
+        Ok(submit(context, tx, &scope, &node, Event::Cancel(id.clone())).await?.run)
     })
     .await
 }
@@ -155,12 +156,42 @@ pub(crate) async fn list(context: &Context, caller: &Arc<Caller>, query: &RunQue
     let scope = authorize(context, caller, Action::ReadRuns).await?;
     let conn = &mut context.store.read().await?;
     scope.check_filter(conn, query.node_id.as_ref()).await?;
-    runs::list(conn, scope.namespace(), query.node_id.as_ref(), scope.selector(), query.after.as_deref()).await
+    let page = runs::list(conn, scope.namespace(), query.node_id.as_ref(), scope.selector(), query.after.as_deref());
+    let Page { items, next } = page.await?;
+    Ok(Page { items: items.into_iter().map(|run| context.with_url(run)).collect(), next })
+}
+
+pub(crate) async fn search(context: &Context, caller: &Arc<Caller>, wanted: &RunSearch) -> Result<Page<Run>> {
+    let scope = authorize(context, caller, Action::ReadRuns).await?;
+    search::find(&mut context.store.read().await?, scope.namespace(), scope.selector(), wanted).await
+}
+
+pub(crate) async fn count_teardowns(context: &Context, caller: &Arc<Caller>, since: Time) -> Result<Vec<DayCount>> {
+    let scope = authorize(context, caller, Action::ReadRuns).await?;
+    search::count_teardowns(&mut context.store.read().await?, scope.namespace(), scope.selector(), since).await
+}
+
+/// A run, with what the API's type leaves out.
+pub(crate) struct RunDetails {
+    pub(crate) run: Run,
+    /// Oldest first.
+    pub(crate) attempts: Vec<AttemptView>,
+    /// Under `max_parallel`.
+    pub(crate) has_slot: bool,
+}
+
+pub(crate) async fn details(context: &Context, caller: &Arc<Caller>, id: &RunId) -> Result<RunDetails> {
+    let scope = authorize(context, caller, Action::ReadRuns).await?;
+    let conn = &mut context.store.read().await?;
+    let run = scope.run(conn, id).await?;
+    let stored = runs::of_node(conn, &run.node_id, id).await?;
+    let (attempts, has_slot) = stored.map(|stored| (stored.attempt_views(), stored.has_slot())).unwrap_or_default();
+    Ok(RunDetails { run, attempts, has_slot })
 }
 
 pub(crate) async fn get(context: &Context, caller: &Arc<Caller>, id: &RunId) -> Result<Run> {
     let scope = authorize(context, caller, Action::ReadRuns).await?;
-    scope.run(&mut context.store.read().await?, id).await
+    Ok(context.with_url(scope.run(&mut context.store.read().await?, id).await?))
 }
 
 async fn run_request(tx: &mut Tx<'_>, scope: &Scope, runbook: &RunbookName, options: RunOptions) -> Result<RunRequest> {
@@ -172,7 +203,7 @@ async fn run_request(tx: &mut Tx<'_>, scope: &Scope, runbook: &RunbookName, opti
 }
 
 /// Applies a caller's request to the node's state machine, and adds the audit entry.
-async fn submit(tx: &mut Tx<'_>, scope: &Scope, node: &NodeId, event: Event) -> Result<Accepted> {
+async fn submit(context: &Context, tx: &mut Tx<'_>, scope: &Scope, node: &NodeId, event: Event) -> Result<Accepted> {
     let action = audit_text(&event);
     let run = engine::apply(tx, node, event).await?.run;
     let run = run.ok_or_else(|| Error::Corrupt(format!("a request for {node} produced no run")))?;
@@ -192,7 +223,7 @@ async fn submit(tx: &mut Tx<'_>, scope: &Scope, node: &NodeId, event: Event) -> 
         Some(node),
         format!("{kind} {id} of {node_ref}, runbook {runbook} version {runbook_version}, was {action}"),
     );
-    Ok(Accepted { output_after: runs::output_mark(tx, &run.id).await?, run })
+    Ok(Accepted { output_after: runs::output_mark(tx, &run.id).await?, run: context.with_url(run) })
 }
 
 /// Describes a request for the audit trail, with each option that overrides a safeguard or gives a reason.

@@ -18,6 +18,12 @@ pub(crate) async fn list(context: &Context, caller: &Arc<Caller>, after: Option<
     tokens::list(&mut context.store.read().await?, scope.namespace(), after, context.store.now()).await
 }
 
+/// One short page, newest first, and the number of all tokens.
+pub(crate) async fn newest(context: &Context, caller: &Arc<Caller>, offset: u32) -> Result<(Vec<Token>, u64)> {
+    let scope = authorize(context, caller, Action::ReadTokens).await?;
+    tokens::newest(&mut context.store.read().await?, scope.namespace(), offset, context.store.now()).await
+}
+
 pub(crate) async fn get(context: &Context, caller: &Arc<Caller>, id: &TokenId) -> Result<Token> {
     let scope = authorize(context, caller, Action::ReadTokens).await?;
     let token = tokens::get(&mut context.store.read().await?, scope.namespace(), id, context.store.now()).await?;

@@ -111,7 +111,7 @@ impl Watch {
             }
         }
         if sent.run.as_ref() != Some(&run) {
-            self.send(WatchEvent::Run(Box::new(run.clone()))).await?;
+            self.send(WatchEvent::Run(Box::new(self.context.with_url(run.clone())))).await?;
         }
         if run.exit_code.is_none() {
             self.runs.insert(id, Sent { seq: sent.seq, run: Some(run) });

@@ -4,9 +4,10 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use lastrites_model::api::{ApiKey, Code, KeyState, NamespaceName, Problem};
-use lastrites_model::{NodeId, Secret, Time};
+use lastrites_model::api::{ApiKey, Code, KeyName, KeyState, NamespaceName, Problem};
+use lastrites_model::{NodeId, RunId, Time};
 
+use super::keys::KeyHash;
 use super::{Conn, keys, namespaces};
 use crate::error::Result;
 
@@ -21,18 +22,44 @@ pub(crate) enum Actor {
     Controller,
 }
 
-/// The sender of an API request.
-#[derive(Debug)]
+/// The sender of a request to the API or the console.
+#[derive(Debug, Clone)]
 pub(crate) struct Caller {
     /// The key as it was when the request arrived.
     pub(crate) key: ApiKey,
-    pub(crate) secret: Secret<Vec<u8>>,
+    pub(crate) key_hash: KeyHash,
     pub(crate) from: IpAddr,
     /// The namespace that the request has selected. Only `service::access` decides whether the key may use it.
     pub(crate) namespace: NamespaceName,
+    pub(crate) precondition: Option<Precondition>,
+}
+
+/// Limits a request to one change, and to the state that a person has seen. `service::preconditions` enforces it.
+#[derive(Debug, Clone)]
+pub(crate) struct Precondition {
+    /// Only the first request with this id makes its change.
+    pub(crate) submission: String,
+    /// Until when the request could be sent again.
+    pub(crate) expires_at: Time,
+    /// A subject, and the revision that it must still have.
+    pub(crate) unchanged: Option<(Subject, String)>,
+}
+
+/// What a person decides about.
+#[derive(Debug, Clone)]
+pub(crate) enum Subject {
+    /// A node, or one of its runs.
+    Node(NodeId, Option<RunId>),
+    Key(KeyName),
 }
 
 impl Actor {
+    /// Where a refusal is recorded. It must not write the caller's text into a namespace that the caller may not use.
+    pub(crate) fn audited_in(&self) -> NamespaceName {
+        let Self::Key(caller) = self else { return NamespaceName::default() };
+        if caller.key.may_use(&caller.namespace) { &caller.namespace } else { &caller.key.namespace }.clone()
+    }
+
     pub(super) fn address(&self) -> Option<IpAddr> {
         match self {
             Self::Key(caller) => Some(caller.from),
@@ -45,7 +72,7 @@ impl Actor {
 impl Caller {
     /// Fails if the key has been revoked or has expired since the request arrived.
     pub(crate) async fn verify(&self, conn: &mut Conn, now: Time) -> Result<()> {
-        let state = keys::with_secret(conn, &self.secret, now).await?.map_or(KeyState::Revoked, |key| key.state);
+        let state = keys::with_hash(conn, &self.key_hash, now).await?.map_or(KeyState::Revoked, |key| key.state);
         Ok(self.refuse_unless_active(state)?)
     }
 

@@ -59,7 +59,7 @@ pub(crate) async fn list(
     Ok(page(each(found.scan(conn).await?, read)?, |entry| (entry.at, &entry.id)))
 }
 
-fn read(row: &Row) -> Result<AuditEntry> {
+pub(super) fn read(row: &Row) -> Result<AuditEntry> {
     Ok(AuditEntry {
         id: row.text("id")?,
         at: row.time("at")?,

@@ -11,7 +11,7 @@ use crate::error::Result;
 const ROWS_PER_READ: usize = 64;
 
 /// Each table comes after the tables that it refers to.
-const TABLES: [&str; 23] = [
+const TABLES: [&str; 25] = [
     "fleet",
     "controllers",
     "api_keys",
@@ -35,6 +35,8 @@ const TABLES: [&str; 23] = [
     "rolls",
     "alerts",
     "deliveries",
+    "sessions",
+    "submissions",
 ];
 
 /// Copies a consistent snapshot, even while `from` changes. Both databases must have the same format.

@@ -16,6 +16,16 @@ use super::wakeup::Topic;
 use super::{Conn, Tx, hash};
 use crate::error::Result;
 
+/// Identifies one key. Its name does not, because that can be used again.
+#[derive(Debug, Clone)]
+pub(crate) struct KeyHash(pub(super) Vec<u8>);
+
+impl KeyHash {
+    pub(crate) fn of(secret: &[u8]) -> Self {
+        Self(hash(secret))
+    }
+}
+
 /// Replaces any key with the same name.
 pub(crate) async fn create(tx: &mut Tx<'_>, namespace: &NamespaceName, request: &KeyRequest) -> Result<Secret<String>> {
     let key = format!("lrk1_{}", URL_SAFE_NO_PAD.encode(random_bytes::<32>()));
@@ -52,8 +62,8 @@ pub(crate) async fn get(
 }
 
 /// Also finds a key that is revoked or has expired.
-pub(crate) async fn with_secret(conn: &mut Conn, key: &Secret<Vec<u8>>, now: Time) -> Result<Option<ApiKey>> {
-    let row = query("SELECT * FROM api_keys WHERE hash = $1").bind(hash(key.expose())).fetch_optional(conn).await?;
+pub(crate) async fn with_hash(conn: &mut Conn, hash: &KeyHash, now: Time) -> Result<Option<ApiKey>> {
+    let row = query("SELECT * FROM api_keys WHERE hash = $1").bind(&hash.0[..]).fetch_optional(conn).await?;
     maybe(row, |row| read(row, now))
 }
 

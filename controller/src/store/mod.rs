@@ -33,12 +33,15 @@ pub(crate) mod rolls;
 mod row;
 pub(crate) mod runbooks;
 pub(crate) mod runs;
+pub(crate) mod search;
 pub(crate) mod secrets;
+pub(crate) mod sessions;
 mod shrink;
 mod sql;
 mod sqlite;
 pub(crate) mod status;
 pub(crate) mod step_notes;
+pub(crate) mod submissions;
 pub(crate) mod tokens;
 mod uptime;
 pub(crate) mod wakeup;
@@ -54,7 +57,7 @@ use lastrites_model::{Monotonic, NodeId, Time};
 use lastrites_protocol::link::{keepalive, reconnect_period};
 use tracing::Span;
 
-pub(crate) use self::actor::{Actor, Caller};
+pub(crate) use self::actor::{Actor, Caller, Precondition, Subject};
 pub(crate) use self::open::{Database, ServeOptions};
 pub(crate) use self::postgres::Coordinator;
 pub(crate) use self::sql::Conn;
@@ -280,7 +283,7 @@ impl DerefMut for Tx<'_> {
     }
 }
 
-/// API keys and join tokens are long and random, so they do not need a slow password hash.
+/// API keys, sessions and join tokens are long and random, so they do not need a slow password hash.
 fn hash(secret: &[u8]) -> Vec<u8> {
     ring::digest::digest(&ring::digest::SHA256, secret).as_ref().to_vec()
 }

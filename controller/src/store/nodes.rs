@@ -15,15 +15,20 @@ use super::{Conn, Tx};
 use crate::error::Result;
 use crate::telemetry::metrics::FleetGauges;
 
-macro_rules! select_nodes {
-    ($rest:literal) => {
-        concat!(
-            "SELECT n.*, l.state, l.teardown, l.link, l.link_changed_at, l.drain
-             FROM nodes n JOIN ledgers l ON l.node = n.id WHERE ",
-            $rest
-        )
+macro_rules! columns {
+    () => {
+        "n.*, l.state, l.teardown, l.link, l.link_changed_at, l.drain"
     };
 }
+
+macro_rules! select_nodes {
+    ($rest:literal) => {
+        concat!("SELECT ", columns!(), " FROM nodes n JOIN ledgers l ON l.node = n.id WHERE ", $rest)
+    };
+}
+
+/// What [`read`] needs.
+pub(super) const COLUMNS: &str = columns!();
 
 /// A node, which may be forgotten.
 pub(crate) struct NodeRecord {
@@ -322,7 +327,7 @@ fn read_record(row: &Row) -> Result<NodeRecord> {
     })
 }
 
-fn read(row: &Row) -> Result<Node> {
+pub(super) fn read(row: &Row) -> Result<Node> {
     let conflicts_with = row.optional("conflicts_with", Row::parsed)?;
     let HostDetails { hostname, machine_id, addresses, macs } = row.json("host")?;
     Ok(Node {

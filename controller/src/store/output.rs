@@ -1,6 +1,8 @@
 //! The output of steps. It is stored in pieces, which are numbered from 1 in each run.
 
-use lastrites_model::{RunId, api};
+use std::ops::Range;
+
+use lastrites_model::{RunId, StepName, api};
 use lastrites_protocol::OUTPUT_LIMIT;
 use lastrites_protocol::message::Output;
 
@@ -81,4 +83,54 @@ pub(crate) async fn after(conn: &mut Conn, run: &RunId, seq: u64) -> Result<Vec<
             data: row.bytes("data")?,
         })
     })
+}
+
+/// The stored output of one attempt.
+#[derive(Clone)]
+pub(crate) struct AttemptOutput {
+    /// The `seq` of its first piece, which identifies it within the run.
+    pub(crate) first_seq: u64,
+    pub(crate) step: StepName,
+    pub(crate) attempt: u32,
+    /// Each piece is taken to end at its `end_offset`. So the start is not 0 if a notice has replaced the output.
+    pub(crate) offsets: Range<i64>,
+    attempt_run: String,
+}
+
+/// In the order in which the attempts first wrote.
+pub(crate) async fn attempts(conn: &mut Conn, run: &RunId) -> Result<Vec<AttemptOutput>> {
+    let found = query(
+        "SELECT attempt_run, step, attempt, MIN(seq) AS first_seq, MIN(end_offset - LENGTH(data)) AS start_offset,
+            MAX(end_offset) AS last_offset
+         FROM output WHERE run = $1 GROUP BY attempt_run, step, attempt ORDER BY first_seq",
+    );
+    each(found.bind(run.as_str()).scan(conn).await?, |row| {
+        Ok(AttemptOutput {
+            first_seq: row.number("first_seq")?,
+            step: row.parsed("step")?,
+            attempt: row.number("attempt")?,
+            offsets: row.number("start_offset")?..row.number("last_offset")?,
+            attempt_run: row.text("attempt_run")?,
+        })
+    })
+}
+
+/// Returns the bytes at these offsets.
+pub(crate) async fn read(conn: &mut Conn, run: &RunId, of: &AttemptOutput, offsets: Range<i64>) -> Result<Vec<u8>> {
+    let found = query(
+        "SELECT end_offset, data FROM output
+         WHERE run = $1 AND attempt_run = $2 AND step = $3 AND attempt = $4 AND end_offset > $5
+            AND end_offset - LENGTH(data) < $6
+         ORDER BY end_offset",
+    );
+    let found = found.bind(run.as_str()).bind(of.attempt_run.as_str()).bind(of.step.as_str());
+    let rows = found.bind(i64::from(of.attempt)).bind(offsets.start).bind(offsets.end).scan(conn).await?;
+    let mut bytes = Vec::new();
+    for row in rows {
+        let data = row.bytes("data")?;
+        let start = row.number::<i64>("end_offset")? - data.len() as i64;
+        let index = |offset: i64| (offset - start).clamp(0, data.len() as i64) as usize;
+        bytes.extend(data.get(index(offsets.start)..index(offsets.end)).unwrap_or_default());
+    }
+    Ok(bytes)
 }

@@ -18,7 +18,11 @@ pub(super) fn position(after: Option<&str>, start: i64) -> Result<(i64, String)>
 
 pub(super) fn page<T>(items: Vec<T>, sort_key: impl Fn(&T) -> (Time, &str)) -> Page<T> {
     let last = last_of_full(&items).map(&sort_key);
-    Page { next: last.map(|(time, id)| format!("{}.{id}", time.as_millis())), items }
+    Page { next: last.map(cursor), items }
+}
+
+pub(super) fn cursor((time, id): (Time, &str)) -> String {
+    format!("{}.{id}", time.as_millis())
 }
 
 /// For a list that is ordered by a name or a number, which is also the cursor.

@@ -5,10 +5,10 @@ use std::time::Duration;
 use lastrites_model::api::{NamespaceName, RunKind};
 use lastrites_model::machine::{Run, RunbookVersion};
 use lastrites_model::runbook::RunbookName;
-use lastrites_model::{NodeId, Time};
+use lastrites_model::{NodeId, RunId, Time};
 
 use super::namespaces::qualified;
-use super::row::each;
+use super::row::{each, maybe};
 use super::sql::query;
 use super::status::IS_DISPUTED;
 use super::{Conn, Tx};
@@ -27,6 +27,11 @@ pub(crate) async fn set_last(tx: &mut Tx<'_>, node: &NodeId, run: &Run, failure:
     let RunbookVersion { runbook, version, .. } = run.definition();
     let set = set.bind(node.as_str()).bind(run.id().as_str()).bind(runbook.as_str()).bind(i64::from(*version));
     set.bind(tx.now().as_millis()).bind(failure).execute(tx).await.map(drop)
+}
+
+pub(crate) async fn last(conn: &mut Conn, node: &NodeId) -> Result<Option<RunId>> {
+    let found = query("SELECT run FROM last_rehearsals WHERE node = $1").bind(node.as_str());
+    maybe(found.fetch_optional(conn).await?, |row| row.parsed("run"))
 }
 
 /// The connected and idle nodes of a runbook that have not rehearsed this version since `before`, longest first.

@@ -18,11 +18,14 @@ macro_rules! select_views {
     ($($rest:literal),*) => {
         concat!(
             "SELECT r.record, r.node, n.name, l.link FROM runs r
-             JOIN nodes n ON n.id = r.node JOIN ledgers l ON l.node = r.node WHERE ",
+             JOIN nodes n ON n.id = r.node JOIN ledgers l ON l.node = r.node ",
             $($rest),*
         )
     };
 }
+
+/// What [`read_view`] needs, up to the conditions.
+pub(super) const SELECT_VIEWS: &str = select_views!("");
 
 /// The value of the `place` column: whether the run has a `max_parallel` slot, still has one after it failed, or
 /// waits for one.
@@ -47,6 +50,11 @@ pub(super) async fn open(conn: &mut Conn, node: &NodeId, teardown: Option<&RunId
 pub(crate) async fn of_node(conn: &mut Conn, node: &NodeId, id: &RunId) -> Result<Option<Run>> {
     let found = query("SELECT record FROM runs WHERE id = $1 AND node = $2").bind(id.as_str()).bind(node.as_str());
     maybe(found.fetch_optional(conn).await?, |row| row.json("record"))
+}
+
+pub(crate) async fn namespace_of(conn: &mut Conn, id: &RunId) -> Result<Option<NamespaceName>> {
+    let found = query("SELECT namespace FROM runs WHERE id = $1").bind(id.as_str());
+    maybe(found.fetch_optional(conn).await?, |row| row.parsed("namespace"))
 }
 
 pub(crate) async fn with_key(conn: &mut Conn, node: &NodeId, key: &Key) -> Result<Option<Run>> {
@@ -133,7 +141,7 @@ pub(crate) async fn waiting_for_slot(
 }
 
 pub(crate) async fn view(conn: &mut Conn, id: &RunId) -> Result<Option<api::Run>> {
-    maybe(query(select_views!("r.id = $1")).bind(id.as_str()).fetch_optional(conn).await?, read_view)
+    maybe(query(select_views!("WHERE r.id = $1")).bind(id.as_str()).fetch_optional(conn).await?, read_view)
 }
 
 /// Lists runs, newest first, without rehearsals and readiness checks that have ended. With a `selector`, lists only
@@ -147,7 +155,7 @@ pub(crate) async fn list(
 ) -> Result<Page<api::Run>> {
     let (time, id) = position(after, i64::MAX)?;
     let start = select_views!(
-        "r.namespace = $4 AND (r.kind NOT IN ('rehearsal', 'readiness-check') OR r.is_open = 1)",
+        "WHERE r.namespace = $4 AND (r.kind NOT IN ('rehearsal', 'readiness-check') OR r.is_open = 1)",
         " AND (r.created_at, r.id) < ($1, $2)"
     );
     let (only, first_free) = if node.is_some() { (" AND r.node = $5", 6) } else { ("", 5) };
@@ -168,7 +176,7 @@ pub(crate) async fn count_open(conn: &mut Conn, gauges: &FleetGauges) -> Result<
     Ok(())
 }
 
-fn read_view(row: &Row) -> Result<api::Run> {
+pub(super) fn read_view(row: &Row) -> Result<api::Run> {
     let (id, name) = (row.parsed("node")?, row.text("name")?);
     let connected = row.optional("link", Row::text)?.is_some();
     Ok(row.json::<Run>("record")?.view(NodeRef { id: &id, name: &name }, connected))

@@ -7,7 +7,7 @@ use super::namespaces::{qualified, unqualified};
 use super::paging::{PAGE_SIZE, page, position};
 use super::row::{Row, each, json, maybe};
 use super::sql::query;
-use super::{Conn, Tx, hash};
+use super::{Conn, Tx, hash, search};
 use crate::error::Result;
 
 pub(crate) async fn insert(
@@ -69,6 +69,20 @@ pub(crate) async fn with_secret(
 ) -> Result<Option<Token>> {
     let found = query("SELECT * FROM tokens WHERE id = $1 AND hash = $2").bind(id.as_str()).bind(hash(secret.expose()));
     maybe(found.fetch_optional(conn).await?, |row| read(row, now))
+}
+
+/// One short page, and the number of all tokens.
+pub(crate) async fn newest(
+    conn: &mut Conn,
+    namespace: &NamespaceName,
+    offset: u32,
+    now: Time,
+) -> Result<(Vec<Token>, u64)> {
+    let counted = query("SELECT COUNT(*) AS total FROM tokens WHERE namespace = $1").bind(namespace.as_str());
+    let total = counted.fetch_one(conn).await?.number("total")?;
+    let found = query("SELECT * FROM tokens WHERE namespace = $1 ORDER BY created_at DESC, id DESC LIMIT $2 OFFSET $3");
+    let found = found.bind(namespace.as_str()).bind(search::PAGE_SIZE as i64).bind(i64::from(offset));
+    Ok((each(found.scan(conn).await?, |row| read(row, now))?, total))
 }
 
 pub(crate) async fn list(

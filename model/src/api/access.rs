@@ -140,3 +140,14 @@ pub struct AuditQuery {
     /// The `next` value of the previous page.
     pub after: Option<String>,
 }
+
+/// A link that signs one browser in to the console, once, as the API key that requested it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct SignInLink {
+    /// The console's `url` from the controller's config. If it is null, use the address of the API.
+    pub console_url: Option<String>,
+    /// What to append to that URL. It contains a secret.
+    #[schema(value_type = String)]
+    pub path: Secret<String>,
+    pub expires_at: Time,
+}

@@ -256,6 +256,9 @@ pub struct Run {
     pub created_at: Time,
     /// Null while the run is in progress.
     pub ended_at: Option<Time>,
+    /// The run's page in the console.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
 }
 
 /// The progress of one step of a run.

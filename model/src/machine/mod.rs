@@ -70,6 +70,7 @@ pub use link::{LinkEnd, NewLink};
 pub use removal::{Removal, RemovalKind};
 pub use run::{Run, RunbookVersion, SCHEDULE, StopReason};
 pub use runtime::{ControllerId, Link, LinkId, NodeRuntime};
+pub use view::AttemptView;
 
 pub use crate::api::NodeRef;
 use crate::api::{Key, RunKind, RunOptions};

@@ -8,8 +8,19 @@ use super::attempt::{Executor, Phase};
 use super::run::{Kind, SkipCause, State, Waiting};
 use super::{Attempt, Run};
 use crate::api::{self, Code, NodeRef, RunKind, RunState, RunStep, StepState, Wait, WaitKind};
-use crate::format_duration;
 use crate::runbook::Side;
+use crate::{Time, format_duration};
+
+/// One attempt, for people.
+#[derive(Debug, Clone)]
+pub struct AttemptView {
+    pub step: StepName,
+    pub number: u32,
+    pub state: StepState,
+    pub detail: Option<String>,
+    pub started_at: Time,
+    pub ended_at: Option<Time>,
+}
 
 impl Run {
     pub fn kind(&self) -> RunKind {
@@ -69,7 +80,25 @@ impl Run {
             requested_by: self.requested_by.clone(),
             created_at: self.created_at,
             ended_at: self.ended_at,
+            url: None,
         }
+    }
+
+    /// Every attempt, oldest first. [`Self::view`] has only each step's last.
+    pub fn attempt_views(&self) -> Vec<AttemptView> {
+        let view = |attempt: &Attempt| {
+            let (state, detail) = self.step_state(Some(attempt), None);
+            let (started_at, ended_at) = (attempt.dispatched_at, attempt.ended_at);
+            AttemptView {
+                step: attempt.id.step.clone(),
+                number: attempt.id.number,
+                state,
+                detail,
+                started_at,
+                ended_at,
+            }
+        };
+        self.attempts.iter().map(view).collect()
     }
 
     /// What the next step is waiting for, for programs.

@@ -95,6 +95,8 @@ impl RunFailure {
     pub(super) fn explain(self, summary: String, skip: &str) -> Diagnostic {
         let Self { problem, run, tail } = self;
         let error = Diagnostic::new(summary, problem.message);
+        let url = run.as_ref().and_then(|run| run.url.as_ref());
+        let error = error.and(url.map(|url| format!("In the console:\n  {}", printable(url))).unwrap_or_default());
         let is_first = |flag: &AtomicBool| !flag.swap(true, Ordering::Relaxed);
         // The controller's hints name commands and flags, which a user who only runs Terraform cannot use.
         let remedy = match problem.code {

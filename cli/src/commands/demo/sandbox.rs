@@ -12,8 +12,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use lastrites_client::{Client, Config};
 use lastrites_controller::Settings;
-use lastrites_model::Secret;
-use lastrites_model::api::{Code, Problem};
+use lastrites_model::api::{Code, Problem, TokenRequest};
+use lastrites_model::runbook::{Format, RunbookName, Source};
+use lastrites_model::{Labels, NodeId, Secret};
+use serde_json::json;
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
@@ -42,6 +44,7 @@ pub(super) struct Sandbox {
 
 pub(super) struct SampleHost {
     pub(super) name: &'static str,
+    instance_id: String,
     agent: Child,
     server: Child,
 }
@@ -67,59 +70,64 @@ impl Sandbox {
         self.directory.path()
     }
 
-    /// Starts a sample server, adds it to the pool, and starts an agent beside it.
-    pub(super) async fn add_host(&mut self, name: &'static str, token: &Secret<String>) -> Result<(), Problem> {
-        let (home, pool) = (self.directory().join(name), self.directory().join("pool"));
-        let prepare = || {
-            fs::create_dir_all(home.join("run"))?;
-            fs::create_dir_all(&pool)?;
-            File::create(pool.join(name))?;
-            File::create(home.join("agent.log"))
-        };
-        let log = prepare().map_err(cannot("write in the temporary directory"))?;
+    /// Stores a runbook, and returns a join token for it. Its nodes have its name as their `role`.
+    pub(super) async fn add_runbook(&self, name: &str, steps: &str) -> Result<Secret<String>, Problem> {
+        let runbook: RunbookName = name.parse().map_err(|error| Problem::invalid(format!("{error}")))?;
+        // A JSON string is also a valid TOML string.
+        let text = format!("[vars]\ndir = {}\n{steps}", json!(self.directory().to_string_lossy()));
+        fs::write(self.directory().join(format!("{name}.toml")), &text).map_err(cannot("write the runbook"))?;
+        let source = Source { format: Format::Toml, text, files: Default::default(), signatures: Default::default() };
+        self.client.set_runbook(&runbook, &source).await?;
+        let labels = Labels::from([("role".to_owned(), name.to_owned())]);
+        let request = TokenRequest { runbook, labels, ttl_ms: None, uses: None, name_pattern: None };
+        Ok(self.client.create_token(&request).await?.token)
+    }
+
+    /// Starts a sample server and an agent beside it, and waits until the node has connected.
+    pub(super) async fn add_host(
+        &mut self,
+        name: &'static str,
+        instance_id: &str,
+        token: &Secret<String>,
+    ) -> Result<NodeId, Problem> {
+        let home = self.directory().join(instance_id.trim_start_matches("i-"));
+        let log = fs::create_dir_all(home.join("run")).and_then(|()| File::create(home.join("agent.log")));
+        let log = log.map_err(cannot("write in the temporary directory"))?;
 
         let mut server = isolated("/bin/sh", &home);
         server.args(["-c", SERVER]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut server = server.spawn().map_err(cannot("start a sample server"))?;
-
-        let mut agent = isolated(&self.agent, &home);
-        agent
-            .args(["run", "--name", name, "--instance-id", &format!("i-{name}"), "--state-dir"])
-            .arg(home.join("state"));
-        agent.env("LASTRITES_TOKEN", token.expose()).env("RUNTIME_DIRECTORY", home.join("run")).stderr(log);
-        let agent = agent.spawn().map_err(cannot("start the agent"))?;
-
-        let ready = server.stdout.take();
-        self.hosts.push(SampleHost { name, agent, server });
-        if let Some(mut ready) = ready {
+        if let Some(mut ready) = server.stdout.take() {
             ready.read_u8().await.map_err(cannot("start a sample server"))?;
         }
-        Ok(())
+
+        let mut agent = isolated(&self.agent, &home);
+        agent.args(["run", "--name", name, "--instance-id", instance_id, "--state-dir"]).arg(home.join("state"));
+        agent.env("LASTRITES_TOKEN", token.expose()).env("RUNTIME_DIRECTORY", home.join("run")).stderr(log);
+        let agent = agent.spawn().map_err(cannot("start the agent"))?;
+        let (identifier, index) = (instance_id.parse().map_err(Problem::invalid)?, self.hosts.len());
+        self.hosts.push(SampleHost { name, instance_id: instance_id.to_owned(), agent, server });
+
+        let joined = tokio::select! {
+            joined = self.client.wait_for_node(&identifier, JOIN_TIMEOUT) => joined,
+            _ = self.hosts[index].agent.wait() => Err(Problem::new(Code::NodeUnreachable, format!("the agent of {name} has exited"))),
+        };
+        let log = || fs::read_to_string(home.join("agent.log")).unwrap_or_default();
+        joined.map(|node| node.id).map_err(|problem| problem.hint(format!("Its log:\n{}", log())))
     }
 
-    pub(super) async fn wait_for_hosts(&mut self) -> Result<(), Problem> {
-        for SampleHost { name, agent, .. } in &mut self.hosts {
-            let identifier = name.parse().map_err(Problem::invalid)?;
-            let problem = tokio::select! {
-                joined = self.client.wait_for_node(&identifier, JOIN_TIMEOUT) => match joined {
-                    Ok(_) => continue,
-                    Err(problem) => problem,
-                },
-                _ = agent.wait() => Problem::new(Code::NodeUnreachable, format!("the agent of {name} has exited")),
-            };
-            let log = fs::read_to_string(self.directory.path().join(&name).join("agent.log")).unwrap_or_default();
-            return Err(problem.hint(format!("Its log:\n{log}")));
+    pub(super) async fn remove_host(&mut self, instance_id: &str) {
+        if let Some(index) = self.hosts.iter().position(|host| host.instance_id == instance_id) {
+            self.hosts.remove(index).kill().await;
         }
-        Ok(())
     }
 
     /// Stops every process, and removes every file.
     pub(super) async fn remove(self) -> Result<(), Problem> {
         // A step outlives its agent, so it must be cancelled while the agent is still running.
         let _ = timeout(STOP_TIMEOUT, cancel_runs(&self.client)).await;
-        for SampleHost { mut agent, mut server, .. } in self.hosts {
-            let _ = agent.kill().await;
-            let _ = server.kill().await;
+        for host in self.hosts {
+            host.kill().await;
         }
         drop((self.client, self.stop_controller));
         let _ = timeout(STOP_TIMEOUT, self.controller).await;
@@ -129,6 +137,11 @@ impl Sandbox {
 }
 
 impl SampleHost {
+    async fn kill(mut self) {
+        let _ = self.agent.kill().await;
+        let _ = self.server.kill().await;
+    }
+
     pub(super) fn server_is_running(&mut self) -> bool {
         matches!(self.server.try_wait(), Ok(None))
     }

@@ -174,6 +174,7 @@ fn describe(run: &Run) -> String {
         ("waiting for", run.waiting_for.as_ref().map(cell)),
         ("ended", run.ended_at.map(cell)),
         ("exit code", run.exit_code.map(cell)),
+        ("url", run.url.as_ref().map(cell)),
     ];
     let optional = optional.into_iter().filter_map(|(label, value)| Some((label, value?)));
     let steps = run.steps.iter().map(|step| {

@@ -1,0 +1,74 @@
+//! The audit trail.
+
+use std::time::Duration;
+
+use lastrites_model::Time;
+use lastrites_model::api::{AuditEntry, Problem};
+use maud::{Markup, html};
+
+use crate::console::layout::Page;
+use crate::console::params::Params;
+use crate::console::request::Request;
+use crate::console::widgets::badges::{Tone, badge};
+use crate::console::widgets::{empty, forms, tables, text, times};
+use crate::error::Result;
+use crate::service::audit;
+use crate::store::search::audit::AuditSearch;
+
+pub(crate) async fn list(request: Request) -> Result<Page> {
+    let params = &request.params;
+    let search = AuditSearch {
+        text: params.text("q"),
+        actor: params.text("actor"),
+        node: params.parsed("node")?,
+        refused: params.parsed("refused")?,
+        since: day(params, "since")?,
+        before: day(params, "until")?.map(|start| start + Duration::from_hours(24)),
+        after: params.text("after"),
+    };
+    let page = audit::search(&request.context, &request.caller, &search).await?;
+    let fields = html! {
+        (forms::input(params, "Text", "q", "teardown"))
+        (forms::input(params, "Actor or address", "actor", "key:ci"))
+        (forms::input(params, "Node id", "node", "node-…"))
+        (forms::select(params, "Result", "refused", [("", "Any"), ("false", "Accepted"), ("true", "Refused")]))
+        @for (label, name) in [("First day, UTC", "since"), ("Last day, UTC", "until")] {
+            label .field { span { (label) } input type="date" name=(name) value=[params.get(name)]; }
+        }
+    };
+    let body = html! {
+        (forms::filters(params, &request.link("/audit"), fields))
+        div .card {
+            @if page.items.is_empty() { (empty("No entry matches.")) } @else { (table(&request, &page.items)) }
+            (tables::cursor_links(params, page.next.as_deref()))
+        }
+    };
+    Ok(Page::new("Audit", "Audit trail", body).refreshed_every(10))
+}
+
+pub(super) fn table(request: &Request, entries: &[AuditEntry]) -> Markup {
+    let rows = html! {
+        @for entry in entries {
+            tr data-key=(entry.id) {
+                td .nowrap { (times::relative(entry.at, request.now)) }
+                td .actor { (text(&entry.actor)) @if let Some(from) = &entry.from { " " span .muted { (text(from)) } } }
+                td .grow {
+                    @if entry.refused { (badge(Tone::Failure, "Refused")) " " }
+                    (text(&entry.what))
+                    @if let Some(node) = &entry.node_id { " " a .nowrap href=(request.link(format_args!("/nodes/{node}"))) { "Open the node" } }
+                }
+            }
+        }
+    };
+    tables::table(["When", "Who", "What"], rows)
+}
+
+/// The start of the day in a date field.
+fn day(params: &Params, name: &str) -> Result<Option<Time>, Problem> {
+    let parse = |date| serde_json::from_value(format!("{date}T00:00:00Z").into());
+    params
+        .get(name)
+        .map(parse)
+        .transpose()
+        .map_err(|_| Problem::invalid(format!("the field `{name}` must be a date like 2030-01-31")))
+}
