@@ -28,8 +28,8 @@ pub(crate) async fn list(request: Request) -> Result<Page> {
     };
     let page = audit::search(&request.context, &request.caller, &search).await?;
     let fields = html! {
-        (forms::input(params, "Text", "q", "teardown"))
-        (forms::input(params, "Actor or address", "actor", "key:ci"))
+        (forms::input(params, "Text", "q", "e.g. teardown"))
+        (forms::input(params, "Actor or address", "actor", "e.g. key:ci"))
         (forms::input(params, "Node id", "node", "node-…"))
         (forms::select(params, "Result", "refused", [("", "Any"), ("false", "Accepted"), ("true", "Refused")]))
         @for (label, name) in [("First day, UTC", "since"), ("Last day, UTC", "until")] {

@@ -24,7 +24,7 @@ pub(crate) async fn list(request: Request) -> Result<Page> {
     let form = html! {
         form .fields .padded method="post" action=(request.link("/keys")) {
             (request.form_fields())
-            (forms::input(params, "Name", "name", "ci"))
+            (forms::input(params, "Name", "name", "e.g. ci"))
             (forms::select(params, "Role", "role", Role::ALL.iter().map(|role| (role.label(), words(role.as_str())))))
             (forms::lifetime(params, LIFETIMES))
             (forms::input(params, "Only nodes with labels", "selector", "All nodes"))

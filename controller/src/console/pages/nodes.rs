@@ -29,9 +29,9 @@ pub(crate) async fn list(request: Request) -> Result<Page> {
         [("", "Current"), ("any", "Any"), ("offline", "Offline")].map(|(value, label)| (value, label.to_owned()));
     let states = states.into_iter().chain(NodeState::ALL.iter().map(|state| (state.label(), words(state.as_str()))));
     let fields = html! {
-        (forms::input(params, "Name or id", "q", "web-1"))
-        (forms::input(params, "Labels", "selector", "role=web, zone=a"))
-        (forms::input(params, "Runbook", "runbook", "web"))
+        (forms::input(params, "Name or id", "q", "e.g. web-1"))
+        (forms::input(params, "Labels", "selector", "e.g. role=web, zone=a"))
+        (forms::input(params, "Runbook", "runbook", "e.g. web"))
         (forms::select(params, "State", "state", states))
         @if let Some(sort) = params.get("sort") { input type="hidden" name="sort" value=(sort); }
     };

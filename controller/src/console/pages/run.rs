@@ -12,7 +12,7 @@ use crate::console::layout::Page;
 use crate::console::params::Id;
 use crate::console::request::Request;
 use crate::console::widgets::badges::{self, Tone};
-use crate::console::widgets::{self, callout, card, fact, sentence, text, times, words};
+use crate::console::widgets::{self, callout, card, fact, sentence, tables, text, times, words};
 use crate::error::{Error, Result};
 use crate::service::output::RunOutput;
 use crate::service::runs::{self, RunDetails};
@@ -55,7 +55,8 @@ pub(crate) async fn show(request: Request, Id(id): Id<RunId>) -> Result<Page> {
     };
     let buttons = target.filter(|_| run.exit_code.is_none()).map(|target| actions::buttons(&request, &target));
     let page = Page::new("Runs", format!("{} of {}", words(run.kind.as_str()), run.node_name), body);
-    let page = page.beside_title(badges::run(run.state)).buttons(buttons.unwrap_or_default());
+    let caveats = tables::caveats(run).map(|caveats| badges::badge(Tone::Warning, &caveats)).unwrap_or_default();
+    let page = page.beside_title(html! { (badges::run(run.state)) (caveats) }).buttons(buttons.unwrap_or_default());
     Ok(if run.exit_code.is_none() { page.refreshed_every(1) } else { page.live() })
 }
 

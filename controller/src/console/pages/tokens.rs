@@ -43,10 +43,10 @@ async fn creation_form(request: &Request) -> Result<Markup> {
         form .fields .padded method="post" action=(request.link("/tokens")) {
             (request.form_fields())
             (forms::select(params, "Runbook", "runbook", runbooks.iter().map(|it| (it.name.as_str(), it.name.as_str()))))
-            (forms::input(params, "Labels", "labels", "role=web, zone=a"))
+            (forms::input(params, "Labels", "labels", "e.g. role=web, zone=a"))
             (forms::lifetime(params, LIFETIMES))
             (forms::input(params, "Most hosts", "uses", "No limit"))
-            (forms::input(params, "Name pattern", "name_pattern", "web-*"))
+            (forms::input(params, "Name pattern", "name_pattern", "e.g. web-*"))
             div .buttons { button .primary { "Create token" } }
         }
     };

@@ -3,7 +3,7 @@
 use lastrites_model::api::{Problem, Run, StepState};
 use maud::{Markup, Render, html};
 
-use super::{badges, node_link, number, runbook_link, times, words};
+use super::{badges, count, node_link, number, runbook_link, times, words};
 use crate::console::params::Params;
 use crate::console::request::Request;
 pub(crate) use crate::store::search::PAGE_SIZE;
@@ -82,6 +82,18 @@ pub(crate) fn runs(request: &Request, runs: &[Run]) -> Markup {
     table(["Run", "Node", "State", "Step", "Runbook", "Requested by", "Started", "Took"], rows)
 }
 
+/// Counts the steps that a run has moved past without seeing them succeed.
+pub(crate) fn caveats(run: &Run) -> Option<String> {
+    let states = [StepState::Skipped, StepState::Missed, StepState::Tolerated, StepState::Assumed];
+    let counts = states.map(|state| (run.steps.iter().filter(|step| step.state == state).count(), state));
+    let parts: Vec<_> = counts
+        .iter()
+        .filter(|it| it.0 > 0)
+        .map(|(steps, state)| format!("{} {state}", count(*steps as u64, "step")))
+        .collect();
+    (!parts.is_empty()).then(|| parts.join(", "))
+}
+
 /// The step that a run is at, or has stopped at.
 fn progress(run: &Run) -> String {
     let is_open = |state| {
@@ -92,6 +104,6 @@ fn progress(run: &Run) -> String {
     };
     match run.steps.iter().enumerate().find(|(_, step)| is_open(step.state)) {
         Some((index, step)) => format!("{} ({} of {})", step.name, index + 1, run.steps.len()),
-        None => super::count(run.steps.len() as u64, "step"),
+        None => caveats(run).unwrap_or_else(|| count(run.steps.len() as u64, "step")),
     }
 }
