@@ -58,3 +58,15 @@ from_pypi() {
     fi
     PATH=$prefix/bin:$PATH
 }
+
+# from_npm PACKAGE VERSION: unpacks one package, without running any of its scripts.
+from_npm() {
+    local prefix=$cache/npm/$1-$2
+    if [[ ! -e $prefix/installed ]]; then
+        command -v npm >/dev/null || from_conda_forge nodejs 22
+        mkdir --parents "$prefix"
+        npm pack --silent --pack-destination "$prefix" "$1@$2" >/dev/null
+        tar --extract --file "$prefix/$1-$2.tgz" --directory "$prefix"
+        touch "$prefix/installed"
+    fi
+}

@@ -16,3 +16,5 @@ CREATE INDEX submissions_by_expiry ON submissions (expires_at);
 
 CREATE INDEX runs_without_checks ON runs (namespace, created_at, id, kind, state)
     WHERE kind NOT IN ('rehearsal', 'readiness-check');
+CREATE INDEX runs_that_are_checks ON runs (namespace, kind, created_at, id, state)
+    WHERE kind IN ('rehearsal', 'readiness-check');

@@ -36,7 +36,10 @@ fn a_demo_with_keep_accepts_commands_until_it_is_interrupted() {
 
     cli.ok("rehearse web-2");
     cli.ok("teardown --selector role=web --yes");
-    assert_eq!(column(&cli.json("node list"), "state"), ["torn-down"; 3]);
+    assert_eq!(column(&cli.json("node list --selector role=web"), "state"), ["torn-down"; 3]);
+    assert!(text(&document["sign_in_url"]).contains("/ui/sign-in"));
+    cli.run("status").exits(1).says("db-3");
+    cli.ok("teardown db-3");
 
     demo.signal(Signal::SIGINT);
     demo.wait().exits(0);

@@ -17,7 +17,7 @@ const ROUTES: &str = "
     viewer   GET /v1/namespaces, POST /v1/locate, GET /v1/runbooks/{name}/diff
     viewer   GET /v1/runbooks/{name}/versions, GET /v1/runbooks/{name}/versions/{version}
     viewer   GET /v1/notices, GET /v1/notices/{id}, GET /v1/groups, GET /v1/groups/{name}
-    viewer   GET /v1/status, GET /v1/rolls
+    viewer   GET /v1/status, GET /v1/rolls, POST /v1/sign-in-links
     operator POST /v1/rolls, DELETE /v1/rolls/{name}, POST /v1/nodes/{id}/readiness-checks
     admin    GET /v1/receivers, POST /v1/receivers/{name}/test
     operator POST /v1/notices, POST /v1/notices/{id}/release, POST /v1/groups/{name}/suspend, POST /v1/groups/{name}/resume

@@ -17,6 +17,7 @@ mod cloud_init;
 mod commands;
 mod conflicts;
 mod connection_tls;
+mod console;
 mod controller_outages;
 mod crashes;
 mod demo;

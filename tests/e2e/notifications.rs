@@ -90,9 +90,12 @@ fn a_failed_teardown_and_its_recovery_reach_each_format_with_no_output_and_the_n
         ["trigger", "resolve", "integration-key"]
     );
     assert!(trigger["dedup_key"].is_string() && trigger["dedup_key"] == resolve["dedup_key"]);
-    assert!(
-        received(&server, "slack", 2).iter().all(|it| it.body.contains("&lt;!channel&gt;") && !it.body.contains('<'))
-    );
+    let url = fleet.cli.list("run")[0]["url"].as_str().unwrap().to_owned();
+    assert_eq!([&body(&hooks[0])["data"]["url"], &trigger["links"][0]["href"]], [&json!(url); 2]);
+    for message in received(&server, "slack", 2) {
+        assert!(message.body.contains("&lt;!channel&gt;") && message.body.contains(&format!("<{url}|")));
+        assert_eq!(message.body.matches('<').count(), 1);
+    }
     assert!(server.requests().iter().all(|it| !it.body.contains("confidential") && !it.body.contains("hunter2")));
 }
 

@@ -8,8 +8,10 @@
 //! snapshots of `e2e/messages.rs`.
 
 mod agent;
+mod auto_scaling;
 mod binaries;
 mod cli;
+mod console;
 mod controller;
 mod fleet;
 mod host;
@@ -32,8 +34,10 @@ mod wait;
 mod wall_clock;
 
 pub use agent::Agent;
+pub use auto_scaling::with_auto_scaling;
 pub use binaries::{agent_binary, cli_binary, provider_binary, workspace};
 pub use cli::{Cli, text};
+pub use console::{Console, Form, Page};
 pub use controller::Controller;
 pub use fleet::Fleet;
 pub use host::Host;

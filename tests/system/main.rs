@@ -11,6 +11,7 @@ mod testbed;
 
 mod aws;
 mod chef;
+mod console;
 mod consul;
 mod dns;
 mod examples;

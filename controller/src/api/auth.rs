@@ -81,7 +81,7 @@ async fn serve(
     drop(conn);
     let selected = extract::take_namespace(&mut request);
     let namespace = selected.as_ref().ok().cloned().flatten().unwrap_or_else(|| key.namespace.clone());
-    let caller = Arc::new(Caller { key, key_hash, from: peer.ip(), namespace, precondition: None });
+    let caller = Arc::new(Caller::new(key, key_hash, peer.ip(), namespace));
     *actor = Actor::Key(caller.clone());
     caller.refuse_unless_active(caller.key.state)?;
     selected?;

@@ -48,6 +48,12 @@ impl Page {
         Self::new("", title_of(problem), body)
     }
 
+    /// Shows a form again, with its input and the reason for its refusal.
+    pub(super) fn refused(self, problem: Problem) -> Response {
+        let page = Self { body: html! { (widgets::problem(&problem)) (self.body) }, ..self };
+        (Extension(page), Error::from(problem)).into_response()
+    }
+
     pub(super) fn refreshed_every(self, seconds: u32) -> Self {
         Self { refresh_seconds: Some(seconds), ..self }
     }

@@ -75,6 +75,7 @@ pub(super) async fn with_session(
 ) -> Response {
     let (mut parts, body) = request.into_parts();
     let (method, session) = (parts.method.clone(), cookies::read(&context, &parts.headers));
+    let had_cookie = session.is_some();
     let found = match &session {
         Some(session) => sessions::authenticate(&context, session, peer.ip()).await,
         None => Ok(None),
@@ -88,7 +89,11 @@ pub(super) async fn with_session(
         }
         _ => {
             let wanted = parts.uri.path_and_query().map_or("/ui", |wanted| wanted.as_str());
-            return Redirect::to(&format!("/ui/sign-in{}", query([("next", wanted)]))).into_response();
+            return Redirect::to(&format!(
+                "/ui/sign-in{}",
+                query([("next", wanted)].into_iter().chain(had_cookie.then_some(("ended", "true"))))
+            ))
+            .into_response();
         }
     };
     let params = read_input(&mut parts, body, &mut caller.namespace).await;

@@ -66,6 +66,7 @@ fn destination(params: &Params) -> &str {
 fn page(params: &Params, problem: Option<&Problem>) -> Html<String> {
     let body = html! {
         @if let Some(problem) = problem { (widgets::problem(problem)) }
+        @if params.get("ended").is_some() { p { "Your session has expired, or its API key no longer works." } }
         form #sign-in .stack method="post" action="/ui/sign-in" {
             input type="hidden" name="next" value=(destination(params));
             input type="hidden" name="code";

@@ -40,14 +40,7 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::store::{Actor, Tx};
 
-/// How a transaction ends if its work succeeds.
-enum OnSuccess {
-    Commit,
-    /// For a dry run.
-    Rollback,
-}
-
-/// Runs `work` in a transaction, and commits if it succeeds.
+/// Runs `work` in a transaction, and commits if it succeeds, unless the request is a dry run.
 async fn transaction<T>(
     context: &Context,
     scope: &Scope,
@@ -67,15 +60,6 @@ async fn transaction_as<T>(
     actor: &Actor,
     work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T>,
 ) -> Result<T> {
-    transaction_with(context, actor, OnSuccess::Commit, work).await
-}
-
-async fn transaction_with<T>(
-    context: &Context,
-    actor: &Actor,
-    on_success: OnSuccess,
-    work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T>,
-) -> Result<T> {
     let read_point = context.store.read_point();
     let result = async {
         let mut tx = context.store.begin(actor.clone()).await?;
@@ -83,9 +67,9 @@ async fn transaction_with<T>(
             preconditions::enforce(&mut tx, caller).await?;
         }
         let value = work(&mut tx).await?;
-        match on_success {
-            OnSuccess::Commit => tx.commit().await?,
-            OnSuccess::Rollback => tx.rollback().await?,
+        match actor {
+            Actor::Key(caller) if caller.is_dry_run => tx.rollback().await?,
+            _ => tx.commit().await?,
         }
         Ok(value)
     };

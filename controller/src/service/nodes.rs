@@ -60,6 +60,9 @@ pub(crate) struct NodeDetails {
     pub(crate) is_disputed: bool,
     /// The nodes that claim its instance id, as far as the caller may see them.
     pub(crate) candidates: Vec<Node>,
+    pub(crate) is_teardown_active: bool,
+    /// The drain or the resume that a request would continue.
+    pub(crate) last_drain_or_resume: Option<RunId>,
     pub(crate) last_rehearsal: Option<RunId>,
 }
 
@@ -68,8 +71,15 @@ pub(crate) async fn details(context: &Context, caller: &Arc<Caller>, id: &NodeId
     let conn = &mut context.store.read().await?;
     let (node, mut candidates) = (scope.node(conn, id).await?, nodes::candidates(conn, id).await?);
     candidates.retain(|candidate| scope.check_selector(candidate).is_ok());
-    let is_disputed = node_runtime::load(conn, id).await?.runtime.is_disputed();
-    Ok(NodeDetails { node, is_disputed, candidates, last_rehearsal: rehearsals::last(conn, id).await? })
+    let runtime = node_runtime::load(conn, id).await?.runtime;
+    Ok(NodeDetails {
+        node,
+        is_disputed: runtime.is_disputed(),
+        candidates,
+        is_teardown_active: runtime.teardown().is_some_and(|run| run.is_active()),
+        last_drain_or_resume: runtime.drain_runs().last().cloned(),
+        last_rehearsal: rehearsals::last(conn, id).await?,
+    })
 }
 
 /// Changes the node's runbook, labels or vars.

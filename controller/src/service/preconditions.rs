@@ -30,8 +30,8 @@ pub(crate) async fn is_repeat(context: &Context, caller: &Caller) -> Result<bool
 }
 
 pub(crate) fn changed() -> Problem {
-    Problem::new(Code::Stale, "nothing was done, because this has changed since the page was shown")
-        .hint("Look at it again, and then decide.")
+    Problem::new(Code::Stale, "this has changed since the page was shown, so the form was not accepted")
+        .hint("Go back to see how it is now. The audit trail shows who has changed it.")
 }
 
 pub(super) async fn enforce(tx: &mut Tx<'_>, caller: &Caller) -> Result<()> {
@@ -75,6 +75,7 @@ async fn facts_of_node(conn: &mut Conn, namespace: &NamespaceName, id: &NodeId, 
     // The steps of a run in progress are left out, or it could never be cancelled.
     let progress = |run: &Run| (run.pass_number(), (!run.is_active()).then(|| run.view(node.node_ref(), false)));
     let identity = (&stored.identity, candidates, runtime.is_disputed(), node.connected);
-    let runs = (runtime.generation(), runtime.teardown().map(progress), &node.drain, run.map(progress));
+    let drain = (&node.drain, Vec::from_iter(runtime.drain_runs()));
+    let runs = (runtime.generation(), runtime.teardown().map(progress), drain, run.map(progress));
     Ok(format!("{:?}", (id, identity, runs, versions, &node.labels, &node.vars)))
 }

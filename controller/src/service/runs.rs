@@ -10,15 +10,15 @@ use lastrites_model::api::{
 };
 use lastrites_model::machine::{AttemptView, Event, NodeRef, RunRequest};
 use lastrites_model::runbook::{IfUnreachable, RunbookName};
-use lastrites_model::{NodeId, RunId, Time, check_vars, shell_word};
+use lastrites_model::{NodeId, RunId, StepName, Time, check_vars, shell_word};
 
 use super::access::{Action, Scope, authorize};
-use super::{OnSuccess, nodes, runbooks, transaction, transaction_with};
+use super::{nodes, runbooks, transaction, transaction_as};
 use crate::context::Context;
 use crate::engine;
 use crate::error::{Error, Result};
 use crate::store::search::runs::{self as search, DayCount, RunSearch};
-use crate::store::{self, Caller, Tx, fleet, node_runtime, runs};
+use crate::store::{self, Actor, Caller, Tx, fleet, node_runtime, runs};
 
 /// Starts the node's teardown, joins it if it is in progress, or resumes it.
 pub(crate) async fn request_teardown(
@@ -30,8 +30,8 @@ pub(crate) async fn request_teardown(
     let scope = authorize(context, caller, Action::TearDown).await?;
     let TeardownRequest { options, restart, dry_run } = request;
     refuse_both(restart, &options)?;
-    let on_success = if dry_run { OnSuccess::Rollback } else { OnSuccess::Commit };
-    transaction_with(context, &scope.actor(), on_success, async |tx| {
+    let actor = if dry_run { Actor::Key(caller.for_dry_run()) } else { scope.actor() };
+    transaction_as(context, &actor, async |tx| {
         let node = scope.node(tx, id).await?;
         if restart {
             nodes::refuse_if_replaced(tx, &node).await?;
@@ -54,9 +54,13 @@ pub(crate) async fn request_task(
     check_vars(&vars).map_err(Problem::invalid)?;
     transaction(context, &scope, async |tx| {
         let node = scope.node(tx, id).await?;
+        let existing = runs::with_key(tx, id, &key).await?.filter(|run| run.definition().runbook == runbook);
         // An existing task can be requested again even after its runbook is deleted.
-        if runs::with_key(tx, id, &key).await?.is_none_or(|run| run.definition().runbook != runbook) {
+        if existing.is_none() {
             runbooks::require(tx, &scope, &runbook).await?;
+        }
+        // Continuing a task that has stopped would also run controller steps with the successor's instance id.
+        if existing.is_none_or(|run| !run.is_active() && run.state() != RunState::Succeeded) {
             nodes::refuse_if_replaced(tx, &node).await?;
         }
         let request = run_request(tx, &scope, &runbook, options).await?;
@@ -178,6 +182,8 @@ pub(crate) struct RunDetails {
     pub(crate) attempts: Vec<AttemptView>,
     /// Under `max_parallel`.
     pub(crate) has_slot: bool,
+    /// Its failure or unknown outcome has stopped the run.
+    pub(crate) stopped_step: Option<StepName>,
 }
 
 pub(crate) async fn details(context: &Context, caller: &Arc<Caller>, id: &RunId) -> Result<RunDetails> {
@@ -185,8 +191,10 @@ pub(crate) async fn details(context: &Context, caller: &Arc<Caller>, id: &RunId)
     let conn = &mut context.store.read().await?;
     let run = scope.run(conn, id).await?;
     let stored = runs::of_node(conn, &run.node_id, id).await?;
-    let (attempts, has_slot) = stored.map(|stored| (stored.attempt_views(), stored.has_slot())).unwrap_or_default();
-    Ok(RunDetails { run, attempts, has_slot })
+    let stored = stored.ok_or_else(|| Problem::new(Code::NotFound, format!("{id} has just been pruned")))?;
+    let (attempts, has_slot, stopped_step) =
+        (stored.attempt_views(), stored.has_slot(), stored.stopped_step().cloned());
+    Ok(RunDetails { run, attempts, has_slot, stopped_step })
 }
 
 pub(crate) async fn get(context: &Context, caller: &Arc<Caller>, id: &RunId) -> Result<Run> {

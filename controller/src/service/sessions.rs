@@ -89,5 +89,5 @@ pub(crate) async fn sign_out(context: &Context, caller: &Arc<Caller>, secret: &S
 
 async fn caller(conn: &mut Conn, key_hash: KeyHash, from: IpAddr, now: Time) -> Result<Option<Caller>> {
     let key = keys::with_hash(conn, &key_hash, now).await?;
-    Ok(key.map(|key| Caller { namespace: key.namespace.clone(), key, key_hash, from, precondition: None }))
+    Ok(key.map(|key| Caller::new(key.clone(), key_hash, from, key.namespace)))
 }

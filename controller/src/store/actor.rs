@@ -32,6 +32,8 @@ pub(crate) struct Caller {
     /// The namespace that the request has selected. Only `service::access` decides whether the key may use it.
     pub(crate) namespace: NamespaceName,
     pub(crate) precondition: Option<Precondition>,
+    /// Each transaction is rolled back. Only for a use case that has no effect outside its transaction.
+    pub(crate) is_dry_run: bool,
 }
 
 /// Limits a request to one change, and to the state that a person has seen. `service::preconditions` enforces it.
@@ -70,6 +72,14 @@ impl Actor {
 }
 
 impl Caller {
+    pub(crate) fn new(key: ApiKey, key_hash: KeyHash, from: IpAddr, namespace: NamespaceName) -> Self {
+        Self { key, key_hash, from, namespace, precondition: None, is_dry_run: false }
+    }
+
+    pub(crate) fn for_dry_run(&self) -> Arc<Self> {
+        Arc::new(Self { is_dry_run: true, ..self.clone() })
+    }
+
     /// Fails if the key has been revoked or has expired since the request arrived.
     pub(crate) async fn verify(&self, conn: &mut Conn, now: Time) -> Result<()> {
         let state = keys::with_hash(conn, &self.key_hash, now).await?.map_or(KeyState::Revoked, |key| key.state);

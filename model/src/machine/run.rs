@@ -337,6 +337,14 @@ impl Run {
         matches!(self.kind, Kind::Rehearsal { .. })
     }
 
+    /// The step whose failure or unknown outcome has stopped the run.
+    pub fn stopped_step(&self) -> Option<&StepName> {
+        match &self.state {
+            State::Stopped(StopReason::Failed { step, .. } | StopReason::Unknown { step, .. }) => Some(step),
+            State::Stopped(_) | State::Active(_) | State::Succeeded => None,
+        }
+    }
+
     pub fn has_slot(&self) -> bool {
         self.has_slot
     }

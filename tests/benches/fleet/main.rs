@@ -1,6 +1,7 @@
 //! Compares lastrites with similar tools, for docs/performance.md. Start it with `tests/benches/run`.
 
 mod agent;
+mod console;
 mod fleet;
 mod history;
 mod hundred;
@@ -26,7 +27,7 @@ const EMPTY_SCRIPT: &str = "true\n";
 
 type Part = fn(&mut Table);
 
-const PARTS: [(&str, Part); 9] = [
+const PARTS: [(&str, Part); 10] = [
     ("one", one::measure),
     ("hundred", hundred::measure),
     ("output", output::measure),
@@ -34,6 +35,7 @@ const PARTS: [(&str, Part); 9] = [
     ("notice", notice::measure),
     ("fleet", fleet::measure),
     ("status", status::measure),
+    ("console", console::measure),
     ("history", history::measure),
     ("postgres", fleet::measure_on_postgres),
 ];

@@ -1,6 +1,6 @@
 //! Walks every route of the OpenAPI document with a key of the wrong namespace.
 
-use lastrites_tests::{Controller, Fleet, MockServer, Reply, Site, step, text};
+use lastrites_tests::{Fleet, Site, step, text, with_auto_scaling};
 use serde_json::Value;
 
 use super::Team;
@@ -42,6 +42,7 @@ const REQUESTS: &str = r#"
     POST /v1/nodes/NODE/revive
     POST /v1/bind {"node":"INSTANCE","host_resource_id":"x","wait_ms":0}
     GET /v1/status
+    POST /v1/sign-in-links
     GET /v1/rolls
     DELETE /v1/rolls/NAME
     POST /v1/nodes/NODE/readiness-checks
@@ -111,20 +112,8 @@ fn the_walk_covers_every_route() {
     }
 }
 
-/// Has the Auto Scaling group `web`, with no instance and no hook, and accepts every change.
-fn auto_scaling(request: &lastrites_tests::Request) -> Reply {
-    let group = "<AutoScalingGroupName>web</AutoScalingGroupName><AutoScalingGroupARN>arn</AutoScalingGroupARN>";
-    let groups = format!("<AutoScalingGroups><member>{group}</member></AutoScalingGroups>");
-    let action = request.body.split(['=', '&']).nth(1)?;
-    Some(("200 OK".to_owned(), format!("<Response><{action}Result>{groups}</{action}Result></Response>")))
-}
-
 fn walk(owner_name: &str, intruder_name: &str) {
-    let site = Site::new();
-    let mut controller = Controller::new(&site.host().env("AWS_ACCESS_KEY_ID", "a").env("AWS_SECRET_ACCESS_KEY", "b"));
-    let aws = site.address();
-    let _aws = MockServer::start(aws, |request, _| auto_scaling(request));
-    controller.config = format!("[connections.aws]\nkind = 'aws'\nregion = 'us-east-1'\nendpoint_url = 'http://{aws}'");
+    let (controller, _aws) = with_auto_scaling(&Site::new(), &[]);
     let fleet = Fleet::start(controller, &[]);
     let (owner, intruder) = (Team::new(&fleet, owner_name), Team::new(&fleet, intruder_name));
     if owner_name != "default" {

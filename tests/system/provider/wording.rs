@@ -26,7 +26,7 @@ fn normalized(fleet: &Fleet, mut output: String) -> String {
             output = output.replace(&text(&item["id"]), &format!("{kind}-{number:016}"));
         }
     }
-    output
+    output.replace(&fleet.controller.listen.to_string(), "127.0.0.1:7422")
 }
 
 fn failed_teardown() -> String {

@@ -7,8 +7,8 @@ mod submit;
 
 use std::collections::HashSet;
 
-use lastrites_model::api::{Problem, Run};
-use lastrites_model::{NodeId, RunId};
+use lastrites_model::api::{Code, Problem, Run};
+use lastrites_model::{NodeId, RunId, StepName};
 use maud::{Markup, html};
 
 pub(super) use self::confirm::confirm;
@@ -95,6 +95,25 @@ impl Target {
         self.run.as_ref().map(|details| &details.run)
     }
 
+    /// A task keeps its runbook, and every other run continues with the node's.
+    fn has_other_runbook(&self) -> bool {
+        self.run().is_some_and(|run| run.key.is_none() && run.runbook != self.node.node.runbook)
+    }
+
+    /// The step that the run would continue with, if it has failed or its outcome is unknown.
+    fn stopped_step(&self) -> Option<&StepName> {
+        self.run.as_ref()?.stopped_step.as_ref().filter(|_| !self.has_other_runbook())
+    }
+
+    /// Whether continuing the run needs `resume`.
+    fn has_doubtful_progress(&self) -> bool {
+        self.has_other_runbook() || matches!(self.error_code(), Some(Code::OutcomeUnknown | Code::Stale))
+    }
+
+    fn error_code(&self) -> Option<Code> {
+        Some(self.run()?.error.as_ref()?.code)
+    }
+
     fn id(&self) -> &str {
         self.run().map_or(self.node.node.id.as_str(), |run| run.id.as_str())
     }
@@ -110,10 +129,10 @@ pub(super) fn buttons(request: &Request, target: &Target) -> Markup {
                     (request.form_fields())
                     input type="hidden" name="id" value=(target.id());
                     input type="hidden" name="do" value=(operation.as_str());
-                    button { (operation.label(target.run())) }
+                    button { (operation.label(target)) }
                 }
             } @else {
-                a .button href=(link(request, operation, target.id())) { (operation.label(target.run())) "…" }
+                a .button href=(link(request, operation, target.id())) { (operation.label(target)) "…" }
             }
         }
     }

@@ -3,11 +3,11 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use lastrites_model::NodeId;
 use lastrites_model::api::{
-    Code, DrainRequest, NodeState, RehearsalRequest, Run, RunKind, RunOptions, RunStep, StepState, TaskRequest,
-    TeardownRequest,
+    Code, DrainRequest, NodeState, RehearsalRequest, Run, RunKind, RunOptions, TaskRequest, TeardownRequest,
 };
+use lastrites_model::runbook::IfUnreachable;
+use lastrites_model::{NodeId, StepName};
 
 use super::Target;
 use crate::context::Context;
@@ -67,18 +67,19 @@ impl Operation {
         }
     }
 
-    pub(super) fn label(self, run: Option<&Run>) -> String {
-        match (self, run.and_then(stopped_step)) {
-            (Self::Rehearse, _) => "Rehearse".to_owned(),
-            (Self::TearDown, _) => "Tear down".to_owned(),
-            (Self::Revive, _) => "Revive".to_owned(),
-            (Self::Forget, _) => "Forget".to_owned(),
-            (Self::Cancel, _) if run.is_some_and(|run| run.exit_code.is_some()) => "Release the slot".to_owned(),
-            (Self::Cancel, _) => "Cancel the run".to_owned(),
-            (Self::Retry, Some(step)) => format!("Retry {}", step.name),
-            (Self::Retry, None) => "Continue".to_owned(),
-            (Self::Skip, step) => format!("Skip {}", step.map_or("the step", |step| step.name.as_str())),
-            (Self::Restart, _) => "Start over".to_owned(),
+    pub(super) fn label(self, target: &Target) -> String {
+        let run = target.run();
+        match (self, target.stopped_step(), run) {
+            (Self::Rehearse, ..) => "Rehearse".to_owned(),
+            (Self::TearDown, ..) => "Tear down".to_owned(),
+            (Self::Revive, ..) => "Revive".to_owned(),
+            (Self::Forget, ..) => "Forget".to_owned(),
+            (Self::Cancel, _, Some(Run { exit_code: Some(_), .. })) => "Release the slot".to_owned(),
+            (Self::Cancel, ..) => "Cancel the run".to_owned(),
+            (Self::Retry, Some(step), _) => format!("Retry {step}"),
+            (Self::Retry, None, _) => format!("Continue the {}", run.map_or("run", |run| run.kind.as_str())),
+            (Self::Skip, step, _) => format!("Skip {}", step.map_or("the step", StepName::as_str)),
+            (Self::Restart, ..) => "Start over".to_owned(),
         }
     }
 
@@ -113,7 +114,8 @@ impl Operation {
         let only = |choices: &[(Self, bool)]| choices.iter().filter(|choice| choice.1).map(|choice| choice.0).collect();
         let Some(stored) = &target.run else {
             let is_usable = node.state == NodeState::InService && !details.is_disputed;
-            let has_begun = matches!(node.state, NodeState::TearingDown | NodeState::TornDown);
+            let has_begun =
+                matches!(node.state, NodeState::TearingDown | NodeState::TornDown) && !details.is_teardown_active;
             let is_in_conflict = node.state == NodeState::Conflict || !details.candidates.is_empty();
             return only(&[
                 (Self::Rehearse, is_usable),
@@ -126,35 +128,36 @@ impl Operation {
         // A request names a node and not a run. For any other than the node's current run, it would start a new one.
         let is_current = match run.kind {
             RunKind::Teardown => node.teardown_id.as_ref() == Some(&run.id),
-            RunKind::Drain | RunKind::Resume => node.drain.as_ref().is_some_and(|drain| drain.run_id == run.id),
+            RunKind::Drain | RunKind::Resume => {
+                node.state == NodeState::InService && details.last_drain_or_resume.as_ref() == Some(&run.id)
+            }
             RunKind::Task => true,
             RunKind::Rehearsal | RunKind::ReadinessCheck | RunKind::Unrecognized(_) => false,
         };
         let has_stopped = is_current && run.error.as_ref().is_some_and(|error| error.code != Code::Missed);
         only(&[
             (Self::Retry, has_stopped),
-            (Self::Skip, has_stopped && stopped_step(run).is_some()),
-            (Self::Restart, has_stopped && keeps_doubtful_progress(run) && run.kind != RunKind::Task),
+            (Self::Skip, has_stopped && target.stopped_step().is_some()),
+            (Self::Restart, has_stopped && target.has_doubtful_progress() && run.kind != RunKind::Task),
             (Self::Cancel, run.exit_code.is_none() || stored.has_slot),
         ])
     }
 
-    /// Adds the operation's options to those of the form.
-    pub(super) fn request(self, run: Option<&Run>, mut options: RunOptions) -> TeardownRequest {
-        options.resume = self == Self::Retry && run.is_some_and(keeps_doubtful_progress);
-        options.skip.extend(run.and_then(stopped_step).filter(|_| self == Self::Skip).map(|step| step.name.clone()));
-        TeardownRequest { options, restart: self == Self::Restart, dry_run: false }
-    }
-
+    /// `options` has what the form adds.
     pub(super) async fn perform(
         self,
         context: &Context,
         caller: &Arc<Caller>,
         target: &Target,
-        options: RunOptions,
+        mut options: RunOptions,
     ) -> Result<Done> {
-        let (node, run) = (&target.node.node.id, target.run());
-        let TeardownRequest { options, restart, dry_run } = self.request(run, options);
+        let (node, run, restart) = (&target.node.node.id, target.run(), self == Self::Restart);
+        options.resume = self == Self::Retry && target.has_doubtful_progress();
+        options.skip.extend(target.stopped_step().filter(|_| self == Self::Skip).cloned());
+        // A run that has started no step would otherwise lose its reason.
+        options.reason = options.reason.or(run.map(|run| run.reason));
+        // The runbook's `skip` would leave out steps of which the confirmation says that they run.
+        options.if_unreachable.get_or_insert(IfUnreachable::Fail);
         let around_stop = |options| DrainRequest { options, restart, by_gate: false };
         let accepted = match (self, run) {
             (Self::Revive, _) => return Ok(Done::Node(Some(nodes::revive(context, caller, node).await?.id))),
@@ -175,23 +178,11 @@ impl Operation {
                     TaskRequest { runbook: runbook.clone(), key: key.clone(), vars: Default::default(), options };
                 runs::request_task(context, caller, node, task).await
             }
-            _ => runs::request_teardown(context, caller, node, TeardownRequest { options, restart, dry_run }).await,
+            _ => {
+                runs::request_teardown(context, caller, node, TeardownRequest { options, restart, dry_run: false })
+                    .await
+            }
         };
         Ok(Done::Run(accepted?.run.into()))
     }
-}
-
-/// The step whose failure or unknown outcome has stopped the run.
-pub(super) fn stopped_step(run: &Run) -> Option<&RunStep> {
-    let state = match run.error.as_ref()?.code {
-        Code::OutcomeUnknown => StepState::Unknown,
-        Code::StepFailed => StepState::Failed,
-        _ => return None,
-    };
-    run.steps.iter().find(|step| step.state == state)
-}
-
-/// Whether continuing the run needs `resume`.
-pub(super) fn keeps_doubtful_progress(run: &Run) -> bool {
-    run.error.as_ref().is_some_and(|error| matches!(error.code, Code::OutcomeUnknown | Code::Stale))
 }

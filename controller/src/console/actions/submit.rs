@@ -55,12 +55,12 @@ async fn submit_several(request: &Request, operation: Operation, ids: &[TargetId
                 html! { (badge(Tone::Unknown, "Not confirmed")) " " (widgets::sentence(&error.to_string())) }
             }
         };
-        rows.push(html! { tr { td .strong .grow { (widgets::node_link(request, node, &name)) } td { (result) } } });
+        rows.push(html! { tr { td .grow { strong { (widgets::node_link(request, node, &name)) } br; (widgets::id(node.as_str())) } td { (result) } } });
     }
     let title = format!("Requested on {} of {}", ids.len() - refused, name_of_several(ids.len()));
     let table = tables::table(["Node", "Request"], html! { @for row in rows { (row) } });
     let runs = request.link(if operation == Operation::Rehearse { "/runs?kind=rehearsal" } else { "/runs" });
-    Ok(Page::new("Nodes", title, card(&operation.label(None), html! { a href=(runs) { "Follow the runs" } }, table)))
+    Ok(Page::new("Nodes", title, card("Requests", html! { a href=(runs) { "Follow the runs" } }, table)))
 }
 
 /// `None` if the same form has already made its change. With `is_only`, the typed name must be the target's.

@@ -118,7 +118,9 @@ async function keepCurrent(main) {
       [lastContact, isLost] = [new Date(), false];
     } catch {
       isLost = true;
-      showConnection(`The controller is not responding. This page is from ${lastContact.toLocaleTimeString()}. Trying again…`);
+      showConnection(
+        `The controller is not responding. This page is from ${lastContact.toISOString().slice(11, 19)} UTC. Trying again…`,
+      );
     }
   }
 }

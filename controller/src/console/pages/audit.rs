@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use lastrites_model::Time;
 use lastrites_model::api::{AuditEntry, Problem};
+use lastrites_model::{RunId, Time};
 use maud::{Markup, html};
 
 use crate::console::layout::Page;
@@ -20,7 +20,7 @@ pub(crate) async fn list(request: Request) -> Result<Page> {
     let search = AuditSearch {
         text: params.text("q"),
         actor: params.text("actor"),
-        node: params.parsed("node")?,
+        node: params.get("node").map(Into::into),
         refused: params.parsed("refused")?,
         since: day(params, "since")?,
         before: day(params, "until")?.map(|start| start + Duration::from_hours(24)),
@@ -30,7 +30,7 @@ pub(crate) async fn list(request: Request) -> Result<Page> {
     let fields = html! {
         (forms::input(params, "Text", "q", "e.g. teardown"))
         (forms::input(params, "Actor or address", "actor", "e.g. key:ci"))
-        (forms::input(params, "Node id", "node", "node-…"))
+        (forms::input(params, "Node name or id", "node", "e.g. web-1"))
         (forms::select(params, "Result", "refused", [("", "Any"), ("false", "Accepted"), ("true", "Refused")]))
         @for (label, name) in [("First day, UTC", "since"), ("Last day, UTC", "until")] {
             label .field { span { (label) } input type="date" name=(name) value=[params.get(name)]; }
@@ -43,7 +43,9 @@ pub(crate) async fn list(request: Request) -> Result<Page> {
             (tables::cursor_links(params, page.next.as_deref()))
         }
     };
-    Ok(Page::new("Audit", "Audit trail", body).refreshed_every(10))
+    let page = Page::new("Audit", "Audit trail", body);
+    // A filter may read the whole trail.
+    Ok(if params.is_empty() { page.refreshed_every(10) } else { page })
 }
 
 pub(super) fn table(request: &Request, entries: &[AuditEntry]) -> Markup {
@@ -55,17 +57,25 @@ pub(super) fn table(request: &Request, entries: &[AuditEntry]) -> Markup {
                 td .grow {
                     @if entry.refused { (badge(Tone::Failure, "Refused")) " " }
                     (text(&entry.what))
-                    @if let Some(node) = &entry.node_id { " " a .nowrap href=(request.link(format_args!("/nodes/{node}"))) { "Open the node" } }
+                }
+                td .nowrap {
+                    @if let Some(node) = &entry.node_id {
+                        a href=(request.link(format_args!("/nodes/{node}"))) { "Node" }
+                        // The entry for a request starts with the run's kind and id.
+                        @if let Some(run) = entry.what.split(' ').nth(1).and_then(|word| word.parse::<RunId>().ok()) {
+                            " · " a href=(request.link(format_args!("/runs/{run}"))) { "Run" }
+                        }
+                    }
                 }
             }
         }
     };
-    tables::table(["When", "Who", "What"], rows)
+    tables::table(["When", "Who", "What", "Open"], rows)
 }
 
 /// The start of the day in a date field.
 fn day(params: &Params, name: &str) -> Result<Option<Time>, Problem> {
-    let parse = |date| serde_json::from_value(format!("{date}T00:00:00Z").into());
+    let parse = |date| format!("{date}T00:00:00Z").parse();
     params
         .get(name)
         .map(parse)

@@ -1,5 +1,6 @@
 //! The findings of the status.
 
+use lastrites_model::Time;
 use lastrites_model::api::{Finding, FindingKind, StatusQuery};
 use maud::{Markup, html};
 
@@ -8,7 +9,7 @@ use crate::console::params::Id;
 use crate::console::request::Request;
 use crate::console::widgets::badges::{Tone, badge};
 use crate::console::widgets::tables::Pager;
-use crate::console::widgets::{self, card, count, empty, words};
+use crate::console::widgets::{self, card, count, empty, times, words};
 use crate::error::Result;
 use crate::service::status;
 
@@ -48,10 +49,23 @@ pub(super) fn item(request: &Request, finding: &Finding) -> Markup {
                 } @else {
                     strong { (widgets::text(subject)) }
                 }
-                p { (widgets::hint(&widgets::sentence(message))) }
+                p { (with_relative_times(&widgets::sentence(message), request.now)) }
                 // The node's page has buttons for these.
                 @if !matches!(kind, FindingKind::NeedsDecision | FindingKind::Conflict) { p .muted { (widgets::hint(hint)) } }
             }
         }
     }
+}
+
+/// A finding's message has its times in RFC 3339, after "at" or "since".
+fn with_relative_times(message: &str, now: Time) -> Markup {
+    let found = message.split(' ').find_map(|word| {
+        let word = word.trim_end_matches([',', '.']);
+        Some((word.parse().ok()?, message.split_once(word)?))
+    });
+    let Some((time, (before, after))) = found else { return widgets::hint(message) };
+    let before = before
+        .strip_suffix(" at ")
+        .map_or(before.strip_prefix("At ").unwrap_or(before).to_owned(), |it| format!("{it} "));
+    html! { (widgets::hint(&before)) (times::relative(time, now)) (widgets::hint(after)) }
 }

@@ -1,6 +1,6 @@
 //! API keys: the list, creation and revocation.
 
-use axum::response::Redirect;
+use axum::response::{IntoResponse, Redirect, Response};
 use lastrites_model::api::{ApiKey, KeyName, KeyRequest, KeyState, Role};
 use maud::{Markup, html};
 
@@ -9,7 +9,7 @@ use crate::console::params::{Id, parse_field};
 use crate::console::request::Request;
 use crate::console::widgets::badges::{self, Tone};
 use crate::console::widgets::{self, callout, card, forms, tables, times, words};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::service::access::Action;
 use crate::service::{keys, preconditions};
 use crate::store::Subject;
@@ -19,6 +19,10 @@ const LIFETIMES: [(&str, &str); 4] =
     [("90d", "In 90 days"), ("24h", "In 24 hours"), ("365d", "In 1 year"), ("never", "Never")];
 
 pub(crate) async fn list(request: Request) -> Result<Page> {
+    Ok(list_page(request).await?.live())
+}
+
+async fn list_page(request: Request) -> Result<Page> {
     let params = &request.params;
     let page = keys::list(&request.context, &request.caller, params.get("after")).await?;
     let form = html! {
@@ -43,10 +47,17 @@ pub(crate) async fn list(request: Request) -> Result<Page> {
             (tables::cursor_links(params, page.next.as_deref()))
         }
     };
-    Ok(Page::new("Keys", "API keys", body).live())
+    Ok(Page::new("Keys", "API keys", body))
 }
 
-pub(crate) async fn create(request: Request) -> Result<Page> {
+pub(crate) async fn create(request: Request) -> Result<Response> {
+    match created_page(request.clone()).await {
+        Err(Error::Refused(problem)) => Ok(list_page(request).await?.refused(problem)),
+        result => result.map(IntoResponse::into_response),
+    }
+}
+
+async fn created_page(request: Request) -> Result<Page> {
     let params = &request.params;
     let others = params.get("other_namespaces").unwrap_or_default().split([',', ' ']).filter(|name| !name.is_empty());
     let wanted = KeyRequest {

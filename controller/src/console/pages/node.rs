@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::service::access::Action;
 use crate::service::nodes::{self, NodeDetails};
 use crate::service::{groups, runs};
+use crate::store::search::NodeFilter;
 use crate::store::search::nodes::{NodeSearch, Order};
 use crate::store::search::runs::RunSearch;
 
@@ -24,8 +25,15 @@ pub(crate) async fn show(request: Request, Id(node_id): Id<NodeId>) -> Result<Pa
     let (context, caller) = (&request.context, &request.caller);
     let target = Target { node: nodes::details(context, caller, &node_id).await?, run: None };
     let (details, node) = (&target.node, &target.node.node);
-    let runs =
-        runs::search(context, caller, &RunSearch { node: Some(node_id.clone()), ..RunSearch::default() }).await?.items;
+    let runs = runs::search(
+        context,
+        caller,
+        &RunSearch { node: Some(NodeFilter::Id(node_id.clone())), ..RunSearch::default() },
+    )
+    .await?
+    .items;
+    let teardown_id = node.teardown_id.as_ref().filter(|_| node.state != NodeState::InService);
+    let drain_id = details.last_drain_or_resume.as_ref().filter(|_| node.drain.is_some());
     let more = html! {
         span .buttons {
             a href=(request.link(format_args!("/runs?node={node_id}"))) { "All runs" }
@@ -34,7 +42,7 @@ pub(crate) async fn show(request: Request, Id(node_id): Id<NodeId>) -> Result<Pa
     };
     let body = html! {
         (conflict(&request, details).await?)
-        @for run in node.teardown_id.iter().chain(node.drain.iter().map(|drain| &drain.run_id)) { (current_run(&request, node, run).await?) }
+        @for run in teardown_id.into_iter().chain(drain_id) { (current_run(&request, node, run).await?) }
         div .columns {
             (card("Teardown", html! {}, teardown(&request, details).await?))
             (card("Identity", html! {}, identity(&request, node)))
@@ -92,9 +100,9 @@ async fn conflict(
     let rows = html! {
         @for rival in &rivals {
             tr data-key=(rival.id) {
-                td .grow { strong { (node_link(request, &rival.id, &rival.name)) } br; (id(rival.id.as_str())) }
+                td .grow { strong { (node_link(request, &rival.id, &rival.name)) } @if rival.id == node.id { " " span .tag { "this page" } } br; (id(rival.id.as_str())) }
                 td { (text(&rival.hostname)) br; span .muted { (text(&rival.addresses.join(", "))) } }
-                td { (badges::link(rival)) }
+                td { (badges::node(rival)) br; (badges::link(rival)) }
                 td data-label="Joined" { (times::relative(rival.joined_at, request.now)) }
                 td {
                     @if may_forget {
@@ -108,7 +116,7 @@ async fn conflict(
     };
     Ok(html! {
         (callout(Tone::Failure, html! { p { strong { (what) } " " (advice) } }))
-        (card("Conflict", html! {}, tables::table(["Node", "Host", "Link", "Joined", "Resolve"], rows)))
+        (card("Conflict", html! {}, tables::table(["Node", "Host", "State", "Joined", "Resolve"], rows)))
     })
 }
 

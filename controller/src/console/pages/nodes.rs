@@ -29,7 +29,7 @@ pub(crate) async fn list(request: Request) -> Result<Page> {
         [("", "Current"), ("any", "Any"), ("offline", "Offline")].map(|(value, label)| (value, label.to_owned()));
     let states = states.into_iter().chain(NodeState::ALL.iter().map(|state| (state.label(), words(state.as_str()))));
     let fields = html! {
-        (forms::input(params, "Name or id", "q", "e.g. web-1"))
+        (forms::input(params, "Name, id or address", "q", "e.g. web-1"))
         (forms::input(params, "Labels", "selector", "e.g. role=web, zone=a"))
         (forms::input(params, "Runbook", "runbook", "e.g. web"))
         (forms::select(params, "State", "state", states))
@@ -79,7 +79,9 @@ fn results(request: &Request, search: &NodeSearch, pager: &Pager, FoundNodes { n
         }
     };
     let table = html! {
-        @if nodes.is_empty() {
+        @if nodes.is_empty() && total > 0 {
+            (empty("The list is shorter than that."))
+        } @else if nodes.is_empty() {
             (empty(if search.state == StateFilter::Present { "No node matches. Those that are torn down and offline are under the state Any." } else { "No node matches." }))
         } @else {
             table .sortable {

@@ -22,7 +22,6 @@ use crate::service::runs;
 const PAGE_BYTES: i64 = 64 << 10;
 /// How far a page's start moves back to find the start of a line.
 const LINE_BYTES: i64 = 4 << 10;
-const TAIL_LINES: usize = 25;
 const DOWNLOAD_CHUNK: i64 = 1 << 20;
 
 pub(super) fn link(request: &Request, run: &RunId, attempt: &AttemptOutput) -> String {
@@ -35,6 +34,7 @@ pub(super) async fn tail(
     output: &RunOutput,
     attempt: &AttemptOutput,
     max_bytes: usize,
+    max_lines: usize,
 ) -> Result<Markup> {
     let Range { start: first, end } = attempt.offsets;
     let start = (end - max_bytes as i64).max(first);
@@ -43,7 +43,7 @@ pub(super) async fn tail(
     let breaks: Vec<_> = breaks.filter(|(at, _)| !bytes[*at..].starts_with(b"\r\n")).map(|(at, _)| at + 1).collect();
     // If the bytes start in the middle of a line, leave that line out.
     let skipped =
-        breaks.iter().rev().nth(TAIL_LINES - 1).or(breaks.first().filter(|_| start > first)).copied().unwrap_or(0);
+        breaks.iter().rev().nth(max_lines - 1).or(breaks.first().filter(|_| start > first)).copied().unwrap_or(0);
     Ok(html! {
         (terminal::render(&bytes[skipped..]))
         @if start > first || skipped > 0 {

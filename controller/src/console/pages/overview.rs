@@ -17,7 +17,7 @@ use crate::service::{install, nodes, runs};
 use crate::store::search::nodes::NodeSearch;
 use crate::store::search::runs::RunSearch;
 
-const FINDINGS_OF_EACH_KIND: usize = 3;
+const FINDINGS_OF_EACH_KIND: usize = 5;
 const RUNS: usize = 8;
 const RUNBOOKS: usize = 20;
 

@@ -1,7 +1,7 @@
 //! One run: why it has stopped, who asked for it, and the timeline of its steps.
 
 use axum::response::Redirect;
-use lastrites_model::api::{Code, Problem, Reason, Run, RunStep, StepState, WaitKind};
+use lastrites_model::api::{Code, Problem, Reason, Run, RunKind, RunStep, StepState, WaitKind};
 use lastrites_model::machine::AttemptView;
 use lastrites_model::{RunId, Time};
 use maud::{Markup, html};
@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::service::output::RunOutput;
 use crate::service::runs::{self, RunDetails};
 use crate::service::{self, access, nodes};
+use crate::store::search::NodeFilter;
 use crate::store::search::audit::AuditSearch;
 
 /// How many bytes of output a page shows, for all steps together.
@@ -41,7 +42,11 @@ pub(crate) async fn show(request: Request, Id(id): Id<RunId>) -> Result<Page> {
         Err(Error::Refused(_)) => None,
         Err(error) => return Err(error),
     };
-    let search = AuditSearch { node: Some(run.node_id.clone()), text: Some(id.to_string()), ..AuditSearch::default() };
+    let search = AuditSearch {
+        node: Some(NodeFilter::Id(run.node_id.clone())),
+        text: Some(id.to_string()),
+        ..AuditSearch::default()
+    };
     let requests = service::audit::search(context, caller, &search).await?.items;
     let body = html! {
         @match (&run.error, &target) {
@@ -64,9 +69,17 @@ pub(crate) async fn show(request: Request, Id(id): Id<RunId>) -> Result<Page> {
 pub(super) fn decision(request: &Request, target: &Target, link: Markup) -> Markup {
     let Some((run, problem)) = target.run().and_then(|run| Some((run, run.error.as_ref()?))) else { return html! {} };
     let offered = Operation::offered(target);
+    let is_superseded =
+        matches!(run.kind, RunKind::Teardown | RunKind::Drain | RunKind::Resume) && problem.code != Code::Missed;
     let needed = offered.iter().map(|operation| operation.action(Some(run))).find(|action| !request.may(*action));
     let body = html! {
         p { strong { (sentence(&problem.message)) } " " (link) }
+        @if offered.is_empty() && is_superseded {
+            p {
+                "The node has moved on since, so there is nothing to decide here. "
+                a href=(request.link(format_args!("/nodes/{}", run.node_id))) { "See its state and its later runs" }
+            }
+        }
         @if !offered.is_empty() {
             div .buttons { (actions::buttons(request, target)) }
             @if let Some(action) = needed { p { "Deciding needs an API key with the role " (action.least_role()) "." } }
@@ -121,7 +134,7 @@ async fn timeline(
                             }
                         }
                         @if let Some(written) = own.last().and_then(|last| written(last.number)) {
-                            (output::tail(request, &run.id, output, written, budget).await?)
+                            (output::tail(request, &run.id, output, written, budget, if step.state == StepState::Succeeded { 6 } else { 25 }).await?)
                         }
                     }
                 }

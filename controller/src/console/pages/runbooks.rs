@@ -132,10 +132,8 @@ fn step_table(steps: &[Step]) -> Markup {
                 td data-label="Timeout" { (times::of_millis(step.timeout_ms)) }
                 td data-label="Retries" { (step.retries) }
                 td {
-                    span .tags {
-                        @for (_, flag) in flags.iter().filter(|flag| flag.0) { span .tag { (flag) } }
-                        @for secret in &step.secrets { span .tag { "secret " (secret) } }
-                    }
+                    @for (_, flag) in flags.iter().filter(|flag| flag.0) { span .tag { (flag) } " " }
+                    @for secret in &step.secrets { span .tag { "secret " (secret) } " " }
                 }
             }
         }

@@ -17,7 +17,7 @@ pub(crate) async fn list(request: Request) -> Result<Page> {
     let params = &request.params;
     let is_in_progress = params.get("state") == Some(IN_PROGRESS);
     let search = RunSearch {
-        node: params.parsed("node")?,
+        node: params.get("node").map(Into::into),
         kind: params.parsed("kind")?,
         state: if is_in_progress { None } else { params.parsed("state")? },
         is_in_progress,
@@ -33,7 +33,7 @@ pub(crate) async fn list(request: Request) -> Result<Page> {
     let fields = html! {
         (forms::select(params, "Kind", "kind", kinds))
         (forms::select(params, "State", "state", states))
-        (forms::input(params, "Node id", "node", "node-…"))
+        (forms::input(params, "Node name or id", "node", "e.g. web-1"))
     };
     let body = html! {
         (forms::filters(params, &request.link("/runs"), fields))

@@ -1,8 +1,8 @@
 //! Join tokens: the list, creation and revocation.
 
-use axum::response::Redirect;
+use axum::response::{IntoResponse, Redirect, Response};
 use lastrites_model::TokenId;
-use lastrites_model::api::{Token, TokenRequest, TokenState};
+use lastrites_model::api::{Problem, Token, TokenRequest, TokenState};
 use maud::{Markup, html};
 
 use crate::console::layout::Page;
@@ -11,7 +11,7 @@ use crate::console::request::Request;
 use crate::console::widgets::badges::{self, Tone};
 use crate::console::widgets::tables::{self, Pager};
 use crate::console::widgets::{self, callout, card, empty, forms, id, times};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::service::access::Action;
 use crate::service::{runbooks, tokens};
 
@@ -20,6 +20,10 @@ const LIFETIMES: [(&str, &str); 4] =
     [("24h", "In 24 hours"), ("1h", "In 1 hour"), ("30d", "In 30 days"), ("never", "Never")];
 
 pub(crate) async fn list(request: Request) -> Result<Page> {
+    Ok(list_page(request).await?.live())
+}
+
+async fn list_page(request: Request) -> Result<Page> {
     let pager = Pager::new(&request.params)?;
     let (tokens, total) = tokens::newest(&request.context, &request.caller, pager.offset()).await?;
     let may_change = request.may(Action::ChangeTokens);
@@ -34,7 +38,7 @@ pub(crate) async fn list(request: Request) -> Result<Page> {
             (pager.links(&request.params, total))
         }
     };
-    Ok(Page::new("Tokens", "Join tokens", body).live())
+    Ok(Page::new("Tokens", "Join tokens", body))
 }
 
 async fn creation_form(request: &Request) -> Result<Markup> {
@@ -54,13 +58,20 @@ async fn creation_form(request: &Request) -> Result<Markup> {
     Ok(card("New token", html! {}, if runbooks.is_empty() { missing } else { form }))
 }
 
-pub(crate) async fn create(request: Request) -> Result<Page> {
+pub(crate) async fn create(request: Request) -> Result<Response> {
+    match created_page(request.clone()).await {
+        Err(Error::Refused(problem)) => Ok(list_page(request).await?.refused(problem)),
+        result => result.map(IntoResponse::into_response),
+    }
+}
+
+async fn created_page(request: Request) -> Result<Page> {
     let params = &request.params;
     let wanted = TokenRequest {
         runbook: params.required("runbook")?,
         labels: params.labels("labels")?,
         ttl_ms: forms::read_lifetime(params)?,
-        uses: params.parsed("uses")?,
+        uses: params.parsed("uses").map_err(|_| Problem::invalid("the most hosts must be a whole number above 0"))?,
         name_pattern: params.text("name_pattern"),
     };
     let created = tokens::create(&request.context, &request.submitter("token", None)?, &wanted).await?;

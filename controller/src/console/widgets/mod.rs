@@ -75,6 +75,9 @@ pub(super) fn runbook_link(request: &Request, name: &RunbookName) -> Markup {
 
 /// Each label links to the nodes that have it.
 pub(super) fn labels(request: &Request, labels: &Labels, limit: usize) -> Markup {
+    if labels.is_empty() {
+        return html! {};
+    }
     html! {
         span .tags {
             @for (name, value) in labels.iter().take(limit) {

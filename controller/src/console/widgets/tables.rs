@@ -96,13 +96,12 @@ pub(crate) fn caveats(run: &Run) -> Option<String> {
 
 /// The step that a run is at, or has stopped at.
 fn progress(run: &Run) -> String {
-    let is_open = |state| {
-        matches!(
-            state,
-            StepState::Pending | StepState::Running | StepState::Failed | StepState::Cancelled | StepState::Unknown
-        )
-    };
-    match run.steps.iter().enumerate().find(|(_, step)| is_open(step.state)) {
+    // Steps that the runbook no longer has come first, and may have failed too.
+    let has_begun =
+        |state| matches!(state, StepState::Running | StepState::Failed | StepState::Cancelled | StepState::Unknown);
+    let steps = || run.steps.iter().enumerate().filter(|_| run.exit_code != Some(0));
+    let current = steps().rfind(|(_, step)| step.waiting.is_some() || has_begun(step.state));
+    match current.or_else(|| steps().find(|(_, step)| step.state == StepState::Pending)) {
         Some((index, step)) => format!("{} ({} of {})", step.name, index + 1, run.steps.len()),
         None => caveats(run).unwrap_or_else(|| count(run.steps.len() as u64, "step")),
     }

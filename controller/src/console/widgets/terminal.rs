@@ -9,6 +9,8 @@ use maud::{Markup, html};
 pub(crate) fn render(output: &[u8]) -> Markup {
     // A carriage return starts a new line, so that it cannot hide what was written before.
     let text = String::from_utf8_lossy(output).replace("\r\n", "\n").replace('\r', "\n");
+    // CAN ends a control sequence, so one that is never terminated hides only the rest of its line.
+    let text = text.replace('\n', "\x18\n");
     html! {
         pre .terminal {
             samp {
@@ -62,6 +64,7 @@ mod tests {
     #[test]
     fn output_cannot_hide_reorder_or_link_text() {
         assert_eq!(inner(b"failed\rok\r\n\x1b[2J\x1b[8mshown"), "failed\nok\n<span class=\"\">shown</span>");
+        assert_eq!(inner(b"\x1b[31ma\x1b]0;title\nerror"), "<span class=\"color-1\">a\nerror</span>");
         assert_eq!(inner("\u{202e}é".as_bytes()), r"\u{202e}é");
         assert_eq!(inner(b"\x1b]8;;https://example.com\x07text\x1b]8;;\x07\xff"), "text\u{fffd}");
     }

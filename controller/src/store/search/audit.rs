@@ -1,9 +1,9 @@
 //! Searches the audit trail.
 
 use lastrites_model::api::{AuditEntry, NamespaceName, Page};
-use lastrites_model::{Labels, NodeId, Time};
+use lastrites_model::{Labels, Time};
 
-use super::{Conditions, PAGE_SIZE, short_page};
+use super::{Conditions, NodeFilter, PAGE_SIZE, short_page};
 use crate::error::Result;
 use crate::store::Conn;
 use crate::store::audit::read;
@@ -16,7 +16,7 @@ pub(crate) struct AuditSearch {
     pub(crate) text: Option<String>,
     /// A part of the actor or its address.
     pub(crate) actor: Option<String>,
-    pub(crate) node: Option<NodeId>,
+    pub(crate) node: Option<NodeFilter>,
     pub(crate) refused: Option<bool>,
     pub(crate) since: Option<Time>,
     pub(crate) before: Option<Time>,
@@ -34,7 +34,7 @@ pub(crate) async fn find(
     // The concatenation keeps the database from reading the whole namespace when a better index applies.
     conditions
         .add_with(if search.node.is_some() { "a.namespace || '' = ?" } else { "a.namespace = ?" }, namespace.as_str());
-    search.node.iter().for_each(|node| conditions.add_with("a.node = ?", node.as_str()));
+    search.node.iter().for_each(|node| conditions.add_node("a.node", node));
     search.refused.iter().for_each(|refused| conditions.add_with("a.refused = ?", i64::from(*refused)));
     search.since.iter().for_each(|since| conditions.add_with("a.at >= ?", since.as_millis()));
     search.text.iter().for_each(|text| conditions.add_text(&["a.what"], text));

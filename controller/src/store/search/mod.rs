@@ -5,7 +5,7 @@ pub(crate) mod nodes;
 pub(crate) mod runs;
 
 use lastrites_model::api::Page;
-use lastrites_model::{Labels, Time};
+use lastrites_model::{Labels, NodeId, Time};
 
 use super::nodes::{has_labels, label_values};
 use super::paging::cursor;
@@ -13,6 +13,18 @@ use super::row::Value;
 use super::sql::{Query, query};
 
 pub(crate) const PAGE_SIZE: usize = 50;
+
+/// One node, or every node that has had a name.
+pub(crate) enum NodeFilter {
+    Id(NodeId),
+    Name(String),
+}
+
+impl From<&str> for NodeFilter {
+    fn from(text: &str) -> Self {
+        text.parse().map_or_else(|_| Self::Name(text.to_owned()), Self::Id)
+    }
+}
 
 /// The conditions of a `WHERE` clause, with their values.
 #[derive(Default)]
@@ -44,6 +56,15 @@ impl Conditions {
         self.values.extend(values.map(Value::from));
         let parameters: String = (first..=self.values.len()).map(|number| format!(", ${number}")).collect();
         self.add(&format!("{column} IN (NULL{parameters})"));
+    }
+
+    fn add_node(&mut self, column: &str, node: &NodeFilter) {
+        match node {
+            NodeFilter::Id(id) => self.add_with(&format!("{column} = ?"), id.as_str()),
+            NodeFilter::Name(name) => {
+                self.add_with(&format!("{column} IN (SELECT id FROM nodes WHERE name = ?)"), name.as_str())
+            }
+        }
     }
 
     fn add_labels(&mut self, node_column: &str, selector: &Labels) {

@@ -16,7 +16,7 @@ const STATE: &str = "CASE WHEN n.conflicts_with IS NULL THEN l.state ELSE 'confl
 
 #[derive(Default)]
 pub(crate) struct NodeSearch {
-    /// A part of the name, the instance id or the id.
+    /// A part of the name, the instance id, the id or an address.
     pub(crate) text: Option<String>,
     pub(crate) name: Option<String>,
     pub(crate) ids: Option<Vec<NodeId>>,
@@ -87,7 +87,11 @@ fn conditions(namespace: &NamespaceName, scope: &Labels, search: &NodeSearch) ->
         StateFilter::Offline => conditions.add("l.state <> 'torn-down' AND l.link IS NULL"),
         StateFilter::In(state) => conditions.add_with(&format!("{STATE} = ?"), state.as_str()),
     }
-    search.text.iter().for_each(|text| conditions.add_text(&["n.name", "n.instance_id", "n.id"], text));
+    if let Some(text) = &search.text {
+        // `host` is JSON, whose keys must not match.
+        let is_address = text.contains(['.', ':']) && text.contains(|c: char| c.is_ascii_digit());
+        conditions.add_text(&["n.name", "n.instance_id", "n.id", "n.host"][..3 + usize::from(is_address)], text);
+    }
     search.name.iter().for_each(|name| conditions.add_with("n.name = ?", name.as_str()));
     search.runbook.iter().for_each(|runbook| conditions.add_with("n.runbook = ?", qualified(namespace, runbook)));
     search.ids.iter().for_each(|ids| conditions.add_one_of("n.id", ids.iter().map(NodeId::as_str)));

@@ -1,22 +1,23 @@
 //! Searches runs, and counts teardowns by day.
 
 use lastrites_model::api::{NamespaceName, Page, Run, RunKind, RunState};
-use lastrites_model::{Labels, NodeId, Time};
+use lastrites_model::{Labels, Time};
 
-use super::{Conditions, PAGE_SIZE, short_page};
+use super::{Conditions, NodeFilter, PAGE_SIZE, short_page};
 use crate::error::Result;
 use crate::store::Conn;
 use crate::store::paging::position;
 use crate::store::row::each;
 use crate::store::runs::{SELECT_VIEWS, read_view};
 
-/// Spelled as in the index `runs_without_checks`.
+/// Both are spelled as in their partial indexes, or SQLite would not use those.
+const IS_CHECK: &str = "r.kind IN ('rehearsal', 'readiness-check')";
 const IS_NO_CHECK: &str = "r.kind NOT IN ('rehearsal', 'readiness-check')";
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 
 #[derive(Default)]
 pub(crate) struct RunSearch {
-    pub(crate) node: Option<NodeId>,
+    pub(crate) node: Option<NodeFilter>,
     /// Without one, all but rehearsals and readiness checks.
     pub(crate) kind: Option<RunKind>,
     pub(crate) state: Option<RunState>,
@@ -43,13 +44,12 @@ pub(crate) async fn find(
     // The concatenation keeps the database from reading the whole namespace when a better index applies.
     let is_narrow = search.is_in_progress || search.node.is_some();
     conditions.add_with(if is_narrow { "r.namespace || '' = ?" } else { "r.namespace = ?" }, namespace.as_str());
-    if !matches!(search.kind, Some(RunKind::Rehearsal | RunKind::ReadinessCheck)) {
-        conditions.add(IS_NO_CHECK);
-    }
+    let is_check = matches!(search.kind, Some(RunKind::Rehearsal | RunKind::ReadinessCheck));
+    conditions.add(if is_check { IS_CHECK } else { IS_NO_CHECK });
     if search.is_in_progress {
         conditions.add("r.is_open = 1 AND r.state IN ('queued', 'waiting', 'running')");
     }
-    search.node.iter().for_each(|node| conditions.add_with("r.node = ?", node.as_str()));
+    search.node.iter().for_each(|node| conditions.add_node("r.node", node));
     search.kind.iter().for_each(|kind| conditions.add_with("r.kind = ?", kind.as_str()));
     search.state.iter().for_each(|state| conditions.add_with("r.state = ?", state.as_str()));
     conditions.add_before("r.created_at, r.id", position(search.after.as_deref(), i64::MAX)?);

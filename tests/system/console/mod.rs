@@ -1,0 +1,7 @@
+//! The web console in Chromium, against a real controller and real agents.
+
+mod browser;
+
+mod on_call;
+mod pages;
+mod reverse_proxy;
