@@ -10,8 +10,22 @@ use ring::digest::{Context, SHA256};
 use super::params::Id;
 use crate::error::Result;
 
+/// A later file overrides an earlier one.
+const STYLES: &str = concat!(
+    include_str!("assets/styles/theme.css"),
+    include_str!("assets/styles/frame.css"),
+    include_str!("assets/styles/cards.css"),
+    include_str!("assets/styles/states.css"),
+    include_str!("assets/styles/forms.css"),
+    include_str!("assets/styles/tables.css"),
+    include_str!("assets/styles/charts.css"),
+    include_str!("assets/styles/run.css"),
+    include_str!("assets/styles/output.css"),
+    include_str!("assets/styles/narrow.css"),
+);
+
 const ASSETS: [(&str, &str, &str); 3] = [
-    ("console.css", "text/css; charset=utf-8", include_str!("assets/console.css")),
+    ("console.css", "text/css; charset=utf-8", STYLES),
     ("console.js", "text/javascript; charset=utf-8", include_str!("assets/console.js")),
     ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
 ];
