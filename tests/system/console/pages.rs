@@ -76,9 +76,9 @@ fn every_page_is_accessible_fits_a_phone_and_shows_a_nodes_markup_as_text() {
     let mut long = join(&fleet, &"w".repeat(255), &"i".repeat(255));
     fleet.kill_agent(&mut long);
     fleet.cli.ok(&format!("rehearse {} {}", web_1.id, hostile.id));
+    let running = fleet.cli.ok("teardown web-2 --detach").stdout.trim_end().to_owned();
     let failed = text(&fleet.cli.run(&format!("teardown {} --json", hostile.id)).exits(1).json()[0]["run"]["id"]);
     fleet.cli.ok(&format!("notice create {} --action at-risk", hostile.id));
-    let running = fleet.cli.ok("teardown web-2 --detach").stdout.trim_end().to_owned();
     record_roll(&fleet, &[&old, &hostile, &web_2, &web_1]);
     let token = text(&fleet.cli.node(&hostile.id)["token_id"]);
 
