@@ -155,8 +155,8 @@ fn walk(owner_name: &str, intruder_name: &str) {
 
     for (request, harmless) in requests(REQUESTS, &real).iter().zip(&requests(REQUESTS, &made_up)) {
         let (what, path) = (format!("{} {}", request.method, request.path), &request.path);
-        // The two that create something show nothing, and are checked by what the owner has afterwards.
-        let creates = request.method == "PUT" && path.ends_with(PRIVATE);
+        // Those that create something show nothing, and are checked by what the owner has afterwards.
+        let creates = (request.method == "PUT" && path.ends_with(PRIVATE)) || path == "/v1/sign-in-links";
         let (found, not_found) = (call(&intruder.key, request, path), call(&intruder.key, harmless, &harmless.path));
         let as_if_unused = real.iter().zip(&unused).take(6).fold(found.body, |body, ((_, id), unused)| {
             if format!("{path}{}", request.body).contains(id) { body.replace(id, unused) } else { body }

@@ -142,9 +142,9 @@ impl Browser {
             .collect()
     }
 
-    /// Of the whole page.
+    /// Of the whole page, or the first screens of a long one.
     pub(super) fn save_screenshot(&self, name: &str) {
-        let size = self.evaluate("[innerWidth, document.documentElement.scrollHeight]");
+        let size = self.evaluate("[innerWidth, Math.min(document.documentElement.scrollHeight, 4000)]");
         let screen = json!({ "width": size[0], "height": size[1], "deviceScaleFactor": 1, "mobile": false });
         self.devtools("Emulation.setDeviceMetricsOverride", screen);
         let image = BASE64_STANDARD.decode(text(&self.devtools("Page.captureScreenshot", json!({}))["data"]));

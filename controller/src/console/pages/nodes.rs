@@ -117,7 +117,7 @@ fn row(request: &Request, node: &Node, can_act: bool) -> Markup {
             td { (badges::link(node)) }
             td data-label="Runbook" { (widgets::runbook_link(request, &node.runbook)) }
             td .nowrap data-label="Joined" { (times::relative(node.joined_at, request.now)) }
-            td { (widgets::labels(request, &node.labels, 4)) }
+            td .labels { (widgets::labels(request, &node.labels, 4)) }
         }
     }
 }

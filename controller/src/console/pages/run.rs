@@ -127,7 +127,7 @@ async fn timeline(
                                 @for attempt in &own {
                                     li {
                                         "Attempt " (attempt.number) " " (badges::step(attempt.state))
-                                        span .muted { (took(attempt, request.now)) " " (text(attempt.detail.as_deref().unwrap_or_default())) }
+                                        span .muted { (took(attempt, request.now)) @if let Some(detail) = &attempt.detail { ", " (text(detail)) } }
                                         @if let Some(written) = written(attempt.number) { a href=(output::link(request, &run.id, written)) { "Output" } }
                                     }
                                 }

@@ -33,8 +33,10 @@ pub(super) fn problem(Problem { message, hint: advice, .. }: &Problem) -> Markup
 
 /// A message may start with a name, whose case must be kept.
 pub(super) fn sentence(message: &str) -> String {
-    const OPENINGS: [&str; 14] =
-        ["a", "an", "another", "at", "it", "its", "no", "nothing", "one", "step", "the", "there", "this", "two"];
+    const OPENINGS: [&str; 15] = [
+        "a", "an", "another", "at", "it", "its", "no", "nothing", "offline", "one", "step", "the", "there", "this",
+        "two",
+    ];
     let mut text = printable(message).into_owned();
     if text.split_once(' ').is_some_and(|(first, _)| OPENINGS.contains(&first)) {
         text[..1].make_ascii_uppercase();
