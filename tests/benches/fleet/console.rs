@@ -18,9 +18,8 @@ pub(crate) fn measure(table: &mut Table) {
     fleet.cli.ok("group add web --connection aws --auto-scaling-group web");
     let swarm = Swarm::start(&fleet.cli.token("--runbook web --label role=web --label zone=a"), NODES);
     until("all have joined", || swarm.has_linked(1));
-    // Each node gets a rehearsal and a task, a thousand get a teardown, and then each gets a finding.
+    // Each node gets a rehearsal, a thousand get a teardown, and then each gets a finding.
     fleet.cli.ok("rehearse --selector role=web");
-    fleet.cli.ok("run start --selector role=web --runbook web --yes");
     let nodes = fleet.cli.list("node");
     fleet
         .cli
