@@ -70,3 +70,22 @@ from_npm() {
         touch "$prefix/installed"
     fi
 }
+
+# bootstrap_debian DIR OPTION...: runs mmdebstrap with the Debian release and sources of this machine.
+bootstrap_debian() (
+    # shellcheck source=/dev/null
+    suite=$(source /etc/os-release && echo "$VERSION_CODENAME")
+    # shellcheck disable=SC2016 # These are apt's fields.
+    mapfile -t sources < <(apt-get indextargets --format 'deb $(REPO_URI) $(RELEASE) main' \
+        'Origin: Debian' 'Identifier: Packages' 'Component: main' | sort --unique)
+    if ((${#sources[@]} == 0)); then
+        echo "error: apt knows no Debian source: run apt-get update" >&2
+        exit 1
+    fi
+
+    # mmdebstrap reads none of the machine's configuration, which may name a proxy.
+    acquire=$(mktemp)
+    trap 'rm -f "$acquire"' EXIT
+    apt-config dump Acquire::http Acquire::https >"$acquire"
+    mmdebstrap --aptopt="$acquire" "${@:2}" "$suite" "$1" "${sources[@]}"
+)

@@ -7,6 +7,7 @@ use clap::{Args, Parser, Subcommand};
 use lastrites_agent::SUPERVISE;
 use lastrites_agent::install::{INSTANCE_ID_VARIABLE, NAME_VARIABLE, SIGNERS_VARIABLE, STATE_DIR};
 use lastrites_protocol::metadata::{METADATA_URL_VARIABLE, MetadataUrl, NOTICES_VARIABLE, NoticesFrom};
+use lastrites_protocol::upgrade::{RELEASE_KEY_VARIABLE, ReleaseKeys};
 
 /// systemd kills the shutdown unit one minute after this.
 const MAX_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -25,6 +26,7 @@ Environment:
   LASTRITES_TOKEN  The join token, unless --token-file is given
   HTTPS_PROXY      An http:// proxy that allows CONNECT to the controller's port
   NO_PROXY         Domains, IP addresses and CIDR ranges to connect to without the proxy
+  SSL_CERT_FILE    The CAs to trust for an https:// address, instead of the system's
 
 Exit codes:
   0  stopped by SIGTERM or SIGINT
@@ -175,6 +177,10 @@ pub(crate) struct JoinArgs {
     /// default, steps need no signature
     #[arg(long, value_name = "FILE", env = SIGNERS_VARIABLE)]
     pub(crate) trusted_signers: Option<PathBuf>,
+    /// Let `lastrites node upgrade` install agents that are signed by this ssh-ed25519 public key. Give the key's
+    /// text, or several keys on separate lines. By default, the agent refuses every upgrade
+    #[arg(long = "release-key", value_name = "KEY", env = RELEASE_KEY_VARIABLE)]
+    pub(crate) release_keys: Option<ReleaseKeys>,
     /// Read removal notices from this cloud's metadata service: aws, azure, gcp, or gcp-delete for a VM whose
     /// termination action is DELETE [default: off]
     #[arg(long, value_name = "CLOUD", env = NOTICES_VARIABLE)]

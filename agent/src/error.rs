@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use lastrites_protocol::InvalidToken;
+use lastrites_protocol::{InvalidToken, NodeId};
 
 use crate::link::LinkError;
 
@@ -38,6 +38,8 @@ pub enum Error {
     Damaged { path: PathBuf, reason: String },
     #[error("cannot {action}: {source}")]
     Io { action: String, source: io::Error },
+    #[error("it would not be the node {0}")]
+    NotTheSameNode(NodeId),
     #[error("cannot join: {0}")]
     CannotJoin(LinkError),
     #[error(
@@ -76,6 +78,7 @@ impl Error {
             | Self::Io { .. }
             | Self::Systemctl { .. }
             | Self::UnsupportedHost { .. }
+            | Self::NotTheSameNode(_)
             | Self::CannotJoin(_) => 2,
             Self::Forgotten | Self::NoVars => 4,
         }

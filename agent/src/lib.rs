@@ -7,6 +7,7 @@
 //! | [`install`] | Installs and uninstalls the binary, its systemd units and its token. |
 //! | `shutdown` | Replaces the main loop while the host powers off, and runs the teardown. |
 //! | `daemon` | The main loop: connects, and handles each message from the controller. |
+//! | `upgrade` | Verifies, tries and installs a new program from the controller. |
 //! | `offline` | Runs the node's steps while the controller is unreachable. |
 //! | `metadata` | Reads removal notices from the cloud's metadata service. |
 //! | `steps` | Starts each attempt under a supervisor process that outlives the agent, and follows it. |
@@ -33,6 +34,7 @@ mod shutdown;
 mod state;
 mod steps;
 mod storage;
+mod upgrade;
 
 pub use daemon::{RunOptions, run};
 pub use error::Error;

@@ -90,7 +90,7 @@ fn main() -> ExitCode {
 }
 
 fn run_agent(
-    JoinArgs { name, instance_id, token_file, trusted_signers, notices, metadata_url }: JoinArgs,
+    JoinArgs { name, instance_id, token_file, trusted_signers, release_keys, notices, metadata_url }: JoinArgs,
     location: Location,
     json: &mut bool,
 ) -> Result<(), Error> {
@@ -101,6 +101,7 @@ fn run_agent(
         token: read_token(token_file.as_deref())?,
         proxy: Proxy::from_env(),
         trusted_signers,
+        release_keys,
         notices: notices.unwrap_or(NoticesFrom::Off),
         metadata_url,
     };
@@ -113,7 +114,7 @@ fn run_agent(
 }
 
 fn install_agent(
-    JoinArgs { name, instance_id, token_file, trusted_signers, notices, metadata_url }: JoinArgs,
+    JoinArgs { name, instance_id, token_file, trusted_signers, release_keys, notices, metadata_url }: JoinArgs,
     json: bool,
 ) -> Result<(), Error> {
     let installed = install::install(InstallOptions {
@@ -121,6 +122,7 @@ fn install_agent(
         name,
         instance_id,
         trusted_signers,
+        release_keys,
         notices,
         metadata_url,
     })?;

@@ -25,6 +25,8 @@ use crate::exit::Exit;
 use crate::screen::Screen;
 
 fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    lastrites_script::restrict_nss_lookups();
     let (screen, exit) = match Cli::try_parse() {
         Ok(cli) => {
             let screen = Screen::new(cli.json);

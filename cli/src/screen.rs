@@ -109,6 +109,17 @@ impl Screen {
         Some(read.is_ok() && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
     }
 
+    /// Fails unless the answer is yes. `action` completes "there is no terminal to confirm".
+    pub(crate) fn require_confirmation(&self, question: &str, action: &str) -> Result<(), Problem> {
+        match self.confirm(question) {
+            Some(true) => Ok(()),
+            Some(false) => Err(Problem::invalid("not confirmed, so nothing was changed")),
+            None => {
+                Err(Problem::invalid(format!("there is no terminal to confirm {action}")).hint("Add --yes to confirm."))
+            }
+        }
+    }
+
     pub(crate) fn is_stdout_closed(&self) -> bool {
         self.stdout_failure.get().is_some()
     }

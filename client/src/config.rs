@@ -13,6 +13,8 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use toml::de::DeTable;
 
+use crate::oidc::TokenSource;
+
 const CONFIG: &str = "LASTRITES_CONFIG";
 const URL: &str = "LASTRITES_URL";
 const API_KEY: &str = "LASTRITES_API_KEY";
@@ -24,12 +26,18 @@ const FILE_LIMIT_MIB: usize = 1;
 pub struct Config {
     /// Has no trailing slash.
     pub(crate) url: String,
-    pub(crate) api_key: Secret<String>,
+    pub(crate) credential: Credential,
     /// None means that the system's CAs are trusted.
     pub(crate) ca: Option<Vec<CertificateDer<'static>>>,
     /// None means the namespace that the API key belongs to.
     pub(crate) namespace: Option<NamespaceName>,
     pub(crate) use_proxy: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Credential {
+    ApiKey(Secret<String>),
+    IdToken(TokenSource),
 }
 
 /// Settings that override the environment and the file, such as those of a provider block.
@@ -61,7 +69,7 @@ enum Ca {
     File(PathBuf),
 }
 
-type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+pub(crate) type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 
 impl Config {
     /// The environment variables that override the file.
@@ -80,20 +88,20 @@ impl Config {
         };
         let env = |name: &str| std::env::var_os(name);
         if overrides.url.is_some() && overrides.api_key.is_some() && overrides.ca.is_some() {
-            return overrides.over(Layer { namespace: namespace_variable(&env), ..Layer::default() }).check();
+            return overrides.over(Layer { namespace: namespace_variable(&env), ..Layer::default() }).check(&env);
         }
-        overrides.over(Layer::from_environment(&env)?).check()
+        overrides.over(Layer::from_environment(&env)?).check(&env)
     }
 
-    /// The text of a configuration file that has this configuration's CA, and no other of its settings.
-    pub(crate) fn file_for(&self, url: &str, api_key: &Secret<String>, namespace: &NamespaceName) -> Secret<String> {
+    /// The text of a configuration file that has this configuration's URL and CA, and no other of its settings.
+    pub(crate) fn file_for(&self, api_key: &Secret<String>, namespace: &NamespaceName) -> Secret<String> {
         let line = |name: &str, value: &str| format!("{name} = {}\n", toml::Value::from(value));
         // Encode the certificates again, because the file that they came from may also contain a private key.
         let encode = |der: &CertificateDer<'_>| {
             let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
             pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), config)
         };
-        let mut text = line("url", url) + &line("api_key", api_key.expose());
+        let mut text = line("url", &self.url) + &line("api_key", api_key.expose());
         text.extend((!namespace.is_default()).then(|| line("namespace", namespace.as_str())));
         text.extend(self.ca.as_ref().map(|ca| line("ca_pem", &ca.iter().map(encode).collect::<String>())));
         Secret::new(text)
@@ -102,7 +110,7 @@ impl Config {
     /// Reads a controller's `admin.toml` on the controller's host. Ignores all environment variables, including
     /// proxies.
     pub fn local(file: &Path) -> Result<Self, Problem> {
-        Ok(Self { use_proxy: false, ..Layer::from_file(file)?.check()? })
+        Ok(Self { use_proxy: false, ..Layer::from_file(file)?.check(&|_| None)? })
     }
 }
 
@@ -180,7 +188,7 @@ impl Layer {
         Ok(settings)
     }
 
-    fn check(self) -> Result<Config, Problem> {
+    fn check(self, env: Environment<'_>) -> Result<Config, Problem> {
         let url = self.url.ok_or_else(|| {
             Problem::invalid("no controller is configured").hint(format!(
                 "Set {CONFIG} to the admin.toml in the controller's data directory, or set {URL}, {API_KEY} and \
@@ -188,18 +196,22 @@ impl Layer {
             ))
         })?;
         let url = url.check(parse_url)?;
-        let api_key = self.api_key.ok_or_else(|| {
-            Problem::invalid(format!("no API key is configured for {url}"))
-                .hint(format!("Set {API_KEY}, or `api_key` in the file that {CONFIG} names."))
-        })?;
-        let api_key = api_key.check(parse_api_key)?;
+        let credential = match self.api_key {
+            Some(api_key) => Credential::ApiKey(api_key.check(parse_api_key)?),
+            None => Credential::IdToken(TokenSource::find(env, &url).ok_or_else(|| {
+                Problem::invalid(format!("no API key is configured for {url}")).hint(format!(
+                    "Set {API_KEY}, or `api_key` in the file that {CONFIG} names. A CI job can use its ID token: \
+                     on GitHub it needs `id-token: write`, and elsewhere LASTRITES_ID_TOKEN."
+                ))
+            })?),
+        };
         let parse_namespace = |Setting { value, origin }: Setting<String>| match value.trim() {
             "" => Err(Problem::invalid(format!("{origin} is empty: is a variable unset?"))
                 .hint("Name a namespace. To use the one that the API key belongs to, remove the setting.")),
             name => name.parse().map_err(|why| Problem::invalid(format!("{origin}: {why}"))),
         };
         let namespace = self.namespace.map(parse_namespace).transpose()?;
-        Ok(Config { url, api_key, ca: self.ca.map(|ca| ca.check(read_ca)).transpose()?, namespace, use_proxy: true })
+        Ok(Config { url, credential, ca: self.ca.map(|ca| ca.check(read_ca)).transpose()?, namespace, use_proxy: true })
     }
 }
 

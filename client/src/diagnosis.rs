@@ -41,7 +41,8 @@ fn failed_handshake(url: &str, error: &rustls::Error) -> Problem {
             "the certificate of {url} is not signed by the CA that this client trusts"
         ))
         .hint(
-            "Give this controller's own CA as `ca_pem`, `ca_file` or LASTRITES_CA_FILE. The CA is in its admin.toml.",
+            "Give this controller's own CA as `ca_pem`, `ca_file` or LASTRITES_CA_FILE. The CA is in its admin.toml. \
+             For a proxy with a public certificate, give none.",
         ),
         rustls::Error::InvalidCertificate(why @ (NotValidForName | NotValidForNameContext { .. })) => {
             unreachable(format!("the certificate of {url} is for another name: {why}"))

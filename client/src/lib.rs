@@ -10,6 +10,7 @@ mod config;
 mod diagnosis;
 mod naming;
 mod notices;
+mod oidc;
 mod outcome;
 mod readiness;
 mod retry;
@@ -17,6 +18,7 @@ mod short_list;
 mod successors;
 mod targets;
 mod transport;
+mod upgrades;
 mod wait;
 mod watch;
 

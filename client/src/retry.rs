@@ -110,12 +110,13 @@ mod tests {
 
     use super::*;
     use crate::Config;
+    use crate::config::Credential;
 
     /// The tests never send a request with this client.
     fn client(has_connected: bool) -> Client {
-        let (url, api_key) = ("https://127.0.0.1:1".to_owned(), Secret::new("key".to_owned()));
+        let (url, credential) = ("https://127.0.0.1:1".to_owned(), Credential::ApiKey(Secret::new("key".to_owned())));
         let client =
-            Client::new(Config { url, api_key, ca: Some(Vec::new()), namespace: None, use_proxy: false }).unwrap();
+            Client::new(Config { url, credential, ca: Some(Vec::new()), namespace: None, use_proxy: false }).unwrap();
         if has_connected {
             client.decode::<()>(b"null").unwrap();
         }

@@ -8,7 +8,9 @@ use lastrites_model::Secret;
 use lastrites_model::api::{Code, ControllerInfo, CreatedKey, ErrorBody, Problem};
 use reqwest::{Certificate, Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
 
+use crate::config::Credential;
 use crate::{Config, diagnosis};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -17,7 +19,9 @@ const READ_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub struct Client {
     http: reqwest::Client,
-    config: Config,
+    pub(crate) config: Config,
+    /// The key that an ID token was last exchanged for.
+    pub(crate) job_key: Mutex<Option<Secret<String>>>,
     /// Whether the controller has ever responded. Before that, a failure is more likely a wrong address than a
     /// restart, so it is not retried.
     has_connected: AtomicBool,
@@ -60,7 +64,8 @@ impl Client {
             Problem::invalid(format!("cannot set up TLS: {cause}"))
                 .hint("Give the controller's CA as `ca_pem`, `ca_file` or LASTRITES_CA_FILE.")
         })?;
-        Ok(Self { http, config, has_connected: AtomicBool::new(false), on_connection_event: Box::new(|_| {}) })
+        let (job_key, has_connected) = Default::default();
+        Ok(Self { http, config, job_key, has_connected, on_connection_event: Box::new(|_| {}) })
     }
 
     #[must_use]
@@ -79,9 +84,13 @@ impl Client {
             let host = Url::parse(url).ok().and_then(|url| Some(url.host_str()?.trim_matches(['[', ']']).to_owned()));
             host.is_some_and(|host| host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()))
         };
-        let advertised = controller.addresses.iter().map(|address| format!("https://{address}"));
-        let url = [self.config.url.clone()].into_iter().chain(advertised).find(|url| !is_local(url));
-        self.config.file_for(url.as_deref().unwrap_or(self.url()), &key.api_key, &key.details.namespace)
+        let advertised = controller.addresses.iter().find(|address| !is_local(&address.url()));
+        let (mut config, namespace) = (self.config.clone(), &key.details.namespace);
+        if let Some(address) = advertised.filter(|_| is_local(&config.url)) {
+            config.url = address.url();
+            config.ca.take_if(|_| !address.is_direct());
+        }
+        config.file_for(&key.api_key, namespace)
     }
 
     pub(crate) fn has_connected(&self) -> bool {
@@ -93,17 +102,38 @@ impl Client {
     }
 
     pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.http.request(method, format!("{}/v1/{path}", self.url()));
-        request.bearer_auth(self.config.api_key.expose()).query(&[("namespace", &self.config.namespace)])
+        self.request_without_namespace(method, path).query(&[("namespace", &self.config.namespace)])
+    }
+
+    pub(crate) fn request_without_namespace(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}/v1/{path}", self.url()))
     }
 
     pub(crate) async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Problem> {
-        let body = self.open(request).await?.bytes().await.map_err(|error| self.diagnose(&error))?;
-        self.decode(&body)
+        self.read(self.open(request).await?).await
     }
 
-    /// Sends a request, and returns a successful response with its body unread.
+    pub(crate) async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<T, Problem> {
+        self.decode(&response.bytes().await.map_err(|error| self.diagnose(&error))?)
+    }
+
+    /// Sends a request with the API key, and returns a successful response with its body unread.
     pub(crate) async fn open(&self, request: RequestBuilder) -> Result<Response, Problem> {
+        let source = match &self.config.credential {
+            Credential::ApiKey(key) => return self.send(request.bearer_auth(key.expose())).await,
+            Credential::IdToken(source) => source,
+        };
+        let (key, again) = (self.job_key(source, None).await?, request.try_clone());
+        match (self.send(request.bearer_auth(key.expose())).await, again) {
+            // A request whose key was refused has changed nothing, so it is safe to send again.
+            (Err(problem), Some(again)) if problem.code == Code::Unauthorized => {
+                self.send(again.bearer_auth(self.job_key(source, Some(&key)).await?.expose())).await
+            }
+            (response, _) => response,
+        }
+    }
+
+    pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Response, Problem> {
         let response = request.send().await.map_err(|error| self.diagnose(&error))?;
         let status = response.status();
         if status.is_success() {

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use lastrites_model::NodeId;
 use lastrites_model::api::{FleetId, NamespaceName, Run};
 use lastrites_model::machine::ControllerId;
-use lastrites_protocol::{Address, PublicKey};
+use lastrites_protocol::{Endpoint, PublicKey};
+use tokio::sync::watch;
 
-use crate::config::{AgentBinaries, Config};
+use crate::config::{AgentBinaries, Config, ProviderArchives};
 use crate::error::Error;
 use crate::store::{Actor, Store};
 use crate::telemetry::metrics::Metrics;
@@ -21,16 +22,23 @@ pub(crate) struct Context {
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) config: Config,
     /// The addresses that agents and clients are told to connect to.
-    pub(crate) addresses: Vec<Address>,
+    pub(crate) addresses: Vec<Endpoint>,
     /// This controller's SSH host key, followed by the config's `next_host_keys`.
     pub(crate) host_keys: Vec<PublicKey>,
     pub(crate) ca_pem: String,
     /// Where people reach the console, without a path.
     pub(crate) console_url: String,
     pub(crate) agents: AgentBinaries,
+    pub(crate) providers: ProviderArchives,
+    /// True once the controller has been told to stop. It then starts no step of its own.
+    pub(crate) stopping: watch::Sender<bool>,
 }
 
 impl Context {
+    pub(crate) fn is_stopping(&self) -> bool {
+        *self.stopping.borrow()
+    }
+
     pub(crate) fn with_url(&self, run: Run) -> Run {
         Run { url: Some(format!("{}/ui/runs/{}", self.console_url, run.id)), ..run }
     }

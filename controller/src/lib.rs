@@ -11,7 +11,8 @@
 //! | [`aws`] | The client of the AWS APIs. |
 //! | [`built_ins`] | The built-in steps. |
 //! | [`notifications`] | The formats and the receivers of notifications. |
-//! | [`config`] | What is read from disk: the `--config` file, the data directory and the agent binaries. |
+//! | [`oidc`] | Verifies the ID tokens of CI jobs, and matches them with trust rules. |
+//! | [`config`] | What is read from disk: the `--config` file, the data directory, the agents and the provider. |
 //! | [`context`] | The state that all later modules share. |
 //! | [`engine`] | Applies an event to a node's state machine, inside a transaction. |
 //! | [`service`] | The use cases, such as "request a teardown" and "forget a node". |
@@ -45,6 +46,7 @@ mod jobs;
 mod lock;
 mod network;
 mod notifications;
+mod oidc;
 mod server;
 mod service;
 mod sources;

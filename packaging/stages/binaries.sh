@@ -2,6 +2,9 @@
 # Puts the programs in $work/bin: built here, or taken from --binaries.
 
 AGENT_SIZE_LIMIT=5000000
+STATIC='-C target-feature=+crt-static'
+# Panic messages name the source files of crates, and a build must not depend on where those are.
+NO_PATHS="--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"
 
 # Cargo sets these when a test runs this script. Some build scripts rerun when they change.
 unset "${!CARGO_PKG_@}" "${!CARGO_MANIFEST_@}"
@@ -31,10 +34,10 @@ static_agent() {
 cargo_static() {
     # A controller needs these to be fast, and an agent needs them to be small.
     local crate sizes=(--config 'profile.release.package.curve25519-dalek.opt-level="s"')
-    for crate in clap_builder lastrites-protocol russh tracing-subscriber; do
+    for crate in clap_builder lastrites-protocol russh rustls rustls-webpki tracing-subscriber; do
         sizes+=(--config "profile.release.package.$crate.opt-level=\"z\"")
     done
-    CARGO_PROFILE_RELEASE_LTO=fat RUSTFLAGS='-C target-feature=+crt-static' \
+    CARGO_PROFILE_RELEASE_LTO=fat RUSTFLAGS="$STATIC $NO_PATHS" \
         cargo build --locked --release "${sizes[@]}" --package lastrites-agent --target "$1" --target-dir "$2"
 }
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # packaging/build sets the variables.
-# Packs a tarball, a deb or an rpm into $work/dist. Each make_ function takes PACKAGE and ARCH.
+# Packs a tarball, a deb, an rpm or the chart into $work/dist. The first three take PACKAGE and ARCH.
 #
 # All are compressed with gzip, which every dpkg and rpm can read.
 
@@ -12,11 +12,20 @@ fill() {
     sed "${script[@]}" --expression "s/@PACKAGE@/$1/g" "$2" | sed '/^# shellcheck /d'
 }
 
+# archive DIR NAME...: prints a tar file that depends only on the files' names, modes and content.
+archive() {
+    tar --create --directory "$1" --sort name --owner 0 --group 0 --numeric-owner --mtime "@$SOURCE_DATE_EPOCH" "${@:2}"
+}
+
+make_chart() {
+    from_conda_forge kubernetes-helm 4.2
+    helm package packaging/helm/lastrites --version "$version" --app-version "$version" --destination "$work/dist" >/dev/null
+}
+
 make_tarball() {
     local name=$1-$version-$2-linux
     unpacked_tree "$1" "$2" "$work/tar/$name"
-    tar --create --directory "$work/tar" --sort name --owner 0 --group 0 --numeric-owner \
-        --mtime "@$SOURCE_DATE_EPOCH" "$name" | gzip --no-name >"$work/dist/$name.tar.gz"
+    archive "$work/tar" "$name" | gzip --no-name >"$work/dist/$name.tar.gz"
 }
 
 make_deb() {

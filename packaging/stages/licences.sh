@@ -5,12 +5,14 @@
 third_party_licences() {
     local crates name release terms dirs file hash order=()
     local -A files=() users=()
+    local darwin=(--target aarch64-apple-darwin)
+    wants provider clients image || darwin=()
     crates=$(cargo tree --locked --quiet --edges normal,no-proc-macro --prefix none --format '{p} {l}' \
-        --target x86_64-unknown-linux-gnu --target aarch64-unknown-linux-gnu "${@/#/--package=}" |
+        --target x86_64-unknown-linux-gnu --target aarch64-unknown-linux-gnu "${darwin[@]}" "${@/#/--package=}" |
         sed '/^lastrites/d; /^$/d; s/ (\*)$//' | sort --unique)
 
     cat <<END
-The static agents contain the GNU C Library, under the LGPL, version 2.1 or later. To link them
+The static programs for Linux contain the GNU C Library, under the LGPL, version 2.1 or later. To link them
 with another version of it, build them from their source with packaging/build.
 
 The programs contain Rust's standard library (MIT OR Apache-2.0), and these crates:

@@ -4,6 +4,7 @@
 //! fields](added_field). Any other change needs a new kind of message. `tests/golden.rs` pins the bytes.
 
 pub mod added_field;
+mod address;
 mod codec;
 mod frame;
 mod ids;
@@ -17,8 +18,11 @@ mod secret;
 mod step;
 pub mod template;
 mod token;
+pub mod upgrade;
 pub mod uuid;
+pub mod websocket;
 
+pub use address::{Address, Endpoint, InvalidAddress};
 pub use codec::{DecodeError, Encoding, FRAME_LIMIT};
 pub use frame::{Frame, FrameError, FrameReader, HANDSHAKE_LIMIT, Message};
 pub use ids::{AttemptId, BootId, InvalidName, JournalId, NodeId, RunId, StepName, TokenId, random_bytes, random_id};
@@ -28,4 +32,4 @@ pub use step::{
     OUTPUT_HEAD, OUTPUT_LIMIT, OUTPUT_TAIL, Outcome, RESULT_MAX_AGE, SECRET_PREFIX, StepBody, StepContext, Vars, Work,
     secret_env_name, var_env_name,
 };
-pub use token::{Address, InvalidAddress, InvalidToken, PublicKey, Token};
+pub use token::{InvalidToken, PublicKey, Token};

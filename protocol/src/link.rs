@@ -39,6 +39,11 @@ pub fn reconnect_period() -> Duration {
     backoff_cap() + keepalive()
 }
 
+/// What carries SSH: a TCP connection, or a [WebSocket](crate::websocket).
+pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Socket for S {}
+
 /// Aborts its [`AbortableStream`] when dropped.
 #[must_use]
 pub struct AbortGuard(#[expect(dead_code, reason = "held for its drop")] oneshot::Sender<()>);

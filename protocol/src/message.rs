@@ -24,8 +24,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::frame::{Frame, Message, frame};
+use crate::upgrade::{AgentChunk, FetchAgent, Order, Staged, UpgradeId, UpgradeOutcome};
 use crate::{
-    Address, AttemptId, BootId, DecodeError, Encoding, JournalId, NodeId, Outcome, PublicKey, Secret, StepContext,
+    AttemptId, BootId, DecodeError, Encoding, Endpoint, JournalId, NodeId, Outcome, PublicKey, Secret, StepContext,
     StepName, TokenId, Vars,
 };
 
@@ -84,6 +85,12 @@ messages! {
         /// The cloud's id for the scaling group that the host's metadata places it in. Sent on every new link, and
         /// when it changes.
         14 => CloudGroup(Option<String>),
+        /// Sent before `Report` by a new program that is being [tried](crate::upgrade). The controller sends the
+        /// assignment, and does not count the connection as the node's link.
+        15 => Trial(()),
+        16 => FetchAgent(FetchAgent),
+        17 => UpgradeReady(Staged),
+        18 => UpgradeEnded((UpgradeId, UpgradeOutcome)),
     }
 }
 
@@ -114,6 +121,13 @@ messages! {
         13 => CheckSyntax(CheckSyntax),
         /// Nothing more will be done for the node's `Notice`. True if its teardown has succeeded.
         14 => NoticeEnded(bool),
+        /// Replaces any [upgrade](crate::upgrade) that the agent is preparing.
+        15 => Upgrade(Order),
+        16 => AgentChunk(AgentChunk),
+        /// True if the agent is to install the program now, and false if it is to discard it.
+        17 => UpgradeDecided((UpgradeId, bool)),
+        /// Asks whether the agent is now this program. The reply is `UpgradeEnded`.
+        18 => CheckUpgrade(Staged),
     }
 }
 
@@ -133,9 +147,14 @@ impl Hello {
     pub const HISTORY: &str = "history";
     /// The agent supports `CheckSyntax`.
     pub const CHECK_SYNTAX: &str = "check-syntax";
+    /// The agent supports an [`Endpoint::Https`].
+    pub const WEBSOCKET: &str = "websocket";
+    /// The agent supports `Upgrade`.
+    pub const UPGRADE: &str = "upgrade";
 
     pub fn ours() -> Self {
-        let capabilities = [Self::HISTORY, Self::CHECK_SYNTAX].map(str::to_owned).into();
+        let capabilities =
+            [Self::HISTORY, Self::CHECK_SYNTAX, Self::WEBSOCKET, Self::UPGRADE].map(str::to_owned).into();
         Self { min_version: 1, max_version: 2, capabilities, release: env!("CARGO_PKG_VERSION").into() }
     }
 
@@ -309,7 +328,7 @@ impl HostNotice {
 pub struct Assignment {
     /// The controller's addresses from now on. `host_keys` are the SSH host keys that the controller may
     /// present.
-    pub addresses: Vec<Address>,
+    pub addresses: Vec<Endpoint>,
     pub host_keys: Vec<PublicKey>,
     pub generation: u32,
     pub runbook: String,

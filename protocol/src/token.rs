@@ -1,18 +1,18 @@
 //! The join token of a new host. It contains the controller's addresses, the controller's SSH host keys, and a
 //! secret that authorizes the host to join.
 
-use std::fmt;
-use std::net::Ipv6Addr;
 use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
-use crate::{Encoding, Secret, TokenId};
+use crate::{Encoding, Endpoint, Secret, TokenId};
 
 const PREFIX: &str = "lrt";
-const FORMAT: u32 = 1;
+const FIRST_FORMAT: u32 = 1;
+/// Has the same fields, and at least one [`Endpoint::Https`]. An agent that cannot use that asks to be upgraded.
+const FORMAT: u32 = 2;
 const CHECKSUM_LEN: usize = 4;
 const TEXT_LIMIT: usize = 16 * 1024;
 
@@ -20,73 +20,9 @@ const TEXT_LIMIT: usize = 16 * 1024;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PublicKey(pub [u8; 32]);
 
-/// A controller's `HOST:PORT`. A host name is resolved again for each connection.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Address {
-    host: String,
-    port: u16,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0:?} is not an address: expected HOST:PORT, such as lastrites.example.com:7422 or [2001:db8::1]:7422")]
-pub struct InvalidAddress(String);
-
-impl Address {
-    /// A name or an IP address, without brackets.
-    pub fn host(&self) -> &str {
-        &self.host
-    }
-
-    pub fn port(&self) -> u16 {
-        self.port
-    }
-}
-
-impl FromStr for Address {
-    type Err = InvalidAddress;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parse = || {
-            let (host, port) = text.rsplit_once(':')?;
-            let port = port.parse().ok().filter(|port| *port != 0)?;
-            let host = match host.strip_prefix('[') {
-                Some(rest) => rest.strip_suffix(']').filter(|ip| ip.parse::<Ipv6Addr>().is_ok())?,
-                None => Some(host).filter(|name| {
-                    (1..=253).contains(&name.len())
-                        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
-                })?,
-            };
-            Some(Self { host: host.to_owned(), port })
-        };
-        parse().ok_or_else(|| InvalidAddress(text.to_owned()))
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
-    }
-}
-
-impl TryFrom<String> for Address {
-    type Error = InvalidAddress;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl From<Address> for String {
-    fn from(address: Address) -> Self {
-        address.to_string()
-    }
-}
-
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
-    pub addresses: Vec<Address>,
+    pub addresses: Vec<Endpoint>,
     pub host_keys: Vec<PublicKey>,
     pub id: TokenId,
     pub secret: Secret<[u8; 32]>,
@@ -98,22 +34,23 @@ pub enum InvalidToken {
     #[error("the token is empty: create one with `lastrites token create`")]
     Empty,
     #[error(
-        "this is not a lastrites token: a token starts with {PREFIX}{FORMAT}_ and comes from `lastrites token create`"
+        "this is not a lastrites token: a token starts with {PREFIX}{FIRST_FORMAT}_ or {PREFIX}{FORMAT}_ and comes from `lastrites token create`"
     )]
     NotAToken,
-    #[error("the token has format {0}, and this agent reads format {FORMAT}: upgrade the agent")]
+    #[error("the token has format {0}, and this agent reads up to {FORMAT}: upgrade the agent")]
     Newer(u32),
     #[error("the token is damaged: it was truncated or changed, so copy it again")]
     Damaged,
 }
 
 impl Token {
-    /// `lrt1_`, then the fields and a checksum in URL-safe base64. The result needs no quoting in a shell, YAML
+    /// `lrt1_` or `lrt2_`, then the fields and a checksum in URL-safe base64. The result needs no quoting in a shell, YAML
     /// or HCL.
     pub fn encode(&self) -> Secret<String> {
         let mut bytes = Encoding::Bincode.encode(self);
         bytes.extend(checksum(&bytes));
-        Secret::new(format!("{PREFIX}{FORMAT}_{}", URL_SAFE_NO_PAD.encode(bytes)))
+        let format = if self.addresses.iter().all(Endpoint::is_direct) { FIRST_FORMAT } else { FORMAT };
+        Secret::new(format!("{PREFIX}{format}_{}", URL_SAFE_NO_PAD.encode(bytes)))
     }
 }
 
@@ -129,7 +66,7 @@ impl FromStr for Token {
         let (format, body) =
             text.strip_prefix(PREFIX).and_then(|t| t.split_once('_')).ok_or(InvalidToken::NotAToken)?;
         match format.parse() {
-            Ok(FORMAT) => {}
+            Ok(FIRST_FORMAT..=FORMAT) => {}
             Ok(newer) if newer > FORMAT => return Err(InvalidToken::Newer(newer)),
             _ => return Err(InvalidToken::NotAToken),
         }

@@ -7,6 +7,7 @@ use std::fmt::Debug;
 
 use hex::encode as hex;
 use lastrites_protocol::message::*;
+use lastrites_protocol::upgrade::{AgentChunk, FetchAgent, Order, Staged, UpgradeOutcome};
 use lastrites_protocol::*;
 
 /// A line for each message, after checking that its bytes decode to the same message.
@@ -36,6 +37,10 @@ fn checkpoint() -> Checkpoint {
 
 fn attempt() -> AttemptId {
     AttemptId { run: "run-0123456789abcdef".parse().unwrap(), step: "stop".parse().unwrap(), number: 300 }
+}
+
+fn staged() -> Staged {
+    Staged { id: "upgrade-1".parse().unwrap(), sha256: [7; 32] }
 }
 
 fn hello() -> Hello {
@@ -111,7 +116,19 @@ fn frames_from_the_agent_keep_their_bytes() {
         ToController::Notice(HostNotice { action: HostAction::AtRisk, is_preemption: true, deadline_ms: None }),
         ToController::CloudGroup(Some("group".into())),
     ];
-    let messages: Vec<_> = messages.into_iter().chain(finishes).chain(optional).collect();
+    let upgrade = [
+        ToController::Trial(()),
+        ToController::FetchAgent(FetchAgent { id: staged().id, arch: "x86_64".into(), offset: 300 }),
+        ToController::UpgradeReady(staged()),
+    ];
+    let outcomes = [
+        UpgradeOutcome::Upgraded,
+        UpgradeOutcome::Unchanged,
+        UpgradeOutcome::Packaged,
+        UpgradeOutcome::Failed("why".into()),
+    ];
+    let ends = outcomes.map(|outcome| ToController::UpgradeEnded((staged().id, outcome)));
+    let messages: Vec<_> = messages.into_iter().chain(finishes).chain(optional).chain(upgrade).chain(ends).collect();
     insta::assert_snapshot!("to_controller", listing(&messages, Encoding::Bincode));
     insta::assert_snapshot!("to_controller_v2", listing(&messages, Encoding::MessagePack));
 }
@@ -179,6 +196,10 @@ fn frames_from_the_controller_keep_their_bytes() {
         ToAgent::Checkpoint(checkpoint()),
         ToAgent::CheckSyntax(CheckSyntax { number: 5, bodies: vec![vec![1, 255].into()] }),
         ToAgent::NoticeEnded(true),
+        ToAgent::Upgrade(Order { id: staged().id, signatures: vec!["signature".into()], allow_downgrade: true }),
+        ToAgent::AgentChunk(AgentChunk { id: staged().id, bytes: vec![1, 255] }),
+        ToAgent::UpgradeDecided((staged().id, true)),
+        ToAgent::CheckUpgrade(staged()),
     ];
     let messages: Vec<_> = messages.into_iter().chain(refusals).chain(optional).collect();
     insta::assert_snapshot!("to_agent", listing(&messages, Encoding::Bincode));

@@ -14,12 +14,15 @@ mod plugin;
 mod provider;
 mod resources;
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 const NAME: &str = env!("CARGO_BIN_NAME");
 
 fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    lastrites_script::restrict_nss_lookups();
     if std::env::args_os().nth(1).is_some_and(|argument| argument == "--version" || argument == "-V") {
         let _ = writeln!(io::stdout(), "{NAME} {}", env!("CARGO_PKG_VERSION"));
         return ExitCode::SUCCESS;
@@ -31,6 +34,12 @@ fn main() -> ExitCode {
             pid.to_string_lossy().parse().is_ok_and(|pid| parent_plan::clean_up(pid, directory.as_ref()).is_ok());
         return if cleaned { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     }
+    // For `packaging/build`.
+    if let [_, command, directory] = &std::env::args_os().collect::<Vec<_>>()[..]
+        && command == "docs"
+    {
+        return exit(resources::catalogue().write_docs(directory.as_ref()));
+    }
     if !plugin::started_by_terraform() {
         let _ = writeln!(
             io::stderr(),
@@ -39,7 +48,11 @@ fn main() -> ExitCode {
         );
         return ExitCode::from(2);
     }
-    match plugin::serve(resources::catalogue()) {
+    exit(plugin::serve(resources::catalogue()))
+}
+
+fn exit(result: Result<(), impl Display>) -> ExitCode {
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "{NAME}: {error}");

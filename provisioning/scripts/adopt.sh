@@ -3,6 +3,7 @@
 #   $1  how many seconds to wait for each command
 #   $2  the name to join with, which may be empty
 #   $3  the instance id to join with, which may be empty
+#   $4  the release keys, which may be empty
 #
 # The script reports what it finds, and then reads commands from the same stdin. The two sides strictly take
 # turns, so a program that reads ahead cannot consume input that is meant for another. If a first install has
@@ -98,6 +99,9 @@ receive() {
 install_agent() {
     # The proxy of this login must not override the proxy in the agent's settings.
     unset HTTPS_PROXY https_proxy NO_PROXY no_proxy
+    # Not a flag, which the agent of an older package would refuse.
+    unset LASTRITES_AGENT_RELEASE_KEY
+    [ -z "$release_key" ] || export LASTRITES_AGENT_RELEASE_KEY="$release_key"
     if [ -n "$1" ]; then
         old_token=$(cat $token_file 2>/dev/null)
         old_settings=$(cat $settings_file 2>/dev/null)
@@ -156,7 +160,7 @@ finish() {
 }
 
 main() {
-    limit=$1 name=$2 instance_id=$3 agent='' copy='' earlier='' joining=''
+    limit=$1 name=$2 instance_id=$3 release_key=$4 agent='' copy='' earlier='' joining=''
     PATH=$PATH:/usr/sbin:/usr/bin:/sbin:/bin
     [ -d /run/systemd/system ] || fault no-systemd
     become_root

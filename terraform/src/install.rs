@@ -1,6 +1,9 @@
 //! Copies the provider into a local filesystem mirror, where `terraform init` finds it without a registry.
 
-use std::env::{self, consts::ARCH};
+use std::env::{
+    self,
+    consts::{ARCH, OS},
+};
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -109,7 +112,7 @@ fn platform() -> String {
         "x86" => "386",
         same => same,
     };
-    format!("linux_{arch}")
+    format!("{}_{arch}", if OS == "macos" { "darwin" } else { OS })
 }
 
 fn implied_mirror() -> Option<PathBuf> {

@@ -29,6 +29,12 @@ impl Https {
         Self::build(controller, Client::builder().local_address(controller.host.site.address().ip()))
     }
 
+    /// Like a proxy, which names the client in `X-Forwarded-For`.
+    pub(crate) fn forwarding(controller: &Controller, client: &str) -> Self {
+        let headers = [("x-forwarded-for".parse().unwrap(), client.parse().unwrap())];
+        Self::build(controller, Client::builder().default_headers(headers.into_iter().collect()))
+    }
+
     fn build(controller: &Controller, client: ClientBuilder) -> Self {
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]
         let _ = rustls::crypto::ring::default_provider().install_default();

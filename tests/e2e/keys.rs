@@ -11,6 +11,9 @@ use crate::records::{column, teardown_id};
 /// Every route, with the lowest role that may use it. The test below fails for a new route until it is listed here.
 const ROUTES: &str = "
     anyone   GET /healthz, GET /metrics, GET /v1/openapi.json, GET /v1/agents/{arch}
+    anyone   POST /v1/oidc/keys, GET /v1/providers/{hostname}/{owner}/{type}/{file}
+    viewer   GET /v1/nodes/{id}/upgrade
+    maintainer POST /v1/nodes/{id}/upgrade
     viewer   GET /v1/audit, GET /v1/controller, GET /v1/nodes, GET /v1/nodes/{id}, GET /v1/nodes/{id}/heir
     viewer   GET /v1/resolve, GET /v1/runbooks, GET /v1/runbooks/{name}, GET /v1/runs, GET /v1/runs/{id}
     viewer   GET /v1/secrets, GET /v1/tokens, GET /v1/tokens/{id}, POST /v1/watch

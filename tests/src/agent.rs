@@ -15,6 +15,7 @@ pub(crate) const CONNECTED_LOG: &str = "connected to";
 /// Changes to the public fields take effect at the next start.
 pub struct Agent {
     pub host: Host,
+    pub program: PathBuf,
     pub state_dir: PathBuf,
     pub name: String,
     /// `None` lets the agent detect the machine's instance id.
@@ -32,6 +33,7 @@ impl Agent {
         let instance_id = random_id("i");
         Self {
             host: host.clone(),
+            program: agent_binary(),
             state_dir: host.site.path(format!("state-{instance_id}")),
             name: name.to_owned(),
             instance_id: Some(instance_id),
@@ -120,6 +122,6 @@ impl Agent {
 
     fn spawn_on(&self, host: &Host, mut arguments: Vec<String>) -> Process {
         arguments.push(format!("--state-dir={}", self.state_dir.display()));
-        host.spawn(agent_binary(), arguments)
+        host.spawn(&self.program, arguments)
     }
 }

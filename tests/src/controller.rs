@@ -14,6 +14,7 @@ pub struct Controller {
     pub listen: SocketAddr,
     pub advertise: Vec<String>,
     pub agent_dir: Option<PathBuf>,
+    pub provider_dir: Option<PathBuf>,
     /// The content of the `--config` file.
     pub config: String,
     process: Option<Process>,
@@ -31,6 +32,7 @@ impl Controller {
             listen,
             advertise: Vec::new(),
             agent_dir: None,
+            provider_dir: None,
             config: String::new(),
             process: None,
         }
@@ -42,6 +44,7 @@ impl Controller {
         arguments.extend(self.store().arguments());
         arguments.extend(self.advertise.iter().map(|address| format!("--advertise={address}")));
         arguments.extend(self.agent_dir.iter().map(|dir| format!("--agent-dir={}", dir.display())));
+        arguments.extend(self.provider_dir.iter().map(|dir| format!("--provider-dir={}", dir.display())));
         if !self.config.is_empty() {
             let file = self.host.site.write(format!("config-{}.toml", self.listen.ip()), &self.config);
             arguments.push(format!("--config={}", file.display()));
@@ -66,6 +69,12 @@ impl Controller {
     #[track_caller]
     pub fn stop(&mut self) -> Finished {
         self.process.take().expect("the controller was started").terminate().exits(0)
+    }
+
+    /// Waits for the controller to exit by itself.
+    #[track_caller]
+    pub fn wait(&mut self) -> Finished {
+        self.process.take().expect("the controller was started").wait()
     }
 
     /// Kills the controller with SIGKILL and starts it again.
@@ -99,6 +108,15 @@ impl Controller {
     /// The CLI with the admin key, run on the controller's host.
     pub fn cli(&self) -> Cli {
         self.cli_on(&self.host)
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://{}", self.listen)
+    }
+
+    /// The CLI with the controller's address and CA, and no API key.
+    pub fn cli_without_key(&self) -> Cli {
+        Cli::new(&self.host).env("LASTRITES_URL", self.url()).env("LASTRITES_CA_FILE", self.data_dir.join("ca.pem"))
     }
 
     pub fn cli_on(&self, host: &Host) -> Cli {

@@ -3,13 +3,15 @@
 mod going_down;
 mod notices;
 mod syntax_check;
+mod trial;
 
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 
 use lastrites_protocol::message::{Introduce, RefusalCause, ToAgent, ToController};
 use lastrites_protocol::metadata::{MetadataUrl, NoticesFrom};
-use lastrites_protocol::{Address, BootId, Token};
+use lastrites_protocol::upgrade::{ReleaseKeys, UpgradeId};
+use lastrites_protocol::{BootId, Endpoint, Token};
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
@@ -19,6 +21,7 @@ use crate::link::{Connector, Credentials, Link, LinkError, Proxy};
 use crate::metadata::{Metadata, Watcher};
 use crate::state::{CurrentHost, Instance, State};
 use crate::steps::{Signers, StepRunner, StepSettings};
+use crate::upgrade::{self, NewProgram, Preparation, Upgrades};
 use crate::{Error, Location, Status, host};
 
 /// The settings of `lastrites-agent run`.
@@ -33,6 +36,8 @@ pub struct RunOptions {
     pub proxy: Option<Proxy>,
     /// A file of SSH public keys, one of which must have signed each step. It is read again for every step.
     pub trusted_signers: Option<PathBuf>,
+    /// One of them must have signed a new program.
+    pub release_keys: Option<ReleaseKeys>,
     pub notices: NoticesFrom,
     /// Defaults to the cloud's own address.
     pub metadata_url: Option<MetadataUrl>,
@@ -48,7 +53,15 @@ pub async fn run(
 ) -> Result<(), Error> {
     options.trusted_signers.as_deref().map(Signers::read).transpose().map_err(Error::Signers)?;
     let mut connector = Connector::new(options.proxy.clone());
+    if let Some((node_id, location)) = upgrade::trial::requested(&options.location) {
+        let daemon = Daemon::start(RunOptions { location, notices: NoticesFrom::Off, ..options })?;
+        return tokio::select! {
+            () = stop => Ok(()),
+            result = daemon.try_out(connector, &node_id) => result,
+        };
+    }
     let (mut daemon, mut stop) = (Daemon::start(options)?, pin!(stop));
+    upgrade::clean_up(&daemon.state);
     loop {
         let credentials = daemon.credentials();
         let result = tokio::select! {
@@ -66,6 +79,14 @@ pub async fn run(
         let link_error = match result {
             Ok(link) => match daemon.serve(link, None, &mut stop, &mut on_connect).await {
                 Ok(LinkEnd::Stopped) => return Ok(()),
+                Ok(LinkEnd::Upgrade(id, program)) => {
+                    daemon.state.store_status(&current_status(&daemon.state, &daemon.name, None, None));
+                    tokio::select! {
+                        biased;
+                        () = &mut stop => return Ok(()),
+                        () = daemon.upgrades.install(id, program, &daemon.state) => continue,
+                    }
+                }
                 Ok(LinkEnd::ShutdownEnded(_)) => LinkError::Connection(
                     "the controller ended a shutdown teardown that this node did not request".to_owned(),
                 ),
@@ -91,6 +112,8 @@ pub(crate) enum LinkEnd {
     ShutdownEnded(String),
     /// The agent received a signal to stop.
     Stopped,
+    /// The controller has closed the link, so that the agent can install this program.
+    Upgrade(UpgradeId, NewProgram),
 }
 
 pub(crate) struct Daemon {
@@ -100,6 +123,7 @@ pub(crate) struct Daemon {
     pub(crate) journal: Journal,
     pub(crate) trusted_signers: Option<PathBuf>,
     notices: Notices,
+    upgrades: Upgrades,
     /// The last link error. It is kept so that the same error is not logged again.
     cause: Option<String>,
 }
@@ -117,7 +141,8 @@ impl Daemon {
         state.store_status(&current_status(&state, &name, None, None));
         let journal = Journal::open(state.journal_dir(), boot.clone());
         let notices = Notices::new(Watcher::start(options.notices, options.metadata_url)?);
-        Ok(Self { name, boot, state, journal, trusted_signers: options.trusted_signers, notices, cause: None })
+        let (trusted_signers, upgrades) = (options.trusted_signers, Upgrades::new(options.release_keys));
+        Ok(Self { name, boot, state, journal, trusted_signers, notices, upgrades, cause: None })
     }
 
     pub(crate) fn credentials(&self) -> Credentials {
@@ -149,7 +174,8 @@ impl Daemon {
             link.outbox().send_first(&ToController::ShuttingDown(()));
         }
         let (mut timed_out, mut reported) = (false, Metadata::default());
-        self.notices.report(&link.outbox(), &self.state, &mut reported);
+        let (outbox, mut preparation) = (link.outbox(), Preparation::None);
+        self.notices.report(&outbox, &self.state, &mut reported);
         loop {
             let deadline = poweroff.filter(|_| !timed_out).map(|poweroff| poweroff.deadline);
             let message = tokio::select! {
@@ -162,6 +188,7 @@ impl Daemon {
                     self.notices.report(&link.outbox(), &self.state, &mut reported);
                     continue;
                 }
+                () = preparation.ask_when_due(&outbox) => continue,
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
                     warn!("the teardown has reached the shutdown timeout: cancelling it");
                     timed_out = true;
@@ -186,6 +213,16 @@ impl Daemon {
                 Ok(ToAgent::CheckSyntax(request)) => {
                     syntax_check::start(request, self.trusted_signers.clone(), link.outbox())
                 }
+                Ok(ToAgent::Upgrade(order)) => preparation = self.upgrades.begin(order, &outbox),
+                Ok(ToAgent::AgentChunk(chunk)) => {
+                    preparation = self.upgrades.receive(preparation, chunk, &outbox).await
+                }
+                Ok(ToAgent::UpgradeDecided((id, install))) => {
+                    if let Some(program) = preparation.take(&id).filter(|_| install) {
+                        return Ok(LinkEnd::Upgrade(id, program));
+                    }
+                }
+                Ok(ToAgent::CheckUpgrade(staged)) => self.upgrades.report(staged, &outbox),
                 Ok(ToAgent::ShutdownEnded(summary)) => return Ok(LinkEnd::ShutdownEnded(summary)),
                 Ok(_) => return Err(LinkError::Connection(format!("{address} sent an unexpected message"))),
                 Err(LinkError::Connection(reason)) => {
@@ -235,7 +272,7 @@ fn record_forgotten(state: &State, name: &str) -> Error {
     Error::Forgotten
 }
 
-fn current_status(state: &State, name: &str, link: Option<Address>, cause: Option<String>) -> Status {
+fn current_status(state: &State, name: &str, link: Option<Endpoint>, cause: Option<String>) -> Status {
     let identity = state.identity();
     Status {
         running: true,

@@ -7,6 +7,8 @@ use crate::Error;
 
 pub(crate) const AGENT_UNIT: &str = "lastrites-agent.service";
 pub(crate) const SHUTDOWN_UNIT: &str = "lastrites-shutdown.service";
+/// The path of the binary in the package, and therefore in the unit files.
+pub(crate) const PACKAGED_BINARY: &str = "/usr/bin/lastrites-agent";
 const POWEROFF_TARGETS: &[&str] = &["poweroff.target", "halt.target"];
 const REBOOT_TARGETS: &[&str] = &["reboot.target", "kexec.target", "soft-reboot.target"];
 

@@ -13,12 +13,13 @@ use std::path::{Path, PathBuf};
 use lastrites_protocol::Token;
 use lastrites_protocol::message::Introduce;
 use lastrites_protocol::metadata::{MetadataUrl, NoticesFrom};
+use lastrites_protocol::upgrade::ReleaseKeys;
 use nix::unistd::Uid;
 use serde::Serialize;
 
 use self::files::{ensure_file, remove};
 pub use self::settings::{INSTANCE_ID_VARIABLE, NAME_VARIABLE, SIGNERS_VARIABLE};
-use crate::host::systemd::{self, AGENT_UNIT, SHUTDOWN_UNIT, systemctl};
+use crate::host::systemd::{self, AGENT_UNIT, PACKAGED_BINARY, SHUTDOWN_UNIT, systemctl};
 use crate::state::{self, Location};
 use crate::steps::Signers;
 use crate::{Error, host};
@@ -37,8 +38,6 @@ const SIGNERS_FILE: &str = "/etc/lastrites/trusted_signers";
 const UNIT_DIR: &str = "/etc/systemd/system";
 /// The second path is for hosts whose `/usr` is read-only.
 const BINARIES: [&str; 2] = ["/usr/local/bin/lastrites-agent", "/opt/bin/lastrites-agent"];
-/// The path of the binary in the package, and therefore in the unit files.
-const PACKAGED_BINARY: &str = "/usr/bin/lastrites-agent";
 const PACKAGED_UNIT_DIRS: [&str; 2] = ["/usr/lib/systemd/system", "/lib/systemd/system"];
 
 const ORDERING_DROP_IN: &str = include_str!("../../../packaging/systemd/lastrites-shutdown.conf");
@@ -58,6 +57,7 @@ pub struct InstallOptions {
     pub instance_id: Option<String>,
     /// The keys in this file are copied to the host's configuration.
     pub trusted_signers: Option<PathBuf>,
+    pub release_keys: Option<ReleaseKeys>,
     pub notices: Option<NoticesFrom>,
     pub metadata_url: Option<MetadataUrl>,
 }

@@ -2,6 +2,7 @@
 //! start.
 
 use lastrites_protocol::metadata::{METADATA_URL_VARIABLE, NOTICES_VARIABLE};
+use lastrites_protocol::upgrade::RELEASE_KEY_VARIABLE;
 
 use super::InstallOptions;
 use crate::Error;
@@ -23,6 +24,7 @@ pub(super) fn updated(
         (NAME_VARIABLE, options.name.clone()),
         (INSTANCE_ID_VARIABLE, options.instance_id.clone()),
         (SIGNERS_VARIABLE, options.trusted_signers.as_ref().map(|_| super::SIGNERS_FILE.to_owned())),
+        (RELEASE_KEY_VARIABLE, options.release_keys.as_ref().map(ToString::to_string)),
         (NOTICES_VARIABLE, options.notices.map(|from| from.to_string())),
         (METADATA_URL_VARIABLE, options.metadata_url.as_ref().map(ToString::to_string)),
     ];

@@ -1,15 +1,19 @@
 //! Connects to a controller: waits for the backoff delay, then tries each address in turn.
 
+use std::io;
 use std::time::Duration;
 
+use lastrites_protocol::link::Socket;
 use lastrites_protocol::message::{Refusal, RefusalCause};
-use lastrites_protocol::{Address, random_bytes};
+use lastrites_protocol::websocket::WebSocket;
+use lastrites_protocol::{Endpoint, random_bytes};
+use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use super::backoff::Backoff;
-use super::{Credentials, Link, LinkError, Proxy, handshake, ssh, tcp};
+use super::{Credentials, Link, LinkError, Proxy, handshake, ssh, tcp, tls};
 
-/// Covers the SSH handshake and the protocol handshake. A controller needs 5 s to probe a possible clone.
+/// Covers TLS, the WebSocket, SSH and the protocol handshake. A controller needs 5 s to probe a possible clone.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Connector {
@@ -46,13 +50,14 @@ impl Connector {
         Err(combine_errors(&errors))
     }
 
-    async fn connect_to(&self, address: &Address, credentials: &Credentials) -> Result<Link, LinkError> {
-        let socket = match self.proxy.as_ref().filter(|proxy| proxy.applies_to(address)) {
-            Some(proxy) => proxy.tunnel(address).await,
-            None => tcp::connect(address).await,
+    async fn connect_to(&self, address: &Endpoint, credentials: &Credentials) -> Result<Link, LinkError> {
+        let socket = match self.proxy.as_ref().filter(|proxy| proxy.applies_to(address.address())) {
+            Some(proxy) => proxy.tunnel(address.address()).await,
+            None => tcp::connect(address.address()).await,
         };
         let open_link = async {
-            let mut frames = ssh::open(socket.map_err(LinkError::connection)?, address, credentials).await?;
+            let socket = async { wrap(socket?, address).await }.await.map_err(LinkError::connection)?;
+            let mut frames = ssh::open(socket, address, credentials).await?;
             let node_id = handshake::run(&mut frames, credentials).await?;
             Ok(Link { frames, address: address.clone(), node_id })
         };
@@ -60,6 +65,13 @@ impl Connector {
             .await
             .unwrap_or_else(|_| Err(LinkError::connection("the handshake timed out")))
     }
+}
+
+async fn wrap(socket: TcpStream, endpoint: &Endpoint) -> io::Result<Box<dyn Socket>> {
+    Ok(match endpoint {
+        Endpoint::Direct(_) => Box::new(socket),
+        Endpoint::Https(address) => Box::new(WebSocket::connect(tls::connect(socket, address).await?, endpoint).await?),
+    })
 }
 
 /// Whether the controller would send the same refusal at every other address.
@@ -70,7 +82,7 @@ fn applies_to_all_addresses(refusal: &Refusal) -> bool {
     }
 }
 
-fn combine_errors(errors: &[(&Address, LinkError)]) -> LinkError {
+fn combine_errors(errors: &[(&Endpoint, LinkError)]) -> LinkError {
     if errors.iter().all(|(_, error)| matches!(error, LinkError::WrongHostKey(_))) {
         return LinkError::WrongHostKey(errors.iter().map(|(address, _)| (*address).clone()).collect());
     }

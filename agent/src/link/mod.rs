@@ -21,9 +21,10 @@ mod no_proxy;
 mod proxy;
 mod ssh;
 mod tcp;
+mod tls;
 
 use lastrites_protocol::message::{History, Introduce, Join, Refusal, ToAgent};
-use lastrites_protocol::{Address, NodeId, PublicKey, Secret};
+use lastrites_protocol::{Endpoint, NodeId, PublicKey, Secret};
 
 pub use self::connector::Connector;
 use self::frames::Frames;
@@ -39,7 +40,7 @@ pub struct Credentials {
     pub history: History,
     /// Sent only to a controller that does not know the key.
     pub join: Join,
-    pub addresses: Vec<Address>,
+    pub addresses: Vec<Endpoint>,
     pub host_keys: Vec<PublicKey>,
 }
 
@@ -51,9 +52,9 @@ pub enum LinkError {
     /// Lists every address that was tried.
     #[error(
         "wrong host key at {}: this is not the controller that created this node's token. Check the address, or use a token from this controller",
-        .0.iter().map(Address::to_string).collect::<Vec<_>>().join(", ")
+        .0.iter().map(Endpoint::to_string).collect::<Vec<_>>().join(", ")
     )]
-    WrongHostKey(Vec<Address>),
+    WrongHostKey(Vec<Endpoint>),
     /// Any other network or protocol error.
     #[error("{0}")]
     Connection(String),
@@ -68,12 +69,12 @@ impl LinkError {
 /// A link that has completed the handshake. Dropping it closes the socket immediately.
 pub struct Link {
     frames: Frames,
-    address: Address,
+    address: Endpoint,
     node_id: NodeId,
 }
 
 impl Link {
-    pub(crate) fn address(&self) -> &Address {
+    pub(crate) fn address(&self) -> &Endpoint {
         &self.address
     }
 

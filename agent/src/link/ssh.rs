@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use lastrites_protocol::link::{AbortableStream, SUBSYSTEM, USER, dead_after, keepalive};
-use lastrites_protocol::{Address, PublicKey};
+use lastrites_protocol::link::{AbortableStream, SUBSYSTEM, Socket, USER, dead_after, keepalive};
+use lastrites_protocol::{Endpoint, PublicKey};
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::{Algorithm, PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
 use russh::{Preferred, client};
-use tokio::net::TcpStream;
 
 use super::frames::Frames;
 use super::{Credentials, LinkError};
@@ -25,7 +24,11 @@ impl client::Handler for PinnedHostKeys {
     }
 }
 
-pub(super) async fn open(socket: TcpStream, address: &Address, credentials: &Credentials) -> Result<Frames, LinkError> {
+pub(super) async fn open(
+    socket: Box<dyn Socket>,
+    address: &Endpoint,
+    credentials: &Credentials,
+) -> Result<Frames, LinkError> {
     let link_error = |error| match error {
         russh::Error::UnknownKey => LinkError::WrongHostKey(vec![address.clone()]),
         other => LinkError::Connection(format!("SSH failed: {other}")),

@@ -57,6 +57,7 @@ pub async fn shut_down(
         token: None,
         proxy: None,
         trusted_signers,
+        release_keys: None,
         notices: NoticesFrom::Off,
         metadata_url: None,
     };
@@ -128,7 +129,7 @@ async fn tear_down(
                     connect_deadline = Instant::now() + CONNECT_TIMEOUT;
                     link_error
                 }
-                Ok(Ok(LinkEnd::Stopped)) | Err(_) => return Ok(None),
+                Ok(Ok(LinkEnd::Stopped | LinkEnd::Upgrade(..))) | Err(_) => return Ok(None),
             },
             Err(link_error) => link_error,
         };

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use lastrites_protocol::message::{Assignment, Checkpoint, History, Introduce, Join};
-use lastrites_protocol::{Address, BootId, JournalId, NodeId, PublicKey, Secret, Token, random_bytes, uuid};
+use lastrites_protocol::{BootId, Endpoint, JournalId, NodeId, PublicKey, Secret, Token, random_bytes, uuid};
 use serde::{Deserialize, Serialize};
 use tracing::info;
 
@@ -75,7 +75,7 @@ pub(crate) struct Identity {
 struct Trust {
     token: Token,
     /// The addresses and host keys come from the token at first, and later from the controller's assignments.
-    addresses: Vec<Address>,
+    addresses: Vec<Endpoint>,
     host_keys: Vec<PublicKey>,
 }
 
@@ -206,7 +206,7 @@ impl Identity {
     }
 
     /// Adopts the addresses and host keys from an assignment. `working` is the address of the current link.
-    pub(crate) fn update_trust(&mut self, assignment: &Assignment, working: &Address) {
+    pub(crate) fn update_trust(&mut self, assignment: &Assignment, working: &Endpoint) {
         self.trust.addresses.clone_from(&assignment.addresses);
         // Keep the working address, so that a wrong `--advertise` does not disconnect the fleet permanently.
         if !self.trust.addresses.contains(working) {

@@ -8,6 +8,7 @@
 //!     assignment.json
 //!     checkpoint.json
 //!     journal/
+//! trial/                 a copy of all this, while a new program is tried
 //! ```
 //!
 //! The journal is stored under its key, so the atomic write that changes the key also starts an empty journal. No
@@ -54,6 +55,10 @@ impl State {
         let state = Self { root, identity, _lock: lock };
         state.prune_key_dirs();
         Ok(state)
+    }
+
+    pub(crate) fn root(&self) -> &DualDir {
+        &self.root
     }
 
     pub(crate) fn identity(&self) -> &Identity {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use lastrites_protocol::{Address, NodeId};
+use lastrites_protocol::{Endpoint, NodeId};
 use serde::{Deserialize, Serialize};
 
 use super::Location;
@@ -21,7 +21,7 @@ pub struct Status {
     pub instance_id: Option<String>,
     pub cloud: Option<String>,
     /// The controller's address, while the agent is connected.
-    pub controller: Option<Address>,
+    pub controller: Option<Endpoint>,
     /// Why the last link failed or ended.
     pub cause: Option<String>,
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use lastrites_protocol::{Address, NodeId, PublicKey, Secret, TokenId, Vars};
+use lastrites_protocol::{Endpoint, NodeId, PublicKey, Secret, TokenId, Vars};
 use tempfile::TempDir;
 
 use super::*;
@@ -69,7 +69,7 @@ fn credentials(state: &State) -> crate::link::Credentials {
 
 fn trusted(state: &State) -> (String, Vec<PublicKey>) {
     let credentials = credentials(state);
-    (credentials.addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(" "), credentials.host_keys)
+    (credentials.addresses.iter().map(Endpoint::to_string).collect::<Vec<_>>().join(" "), credentials.host_keys)
 }
 
 fn assigned_trust() -> (String, Vec<PublicKey>) {

@@ -1,9 +1,10 @@
 //! Creates private files and directories, and replaces files atomically.
 
+use std::ffi::OsString;
 use std::fs::{DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const TEMP_SUFFIX: &str = ".lastrites-new";
 
@@ -26,6 +27,11 @@ pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// What an interrupted [`write_atomically`] may leave behind.
+pub(crate) fn temporary_path(path: &Path) -> PathBuf {
+    OsString::from_iter([path.as_os_str(), TEMP_SUFFIX.as_ref()]).into()
 }
 
 /// Writes and syncs a temporary file, and renames it to `path`. A reader never sees a partial file, and a running

@@ -17,6 +17,7 @@ use lastrites_model::{parse_duration, printable};
 use lastrites_provisioning::adopt::{
     AdoptEvent, AdoptOptions, Adoption, AdoptionSummary, Host, HostChange, HostResult, SshOptions, read_hosts_file,
 };
+use lastrites_provisioning::user_data::ReleaseKeys;
 
 use super::{Exit, client};
 use crate::live::{Board, FRAME_INTERVAL};
@@ -59,6 +60,10 @@ pub(crate) struct Adopt {
     /// The instance id to join with, for a single host [default: cloud-init's, or else the machine id]
     #[arg(long, value_name = "ID", value_parser = identifier)]
     instance_id: Option<String>,
+    /// Let `node upgrade` install agents that are signed by this ssh-ed25519 public key, also on existing nodes. Give
+    /// the key's text
+    #[arg(long = "release-key", value_name = "KEY")]
+    release_keys: Option<ReleaseKeys>,
     /// How many hosts to adopt at a time, from 1 to 200.
     ///
     /// ssh can prompt for a password or a host key only if stdin is a terminal, and there is one host or this is 1.
@@ -100,7 +105,19 @@ struct SshFlags {
 
 impl Adopt {
     pub(super) async fn execute(self, screen: &Screen) -> Exit {
-        let Self { mut hosts, hosts_file, runbook, labels, name, instance_id, parallel, dry_run, timeout, ssh } = self;
+        let Self {
+            mut hosts,
+            hosts_file,
+            runbook,
+            labels,
+            name,
+            instance_id,
+            release_keys,
+            parallel,
+            dry_run,
+            timeout,
+            ssh,
+        } = self;
         hosts.extend(hosts_file.as_deref().map(read_hosts_file).transpose()?.unwrap_or_default());
         let SshFlags { jump, identities, port, config, options } = ssh;
         let options = AdoptOptions {
@@ -108,6 +125,7 @@ impl Adopt {
             labels: values::by_key("label", labels)?,
             name,
             instance_id,
+            release_keys,
             parallel: parallel.into(),
             timeout,
             dry_run,

@@ -8,8 +8,8 @@ use lastrites_model::api::Problem;
 use lastrites_model::printable;
 use serde_json::json;
 
+use super::Exit;
 use super::data_dir::{DatabaseFlag, to_problem};
-use super::{Exit, client};
 use crate::screen::Screen;
 use crate::{format, signals};
 
@@ -84,13 +84,4 @@ async fn unless_interrupted<T>(work: impl Future<Output = Result<T, StartError>>
         done = work => done.map_err(to_problem),
         interrupted = stop => Err(interrupted),
     }
-}
-
-pub(super) async fn confirm_restore(screen: &Screen) -> Exit {
-    let confirmed = client(screen)?.confirm_restore().await?;
-    screen.result(&confirmed, || match confirmed.restored_at {
-        Some(at) => format!("The restore of {at} is confirmed."),
-        None => "No restore was waiting to be confirmed.".to_owned(),
-    });
-    Ok(0)
 }

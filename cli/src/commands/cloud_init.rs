@@ -6,7 +6,7 @@ use clap::Args;
 use lastrites_model::api::{AgentOffer, Problem, Token};
 use lastrites_model::printable;
 use lastrites_provisioning::user_data::{
-    self, CustomUserData, GeneratedUserData, HostSettings, MetadataUrl, NoProxy, NoticesFrom, ProxyUrl,
+    self, CustomUserData, GeneratedUserData, HostSettings, MetadataUrl, NoProxy, NoticesFrom, ProxyUrl, ReleaseKeys,
 };
 use serde::Serialize;
 
@@ -42,6 +42,9 @@ pub(crate) struct CloudInit {
     /// The address of the metadata service, as http://HOST:PORT [default: the cloud's own]
     #[arg(long, value_name = "URL", requires = "notices")]
     metadata_url: Option<MetadataUrl>,
+    /// Let `node upgrade` install agents that are signed by this ssh-ed25519 public key. Give the key's text
+    #[arg(long = "release-key", value_name = "KEY")]
+    release_keys: Option<ReleaseKeys>,
 }
 
 #[derive(Serialize)]
@@ -58,8 +61,13 @@ impl CloudInit {
         let proxy = self.proxy.as_deref().map(str::parse::<ProxyUrl>).transpose();
         let proxy = proxy.map_err(|why| Problem::invalid(format!("--proxy: {why}")))?;
         let custom = self.merge.as_deref().map(read_user_data).transpose()?;
-        let settings =
-            HostSettings { proxy, no_proxy: self.no_proxy, notices: self.notices, metadata_url: self.metadata_url };
+        let settings = HostSettings {
+            proxy,
+            no_proxy: self.no_proxy,
+            notices: self.notices,
+            metadata_url: self.metadata_url,
+            release_keys: self.release_keys,
+        };
         let client = client(screen)?;
         let GeneratedUserData { user_data, token, agents, warnings } =
             user_data::generate(&client, &request, &settings, custom.as_ref()).await?;

@@ -1,17 +1,14 @@
 //! `lastrites key`: manages API keys.
 
-use std::path::PathBuf;
-
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use futures_util::future::OptionFuture;
-use lastrites_client::{Config, Selector};
+use lastrites_client::Selector;
 use lastrites_model::api::{ApiKey, CreatedKey, KeyName, KeyRequest, NamespaceName, Problem, Role};
 use lastrites_model::{Secret, millis};
 use serde::Serialize;
 
-use super::data_dir::{DatabaseFlag, to_problem};
-use super::{Exit, NAMESPACE, client};
+use super::{Exit, client};
 use crate::format;
 use crate::screen::Screen;
 use crate::table::{Cell, cell, table};
@@ -60,15 +57,11 @@ pub(crate) struct Create {
     #[arg(long = "also-namespace", value_name = "NAME")]
     other_namespaces: Vec<NamespaceName>,
     /// Print a complete configuration file instead of the key alone, to save as ~/.config/lastrites/config.toml
-    #[arg(long, conflicts_with = "data_dir")]
+    #[arg(long)]
     print_config: bool,
-    /// Write the key directly into this data directory, on the controller's host.
-    ///
-    /// This needs no API key, so use it if you have lost yours.
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    #[cfg(target_os = "linux")]
     #[command(flatten)]
-    database: DatabaseFlag,
+    directly: super::data_dir::KeyFlags,
 }
 
 #[derive(Serialize)]
@@ -109,11 +102,12 @@ impl Create {
         let selector = values::combine_selectors(&self.selectors)?.map(Selector::into_labels).unwrap_or_default();
         let (ttl_ms, other_namespaces) = (self.ttl.0.map(millis), self.other_namespaces.into_iter().collect());
         let request = KeyRequest { name: self.name, role: self.role, ttl_ms, selector, other_namespaces };
-        let (created, config) = match self.data_dir {
-            Some(data_dir) => {
-                let (storage, namespace) = (self.database.storage(data_dir), namespace_without_client()?);
-                (storage.create_key(&namespace, &request).await.map_err(to_problem)?, None)
-            }
+        #[cfg(target_os = "linux")]
+        let written_directly = self.directly.create_key(&request).await?;
+        #[cfg(not(target_os = "linux"))]
+        let written_directly = None;
+        let (created, config) = match written_directly {
+            Some(created) => (created, None),
             None => {
                 let client = client(screen)?;
                 // Before the key exists, because a failure afterwards would lose it.
@@ -130,15 +124,6 @@ impl Create {
         let (namespaces, expiry) = (format::namespaces(&created.details), format::expiry(*expires_at));
         screen.note(format_args!("Created the {role} key {name} for {namespaces}. It {expiry}."));
         Ok(())
-    }
-}
-
-/// The configuration file is not read, because it may be for another controller.
-fn namespace_without_client() -> Result<NamespaceName, Problem> {
-    match (NAMESPACE.get(), std::env::var_os(Config::NAMESPACE_VARIABLE)) {
-        (None, Some(name)) => (name.to_string_lossy().parse())
-            .map_err(|why| Problem::invalid(format!("cannot use {}: {why}", Config::NAMESPACE_VARIABLE))),
-        (flag, _) => Ok(flag.cloned().unwrap_or_default()),
     }
 }
 

@@ -2,12 +2,17 @@
 
 mod adopt;
 mod audit;
+#[cfg(target_os = "linux")]
 mod backup;
 mod cloud_init;
+mod confirm_restore;
+#[cfg(target_os = "linux")]
 mod data_dir;
+#[cfg(target_os = "linux")]
 mod demo;
 mod group;
 mod key;
+#[cfg(target_os = "linux")]
 mod move_to_postgres;
 mod namespace;
 mod node;
@@ -21,6 +26,7 @@ mod run_flags;
 mod runbook;
 mod runbook_history;
 mod secret;
+#[cfg(target_os = "linux")]
 mod serve;
 mod status;
 mod targets;
@@ -56,6 +62,11 @@ Environment variables:
   LASTRITES_API_KEY    The API key. Overrides the file
   LASTRITES_CA_FILE    The only CA to trust. Overrides the file [default: the system's CAs]
   LASTRITES_NAMESPACE  The namespace. Overrides the file [default: the API key's own]
+  LASTRITES_ID_TOKEN, LASTRITES_ID_TOKEN_FILE
+                       A CI job's OpenID Connect token, which is used if there is no API key
+                       [default: the token of HCP Terraform or GitHub Actions]
+  LASTRITES_OIDC_AUDIENCE
+                       The audience of that default token [default: the controller's address]
   HTTPS_PROXY          The proxy through which to reach the controller
   NO_PROXY             Hosts to reach without the proxy
   NO_COLOR             Disables colors
@@ -110,7 +121,9 @@ impl Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    #[cfg(target_os = "linux")]
     Demo(demo::Demo),
+    #[cfg(target_os = "linux")]
     Serve(serve::Serve),
     /// Set, inspect and roll back runbooks: the steps that a teardown runs
     #[command(subcommand)]
@@ -159,7 +172,9 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Secret(secret::Command),
     Audit(audit::Audit),
+    #[cfg(target_os = "linux")]
     Backup(backup::Backup),
+    #[cfg(target_os = "linux")]
     Restore(backup::Restore),
     /// Confirm that every live node has connected since a restore.
     ///
@@ -168,6 +183,7 @@ pub(crate) enum Command {
     ///
     /// With --json: {restored_at}, which is null if there was no restore to confirm.
     ConfirmRestore,
+    #[cfg(target_os = "linux")]
     MoveToPostgres(move_to_postgres::MoveToPostgres),
     /// Print a shell completion script.
     ///
@@ -187,6 +203,7 @@ impl Command {
     fn execute(self, screen: &Screen) -> Exit {
         // For a client command, starting worker threads takes more time than the threads would save.
         let mut builder = match self {
+            #[cfg(target_os = "linux")]
             Self::Demo(_) | Self::Serve(_) => Builder::new_multi_thread(),
             _ => Builder::new_current_thread(),
         };
@@ -200,7 +217,9 @@ impl Command {
 
     async fn dispatch(self, screen: &Screen) -> Exit {
         match self {
+            #[cfg(target_os = "linux")]
             Self::Demo(demo) => demo.execute(screen).await,
+            #[cfg(target_os = "linux")]
             Self::Serve(serve) => serve.execute(screen).await,
             Self::Runbook(command) => command.execute(screen).await,
             Self::Token(command) => command.execute(screen).await,
@@ -222,9 +241,12 @@ impl Command {
             Self::Key(command) => command.execute(screen).await,
             Self::Secret(command) => command.execute(screen).await,
             Self::Audit(audit) => audit.execute(screen).await,
+            #[cfg(target_os = "linux")]
             Self::Backup(backup) => backup.execute(screen).await,
+            #[cfg(target_os = "linux")]
             Self::Restore(restore) => restore.execute(screen).await,
-            Self::ConfirmRestore => backup::confirm_restore(screen).await,
+            Self::ConfirmRestore => confirm_restore::execute(screen).await,
+            #[cfg(target_os = "linux")]
             Self::MoveToPostgres(command) => command.execute(screen).await,
             Self::Completions { shell } => completions(screen, shell),
             Self::Manual { dir } => manual(screen, &dir),

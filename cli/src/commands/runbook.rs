@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use clap::Subcommand;
 use lastrites_model::api::{self, Problem, RunbookSummary};
-use lastrites_model::runbook::{
-    Format, OnFailure, Outline, Runbook, RunbookError, RunbookErrors, RunbookName, SIZE_LIMIT, Source, Step, StepScript,
-};
+use lastrites_model::runbook::{Format, OnFailure, Outline, Runbook, RunbookName, SIZE_LIMIT, Source, Step};
+#[cfg(target_os = "linux")]
+use lastrites_model::runbook::{RunbookError, RunbookErrors, StepScript};
 use lastrites_model::{format_duration, limited, printable};
+#[cfg(target_os = "linux")]
 use lastrites_script::check_syntax_for_any_host;
 
 use super::{Exit, client, runbook_history};
@@ -126,6 +127,11 @@ impl Command {
                 let rows = lists.into_iter().flat_map(|(when, steps)| steps.iter().map(move |it| step_row(when, it)));
                 screen.result(&outline, || table(["STEP", "WHEN", "ON", "TIMEOUT", "NOTES"], rows));
                 screen.note(format_args!("{} {} is a valid runbook.", paint("✓").green(), printable_path(&file)));
+                if cfg!(not(target_os = "linux")) {
+                    screen.warn(
+                        "on this system, built-in steps and the syntax of scripts are checked only by `runbook set`",
+                    );
+                }
             }
         }
         Ok(0)
@@ -142,27 +148,30 @@ fn load(screen: &Screen, file: &Path) -> Result<Result<(Source, Runbook), u8>, P
     let directory = file.parent().unwrap_or(Path::new(""));
     let mut read_step =
         |path: &str| limited::read_file(directory.join(path), SIZE_LIMIT).map_err(|error| error.to_string());
+    #[cfg(target_os = "linux")]
     let loaded =
-        Source::load_new(Format::of_file(&name), &bytes, Some(&lastrites_controller::signatures()), &mut read_step);
-    let loaded = loaded.and_then(|(source, runbook)| match syntax_errors(&runbook, source.format) {
-        list if list.is_empty() => Ok((source, runbook)),
-        list => Err(RunbookErrors { text: source.text, list }),
-    });
+        Source::load_new(Format::of_file(&name), &bytes, Some(&lastrites_controller::signatures()), &mut read_step)
+            .and_then(check_syntax);
+    // The controller checks the rest when the runbook is set.
+    #[cfg(not(target_os = "linux"))]
+    let loaded = Source::load_new(Format::of_file(&name), &bytes, None, &mut read_step);
     Ok(loaded.map_err(|found| {
         screen.note(runbook_errors::quoted(&name, &found, console::colors_enabled_stderr()));
         screen.error_document(&Problem::invalid(runbook_errors::listed(&name, &found)))
     }))
 }
 
-fn syntax_errors(runbook: &Runbook, format: Format) -> Vec<RunbookError> {
+#[cfg(target_os = "linux")]
+fn check_syntax((source, runbook): (Source, Runbook)) -> Result<(Source, Runbook), RunbookErrors> {
     let error = |script: StepScript<'_>| {
         let why = printable(&check_syntax_for_any_host(script.text).err()?).into_owned();
         Some(RunbookError {
-            message: if format == Format::Script { why } else { format!("{script}: {why}") },
+            message: if source.format == Format::Script { why } else { format!("{script}: {why}") },
             span: None,
         })
     };
-    runbook.scripts().filter_map(error).collect()
+    let list: Vec<_> = runbook.scripts().filter_map(error).collect();
+    if list.is_empty() { Ok((source, runbook)) } else { Err(RunbookErrors { text: source.text, list }) }
 }
 
 fn printable_path(file: &Path) -> String {

@@ -15,6 +15,7 @@ pub(super) async fn execute(screen: &Screen) -> Exit {
     let document = json!({ "url": url, "fleet_id": fleet_id, "release": release, "namespace": namespace, "key": key });
     screen.result(&document, || {
         let mut lines = Vec::from_iter(key.iter().map(|key| ("key", cell(&key.name))));
+        lines.extend(key.iter().filter_map(|key| Some(("identity", cell(key.identity.as_ref()?)))));
         lines.extend(controller.role.map(|role| ("role", cell(role))));
         lines.push(("namespace", cell(namespace)));
         lines.extend(key.iter().map(|key| ("may use", cell(format::namespaces(key)))));

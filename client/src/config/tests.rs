@@ -25,7 +25,7 @@ fn load(home: &TempDir, variables: &[(&str, &str)]) -> Result<Config, Problem> {
         let (_, value) = variables.iter().chain(&[("HOME", "~")]).find(|(name, _)| *name == wanted)?;
         Some(value.replace('~', home.path().to_str().unwrap()).into())
     })?
-    .check()
+    .check(&|_| None)
 }
 
 fn file(host: &str) -> String {
@@ -53,7 +53,8 @@ fn the_named_file_overrides_the_default_file_and_a_variable_overrides_both() {
     assert_eq!(url(&[("XDG_CONFIG_HOME", "~/xdg")]), "https://xdg:7422");
     assert_eq!(url(&[(CONFIG, "~/a.toml")]), "https://named:7422");
     assert_eq!(url(&[(CONFIG, "~/a.toml"), (URL, "https://variable")]), "https://variable");
-    assert_eq!(load(&home, &[(API_KEY, "other\n")]).unwrap().api_key.expose(), "other");
+    let overridden = load(&home, &[(API_KEY, "other\n")]).unwrap().credential;
+    assert!(matches!(overridden, Credential::ApiKey(key) if key.expose() == "other"));
 }
 
 #[test]

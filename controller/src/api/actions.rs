@@ -35,6 +35,8 @@ const ACTIONS: &[(&str, &str, Action)] = &[
     ("POST", "/v1/nodes/{id}/revive", Action::Revive),
     ("POST", "/v1/nodes/{id}/tasks", Action::StartTask),
     ("POST", "/v1/nodes/{id}/teardown", Action::TearDown),
+    ("GET", "/v1/nodes/{id}/upgrade", Action::ReadNodes),
+    ("POST", "/v1/nodes/{id}/upgrade", Action::UpgradeAgent),
     ("GET", "/v1/notices", Action::ReadNotices),
     ("POST", "/v1/notices", Action::GiveNotice),
     ("GET", "/v1/notices/{id}", Action::ReadNotices),

@@ -15,6 +15,7 @@
 mod actions;
 mod audit;
 mod auth;
+mod download;
 mod errors;
 pub(crate) mod extract;
 mod groups;
@@ -25,7 +26,9 @@ mod namespaces;
 mod nodes;
 mod notices;
 mod notifications;
+mod oidc;
 mod openapi;
+mod provider_mirror;
 mod restore;
 mod rolls;
 mod runbooks;
@@ -34,6 +37,7 @@ mod secrets;
 mod sign_in;
 mod status;
 mod tokens;
+mod upgrades;
 mod watch;
 
 use std::sync::Arc;
@@ -61,6 +65,7 @@ fn keyed_routes() -> Routes {
         runbooks::routes(),
         tokens::routes(),
         nodes::routes(),
+        upgrades::routes(),
         runs::routes(),
         watch::routes(),
         status::routes(),
@@ -82,7 +87,7 @@ fn keyed_routes() -> Routes {
 
 /// The routes that need no API key.
 fn open_routes() -> Routes {
-    health::routes().merge(install::open_routes())
+    health::routes().merge(install::open_routes()).merge(oidc::routes()).merge(provider_mirror::routes())
 }
 
 pub(crate) fn router(context: &Arc<Context>) -> Router {

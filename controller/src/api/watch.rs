@@ -31,7 +31,9 @@ async fn watch(
     Body(request): Body<WatchRequest>,
 ) -> Result<impl IntoResponse> {
     let lines = watch_runs(context, &caller, request).await?.map(|event| Ok::<_, Infallible>(json_line(&event)));
-    Ok(([(CONTENT_TYPE, "application/x-ndjson")], axum::body::Body::from_stream(lines)))
+    // Without the second header, nginx holds lines back until its buffer is full.
+    let headers = [(CONTENT_TYPE.as_str(), "application/x-ndjson"), ("x-accel-buffering", "no")];
+    Ok((headers, axum::body::Body::from_stream(lines)))
 }
 
 fn json_line(event: &WatchEvent) -> Vec<u8> {

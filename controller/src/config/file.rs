@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lastrites_model::api::KeyName;
 use lastrites_model::{parse_duration, printable, read_text};
 use lastrites_protocol::PublicKey;
 use serde::{Deserialize, Deserializer};
@@ -13,12 +14,16 @@ use serde::{Deserialize, Deserializer};
 use super::console::{ConsoleConfig, ConsoleTable};
 use crate::built_ins::Connections;
 use crate::error::StartError;
+use crate::network::proxies::Proxies;
 use crate::network::ssh_key;
 use crate::notifications::ReceiverConfig;
+use crate::oidc::{IssuerTable, Issuers};
 
 const SIZE_LIMIT_MIB: usize = 1;
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(30);
+/// Under the 30 s after which Kubernetes kills a pod by default.
+const DEFAULT_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(20);
 const LEASE_RANGE: RangeInclusive<Duration> = Duration::from_secs(3)..=Duration::from_secs(600);
 
 #[derive(Debug)]
@@ -30,6 +35,10 @@ pub(crate) struct Config {
     pub(crate) connections: Arc<Connections>,
     pub(crate) notifications: BTreeMap<String, ReceiverConfig>,
     pub(crate) console: ConsoleConfig,
+    pub(crate) proxies: Proxies,
+    pub(crate) oidc: Issuers,
+    /// How long a controller that is stopping waits for the steps that run on it.
+    pub(crate) shutdown_timeout: Duration,
     /// On PostgreSQL: how long after its last renewal the other controllers treat a controller as dead.
     pub(crate) lease: Duration,
     /// How long to keep the output of runs that have ended. `None` means forever.
@@ -47,6 +56,9 @@ impl Default for Config {
             connections,
             notifications,
             console: ConsoleConfig::default(),
+            proxies: Proxies::default(),
+            oidc: Issuers::default(),
+            shutdown_timeout: DEFAULT_SHUTDOWN_TIMEOUT,
             lease: DEFAULT_LEASE,
             keep_output: None,
             keep_torn_down: None,
@@ -62,6 +74,10 @@ struct ConfigFile {
     connections: BTreeMap<String, toml::Table>,
     notifications: BTreeMap<String, ReceiverConfig>,
     console: ConsoleTable,
+    proxy: Proxies,
+    oidc: BTreeMap<KeyName, IssuerTable>,
+    #[serde(deserialize_with = "duration")]
+    shutdown_timeout: Option<Duration>,
     #[serde(deserialize_with = "duration")]
     lease: Option<Duration>,
     #[serde(deserialize_with = "duration")]
@@ -95,6 +111,9 @@ impl Config {
             connections,
             mut notifications,
             console,
+            proxy,
+            oidc,
+            shutdown_timeout,
             lease,
             keep_output,
             keep_torn_down,
@@ -122,6 +141,9 @@ impl Config {
             connections,
             notifications,
             console,
+            proxies: proxy,
+            oidc: Issuers::new(oidc, directory).map_err(StartError::cannot("use", path))?,
+            shutdown_timeout: shutdown_timeout.unwrap_or(DEFAULT_SHUTDOWN_TIMEOUT),
             lease,
             keep_output,
             keep_torn_down,

@@ -28,11 +28,12 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// Limits the delay if a wake-up is lost.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 
-/// Never returns.
+/// Returns when the controller is stopping, and its steps have ended.
 pub(crate) async fn run(context: Arc<Context>) {
     let mut changes = context.store.subscribe([Topic::Due]);
     let mut steps = JoinSet::new();
-    loop {
+    let mut stopping = context.stopping.subscribe();
+    while !context.is_stopping() {
         let pause = tick_due(&context, &mut steps).await.unwrap_or_else(|error| {
             context.report(&error);
             RETRY_PAUSE
@@ -41,10 +42,15 @@ pub(crate) async fn run(context: Arc<Context>) {
             tokio::select! {
                 _ = changes.next() => {}
                 () = tokio::time::sleep(pause) => {}
+                _ = stopping.changed() => {}
             }
         }
         while steps.try_join_next().is_some() {}
     }
+    if !steps.is_empty() {
+        tracing::info!("waiting for the steps that run on this controller");
+    }
+    while steps.join_next().await.is_some() {}
 }
 
 /// Sends a tick to each node whose timer is due. Returns the time until the next timer.
@@ -81,7 +87,9 @@ async fn run_steps(context: Arc<Context>, node: NodeId, first: ControllerStep) {
 /// Returns the next step, if that is also on the controller.
 async fn run_and_record(context: &Context, node: &NodeId, step: ControllerStep) -> Option<ControllerStep> {
     let attempt = step.attempt.clone();
-    let event = Event::Executed(context.id.clone(), attempt, step::run(context, node, step).await);
+    let outcome = step::run(context, node, step).await;
+    let executed = if context.is_stopping() { Event::ExecutedWhileStopping } else { Event::Executed };
+    let event = executed(context.id.clone(), attempt, outcome);
     // Retry forever, because the outcome exists only in memory.
     loop {
         match apply(context, node, event.clone()).await {

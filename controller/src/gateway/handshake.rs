@@ -18,6 +18,7 @@ use crate::service::joining::{self, Rejected};
 
 /// Applies to each message of the handshake.
 const TIMEOUT: Duration = Duration::from_secs(30);
+const TIMED_OUT: Disconnect = Disconnect::Misbehaved("timed out");
 /// Limits on the details that a node can store about itself.
 const DETAIL_CHARS: usize = 255;
 const DETAIL_COUNT: usize = 64;
@@ -31,14 +32,24 @@ pub(super) struct Handshake {
     pub(super) report: Report,
     /// `None` if the agent does not support history.
     pub(super) history: Option<History>,
-    pub(super) checks_syntax: bool,
+    pub(super) can: Capabilities,
+    /// The peer is a new program that the node's agent is trying, and must not become the node's link.
+    pub(super) is_trial: bool,
     /// The start of the controller's uptime, as it was when the node connected.
     pub(super) listening_since: Monotonic,
 }
 
+/// What the agent supports.
+#[derive(Clone, Copy)]
+pub(super) struct Capabilities {
+    pub(super) check_syntax: bool,
+    pub(super) use_websocket: bool,
+    pub(super) upgrade: bool,
+}
+
 macro_rules! expect {
     ($wire:expr, $permit:expr, $kind:ident) => {
-        match $permit.within(TIMEOUT, $wire.receive()).await.ok_or(Disconnect::Misbehaved("timed out"))?? {
+        match $permit.within(TIMEOUT, $wire.receive()).await.ok_or(TIMED_OUT)?? {
             ToController::$kind(body) => body,
             _ => return Err(Disconnect::Misbehaved(concat!("sent another message instead of ", stringify!($kind)))),
         }
@@ -96,10 +107,16 @@ pub(super) async fn perform(
 
     wire.allow_large_frames();
     wire.send(&ToAgent::Welcome(node.clone())).await?;
-    let mut report = expect!(wire, permit, Report);
+    let (mut report, is_trial) = match permit.within(TIMEOUT, wire.receive()).await.ok_or(TIMED_OUT)?? {
+        ToController::Report(report) => (report, false),
+        ToController::Trial(()) => (expect!(wire, permit, Report), true),
+        _ => return Err(Disconnect::Misbehaved("sent another message instead of Report")),
+    };
     report.host = trimmed(&report.host);
-    let (release, checks_syntax) = (trim(&theirs.release), theirs.can(Hello::CHECK_SYNTAX));
-    Ok(Handshake { node, replaces, release, report, history, checks_syntax, listening_since })
+    let [check_syntax, use_websocket, upgrade] =
+        [Hello::CHECK_SYNTAX, Hello::WEBSOCKET, Hello::UPGRADE].map(|name| theirs.can(name));
+    let (release, can) = (trim(&theirs.release), Capabilities { check_syntax, use_websocket, upgrade });
+    Ok(Handshake { node, replaces, release, report, history, can, is_trial, listening_since })
 }
 
 fn trimmed(host: &HostDetails) -> HostDetails {

@@ -11,6 +11,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use lastrites_protocol::FrameError;
+use lastrites_protocol::link::Socket;
 use lastrites_protocol::message::ToAgent;
 use russh::keys::PrivateKey;
 use tokio::net::TcpStream;
@@ -30,6 +31,12 @@ pub(crate) struct Gateway {
     ssh: ssh::Server,
 }
 
+/// What an agent's SSH arrives in.
+pub(crate) enum Transport {
+    Tcp(TcpStream),
+    WebSocket(Box<dyn Socket>),
+}
+
 /// Why a link ended, or was never established.
 #[derive(Debug, thiserror::Error)]
 enum Disconnect {
@@ -37,6 +44,8 @@ enum Disconnect {
     Refused(Box<Rejected>),
     #[error("this is no longer the node's link")]
     Replaced,
+    #[error("the agent is being upgraded")]
+    Upgrading,
     #[error("the agent {0}")]
     Misbehaved(&'static str),
     #[error(transparent)]
@@ -64,7 +73,7 @@ impl Gateway {
     }
 
     /// The handshake's future is boxed. Otherwise each idle link would keep its memory.
-    pub(crate) async fn serve(&self, stream: TcpStream, peer: SocketAddr, permit: HandshakePermit) {
+    pub(crate) async fn serve(&self, stream: Transport, peer: SocketAddr, permit: HandshakePermit) {
         if let Some((handshake, wire)) =
             Box::pin(self.admit(stream, peer, permit).instrument(spans::handshake(peer))).await
         {
@@ -75,7 +84,7 @@ impl Gateway {
 
     async fn admit(
         &self,
-        stream: TcpStream,
+        stream: Transport,
         peer: SocketAddr,
         mut permit: HandshakePermit,
     ) -> Option<(Box<Handshake>, Box<Wire>)> {
@@ -83,6 +92,12 @@ impl Gateway {
         let accepted = self.ssh.accept(stream, &mut permit).await;
         let (key, mut wire) = accepted.inspect_err(|end| tracing::debug!("the SSH login failed: {end}")).ok()?;
         match handshake::perform(&self.context, &key, &mut wire, peer.ip(), &mut permit, listening_since).await {
+            Ok(handshake) if handshake.is_trial => {
+                match link::assignment(&self.context, &handshake.node, handshake.can).await {
+                    Ok((assignment, _)) => wire.close_with(&ToAgent::Assignment(assignment)).await,
+                    Err(error) => self.context.report(&error),
+                }
+            }
             Ok(handshake) => return Some((handshake.into(), wire.into())),
             Err(Disconnect::Refused(rejected)) => {
                 let Rejected { namespace, refusal } = *rejected;
@@ -105,7 +120,7 @@ mod tests {
 
     #[test]
     fn the_future_of_an_idle_link_is_small() {
-        fn size_of_future<F>(_: impl FnOnce(&'static Gateway, TcpStream, SocketAddr, HandshakePermit) -> F) -> usize {
+        fn size_of_future<F>(_: impl FnOnce(&'static Gateway, Transport, SocketAddr, HandshakePermit) -> F) -> usize {
             size_of::<F>()
         }
         let size = size_of_future(Gateway::serve);

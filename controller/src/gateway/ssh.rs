@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lastrites_protocol::PublicKey;
-use lastrites_protocol::link::{AbortableStream, SUBSYSTEM, dead_after, keepalive};
+use lastrites_protocol::link::{AbortableStream, SUBSYSTEM, Socket, dead_after, keepalive};
 use russh::keys::PrivateKey;
 use russh::server::{Auth, ChannelOpenHandle, Config, Handler, Msg, Session, VerifiedPublicKey};
 use russh::{Channel, ChannelId, MethodKind, MethodSet, SshId};
@@ -12,9 +12,9 @@ use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 
-use super::Disconnect;
 use super::silence::WatchedSocket;
 use super::wire::Wire;
+use super::{Disconnect, Transport};
 use crate::network::pending_handshakes::HandshakePermit;
 use crate::network::ssh_key::ed25519;
 
@@ -51,15 +51,18 @@ impl Server {
     /// Returns when the peer has proved that it owns its key and has requested the subsystem.
     pub(super) async fn accept(
         &self,
-        stream: TcpStream,
+        transport: Transport,
         permit: &mut HandshakePermit,
     ) -> Result<(PublicKey, Wire), Disconnect> {
         let threads = self.threads.as_ref().expect("it has not been dropped");
-        let moved = stream.into_std().and_then(|stream| {
-            let _there = threads.enter();
-            TcpStream::from_std(stream)
-        });
-        let (stream, last_activity) = WatchedSocket::new(moved.map_err(russh::Error::from)?);
+        let stream: Box<dyn Socket> = match transport {
+            Transport::Tcp(stream) => {
+                let _there = threads.enter();
+                Box::new(stream.into_std().and_then(TcpStream::from_std).map_err(russh::Error::from)?)
+            }
+            Transport::WebSocket(socket) => socket,
+        };
+        let (stream, last_activity) = WatchedSocket::new(stream);
         let (stream, abort_guard) = AbortableStream::new(stream);
         let (config, (ready, opened)) = (self.config.clone(), oneshot::channel());
         let login = threads.spawn(async {

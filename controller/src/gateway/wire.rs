@@ -119,8 +119,14 @@ impl Wire {
 
     /// Sends a last message, and gives the agent a moment to disconnect.
     pub(super) async fn close_with(mut self, last: &ToAgent) {
+        if let Ok(Ok(())) = tokio::time::timeout(CLOSE_TIMEOUT, self.send(last)).await {
+            self.close().await;
+        }
+    }
+
+    /// Gives the agent a moment to read what was sent, and to disconnect.
+    pub(super) async fn close(mut self) {
         let close = async {
-            self.send(last).await?;
             loop {
                 self.receive().await?;
             }

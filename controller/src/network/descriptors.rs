@@ -148,7 +148,10 @@ impl DescriptorPermit {
             return false;
         }
         state.agents += 1;
-        *lock(&self.usage) = Usage::AgentsSocket;
+        // A proxy may reuse the connection of a download for a WebSocket.
+        if std::mem::replace(&mut *lock(&self.usage), Usage::AgentsSocket) == Usage::SocketAndFile {
+            state.used -= 1;
+        }
         self.descriptors.freed.notify_one();
         true
     }

@@ -3,5 +3,6 @@
 pub(crate) mod certificate_files;
 pub(crate) mod descriptors;
 pub(crate) mod pending_handshakes;
+pub(crate) mod proxies;
 pub(crate) mod ssh_key;
 pub(crate) mod tls;

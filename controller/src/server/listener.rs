@@ -1,20 +1,12 @@
-//! The controller's only port. The first byte of a connection shows whether it is an agent's SSH or a caller's
-//! TLS.
+//! The controller's only port. The first byte of a connection shows whether it is an agent's SSH or HTTPS,
+//! which in turn may become an agent's WebSocket.
 
 use std::io;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use axum::Router;
-use axum::body::{Body, Bytes};
-use hyper::body::{Frame, SizeHint};
-use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
+use lastrites_protocol::link::Socket;
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -22,14 +14,13 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use crate::gateway::Gateway;
+use super::http::HttpServer;
+use crate::gateway::{Gateway, Transport};
 use crate::network::descriptors::{DescriptorPermit, DescriptorPool};
 use crate::network::pending_handshakes::{HandshakePermit, PendingHandshakes};
 
 /// Applies to the first byte, and again to a TLS handshake.
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// How long an HTTP connection may be idle, or may take to send a request's headers.
-const HTTP_IDLE: Duration = Duration::from_secs(120);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// When a whole fleet connects at once, it must not fill the kernel's accept queue, which callers share.
 const BACKLOG: u32 = 4096;
@@ -37,8 +28,6 @@ const BACKLOG: u32 = 4096;
 const HANDSHAKE_LIMIT: usize = 1024;
 /// How long a connection waits for a handshake permit. The agent's own timeout is 30 s.
 const PERMIT_TIMEOUT: Duration = Duration::from_secs(20);
-/// The prefix of the routes whose response keeps a file open.
-const DOWNLOADS: &str = "/v1/agents/";
 const TLS_HANDSHAKE: u8 = 0x16;
 const USE_HTTPS: &[u8] = b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-length: 44\r\n\r\n\
 This is a lastrites controller: use https://";
@@ -55,18 +44,14 @@ struct Handlers {
     agents: Arc<PendingHandshakes>,
     callers: Arc<PendingHandshakes>,
     tls: TlsAcceptor,
-    router: Router,
+    http: HttpServer,
 }
 
 enum Kind {
-    Agent,
-    Caller,
-}
-
-/// A response body. Its connection counts as busy until this is dropped.
-struct ResponseBody {
-    body: Body,
-    descriptor: Arc<DescriptorPermit>,
+    Ssh,
+    Https,
+    /// Only from a trusted proxy.
+    PlainHttp,
 }
 
 pub(super) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
@@ -77,12 +62,12 @@ pub(super) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 impl Listener {
-    pub(super) fn new(socket: TcpListener, gateway: Gateway, tls: rustls::ServerConfig, router: Router) -> Self {
+    pub(super) fn new(socket: TcpListener, gateway: Gateway, tls: rustls::ServerConfig, http: HttpServer) -> Self {
         let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft.try_into().unwrap_or(usize::MAX));
         // A connection in the SSH handshake cannot be closed for its descriptor, and may not be a real agent.
         let (agents, callers) =
             (PendingHandshakes::new(HANDSHAKE_LIMIT.min(limit / 4)), PendingHandshakes::new(HANDSHAKE_LIMIT));
-        let handlers = Arc::new(Handlers { gateway, agents, callers, tls: Arc::new(tls).into(), router });
+        let handlers = Arc::new(Handlers { gateway, agents, callers, tls: Arc::new(tls).into(), http });
         Self { socket, descriptors: DescriptorPool::new(limit), handlers }
     }
 
@@ -126,21 +111,26 @@ impl Handlers {
         peer: SocketAddr,
         descriptor: &Arc<DescriptorPermit>,
     ) -> io::Result<()> {
-        match Box::pin(self.classify(&mut stream, descriptor)).await? {
-            Some((Kind::Agent, permit)) if descriptor.assign_to_agent() => {
-                Box::pin(self.gateway.serve(stream, peer, permit)).await
+        let agent = match Box::pin(self.classify(&mut stream, peer, descriptor)).await? {
+            Some((Kind::Ssh, permit)) => Some((Transport::Tcp(stream), peer, permit)),
+            Some((kind, permit)) => Box::pin(self.serve_http(stream, kind, peer, permit, descriptor)).await?,
+            None => None,
+        };
+        match agent {
+            Some((transport, peer, permit)) if descriptor.assign_to_agent() => {
+                Box::pin(self.gateway.serve(transport, peer, permit)).await
             }
-            Some((Kind::Caller, permit)) => Box::pin(self.serve_https(stream, peer, permit, descriptor)).await?,
-            Some((Kind::Agent, _)) => self.gateway.note_refused_connection(),
+            Some(_) => self.gateway.note_refused_connection(),
             None => {}
         }
         Ok(())
     }
 
-    /// Detects the protocol, and waits for a handshake permit. `None` if the protocol is neither SSH nor TLS.
+    /// Detects the protocol, and waits for a handshake permit. `None` if the protocol is refused.
     async fn classify(
         &self,
         stream: &mut TcpStream,
+        peer: SocketAddr,
         descriptor: &DescriptorPermit,
     ) -> io::Result<Option<(Kind, HandshakePermit)>> {
         // With Nagle's algorithm a round trip takes 44 ms.
@@ -148,8 +138,9 @@ impl Handlers {
         let mut first = [0];
         timeout(TIMEOUT, stream.peek(&mut first)).await??;
         let (kind, handshakes) = match first[0] {
-            b'S' => (Kind::Agent, &self.agents),
-            TLS_HANDSHAKE => (Kind::Caller, &self.callers),
+            b'S' => (Kind::Ssh, &self.agents),
+            TLS_HANDSHAKE => (Kind::Https, &self.callers),
+            b'A'..=b'Z' if self.http.proxies.may_use_http(peer.ip()) => (Kind::PlainHttp, &self.callers),
             b'A'..=b'Z' => {
                 // Closing with the request unread would reset the connection, and the client would lose the
                 // response.
@@ -158,62 +149,31 @@ impl Handlers {
             }
             _ => return Ok(None),
         };
-        descriptor.set_busy(true);
-        let permit = timeout(PERMIT_TIMEOUT, handshakes.acquire()).await?;
-        descriptor.set_busy(false);
-        Ok(Some((kind, permit)))
+        Ok(Some((kind, acquire(handshakes, descriptor).await?)))
     }
 
-    async fn serve_https(
+    /// If the connection has become an agent's WebSocket, returns that with the agent's address and its permit.
+    async fn serve_http(
         &self,
         stream: TcpStream,
+        kind: Kind,
         peer: SocketAddr,
         mut permit: HandshakePermit,
         descriptor: &Arc<DescriptorPermit>,
-    ) -> io::Result<()> {
-        let stream = permit.within(TIMEOUT, self.tls.accept(stream)).await.ok_or(io::ErrorKind::TimedOut)??;
+    ) -> io::Result<Option<(Transport, SocketAddr, HandshakePermit)>> {
+        let stream: Box<dyn Socket> = match kind {
+            Kind::PlainHttp => Box::new(stream),
+            _ => Box::new(permit.within(TIMEOUT, self.tls.accept(stream)).await.ok_or(io::ErrorKind::TimedOut)??),
+        };
         drop(permit);
-        let router = TowerToHyperService::new(self.router.clone());
-        let service = service_fn(move |mut request: hyper::Request<_>| {
-            request.extensions_mut().insert(peer);
-            let (is_download, descriptor) = (request.uri().path().starts_with(DOWNLOADS), descriptor.clone());
-            let responding = router.call(request);
-            async move {
-                descriptor.set_busy(true);
-                if is_download {
-                    descriptor.add_file().await;
-                }
-                responding.await.map(|response| response.map(|body| ResponseBody { body, descriptor }))
-            }
-        });
-        http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HTTP_IDLE)
-            .serve_connection(TokioIo::new(stream), service)
-            .await
-            .map_err(io::Error::other)
+        let Some((socket, client)) = self.http.serve(stream, peer, descriptor).await? else { return Ok(None) };
+        Ok(Some((Transport::WebSocket(socket), client, acquire(&self.agents, descriptor).await?)))
     }
 }
 
-impl hyper::body::Body for ResponseBody {
-    type Data = Bytes;
-    type Error = axum::Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
-}
-
-impl Drop for ResponseBody {
-    fn drop(&mut self) {
-        self.descriptor.set_busy(false);
-    }
+async fn acquire(handshakes: &Arc<PendingHandshakes>, descriptor: &DescriptorPermit) -> io::Result<HandshakePermit> {
+    descriptor.set_busy(true);
+    let permit = timeout(PERMIT_TIMEOUT, handshakes.acquire()).await?;
+    descriptor.set_busy(false);
+    Ok(permit)
 }

@@ -1,5 +1,6 @@
 //! Starts a controller, and runs its parts until it is stopped.
 
+mod http;
 mod listener;
 mod registration;
 
@@ -9,14 +10,16 @@ use std::sync::Arc;
 
 use lastrites_model::api::{Code, Problem};
 use lastrites_model::machine::ControllerId;
-use lastrites_protocol::Address;
+use lastrites_protocol::{Address, Endpoint};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use self::http::HttpServer;
 use self::listener::Listener;
 use self::registration::{Registration, register};
 use crate::admin::Storage;
-use crate::config::{AgentBinaries, Config, DataDir};
+use crate::config::{AgentBinaries, Config, DataDir, ProviderArchives};
 use crate::context::Context;
 use crate::error::{Error, StartError};
 use crate::gateway::Gateway;
@@ -35,10 +38,12 @@ pub struct Settings {
     pub storage: Storage,
     pub listen: SocketAddr,
     /// The addresses that agents are told to connect to. If empty, the listen address.
-    pub advertise: Vec<Address>,
+    pub advertise: Vec<Endpoint>,
     pub config: Option<PathBuf>,
     /// The directory of agent binaries for new hosts. If `None`, those that were installed with this program.
     pub agent_dir: Option<PathBuf>,
+    /// A directory with more archives of the Terraform provider.
+    pub provider_dir: Option<PathBuf>,
 }
 
 /// A controller that has opened its store and bound its port.
@@ -57,6 +62,7 @@ impl Controller {
         tls::install_provider();
         let config = settings.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
         let agents = AgentBinaries::new(settings.agent_dir.as_deref())?;
+        let providers = ProviderArchives::new(settings.provider_dir.as_deref())?;
         let data_dir = DataDir::open(&settings.storage.data_dir).await?;
         let cannot_listen = |error| {
             StartError(format!(
@@ -70,7 +76,8 @@ impl Controller {
             .to_string()
             .parse()
             .map_err(|error| StartError(format!("{error}")))?;
-        let addresses = if settings.advertise.is_empty() { vec![own.clone()] } else { settings.advertise };
+        let addresses =
+            if settings.advertise.is_empty() { vec![Endpoint::Direct(own.clone())] } else { settings.advertise };
 
         let (host_key, authority) = (data_dir.host_key()?, data_dir.authority()?);
         let public = ssh_key::ed25519(host_key.public_key());
@@ -85,24 +92,55 @@ impl Controller {
         let store = Arc::new(Store::open(&database, Some(options)).await?);
 
         let (id, ca_pem) = (ControllerId::random(), authority.pem().to_owned());
-        let url = format!("https://{}", if local_addr.ip().is_unspecified() { &addresses[0] } else { &own });
+        // The first admin's configuration trusts only the controller's CA, so it cannot use a proxy's address.
+        let url = match addresses.iter().find(|address| address.is_direct()) {
+            _ if !local_addr.ip().is_unspecified() => format!("https://{own}"),
+            Some(direct) => direct.url(),
+            None => format!("https://localhost:{}", own.port()),
+        };
         let fingerprints = KeyFingerprints::new(&ca_pem, &sealing_key_bytes, host_keys.clone());
-        let registration =
-            Registration { id: &id, data_dir: &data_dir, fingerprints, lease: config.lease, url, ca_pem: &ca_pem };
+        let registration = Registration {
+            id: &id,
+            data_dir: &data_dir,
+            fingerprints,
+            lease: config.lease,
+            url,
+            ca_pem: &ca_pem,
+            oidc: &config.oidc,
+        };
         let fleet = register(&store, registration).await?;
 
-        let hosts = addresses.iter().map(Address::host).chain(["localhost", "127.0.0.1", "::1"]);
+        let console_name = config.console.certificate.as_ref().map(|files| files.name.as_str());
+        let has_own_certificate = |it: &&Endpoint| it.is_direct() || Some(it.address().host()) != console_name;
+        let hosts = addresses.iter().filter(has_own_certificate).map(|it| it.address().host());
+        let hosts = hosts.chain(["localhost", "127.0.0.1", "::1"]);
         let hosts = hosts.chain((!local_addr.ip().is_unspecified()).then(|| own.host()));
         let tls =
             tls::server_config(authority, hosts.map(str::to_owned).collect(), config.console.certificate.clone())?;
-        let console_url = config.console.url.clone().unwrap_or_else(|| format!("https://{}", addresses[0]));
-        let context =
-            Arc::new(Context { id, fleet, store, metrics, config, addresses, host_keys, ca_pem, console_url, agents });
+        let public = addresses.iter().find(|address| !address.is_direct()).unwrap_or(&addresses[0]);
+        let console_url = config.console.url.clone().unwrap_or_else(|| public.url());
+        let stopping = watch::Sender::new(false);
+        let context = Arc::new(Context {
+            id,
+            fleet,
+            store,
+            metrics,
+            config,
+            addresses,
+            host_keys,
+            ca_pem,
+            console_url,
+            agents,
+            providers,
+            stopping,
+        });
         raise_open_file_limit();
 
         let gateway =
             Gateway::new(context.clone(), host_key).map_err(|error| StartError(format!("cannot start: {error}")))?;
-        let listener = Listener::new(socket, gateway, tls, api::router(&context).merge(console::router(&context)));
+        let router = api::router(&context).merge(console::router(&context));
+        let listener =
+            Listener::new(socket, gateway, tls, HttpServer { router, proxies: context.config.proxies.clone() });
         Ok(Self { context, listener, local_addr, admin_file: data_dir.admin_file(), _data_dir: data_dir })
     }
 
@@ -110,7 +148,7 @@ impl Controller {
         self.local_addr
     }
 
-    pub fn advertised(&self) -> &[Address] {
+    pub fn advertised(&self) -> &[Endpoint] {
         &self.context.addresses
     }
 
@@ -123,23 +161,37 @@ impl Controller {
         &self.admin_file
     }
 
-    /// Serves until `stop` resolves. For runs in progress, a stop is the same as a crash: all of their state is
-    /// in the store.
+    /// Serves until `stop` resolves, and then until the steps that run on this controller have ended, for at most
+    /// `shutdown_timeout`. All other state of a run is in the store, where the next controller finds it.
     ///
     /// Fails if the controller loses its lease. The process must then exit, so that its scripts are killed too.
     pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<(), Problem> {
         // Each loop gets its own task, because a scan of the store blocks everything else in its task.
         let mut loops = JoinSet::new();
-        loops.spawn(executor::run(self.context.clone()));
+        let executor = loops.spawn(executor::run(self.context.clone())).id();
         loops.spawn(jobs::run(self.context.clone()));
         loops.spawn(sources::run(self.context.clone()));
         let context = self.context.clone();
         loops.spawn(async move { context.store.heartbeat().await });
+        let executor_ended = async {
+            while let Some(ended) = loops.join_next_with_id().await {
+                match ended {
+                    Ok((id, ())) if id == executor => return,
+                    Ok(_) => {}
+                    Err(error) => std::panic::resume_unwind(error.into_panic()),
+                }
+            }
+        };
+        let timed_out = async {
+            stop.await;
+            self.context.stopping.send_replace(true);
+            tokio::time::sleep(self.context.config.shutdown_timeout).await;
+        };
         let lease_lost = tokio::select! {
             () = self.listener.serve() => false,
-            Some(Err(error)) = loops.join_next() => std::panic::resume_unwind(error.into_panic()),
+            () = executor_ended => false,
             () = self.context.store.coordinate() => true,
-            () = stop => false,
+            () = timed_out => false,
         };
         loops.shutdown().await;
         if lease_lost {
@@ -154,9 +206,9 @@ impl Controller {
     }
 }
 
-fn check_addresses(listen: SocketAddr, advertise: &[Address]) -> Result<(), StartError> {
+fn check_addresses(listen: SocketAddr, advertise: &[Endpoint]) -> Result<(), StartError> {
     let is_wildcard =
-        |address: &&Address| address.host().parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_unspecified());
+        |it: &&Endpoint| it.address().host().parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_unspecified());
     let why = if listen.ip().is_unspecified() && advertise.is_empty() {
         format!("--listen {listen} is a wildcard, so add --advertise with an address that nodes can reach")
     } else if let Some(address) = advertise.iter().find(is_wildcard) {
@@ -185,7 +237,7 @@ mod tests {
     #[test]
     fn a_wildcard_listen_address_needs_a_specific_address_to_advertise() {
         let check = |listen: &str, advertise: &[&str]| {
-            let advertise: Vec<Address> = advertise.iter().map(|address| address.parse().unwrap()).collect();
+            let advertise: Vec<Endpoint> = advertise.iter().map(|address| address.parse().unwrap()).collect();
             check_addresses(listen.parse().unwrap(), &advertise).map_err(|error| error.to_string())
         };
         assert_eq!(check("127.0.0.1:1", &[]), Ok(()));

@@ -11,9 +11,10 @@ use tokio::time::Instant;
 use crate::config::DataDir;
 use crate::engine::recovery;
 use crate::error::StartError;
+use crate::oidc::Issuers;
 use crate::service;
 use crate::store::fleet::{self, KeyFingerprints};
-use crate::store::{Actor, Store, controllers};
+use crate::store::{Actor, Store, controllers, keys};
 
 pub(crate) struct Registration<'a> {
     pub(crate) id: &'a ControllerId,
@@ -23,6 +24,7 @@ pub(crate) struct Registration<'a> {
     /// The controller's URL, for the first admin's client configuration.
     pub(crate) url: String,
     pub(crate) ca_pem: &'a str,
+    pub(crate) oidc: &'a Issuers,
 }
 
 pub(crate) async fn register(store: &Store, new: Registration<'_>) -> Result<FleetId, StartError> {
@@ -42,6 +44,7 @@ pub(crate) async fn register(store: &Store, new: Registration<'_>) -> Result<Fle
         }
     };
     fleet::set(&mut tx, &id, &new.fingerprints).await?;
+    keys::keep_only_rules(&mut tx, &Vec::from_iter(new.oidc.rules().map(|rule| rule.hash.as_str()))).await?;
     // On SQLite, the lock on the data directory proves that every earlier controller is dead.
     let now = tx.clocks().monotonic;
     let expired_before = if store.coordinator().is_some() { now } else { Monotonic::from_millis(i64::MAX) };

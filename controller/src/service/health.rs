@@ -1,5 +1,7 @@
 //! The controller's health and metrics.
 
+use lastrites_model::api::{Code, Problem};
+
 use crate::context::Context;
 use crate::error::Result;
 use crate::store::{alerts, deliveries, groups, health, nodes, runs};
@@ -7,6 +9,9 @@ use crate::telemetry::metrics::FleetGauges;
 
 /// Succeeds if the store could record a teardown now.
 pub(crate) async fn check_health(context: &Context) -> Result<()> {
+    if context.is_stopping() {
+        return Err(Problem::new(Code::Internal, "the controller is stopping").into());
+    }
     health::check(&context.store, &context.id).await
 }
 

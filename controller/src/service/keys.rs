@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use lastrites_model::api::{
-    ApiKey, Code, CreatedKey, KeyName, KeyRequest, KeyState, NamespaceName, Page, Problem, Role,
-};
-use lastrites_model::{Time, check_labels};
+use lastrites_model::Time;
+use lastrites_model::api::{ApiKey, Code, CreatedKey, KeyName, KeyRequest, KeyState, NamespaceName, Page, Problem};
 
 use super::access::{Action, authorize, require_namespace};
 use super::transaction;
@@ -29,21 +27,10 @@ pub(crate) async fn create(context: &Context, caller: &Arc<Caller>, request: &Ke
 }
 
 pub(crate) async fn create_in(tx: &mut Tx<'_>, namespace: &NamespaceName, request: &KeyRequest) -> Result<CreatedKey> {
-    let (KeyRequest { name, role, ttl_ms, selector, other_namespaces }, now) = (request, tx.now());
-    check_labels(selector).map_err(Problem::invalid)?;
-    if *role >= Role::Maintainer && !selector.is_empty() {
-        let message = format!("a selector cannot confine the role {role}, which can change what runs on every node");
-        return Err(Problem::invalid(message).hint("Choose a lower role, or remove the selector.").into());
-    }
-    if *role == Role::Admin && !(namespace.is_default() && other_namespaces.is_empty()) {
-        return Err(Problem::invalid("a namespace cannot confine an admin key, which has its role in all of them")
-            .hint("Choose the role maintainer, or create the key with `--namespace default`."))?;
-    }
+    let (KeyRequest { name, role, selector, other_namespaces, .. }, now) = (request, tx.now());
+    request.check(namespace)?;
     for namespace in other_namespaces.iter().chain([namespace]) {
         require_namespace(tx, namespace).await?;
-    }
-    if *ttl_ms == Some(0) {
-        return Err(Problem::invalid("a key's time to live must be more than 0").into());
     }
     if keys::get(tx, namespace, name, now).await?.is_some_and(|key| key.state == KeyState::Active) {
         let hint = format!("Choose another name, or run `lastrites key revoke {name}` first.");

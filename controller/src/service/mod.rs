@@ -21,8 +21,10 @@ pub(crate) mod namespaces;
 pub(crate) mod nodes;
 pub(crate) mod notices;
 pub(crate) mod notifications;
+pub(crate) mod oidc;
 pub(crate) mod output;
 pub(crate) mod preconditions;
+pub(crate) mod provider_mirror;
 pub(crate) mod resolve;
 pub(crate) mod restore;
 pub(crate) mod rolls;
@@ -33,6 +35,7 @@ pub(crate) mod secrets;
 pub(crate) mod sessions;
 pub(crate) mod status;
 pub(crate) mod tokens;
+pub(crate) mod upgrades;
 pub(crate) mod watch;
 
 use self::access::{Scope, require_namespace};

@@ -14,6 +14,8 @@ use crate::error::Result;
 #[derive(Debug, Clone)]
 pub(crate) enum Actor {
     Key(Arc<Caller>),
+    /// A CI job that has shown a valid ID token: the name of its issuer, and its repository and run.
+    Job(KeyName, String, IpAddr),
     Node(NodeId, IpAddr),
     /// A peer without an API key or join token that the controller knows.
     Anonymous(IpAddr),
@@ -65,7 +67,7 @@ impl Actor {
     pub(super) fn address(&self) -> Option<IpAddr> {
         match self {
             Self::Key(caller) => Some(caller.from),
-            Self::Node(_, from) | Self::Anonymous(from) => Some(*from),
+            Self::Job(_, _, from) | Self::Node(_, from) | Self::Anonymous(from) => Some(*from),
             Self::DataDirectory | Self::Controller => None,
         }
     }
@@ -100,7 +102,11 @@ impl Caller {
 impl fmt::Display for Actor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Key(caller) => write!(f, "key:{}", namespaces::qualified(&caller.key.namespace, &caller.key.name)),
+            Self::Key(caller) => match &caller.key.identity {
+                Some(identity) => Self::Job(caller.key.name.clone(), identity.clone(), caller.from).fmt(f),
+                None => write!(f, "key:{}", namespaces::qualified(&caller.key.namespace, &caller.key.name)),
+            },
+            Self::Job(issuer, identity, _) => write!(f, "oidc:{issuer} {identity}"),
             Self::Node(id, _) => id.fmt(f),
             Self::Anonymous(_) => f.write_str("anonymous"),
             Self::DataDirectory => f.write_str("data-folder"),

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use lastrites_model::Time;
 use lastrites_model::api::{ApiKey, KeyName, KeyRequest, KeyState, NamespaceName, Page};
-use lastrites_protocol::{Secret, random_bytes};
+use lastrites_protocol::{Secret, random_bytes, random_id};
 
 use super::namespaces::{list_pattern, qualified, unqualified};
 use super::paging::{PAGE_SIZE, page_by_name};
@@ -28,9 +28,48 @@ impl KeyHash {
 
 /// Replaces any key with the same name.
 pub(crate) async fn create(tx: &mut Tx<'_>, namespace: &NamespaceName, request: &KeyRequest) -> Result<Secret<String>> {
-    let key = format!("lrk1_{}", URL_SAFE_NO_PAD.encode(random_bytes::<32>()));
     let name = qualified(namespace, &request.name);
     query("DELETE FROM api_keys WHERE name = $1").bind(name.as_str()).execute(tx).await?;
+    insert(tx, name, namespace, request).await
+}
+
+/// Creates a key for a CI job. It is in no list, and is deleted once it has expired.
+pub(crate) async fn create_for_job(
+    tx: &mut Tx<'_>,
+    namespace: &NamespaceName,
+    request: &KeyRequest,
+    rule_hash: &str,
+    identity: &str,
+) -> Result<Secret<String>> {
+    let expired = query("DELETE FROM api_keys WHERE oidc_name IS NOT NULL AND expires_at <= $1");
+    expired.bind(tx.now().as_millis()).execute(tx).await?;
+    // No other key's name contains a colon.
+    let name = random_id("oidc:");
+    let key = insert(tx, name.clone(), namespace, request).await?;
+    let update = query("UPDATE api_keys SET oidc_name = $2, oidc_rule = $3, identity = $4 WHERE name = $1");
+    update.bind(name).bind(request.name.as_str()).bind(rule_hash).bind(identity).execute(tx).await?;
+    Ok(key)
+}
+
+/// Deletes the keys of CI jobs that were admitted by any rule but these.
+pub(crate) async fn keep_only_rules(tx: &mut Tx<'_>, rule_hashes: &[&str]) -> Result<()> {
+    let rows = query("SELECT DISTINCT oidc_rule FROM api_keys WHERE oidc_name IS NOT NULL").scan(tx).await?;
+    for rule in
+        each(rows, |row| row.text("oidc_rule"))?.into_iter().filter(|rule| !rule_hashes.contains(&rule.as_str()))
+    {
+        query("DELETE FROM api_keys WHERE oidc_rule = $1").bind(rule).execute(tx).await?;
+        tx.wake(Topic::Keys);
+    }
+    Ok(())
+}
+
+async fn insert(
+    tx: &mut Tx<'_>,
+    name: String,
+    namespace: &NamespaceName,
+    request: &KeyRequest,
+) -> Result<Secret<String>> {
+    let key = format!("lrk1_{}", URL_SAFE_NO_PAD.encode(random_bytes::<32>()));
     query(
         "INSERT INTO api_keys (name, hash, role, selector, expires_at, created_at, created_by, namespace,
                                other_namespaces)
@@ -77,7 +116,7 @@ pub(crate) async fn list(
     let order = conn.bytewise();
     let found = query(format!(
         "SELECT * FROM api_keys WHERE (namespace = $3 OR other_namespaces LIKE $4) AND name {order} > $1
-         ORDER BY name {order} LIMIT $2"
+         AND oidc_name IS NULL ORDER BY name {order} LIMIT $2"
     ));
     let found = found.bind(after.unwrap_or_default()).bind(PAGE_SIZE);
     let rows = found.bind(namespace.as_str()).bind(list_pattern(namespace)).fetch_all(conn).await?;
@@ -99,7 +138,8 @@ fn read(row: &Row, now: Time) -> Result<ApiKey> {
         None => KeyState::Active,
     };
     Ok(ApiKey {
-        name: unqualified(row, "name")?,
+        name: row.optional("oidc_name", Row::parsed)?.map_or_else(|| unqualified(row, "name"), Ok)?,
+        identity: row.optional("identity", Row::text)?,
         namespace: row.parsed("namespace")?,
         other_namespaces: row.json("other_namespaces")?,
         state,

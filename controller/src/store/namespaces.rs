@@ -84,7 +84,10 @@ pub(crate) async fn contents(conn: &mut Conn, name: &NamespaceName, now: Time) -
         ("runbooks", "runbooks WHERE namespace = $1 AND deleted_by IS NULL".to_owned()),
         ("secrets", "secrets WHERE namespace = $1".to_owned()),
         ("tokens", format!("tokens WHERE namespace = $1 AND {USABLE}")),
-        ("keys", format!("api_keys WHERE (namespace = $1 OR other_namespaces LIKE $3) AND {USABLE}")),
+        (
+            "keys",
+            format!("api_keys WHERE (namespace = $1 OR other_namespaces LIKE $3) AND oidc_name IS NULL AND {USABLE}"),
+        ),
     ];
     let mut contents = Vec::new();
     for (kind, rows) in kinds {

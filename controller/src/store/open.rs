@@ -31,6 +31,7 @@ pub(super) const MIGRATIONS: &[(&str, &str)] = &[
     ("notices", include_str!("../../migrations/0006_notices.sql")),
     ("readiness", include_str!("../../migrations/0007_readiness.sql")),
     ("console", include_str!("../../migrations/0008_console.sql")),
+    ("oidc", include_str!("../../migrations/0009_oidc.sql")),
 ];
 
 /// Each commit is synced to disk, because a step must never be dispatched without a durable record of it.

@@ -22,6 +22,7 @@ pub(crate) struct NodeStatus {
     pub(crate) runbook: RunbookName,
     pub(crate) state: NodeState,
     pub(crate) joined_at: Time,
+    pub(crate) agent_release: String,
     pub(crate) offline_since: Option<Time>,
     pub(crate) conflicts_with: Option<NodeId>,
     pub(crate) is_disputed: bool,
@@ -45,7 +46,7 @@ pub(crate) async fn nodes(
 ) -> Result<Vec<NodeStatus>> {
     let labelled = has_labels("n.id", 2, selectors[0]) + &has_labels("n.id", 2 + 2 * selectors[0].len(), selectors[1]);
     let found = query(format!(
-        "SELECT n.id, n.name, n.runbook, n.joined_at, n.conflicts_with, l.state, l.link, l.link_changed_at, l.teardown,
+        "SELECT n.id, n.name, n.runbook, n.joined_at, n.agent_release, n.conflicts_with, l.state, l.link, l.link_changed_at, l.teardown,
             l.drain, r.run, r.runbook AS rehearsed, r.version, r.ended_at, r.failure,
             CASE WHEN {IS_DISPUTED} THEN n.id END AS disputed
          FROM nodes n JOIN ledgers l ON l.node = n.id LEFT JOIN last_rehearsals r ON r.node = n.id
@@ -80,6 +81,7 @@ fn read(row: &Row) -> Result<NodeStatus> {
         runbook: unqualified(row, "runbook")?,
         state: row.parsed("state")?,
         joined_at: row.time("joined_at")?,
+        agent_release: row.text("agent_release")?,
         offline_since: row.optional("link", Row::text)?.is_none().then_some(row.time("link_changed_at")?),
         conflicts_with: row.optional("conflicts_with", Row::parsed)?,
         is_disputed: row.optional("disputed", Row::text)?.is_some(),

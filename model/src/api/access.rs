@@ -6,9 +6,9 @@ use lastrites_protocol::checked_string;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::NamespaceName;
+use super::{NamespaceName, Problem};
 use crate::enums::open_enum;
-use crate::{Labels, NodeId, Secret, Time};
+use crate::{Labels, NodeId, Secret, Time, check_labels};
 
 checked_string!(KeyName, "key name", "use 1 to 100 letters, digits, dots, dashes, underscores or @", |text| {
     // An API key that is passed here by accident must not be accepted and printed as a name.
@@ -67,6 +67,39 @@ pub struct KeyRequest {
     pub other_namespaces: BTreeSet<NamespaceName>,
 }
 
+impl KeyRequest {
+    /// For a key that is to belong to `namespace`.
+    pub fn check(&self, namespace: &NamespaceName) -> Result<(), Problem> {
+        let Self { role, ttl_ms, selector, other_namespaces, .. } = self;
+        check_labels(selector).map_err(Problem::invalid)?;
+        if *role >= Role::Maintainer && !selector.is_empty() {
+            let message =
+                format!("a selector cannot confine the role {role}, which can change what runs on every node");
+            return Err(Problem::invalid(message).hint("Choose a lower role, or remove the selector."));
+        }
+        if *role == Role::Admin && !(namespace.is_default() && other_namespaces.is_empty()) {
+            return Err(Problem::invalid("a namespace cannot confine an admin key, which has its role in all of them")
+                .hint("Choose the role maintainer, or create the key with `--namespace default`."));
+        }
+        if *ttl_ms == Some(0) {
+            return Err(Problem::invalid("a key's time to live must be more than 0"));
+        }
+        Ok(())
+    }
+}
+
+/// A request to exchange a CI job's ID token for an API key.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExchangeRequest {
+    /// An OpenID Connect ID token.
+    #[schema(value_type = String)]
+    pub id_token: Secret<String>,
+    /// The namespace in which the key must work. Default: that of the rule which admits the token.
+    #[schema(value_type = Option<String>)]
+    pub namespace: Option<NamespaceName>,
+}
+
 /// An API key, without its secret.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct ApiKey {
@@ -90,6 +123,10 @@ pub struct ApiKey {
     pub created_at: Time,
     /// Who created the key, in the format of an audit entry's `actor`.
     pub created_by: String,
+    /// Set for a key that was exchanged for an ID token: the job's repository and run. Its `name` is then that of the
+    /// `[oidc.NAME]` table in the controller's config.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<String>,
 }
 
 impl ApiKey {
@@ -113,10 +150,11 @@ pub struct CreatedKey {
 pub struct AuditEntry {
     pub id: String,
     pub at: Time,
-    /// Who acted: `key:NAME` for an API key (`key:NAMESPACE/NAME` outside `default`), a node id, `controller`,
+    /// Who acted: `key:NAME` for an API key (`key:NAMESPACE/NAME` outside `default`), `oidc:NAME` and the
+    /// repository and run for a CI job, a node id, `controller`,
     /// `data-folder` for a command that used the controller's data directory directly, or `anonymous`.
     pub actor: String,
-    /// The client address that the controller saw. Behind a load balancer, this is the load balancer's address.
+    /// The client's address. Behind a load balancer that is not in the config's `[proxy]`, this is its address.
     pub from: Option<String>,
     /// The node that the entry is about, if any.
     #[schema(value_type = Option<String>)]

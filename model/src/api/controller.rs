@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{ApiKey, NamespaceName, Role};
-use crate::{Address, Labels, Time};
+use crate::{Endpoint, Labels, Time};
 
 checked_string!(
     /// Identifies one database, regardless of which controllers serve it and where they run.
@@ -46,9 +46,10 @@ pub struct ControllerInfo {
     pub restored_at: Option<Time>,
     /// The controller's version.
     pub release: String,
-    /// The addresses that nodes are told to connect to, as `HOST:PORT`.
+    /// The addresses that nodes are told to connect to, as `HOST:PORT`, or as `https://HOST[:PORT]` for one that
+    /// has a certificate from a public CA.
     #[schema(value_type = Vec<String>)]
-    pub addresses: Vec<Address>,
+    pub addresses: Vec<Endpoint>,
     /// The CA certificate that signed the controller's HTTPS certificate, in PEM format.
     pub ca_pem: String,
     /// The agent binaries that `/v1/agents/{arch}` serves, at most one for each architecture.

@@ -21,6 +21,7 @@ mod runbook;
 mod secret;
 mod status;
 mod token;
+mod upgrade;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -39,6 +40,7 @@ pub use runbook::*;
 pub use secret::*;
 pub use status::*;
 pub use token::*;
+pub use upgrade::*;
 
 pub use crate::enums::UnrecognizedValue;
 pub use crate::runbook::SecretName;

@@ -65,6 +65,8 @@ pub enum Code {
     CloudFailed,
     NotReady,
     DeliveryFailed,
+    /// A node has refused a new agent, or has gone back to its earlier one.
+    UpgradeFailed,
     ControllerUnreachable,
     Unauthorized,
     Forbidden,
@@ -86,7 +88,8 @@ impl Code {
             | Self::Blocked
             | Self::CloudFailed
             | Self::NotReady
-            | Self::DeliveryFailed => 1,
+            | Self::DeliveryFailed
+            | Self::UpgradeFailed => 1,
             Self::Invalid | Self::NotFound | Self::Unsupported | Self::Ambiguous => 2,
             Self::UnknownNode | Self::NodeUnreachable | Self::Missed => 3,
             Self::ControllerUnreachable | Self::Unauthorized | Self::Forbidden | Self::Internal => 4,

@@ -33,6 +33,8 @@ open_enum! {
         Missed = "missed",
         /// A rolling replacement is in progress, or has stopped.
         UnfinishedRoll = "unfinished-roll",
+        /// Some nodes have an agent of another version than the controller's.
+        VersionSkew = "version-skew",
         /// A join token or an API key that was issued for over 14 days expires within 7.
         TokenExpiring = "token-expiring",
         /// A connection's certificate expires within 14 days, or has expired.
@@ -57,7 +59,8 @@ pub struct Finding {
     pub kind: FindingKind,
     /// True if it keeps no teardown from working now.
     pub is_warning: bool,
-    /// The name of the node, or the name or id of the runbook, group, notice, token, key, roll or connection.
+    /// The name of the node, or the name or id of the runbook, group, notice, token, key, roll or connection, or the
+    /// agents' version.
     pub subject: String,
     /// Null unless the subject is a node.
     #[schema(value_type = Option<String>)]

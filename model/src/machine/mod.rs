@@ -26,7 +26,7 @@
 //! Every transition does the same three things:
 //!
 //! 1. It applies the event: `request.rs` and `drain.rs` for callers, `removal.rs` for notices, `link.rs` for
-//!    connections, `progress.rs` for the results of attempts, and `restore.rs` after a restore from a backup.
+//!    connections, `progress.rs` for the results of attempts, `upgrade.rs` for a new agent, and `restore.rs` after a restore from a backup.
 //! 2. It expires attempts that are overdue.
 //! 3. It advances the node's queue (`advance.rs`), which dispatches at most one attempt.
 //!
@@ -59,8 +59,10 @@ mod request;
 mod restore;
 mod run;
 mod runtime;
+mod upgrade;
 mod view;
 
+use lastrites_protocol::upgrade::{Staged, UpgradeId, UpgradeOutcome};
 use lastrites_protocol::{AttemptId, NodeId, Outcome, RunId, StepName, Vars};
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +72,7 @@ pub use link::{LinkEnd, NewLink};
 pub use removal::{Removal, RemovalKind};
 pub use run::{Run, RunbookVersion, SCHEDULE, StopReason};
 pub use runtime::{ControllerId, Link, LinkId, NodeRuntime};
+pub use upgrade::{Upgrade, UpgradePhase, UpgradeRequest};
 pub use view::AttemptView;
 
 pub use crate::api::NodeRef;
@@ -113,6 +116,8 @@ pub enum Event {
     Revive,
     /// An operator removes the node.
     Forget,
+    /// A caller requests that the node replace its agent.
+    Upgrade(Box<UpgradeRequest>),
     /// The node has connected. The new link replaces any other.
     Linked(Box<NewLink>),
     /// A host with the node's key is connecting, while the node already has a link.
@@ -125,6 +130,8 @@ pub enum Event {
     FromNode(LinkId, NodeEvent),
     /// A controller has finished running a controller step.
     Executed(ControllerId, AttemptId, Outcome),
+    /// Like `Executed`, from a controller that is stopping, and so starts no further step.
+    ExecutedWhileStopping(ControllerId, AttemptId, Outcome),
     /// A controller has died. Its links are closed, and the steps that it was running are lost.
     ControllerDied(ControllerId),
     /// The state was restored from a backup, so its runs may have continued since the backup was taken.
@@ -146,6 +153,9 @@ pub enum NodeEvent {
     Finished(AttemptId, Outcome),
     /// The response to an [`Action::CheckSyntax`]: the steps that cannot run, each with its error.
     SyntaxChecked(PassId, Vec<(StepName, String)>),
+    /// The node has verified its new agent. If it may install that now, this ends the link.
+    UpgradeReady(Staged),
+    UpgradeEnded(UpgradeId, UpgradeOutcome),
     LinkLost(LinkEnd),
 }
 
@@ -314,7 +324,9 @@ pub fn transition(mut runtime: NodeRuntime, event: Event, facts: &Facts) -> Resu
             runtime.disputed = false;
         }
         Event::Forget => request::forget(&mut runtime, now),
+        Event::Upgrade(request) => upgrade::request(&mut runtime, *request, now),
         Event::Linked(new_link) => {
+            upgrade::connected(&mut runtime);
             link::connected(&mut runtime, *new_link, context);
             trigger = Trigger::NodeMessage;
         }
@@ -332,6 +344,8 @@ pub fn transition(mut runtime: NodeRuntime, event: Event, facts: &Facts) -> Resu
                 NodeEvent::GoingDown(id) => progress::going_down(&mut runtime, &id, now),
                 NodeEvent::Finished(id, outcome) => progress::finished(&mut runtime, &id, outcome, now),
                 NodeEvent::SyntaxChecked(pass, errors) => progress::syntax_checked(&mut runtime, &pass, errors, now),
+                NodeEvent::UpgradeReady(staged) => upgrade::ready(&mut runtime, staged, context),
+                NodeEvent::UpgradeEnded(id, outcome) => upgrade::ended(&mut runtime, &id, outcome),
                 NodeEvent::LinkLost(end) => link::lost(&mut runtime, end, context),
             }
             if runtime.link.is_some() {
@@ -341,6 +355,9 @@ pub fn transition(mut runtime: NodeRuntime, event: Event, facts: &Facts) -> Resu
         Event::Executed(controller, id, outcome) => {
             progress::executed(&mut runtime, &controller, &id, outcome, now);
             trigger = Trigger::ControllerReady(controller);
+        }
+        Event::ExecutedWhileStopping(controller, id, outcome) => {
+            progress::executed(&mut runtime, &controller, &id, outcome, now);
         }
         Event::ControllerDied(controller) => link::controller_died(&mut runtime, &controller, context),
         Event::Restored => restore::restored(&mut runtime, now),
@@ -376,7 +393,9 @@ impl Event {
     pub fn run(&self) -> Option<&RunId> {
         match self {
             Self::Cancel(run) => Some(run),
-            Self::FromNode(_, NodeEvent::Finished(attempt, _)) | Self::Executed(_, attempt, _) => Some(&attempt.run),
+            Self::FromNode(_, NodeEvent::Finished(attempt, _))
+            | Self::Executed(_, attempt, _)
+            | Self::ExecutedWhileStopping(_, attempt, _) => Some(&attempt.run),
             _ => None,
         }
     }

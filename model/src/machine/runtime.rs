@@ -8,7 +8,7 @@ use super::advance::RESPONSE_TIMEOUT;
 use super::clock::ClockOffset;
 use super::drain::DrainRuns;
 use super::run::{Kind, State, Waiting};
-use super::{Action, Attempt, Context, Facts, Run, StopReason};
+use super::{Action, Attempt, Context, Facts, Run, StopReason, Upgrade};
 use crate::api::NodeState;
 use crate::{Monotonic, Time};
 
@@ -79,6 +79,8 @@ pub struct NodeRuntime {
     pub(super) generation: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) drain_runs: Option<DrainRuns>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) upgrade: Option<Box<Upgrade>>,
     /// Contains at least the current teardown, the [`drain_runs`](Self::drain_runs()), and every run that
     /// [`is_open`](Run::is_open).
     #[serde(skip)]

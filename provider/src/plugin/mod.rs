@@ -8,6 +8,7 @@ mod diagnostic;
 mod lifecycle;
 mod messages;
 mod process;
+mod registry_docs;
 mod routes;
 mod schema;
 mod service;

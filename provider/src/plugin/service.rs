@@ -39,6 +39,10 @@ impl<P: Plugin> Catalogue<P> {
         self
     }
 
+    pub(crate) fn write_docs(self, directory: &std::path::Path) -> std::io::Result<()> {
+        super::registry_docs::write(Service::new(self).schema(), directory)
+    }
+
     /// The schema that Terraform receives, as text for a snapshot.
     #[cfg(test)]
     pub(crate) fn describe(self) -> String {

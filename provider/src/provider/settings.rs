@@ -29,7 +29,7 @@ pub(super) const SCHEMA: Schema = Schema {
             "api_key",
             Type::String,
             "The API key for the controller. Default: the environment variable `LASTRITES_API_KEY`, or else `api_key` \
-             in the configuration file.",
+             in the configuration file, or else a key in exchange for the CI job's ID token.",
         )
         .sensitive(),
         Attribute::optional(

@@ -7,7 +7,9 @@ use std::time::Duration;
 use lastrites_model::api::{self, Code, Problem, TokenRequest, TokenState};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{TokenId, check_labels, format_duration, millis, parse_duration};
-use lastrites_provisioning::user_data::{HostSettings, InstallScript, MetadataUrl, NoProxy, NoticesFrom, ProxyUrl};
+use lastrites_provisioning::user_data::{
+    HostSettings, InstallScript, MetadataUrl, NoProxy, NoticesFrom, ProxyUrl, ReleaseKeys,
+};
 use lastrites_terraform_core::provider_contract::records;
 
 use crate::plugin::{Attribute, Diagnostic, Object, Resource, Schema, Type};
@@ -81,6 +83,13 @@ impl Resource<Provider> for Token {
                  change replaces the token.",
             )
             .replaces(),
+            Attribute::optional(
+                "release_key",
+                Type::String,
+                "The ssh-ed25519 public key that must have signed an agent for `lastrites node upgrade` to install it, \
+                 or several keys on separate lines. Default: hosts refuse every upgrade. A change replaces the token.",
+            )
+            .replaces(),
             Attribute::computed("token", Type::String, "The secret token. It never changes.").sensitive(),
             Attribute::computed(
                 "cloud_init",
@@ -106,6 +115,7 @@ impl Resource<Provider> for Token {
             config.parse("no_proxy", str::parse::<NoProxy>).err(),
             config.parse("notices", str::parse::<NoticesFrom>).err(),
             config.parse("metadata_url", str::parse::<MetadataUrl>).err(),
+            config.parse("release_key", str::parse::<ReleaseKeys>).err(),
         ];
         errors.into_iter().flatten().collect()
     }
@@ -118,6 +128,7 @@ impl Resource<Provider> for Token {
             no_proxy: planned.parse("no_proxy", str::parse)?,
             notices: planned.parse("notices", str::parse)?,
             metadata_url: planned.parse("metadata_url", str::parse)?,
+            release_keys: planned.parse("release_key", str::parse)?,
         };
         let script = InstallScript::new_allowing_loopback(&controller, &settings)?;
         let created = client.create_token(&request(&planned)?).await?;

@@ -76,8 +76,9 @@ impl HostAdoption<'_> {
     async fn install(&mut self) -> Result<HostChange, Problem> {
         let Self { shared, on_event, .. } = *self;
         let (options, start) = (&shared.options, |phase| on_event(AdoptEvent::Started(phase)));
-        let join_as = [options.name.as_deref(), options.instance_id.as_deref()];
-        let facts = self.script.inspect(join_as, || start(Phase::WaitingForLock)).await?;
+        let release_keys = options.release_keys.as_ref().map(ToString::to_string);
+        let settings = [options.name.as_deref(), options.instance_id.as_deref(), release_keys.as_deref()];
+        let facts = self.script.inspect(settings, || start(Phase::WaitingForLock)).await?;
         let request = match &facts.status.node_id {
             Some(id) => {
                 check_identity(&self.look_up_node(id).await?, options)?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use lastrites_model::api::Problem;
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{Labels, check_labels};
+use lastrites_protocol::upgrade::ReleaseKeys;
 
 use super::ssh::SshOptions;
 
@@ -17,6 +18,8 @@ pub struct AdoptOptions {
     pub name: Option<String>,
     /// The instance id to join with. Only for a single host.
     pub instance_id: Option<String>,
+    /// For every host, also one that is a node already.
+    pub release_keys: Option<ReleaseKeys>,
     /// How many hosts to adopt at a time.
     pub parallel: usize,
     /// How long to wait for each login, and then for each node to connect.

@@ -79,15 +79,15 @@ impl<'a> RemoteScript<'a> {
         Ok(script)
     }
 
-    /// Sends the script, and returns what it found on the host. Changes nothing. `join_as` is the name and the
-    /// instance id. `on_busy` is called if the script must wait for another adoption's lock.
+    /// Sends the script, and returns what it found on the host. Changes nothing. `settings` are the name, the
+    /// instance id and the release keys. `on_busy` is called if the script must wait for another adoption's lock.
     pub(super) async fn inspect(
         &mut self,
-        join_as: [Option<&str>; 2],
+        settings: [Option<&str>; 3],
         on_busy: impl Fn(),
     ) -> Result<HostFacts, Problem> {
-        let [name, instance_id] = join_as.map(|value| shell_word(value.unwrap_or_default()));
-        let script = format!("set -- {} {name} {instance_id}\n{SCRIPT}", self.response_timeout.as_secs());
+        let settings = settings.map(|value| shell_word(value.unwrap_or_default())).join(" ");
+        let script = format!("set -- {} {settings}\n{SCRIPT}", self.response_timeout.as_secs());
         let (mut facts, mut to_send) = (HostFacts::default(), script.as_bytes());
         loop {
             let (keyword, rest) = self.exchange(std::mem::take(&mut to_send)).await?;

@@ -6,8 +6,9 @@
 use std::net::IpAddr;
 
 use lastrites_model::api::{ControllerInfo, Problem};
-use lastrites_model::{Address, Secret};
+use lastrites_model::{Endpoint, Secret};
 use lastrites_protocol::metadata::{MetadataUrl, NoticesFrom};
+use lastrites_protocol::upgrade::ReleaseKeys;
 use lastrites_protocol::{PublicKey, Token};
 
 use super::{NoProxy, ProxyUrl};
@@ -17,6 +18,9 @@ const SCRIPT_LIMIT: usize = 4096;
 
 const USER_DATA_TEMPLATE: &str = include_str!("../../scripts/user-data.sh");
 const JOIN_SCRIPT: &str = include_str!("../../scripts/join.sh");
+const GET_PUBLIC: &str = include_str!("../../scripts/get-public.sh");
+const DOWNLOAD_COMMAND: &str = r#"get "https://$address/v1/agents/$(uname -m)""#;
+const PUBLIC_DOWNLOAD_COMMAND: &str = r#"get_public "$address/v1/agents/$(uname -m)""#;
 const INSTALL_COMMAND: &str = "$agent install --token-file token";
 /// Also identifies user data that already installs the agent.
 pub(super) const HEADER_COMMENT: &str = "# Installs the lastrites agent. Holds a token: keep it secret.";
@@ -28,6 +32,7 @@ pub struct HostSettings {
     pub no_proxy: Option<NoProxy>,
     pub notices: Option<NoticesFrom>,
     pub metadata_url: Option<MetadataUrl>,
+    pub release_keys: Option<ReleaseKeys>,
 }
 
 /// The install script without its token, so that errors are found before a token is created.
@@ -36,7 +41,7 @@ pub struct InstallScript {
     addresses: String,
     ca: String,
     proxy: Secret<String>,
-    install_flags: String,
+    join: String,
 }
 
 impl InstallScript {
@@ -50,7 +55,7 @@ impl InstallScript {
         if !controller.addresses.iter().all(is_loopback) {
             return Ok(());
         }
-        let only = controller.addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(", ");
+        let only = controller.addresses.iter().map(Endpoint::to_string).collect::<Vec<_>>().join(", ");
         Err(Problem::invalid(format!("the controller advertises only {only}, which no other host can reach"))
             .hint("Start it with an address that hosts can connect to: --listen 0.0.0.0:7422 --advertise HOST"))
     }
@@ -59,7 +64,7 @@ impl InstallScript {
     /// the token.
     pub fn new_allowing_loopback(
         controller: &ControllerInfo,
-        HostSettings { proxy, no_proxy, notices, metadata_url }: &HostSettings,
+        HostSettings { proxy, no_proxy, notices, metadata_url, release_keys }: &HostSettings,
     ) -> Result<Self, Problem> {
         let (loopback, reachable): (Vec<_>, Vec<_>) =
             controller.addresses.iter().partition(|address| is_loopback(address));
@@ -68,13 +73,16 @@ impl InstallScript {
         let no_proxy = no_proxy.as_ref().map(|list| format!("no_proxy={}\n", list.0));
         let notices = notices.map(|from| format!(" --notices {from}"));
         let metadata_url = metadata_url.as_ref().map(|url| format!(" --metadata-url '{url}'"));
+        let release_keys = release_keys.as_ref().map(|keys| format!(" --release-key '{keys}'"));
+        let install_flags: String = notices.into_iter().chain(metadata_url).chain(release_keys).collect();
+        let ca = normalize_certificate(&controller.ca_pem).ok_or_else(|| {
+            Problem::invalid("the controller's CA is not in PEM format")
+                .hint("Check ca.pem in the controller's data directory.")
+        })?;
         let script = Self {
-            install_flags: notices.into_iter().chain(metadata_url).collect(),
-            addresses: usable.into_iter().map(Address::to_string).collect::<Vec<_>>().join("\n"),
-            ca: normalize_certificate(&controller.ca_pem).ok_or_else(|| {
-                Problem::invalid("the controller's CA is not in PEM format")
-                    .hint("Check ca.pem in the controller's data directory.")
-            })?,
+            join: join_script(&usable, &install_flags),
+            ca: if usable.iter().any(|address| address.is_direct()) { ca } else { String::new() },
+            addresses: usable.into_iter().map(Endpoint::to_string).collect::<Vec<_>>().join("\n"),
             proxy: Secret::new(proxy.into_iter().chain(no_proxy).collect()),
         };
         script.render(&placeholder_token(&controller.addresses))?;
@@ -83,14 +91,12 @@ impl InstallScript {
 
     pub fn render(&self, token: &Secret<String>) -> Result<Secret<String>, Problem> {
         let token = token.expose().parse::<Token>().map_err(|error| Problem::invalid(error.to_string()))?.encode();
-        let join = code_lines(JOIN_SCRIPT).collect::<Vec<_>>().join("\n");
-        let join = join.replacen(INSTALL_COMMAND, &format!("{INSTALL_COMMAND}{}", self.install_flags), 1);
         let filled = code_lines(USER_DATA_TEMPLATE).map(|line| match line {
             "@TOKEN@" => token.expose(),
             "@CA@" => &self.ca,
             "@ADDRESSES@" => &self.addresses,
             "@PROXY@" => self.proxy.expose(),
-            "@JOIN@" => &join,
+            "@JOIN@" => &self.join,
             line => line,
         });
         let text =
@@ -104,12 +110,27 @@ impl InstallScript {
     }
 }
 
+/// Has only the functions that these addresses need, because the script's size is limited.
+fn join_script(addresses: &[&Endpoint], install_flags: &str) -> String {
+    let code = |script| code_lines(script).map(|line| format!("{line}\n")).collect::<String>();
+    let script = code(JOIN_SCRIPT).replacen(INSTALL_COMMAND, &format!("{INSTALL_COMMAND}{install_flags}"), 1);
+    let (get, fetch) = script.find("ca=$PWD").zip(script.find("fetch() {")).expect("the script has both");
+    let (start, get, rest) = (&script[..get], &script[get..fetch], &script[fetch..]);
+    let either = format!("case $address in\nhttps://*) {PUBLIC_DOWNLOAD_COMMAND} ;;\n*) {DOWNLOAD_COMMAND} ;;\nesac");
+    let (functions, download) = match addresses.iter().filter(|address| address.is_direct()).count() {
+        direct if direct == addresses.len() => (get.to_owned(), DOWNLOAD_COMMAND),
+        0 => (code(GET_PUBLIC), PUBLIC_DOWNLOAD_COMMAND),
+        _ => (get.to_owned() + &code(GET_PUBLIC), either.as_str()),
+    };
+    format!("{start}{functions}{}", rest.replacen(DOWNLOAD_COMMAND, download, 1))
+}
+
 fn code_lines(template: &str) -> impl Iterator<Item = &str> {
     template.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
-fn is_loopback(address: &Address) -> bool {
-    let host = address.host().trim_end_matches('.').to_ascii_lowercase();
+fn is_loopback(address: &Endpoint) -> bool {
+    let host = address.address().host().trim_end_matches('.').to_ascii_lowercase();
     match host.parse::<IpAddr>() {
         Ok(ip) => ip.to_canonical().is_loopback(),
         Err(_) => host == "localhost" || host.ends_with(".localhost"),
@@ -127,7 +148,7 @@ fn normalize_certificate(pem: &str) -> Option<String> {
 }
 
 /// Has the same length as a real token, unless the controller announces additional host keys.
-fn placeholder_token(addresses: &[Address]) -> Secret<String> {
+fn placeholder_token(addresses: &[Endpoint]) -> Secret<String> {
     let id = "token-0000000000000000".parse().expect("this is the form of a token's id");
     Token { addresses: addresses.to_vec(), host_keys: vec![PublicKey([0; 32])], id, secret: Secret::new([0; 32]) }
         .encode()
@@ -169,6 +190,13 @@ mod tests {
         assert!(script.contains(&format!("\n{}\nEND\n", addresses.join("\n"))));
         assert!(script.contains("\nhttps_proxy=http://me:$ecret@proxy.example.com:3128\nEND\n"));
         assert!(!script.contains("1.2.3") && !script.lines().any(|line| line.starts_with('@')));
+    }
+
+    #[test]
+    fn a_direct_address_an_https_address_and_a_release_key_fit_in_the_script() {
+        let controller = controller(&["lastrites.internal.example.com:7422", "https://lastrites.example.com"]);
+        let settings = HostSettings { release_keys: Some(ReleaseKeys(vec![PublicKey([1; 32])])), ..Default::default() };
+        assert!(InstallScript::new(&controller, &settings).is_ok());
     }
 
     #[test]

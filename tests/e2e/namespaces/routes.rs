@@ -1,6 +1,6 @@
 //! Walks every route of the OpenAPI document with a key of the wrong namespace.
 
-use lastrites_tests::{Fleet, Site, step, text, with_auto_scaling};
+use lastrites_tests::{ReleaseKey, Fleet, Site, step, text, with_auto_scaling};
 use serde_json::Value;
 
 use super::Team;
@@ -41,6 +41,8 @@ const REQUESTS: &str = r#"
     POST /v1/runs/RUN/cancel
     POST /v1/nodes/NODE/revive
     POST /v1/bind {"node":"INSTANCE","host_resource_id":"x","wait_ms":0}
+    POST /v1/nodes/NODE/upgrade {"id":"mine","signatures":[SIGNATURE],"wait_ms":0}
+    GET /v1/nodes/NODE/upgrade
     GET /v1/status
     POST /v1/sign-in-links
     GET /v1/rolls
@@ -81,7 +83,7 @@ const ADMIN_REQUESTS: &str = r#"
     GET /v1/receivers
     POST /v1/receivers/mine/test
     POST /v1/restore/confirm"#;
-const WITHOUT_KEY: [&str; 4] = ["/healthz", "/metrics", "/v1/openapi.json", "/v1/agents/{arch}"];
+const WITHOUT_KEY: [&str; 6] = ["/healthz", "/metrics", "/v1/openapi.json", "/v1/agents/{arch}", "/v1/oidc/keys", "/v1/providers/{hostname}/{owner}/{type}/{file}"];
 
 struct Request {
     method: String,
@@ -91,6 +93,7 @@ struct Request {
 
 fn requests(table: &str, values: &[(&str, &str)]) -> Vec<Request> {
     let table = values.iter().fold(table.to_owned(), |table, (word, value)| table.replace(word, value));
+    let table = table.replace("SIGNATURE", &Value::from(ReleaseKey::random().sign(b"")).to_string());
     let request = |line: &str| {
         let mut parts = line.trim().splitn(3, ' ').map(str::to_owned);
         Request { method: parts.next().unwrap(), path: parts.next().unwrap(), body: parts.next().unwrap_or_default() }

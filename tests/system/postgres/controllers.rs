@@ -95,6 +95,22 @@ fn a_controller_whose_database_a_newer_release_has_migrated_changes_nothing_more
 }
 
 #[test]
+fn a_controller_that_stops_hands_its_link_and_its_run_to_the_other() {
+    let steps = [step("first", "gate hold").on_controller(), step("second", "true"), step("third", "true").on_controller()];
+    let mut pair = Pair::new("lease = '10m'", &steps);
+    pair.second.advertise = vec![pair.second.listen.to_string(), pair.fleet.controller.listen.to_string()];
+    pair.second.restart();
+    let (agent, mut teardown) = (pair.join_second("web-1"), pair.fleet.cli.spawn("teardown web-1 --wait 0"));
+    pair.fleet.site.gate("hold").wait();
+    pair.second.process().signal(Signal::SIGTERM);
+    until("it is stopping", || !pair.second.is_healthy());
+    pair.fleet.site.gate("hold").open();
+    pair.second.wait().exits(0);
+    teardown.wait().exits(0);
+    assert_eq!(agent.ran(), ["first", "second", "third"]);
+}
+
+#[test]
 fn a_stopped_controller_releases_its_lease() {
     let mut pair = Pair::new("lease = '10m'", &[step("stop", "true")]);
     let agent = pair.join_second("web-1");

@@ -57,8 +57,15 @@ impl Sandbox {
         let directory = directory.map_err(cannot("create a temporary directory"))?;
         let (data_dir, listen) = (directory.path().join("controller"), (Ipv4Addr::LOCALHOST, 0).into());
         let storage = lastrites_controller::Storage { data_dir, database_url: None };
-        let controller =
-            serve::start(Settings { storage, listen, advertise: Vec::new(), config: None, agent_dir: None }).await?;
+        let controller = serve::start(Settings {
+            storage,
+            listen,
+            advertise: Vec::new(),
+            config: None,
+            agent_dir: None,
+            provider_dir: None,
+        })
+        .await?;
         let admin_file = controller.admin_file().to_owned();
         let client = Client::new(Config::local(&admin_file)?)?;
         let (stop_controller, stopped) = oneshot::channel();

@@ -46,14 +46,8 @@ impl DrainFlags {
         let targets = self.nodes.find(client, screen, Purpose::Maintenance, self.wait, false).await?;
         if !self.nodes.selectors.is_empty() && !self.yes {
             let count = format::count(targets.len(), "node");
-            match screen.confirm(&format!("Drain {count}, all at the same time?")) {
-                Some(true) => {}
-                Some(false) => return Err(Problem::invalid("not confirmed, so nothing was started")),
-                None => {
-                    return Err(Problem::invalid(format!("there is no terminal to confirm draining {count}"))
-                        .hint("Add --yes to confirm."));
-                }
-            }
+            screen
+                .require_confirmation(&format!("Drain {count}, all at the same time?"), &format!("draining {count}"))?;
         }
         let is_the_gates = |node: &&Node| node.drain.as_ref().is_some_and(|drain| drain.by_gate);
         let nodes = targets.iter().flat_map(|target| &target.found).map(|found| &found.node);

@@ -4,6 +4,7 @@ use clap::Args;
 use clap::builder::PossibleValuesParser;
 use lastrites_client::{Client, Selector};
 use lastrites_model::api::{Node, NodeState, Problem};
+use lastrites_model::printable;
 
 use super::print::{node_table, warn_about_nodes};
 use crate::screen::Screen;
@@ -70,6 +71,13 @@ impl List {
         nodes.retain(|node| shows_all || node.connected || node.state != NodeState::TornDown);
         screen.result(&nodes, || node_table(&nodes));
         warn_about_nodes(screen, &nodes);
+        if !screen.is_json() && !nodes.is_empty() {
+            let release = client.controller().await?.release;
+            if let skewed @ 1.. = nodes.iter().filter(|node| ![&*release, ""].contains(&&*node.agent_release)).count() {
+                let (count, release) = (format::count(skewed, "node"), printable(&release));
+                screen.note(format_args!("The controller is {release}, and the agent of {count} is another version."));
+            }
+        }
         match (found, found - nodes.len()) {
             (0, _) if self.filters.is_empty() => match client.controller().await? {
                 controller if controller.has_other_namespaces => screen.note(format_args!(

@@ -5,6 +5,7 @@ mod drain;
 mod list;
 mod print;
 mod prune;
+mod upgrade;
 
 use std::time::Duration;
 
@@ -115,6 +116,17 @@ pub(crate) enum Command {
     ///
     /// With --json: an array of {node, exit_code, notice, error}. `notice` is a Notice or null.
     Prune(prune::Prune),
+    /// Replace the agents of nodes with the controller's, in batches.
+    ///
+    /// Each node verifies the signature with its own --release-key, and waits until it has no run. It keeps its agent
+    /// unless the new one connects. The command stops after the first batch that has a failure. A node whose agent
+    /// belongs to a package is left alone. With --selector or --all, the command shows the nodes and asks for
+    /// confirmation.
+    ///
+    /// With --json: an array of {node, exit_code, upgrade, error}. `upgrade` is an Upgrade or null.
+    ///
+    /// Exits 1 if a node has kept its agent, 3 if one is offline, and 5 if one has not reported its result.
+    Upgrade(upgrade::UpgradeFlags),
 }
 
 #[derive(Args)]
@@ -154,6 +166,7 @@ impl Command {
                 });
             }
             Self::Prune(prune) => return prune.execute(client, screen).await,
+            Self::Upgrade(flags) => return flags.execute(client, screen).await,
             Self::Forget(targets) => return change::forget(targets, client, screen).await,
         }
         Ok(0)

@@ -17,11 +17,12 @@ pub(in crate::commands) fn node_table(nodes: &[Node]) -> String {
             state_cell(node),
             link_cell(node),
             cell(if node.connected { "now".to_owned() } else { format::ago(node.link_changed_at) }),
+            cell(&node.agent_release),
             cell(runbook),
             cell(format::pairs(labels)),
         ]
     };
-    table(["ID", "NAME", "INSTANCE", "STATE", "LINK", "LAST SEEN", "RUNBOOK", "LABELS"], nodes.iter().map(row))
+    table(["ID", "NAME", "INSTANCE", "STATE", "LINK", "LAST SEEN", "AGENT", "RUNBOOK", "LABELS"], nodes.iter().map(row))
 }
 
 pub(super) fn show(screen: &Screen, node: &Node) {

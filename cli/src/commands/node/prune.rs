@@ -71,13 +71,8 @@ impl Prune {
             return Ok(0);
         }
         let question = format!("Are the hosts of {count} gone? Their controller steps will run.");
-        match self.yes.then_some(true).or_else(|| screen.confirm(&question)) {
-            Some(true) => {}
-            Some(false) => return Err(Problem::invalid("not confirmed, so nothing was changed")),
-            None => {
-                return Err(Problem::invalid(format!("there is no terminal to confirm pruning {count}"))
-                    .hint("Add --yes to confirm."));
-            }
+        if !self.yes {
+            screen.require_confirmation(&question, &format!("pruning {count}"))?;
         }
         let pruned = nodes.iter().map(|node| prune(client, screen, node));
         let results: Vec<_> = stream::iter(pruned).buffered(CONCURRENCY).collect().await;

@@ -6,6 +6,7 @@
 mod notices;
 mod pending_actions;
 mod poweroff;
+mod upgrades;
 
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -13,16 +14,17 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use lastrites_model::machine::{self, Event, IdentityStatus, LinkEnd, LinkId, NodeEvent};
+use lastrites_model::api::Node;
+use lastrites_model::machine::{self, Event, IdentityStatus, LinkEnd, LinkId, NodeEvent, UpgradePhase};
 use lastrites_model::{NodeId, RunId, Time, excerpt};
-use lastrites_protocol::message::{Finished, Output, SyntaxChecked, ToAgent, ToController};
+use lastrites_protocol::message::{Assignment, Finished, Output, SyntaxChecked, ToAgent, ToController};
 use lastrites_protocol::{AttemptId, Outcome};
 use tokio::time::{Sleep, sleep};
 
 use self::notices::AwaitedNotice;
 use self::pending_actions::Sent;
 use super::Disconnect;
-use super::handshake::Handshake;
+use super::handshake::{Capabilities, Handshake};
 use super::wire::Wire;
 use crate::context::Context;
 use crate::engine::dispatch::{self, Launch};
@@ -40,6 +42,7 @@ struct Link<'a> {
     node: NodeId,
     id: LinkId,
     from: IpAddr,
+    can: Capabilities,
     /// Goes into the node's checkpoints. `None` if the agent does not store checkpoints.
     joined_at: Option<Time>,
     sent: Sent,
@@ -53,15 +56,28 @@ struct Link<'a> {
 /// Serves the link until it ends, and then records that it has ended.
 pub(super) async fn serve(context: &Context, handshake: Box<Handshake>, mut wire: Box<Wire>, from: IpAddr) {
     let (node, id, sent) = (handshake.node.clone(), LinkId::random(), Sent::default());
-    let mut link =
-        Link { context, node, id, from, joined_at: None, sent, poweroff_run: None, notice: None, expected_stop: None };
+    let mut link = Link {
+        context,
+        node,
+        id,
+        from,
+        can: handshake.can,
+        joined_at: None,
+        sent,
+        poweroff_run: None,
+        notice: None,
+        expected_stop: None,
+    };
     let Err(end) = link.run(handshake, &mut wire).await;
     let how = match end {
         Disconnect::Store(_) => LinkEnd::Dropped,
         _ if wire.is_silent() => LinkEnd::Silent,
         _ => LinkEnd::Closed,
     };
-    drop(wire);
+    match &end {
+        Disconnect::Upgrading => Box::pin(wire.close()).await,
+        _ => drop(wire),
+    }
     match end {
         Disconnect::Store(error) => context.report_link_error(&error),
         end => tracing::info!("disconnected: {end}"),
@@ -99,18 +115,19 @@ impl<'a> Link<'a> {
     /// Records the new link and sends the first messages. Returns a subscription to changes of the node's
     /// assignment.
     async fn open(&mut self, handshake: Box<Handshake>, wire: &mut Wire) -> Result<Subscription, Disconnect> {
-        let applied = self.record_open(*handshake).await?;
+        let (applied, is_installing) = self.record_open(*handshake).await?;
         self.context.metrics.links_opened.inc();
         tracing::info!("connected");
-        if self.joined_at.is_some() && self.sent.checkpoint.is_none() {
+        if is_installing || (self.joined_at.is_some() && self.sent.checkpoint.is_none()) {
             self.run_pending_actions(wire).await?;
         }
         let assignment = self.assign(wire).await?;
         launch(wire, applied).await.map(|()| assignment)
     }
 
-    async fn record_open(&mut self, handshake: Handshake) -> Result<Applied, Disconnect> {
-        let Handshake { replaces, release, mut report, history, checks_syntax, listening_since, .. } = handshake;
+    /// Also returns whether the node has yet to report the result of an upgrade.
+    async fn record_open(&mut self, handshake: Handshake) -> Result<(Applied, bool), Disconnect> {
+        let Handshake { replaces, release, mut report, history, listening_since, .. } = handshake;
         let mut tx = self.context.store.begin(Actor::Node(self.node.clone(), self.from)).await?;
         let stored = node_runtime::load(&mut tx, &self.node).await?;
         let known = nodes::get(&mut tx, &self.node).await?.filter(|known| !known.forgotten);
@@ -131,12 +148,13 @@ impl<'a> Link<'a> {
             listening_since,
             report,
             checkpoint: self.sent.checkpoint.clone(),
-            checks_syntax,
+            checks_syntax: self.can.check_syntax,
             definition: runbooks::definition(&mut tx, &known.node.namespace, &known.node.runbook).await?,
         };
+        let is_installing = stored.runtime.upgrade().is_some_and(|it| matches!(it.phase, UpgradePhase::Installing(_)));
         let applied = engine::apply_to(&mut tx, stored, Event::Linked(Box::new(new_link))).await?;
         tx.commit().await?;
-        Ok(applied)
+        Ok((applied, is_installing))
     }
 
     async fn record_close(&self, how: LinkEnd) -> Result<()> {
@@ -158,7 +176,7 @@ impl<'a> Link<'a> {
             let edits = Topic::Runbook(known.node.namespace.clone(), runbook.clone());
             let changes = store.subscribe([Topic::Assignment(self.node.clone()), edits]);
             let left = known.node.stop_expected_for(store.now());
-            let (assignment, node) = dispatch::assignment(&mut store.read().await?, self.context, &self.node).await?;
+            let (assignment, node) = assignment(self.context, &self.node, self.can).await?;
             if assignment.runbook == runbook.as_str() && node.stop_expected_until == known.node.stop_expected_until {
                 self.expected_stop = left.map(|left| Box::pin(sleep(left)));
                 wire.send(&ToAgent::Assignment(assignment)).await?;
@@ -196,6 +214,9 @@ impl<'a> Link<'a> {
             ToController::ShuttingDown(()) => self.begin_shutdown(wire).await,
             ToController::Notice(notice) => self.record_notice(notice, wire).await,
             ToController::CloudGroup(group) => self.record_cloud_group(group).await,
+            ToController::FetchAgent(request) => self.send_agent_chunk(request, wire).await,
+            ToController::UpgradeReady(staged) => self.decide_upgrade(staged, wire).await,
+            ToController::UpgradeEnded((id, outcome)) => self.end_upgrade(id, outcome, wire).await,
             ToController::Unsupported(kind) => {
                 tracing::warn!("the agent does not support frames of kind {kind}: upgrade the agent");
                 Ok(())
@@ -204,6 +225,7 @@ impl<'a> Link<'a> {
             | ToController::Introduce(_)
             | ToController::History(_)
             | ToController::Join(_)
+            | ToController::Trial(())
             | ToController::Report(_) => Err(Disconnect::Misbehaved("repeated a handshake message")),
         }
     }
@@ -244,6 +266,13 @@ impl<'a> Link<'a> {
         tx.commit().await?;
         Ok(applied)
     }
+}
+
+/// Leaves out the addresses that the agent cannot even parse. It keeps the one that it is connected to.
+pub(super) async fn assignment(context: &Context, node: &NodeId, can: Capabilities) -> Result<(Assignment, Node)> {
+    let (mut assignment, node) = dispatch::assignment(&mut context.store.read().await?, context, node).await?;
+    assignment.addresses.retain(|address| address.is_direct() || can.use_websocket);
+    Ok((assignment, node))
 }
 
 /// Sends the start request, if there is one. If that fails, the link ends, and the report on the next link shows

@@ -1,10 +1,12 @@
-//! Sends the node what the store has pending for it: its checkpoint, cancellations, probes and syntax checks.
+//! Sends the node what the store has pending for it: its checkpoint, cancellations, probes, syntax checks
+//! and upgrades.
 
 use std::collections::BTreeSet;
 
 use lastrites_model::machine::{Action, PassId};
 use lastrites_protocol::AttemptId;
 use lastrites_protocol::message::{CheckSyntax, Checkpoint, ToAgent};
+use lastrites_protocol::upgrade::UpgradeId;
 
 use super::{Disconnect, Link, Wire};
 use crate::store::node_runtime::{self, StoredRuntime};
@@ -19,6 +21,7 @@ pub(super) struct Sent {
     pub(super) ping: Option<(u64, Option<u64>)>,
     pub(super) syntax_checks: Vec<(u64, PassId)>,
     cancels: BTreeSet<AttemptId>,
+    pub(super) upgrade: Option<UpgradeId>,
     /// The checkpoint that the node has.
     pub(super) checkpoint: Option<Checkpoint>,
 }
@@ -68,7 +71,7 @@ impl Link<'_> {
         for pass in checks {
             self.check_syntax(&stored, pass, wire).await?;
         }
-        Ok(())
+        self.send_upgrade(&stored, wire).await
     }
 
     async fn check_syntax(&mut self, stored: &StoredRuntime, pass: PassId, wire: &mut Wire) -> Result<(), Disconnect> {

@@ -25,6 +25,7 @@ pub(super) async fn findings(
     let candidates: HashMap<_, _> =
         nodes.iter().filter_map(|node| Some((node.conflicts_with.as_ref()?, &node.id))).collect();
     let (blockers, mut findings) = (status::broken_slots(conn, namespace).await?, not_rehearsed(&all, nodes));
+    findings.extend(version_skew(nodes));
     for node @ NodeStatus { id, runbook: name, .. } in nodes {
         let stopped = stopped_run(conn, node).await?;
         let mut add = |kind, (message, hint)| {
@@ -99,6 +100,25 @@ fn not_rehearsed(runbooks: &[RunbookSummary], nodes: &[NodeStatus]) -> Vec<Findi
         ),
     };
     counts.into_iter().map(finding).collect()
+}
+
+/// One warning for each version.
+fn version_skew(nodes: &[NodeStatus]) -> impl Iterator<Item = Finding> {
+    const OWN: &str = env!("CARGO_PKG_VERSION");
+    let mut counts = HashMap::<_, u64>::new();
+    // A node has no release until its first link.
+    for node in nodes.iter().filter(|node| ![OWN, ""].contains(&node.agent_release.as_str())) {
+        *counts.entry(&node.agent_release).or_default() += 1;
+    }
+    counts.into_iter().map(|(release, count)| Finding {
+        kind: FindingKind::VersionSkew,
+        is_warning: true,
+        subject: release.clone(),
+        node_id: None,
+        message: format!("this is the agent of {count} of the nodes, and the controller is {OWN}"),
+        hint: "`lastrites node list` shows them, and `lastrites node upgrade` installs the controller's agent."
+            .to_owned(),
+    })
 }
 
 /// Any other node has a finding of its own, or is drained.
