@@ -44,6 +44,7 @@ fn heading(kind: FindingKind) -> &'static str {
         FindingKind::GroupBroken => "Broken groups",
         FindingKind::Missed => "Teardowns missed in the last 24 hours",
         FindingKind::UnfinishedRoll => "Unfinished rolling replacements",
+        FindingKind::VersionSkew => "Agents of another version",
         FindingKind::TokenExpiring => "Tokens and keys about to expire",
         FindingKind::CertificateExpiring => "Certificates about to expire",
         FindingKind::Unrecognized(_) => "Other findings",

@@ -40,7 +40,8 @@ impl Release {
     }
 
     fn join_with_key(&self, name: &str, key: Option<String>) -> Agent {
-        let host = key.into_iter().fold(self.fleet.site.host(), |host, key| host.env("LASTRITES_AGENT_RELEASE_KEY", key));
+        let host =
+            key.into_iter().fold(self.fleet.site.host(), |host, key| host.env("LASTRITES_AGENT_RELEASE_KEY", key));
         let mut agent = self.fleet.agent_on(&host, name);
         agent.program = self.fleet.site.write(format!("{name}/lastrites-agent"), fs::read(agent_binary()).unwrap());
         fs::set_permissions(&agent.program, PermissionsExt::from_mode(0o755)).unwrap();

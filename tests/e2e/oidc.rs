@@ -7,7 +7,8 @@ use lastrites_tests::{Cli, Controller, Fleet, Issuer, IssuerKey, Site, example, 
 use ring::hmac;
 use serde_json::{Value, json};
 
-const RULE: &str = "claims = { repository = 'acme/infra', ref = ['refs/heads/main', 'refs/tags/v*'] }\nrole = 'operator'";
+const RULE: &str =
+    "claims = { repository = 'acme/infra', ref = ['refs/heads/main', 'refs/tags/v*'] }\nrole = 'operator'";
 
 struct Ci {
     fleet: Fleet,
@@ -23,8 +24,11 @@ impl Ci {
         let site = Site::new();
         let (issuer, mut controller) = (Issuer::start(&site, IssuerKey::random()), Controller::new(&site.host()));
         let rules: String = rules.iter().map(|rule| format!("[[oidc.ci.rule]]\n{rule}\n")).collect();
-        controller.config =
-            format!("[oidc.ci]\nissuer = '{}'\naudience = '{}'\nca_file = 'issuer.pem'\n{rules}", issuer.url, controller.url());
+        controller.config = format!(
+            "[oidc.ci]\nissuer = '{}'\naudience = '{}'\nca_file = 'issuer.pem'\n{rules}",
+            issuer.url,
+            controller.url()
+        );
         Self { fleet: Fleet::start(controller, &[step("stop", "gate hold")]), issuer }
     }
 
@@ -69,7 +73,8 @@ fn a_token_that_is_wrong_in_any_one_way_is_refused_and_audited() {
     let (key, right) = (&ci.issuer.key, ci.claims(300, json!({})));
     let changed = |changes| key.sign(&ci.claims(300, changes));
     let encode = |value: &Value| BASE64_URL_SAFE_NO_PAD.encode(value.to_string());
-    let unsigned = |algorithm: &str| format!("{}.{}", encode(&json!({ "alg": algorithm, "kid": key.id })), encode(&right));
+    let unsigned =
+        |algorithm: &str| format!("{}.{}", encode(&json!({ "alg": algorithm, "kid": key.id })), encode(&right));
     let public_key_as_secret = hmac::Key::new(hmac::HMAC_SHA256, key.public().to_string().as_bytes());
     let mac = BASE64_URL_SAFE_NO_PAD.encode(hmac::sign(&public_key_as_secret, unsigned("HS256").as_bytes()));
     let mut forger = IssuerKey::random();

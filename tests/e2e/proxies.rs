@@ -95,8 +95,11 @@ fn a_printed_configuration_for_an_https_address_has_no_ca() {
 fn plain_http_and_a_forwarded_address_are_accepted_only_from_a_configured_proxy() {
     let send = |fleet: &Fleet| {
         let (mut stream, key) = (TcpStream::connect(fleet.controller.listen).unwrap(), admin_key(&fleet.controller));
-        let headers = format!("authorization: Bearer {key}\r\nx-forwarded-for: 192.0.2.66, 192.0.2.7\r\nconnection: close");
-        stream.write_all(format!("POST /v1/sign-in-links HTTP/1.1\r\nhost: a\r\n{headers}\r\n\r\n").as_bytes()).unwrap();
+        let headers =
+            format!("authorization: Bearer {key}\r\nx-forwarded-for: 192.0.2.66, 192.0.2.7\r\nconnection: close");
+        stream
+            .write_all(format!("POST /v1/sign-in-links HTTP/1.1\r\nhost: a\r\n{headers}\r\n\r\n").as_bytes())
+            .unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();
         response[9..12].to_owned()

@@ -56,7 +56,8 @@ impl IssuerKey {
 
     pub fn sign(&self, claims: &Value) -> String {
         let header = json!({ "alg": self.public()["alg"], "kid": self.id, "typ": "JWT" });
-        let (signed, random) = (format!("{}.{}", encode(header.to_string()), encode(claims.to_string())), SystemRandom::new());
+        let (signed, random) =
+            (format!("{}.{}", encode(header.to_string()), encode(claims.to_string())), SystemRandom::new());
         let signature = match &self.pair {
             Pair::Ec(pair) => encode(pair.sign(&random, signed.as_bytes()).expect("it signs")),
             Pair::Rsa(pair) => {
@@ -88,7 +89,8 @@ impl Issuer {
     pub fn start(site: &Site, key: IssuerKey) -> Self {
         let (address, published) = (site.address(), Arc::new(Mutex::new(vec![key.public()])));
         let url = format!("https://{address}/tenant");
-        let (discovery, keys) = (json!({ "issuer": url, "jwks_uri": format!("https://{address}/keys") }), published.clone());
+        let (discovery, keys) =
+            (json!({ "issuer": url, "jwks_uri": format!("https://{address}/keys") }), published.clone());
         let server = MockServer::start(address, move |request, _| match request.line.as_str() {
             "GET /tenant/.well-known/openid-configuration" => Some(("200 OK".into(), discovery.to_string())),
             "GET /keys" => Some(("200 OK".into(), json!({ "keys": *keys.lock().expect(UNPOISONED) }).to_string())),
@@ -111,7 +113,8 @@ impl Issuer {
     /// These claims, and the usual ones unless they are among them. The token expires in `seconds`.
     pub fn claims(&self, audience: &str, seconds: i64, own: Value) -> Value {
         let now = SystemTime::UNIX_EPOCH.elapsed().expect("it is after 1970").as_secs().cast_signed();
-        let mut claims = json!({ "iss": self.url, "aud": audience, "sub": "job", "exp": now + seconds, "jti": random_id("jwt") });
+        let mut claims =
+            json!({ "iss": self.url, "aud": audience, "sub": "job", "exp": now + seconds, "jti": random_id("jwt") });
         own.as_object().into_iter().flatten().for_each(|(name, value)| claims[name] = value.clone());
         claims
     }

@@ -20,12 +20,14 @@ use crate::lock::lock;
 const PROGRAM: &str = "terraform-provider-lastrites";
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
+type TimeAndSize = (SystemTime, u64);
+
 pub(crate) struct ProviderArchives {
     /// In order of preference.
     directories: Vec<PathBuf>,
     /// By the path of the archive or of the program, with that file's time and size. The routes need no API key, so
     /// nothing is hashed or compressed twice.
-    opened: Mutex<HashMap<PathBuf, ((SystemTime, u64), Arc<Archive>)>>,
+    opened: Mutex<HashMap<PathBuf, (TimeAndSize, Arc<Archive>)>>,
 }
 
 /// An archive that can be opened.

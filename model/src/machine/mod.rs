@@ -26,7 +26,8 @@
 //! Every transition does the same three things:
 //!
 //! 1. It applies the event: `request.rs` and `drain.rs` for callers, `removal.rs` for notices, `link.rs` for
-//!    connections, `progress.rs` for the results of attempts, `upgrade.rs` for a new agent, and `restore.rs` after a restore from a backup.
+//!    connections, `progress.rs` for the results of attempts, `upgrade.rs` for a new agent, and `restore.rs` after
+//!    a restore from a backup.
 //! 2. It expires attempts that are overdue.
 //! 3. It advances the node's queue (`advance.rs`), which dispatches at most one attempt.
 //!

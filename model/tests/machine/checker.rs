@@ -293,7 +293,10 @@ impl Checker {
                         .iter_mut()
                         .filter(|e| e.id == *id)
                         .for_each(|e| e.has_evidence |= e.known_started),
-                    NodeEvent::Pong | NodeEvent::SyntaxChecked(..) => {}
+                    NodeEvent::Pong
+                    | NodeEvent::SyntaxChecked(..)
+                    | NodeEvent::UpgradeReady(_)
+                    | NodeEvent::UpgradeEnded(..) => {}
                     NodeEvent::ShuttingDown(_) => self.powering_off[n] = self.clock,
                     NodeEvent::Started(id) => {
                         self.executions.iter_mut().filter(|e| e.id == *id).for_each(|e| e.known_started = true)
@@ -304,7 +307,9 @@ impl Checker {
                 results
                     .retain(|(id, _)| self.dispatches.get(id).is_some_and(|dispatch| dispatch.step.on == Side::Node));
             }
-            Event::Executed(_, id, outcome) => results.push((id, outcome)),
+            Event::Executed(_, id, outcome) | Event::ExecutedWhileStopping(_, id, outcome) => {
+                results.push((id, outcome))
+            }
             _ => {}
         }
         for (id, _) in results.into_iter().filter(|(_, outcome)| **outcome != Outcome::Lost) {

@@ -53,6 +53,8 @@ enum Op {
     /// The step starts, and the host loses its record before the controller learns of the start.
     StartAndLose(bool),
     CrashController,
+    StopController,
+    Upgrade,
     PauseController(u64),
     Wait(u64),
     Backup,
@@ -176,6 +178,13 @@ fn apply_op(sim: &mut Simulation, backup: &mut [NodeRuntime], n: usize, op: Op) 
             sim.crash_host(n, |host| if reboot { host.reboot(true) } else { host.roll_back(1) });
         }
         Op::CrashController => sim.crash_controller(),
+        Op::StopController => sim.stop_controller(),
+        Op::Upgrade => {
+            let is_busy = sim.nodes[n].runtime.runs.iter().any(|run| run.is_active());
+            let installs = sim.upgrade(n);
+            assert!(!(installs && is_busy), "an agent is replaced during a run");
+            sim.checker.seen.insert(format!("upgrade installs: {installs}"));
+        }
         Op::PauseController(seconds) => sim.pause_controller(Duration::from_secs(seconds)),
         Op::Wait(seconds) => sim.wait(Duration::from_secs(seconds)),
         Op::Backup => backup[n] = sim.nodes[n].runtime.clone(),
@@ -272,6 +281,12 @@ fn no_history_with_notices_breaks_a_guarantee() {
         .prop_map(|(op, drop)| if drop && matches!(op, Op::Teardown(..)) { Op::Settle } else { op });
     let seen = check(500, steps(), prop_oneof![7 => fewer_teardowns, 1 => notice]);
     assert!(seen.contains("Missed") && seen.contains("past Missed"));
+}
+
+#[test]
+fn no_history_with_upgrades_of_agents_and_controllers_breaks_a_guarantee() {
+    let seen = check(300, steps(), prop_oneof![14 => op(), 2 => Just(Op::Upgrade), 1 => Just(Op::StopController)]);
+    assert!(seen.contains("upgrade installs: true") && seen.contains("upgrade installs: false"));
 }
 
 #[test]

@@ -9,6 +9,7 @@ use lastrites_model::machine::*;
 use lastrites_model::runbook::{Format, OnShutdown, Outline, Source};
 use lastrites_model::{Monotonic, NodeId, RunId, Time};
 use lastrites_protocol::message::{Checkpoint, StartRequest};
+use lastrites_protocol::upgrade::{Order, Staged, UpgradeId};
 use lastrites_protocol::{AttemptId, Outcome, StepContext};
 
 use crate::checker::Checker;
@@ -270,6 +271,23 @@ impl Simulation {
         }
     }
 
+    /// Requests an upgrade, for which the node is ready at once. Returns whether it may install, which ends its link.
+    pub(crate) fn upgrade(&mut self, n: usize) -> bool {
+        let Some(link) = self.nodes[n].connection.as_ref().map(|connection| connection.id.clone()) else {
+            return false;
+        };
+        let id: UpgradeId = self.fresh("upgrade").parse().unwrap();
+        let order = Order { id: id.clone(), signatures: Vec::new(), allow_downgrade: false };
+        let request = UpgradeRequest { order, from: "1.0.0".into(), wait: Duration::from_secs(60) };
+        self.apply(n, Event::Upgrade(Box::new(request))).unwrap();
+        let _ = self.apply(n, Event::FromNode(link, NodeEvent::UpgradeReady(Staged { id, sha256: [0; 32] })));
+        let installs = matches!(self.nodes[n].runtime.upgrade().unwrap().phase, UpgradePhase::Installing(_));
+        if installs {
+            self.cut(n);
+        }
+        installs
+    }
+
     // Links.
 
     fn send(&mut self, n: usize, message: ToAgent) {
@@ -429,6 +447,18 @@ impl Simulation {
         self.now = self.now + duration;
         self.listening_since = self.now;
         self.tick();
+    }
+
+    /// The controller lets its own steps end before it exits.
+    pub(crate) fn stop_controller(&mut self) {
+        for n in 0..NODES {
+            for id in std::mem::take(&mut self.nodes[n].on_controller) {
+                self.checker.ended(&id, &Outcome::SUCCESS);
+                self.apply(n, Event::ExecutedWhileStopping(self.controller.clone(), id, Outcome::SUCCESS)).unwrap();
+            }
+            assert_eq!(self.nodes[n].on_controller, [], "a controller that is stopping starts a step");
+        }
+        self.crash_controller();
     }
 
     pub(crate) fn crash_controller(&mut self) {

@@ -1,6 +1,6 @@
 //! Walks every route of the OpenAPI document with a key of the wrong namespace.
 
-use lastrites_tests::{ReleaseKey, Fleet, Site, step, text, with_auto_scaling};
+use lastrites_tests::{Fleet, ReleaseKey, Site, step, text, with_auto_scaling};
 use serde_json::Value;
 
 use super::Team;
@@ -83,7 +83,14 @@ const ADMIN_REQUESTS: &str = r#"
     GET /v1/receivers
     POST /v1/receivers/mine/test
     POST /v1/restore/confirm"#;
-const WITHOUT_KEY: [&str; 6] = ["/healthz", "/metrics", "/v1/openapi.json", "/v1/agents/{arch}", "/v1/oidc/keys", "/v1/providers/{hostname}/{owner}/{type}/{file}"];
+const WITHOUT_KEY: [&str; 6] = [
+    "/healthz",
+    "/metrics",
+    "/v1/openapi.json",
+    "/v1/agents/{arch}",
+    "/v1/oidc/keys",
+    "/v1/providers/{hostname}/{owner}/{type}/{file}",
+];
 
 struct Request {
     method: String,

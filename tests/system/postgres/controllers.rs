@@ -96,7 +96,8 @@ fn a_controller_whose_database_a_newer_release_has_migrated_changes_nothing_more
 
 #[test]
 fn a_controller_that_stops_hands_its_link_and_its_run_to_the_other() {
-    let steps = [step("first", "gate hold").on_controller(), step("second", "true"), step("third", "true").on_controller()];
+    let steps =
+        [step("first", "gate hold").on_controller(), step("second", "true"), step("third", "true").on_controller()];
     let mut pair = Pair::new("lease = '10m'", &steps);
     pair.second.advertise = vec![pair.second.listen.to_string(), pair.fleet.controller.listen.to_string()];
     pair.second.restart();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 use lastrites_client::{BatchRequest, Client, Purpose, Target};
-use lastrites_model::api::{DrainRequest, Node, NodeState, Problem, RunOptions};
+use lastrites_model::api::{DrainRequest, Node, NodeState, RunOptions};
 use lastrites_model::runbook::IfUnreachable;
 use lastrites_model::{StepName, millis, parse_duration};
 
