@@ -1,4 +1,4 @@
-//! The link inside a WebSocket, and forwarded addresses. The `proxy` suite has real proxies.
+//! The link inside a WebSocket, and forwarded addresses. The `https_proxy` suite has real proxies.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

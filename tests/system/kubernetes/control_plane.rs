@@ -22,17 +22,17 @@ openssl req -x509 $key -subj /CN=clients -keyout clients.key -out clients.crt
 openssl req -x509 $key -subj /CN=lastrites -keyout user.key -out user.crt -CA clients.crt -CAkey clients.key
 ";
 
-pub(super) struct ControlPlane {
+pub(crate) struct ControlPlane {
     pub(super) address: SocketAddr,
     _processes: Vec<Process>,
-    /// Contains `user.crt`, `user.key`, and the server's certificate chain in `apiserver.crt`.
-    pub(super) site: Site,
+    /// Contains `admin.kubeconfig`, `user.crt`, `user.key`, and the server's certificate chain in `apiserver.crt`.
+    pub(crate) site: Site,
     client: Client,
     runtime: Runtime,
 }
 
 impl ControlPlane {
-    pub(super) fn shared() -> Arc<Self> {
+    pub(crate) fn shared() -> Arc<Self> {
         static RUNNING: Mutex<Weak<ControlPlane>> = Mutex::new(Weak::new());
         let mut running = RUNNING.lock().unwrap_or_else(PoisonError::into_inner);
         let plane = running.upgrade().unwrap_or_else(|| Arc::new(Self::start()));
@@ -105,14 +105,14 @@ impl ControlPlane {
 
     /// None if there is no such object.
     #[track_caller]
-    pub(super) fn get(&self, path: &str) -> Option<Value> {
+    pub(crate) fn get(&self, path: &str) -> Option<Value> {
         let (status, body) = self.call("GET", path, "", String::new());
         assert!([200, 404].contains(&status), "GET {path}: {body}");
         (status == 200).then(|| serde_json::from_str(&body).expect("the response is JSON"))
     }
 
     #[track_caller]
-    pub(super) fn create(&self, path: &str, object: Value) -> Value {
+    pub(crate) fn create(&self, path: &str, object: Value) -> Value {
         self.change("POST", path, "application/json", &object)
     }
 
@@ -123,7 +123,7 @@ impl ControlPlane {
 
     /// Deletes with no grace period, as a kubelet does when a pod has stopped.
     #[track_caller]
-    pub(super) fn delete(&self, path: &str) {
+    pub(crate) fn delete(&self, path: &str) {
         self.change("DELETE", path, "application/json", &json!({ "gracePeriodSeconds": 0 }));
     }
 

@@ -1,7 +1,7 @@
 //! The Kubernetes built-ins, against a real API server, controller manager and etcd.
 
 mod access;
-mod control_plane;
+pub(crate) mod control_plane;
 mod draining;
 mod successors;
 mod worker;

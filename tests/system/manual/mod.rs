@@ -1,5 +1,7 @@
 //! The manual's examples that need Terraform, jq, ssh-keygen or a YAML parser, exactly as the manual prints them.
 
+mod oidc;
+
 use lastrites_tests::{Cli, Finished, Fleet, Program, Site, Workspace, example, step, vm};
 
 use crate::examples::stand_ins::without_cloud;

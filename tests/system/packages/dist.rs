@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use lastrites_tests::{Finished, Site, cli_binary, workspace};
 
-pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 static DIST: LazyLock<Result<PathBuf, String>> = LazyLock::new(|| {
     let out = Path::new(env!("CARGO_TARGET_TMPDIR")).join("packages");
@@ -28,7 +28,7 @@ pub(super) fn built_programs() -> PathBuf {
 }
 
 /// A command that compiles. It inherits the user's Cargo settings, and has no deadline.
-pub(super) fn build_command(program: impl AsRef<Path>) -> Command {
+pub(crate) fn build_command(program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(program.as_ref());
     // Some build scripts run again if they see the variables that Cargo has set for this test.
     for (name, _) in env::vars_os() {
@@ -39,7 +39,7 @@ pub(super) fn build_command(program: impl AsRef<Path>) -> Command {
     command
 }
 
-pub(super) fn run_to_end(command: &mut Command) -> Result<(), String> {
+pub(crate) fn run_to_end(command: &mut Command) -> Result<(), String> {
     let output = command.output().map_err(|error| error.to_string())?;
     if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into()) }
 }

@@ -3,4 +3,4 @@
 mod agents;
 mod contents;
 mod demo;
-mod dist;
+pub(crate) mod dist;

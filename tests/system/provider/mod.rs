@@ -10,6 +10,7 @@ mod hooks;
 mod identity;
 mod installation;
 mod interruptions;
+mod mirror;
 mod missed_teardowns;
 mod plan_reading;
 mod runbook_edits;

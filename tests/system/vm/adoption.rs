@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use lastrites_tests::{Cli, Finished, text};
+use lastrites_tests::{Cli, Finished, ReleaseKey, text};
 
 use super::cloud::{Cloud, built, step};
 use super::guest::{Guest, SSH_PORT};
@@ -41,6 +41,7 @@ fn a_running_host_is_adopted_through_a_bastion_and_torn_down_without_its_ssh_ser
 
     let id = adoption.the_host_joins_from_opt_and_no_process_is_given_the_token();
     adoption.adopting_again_keeps_the_node_and_upgrades_its_agent(&id);
+    adoption.adopting_again_gives_it_a_release_key(&id);
     adoption.once_installed_with_signers_it_takes_only_signed_steps(&id);
     adoption.the_teardown_needs_no_ssh_server(&id);
 
@@ -169,6 +170,17 @@ impl Adoption {
         assert_eq!(self.guest.sh(&format!("mv /run/agent.env /etc/lastrites; echo {MAIN_PID}")), process);
 
         assert_eq!(self.adopt("ops@web-1").exits(0).json()[0]["result"], "upgraded");
+        self.assert_only_node(id);
+        self.assert_runs_controllers_agent_from("/opt/bin");
+    }
+
+    fn adopting_again_gives_it_a_release_key(&mut self, id: &str) {
+        let (key, fleet) = (ReleaseKey::random(), &self.cloud.fleet);
+        self.cloud.hub.sh(&format!("echo newest >>agents/{AGENT}"));
+        self.adopt(&format!("ops@web-1 --release-key '{}'", key.public())).exits(0);
+        self.cloud.hub.sh(&format!("echo signed >>agents/{AGENT}"));
+        fleet.site.write("agent.sig", key.sign(&fs::read(fleet.site.path("agents").join(AGENT)).expect("it is there")));
+        assert_eq!(fleet.cli.json(&format!("node upgrade {id} --signature agent.sig"))[0]["upgrade"]["state"], "upgraded");
         self.assert_only_node(id);
         self.assert_runs_controllers_agent_from("/opt/bin");
     }

@@ -204,6 +204,13 @@ impl Guest {
         self.host.site.read(self.path("began")).lines().map(str::to_owned).collect()
     }
 
+    /// Like [`Self::started_steps`], and forgets them.
+    pub(crate) fn take_started_steps(&self) -> Vec<String> {
+        let steps = self.started_steps();
+        self.host.site.write(self.path("began"), "");
+        steps
+    }
+
     /// Returns once a step is in `gate NAME`.
     #[track_caller]
     pub(crate) fn await_gate(&mut self, name: &str) {

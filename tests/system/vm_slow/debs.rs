@@ -1,6 +1,6 @@
 //! The debs, installed, upgraded and removed in a guest.
 
-use lastrites_tests::example;
+use lastrites_tests::{ReleaseKey, example};
 
 use crate::vm::cloud::{Cloud, built, step};
 use crate::vm::guest::Guest;
@@ -37,6 +37,8 @@ fn a_baked_image_joins_with_a_token_from_its_first_boot_and_an_upgrade_in_mid_st
     guest.boot();
     let id = cloud.await_node(&mut guest);
     guest.mount_seed();
+    cloud.fleet.site.write("agent.sig", ReleaseKey::random().sign(b"any program"));
+    assert_eq!(cli.json("node upgrade i-baked --signature agent.sig")[0]["upgrade"]["state"], "packaged");
 
     let mut teardown = cli.spawn("teardown i-baked --reason destroy");
     guest.await_gate("long");

@@ -1,7 +1,9 @@
-//! VM tests that need several boots: images, packages, interruptions and poweroff.
+//! VM tests that need several boots: images, packages, interruptions, proxies, upgrades and poweroff.
 
 mod clone;
 mod debs;
 mod install;
 mod interruptions;
+mod proxies;
 mod shutdown;
+mod upgrades;
