@@ -27,7 +27,7 @@ fn whitespace_and_a_byte_order_mark_are_ignored() {
 fn each_kind_of_invalid_token_has_its_own_error() {
     assert_eq!(" \n".parse::<Token>(), Err(InvalidToken::Empty));
     assert_eq!("ghp_abc".parse::<Token>(), Err(InvalidToken::NotAToken));
-    assert_eq!(text().replacen("lrt1", "lrt2", 1).parse::<Token>(), Err(InvalidToken::Newer(2)));
+    assert_eq!(text().replacen("lrt1", "lrt3", 1).parse::<Token>(), Err(InvalidToken::Newer(3)));
     let no_addresses = Token { addresses: Vec::new(), ..token() };
     assert_eq!(no_addresses.encode().expose().parse::<Token>(), Err(InvalidToken::Damaged));
 }

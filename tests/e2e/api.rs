@@ -9,7 +9,8 @@ use crate::https::Https;
 use crate::records::{changes_nothing, column};
 
 /// The only routes under `/v1` that need no key.
-const PUBLIC_ROUTES: [&str; 2] = ["/v1/openapi.json", "/v1/agents/{arch}"];
+const PUBLIC_ROUTES: [&str; 4] =
+    ["/v1/oidc/keys", "/v1/openapi.json", "/v1/agents/{arch}", "/v1/providers/{hostname}/{owner}/{type}/{file}"];
 
 #[test]
 fn health_and_metrics_need_no_key_and_name_no_node() {

@@ -64,7 +64,7 @@ fn a_controller_with_wrong_settings_does_not_start() {
     controller.config = "alow_scripts = true".to_owned();
     controller.spawn().wait().exits(2).says("alow_scripts");
     controller.config.clear();
-    controller.advertise = vec![format!("https://{}", controller.listen)];
+    controller.advertise = vec![format!("http://{}", controller.listen)];
     controller.spawn().wait().exits(2).says("--advertise");
     controller.advertise.clear();
     assert!(!controller.data_dir.exists());

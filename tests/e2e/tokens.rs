@@ -93,7 +93,7 @@ fn a_damaged_foreign_or_newer_token_is_refused_before_anything_is_written() {
         (&token[..token.len() - 1], "damaged"),
         (&changed, "damaged"),
         ("hunter2", "lrt1_"),
-        (&token.replacen("lrt1_", "lrt2_", 1), "upgrade"),
+        (&token.replacen("lrt1_", "lrt3_", 1), "upgrade"),
     ] {
         assert!(!is_refused(&fleet, token, cause).state_dir.exists());
     }

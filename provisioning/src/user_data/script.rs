@@ -15,6 +15,8 @@ use super::{NoProxy, ProxyUrl};
 
 /// The script must be shorter than this, which leaves three quarters of AWS's limit on user data to the user.
 const SCRIPT_LIMIT: usize = 4096;
+/// With both a direct and an `https://` address, the script has two ways to download.
+const SCRIPT_LIMIT_FOR_BOTH: usize = 5120;
 
 const USER_DATA_TEMPLATE: &str = include_str!("../../scripts/user-data.sh");
 const JOIN_SCRIPT: &str = include_str!("../../scripts/join.sh");
@@ -42,6 +44,7 @@ pub struct InstallScript {
     ca: String,
     proxy: Secret<String>,
     join: String,
+    limit: usize,
 }
 
 impl InstallScript {
@@ -79,9 +82,12 @@ impl InstallScript {
             Problem::invalid("the controller's CA is not in PEM format")
                 .hint("Check ca.pem in the controller's data directory.")
         })?;
+        let has_direct = usable.iter().any(|address| address.is_direct());
+        let has_both = has_direct && !usable.iter().all(|address| address.is_direct());
         let script = Self {
+            limit: if has_both { SCRIPT_LIMIT_FOR_BOTH } else { SCRIPT_LIMIT },
             join: join_script(&usable, &install_flags),
-            ca: if usable.iter().any(|address| address.is_direct()) { ca } else { String::new() },
+            ca: if has_direct { ca } else { String::new() },
             addresses: usable.into_iter().map(Endpoint::to_string).collect::<Vec<_>>().join("\n"),
             proxy: Secret::new(proxy.into_iter().chain(no_proxy).collect()),
         };
@@ -101,8 +107,8 @@ impl InstallScript {
         });
         let text =
             filled.flat_map(str::lines).fold(format!("#!/bin/sh\n{HEADER_COMMENT}\n"), |text, line| text + line + "\n");
-        if text.len() >= SCRIPT_LIMIT {
-            let why = format!("the script would take {} bytes, and must stay under {SCRIPT_LIMIT}", text.len());
+        if text.len() >= self.limit {
+            let why = format!("the script would take {} bytes, and must stay under {}", text.len(), self.limit);
             return Err(Problem::invalid(why)
                 .hint("Give the controller fewer or shorter --advertise addresses, or shorten the proxy settings."));
         }

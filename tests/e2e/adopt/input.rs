@@ -44,7 +44,7 @@ fn a_name_reaches_the_script_as_one_argument() {
     fleet.cli.ok(r#"adopt web --runbook web --dry-run --name "it's $HOME" --instance-id i-1"#);
     let script = host_file(&fleet, "web", "script");
     let first = shlex::split(script.lines().next().unwrap()).unwrap();
-    assert_eq!(first[3..], ["it's $HOME", "i-1"]);
+    assert_eq!(first[3..], ["it's $HOME", "i-1", ""]);
     // `-n` only parses.
     fleet.site.host().spawn("sh", ["-n", "hosts/web/script"]).wait().exits(0);
 }

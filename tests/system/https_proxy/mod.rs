@@ -47,13 +47,13 @@ fn everything_works_through(kind: Kind) {
     assert_eq!([idle.ran(), busy.ran()], [["stop"], ["stop"]]);
 
     let link = text(&cli.json("ui")["url"]);
-    let (sign_in, code) = link.split_once('#').unwrap();
+    let (sign_in, code) = link.split_once('#').expect("it has a code");
     let curl = format!("curl -sS -b jar -c jar -H 'origin: https://{NAME}' -H 'x-forwarded-for: 192.0.2.66'");
     assert!(outside.sh(&format!("{curl} -fL --data code={code} {sign_in}")).contains("Sign out"));
     assert_eq!(outside.sh(&format!("{curl} -o /dev/null -w '%{{http_code}}' https://{NAME}/metrics")), "404");
 
     let audit = cli.json("audit");
-    let own = audit.as_array().unwrap().iter().filter(|entry| text(&entry["actor"]).ends_with("ana"));
+    let own = audit.as_array().expect("it is a list").iter().filter(|entry| text(&entry["actor"]).ends_with("ana"));
     let addresses: Vec<_> = own.map(|entry| text(&entry["from"])).collect();
     assert!(addresses.len() >= 3 && addresses.iter().all(|it| *it == outside.address.to_string()), "{audit:#}");
 }

@@ -36,7 +36,7 @@ impl Proxy {
         let (dir, file, config, line) = match kind {
             Kind::Nginx => (
                 "/etc/nginx",
-"proxy.conf",
+                "proxy.conf",
                 format!(
                     "daemon off; master_process off; pid /run/nginx.pid; events {{}}
                     http {{ access_log off; proxy_read_timeout 60s; proxy_send_timeout 60s; {} }}",
@@ -46,7 +46,7 @@ impl Proxy {
             ),
             Kind::Traefik => (
                 "/etc/traefik",
-"proxy.yaml",
+                "proxy.yaml",
                 example("proxy", "serversTransports"),
                 "traefik --global.checkNewVersion=false --providers.file.filename=/etc/traefik/proxy.yaml
                 --entryPoints.web.address=:443 --entryPoints.web.transport.respondingTimeouts.idleTimeout=60s

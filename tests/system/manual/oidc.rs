@@ -1,6 +1,8 @@
 //! The pipelines that have no stored key, with an issuer on loopback in the place of each service's.
 
-use lastrites_tests::{Cli, Controller, Fleet, Issuer, IssuerKey, Program, Site, Workspace, example, step, text, until, vm};
+use lastrites_tests::{
+    Cli, Controller, Fleet, Issuer, IssuerKey, Program, Site, Workspace, example, step, text, until, vm,
+};
 use serde_json::{Value, json};
 
 use super::{play, script_of};
@@ -94,9 +96,11 @@ fn the_job_for_gitlab_applies() {
 #[test]
 fn the_provider_finds_the_token_of_hcp_terraform() {
     let pipeline = Pipeline::new(&example("oidc", "[oidc.hcp]"), "");
-    let claims =
-        json!({ "terraform_organization_name": "acme", "terraform_workspace_name": "prod", "terraform_run_id": "run-1" });
-    pipeline.job.env("TFC_WORKLOAD_IDENTITY_TOKEN_LASTRITES", pipeline.token(AUDIENCE, claims)).ok("apply -auto-approve");
+    let claims = json!({ "terraform_organization_name": "acme", "terraform_workspace_name": "prod", "terraform_run_id": "run-1" });
+    pipeline
+        .job
+        .env("TFC_WORKLOAD_IDENTITY_TOKEN_LASTRITES", pipeline.token(AUDIENCE, claims))
+        .ok("apply -auto-approve");
     pipeline.assert_torn_down_by("oidc:hcp acme/prod run run-1");
 }
 

@@ -20,7 +20,8 @@ fn installs_and_moves(program: Program) {
     let host = workspace.host("web");
 
     workspace.write("versions.tf", REQUIRED_PROVIDERS.replace(LOCAL, OTHER));
-    let lines = example("distribution", "replace-provider").replace("replace-provider", "replace-provider -auto-approve");
+    let lines =
+        example("distribution", "replace-provider").replace("replace-provider", "replace-provider -auto-approve");
     workspace.cli.sh(&format!("terraform() {{ {:?} \"$@\"; }}\n{lines}", program.path())).exits(0);
     assert!(!workspace.read("terraform.tfstate").contains(LOCAL));
     plans_nothing(&workspace);

@@ -13,7 +13,10 @@ static DIST: LazyLock<Result<PathBuf, String>> = LazyLock::new(|| {
         trap 'gpgconf --kill all; rm -r "$GNUPGHOME"' EXIT
         gpg --batch --passphrase '' --quick-generate-key $GPG_KEY rsa2048
         gpg --armor --export >"$OUT/key.asc""#;
-    build("release", &format!("{key}\n{}{}", example("distribution", "--gpg-key"), example("kubernetes", "packaging/build")))
+    build(
+        "release",
+        &format!("{key}\n{}{}", example("distribution", "--gpg-key"), example("kubernetes", "packaging/build")),
+    )
 });
 
 /// Runs a script with lines of `packaging/build`, and returns their output directory.

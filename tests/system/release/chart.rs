@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lastrites_tests::{Agent, Cli, Finished, Postgres, Site, example, step, runbook, workspace};
+use lastrites_tests::{Agent, Cli, Finished, Postgres, Site, example, runbook, step, workspace};
 use serde_json::json;
 
 use super::build::bash;
@@ -51,7 +51,8 @@ impl Cluster {
     fn sign_in(&self, pod: &Pod) -> (Cli, Proxy) {
         let proxy = Proxy::start(Kind::Nginx, &self.hub, NAME, &pod.volume.join("data"));
         proxy.announce(&self.hub, &self.hub);
-        self.sh(Some(pod), &format!("{}printf %s $LASTRITES_API_KEY >key", example("kubernetes", "key create"))).exits(0);
+        self.sh(Some(pod), &format!("{}printf %s $LASTRITES_API_KEY >key", example("kubernetes", "key create")))
+            .exits(0);
         let cli = Cli::new(&self.hub.host).env("LASTRITES_URL", format!("https://{NAME}"));
         (cli.env("LASTRITES_API_KEY", self.site.read("key")), proxy)
     }
@@ -81,7 +82,8 @@ fn keys_and_data_survive_an_upgrade_in_mid_step_and_an_uninstall() {
     cluster.site.gate("hold").open();
     teardown.wait().exits(0);
     assert_eq!(agent.ran(), ["stop"]);
-    let may = |action| cluster.sh(None, &format!("kubectl auth can-i --as system:serviceaccount:single:lastrites {action}"));
+    let may =
+        |action| cluster.sh(None, &format!("kubectl auth can-i --as system:serviceaccount:single:lastrites {action}"));
     may("create pods --subresource eviction").exits(0);
     may("patch nodes").exits(0);
     may("delete pods").exits(1);
@@ -105,7 +107,9 @@ fn a_second_replica_copies_the_keys_and_finishes_a_run_of_the_first() {
     hub.wire_to(&second);
     let database = Postgres::on(&hub.host, (hub.address, 5432).into());
     let install = format!("{} --set database.secret=database", example("kubernetes", "--install").trim_end());
-    cluster.sh(None, &format!("kubectl create secret generic database --from-literal url={}\n{install}", database.url())).exits(0);
+    cluster
+        .sh(None, &format!("kubectl create secret generic database --from-literal url={}\n{install}", database.url()))
+        .exits(0);
     let mut first = cluster.start(hub, "lastrites-0");
     let (cli, mut proxy) = cluster.sign_in(&first);
     let agent = cluster.join(&cli);
@@ -125,7 +129,10 @@ fn a_second_replica_copies_the_keys_and_finishes_a_run_of_the_first() {
 #[test]
 fn the_packaged_chart_passes_lint_and_refuses_values_that_cannot_work() {
     let cluster = Cluster::new("options");
-    bash(&cluster.site, r#"cp "$DIST/lastrites-$VERSION.tgz" chart.tgz; helm lint --strict --values values.yaml chart.tgz"#);
+    bash(
+        &cluster.site,
+        r#"cp "$DIST/lastrites-$VERSION.tgz" chart.tgz; helm lint --strict --values values.yaml chart.tgz"#,
+    );
     for (values, cause) in [
         ("replicas=2", "keysSecret"),
         ("ingress.host=", "advertise"),

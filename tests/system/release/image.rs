@@ -43,7 +43,7 @@ fn the_entry_point_serves_a_teardown_as_its_user_on_a_read_only_root() {
     let platforms: Vec<_> = mirror["archives"].as_object().unwrap().keys().collect();
     assert_eq!(platforms, ["darwin_amd64", "darwin_arm64", "linux_amd64", "linux_arm64"]);
     for arch in ["x86_64", "aarch64"] {
-        bash(&site, &format!("{get}/agent/{arch} | cmp - $DIST/lastrites-agent-{arch}"));
+        bash(&site, &format!("{get}/agents/{arch} | cmp - $DIST/lastrites-agent-{arch}"));
     }
     controller.terminate().exits(0);
 
@@ -72,7 +72,8 @@ fn the_compose_file_is_valid_and_its_command_passes_its_health_check() {
 
     let exec = container.exec(&machine);
     let check: Vec<_> = service["healthcheck"]["test"].as_array().unwrap()[1..].iter().map(text).collect();
-    let docker = format!(r#"docker() {{ if [ $4 = up ]; then {exec} {}; else {exec} "${{@:7}}"; fi; }}"#, check.join(" "));
+    let docker =
+        format!(r#"docker() {{ if [ $4 = up ]; then {exec} {}; else {exec} "${{@:7}}"; fi; }}"#, check.join(" "));
     bash(&site, &format!("{docker}\n{commands}"));
     machine.sh("rm /etc/hosts; echo 127.0.0.1 localhost lastrites.example.com >/etc/hosts");
     Cli::new(&machine.host).env("LASTRITES_CONFIG", site.path("admin.toml")).ok("whoami");

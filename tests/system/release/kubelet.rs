@@ -88,7 +88,9 @@ impl Kubelet<'_> {
         });
         fs::create_dir_all(&dir).expect("the site is writable");
         let group = pod["securityContext"]["fsGroup"].as_u64().and_then(|id| id.try_into().ok());
-        chown(&dir, None, group).and_then(|()| fs::set_permissions(&dir, PermissionsExt::from_mode(0o2775))).expect("as root");
+        chown(&dir, None, group)
+            .and_then(|()| fs::set_permissions(&dir, PermissionsExt::from_mode(0o2775)))
+            .expect("as root");
         for (kind, source) in [("configmaps", &spec["configMap"]["name"]), ("secrets", &spec["secret"]["secretName"])] {
             let data = if source.is_null() { continue } else { self.get(kind, source)["data"].take() };
             for (file, content) in data.as_object().into_iter().flatten() {

@@ -15,7 +15,8 @@ fn terraform_and_opentofu_verify_the_signature_and_the_static_provider_tears_dow
     site.copy(dist().join("provider"), "registry");
     let manifest: Value = serde_json::from_str(&site.read(format!("registry/{name}_manifest.json"))).unwrap();
     let protocols = &manifest["metadata"]["protocol_versions"];
-    let versions = json!([{ "version": VERSION, "protocols": protocols, "platforms": [{ "os": "linux", "arch": "amd64" }] }]);
+    let versions =
+        json!([{ "version": VERSION, "protocols": protocols, "platforms": [{ "os": "linux", "arch": "amd64" }] }]);
     site.write("registry/acme/lastrites/versions", json!({ "versions": versions }).to_string());
     let file = format!("{name}_linux_amd64.zip");
     let download = json!({
@@ -35,13 +36,15 @@ fn terraform_and_opentofu_verify_the_signature_and_the_static_provider_tears_dow
         let workspace = Workspace::new(&fleet, program);
         let services = format!(r#"services = {{ "providers.v1" = "http://{address}/" }}"#);
         workspace.write("cli.tfrc", format!("host \"registry.example.com\" {{\n{services}\n}}\n"));
-        workspace.write("versions.tf", REQUIRED_PROVIDERS.replace("terraform.local/lastrites", "registry.example.com/acme"));
+        workspace
+            .write("versions.tf", REQUIRED_PROVIDERS.replace("terraform.local/lastrites", "registry.example.com/acme"));
         workspace
     };
     for program in [Program::Terraform, Program::OpenTofu] {
         let workspace = workspace(program);
         workspace.ok("init").says("signed, key ID");
-        workspace.apply(format!("{}resource \"lastrites_guard\" \"web\" {{ node = terraform_data.web.id }}", vm("web")));
+        workspace
+            .apply(format!("{}resource \"lastrites_guard\" \"web\" {{ node = terraform_data.web.id }}", vm("web")));
         let host = workspace.host("web");
         workspace.ok("destroy -auto-approve");
         assert_eq!(host.ran(), ["stop"]);

@@ -180,7 +180,10 @@ impl Adoption {
         self.adopt(&format!("ops@web-1 --release-key '{}'", key.public())).exits(0);
         self.cloud.hub.sh(&format!("echo signed >>agents/{AGENT}"));
         fleet.site.write("agent.sig", key.sign(&fs::read(fleet.site.path("agents").join(AGENT)).expect("it is there")));
-        assert_eq!(fleet.cli.json(&format!("node upgrade {id} --signature agent.sig"))[0]["upgrade"]["state"], "upgraded");
+        assert_eq!(
+            fleet.cli.json(&format!("node upgrade {id} --signature agent.sig"))[0]["upgrade"]["state"],
+            "upgraded"
+        );
         self.assert_only_node(id);
         self.assert_runs_controllers_agent_from("/opt/bin");
     }
