@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{play, script_of};
 
 const AUDIENCE: &str = "https://lastrites.example.com";
+const WORKSPACE: &str = "organization:acme:project:infra:workspace:prod";
 const GUARD: &str = "resource \"lastrites_guard\" \"web\" { node = terraform_data.web.id }\n";
 
 /// A guarded host that the next apply removes, and a job with no API key.
@@ -87,21 +88,21 @@ fn the_provider_outlasts_its_key() {
 fn the_job_for_gitlab_applies() {
     let pipeline = Pipeline::new(&example("oidc", "[oidc.gitlab]"), "");
     let read = |path| script_of(&pipeline.fleet, &example("oidc", "id_tokens"), path);
-    let claims = json!({ "project_path": "acme/infra", "ref": "main", "ref_protected": "true", "pipeline_id": "77" });
+    let claims = json!({ "project_path": "acme/infra", "ref": "main", "ref_protected": "true", "job_id": "77" });
     let token = pipeline.token(&read("job['apply']['id_tokens']['LASTRITES_ID_TOKEN']['aud']"), claims);
     play(&pipeline.job.env("LASTRITES_ID_TOKEN", token), &read(r"'\n'.join(job['apply']['script'])")).exits(0);
-    pipeline.assert_torn_down_by("oidc:gitlab acme/infra run 77");
+    pipeline.assert_torn_down_by("oidc:gitlab acme/infra job 77");
 }
 
 #[test]
 fn the_provider_finds_the_token_of_hcp_terraform() {
     let pipeline = Pipeline::new(&example("oidc", "[oidc.hcp]"), "");
-    let claims = json!({ "terraform_organization_name": "acme", "terraform_workspace_name": "prod", "terraform_run_id": "run-1" });
+    let claims = json!({ "terraform_organization_name": "acme", "terraform_workspace_name": "prod", "terraform_full_workspace": WORKSPACE, "terraform_run_id": "run-1" });
     pipeline
         .job
         .env("TFC_WORKLOAD_IDENTITY_TOKEN_LASTRITES", pipeline.token(AUDIENCE, claims))
         .ok("apply -auto-approve");
-    pipeline.assert_torn_down_by("oidc:hcp acme/prod run run-1");
+    pipeline.assert_torn_down_by(&format!("oidc:hcp {WORKSPACE} run run-1"));
 }
 
 #[test]
