@@ -14,6 +14,7 @@ use lastrites_client::NodeIdentifier;
 use lastrites_model::api::NodeState;
 use lastrites_model::parse_duration;
 
+#[cfg(target_os = "linux")]
 pub(super) use self::print::node_table;
 use super::{Exit, client};
 use crate::format;
