@@ -14,6 +14,7 @@ use lastrites_agent::install::{self, InstallOptions, Installed, STATE_DIR};
 use lastrites_agent::link::Proxy;
 use lastrites_agent::{Error, Location, RunOptions, SHIM, Status, read_vars, run_shim, shut_down, supervise};
 use lastrites_protocol::metadata::NoticesFrom;
+use lastrites_protocol::upgrade::instead_of_private_key;
 use lastrites_protocol::{Token, Vars, limited};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
@@ -33,11 +34,11 @@ fn main() -> ExitCode {
     }
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
-        Err(error) if error.use_stderr() && env::args_os().any(|argument| argument == "--json") => {
-            let text = error.to_string();
-            return fail(text.trim_start_matches("error: ").trim_end(), BAD_USAGE, true);
+        Err(error) => {
+            let (text, json) = (error.to_string(), env::args_os().any(|argument| argument == "--json"));
+            let for_json = (error.use_stderr() && json).then(|| text.trim_start_matches("error: ").trim_end());
+            return fail(instead_of_private_key(&text).or(for_json).unwrap_or_else(|| error.exit()), BAD_USAGE, json);
         }
-        Err(error) => error.exit(),
     };
     let location = Location::from_env(arguments.state_dir);
     // True until the command has printed its one JSON document.

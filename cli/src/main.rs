@@ -19,6 +19,7 @@ use clap::Parser;
 use clap::error::ErrorKind;
 use lastrites_model::api::Problem;
 use lastrites_model::printable;
+use lastrites_provisioning::user_data::instead_of_private_key;
 
 use crate::commands::Cli;
 use crate::exit::Exit;
@@ -52,11 +53,14 @@ fn print_usage(screen: &Screen, error: &clap::Error) -> Exit {
     {
         return Err(problem);
     }
+    let text = error.to_string();
+    if let Some(message) = instead_of_private_key(&text) {
+        return Err(Problem::invalid(message));
+    }
     let _ = error.print();
     if !error.use_stderr() {
         return Ok(0);
     }
-    let text = error.to_string();
     let what = text.strip_prefix("error: ").and_then(|text| text.split("\n\n").next());
     let message = what.unwrap_or("a command is missing").split_whitespace().collect::<Vec<_>>().join(" ");
     Ok(screen.error_document(&Problem::invalid(message).hint("Add --help to see the usage.")))

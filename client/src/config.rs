@@ -201,7 +201,8 @@ impl Layer {
             None => Credential::IdToken(TokenSource::find(env, &url).ok_or_else(|| {
                 Problem::invalid(format!("no API key is configured for {url}")).hint(format!(
                     "Set {API_KEY}, or `api_key` in the file that {CONFIG} names. A CI job can use its ID token: \
-                     on GitHub it needs `id-token: write`, and elsewhere LASTRITES_ID_TOKEN."
+                     on GitHub it needs `id-token: write`, on HCP Terraform \
+                     TFC_WORKLOAD_IDENTITY_AUDIENCE_LASTRITES, and elsewhere LASTRITES_ID_TOKEN."
                 ))
             })?),
         };
@@ -242,6 +243,7 @@ fn parse_url(text: String) -> Result<String, String> {
 fn parse_api_key(text: String) -> Result<Secret<String>, String> {
     match text.trim() {
         "" => Err("the key is empty".to_owned()),
+        key if key.starts_with("eyJ") => Err("it is an ID token, which belongs in LASTRITES_ID_TOKEN".to_owned()),
         key if key.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(Secret::new(key.to_owned())),
         _ => Err("the key contains a space or another invalid character".to_owned()),
     }

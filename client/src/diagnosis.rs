@@ -46,7 +46,7 @@ fn failed_handshake(url: &str, error: &rustls::Error) -> Problem {
         ),
         rustls::Error::InvalidCertificate(why @ (NotValidForName | NotValidForNameContext { .. })) => {
             unreachable(format!("the certificate of {url} is for another name: {why}"))
-                .hint("Use an address that the controller advertises, or add this one with `serve --advertise`.")
+                .hint("Use an address that the controller advertises, or add this one with `serve --advertise`. A proxy has a certificate of its own.")
         }
         rustls::Error::InvalidCertificate(why) => unreachable(format!("the certificate of {url} is refused: {why}"))
             .hint("Check this host's clock, and the CA in `ca_pem`, `ca_file` or LASTRITES_CA_FILE."),
@@ -64,6 +64,7 @@ pub(crate) fn unexpected_status(url: &str, status: StatusCode) -> Problem {
         not_a_controller(url, &format!("it answered {status}, and redirects are not followed"))
     } else {
         not_a_controller(url, &format!("it answered {status}"))
+            .hint(format!("{CHECK_ADDRESS} A proxy must use HTTPS to the controller, and ask for no login of its own."))
     }
 }
 

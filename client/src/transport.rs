@@ -84,7 +84,9 @@ impl Client {
             let host = Url::parse(url).ok().and_then(|url| Some(url.host_str()?.trim_matches(['[', ']']).to_owned()));
             host.is_some_and(|host| host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()))
         };
-        let advertised = controller.addresses.iter().find(|address| !is_local(&address.url()));
+        // During a move behind a proxy, the direct address is the one that will close.
+        let reachable = controller.addresses.iter().filter(|address| !is_local(&address.url()));
+        let advertised = reachable.min_by_key(|address| address.is_direct());
         let (mut config, namespace) = (self.config.clone(), &key.details.namespace);
         if let Some(address) = advertised.filter(|_| is_local(&config.url)) {
             config.url = address.url();

@@ -37,7 +37,8 @@ cargo_static() {
     for crate in clap_builder lastrites-protocol russh rustls rustls-webpki tracing-subscriber; do
         sizes+=(--config "profile.release.package.$crate.opt-level=\"z\"")
     done
-    CARGO_PROFILE_RELEASE_LTO=fat RUSTFLAGS="$STATIC $NO_PATHS" \
+    # A panic is then a crash, which the agent must survive anyway. The code for unwinding is a tenth of its size.
+    CARGO_PROFILE_RELEASE_PANIC=abort CARGO_PROFILE_RELEASE_LTO=fat RUSTFLAGS="$STATIC $NO_PATHS" \
         cargo build --locked --release "${sizes[@]}" --package lastrites-agent --target "$1" --target-dir "$2"
 }
 

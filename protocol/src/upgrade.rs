@@ -83,6 +83,12 @@ pub enum UpgradeOutcome {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ReleaseKeys(pub Vec<PublicKey>);
 
+/// If a message about a command's arguments quotes a private key, returns the message to print instead.
+pub fn instead_of_private_key(message: &str) -> Option<&'static str> {
+    let instead = "an argument is a private key, and is not shown: give the text of the public key, from its .pub file";
+    message.contains("PRIVATE KEY-----").then_some(instead)
+}
+
 impl FromStr for ReleaseKeys {
     type Err = &'static str;
 

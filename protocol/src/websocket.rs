@@ -16,6 +16,7 @@ use crate::Endpoint;
 pub const PATH: &str = "/v1/link";
 /// Azure's and other proxies limit the size of a message.
 const MESSAGE_LIMIT: usize = 64 << 10;
+const PING_LIMIT: u32 = 100;
 /// From RFC 6455, section 1.3.
 const HANDSHAKE_GUID: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 
@@ -24,6 +25,7 @@ pub struct WebSocket<S> {
     messages: WebSocketStream<S>,
     /// The last message, and how many of its bytes have been read.
     received: Option<(Message, usize)>,
+    unanswered_pings: u32,
 }
 
 /// The `Sec-WebSocket-Accept` for a `Sec-WebSocket-Key`.
@@ -36,9 +38,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
     pub async fn connect(stream: S, endpoint: &Endpoint) -> io::Result<Self> {
         let client = ClientBuilder::new().uri(&(endpoint.url() + PATH)).map_err(io::Error::other)?;
         match client.limits(limits()).connect_on(stream).await {
-            Ok((messages, _)) => Ok(Self { messages, received: None }),
+            Ok((messages, _)) => Ok(Self::new(messages)),
             Err(Error::Upgrade(upgrade::Error::DidNotSwitchProtocols(status))) => {
-                let check = if status >= 500 { "can reach the controller" } else { "passes WebSockets on" };
+                let check = match status {
+                    300..=399 | 401 | 403 | 407 => "asks for no login on that path",
+                    400 => "uses HTTPS to the controller, and passes WebSockets on",
+                    500.. => "can reach the controller",
+                    _ => "passes WebSockets on, with HTTP/1.1",
+                };
                 Err(io::Error::other(format!("{PATH} responded with status {status}: check that the proxy {check}")))
             }
             Err(error) => Err(to_io(error)),
@@ -47,7 +54,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
 
     /// For a stream on which the server has already accepted the upgrade.
     pub fn accepted(stream: S) -> Self {
-        Self { messages: ServerBuilder::new().limits(limits()).serve(stream), received: None }
+        Self::new(ServerBuilder::new().limits(limits()).serve(stream))
+    }
+
+    fn new(messages: WebSocketStream<S>) -> Self {
+        Self { messages, received: None, unanswered_pings: 0 }
     }
 }
 
@@ -65,7 +76,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for WebSocket<S> {
                 Some(message) if message.is_binary() && !message.as_payload().is_empty() => {
                     self.received = Some((message, 0));
                 }
-                // The library replies to pings, and ends the stream after a close.
+                // The library queues a reply to each, even if the peer reads none.
+                Some(message) if message.is_ping() => {
+                    let is_answered = self.messages.poll_flush_unpin(cx).map_err(to_io)?.is_ready();
+                    self.unanswered_pings = if is_answered { 0 } else { self.unanswered_pings + 1 };
+                    if self.unanswered_pings > PING_LIMIT {
+                        return Poll::Ready(Err(io::Error::other("the peer sends pings, and reads nothing")));
+                    }
+                }
+                // The library ends the stream after a close.
                 Some(_) => {}
                 None => return Poll::Ready(Ok(())),
             }
@@ -96,4 +115,23 @@ fn limits() -> Limits {
 
 fn to_io(error: Error) -> io::Error {
     if let Error::Io(error) = error { error } else { io::Error::other(error) }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_peer_that_reads_no_reply_to_its_pings_is_dropped() {
+        let (own, mut peer) = duplex(64);
+        let masked_ping = [0x89, 0x80, 0, 0, 0, 0];
+        let send = async move {
+            let _ = peer.write_all(&masked_ping.repeat(10_000)).await;
+            peer
+        };
+        let receive = async { WebSocket::accepted(own).read_u8().await.unwrap_err() };
+        assert!(tokio::join!(send, receive).1.to_string().contains("pings"));
+    }
 }

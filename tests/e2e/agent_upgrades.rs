@@ -4,8 +4,10 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use lastrites_tests::{
-    Agent, Controller, Finished, Fleet, ReleaseKey, Site, agent_binary, crashing_agent, step, text, until, with_version,
+    Agent, Cli, Controller, Finished, Fleet, ReleaseKey, Site, agent_binary, crashing_agent, is_alive, step, text,
+    until, with_version,
 };
+use nix::unistd::Pid;
 use serde_json::json;
 
 use crate::fake_agent::FakeAgent;
@@ -93,7 +95,7 @@ fn agents_are_upgraded_in_place_once_and_downgraded_only_on_request() {
         cli.ok(&format!("teardown {}", agent.id));
         assert_eq!(agent.ran(), ["stop"]);
     }
-    cli.fails(&format!("{UPGRADE} {}", agents[0].id), 2, "invalid");
+    cli.fails(&format!("{UPGRADE} {}", agents[0].id), 5, "conflict");
 }
 
 #[test]
@@ -190,4 +192,85 @@ fn an_offline_node_does_not_stop_the_others_and_an_old_agent_is_named() {
     let old = FakeAgent::new(&release.fleet, "old").join();
     let results = release.fleet.cli.fails(&format!("{UPGRADE} {}", old.id), 1, "upgrade-failed").json();
     assert!(text(&results[0]["upgrade"]["failure"]).contains("adopt"));
+}
+
+#[test]
+fn an_agent_that_passes_its_trial_and_then_crashes_is_not_installed() {
+    let release = Release::on(&Site::new());
+    let mut agent = release.join("web-1");
+    let statement = format!(r#"if (!fopen({:?}, "w")) raise(SIGSEGV)"#, agent.state_dir.join("trial/passed"));
+    release.offer(&crashing_agent(&release.fleet.site, &statement));
+    let mut upgrade = release.fleet.cli.spawn(ALL);
+    assert_eq!(agent.wait().status.code(), None);
+    agent.connect();
+    upgrade.wait().exits(1);
+    release.assert_has(&agent, OWN);
+}
+
+#[test]
+fn a_trial_ends_with_the_agent_that_started_it() {
+    let mut release = Release::on(&Site::new());
+    let (mut agent, site) = (release.join("web-1"), release.fleet.site.clone());
+    release.fleet.kill_agent(&mut agent);
+    release.fleet.controller.kill();
+    site.copy(&agent.state_dir, "copy");
+    site.copy("copy", agent.state_dir.join("trial"));
+    fs::remove_file(agent.state_dir.join("trial/status.json")).unwrap();
+    let line = format!(
+        "{:?} run --state-dir {:?} --instance-id {}",
+        agent.program,
+        agent.state_dir,
+        agent.instance_id.unwrap()
+    );
+    let host = site.host().env("LASTRITES_AGENT_TRIAL", &agent.id);
+    let mut parent = host.spawn("sh", ["-c", &format!("{line} & echo $!; wait")]);
+    parent.wait_for("connecting again");
+    let trial = Pid::from_raw(parent.kill().stdout.trim().parse().unwrap());
+    release.fleet.controller.start();
+    until("the trial has ended", || !is_alive(trial));
+    assert!(!agent.state_dir.join("trial/passed").exists());
+}
+
+#[test]
+fn a_node_that_has_left_service_meanwhile_stops_no_other() {
+    let release = Release::on(&Site::new());
+    let (fleet, agents) = (&release.fleet, ["a", "b", "c", "d"].map(|name| release.join(name)));
+    fleet.cli.ok(&format!("{UPGRADE} a"));
+    fleet.set("task", "", &[step("long", "gate hold")]);
+    let _task = fleet.cli.spawn("run start b --runbook task");
+    fleet.site.gate("hold").wait();
+    let mut upgrade = fleet.cli.spawn(&format!("{ALL} --batch 1 --json"));
+    until("the new agent is staged", || agents[1].program.with_file_name(".lastrites-agent.new").exists());
+    fleet.cli.ok("teardown c");
+    fleet.site.gate("hold").open();
+    let results = upgrade.wait().exits(5).json();
+    assert_eq!(results[2]["error"]["code"], "conflict");
+    release.assert_has(&agents[3], "9.9.9");
+}
+
+#[test]
+fn nodes_go_alone_until_one_is_really_upgraded() {
+    let release = Release::on(&Site::new());
+    let _agents = [release.join("a"), release.join_with_key("b", None), release.join("c")];
+    release.fleet.cli.ok(&format!("{UPGRADE} a"));
+    let results = release.fleet.cli.fails(ALL, 1, "upgrade-failed").json();
+    assert_eq!((&results[0]["upgrade"]["state"], &results[2]["upgrade"]), (&json!("unchanged"), &json!(null)));
+}
+
+#[test]
+fn a_private_key_in_the_place_of_a_public_one_is_not_printed() {
+    let (site, key) = (Site::new(), "-----BEGIN OPENSSH PRIVATE KEY-----\nc2VjcmV0\n-----END OPENSSH PRIVATE KEY-----");
+    let (cli, joined) = (Cli::new(&site.host()), format!("--release-key={key}"));
+    for flags in [&["--release-key", key][..], &[&joined], &[&joined, "--json"]] {
+        let agent = site.host().spawn(agent_binary(), [&["run"], flags].concat()).wait();
+        for refused in [agent, cli.run_args([&["cloud-init", "--runbook=web"], flags].concat())] {
+            refused.exits(2).mentions("private key").never_says("c2VjcmV0");
+        }
+    }
+    site.host()
+        .env("LASTRITES_AGENT_RELEASE_KEY", key)
+        .spawn(agent_binary(), ["run"])
+        .wait()
+        .exits(2)
+        .never_says("c2VjcmV0");
 }

@@ -34,3 +34,16 @@ fn a_step_that_outlasts_the_shutdown_timeout_has_an_unknown_outcome() {
     teardown.wait().exits(5);
     assert_eq!(agent.ran(), ["first"]);
 }
+
+#[test]
+fn a_script_that_is_signalled_together_with_the_controller_is_neither_retried_nor_tolerated() {
+    let script = r#"gate hold; kill "$(cat "$SITE/controller")" $$; sleep 60"#;
+    let mut fleet = Fleet::new(&[step("first", script).on_controller().with("retries = 1\non_failure = 'continue'")]);
+    fleet.site.write("controller", fleet.controller.process().pid().to_string());
+    let (agent, mut teardown) = (fleet.join("web-1"), fleet.cli.spawn("teardown web-1"));
+    fleet.site.gate("hold").open();
+    fleet.controller.wait().exits(0);
+    fleet.controller.start();
+    teardown.wait().exits(5);
+    assert_eq!(agent.ran(), ["first"]);
+}

@@ -133,6 +133,7 @@ fn later_commands_of_a_job_work_after_its_only_token_has_expired_and_nobody_else
     assert_eq!(cli.json("whoami")["key"]["identity"], "acme/infra run 8812");
     let files: Vec<_> = fs::read_dir(ci.fleet.site.path("tmp")).unwrap().map(|it| it.unwrap().path()).collect();
     assert!(files.len() == 1 && !ci.fleet.site.read(&files[0]).contains("lrk1_"));
+    cli.ok("node list --namespace default");
 }
 
 #[test]
@@ -196,4 +197,21 @@ fn the_manuals_rules_are_accepted_and_one_that_admits_every_repository_is_refuse
         controller.config = github.replace(old, new);
         controller.spawn().wait().exits(2).mentions_all(&["oidc.github", cause]);
     }
+}
+
+#[test]
+fn a_refusal_shows_the_jobs_own_claims_and_what_to_change() {
+    let ci = Ci::new(&[RULE]);
+    let refused = ci.with_claims(json!({ "ref": "refs/heads/dev" })).fails("whoami", 4, "unauthorized");
+    refused.mentions("refs/heads/dev").never_says("refs/heads/main");
+    ci.with_claims(json!({}))
+        .fails("token create --runbook web", 4, "forbidden")
+        .mentions("[oidc.ci]")
+        .never_says("key create");
+    let issuer = format!("{}/", ci.issuer.url);
+    ci.with_claims(json!({ "iss": issuer })).fails("whoami", 4, "unauthorized").mentions("slash");
+    let token = ci.issuer.key.sign(&ci.claims(300, json!({})));
+    ci.fleet.cli.env("LASTRITES_API_KEY", token).fails("whoami", 2, "invalid").mentions("LASTRITES_ID_TOKEN");
+    let huge = ci.fleet.site.write("huge", "a".repeat(40_000));
+    ci.fleet.controller.cli_without_key().env("LASTRITES_ID_TOKEN_FILE", huge).fails("whoami", 2, "invalid");
 }

@@ -83,10 +83,13 @@ fn a_printed_configuration_for_an_https_address_has_no_ca() {
     let line = example("proxy", "lastrites serve");
     let mut controller = Controller::new(&site.host());
     controller.advertise = line.split(' ').filter(|word| word.starts_with("https://")).map(str::to_owned).collect();
+    controller.advertise.insert(0, "old.example.com".to_owned());
     controller.config = example("proxy", "trusted =");
-    let fleet = Fleet::start(controller, &[step("stop", "true")]);
+    let mut fleet = Fleet::start(controller, &[step("stop", "true")]);
     let config = fleet.cli.ok("key create ana --role viewer --print-config").stdout;
     assert!(config.contains("url = \"https://lastrites.example.com\"") && !config.contains("ca_pem"), "{config}");
+    fleet.controller.advertise.remove(0);
+    fleet.controller.restart();
     let user_data = fleet.cli.ok("cloud-init --runbook web").stdout;
     assert!(user_data.contains("\nhttps://lastrites.example.com\n") && !user_data.contains("CERTIFICATE"));
 }

@@ -8,11 +8,12 @@ mod trial;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 
+use lastrites_protocol::link::backoff_cap;
 use lastrites_protocol::message::{Introduce, RefusalCause, ToAgent, ToController};
 use lastrites_protocol::metadata::{MetadataUrl, NoticesFrom};
 use lastrites_protocol::upgrade::{ReleaseKeys, UpgradeId};
 use lastrites_protocol::{BootId, Endpoint, Token};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
 use self::notices::Notices;
@@ -54,9 +55,11 @@ pub async fn run(
     options.trusted_signers.as_deref().map(Signers::read).transpose().map_err(Error::Signers)?;
     let mut connector = Connector::new(options.proxy.clone());
     if let Some((node_id, location)) = upgrade::trial::requested(&options.location) {
+        upgrade::trial::end_with_parent();
         let daemon = Daemon::start(RunOptions { location, notices: NoticesFrom::Off, ..options })?;
         return tokio::select! {
             () = stop => Ok(()),
+            () = sleep(backoff_cap() * 2) => Ok(()),
             result = daemon.try_out(connector, &node_id) => result,
         };
     }
@@ -84,7 +87,7 @@ pub async fn run(
                     tokio::select! {
                         biased;
                         () = &mut stop => return Ok(()),
-                        () = daemon.upgrades.install(id, program, &daemon.state) => continue,
+                        () = daemon.upgrades.switch(id, program, &daemon.state) => continue,
                     }
                 }
                 Ok(LinkEnd::ShutdownEnded(_)) => LinkError::Connection(
@@ -207,6 +210,7 @@ impl Daemon {
                     self.state.update_identity(|identity| identity.update_trust(&assignment, &address));
                     self.state.store_assignment(assignment);
                     self.notices.expect_stop(&self.state);
+                    upgrade::install_if_staged();
                 }
                 Ok(ToAgent::NoticeEnded(has_succeeded)) => self.notices.ended(has_succeeded),
                 Ok(ToAgent::Checkpoint(checkpoint)) => self.state.store_checkpoint(&checkpoint),

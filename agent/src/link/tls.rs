@@ -14,6 +14,9 @@ use tokio_rustls::client::TlsStream;
 pub(super) async fn connect(socket: TcpStream, address: &Address) -> io::Result<TlsStream<TcpStream>> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    if roots.is_empty() {
+        return Err(io::Error::other("this host has no CA certificates: install them, or check SSL_CERT_FILE"));
+    }
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]
     let mut provider = rustls::crypto::ring::default_provider();
     provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);

@@ -87,11 +87,18 @@ pub async fn shut_down(
 
 /// Stops the running agent. systemd does not restart it, because the unit's stop job is already queued.
 async fn stop_running_agent(location: &Location) -> Result<(), Error> {
+    let terminate = || systemd::systemctl(&["kill", "--kill-who=main", "--signal=TERM", systemd::AGENT_UNIT]);
     if location.is_locked()? {
-        systemd::systemctl(&["kill", "--kill-who=main", "--signal=TERM", systemd::AGENT_UNIT])?;
+        terminate()?;
     }
     let released = async {
+        let mut signalled = Instant::now();
         while location.is_locked().unwrap_or(false) {
+            // An agent that is restarting as its new program can miss a signal.
+            if signalled.elapsed() > AGENT_STOP_TIMEOUT / 2 {
+                let _ = terminate();
+                signalled = Instant::now();
+            }
             sleep(AGENT_STOP_POLL_INTERVAL).await;
         }
     };

@@ -1,8 +1,8 @@
 //! Replaces the agent's own program with one from the controller. `lastrites_protocol::upgrade` lists the messages.
 //!
-//! The old program stays in place, and keeps running, until the new one has connected once in a [`trial`]. Then one
-//! rename replaces it. So a crash or a power cut at any moment leaves a program that is known to connect, and there is
-//! nothing to roll back.
+//! The old program keeps running until the new one has connected once in a [`trial`]. It then becomes the new one, which
+//! renames itself into place once it has a real link. So after a crash or a power cut at any moment, the service starts
+//! a program that is known to work.
 
 mod program;
 pub(crate) mod trial;
@@ -15,7 +15,7 @@ use lastrites_protocol::upgrade::{AgentChunk, FetchAgent, Order, ReleaseKeys, St
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
-pub(crate) use self::program::NewProgram;
+pub(crate) use self::program::{NewProgram, install_if_staged};
 use crate::link::Outbox;
 use crate::state::State;
 
@@ -50,7 +50,7 @@ impl Upgrades {
             return end(order.id, UpgradeOutcome::Packaged, outbox);
         }
         if self.keys.is_none() {
-            let why = "it was installed without --release-key, so it trusts no new agent";
+            let why = "it was installed without --release-key, so it trusts no new agent: `lastrites adopt` can give it a key";
             return end(order.id, UpgradeOutcome::Failed(why.to_owned()), outbox);
         }
         fetch(order, Vec::new(), outbox)
@@ -81,7 +81,7 @@ impl Upgrades {
     }
 
     /// Tries the new program, and then becomes it. Returns only if that has failed. The link must be closed.
-    pub(crate) async fn install(&mut self, id: UpgradeId, program: NewProgram, state: &State) {
+    pub(crate) async fn switch(&mut self, id: UpgradeId, program: NewProgram, state: &State) {
         info!("trying the new agent");
         let why = match trial::run(program.path(), state).await {
             Ok(()) => program.replace_this_process(),
@@ -95,7 +95,7 @@ impl Upgrades {
         let outcome = match &self.failure {
             _ if program::is_running(&staged) => UpgradeOutcome::Upgraded,
             Some((id, why)) if *id == staged.id => UpgradeOutcome::Failed(why.clone()),
-            _ => UpgradeOutcome::Failed("the agent was stopped or disconnected before it could install".to_owned()),
+            _ => UpgradeOutcome::Failed("the new agent was stopped, or crashed, before it was installed".to_owned()),
         };
         outbox.send_first(&ToController::UpgradeEnded((staged.id, outcome)));
     }

@@ -1,6 +1,6 @@
 //! Verifies a new program, keeps it beside the running one, and puts it in that one's place.
 
-use std::ffi::OsString;
+use std::ffi::{CString, OsString};
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -10,13 +10,14 @@ use std::{env, io};
 
 use lastrites_protocol::PublicKey;
 use lastrites_protocol::upgrade::{Order, SIGNATURE_NAMESPACE, Staged};
+use nix::sys::prctl::set_name;
 use ring::digest::{SHA256, digest};
 use russh::keys::ssh_key::{self, SshSig};
 use semver::Version;
 use tempfile::TempPath;
 use tokio::process::Command;
 use tokio::time::timeout;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::host::systemd::PACKAGED_BINARY;
 use crate::storage::{temporary_path, write_atomically};
@@ -26,7 +27,6 @@ const VERSION_TIMEOUT: Duration = Duration::from_secs(10);
 /// A signed program that runs on this host. Dropping this removes it.
 pub(crate) struct NewProgram {
     staged: TempPath,
-    installed: PathBuf,
 }
 
 impl NewProgram {
@@ -44,7 +44,7 @@ impl NewProgram {
                 "the controller's agent {new} is older than its own {own}, which needs --allow-downgrade"
             ));
         }
-        Ok(Self { staged, installed })
+        Ok(Self { staged })
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -53,16 +53,27 @@ impl NewProgram {
 
     /// The process keeps its id, so its service is never stopped. Returns only the reason for a failure.
     pub(super) fn replace_this_process(self) -> String {
-        let Self { staged, installed } = self;
-        if let Err(failure) = staged.persist(&installed) {
-            return format!("cannot replace {}: {}", installed.display(), failure.error);
-        }
-        // If this fails, a power cut may bring the old program back, which also works.
-        let _ = installed.parent().map(|directory| File::open(directory)?.sync_all());
         info!("the new agent has connected: restarting as that");
-        let error = std::process::Command::new(&installed).args(env::args_os().skip(1)).exec();
-        format!("the new agent is installed, but takes over only at the next start: {error}")
+        format!("the new agent cannot run: {}", exec(&self.staged))
     }
+}
+
+/// If this process is a new program that is not in place yet, puts it there. If that fails, becomes the old one again.
+pub(crate) fn install_if_staged() {
+    let Some((staged, installed)) = own_paths_while_staged() else { return };
+    if let Err(error) = fs::rename(staged, &installed) {
+        warn!("cannot replace {}: {error}", installed.display());
+        return warn!("cannot restart as the old agent: {}", exec(&installed));
+    }
+    // If this fails, a power cut may bring the old program back, which also works.
+    let _ = installed.parent().map(|directory| File::open(directory)?.sync_all());
+    // The kernel has named the process after the staged file.
+    let _ = CString::new(installed.file_name().unwrap_or_default().as_encoded_bytes()).map(|name| set_name(&name));
+}
+
+fn exec(program: &Path) -> io::Error {
+    let mut arguments = env::args_os();
+    std::process::Command::new(program).arg0(arguments.next().unwrap_or_default()).args(arguments).exec()
 }
 
 pub(super) fn is_packaged() -> bool {
@@ -71,7 +82,7 @@ pub(super) fn is_packaged() -> bool {
 }
 
 pub(super) fn is_running(staged: &Staged) -> bool {
-    fs::read("/proc/self/exe").is_ok_and(|bytes| sha256(&bytes) == staged.sha256)
+    own_paths_while_staged().is_none() && fs::read("/proc/self/exe").is_ok_and(|bytes| sha256(&bytes) == staged.sha256)
 }
 
 pub(super) fn sha256(bytes: &[u8]) -> [u8; 32] {
@@ -86,7 +97,14 @@ pub(super) fn remove_staged() {
     }
 }
 
-/// In the same directory, which is not noexec, and from which a rename is atomic.
+/// This program's path, and the one that it is to replace.
+fn own_paths_while_staged() -> Option<(PathBuf, PathBuf)> {
+    let staged = env::current_exe().ok()?;
+    let installed = staged.with_file_name(staged.file_name()?.to_str()?.strip_prefix('.')?.strip_suffix(".new")?);
+    Some((staged, installed))
+}
+
+/// In the same directory, which is not noexec, and from which a rename is atomic. Another release reads this name.
 fn staged_path(installed: &Path) -> PathBuf {
     installed.with_file_name(OsString::from_iter([
         ".".as_ref(),

@@ -10,6 +10,8 @@ use std::{env, fs, io};
 
 use lastrites_protocol::NodeId;
 use lastrites_protocol::link::backoff_cap;
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
 use tokio::process::Command;
 use tokio::time::timeout;
 
@@ -24,6 +26,11 @@ const PASSED: &str = "passed";
 /// If this process is a trial: the node that it must be, and where its state is.
 pub(crate) fn requested(location: &Location) -> Option<(NodeId, Location)> {
     Some((env::var(VARIABLE).ok()?.parse().ok()?, copy_in(&location.state_dir)))
+}
+
+/// Call this in the new program. If it connected beside a restarted agent, the node would be taken for two hosts.
+pub(crate) fn end_with_parent() {
+    let _ = set_pdeathsig(Signal::SIGKILL);
 }
 
 /// Call this in the new program.

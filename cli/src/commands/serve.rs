@@ -83,8 +83,11 @@ pub(super) async fn start(settings: Settings) -> Result<Controller, Problem> {
 fn advertised_address(text: &str, port: u16) -> Result<Endpoint, Problem> {
     let bare = if text.parse::<Ipv6Addr>().is_ok() { format!("[{text}]:{port}") } else { format!("{text}:{port}") };
     text.parse().or_else(|_| bare.parse()).map_err(|_| {
-        let expected =
-            if port == 0 { "HOST:PORT, because --listen has port 0" } else { "HOST, HOST:PORT or https://HOST" };
+        let expected = if port == 0 {
+            "HOST:PORT, because --listen has port 0"
+        } else {
+            "HOST[:PORT] or https://HOST[:PORT], without a path"
+        };
         Problem::invalid(format!("--advertise \"{}\" is not an address: expected {expected}", printable(text)))
     })
 }

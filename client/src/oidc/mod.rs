@@ -4,7 +4,7 @@ mod cache;
 mod source;
 
 use lastrites_model::Secret;
-use lastrites_model::api::{CreatedKey, ExchangeRequest, Problem};
+use lastrites_model::api::{Code, CreatedKey, ExchangeRequest, Problem};
 use reqwest::Method;
 
 use self::cache::KeyCache;
@@ -24,14 +24,22 @@ impl Client {
             return Ok(key.clone());
         }
         let request = ExchangeRequest { id_token: source.token().await?, namespace: self.config.namespace.clone() };
-        let scope = format!("{} {}", self.url(), request.namespace.as_ref().map_or("", |name| name.as_str()));
-        let cache = matches!(source, TokenSource::Variable(_)).then(|| KeyCache::new(&request.id_token, &scope));
-        if let Some(key) = cache.as_ref().and_then(KeyCache::read).filter(|key| Some(key) != refused) {
+        let cache = |namespace: &str| {
+            let scope = format!("{} {namespace}", self.url());
+            matches!(source, TokenSource::Variable(_)).then(|| KeyCache::new(&request.id_token, &scope))
+        };
+        let cached = |namespace| cache(namespace)?.read().filter(|key| Some(key) != refused);
+        let namespace = request.namespace.as_ref().map_or("", |name| name.as_str());
+        if let Some(key) = cached(namespace) {
             return Ok(current.insert(key).clone());
         }
-        let response = self.send(self.request_without_namespace(Method::POST, "oidc/keys").json(&request)).await?;
-        let CreatedKey { api_key, .. } = self.read(response).await?;
-        cache.and_then(|cache| cache.write(&api_key));
+        let api_key = match self.send(self.request_without_namespace(Method::POST, "oidc/keys").json(&request)).await {
+            Ok(response) => self.read::<CreatedKey>(response).await?.api_key,
+            // The token may have expired, and the key of a command that selected no namespace may cover this one.
+            Err(problem) if problem.code == Code::Unauthorized => cached("").ok_or(problem)?,
+            Err(problem) => return Err(problem),
+        };
+        cache(namespace).and_then(|cache| cache.write(&api_key));
         Ok(current.insert(api_key).clone())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use axum::extract::State;
+use axum::extract::{DefaultBodyLimit, State};
 use axum::{Extension, Json};
 use lastrites_model::api::{Code, CreatedKey, ErrorBody, ExchangeRequest, Problem};
 use utoipa_axum::routes;
@@ -12,8 +12,11 @@ use super::{AppState, Routes};
 use crate::error::Result;
 use crate::service::oidc;
 
+/// The route needs no API key, so anyone can make the controller buffer this much.
+const BODY_LIMIT: usize = 32 << 10;
+
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(exchange_id_token))
+    Routes::new().routes(routes!(exchange_id_token)).layer(DefaultBodyLimit::max(BODY_LIMIT))
 }
 
 /// Exchange an ID token for an API key.

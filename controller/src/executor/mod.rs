@@ -12,6 +12,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use lastrites_model::NodeId;
 use lastrites_model::machine::Event;
+use lastrites_protocol::Outcome;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
@@ -25,6 +26,8 @@ use crate::telemetry::spans;
 
 const BATCH: i64 = 64;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// The controller may notice its own signal this much later than a script's.
+const SIGNAL_DELAY: Duration = Duration::from_millis(250);
 /// Limits the delay if a wake-up is lost.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 
@@ -87,7 +90,13 @@ async fn run_steps(context: Arc<Context>, node: NodeId, first: ControllerStep) {
 /// Returns the next step, if that is also on the controller.
 async fn run_and_record(context: &Context, node: &NodeId, step: ControllerStep) -> Option<ControllerStep> {
     let attempt = step.attempt.clone();
-    let outcome = step::run(context, node, step).await;
+    let mut outcome = step::run(context, node, step).await;
+    // A service manager may have signalled the script together with the controller. That is no failure of the step, and
+    // must be neither retried nor tolerated. A shell reports a child's signal as 128 + N.
+    if matches!(outcome, Outcome::Signalled(_) | Outcome::Exited(129..=159)) {
+        tokio::time::sleep(SIGNAL_DELAY).await;
+        outcome = if context.is_stopping() { Outcome::Lost } else { outcome };
+    }
     let executed = if context.is_stopping() { Event::ExecutedWhileStopping } else { Event::Executed };
     let event = executed(context.id.clone(), attempt, outcome);
     // Retry forever, because the outcome exists only in memory.

@@ -76,7 +76,7 @@ impl KeySet {
         };
         result.map_err(|why| {
             Problem::new(Code::Internal, format!("the controller cannot get the keys of {}: {why}", self.issuer))
-                .hint("It must be able to reach the issuer, directly or through HTTPS_PROXY.")
+                .hint("It must be able to reach the issuer, directly or through HTTPS_PROXY, and trust its CA, which `ca_file` can name.")
         })?;
         Ok(self.cached(id, algorithm))
     }

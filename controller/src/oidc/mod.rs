@@ -73,7 +73,7 @@ impl Issuers {
         self.0.values().flat_map(|issuer| &issuer.rules)
     }
 
-    /// Anyone can get a valid token from a public issuer, so a refusal says nothing about the rules.
+    /// Anyone can get a valid token from a public issuer, so a refusal shows no value from a rule.
     pub(crate) async fn admit(&self, token: &str, namespace: Option<&NamespaceName>) -> Result<Admitted<'_>, Problem> {
         let (issuer, claims) = self.verify(token).await?;
         let identity = claims.identity();
@@ -88,20 +88,25 @@ impl Issuers {
         let rule = usable.into_iter().rev().max_by_key(|rule| (rule.key.role, rule.key.selector.is_empty()));
         let rule = rule.ok_or_else(|| {
             let place = namespace.map(|name| format!(" in namespace {name}")).unwrap_or_default();
-            refusal(&format!("no rule admits {identity}{place}, whose `sub` is {}", claims.shown("sub")))
+            let names: BTreeSet<_> = issuer.rules.iter().flat_map(Rule::claim_names).collect();
+            let own: Vec<_> = names.into_iter().map(|name| format!("{name} = {}", claims.shown(name))).collect();
+            refusal(&format!("no rule admits {identity}{place}, which has {}", own.join(", ")))
         })?;
         Ok(Admitted { rule, identity })
     }
 
     async fn verify(&self, token: &str) -> Result<(&Issuer, Claims), Problem> {
-        let malformed = || refusal("it is not a signed JSON Web Token");
+        let malformed =
+            || refusal("it is not a signed JSON Web Token").hint("Give only the token, which starts with eyJ.");
         let token = Some(token).filter(|token| token.len() <= TOKEN_LIMIT).ok_or_else(malformed)?;
         // Used only to choose the issuer and its key, and to explain a refusal.
         let unverified = jsonwebtoken::dangerous::insecure_decode::<Claims>(token).map_err(|_| malformed())?;
         let (header, claimed) = (unverified.header, unverified.claims);
         let found = claimed.text("iss").and_then(|url| self.0.get_key_value(&*url));
-        let (url, issuer) =
-            found.ok_or_else(|| refusal(&format!("its issuer {} is not trusted", claimed.shown("iss"))))?;
+        let (url, issuer) = found.ok_or_else(|| {
+            refusal(&format!("its issuer {} is not trusted", claimed.shown("iss")))
+                .hint("An `issuer` in the controller's config must be exactly that, including any slash at the end.")
+        })?;
         if !crypto::ALGORITHMS.contains(&header.alg) {
             return Err(refusal(&format!("its algorithm {:?} is not one of {:?}", header.alg, crypto::ALGORITHMS)));
         }
@@ -111,10 +116,13 @@ impl Issuers {
             key.ok_or_else(|| refusal(&format!("its issuer has no {:?} key {:?}", header.alg, excerpt(&key_id, 80))))?;
         match jsonwebtoken::decode(token, &key, &issuer.validation(url, header.alg)) {
             Ok(verified) => Ok((issuer, verified.claims)),
+            Err(error) if *error.kind() == ErrorKind::ExpiredSignature => Err(refusal("it has expired")
+                .hint("Run `lastrites whoami` at the start of the job, and end the job within its rule's `ttl`.")),
             Err(error) => Err(refusal(&match error.kind() {
-                ErrorKind::ExpiredSignature => "it has expired".to_owned(),
                 ErrorKind::ImmatureSignature => "it is not valid yet: check the controller's clock".to_owned(),
-                ErrorKind::InvalidAudience => format!("its audience {} is not this controller's", claimed.shown("aud")),
+                ErrorKind::InvalidAudience => {
+                    format!("its audience is {}, and not {:?}", claimed.shown("aud"), issuer.audience)
+                }
                 ErrorKind::MissingRequiredClaim(name) | ErrorKind::InvalidClaimFormat(name) => {
                     format!("it has no valid `{name}`")
                 }

@@ -74,6 +74,10 @@ impl Rule {
         })
     }
 
+    pub(super) fn claim_names(&self) -> impl Iterator<Item = &String> {
+        self.claims.keys()
+    }
+
     pub(super) fn covers(&self, namespace: &NamespaceName) -> bool {
         self.key.role == Role::Admin || self.namespace == *namespace || self.key.other_namespaces.contains(namespace)
     }

@@ -75,7 +75,7 @@ impl Tenants {
         names.dedup();
         Err(format!(
             "it would admit the repositories of anyone who can use this issuer: its `claims` must name your account, \
-             before any wildcard, in one of {}",
+             as in \"acme/*\", in one of {}",
             names.join(", ")
         ))
     }

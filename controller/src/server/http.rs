@@ -16,7 +16,7 @@ use hyper::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, UPGRADE
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper::upgrade::OnUpgrade;
-use hyper::{Request, StatusCode};
+use hyper::{Request, StatusCode, Version};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use lastrites_protocol::link::Socket;
@@ -90,7 +90,7 @@ impl HttpServer {
 fn accept_websocket(request: &Request<Incoming>) -> Response {
     let is_wanted = request.headers().get(UPGRADE).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"));
     let headers = [(CONNECTION, "upgrade"), (UPGRADE, "websocket")];
-    match request.headers().get(SEC_WEBSOCKET_KEY).filter(|_| is_wanted) {
+    match request.headers().get(SEC_WEBSOCKET_KEY).filter(|_| is_wanted && request.version() == Version::HTTP_11) {
         Some(key) => {
             let accept = [(SEC_WEBSOCKET_ACCEPT, websocket::accept_header(key.as_bytes()))];
             (StatusCode::SWITCHING_PROTOCOLS, headers, accept).into_response()

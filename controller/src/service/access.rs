@@ -109,7 +109,11 @@ impl Action {
     pub(crate) fn check(self, Caller { key, namespace, .. }: &Caller) -> Result<(), Problem> {
         let (role, what) = self.rule();
         let refuse = |why: String, hint: String| {
-            Err(Problem::new(Code::Forbidden, format!("the API key {} may not {what}{why}", key.name)).hint(hint))
+            let (who, hint) = match &key.identity {
+                Some(job) => (job.clone(), format!("Compare the job's claims with the rules of [oidc.{}].", key.name)),
+                None => (format!("the API key {}", key.name), hint),
+            };
+            Err(Problem::new(Code::Forbidden, format!("{who} may not {what}{why}")).hint(hint))
         };
         if !key.may_use(namespace) {
             let own: Vec<_> = [&key.namespace].into_iter().chain(&key.other_namespaces).map(|it| it.as_str()).collect();

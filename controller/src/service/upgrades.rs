@@ -65,12 +65,13 @@ async fn view(conn: &mut Conn, node: &Node) -> Result<Upgrade> {
 
 fn refuse_unless_available(node: &Node) -> Result<(), Problem> {
     if node.state != NodeState::InService {
-        let message = format!("{} is {}, and only a node in service is upgraded", node.node_ref(), node.state);
-        return Err(Problem::invalid(message));
+        let message = format!("the node is {}, and only a node in service is upgraded", node.state);
+        return Err(Problem::new(Code::Conflict, message));
     }
     if !node.connected {
-        let message = format!("{} is offline", node.node_ref());
-        return Err(Problem::new(Code::NodeUnreachable, message).hint("Upgrade it when it has connected."));
+        return Err(
+            Problem::new(Code::NodeUnreachable, "the node is offline").hint("Upgrade it when it has connected.")
+        );
     }
     Ok(())
 }

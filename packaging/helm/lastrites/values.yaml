@@ -1,10 +1,11 @@
 image:
-  # Where you have pushed the image from `packaging/build image`.
+  # Where you have pushed the image from `packaging/build image`, without a tag.
   repository: ""
   # Default: the chart's appVersion.
   tag: ""
   # Overrides the tag.
   digest: ""
+  # The names of Secrets.
   pullSecrets: []
 
 # Addresses at which hosts reach the Service directly, as HOST or HOST:PORT. The ingress is added by itself.
@@ -14,7 +15,7 @@ advertise: []
 replicas: 1
 
 database:
-  # A Secret whose key `url` is a PostgreSQL URL. Default: SQLite on the volume.
+  # The name of a Secret whose key `url` is a PostgreSQL URL. Default: SQLite on the volume.
   secret: ""
 
 # A Secret with the first controller's keys. A replica whose volume is empty copies them.
@@ -38,7 +39,7 @@ service:
   annotations: {}
 
 ingress:
-  # Setting this creates the Ingress.
+  # A host name, without https:// or a port. Setting this creates the Ingress.
   host: ""
   className: ""
   # The Secret with the host's certificate. Leave it empty if the ingress controller has the certificate.

@@ -11,7 +11,7 @@ mod tokens;
 
 pub use generate::{GeneratedUserData, generate};
 pub use lastrites_protocol::metadata::{MetadataUrl, NoticesFrom};
-pub use lastrites_protocol::upgrade::ReleaseKeys;
+pub use lastrites_protocol::upgrade::{ReleaseKeys, instead_of_private_key};
 pub use merge::CustomUserData;
 pub use proxy::{NoProxy, ProxyUrl};
 pub use script::{HostSettings, InstallScript};

@@ -97,11 +97,11 @@ fn the_job_for_gitlab_applies() {
 #[test]
 fn the_provider_finds_the_token_of_hcp_terraform() {
     let pipeline = Pipeline::new(&example("oidc", "[oidc.hcp]"), "");
-    let claims = json!({ "terraform_organization_name": "acme", "terraform_workspace_name": "prod", "terraform_full_workspace": WORKSPACE, "terraform_run_id": "run-1" });
-    pipeline
-        .job
-        .env("TFC_WORKLOAD_IDENTITY_TOKEN_LASTRITES", pipeline.token(AUDIENCE, claims))
-        .ok("apply -auto-approve");
+    let mut claims = json!({ "terraform_organization_name": "acme", "terraform_workspace_name": "prod", "terraform_full_workspace": WORKSPACE, "terraform_run_id": "run-1" });
+    for (phase, line) in [("plan", "plan -out=saved"), ("apply", "apply saved")] {
+        claims["terraform_run_phase"] = phase.into();
+        pipeline.job.env("TFC_WORKLOAD_IDENTITY_TOKEN_LASTRITES", pipeline.token(AUDIENCE, claims.clone())).ok(line);
+    }
     pipeline.assert_torn_down_by(&format!("oidc:hcp {WORKSPACE} run run-1"));
 }
 

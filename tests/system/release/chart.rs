@@ -138,6 +138,11 @@ fn the_packaged_chart_passes_lint_and_refuses_values_that_cannot_work() {
         ("ingress.host=", "advertise"),
         ("image.repository=", "image.repository"),
         ("ingress.hots=a", "hots"),
+        ("ingress.host=https://a.example.com", "/ingress/host"),
+        ("image.repository=a.example.com:5000/lastrites:1", "/image/repository"),
+        ("database.secret=postgres://db/x", "/database/secret"),
+        ("'ingress.trustedProxies={0.0.0.0/0}'", "trustedProxies"),
+        ("'config=[proxy]'", "[proxy]"),
     ] {
         cluster.sh(None, &format!("helm template chart.tgz -f values.yaml --set {values}")).exits(1).mentions(cause);
     }
@@ -152,7 +157,7 @@ fn the_packaged_chart_passes_lint_and_refuses_values_that_cannot_work() {
     let definition = json!({ "metadata": { "name": "servicemonitors.monitoring.coreos.com" }, "spec": spec });
     cluster.plane.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition);
     let install = "kubectl wait --for condition=established crd --all
-        helm install lastrites chart.tgz -f values.yaml --set 'advertise={a.example.com},service.type=NodePort' \
+        helm install lastrites chart.tgz -f values.yaml --set 'advertise={a.example.com},service.type=NodePort,image.pullSecrets={registry}' \
             --set serviceMonitor.enabled=true,serviceMonitor.labels.team=ops,ingress.plainHttp=true
         kubectl get --output json servicemonitor/lastrites service/lastrites >objects";
     cluster.sh(None, install).exits(0).never_says("Warning");

@@ -35,6 +35,10 @@ fn a_node_stays_itself_through_a_crash_a_changed_byte_a_power_cut_and_an_upgrade
     it.assert_same_node_has(&old);
     assert_eq!(it.guest.sh(MAIN_PID), process);
 
+    it.offer(&crashing_agent(&site, r#"if (!fopen("/var/lib/lastrites/trial/passed", "w")) raise(SIGSEGV)"#));
+    it.upgrade().wait().exits(1).mentions("crashed");
+    it.assert_same_node_has(&old);
+
     it.offer(&crashing_agent(&site, "sync(); pause()"));
     let mut upgrade = it.upgrade();
     it.guest.until("test -e /var/lib/lastrites/trial/identity.json");
@@ -97,6 +101,7 @@ impl Upgrades {
         let hash = hex::encode(ring::digest::digest(&ring::digest::SHA256, program));
         let hashes = self.guest.sh(&format!("sha256sum /proc/$({MAIN_PID})/exe /usr/local/bin/lastrites-agent"));
         assert_eq!(hashes.matches(&hash).count(), 2);
+        assert_eq!(self.guest.sh(&format!("cat /proc/$({MAIN_PID})/comm")), "lastrites-agent");
         assert_eq!(self.guest.sh("ls -A /usr/local/bin"), "lastrites-agent");
 
         assert!(self.guest.started_steps().is_empty());

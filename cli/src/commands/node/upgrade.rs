@@ -25,7 +25,7 @@ pub(crate) struct UpgradeFlags {
     /// architecture
     #[arg(long = "signature", value_name = "FILE", required_unless_present = "dry_run")]
     signatures: Vec<PathBuf>,
-    /// How many nodes to upgrade at a time. The first node is always upgraded alone
+    /// How many nodes to upgrade at a time. They go one by one until the first is upgraded
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=200))]
     batch: u16,
     /// Install the controller's agent even on a node whose own has a higher version
@@ -88,14 +88,11 @@ impl UpgradeFlags {
 
         // An offline node says nothing about the new agent, so it does not stop the others.
         let (connected, offline): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.connected);
-        let (first, rest) = connected.split_at(connected.len().min(1));
-        let mut results = Vec::new();
-        for batch in [first].into_iter().chain(rest.chunks(self.batch.into())) {
-            let done = join_all(batch.iter().map(|node| upgrade(client, screen, node, &request))).await;
-            results.extend(done);
-            if results.iter().any(|result| result.error.is_some()) {
-                break;
-            }
+        let mut results: Vec<NodeResult> = Vec::new();
+        while results.len() < connected.len() && !results.iter().any(NodeResult::stops_the_rest) {
+            let is_proven = results.iter().flat_map(|it| &it.upgrade).any(|it| it.state == UpgradeState::Upgraded);
+            let batch = connected[results.len()..].iter().take(if is_proven { self.batch.into() } else { 1 });
+            results.extend(join_all(batch.map(|node| upgrade(client, screen, node, &request))).await);
         }
         let untouched = &connected[results.len()..];
         if !untouched.is_empty() {
@@ -135,6 +132,13 @@ impl Targets {
 impl NodeResult {
     fn new(node: &Node, upgrade: Option<Upgrade>, error: Option<Problem>) -> Self {
         Self { node: node.id.clone(), exit_code: error.as_ref().map_or(0, |problem| problem.exit_code), upgrade, error }
+    }
+
+    /// A node that has gone offline, or has left service, since it was listed says nothing about the new agent.
+    fn stops_the_rest(&self) -> bool {
+        let has_left =
+            |problem: &Problem| matches!(problem.code, Code::NodeUnreachable | Code::UnknownNode | Code::Conflict);
+        self.error.as_ref().is_some_and(|problem| self.upgrade.is_some() || !has_left(problem))
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::task::spawn_blocking;
 
 use super::{Disconnect, Link, REASON_CHARS, Wire, launch};
 use crate::config::AgentBinary;
+use crate::error::Error;
 use crate::service::install;
 use crate::store::node_runtime::{self, StoredRuntime};
 
@@ -39,7 +40,10 @@ impl Link<'_> {
         let FetchAgent { id, arch, offset } = request;
         let read = async {
             let AgentBinary { offer, file } =
-                install::agent_binary(self.context, &arch).await.map_err(|error| error.to_string())?;
+                install::agent_binary(self.context, &arch).await.map_err(|error| match error {
+                    Error::Refused(problem) => problem.message,
+                    other => other.to_string(),
+                })?;
             let mut bytes = vec![0; offer.bytes.saturating_sub(offset).min(CHUNK) as usize];
             let read = spawn_blocking(move || file.read_exact_at(&mut bytes, offset).map(|()| bytes)).await;
             let read = read.unwrap_or_else(|error| Err(error.into()));

@@ -1,6 +1,9 @@
 {{- if and .Values.ingress.plainHttp (not .Values.ingress.trustedProxies) }}
 {{- fail "ingress.plainHttp needs ingress.trustedProxies" }}
 {{- end }}
+{{- if and .Values.ingress.trustedProxies (regexMatch "(?m)^\\s*\\[proxy\\]" .Values.config) }}
+{{- fail "ingress.trustedProxies writes [proxy]: remove that table from config" }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -44,7 +44,10 @@ spec:
         fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
-      imagePullSecrets: {{ toJson $values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range $values.image.pullSecrets }}
+        - name: {{ quote . }}
+        {{- end }}
       priorityClassName: {{ quote $values.priorityClassName }}
       nodeSelector: {{ toJson $values.nodeSelector }}
       tolerations: {{ toJson $values.tolerations }}
