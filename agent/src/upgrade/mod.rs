@@ -92,6 +92,7 @@ impl Upgrades {
     }
 
     pub(crate) fn report(&self, staged: Staged, outbox: &Outbox) {
+        install_if_staged();
         let outcome = match &self.failure {
             _ if program::is_running(&staged) => UpgradeOutcome::Upgraded,
             Some((id, why)) if *id == staged.id => UpgradeOutcome::Failed(why.clone()),

@@ -31,6 +31,9 @@ pub(super) fn inputs(method: &str, route: &str) -> Inputs {
 pub(super) fn document() -> Value {
     let mut api = Base::openapi();
     api.merge(super::keyed_routes().into_openapi());
+    let mut open = super::open_routes().into_openapi();
+    let open_paths = std::mem::take(&mut open.paths.paths);
+    api.merge(open);
     let mut document = json!(api);
     // Add what `auth` does for every route that needs a key.
     let error = json!({
@@ -55,7 +58,7 @@ pub(super) fn document() -> Value {
         "schema": { "type": "string" },
     });
     document["components"]["securitySchemes"] = json!({ "api_key": { "type": "http", "scheme": "bearer" } });
-    for (path, item) in super::open_routes().into_openapi().paths.paths {
+    for (path, item) in open_paths {
         document["paths"][path] = json!(item);
     }
     document
