@@ -1,7 +1,7 @@
 //! A real etcd cluster of three members, each a Terraform resource, with a client that writes all the time.
 
 use std::collections::HashSet;
-use std::env;
+use std::{env, fs};
 
 use lastrites_tests::{Finished, Fleet, Process, Program, Step, Workspace, step, until, vm};
 
@@ -21,8 +21,10 @@ struct Etcd {
 
 fn steps() -> [Step; 2] {
     let call = |command: &str| format!("sh \"$SITE/etcd.sh\" {command} \"$LASTRITES_INSTANCE_ID\"");
-    let leave = format!("[ ! -e \"$SITE/hold-$LASTRITES_NODE_NAME\" ] || gate leave\n{}", call("leave"));
-    [step("leave", &leave), step("healthy", &call("check")).with("when = 'ready'")]
+    let leave =
+        format!("[ ! -e \"$SITE/hold-$LASTRITES_NODE_NAME\" ] || gate leave\n: >\"$SITE/left\"\n{}", call("leave"));
+    let healthy = format!("[ ! -e \"$SITE/unready\" ] || [ ! -e \"$SITE/left\" ] || exit 1\n{}", call("check"));
+    [step("leave", &leave), step("healthy", &healthy).with("when = 'ready'")]
 }
 
 impl Etcd {
@@ -99,9 +101,12 @@ fn all_members_are_replaced_through_the_gate_and_none_by_a_plain_apply() {
 #[test]
 fn the_cluster_survives_a_gate_that_is_killed_twice_and_run_again() {
     let etcd = Etcd::start(Program::OpenTofu);
+    // The first successor could otherwise be ready at its first check.
+    let unready = etcd.fleet.site.write("unready", "");
     let mut roll = etcd.workspace.spawn_gate("apply --yes");
     roll.wait_for("is not ready");
     roll.kill();
+    fs::remove_file(unready).unwrap();
 
     etcd.fleet.site.write("hold-etcd-1", "");
     let (roll, leave) = (etcd.workspace.spawn_gate("apply --yes"), etcd.fleet.site.gate("leave"));
