@@ -65,6 +65,8 @@ impl Container {
     /// The runtime passes signals on.
     pub(super) fn start(&self, machine: &Machine) -> Process {
         machine.host.site.write(self.bundle.join("config.json"), self.config.to_string());
+        // It uses no cgroup, but does not start where it sees both versions.
+        machine.sh("mount --types tmpfs tmpfs /sys/fs/cgroup");
         let line = format!("{RUNTIME} run --no-new-keyring --bundle {} {}", self.bundle.display(), self.id());
         machine.host.spawn("env", line.split(' '))
     }
