@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use lastrites_protocol::random_id;
-use lastrites_tests::{Process, Site};
+use lastrites_tests::{Process, Site, text};
 use serde_json::{Value, json};
 
 use super::build::bash;
@@ -73,7 +73,12 @@ impl Container {
 
     /// The start of a shell command that runs its arguments in the container.
     pub(super) fn exec(&self, machine: &Machine) -> String {
-        format!("nsenter --net --mount --target={} {RUNTIME} exec {}", machine.pid(), self.id())
+        format!(
+            "nsenter --net --mount --target={} {RUNTIME} exec --user={USER}:{USER} --cwd={} {}",
+            machine.pid(),
+            text(&self.config["process"]["cwd"]),
+            self.id()
+        )
     }
 
     fn id(&self) -> String {

@@ -35,7 +35,7 @@ fn the_entry_point_serves_a_teardown_as_its_user_on_a_read_only_root() {
     controller.wait_for("Listening on");
     let cli = Cli::new(&machine.host).env("LASTRITES_CONFIG", site.path("volume/data/admin.toml"));
     cli.sh("echo 'echo goodbye' >web.sh; lastrites runbook set web web.sh").exits(0);
-    let _agent = join(&machine, &cli);
+    let agent = join(&machine, &cli);
     assert_eq!(cli.ok("teardown web-1").stdout, "goodbye\n");
 
     let get = format!("{} curl -fsS --cacert data/ca.pem https://localhost:7422/v1", container.exec(&machine));
@@ -53,7 +53,7 @@ fn the_entry_point_serves_a_teardown_as_its_user_on_a_read_only_root() {
     controller.wait_for("Listening on");
     site.write("web.toml", RUNBOOK);
     cli.ok("runbook set web web.toml");
-    cli.ok("node revive web-1");
+    cli.ok(&format!("node revive {}", agent.id));
     assert_eq!(cli.ok("teardown web-1").stdout, format!("{USER}\nRead-only\n2\ngoodbye\n"));
 }
 
