@@ -14,7 +14,7 @@ const RUNBOOK: &str = r#"
 [[step]]
 name = "inside"
 on = "controller"
-run = "id -u; touch /usr/bin/x 2>&1 | grep -o Read-only; echo [1] | jq .[0] | awk '{print $1 + 1}'"
+run = "id -u; { touch /usr/bin/x 2>&1 || :; } | grep -o Read-only; echo [1] | jq .[0] | awk '{print $1 + 1}'"
 [[step]]
 name = "outside"
 run = "echo goodbye"
