@@ -56,7 +56,7 @@ fn a_node_stays_itself_through_a_crash_a_changed_byte_a_power_cut_and_an_upgrade
     it.guest.cut_power();
     it.guest.boot();
     it.assert_same_node_has(&new);
-    assert_eq!(it.cloud.fleet.cli.node(&it.id)["agent_release"], "9.9.9");
+    assert_eq!(it.guest.sh("lastrites-agent --version"), "lastrites-agent 9.9.9");
 
     it.offer(&old);
     it.cloud.fleet.cli.ok(&format!("node upgrade {} --signature {AGENT}.sig --allow-downgrade", it.id));
