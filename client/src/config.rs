@@ -13,7 +13,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use toml::de::DeTable;
 
-use crate::oidc::TokenSource;
+use crate::id_token::TokenSource;
 
 const CONFIG: &str = "LASTRITES_CONFIG";
 const URL: &str = "LASTRITES_URL";
@@ -69,7 +69,7 @@ enum Ca {
     File(PathBuf),
 }
 
-pub(crate) type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 
 impl Config {
     /// The environment variables that override the file.

@@ -8,6 +8,7 @@ mod batch_request;
 mod calls;
 mod config;
 mod diagnosis;
+mod id_token;
 mod naming;
 mod notices;
 mod oidc;

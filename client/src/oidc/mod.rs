@@ -1,15 +1,14 @@
 //! Gets an API key for a CI job, in exchange for its OpenID Connect ID token.
 
 mod cache;
-mod source;
 
 use lastrites_model::Secret;
 use lastrites_model::api::{Code, CreatedKey, ExchangeRequest, Problem};
 use reqwest::Method;
 
 use self::cache::KeyCache;
-pub(crate) use self::source::TokenSource;
 use crate::Client;
+use crate::id_token::TokenSource;
 
 impl Client {
     /// Returns the job's key. It is a new one if the controller has just `refused` the last, which may have expired.

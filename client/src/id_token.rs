@@ -1,5 +1,6 @@
 //! Finds the ID token of the CI job that this process runs in.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,8 +8,6 @@ use std::time::Duration;
 use lastrites_model::api::{Code, Problem};
 use lastrites_model::{Secret, causes, read_text};
 use serde::Deserialize;
-
-use crate::config::Environment;
 
 const GITHUB_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -29,7 +28,7 @@ struct GitHubResponse {
 
 impl TokenSource {
     /// `url` is the controller's, which is also the default audience.
-    pub(crate) fn find(env: Environment<'_>, url: &str) -> Option<Self> {
+    pub(crate) fn find(env: &dyn Fn(&str) -> Option<OsString>, url: &str) -> Option<Self> {
         let set = |name: &str| Some(env(name)?.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty());
         let variable = |name: &str| set(name).map(|token| Self::Variable(Secret::new(token)));
         let audience = set("LASTRITES_OIDC_AUDIENCE").unwrap_or_else(|| url.to_owned());
@@ -46,7 +45,7 @@ impl TokenSource {
             })
     }
 
-    pub(super) async fn token(&self) -> Result<Secret<String>, Problem> {
+    pub(crate) async fn token(&self) -> Result<Secret<String>, Problem> {
         match self {
             Self::Variable(token) => Ok(token.clone()),
             Self::File(path) => match File::open(path).and_then(|file| read_text(file, 1)) {
