@@ -15,6 +15,9 @@ fn installs_and_moves(program: Program) {
         .replace(&format!("{LOCAL:?}"), &format!("{LOCAL:?}, {OTHER:?}"));
     workspace.write("cli.tfrc", config);
     workspace.write("versions.tf", REQUIRED_PROVIDERS);
+    // The first request compresses the provider. Without optimization, that can exceed Terraform's timeout of 10 s.
+    let listing = format!("{}/v1/providers/{LOCAL}/{}.json", fleet.controller.url(), env!("CARGO_PKG_VERSION"));
+    workspace.cli.host.spawn("curl", ["--fail", "--insecure", &listing]).wait().exits(0);
     workspace.ok("init").says("verified checksum");
     workspace.apply(guarded(""));
     let host = workspace.host("web");
