@@ -122,7 +122,7 @@ fn a_program_without_a_trusted_signature_is_never_run() {
 fn the_first_failure_stops_the_rest_and_each_node_keeps_an_agent_that_works() {
     let release = Release::on(&Site::with_short_keepalive());
     let agents = ["web-1", "web-2"].map(|name| release.join(name));
-    for statement in ["raise(SIGSEGV)", "return 0", "pause()"] {
+    for statement in ["raise(SIGSEGV)", "return 0", "sleep(300)"] {
         release.offer(&crashing_agent(&release.fleet.site, statement));
         let results = release.fleet.cli.fails(ALL, 1, "upgrade-failed").json();
         assert_eq!((&results[0]["upgrade"]["state"], &results[1]["upgrade"]), (&json!("failed"), &json!(null)));
@@ -170,7 +170,7 @@ fn a_teardown_during_the_trial_waits_for_the_node_instead_of_skipping_its_steps(
 fn an_agent_that_is_killed_during_the_trial_comes_back_as_it_was_and_the_controller_may_restart() {
     let mut release = Release::on(&Site::new());
     let mut agent = release.join("web-1");
-    release.offer(&crashing_agent(&release.fleet.site, "pause()"));
+    release.offer(&crashing_agent(&release.fleet.site, "sleep(300)"));
     let mut upgrade = release.fleet.cli.spawn(ALL);
     until("the trial has begun", || agent.state_dir.join("trial/identity.json").exists());
     agent.kill();
