@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 
 use lastrites_model::api::{Code, Problem};
-use lastrites_model::causes;
+use lastrites_model::{causes, last_cause};
 use reqwest::StatusCode;
 use rustls::CertificateError;
 
@@ -23,7 +23,7 @@ pub(crate) fn failed_request(url: &str, error: &reqwest::Error) -> Problem {
     } else if kinds.contains(&ErrorKind::UnexpectedEof) || kinds.contains(&ErrorKind::ConnectionReset) {
         "the connection was cut".to_owned()
     } else {
-        causes(error).last().map(ToString::to_string).unwrap_or_default()
+        last_cause(error)
     };
     if !error.is_connect() {
         return connection_lost(url, &why);

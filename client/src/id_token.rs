@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use lastrites_model::api::{Code, Problem};
-use lastrites_model::{Secret, causes, read_text};
+use lastrites_model::{Secret, last_cause, read_text};
 use serde::Deserialize;
 
 const GITHUB_TIMEOUT: Duration = Duration::from_secs(20);
@@ -68,7 +68,7 @@ impl TokenSource {
 
 fn github_failure(error: reqwest::Error) -> Problem {
     let is_refusal = error.status().is_some_and(|status| status.is_client_error());
-    let why = causes(&error.without_url()).last().map(ToString::to_string).unwrap_or_default();
+    let why = last_cause(&error.without_url());
     Problem::new(
         if is_refusal { Code::Unauthorized } else { Code::Internal },
         format!("GitHub gave no ID token: {why}"),

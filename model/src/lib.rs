@@ -11,7 +11,7 @@ mod text;
 mod time;
 pub mod yaml;
 
-pub use causes::causes;
+pub use causes::{causes, last_cause};
 pub use labels_and_vars::{Labels, check_labels, check_labels_and_vars, check_vars, overlay_vars};
 pub use lastrites_protocol::{
     Address, Endpoint, NodeId, RunId, Secret, StepBody, StepName, TokenId, Vars, limited, random_id, uuid,

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use hyper::StatusCode;
 use lastrites_model::api::{Code, Problem};
-use lastrites_model::{causes, excerpt};
+use lastrites_model::{excerpt, last_cause};
 use serde::Deserialize;
 
 const MESSAGE_CHARS: usize = 500;
@@ -53,7 +53,7 @@ impl Error {
     }
 
     pub(super) fn no_response(action: &str, endpoint: &str, error: &reqwest::Error) -> Self {
-        let cause = causes(error).last().map(ToString::to_string).unwrap_or_default();
+        let cause = last_cause(error);
         Self { is_transient: true, ..Self::permanent(action, format!("no response from {endpoint}: {cause}")) }
     }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use lastrites_model::api::{AlertKind, NamespaceName};
-use lastrites_model::{Time, causes, read_text};
+use lastrites_model::{Time, last_cause, read_text};
 use reqwest::{Client, StatusCode, Url};
 use serde::Deserialize;
 
@@ -156,5 +156,5 @@ fn origin(url: &Url) -> String {
 
 fn no_response(url: &Url, error: reqwest::Error) -> String {
     let error = error.without_url();
-    format!("no response from {}: {}", origin(url), causes(&error).last().map(ToString::to_string).unwrap_or_default())
+    format!("no response from {}: {}", origin(url), last_cause(&error))
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, DecodingKey};
 use lastrites_model::api::{Code, Problem};
-use lastrites_model::{causes, excerpt, read_text};
+use lastrites_model::{excerpt, last_cause, read_text};
 use reqwest::{Certificate, Client};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -117,8 +117,4 @@ impl KeySet {
         }
         serde_json::from_slice(&body).map_err(|_| format!("{} is not the expected JSON", excerpt(url, 200)))
     }
-}
-
-fn last_cause(error: &reqwest::Error) -> String {
-    causes(error).last().map(ToString::to_string).unwrap_or_default()
 }

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use lastrites_model::causes;
+use lastrites_model::{causes, last_cause};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -80,7 +80,7 @@ pub(in crate::built_ins) fn client_config(trust: Trust, identity: Option<Identit
 
 /// Classifies the error of a request that got no response. The message is `what`, followed by the cause.
 pub(in crate::built_ins) fn failure(what: String, error: &(dyn Error + 'static)) -> Failure {
-    let why = format!("{what}: {}", causes(error).last().map(ToString::to_string).unwrap_or_default());
+    let why = format!("{what}: {}", last_cause(error));
     // A retry cannot fix a certificate, so TLS errors are permanent.
     match causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
         Some(rustls::Error::InvalidCertificate(cause)) if is_untrusted(cause) => Failure::Permanent(format!(
