@@ -42,8 +42,8 @@ impl From<Error> for StartError {
 
 impl Error {
     /// The message without the "the store failed" prefix, for wrapping in another [`Self::Store`].
-    pub(crate) fn into_cause(self) -> String {
-        if let Self::Store(why) = self { why } else { self.to_string() }
+    pub(crate) fn cause(&self) -> String {
+        if let Self::Store(why) = self { why.clone() } else { self.to_string() }
     }
 }
 

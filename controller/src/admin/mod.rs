@@ -14,7 +14,7 @@ use lastrites_model::api::{CreatedKey, FleetId, KeyRequest, NamespaceName};
 use crate::config::data_dir::{self, existing_database};
 use crate::error::StartError;
 use crate::service;
-use crate::store::{Actor, Database, Store, Tx, fleet};
+use crate::store::{Actor, Database, Lock, Store, Tx, fleet};
 
 /// Where a fleet's keys and records are stored.
 #[derive(Debug, Clone)]
@@ -31,7 +31,7 @@ impl Storage {
         with_store(&database, async |store| {
             self.check_fleet(store, &database).await?;
             store.migrate(&database).await?;
-            let mut tx = store.begin(Actor::DataDirectory).await?;
+            let mut tx = store.begin(Lock::Fleet, Actor::DataDirectory).await?;
             let created = service::keys::create_in(&mut tx, namespace, request).await?;
             Ok(tx.commit().await.map(|()| created)?)
         })
@@ -57,7 +57,7 @@ async fn fleet_in(store: &Store, database: &Database) -> Result<Option<FleetId>,
 
 async fn begin_in_empty<'a>(store: &'a Store, database: &Database) -> Result<Tx<'a>, StartError> {
     store.migrate(database).await?;
-    let mut tx = store.begin(Actor::DataDirectory).await?;
+    let mut tx = store.begin(Lock::Fleet, Actor::DataDirectory).await?;
     // Check again, now that the transaction has the write lock.
     fleet::get(&mut tx).await?.map_or(Ok(tx), |(id, _)| Err(not_empty(&id)))
 }

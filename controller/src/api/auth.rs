@@ -75,7 +75,7 @@ async fn serve(
     let hint = "Check `api_key` or LASTRITES_API_KEY. The first key is in admin.toml, in the data directory.";
     let refusal = |why| Problem::new(Code::Unauthorized, why).hint(hint);
     let key_hash = KeyHash::of(secret.ok_or_else(|| refusal("the request has no API key"))?);
-    let mut conn = store.read().await?;
+    let mut conn = store.look_up().await?;
     let key = keys::with_hash(&mut conn, &key_hash, store.now()).await?;
     let key = key.ok_or_else(|| refusal("the controller refused the API key"))?;
     drop(conn);

@@ -18,7 +18,7 @@ use super::connections::{Connection, Connections, connection_of};
 use crate::aws;
 use crate::error::Error;
 use crate::lock::lock;
-use crate::store::{Actor, Store, step_notes};
+use crate::store::{Actor, Lock, Store, step_notes};
 
 /// The default for a step's `name`.
 pub(super) const NODE_NAME: &str = "{{ node.name }}";
@@ -196,9 +196,10 @@ impl Invocation {
     /// Saves a note for later calls of this step in this run. The note survives a crash.
     pub(super) async fn save_note(&self, note: &str) -> Result<(), Failure> {
         let (store, run, step, note) = (self.store.clone(), self.run.clone(), self.step.clone(), note.to_owned());
+        let lock = Lock::on(&self.node.id);
         // Use a separate task, so that cancelling the step cannot break a shared commit.
         let kept = tokio::spawn(async move {
-            let mut tx = store.begin(Actor::Controller).await?;
+            let mut tx = store.begin(lock, Actor::Controller).await?;
             step_notes::set(&mut tx, &run, &step, &note).await?;
             tx.commit().await
         });

@@ -13,7 +13,8 @@ use lastrites_protocol::{AttemptId, StepBody, StepContext, Work};
 use super::grants;
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::store::{Conn, Tx, namespaces, node_runtime, nodes, runbooks, secrets};
+use crate::store::node_runtime::{self, StoredRuntime};
+use crate::store::{Conn, Tx, namespaces, runbooks, secrets};
 
 /// An attempt that is ready to start.
 pub(crate) enum Launch {
@@ -35,13 +36,13 @@ pub(crate) struct ControllerStep {
 /// Collects the attempt's body, vars and secrets. The inner error is the reason why the attempt cannot start.
 pub(super) async fn prepare(
     tx: &mut Tx<'_>,
-    node: &NodeId,
+    old: &StoredRuntime,
     runtime: &NodeRuntime,
     id: AttemptId,
 ) -> Result<Result<Launch, String>> {
     let missing = || Error::Corrupt(format!("{id} was dispatched, but its record is incomplete"));
     let (run, attempt) = runtime.attempt(&id).ok_or_else(missing)?;
-    let node = nodes::get(tx, node).await?.ok_or_else(missing)?.node;
+    let node = old.record()?.node;
     let vars = vars(tx, run.definition(), &node).await?;
     let (body, mut secrets) = (runbooks::body(tx, &node.namespace, run.definition(), &id.step).await?, BTreeMap::new());
     // Check again: the grant may have been revoked after the runbook was set.
@@ -64,7 +65,7 @@ pub(super) async fn prepare(
     }
     let context = StepContext {
         secrets,
-        successor: nodes::successor(tx, &node).await?,
+        successor: old.successor.clone(),
         node_id: node.id.clone(),
         node_name: node.name.clone(),
         instance_id: node.instance_id.clone(),
@@ -78,6 +79,9 @@ pub(super) async fn prepare(
             .map(|request| Ok(Launch::Node(Box::new(request))))
             .ok_or_else(missing);
     }
+    let state = if node.conflicts_with.is_some() { node.state } else { runtime.state() };
+    let node =
+        Node { state, teardown_id: runtime.teardown().map(|run| run.id().clone()), drain: runtime.drain(), ..node };
     let (rehearse, timeout) = (run.is_rehearsal(), attempt.timeout());
     let step = ControllerStep { run: run.id().clone(), attempt: id, body, rehearse, timeout, node, context };
     Ok(Ok(Launch::Controller(Box::new(step))))
@@ -91,9 +95,9 @@ async fn check_grant(conn: &mut Conn, namespace: &NamespaceName, body: &[u8]) ->
 
 /// Builds a node's assignment: what its agent needs to know between runs. Also returns the node as it was read.
 pub(crate) async fn assignment(conn: &mut Conn, context: &Context, id: &NodeId) -> Result<(Assignment, Node)> {
-    let node = nodes::get(conn, id).await?.ok_or_else(|| Error::Corrupt(format!("{id} is missing")))?.node;
+    let stored = node_runtime::load(conn, id).await?;
+    let (node, StoredRuntime { runtime, successor, .. }) = (stored.record()?.node, stored);
     let definition = runbooks::definition(conn, &node.namespace, &node.runbook).await?;
-    let runtime = node_runtime::load(conn, id).await?.runtime;
     let mut steps = Vec::new();
     for step in definition.outline.steps.iter().filter(|step| step.on == Side::Node) {
         let Step { timeout_ms, retries, repeatable, .. } = *step;
@@ -114,7 +118,6 @@ pub(crate) async fn assignment(conn: &mut Conn, context: &Context, id: &NodeId) 
                 definition.outline.steps.iter().filter(|step| done.definition().outline.step(&step.name).is_none());
             completed.extend(added.map(|step| step.name.clone()));
         }
-        let successor = nodes::successor(conn, &node).await?;
         alone = Some(ShutdownAssignment { node_name: node.name.clone(), successor, completed, unknown });
     }
     let assignment = Assignment {

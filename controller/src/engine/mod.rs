@@ -24,6 +24,8 @@ use crate::telemetry::spans;
 pub(crate) struct Applied {
     /// The run that a caller's request started or joined.
     pub(crate) run: Option<api::Run>,
+    /// Whether this event has created that run.
+    pub(crate) is_new: bool,
     /// An attempt that the caller must start after the transaction has committed, and never before.
     pub(crate) launch: Option<Launch>,
 }
@@ -80,7 +82,7 @@ pub(crate) async fn apply_to(tx: &mut Tx<'_>, old: StoredRuntime, event: Event) 
     }
     results::record_change(tx, &old, &runtime, given_up).await?;
     if runtime != old.runtime || due_at != old.due_at {
-        node_runtime::swap(tx, &old, &runtime, due_at).await?;
+        node_runtime::swap(tx, &old, &runtime, due_at)?;
         for run in &runtime.runs {
             save_run(tx, &old, run).await?;
         }
@@ -94,7 +96,7 @@ pub(crate) async fn apply_to(tx: &mut Tx<'_>, old: StoredRuntime, event: Event) 
         alerts::resolve_all_of(tx, &old.node).await?;
     }
     let launch = match start {
-        Some(attempt) => match dispatch::prepare(tx, &old.node, &runtime, attempt.clone()).await? {
+        Some(attempt) => match dispatch::prepare(tx, &old, &runtime, attempt.clone()).await? {
             Ok(launch) => Some(launch),
             // The attempt cannot start. Record the same outcome that its executor would report, and send nothing.
             Err(why) => {
@@ -112,8 +114,9 @@ pub(crate) async fn apply_to(tx: &mut Tx<'_>, old: StoredRuntime, event: Event) 
         },
         None => None,
     };
+    let is_new = run.as_ref().is_some_and(|id| old.runtime.run(id).is_none());
     let run = run.and_then(|id| runtime.run(&id)).map(|run| run.view(old.node_ref(), runtime.link.is_some()));
-    Ok(Applied { run, launch })
+    Ok(Applied { run, is_new, launch })
 }
 
 /// Boxed, because the call is recursive.
@@ -126,7 +129,7 @@ async fn save_run(tx: &mut Tx<'_>, old: &StoredRuntime, run: &Run) -> Result<()>
     if before == Some(run) {
         return Ok(());
     }
-    runs::save(tx, &old.namespace, &old.node, run).await?;
+    runs::save(tx, &old.namespace, &old.node, before, run)?;
     let new_pass = before.map_or(0, Run::pass_number) != run.pass_number();
     if new_pass && before.is_some() {
         runs::mark_output(tx, run.id()).await?;

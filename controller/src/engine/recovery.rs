@@ -5,6 +5,7 @@ use lastrites_model::{Monotonic, NodeId};
 
 use crate::engine;
 use crate::error::Result;
+use crate::store::wakeup::Topic;
 use crate::store::{Tx, controllers, fleet, namespaces, node_runtime, nodes, runs, sessions};
 
 /// Cleans up after each controller whose lease ended before `before`, or that had this data directory lock.
@@ -14,6 +15,8 @@ pub(crate) async fn clean_up(tx: &mut Tx<'_>, before: Monotonic, lock_id: Option
             engine::apply(tx, &node, Event::ControllerDied(dead.clone())).await?;
         }
         node_runtime::unlink_all(tx, &dead).await?;
+        // It may have died between a commit and the wake-ups for it.
+        tx.wake(Topic::All);
         tx.after_commit(move |_| tracing::info!(controller = %dead, "cleaned up after a stopped controller"));
     }
     Ok(())

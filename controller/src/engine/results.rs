@@ -6,6 +6,7 @@ use lastrites_model::{RunId, Time};
 
 use crate::error::Result;
 use crate::store::node_runtime::StoredRuntime;
+use crate::store::wakeup::Topic;
 use crate::store::{Tx, alerts, rehearsals};
 
 const RUN_ALERTS: [AlertKind; 2] = [AlertKind::RunFailed, AlertKind::NeedsDecision];
@@ -16,11 +17,11 @@ pub(super) async fn record(tx: &mut Tx<'_>, node: &StoredRuntime, run: &Run, vie
         (RunKind::ReadinessCheck, _) => return Ok(()),
         (RunKind::Rehearsal, _) => return record_rehearsal(tx, node, run, view).await,
         (RunKind::Teardown, RunState::Succeeded | RunState::Missed) => {
-            return alerts::resolve_all_of(tx, &node.node).await;
+            return if may_have_alerts(tx, node) { alerts::resolve_all_of(tx, &node.node).await } else { Ok(()) };
         }
         (_, RunState::Failed | RunState::Unreachable) => AlertKind::RunFailed,
         (_, RunState::Unknown | RunState::Interrupted) => AlertKind::NeedsDecision,
-        _ => return resolve_run(tx, run.id()).await,
+        _ => return resolve_run(tx, node, run.id()).await,
     };
     alerts::fire(tx, &alert(kind, node, view, tx.now())).await
 }
@@ -58,7 +59,7 @@ pub(super) async fn record_change(
     };
     let abandoned = old.runtime.teardown().filter(|_| new.generation() != old.runtime.generation());
     for id in given_up.iter().chain(abandoned.map(Run::id)) {
-        resolve_run(tx, id).await?;
+        resolve_run(tx, old, id).await?;
     }
     match (old.runtime.is_disputed(), new.is_disputed()) {
         (false, true) => {
@@ -70,11 +71,18 @@ pub(super) async fn record_change(
     }
 }
 
-async fn resolve_run(tx: &mut Tx<'_>, id: &RunId) -> Result<()> {
-    for kind in RUN_ALERTS {
-        alerts::resolve(tx, kind, id.as_str()).await?;
+async fn resolve_run(tx: &mut Tx<'_>, node: &StoredRuntime, id: &RunId) -> Result<()> {
+    if may_have_alerts(tx, node) {
+        for kind in RUN_ALERTS {
+            alerts::resolve(tx, kind, id.as_str()).await?;
+        }
     }
     Ok(())
+}
+
+/// Spares the usual run a statement. An alert may also have been fired since the node was loaded.
+fn may_have_alerts(tx: &Tx<'_>, node: &StoredRuntime) -> bool {
+    node.has_alerts || tx.will_wake(&Topic::Alerts)
 }
 
 async fn record_rehearsal(tx: &mut Tx<'_>, node: &StoredRuntime, run: &Run, view: &api::Run) -> Result<()> {

@@ -21,7 +21,7 @@ use crate::engine;
 use crate::engine::dispatch::{ControllerStep, Launch};
 use crate::error::{Error, Result};
 use crate::store::wakeup::Topic;
-use crate::store::{Actor, Coordinator, node_runtime};
+use crate::store::{Actor, Coordinator, Lock, node_runtime};
 use crate::telemetry::spans;
 
 const BATCH: i64 = 64;
@@ -110,7 +110,7 @@ async fn run_and_record(context: &Context, node: &NodeId, step: ControllerStep) 
 }
 
 async fn apply(context: &Context, node: &NodeId, event: Event) -> Result<Option<ControllerStep>> {
-    let mut tx = context.store.begin(Actor::Controller).await?;
+    let mut tx = context.store.begin(Lock::on(node), Actor::Controller).await?;
     let step = match engine::apply(&mut tx, node, event).await?.launch {
         Some(Launch::Controller(step)) => Some(*step),
         Some(Launch::Node(request)) => {

@@ -12,7 +12,7 @@ use crate::engine::dispatch::ControllerStep;
 use crate::error::Result;
 use crate::store::output::{self, PIECE_SIZE};
 use crate::store::wakeup::Topic;
-use crate::store::{Actor, node_runtime};
+use crate::store::{Actor, Lock, node_runtime};
 
 pub(super) enum Progress {
     Output(Vec<u8>),
@@ -57,7 +57,7 @@ pub(super) async fn run(context: &Context, node: &NodeId, step: ControllerStep) 
         let (bytes, outcome) = combine(first, &mut progress);
         let output = Output { attempt: attempt.clone(), offset, bytes };
         offset += output.bytes.len() as u64;
-        if let Err(error) = save_output(context, &run, &output).await {
+        if let Err(error) = save_output(context, node, &run, output).await {
             context.report(&error);
         }
         if let Some(outcome) = outcome {
@@ -80,15 +80,15 @@ fn combine(first: Progress, progress: &mut mpsc::UnboundedReceiver<Progress>) ->
 }
 
 async fn is_cancelled(context: &Context, node: &NodeId, attempt: &AttemptId) -> Result<bool> {
-    let stored = node_runtime::load(&mut context.store.read().await?, node).await?;
+    let stored = node_runtime::load(&mut context.store.look_up().await?, node).await?;
     Ok(stored.runtime.pending_actions().contains(&Action::Cancel(attempt.clone())))
 }
 
-async fn save_output(context: &Context, run: &RunId, output: &Output) -> Result<()> {
+async fn save_output(context: &Context, node: &NodeId, run: &RunId, output: Output) -> Result<()> {
     if output.bytes.is_empty() {
         return Ok(());
     }
-    let mut tx = context.store.begin(Actor::Controller).await?;
+    let mut tx = context.store.begin(Lock::on(node), Actor::Controller).await?;
     output::append(&mut tx, run, output).await?;
     tx.commit().await
 }

@@ -14,9 +14,9 @@ use crate::context::Context;
 use crate::engine;
 use crate::error::Result;
 use crate::service::joining::Rejected;
-use crate::store::Actor;
 use crate::store::node_runtime::{self, StoredRuntime};
 use crate::store::wakeup::Topic;
+use crate::store::{Actor, Lock};
 
 /// How long the existing link has to reply.
 const CHALLENGE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,17 +36,17 @@ pub(super) async fn replaceable_link(
     history: Option<&History>,
     from: IpAddr,
 ) -> Result<Option<LinkId>, Disconnect> {
-    let stored = node_runtime::load(&mut context.store.read().await?, node).await?;
+    let stored = node_runtime::load(&mut context.store.look_up().await?, node).await?;
     let refuse = |cause, message| Err(Rejected::new(&stored.namespace, cause, message).into());
     if stored.link().is_some() {
-        let mut tx = context.store.begin(Actor::Node(node.clone(), from)).await?;
+        let mut tx = context.store.begin(Lock::on(node), Actor::Node(node.clone(), from)).await?;
         engine::apply(&mut tx, node, Event::Connecting).await?;
         tx.commit().await?;
     }
     match challenge(context, &stored, from).await? {
         ChallengeResult::Answered => {
             if history.is_some_and(|history| stored.runtime.may_be_original(history)) {
-                let mut tx = context.store.begin(Actor::Node(node.clone(), from)).await?;
+                let mut tx = context.store.begin(Lock::on(node), Actor::Node(node.clone(), from)).await?;
                 engine::apply(&mut tx, node, Event::Disputed).await?;
                 tx.audit(
                     &stored.namespace,
@@ -68,7 +68,7 @@ pub(super) async fn replaceable_link(
 
 /// Whether the node replies on its link.
 pub(super) async fn is_responding(context: &Context, node: &NodeId, from: IpAddr) -> Result<bool> {
-    let stored = node_runtime::load(&mut context.store.read().await?, node).await?;
+    let stored = node_runtime::load(&mut context.store.look_up().await?, node).await?;
     Ok(challenge(context, &stored, from).await? == ChallengeResult::Answered)
 }
 
@@ -76,7 +76,7 @@ pub(super) async fn is_responding(context: &Context, node: &NodeId, from: IpAddr
 async fn challenge(Context { store, .. }: &Context, before: &StoredRuntime, from: IpAddr) -> Result<ChallengeResult> {
     let (node, Some(link)) = (&before.node, before.link()) else { return Ok(ChallengeResult::Closed) };
     let mut changes = store.subscribe([Topic::Link(node.clone())]);
-    let mut tx = store.begin(Actor::Node(node.clone(), from)).await?;
+    let mut tx = store.begin(Lock::on(node), Actor::Node(node.clone(), from)).await?;
     let requested = node_runtime::challenge(&mut tx, node, link).await?;
     tx.commit().await?;
     let Some(requested) = requested else { return Ok(ChallengeResult::Closed) };
@@ -84,7 +84,7 @@ async fn challenge(Context { store, .. }: &Context, before: &StoredRuntime, from
     let deadline = Instant::now() + CHALLENGE_TIMEOUT;
     loop {
         let timed_out = timeout_at(deadline, changes.next()).await.is_err();
-        let stored = node_runtime::load(&mut store.read().await?, node).await?;
+        let stored = node_runtime::load(&mut store.look_up().await?, node).await?;
         if stored.answered >= requested {
             return Ok(ChallengeResult::Answered);
         } else if stored.link() != Some(link) {

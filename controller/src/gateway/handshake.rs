@@ -79,18 +79,18 @@ pub(super) async fn perform(
     introduce.check().map_err(refuse)?;
     let mut history = if theirs.can(Hello::HISTORY) { Some(expect!(wire, permit, History)) } else { None };
 
-    let known = joining::identify(&mut context.store.read().await?, key, &introduce).await?;
+    let known = joining::identify(&mut context.store.look_up().await?, key, &introduce).await?;
     let admission = match known {
         Some(admission) => admission,
         None => {
             wire.send(&ToAgent::TokenWanted(())).await?;
             let join = expect!(wire, permit, Join);
-            // Check the token with a read first, so that invalid tokens do not queue for the single writer.
+            // Check the token with a read first, so that invalid tokens do not queue for a writer.
             let (store, now) = (&context.store, context.store.now());
-            let admitted = joining::check_token(&mut store.read().await?, &join, &introduce, now).await?;
+            let admitted = joining::check_token(&mut store.look_up().await?, &join, &introduce, now).await?;
             if let Some(History { possible_original, .. }) = &mut history
                 && let Some(original) = possible_original.take()
-                && joining::may_have_been(&mut store.read().await?, &join, &original, now).await?
+                && joining::may_have_been(&mut store.look_up().await?, &join, &original, now).await?
                 && !challenge::is_responding(context, &original, from).await?
             {
                 if admitted.is_err() {

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::notifications::{Notification, Series, Throttle};
 use crate::store::alerts::{self, Change};
 use crate::store::wakeup::Topic;
-use crate::store::{Actor, Tx, deliveries};
+use crate::store::{Actor, Lock, Tx, deliveries};
 
 /// Changes are collected until there has been none for this long, so that a burst becomes one summary.
 const QUIET: Duration = Duration::from_secs(3);
@@ -40,7 +40,7 @@ async fn announce(context: &Context, throttle: &mut Throttle) -> Result<bool> {
     if (last.at..last.at + QUIET).contains(&now) && now.since(first.at) < LONGEST_DELAY {
         return Ok(false);
     }
-    let mut tx = context.store.begin(Actor::Controller).await?;
+    let mut tx = context.store.begin(Lock::Fleet, Actor::Controller).await?;
     // An alert that was fired and resolved in one interval is announced now, and its resolution in the next round.
     let (fired, resolved): (Vec<_>, Vec<_>) =
         due(alerts::changes(&mut tx).await?, throttle, now).into_iter().partition(|it| it.incident.is_none());

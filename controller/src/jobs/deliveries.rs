@@ -8,9 +8,9 @@ use tokio::time::timeout;
 use crate::context::Context;
 use crate::error::Result;
 use crate::notifications::{Notification, ReceiverConfig, SEND_TIMEOUT, SendError};
-use crate::store::Actor;
 use crate::store::deliveries::{self, Delivery};
 use crate::store::wakeup::Topic;
+use crate::store::{Actor, Lock};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5 * 60);
@@ -26,7 +26,7 @@ pub(super) async fn run(context: &Context) {
 }
 
 async fn delete_abandoned(context: &Context) -> Result<()> {
-    let mut tx = context.store.begin(Actor::Controller).await?;
+    let mut tx = context.store.begin(Lock::Fleet, Actor::Controller).await?;
     let before = tx.now().minus(GIVE_UP_AFTER);
     deliveries::delete_abandoned(&mut tx, before).await?;
     tx.commit().await
@@ -49,14 +49,14 @@ async fn deliver_oldest(context: &Context, name: &str, receiver: &ReceiverConfig
     if (now..=now + LONGEST_PAUSE).contains(&due_at) && due_at != now {
         return Ok(due_at.since(now));
     }
-    let mut tx = store.begin(Actor::Controller).await?;
+    let mut tx = store.begin(Lock::Fleet, Actor::Controller).await?;
     let is_claimed = deliveries::claim(&mut tx, name, (seq, attempts), now + SEND_TIMEOUT * 2).await?;
     tx.commit().await?;
     if !is_claimed {
         return Ok(Duration::ZERO);
     }
     let sent = receiver.send(&notification, &context.console_url, now).await;
-    let mut tx = store.begin(Actor::Controller).await?;
+    let mut tx = store.begin(Lock::Fleet, Actor::Controller).await?;
     match sent {
         Err(SendError { why, is_permanent: false }) if now.since(notification.at) < GIVE_UP_AFTER => {
             tracing::warn!(receiver = name, "cannot deliver {}: {why}", notification.id);

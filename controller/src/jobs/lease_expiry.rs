@@ -4,7 +4,7 @@ use crate::context::Context;
 use crate::engine::recovery;
 use crate::error::Result;
 use crate::store::wakeup::Topic;
-use crate::store::{Actor, Store, controllers};
+use crate::store::{Actor, Lock, Store, controllers};
 
 /// Checks whenever any controller renews or releases its lease. Returns at once on SQLite, which has no leases.
 pub(super) async fn run(context: &Context) {
@@ -22,7 +22,7 @@ async fn clean_up_expired(store: &Store) -> Result<()> {
     if !controllers::any_expired(&mut store.read().await?, store.monotonic()).await? {
         return Ok(());
     }
-    let mut tx = store.begin(Actor::Controller).await?;
+    let mut tx = store.begin(Lock::Fleet, Actor::Controller).await?;
     let now = tx.clocks().monotonic;
     recovery::clean_up(&mut tx, now, None).await?;
     tx.commit().await

@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::service::nodes;
 use crate::store::pruning::{self, Expired};
-use crate::store::{Actor, Store, Tx, fleet, notices};
+use crate::store::{Actor, Lock, Store, Tx, fleet, notices};
 
 const PRUNE_EVERY: Duration = Duration::from_secs(60 * 60);
 const KEEP_NOTICES: Duration = Duration::from_secs(90 * 24 * 60 * 60);
@@ -43,7 +43,7 @@ async fn prune(Context { store, config, .. }: &Context) -> Result<()> {
         }
     }
     while let ids @ [_, ..] = &notices::expired(&mut store.read().await?, ago(KEEP_NOTICES)).await?[..] {
-        let mut tx = store.begin(Actor::Controller).await?;
+        let mut tx = store.begin(Lock::Fleet, Actor::Controller).await?;
         for id in ids {
             notices::delete(&mut tx, id).await?;
         }
@@ -56,7 +56,7 @@ async fn prune(Context { store, config, .. }: &Context) -> Result<()> {
 async fn delete(store: &Store, expired: Expired, mut ids: &[String]) -> Result<()> {
     while !ids.is_empty() {
         store.release_reserve();
-        let (mut tx, mut rows) = (store.begin(Actor::Controller).await?, 0);
+        let (mut tx, mut rows) = (store.begin(Lock::Fleet, Actor::Controller).await?, 0);
         while let [id, rest @ ..] = ids
             && rows < ROWS_PER_TRANSACTION.into()
         {

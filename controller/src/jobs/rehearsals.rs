@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use crate::context::Context;
 use crate::engine;
 use crate::error::{Error, Result};
-use crate::store::{Actor, rehearsals, runbooks};
+use crate::store::{Actor, Lock, rehearsals, runbooks};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 /// A round is this many times faster than the schedule needs, so that it can make up for pauses.
@@ -48,7 +48,7 @@ async fn start_due(
     let share = (runbook.node_count * HEADROOM * millis(INTERVAL)).div_ceil(every_ms).min(MOST_AT_ONCE);
     let due = rehearsals::due(&mut store.read().await?, version, before, None, share.cast_signed()).await?;
     for node in due {
-        let mut tx = store.begin(Actor::Controller).await?;
+        let mut tx = store.begin(Lock::on(&node), Actor::Controller).await?;
         if rehearsals::is_teardown_active(&mut tx, namespace, &runbook.name).await? {
             return tx.rollback().await;
         }

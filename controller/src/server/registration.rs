@@ -14,7 +14,7 @@ use crate::error::StartError;
 use crate::oidc::Issuers;
 use crate::service;
 use crate::store::fleet::{self, KeyFingerprints};
-use crate::store::{Actor, Store, controllers, keys};
+use crate::store::{Actor, Lock, Store, controllers, keys};
 
 pub(crate) struct Registration<'a> {
     pub(crate) id: &'a ControllerId,
@@ -29,7 +29,7 @@ pub(crate) struct Registration<'a> {
 
 pub(crate) async fn register(store: &Store, new: Registration<'_>) -> Result<FleetId, StartError> {
     let (since, known, lock_id) = (Instant::now(), new.data_dir.fleet_id()?, new.data_dir.lock_id()?);
-    let mut tx = store.begin(Actor::Controller).await?;
+    let mut tx = store.begin(Lock::Fleet, Actor::Controller).await?;
     let id = match (fleet::get(&mut tx).await?, &known) {
         (Some((id, fingerprints)), _) => check_keys(&id, &fingerprints, &new.fingerprints).map(|()| id)?,
         (None, Some(known)) => return Err(fleet::missing_from_database(known)),

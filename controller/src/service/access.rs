@@ -149,7 +149,7 @@ pub(super) async fn authorize(context: &Context, caller: &Arc<Caller>, action: A
     action.check(caller)?;
     let namespace = &caller.namespace;
     if action != Action::ManageNamespaces && !namespace.is_default() {
-        let conn = &mut context.store.read().await?;
+        let conn = &mut context.store.look_up().await?;
         // The audit trail outlives its namespace.
         if !(action == Action::ReadAudit && namespaces::is_deleted(conn, namespace).await?) {
             require_namespace(conn, namespace).await?;
@@ -241,6 +241,14 @@ impl Scope {
                 Err(Problem::new(Code::NotFound, format!("there is no run {id}{}", self.location())).hint(hint))?
             }
         }
+    }
+
+    /// Like [`Self::run`], for a caller that does not need the run.
+    pub(super) async fn check_run(&self, conn: &mut Conn, id: &RunId) -> Result<()> {
+        if self.selector().is_empty() && runs::namespace_of(conn, id).await?.as_ref() == Some(self.namespace()) {
+            return Ok(());
+        }
+        self.run(conn, id).await.map(drop)
     }
 
     /// Ends a message about something that is missing. Empty for a user who has never named a namespace.

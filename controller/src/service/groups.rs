@@ -17,7 +17,7 @@ use crate::context::Context;
 use crate::engine::grants;
 use crate::error::Result;
 use crate::store::wakeup::Topic;
-use crate::store::{Actor, Caller, Conn, groups, notices};
+use crate::store::{Actor, Caller, Conn, Lock, groups, notices};
 
 /// For each namespace.
 const LIMIT: usize = 500;
@@ -218,7 +218,7 @@ pub(crate) async fn update(
     group: &Group,
     change: impl FnOnce(&mut Group),
 ) -> Result<Option<Group>> {
-    transaction_as(context, &Actor::Controller, async |tx| {
+    transaction_as(context, &Actor::Controller, Lock::Fleet, async |tx| {
         let current = groups::get(tx, namespace, &group.name).await?;
         let Some(mut current) = current.filter(|current| current.id == group.id) else { return Ok(None) };
         let worked = current.error.is_none();

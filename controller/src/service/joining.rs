@@ -14,7 +14,7 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::store::nodes::{self, NewNode, NodeRecord};
 use crate::store::wakeup::Topic;
-use crate::store::{Actor, Conn, Tx, alerts, node_runtime, tokens};
+use crate::store::{Actor, Conn, Lock, Tx, alerts, node_runtime, tokens};
 
 /// The agent's node, or why the agent is refused.
 pub(crate) type Admission = Result<NodeId, Rejected>;
@@ -57,12 +57,29 @@ pub(crate) async fn join(
 ) -> Result<Admission> {
     let id = NodeId::random();
     let actor = Actor::Node(id.clone(), from);
-    transaction_as(context, &actor, async |tx| join_in(tx, id, key, introduce, join, history).await).await
+    let alone = transaction_as(context, &actor, Lock::Joins, async |tx| {
+        let is_related = history.is_some_and(|history| history.possible_original.is_some())
+            || nodes::last_join_like(tx, introduce).await?.is_some();
+        if is_related {
+            Ok(None)
+        } else {
+            join_in(tx, (id.clone(), None), key, introduce, join, history).await.map(Some)
+        }
+    });
+    if let Some(admission) = alone.await? {
+        return Ok(admission);
+    }
+    // This join changes what another node may do: that node gets a successor or a candidate.
+    transaction_as(context, &actor, Lock::Fleet, async |tx| {
+        let last_join_like = nodes::last_join_like(tx, introduce).await?;
+        join_in(tx, (id, last_join_like), key, introduce, join, history).await
+    })
+    .await
 }
 
 async fn join_in(
     tx: &mut Tx<'_>,
-    id: NodeId,
+    (id, last_join_like): (NodeId, Option<Time>),
     key: &PublicKey,
     introduce: &Introduce,
     join: &Join,
@@ -76,9 +93,15 @@ async fn join_in(
         Ok(token) => token,
         Err(refusal) => return Ok(Err(refusal)),
     };
-    let current = nodes::current_owner(tx, &token.namespace, &introduce.instance_id, introduce.cloud.as_deref())
-        .await?
-        .map(|node| node.id);
+    let mut current = None;
+    if last_join_like.is_some() {
+        let owner = nodes::current_owner(tx, &token.namespace, &introduce.instance_id, introduce.cloud.as_deref());
+        current = owner.await?.map(|node| node.id);
+        // A node that runs its teardown alone at poweroff must know that it has a successor.
+        for predecessor in nodes::connected_as(tx, &token.namespace, &introduce.name).await? {
+            tx.wake(Topic::Assignment(predecessor.id));
+        }
+    }
     let new_node = NewNode {
         id: &id,
         key,
@@ -87,17 +110,14 @@ async fn join_in(
         conflicts_with: current.as_ref(),
         possible_original: history.and_then(|it| it.possible_original.as_ref()),
         first_joined_at: history.and_then(|it| it.checkpoint.as_ref()).map(|it| Time::from_millis(it.joined_at_ms)),
+        last_join_like,
     };
-    nodes::insert(tx, &new_node).await?;
+    nodes::insert(tx, &new_node)?;
     if let Some(original) = new_node.possible_original {
         nodes::set_rejoin_refused(tx, original, false).await?;
     }
-    node_runtime::insert(tx, &id).await?;
-    // A node that runs its teardown alone at poweroff must know that it has a successor.
-    for predecessor in nodes::connected_as(tx, &token.namespace, &introduce.name).await? {
-        tx.wake(Topic::Assignment(predecessor.id));
-    }
-    tokens::count_use(tx, &token.id).await?;
+    node_runtime::insert(tx, &id)?;
+    tokens::count_use(tx, &token.id)?;
     if current.is_some() {
         let alert = Alert::new(AlertKind::Conflict, token.namespace.clone(), introduce.name.clone(), tx.now());
         alerts::fire(tx, &Alert { node_id: Some(id.clone()), runbook: Some(token.runbook.clone()), ..alert }).await?;
@@ -114,8 +134,10 @@ async fn join_in(
 /// Records that a host which may be this node's tried to join as a new node, and was refused. That host cannot be
 /// torn down, so the node must not be treated as dead.
 pub(crate) async fn record_refused_rejoin(context: &Context, from: IpAddr, original: &NodeId) -> Result<()> {
-    transaction_as(context, &Actor::Anonymous(from), async |tx| nodes::set_rejoin_refused(tx, original, true).await)
-        .await
+    transaction_as(context, &Actor::Anonymous(from), Lock::Fleet, async |tx| {
+        nodes::set_rejoin_refused(tx, original, true).await
+    })
+    .await
 }
 
 /// Returns the token if it admits this host.

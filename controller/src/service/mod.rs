@@ -41,15 +41,25 @@ pub(crate) mod watch;
 use self::access::{Scope, require_namespace};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::store::{Actor, Tx};
+use crate::store::{Actor, Lock, Tx};
 
-/// Runs `work` in a transaction, and commits if it succeeds, unless the request is a dry run.
+/// Runs `work` in a transaction that locks the fleet, and commits if it succeeds, unless the request is a dry run.
 async fn transaction<T>(
     context: &Context,
     scope: &Scope,
     work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T>,
 ) -> Result<T> {
-    transaction_as(context, &scope.actor(), async |tx| {
+    transaction_under(context, scope, Lock::Fleet, work).await
+}
+
+/// Like [`transaction`], with another lock.
+async fn transaction_under<T>(
+    context: &Context,
+    scope: &Scope,
+    lock: Lock,
+    work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T>,
+) -> Result<T> {
+    transaction_as(context, &scope.actor(), lock, async |tx| {
         // The namespace may have been deleted while the request waited.
         require_namespace(tx, scope.namespace()).await?;
         work(tx).await
@@ -61,26 +71,24 @@ async fn transaction<T>(
 async fn transaction_as<T>(
     context: &Context,
     actor: &Actor,
+    lock: Lock,
     work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T>,
 ) -> Result<T> {
-    let read_point = context.store.read_point();
+    let caller = if let Actor::Key(caller) = actor { Some(caller) } else { None };
+    // A form's id is unique across nodes.
+    let lock = if caller.is_some_and(|caller| caller.precondition.is_some()) { Lock::Fleet } else { lock };
+    let mut tx = context.store.begin(lock, actor.clone()).await?;
     let result = async {
-        let mut tx = context.store.begin(actor.clone()).await?;
-        if let Actor::Key(caller) = actor {
+        if let Some(caller) = caller {
             preconditions::enforce(&mut tx, caller).await?;
         }
-        let value = work(&mut tx).await?;
-        match actor {
-            Actor::Key(caller) if caller.is_dry_run => tx.rollback().await?,
-            _ => tx.commit().await?,
-        }
-        Ok(value)
+        work(&mut tx).await
     };
-    let result = result.await;
-    // A refusal may be based on another change that is not on disk yet. Wait for that change, because callers act
-    // on refusals: `--missing-ok` treats "unknown node" as success.
-    if let Err(Error::Refused(_)) = &result {
-        context.store.await_durable(read_point).await?;
+    match result.await {
+        Ok(value) if !caller.is_some_and(|caller| caller.is_dry_run) => tx.commit().await.map(|()| value),
+        // A refusal may be based on another change that is not on disk yet. Wait for that change, because callers act
+        // on refusals: `--missing-ok` treats "unknown node" as success.
+        result @ (Ok(_) | Err(Error::Refused(_))) => tx.rollback().await.and(result),
+        Err(error) => Err(error),
     }
-    result
 }

@@ -9,7 +9,7 @@ use super::access::{Action, authorize};
 use super::transaction_as;
 use crate::context::Context;
 use crate::error::Result;
-use crate::store::{Caller, Conn, Tx, namespaces};
+use crate::store::{Caller, Conn, Lock, Tx, namespaces};
 
 /// Lists the namespaces that the key may use.
 pub(crate) async fn list(context: &Context, caller: &Arc<Caller>) -> Result<Page<Namespace>> {
@@ -22,7 +22,7 @@ pub(crate) async fn list(context: &Context, caller: &Arc<Caller>) -> Result<Page
 pub(crate) async fn create(context: &Context, caller: &Arc<Caller>, request: NamespaceRequest) -> Result<Namespace> {
     const LIMIT: usize = 500;
     let (scope, name) = (authorize(context, caller, Action::ManageNamespaces).await?, request.name);
-    transaction_as(context, &scope.actor(), async |tx| {
+    transaction_as(context, &scope.actor(), Lock::Fleet, async |tx| {
         let all = namespaces::list(tx).await?;
         if all.iter().any(|namespace| namespace.name == name) {
             let hint = format!("To change its grants, run `lastrites namespace grant {name}`.");
@@ -44,7 +44,7 @@ pub(crate) async fn change(
     change: GrantChange,
 ) -> Result<Namespace> {
     let scope = authorize(context, caller, Action::ManageNamespaces).await?;
-    transaction_as(context, &scope.actor(), async |tx| {
+    transaction_as(context, &scope.actor(), Lock::Fleet, async |tx| {
         let namespace = existing(tx, name).await?;
         save(context, tx, namespace, change, "changed").await
     })
@@ -90,7 +90,7 @@ pub(crate) async fn delete(context: &Context, caller: &Arc<Caller>, name: &Names
     if name.is_default() {
         return Err(Problem::invalid("the namespace default cannot be deleted").into());
     }
-    transaction_as(context, &scope.actor(), async |tx| {
+    transaction_as(context, &scope.actor(), Lock::Fleet, async |tx| {
         let (namespace, now) = (existing(tx, name).await?, tx.now());
         let contents = namespaces::contents(tx, name, now).await?;
         if !contents.is_empty() {

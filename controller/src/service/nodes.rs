@@ -9,14 +9,14 @@ use lastrites_model::machine::{Event, StopReason};
 use lastrites_model::{Labels, NodeId, RunId, check_labels, check_labels_and_vars, overlay_vars, printable};
 
 use super::access::{Action, Scope, authorize, unless_forgotten};
-use super::{runbooks, transaction};
+use super::{runbooks, transaction, transaction_under};
 use crate::context::Context;
 use crate::engine;
 use crate::error::{Error, Result};
 use crate::store::nodes;
 use crate::store::search::nodes::{self as search, FoundNodes, NodeSearch};
 use crate::store::wakeup::Topic;
-use crate::store::{Caller, Conn, Tx, alerts, node_runtime, rehearsals};
+use crate::store::{Caller, Conn, Lock, Tx, alerts, node_runtime, rehearsals};
 
 /// Longer than any Terraform apply. The limit matters only if the caller dies before it ends the expected stop. A
 /// new boot cannot end the expected stop, because one apply may stop a host twice.
@@ -128,7 +128,7 @@ pub(crate) async fn set_expected_stop(
     expected: bool,
 ) -> Result<Node> {
     let scope = authorize(context, caller, Action::ExpectStop).await?;
-    transaction(context, &scope, async |tx| {
+    transaction_under(context, &scope, Lock::on(id), async |tx| {
         let (node, until) = (scope.node(tx, id).await?, expected.then(|| tx.now() + STOP_EXPECTED_FOR));
         nodes::expect_stop(tx, id, until).await?;
         let how = if expected { "is" } else { "is no longer" };

@@ -9,8 +9,8 @@ use super::transaction_as;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::oidc::Admitted;
-use crate::store::Actor;
 use crate::store::keys::{self, KeyHash};
+use crate::store::{Actor, Lock};
 
 pub(crate) async fn exchange(context: &Context, request: &ExchangeRequest, from: IpAddr) -> Result<CreatedKey> {
     let admitted = context.config.oidc.admit(request.id_token.expose(), request.namespace.as_ref()).await;
@@ -19,7 +19,7 @@ pub(crate) async fn exchange(context: &Context, request: &ExchangeRequest, from:
         context.record_refusal(Actor::Anonymous(from), from, NamespaceName::default(), None, &problem.message).await;
     }
     let Admitted { rule, identity } = admitted?;
-    transaction_as(context, &Actor::Job(rule.key.name.clone(), identity.clone(), from), async |tx| {
+    transaction_as(context, &Actor::Job(rule.key.name.clone(), identity.clone(), from), Lock::Fleet, async |tx| {
         require_namespace(tx, &rule.namespace).await?;
         let (api_key, now) =
             (keys::create_for_job(tx, &rule.namespace, &rule.key, &rule.hash, &identity).await?, tx.now());

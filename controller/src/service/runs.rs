@@ -13,12 +13,12 @@ use lastrites_model::runbook::{IfUnreachable, RunbookName};
 use lastrites_model::{NodeId, RunId, StepName, Time, check_vars, shell_word};
 
 use super::access::{Action, Scope, authorize};
-use super::{nodes, runbooks, transaction, transaction_as};
+use super::{nodes, runbooks, transaction_as, transaction_under};
 use crate::context::Context;
-use crate::engine;
+use crate::engine::{self, Applied};
 use crate::error::{Error, Result};
 use crate::store::search::runs::{self as search, DayCount, RunSearch};
-use crate::store::{self, Actor, Caller, Tx, fleet, node_runtime, runs};
+use crate::store::{self, Actor, Caller, Lock, Tx, fleet, node_runtime, runs};
 
 /// Starts the node's teardown, joins it if it is in progress, or resumes it.
 pub(crate) async fn request_teardown(
@@ -31,7 +31,9 @@ pub(crate) async fn request_teardown(
     let TeardownRequest { options, restart, dry_run } = request;
     refuse_both(restart, &options)?;
     let actor = if dry_run { Actor::Key(caller.for_dry_run()) } else { scope.actor() };
-    transaction_as(context, &actor, async |tx| {
+    // A restart takes the node's instance id back.
+    let lock = if restart { Lock::Fleet } else { Lock::on(id) };
+    transaction_as(context, &actor, lock, async |tx| {
         let node = scope.node(tx, id).await?;
         if restart {
             nodes::refuse_if_replaced(tx, &node).await?;
@@ -52,7 +54,7 @@ pub(crate) async fn request_task(
     let scope = authorize(context, caller, Action::StartTask).await?;
     let TaskRequest { runbook, key, vars, options } = request;
     check_vars(&vars).map_err(Problem::invalid)?;
-    transaction(context, &scope, async |tx| {
+    transaction_under(context, &scope, Lock::on(id), async |tx| {
         let node = scope.node(tx, id).await?;
         let existing = runs::with_key(tx, id, &key).await?.filter(|run| run.definition().runbook == runbook);
         // An existing task can be requested again even after its runbook is deleted.
@@ -78,7 +80,7 @@ pub(crate) async fn request_rehearsal(
 ) -> Result<Accepted> {
     let scope = authorize(context, caller, Action::Rehearse).await?;
     let options = RunOptions { wait_ms: request.wait_ms, ..RunOptions::default() };
-    transaction(context, &scope, async |tx| {
+    transaction_under(context, &scope, Lock::on(id), async |tx| {
         let node = scope.node(tx, id).await?;
         let request = run_request(tx, &scope, &node.runbook, options).await?;
         submit(context, tx, &scope, id, Event::Rehearse(request)).await
@@ -89,7 +91,7 @@ pub(crate) async fn request_rehearsal(
 /// Runs the node's readiness check once. It changes nothing and is repeated often, so it has no audit entry.
 pub(crate) async fn request_readiness_check(context: &Context, caller: &Arc<Caller>, id: &NodeId) -> Result<Accepted> {
     let scope = authorize(context, caller, Action::CheckReadiness).await?;
-    transaction(context, &scope, async |tx| {
+    transaction_under(context, &scope, Lock::on(id), async |tx| {
         let node = scope.node(tx, id).await?;
         let request = run_request(tx, &scope, &node.runbook, RunOptions::default()).await?;
         let run = engine::apply(tx, id, Event::CheckReadiness(request)).await?.run;
@@ -132,7 +134,7 @@ async fn request_around_stop(
 ) -> Result<Accepted> {
     let scope = authorize(context, caller, Action::Drain).await?;
     refuse_both(restart, &options)?;
-    transaction(context, &scope, async |tx| {
+    transaction_under(context, &scope, Lock::on(id), async |tx| {
         let node = scope.node(tx, id).await?;
         let request = run_request(tx, &scope, &node.runbook, options).await?;
         submit(context, tx, &scope, id, event(request, restart, by_gate)).await
@@ -149,8 +151,9 @@ fn refuse_both(restart: bool, options: &RunOptions) -> Result<(), Problem> {
 
 pub(crate) async fn cancel(context: &Context, caller: &Arc<Caller>, id: &RunId) -> Result<Run> {
     let scope = authorize(context, caller, Action::Cancel).await?;
-    transaction(context, &scope, async |tx| {
-        let node = scope.run(tx, id).await?.node_id;
+    let node = scope.run(&mut context.store.read().await?, id).await?.node_id;
+    transaction_under(context, &scope, Lock::on(&node), async |tx| {
+        scope.run(tx, id).await?;
         Ok(submit(context, tx, &scope, &node, Event::Cancel(id.clone())).await?.run)
     })
     .await
@@ -213,7 +216,7 @@ async fn run_request(tx: &mut Tx<'_>, scope: &Scope, runbook: &RunbookName, opti
 /// Applies a caller's request to the node's state machine, and adds the audit entry.
 async fn submit(context: &Context, tx: &mut Tx<'_>, scope: &Scope, node: &NodeId, event: Event) -> Result<Accepted> {
     let action = audit_text(&event);
-    let run = engine::apply(tx, node, event).await?.run;
+    let Applied { run, is_new, .. } = engine::apply(tx, node, event).await?;
     let run = run.ok_or_else(|| Error::Corrupt(format!("a request for {node} produced no run")))?;
     let Run { kind, id, node_name, runbook, runbook_version, .. } = &run;
     let node_ref = NodeRef { id: node, name: node_name };
@@ -231,7 +234,8 @@ async fn submit(context: &Context, tx: &mut Tx<'_>, scope: &Scope, node: &NodeId
         Some(node),
         format!("{kind} {id} of {node_ref}, runbook {runbook} version {runbook_version}, was {action}"),
     );
-    Ok(Accepted { output_after: runs::output_mark(tx, &run.id).await?, run: context.with_url(run) })
+    let output_after = if is_new { 0 } else { runs::output_mark(tx, &run.id).await? };
+    Ok(Accepted { output_after, run: context.with_url(run) })
 }
 
 /// Describes a request for the audit trail, with each option that overrides a safeguard or gives a reason.

@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::store::keys::KeyHash;
 use crate::store::sessions::{self, Kind, StoredSession};
-use crate::store::{Actor, Caller, Conn, keys};
+use crate::store::{Actor, Caller, Conn, Lock, keys};
 
 /// Long enough to get past a browser's warning about the certificate.
 const LINK_LIFETIME: Duration = Duration::from_secs(5 * 60);
@@ -26,7 +26,7 @@ pub(crate) enum Credential {
 
 pub(crate) async fn create_link(context: &Context, caller: &Arc<Caller>) -> Result<SignInLink> {
     let scope = authorize(context, caller, Action::SignIn).await?;
-    transaction_as(context, &scope.actor(), async |tx| {
+    transaction_as(context, &scope.actor(), Lock::Fleet, async |tx| {
         let expires_at = tx.now() + LINK_LIFETIME;
         let code = sessions::create(tx, Kind::Link, &caller.key_hash, expires_at).await?;
         tx.audit(&caller.key.namespace, None, "a sign-in link was created".to_owned());
@@ -52,7 +52,7 @@ pub(crate) async fn sign_in(context: &Context, credential: Credential, from: IpA
     let caller = caller.ok_or_else(|| Problem::new(Code::Unauthorized, "the controller refused the API key"))?;
     drop(conn);
     caller.refuse_unless_active(caller.key.state)?;
-    transaction_as(context, &Actor::Key(Arc::new(caller.clone())), async |tx| {
+    transaction_as(context, &Actor::Key(Arc::new(caller.clone())), Lock::Fleet, async |tx| {
         let how = match &credential {
             Credential::Link(code) if !sessions::delete(tx, code).await? => return Err(spent().into()),
             Credential::Link(_) => "a link",
@@ -80,7 +80,7 @@ pub(crate) async fn authenticate(
 }
 
 pub(crate) async fn sign_out(context: &Context, caller: &Arc<Caller>, secret: &Secret<String>) -> Result<()> {
-    transaction_as(context, &Actor::Key(caller.clone()), async |tx| {
+    transaction_as(context, &Actor::Key(caller.clone()), Lock::Fleet, async |tx| {
         tx.audit(&caller.key.namespace, None, "a session of the console was ended".to_owned());
         sessions::delete(tx, secret).await.map(drop)
     })

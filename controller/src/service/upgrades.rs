@@ -10,12 +10,12 @@ use lastrites_protocol::upgrade::{Order, SIGNATURE_NAMESPACE};
 use russh::keys::ssh_key::SshSig;
 
 use super::access::{Action, authorize};
-use super::transaction;
+use super::transaction_under;
 use crate::context::Context;
 use crate::engine;
 use crate::error::Result;
 use crate::store::wakeup::Topic;
-use crate::store::{Caller, Conn, node_runtime};
+use crate::store::{Caller, Conn, Lock, node_runtime};
 
 const MOST_SIGNATURES: usize = 8;
 const SIGNATURE_LIMIT: usize = 1024;
@@ -29,7 +29,7 @@ pub(crate) async fn request(
 ) -> Result<Upgrade> {
     let scope = authorize(context, caller, Action::UpgradeAgent).await?;
     let order = Order { id: upgrade, signatures: check_signatures(&signatures)?, allow_downgrade };
-    transaction(context, &scope, async |tx| {
+    transaction_under(context, &scope, Lock::on(id), async |tx| {
         let (node, stored) = (scope.node(tx, id).await?, node_runtime::load(tx, id).await?);
         if stored.runtime.upgrade().is_none_or(|last| last.id != order.id) {
             refuse_unless_available(&node)?;

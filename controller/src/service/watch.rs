@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use futures_util::{Stream, stream};
 use lastrites_model::RunId;
 use lastrites_model::api::{Problem, Run, WatchEvent, WatchRequest};
@@ -19,6 +20,8 @@ const RUN_LIMIT: usize = 100_000;
 const HEARTBEAT: Duration = Duration::from_secs(15);
 /// A slow reader delays only its own stream, because each stream reads from the store.
 const BUFFERED_EVENTS: usize = 8;
+/// This many runs share a round trip to the database.
+const READ_AT_ONCE: usize = 256;
 
 /// With `follow`, the stream ends when all of the runs have ended. It also ends if the store fails.
 pub(crate) async fn watch_runs(
@@ -30,11 +33,11 @@ pub(crate) async fn watch_runs(
     if request.runs.len() > RUN_LIMIT {
         return Err(Problem::invalid(format!("one watch takes at most {RUN_LIMIT} runs")).into());
     }
-    let mut runs = BTreeMap::new();
-    for cursor in request.runs {
-        scope.run(&mut context.store.read().await?, &cursor.run_id).await?;
-        runs.insert(cursor.run_id, Sent { seq: cursor.after, run: None });
+    for cursors in request.runs.chunks(READ_AT_ONCE) {
+        let check = async |id| scope.check_run(&mut context.store.look_up().await?, id).await;
+        join_all(cursors.iter().map(|cursor| check(&cursor.run_id))).await.into_iter().collect::<Result<()>>()?;
     }
+    let runs = request.runs.into_iter().map(|cursor| (cursor.run_id, Sent { seq: cursor.after, run: None })).collect();
     let (events, mut receiver) = mpsc::channel(BUFFERED_EVENTS);
     tokio::spawn(async move {
         let mut watch = Watch { context, runs, events };
@@ -77,9 +80,12 @@ impl Watch {
         let mut changed: BTreeSet<_> = self.runs.keys().cloned().map(Topic::Run).collect();
         let mut changes = self.context.store.subscribe(changed.clone());
         loop {
-            for topic in changed {
-                if let Topic::Run(id) = topic {
-                    self.catch_up(id).await?;
+            let ids = changed.into_iter().filter_map(|topic| if let Topic::Run(id) = topic { Some(id) } else { None });
+            for ids in ids.filter(|id| self.runs.contains_key(id)).collect::<Vec<_>>().chunks(READ_AT_ONCE) {
+                let read = async |id| runs::progress(&mut self.context.store.look_up().await?, id).await;
+                for progress in join_all(ids.iter().map(read)).await {
+                    let (run, last_seq) = progress?.ok_or(Stop::Pruned)?;
+                    self.catch_up(run, last_seq).await?;
                 }
             }
             if !follow || self.runs.is_empty() {
@@ -96,13 +102,11 @@ impl Watch {
         }
     }
 
-    async fn catch_up(&mut self, id: RunId) -> Result<(), Stop> {
-        let Some(mut sent) = self.runs.remove(&id) else { return Ok(()) };
+    /// Sends the state last, because the state of a run that has ended is its last event.
+    async fn catch_up(&mut self, run: Run, last_seq: u64) -> Result<(), Stop> {
+        let Some((id, mut sent)) = self.runs.remove_entry(&run.id) else { return Ok(()) };
         let store = &self.context.store;
-        // Read the state first and send it last. If the state shows that the run has ended, all of the run's
-        // output was already in the store.
-        let Some(run) = runs::view(&mut store.read().await?, &id).await? else { return Err(Stop::Pruned) };
-        loop {
+        while sent.seq < last_seq {
             let pieces = output::after(&mut store.read().await?, &id, sent.seq).await?;
             let Some(last) = pieces.last() else { break };
             sent.seq = last.seq;

@@ -7,7 +7,7 @@ use lastrites_model::{Labels, NodeId, random_id};
 
 use super::paging::{PAGE_SIZE, page, position};
 use super::row::{Row, each};
-use super::sql::query;
+use super::sql::{Query, query};
 use super::{Conn, Tx, nodes};
 use crate::error::Result;
 
@@ -18,25 +18,40 @@ pub(super) struct Entry {
     pub(super) what: String,
 }
 
-pub(super) async fn insert(tx: &mut Tx<'_>, Entry { namespace, node, refused, what }: Entry) -> Result<()> {
-    // The counter keeps entries of the same millisecond in order.
+macro_rules! insert {
+    ($($time_and_id:literal),*) => {
+        concat!(
+            "INSERT INTO audit (at, id, actor, address, node, refused, what, namespace) SELECT ",
+            $($time_and_id),*,
+            ", $3, $4, $5, $6, $7, $8 /*rows*/"
+        )
+    };
+}
+
+/// Batches do not commit in the order in which they began, and a reader that had seen a later entry would skip an
+/// earlier one. So a batch's entries get their time under a lock that lasts from its last statement to its commit.
+/// The id starts with the microsecond, which keeps batches of the same millisecond in order.
+const INSERT_ON_POSTGRES: &str = insert!(
+    "(SELECT floor(EXTRACT(EPOCH FROM clock_timestamp()) * 1000)::BIGINT
+        FROM pg_advisory_xact_lock('audit'::REGCLASS::OID::BIGINT)), ",
+    "(SELECT lpad(to_hex((EXTRACT(EPOCH FROM clock_timestamp()) * 1000000)::BIGINT), 14, '0')
+        FROM pg_advisory_xact_lock('audit'::REGCLASS::OID::BIGINT)) || $2"
+);
+
+/// The statement must be among the last writes of its batch.
+pub(super) fn insertion(tx: &Tx<'_>, Entry { namespace, node, refused, what }: Entry) -> Query {
+    // The counter keeps entries of the same time in order.
     static WRITTEN: AtomicU64 = AtomicU64::new(0);
     let id = random_id(&format!("{:012x}", WRITTEN.fetch_add(1, Ordering::Relaxed)));
-    query(
-        "INSERT INTO audit (at, id, actor, address, node, refused, what, namespace)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
-    )
-    .bind(tx.now().as_millis())
-    .bind(id)
-    .bind(tx.actor())
-    .bind(tx.actor.address().map(|address| address.to_canonical().to_string()))
-    .bind(node.map(|node| node.to_string()))
-    .bind(i64::from(refused))
-    .bind(what)
-    .bind(namespace.as_str())
-    .execute(tx)
-    .await?;
-    Ok(())
+    query(if tx.is_sqlite() { insert!("$1, $2") } else { INSERT_ON_POSTGRES })
+        .bind(tx.now().as_millis())
+        .bind(id)
+        .bind(tx.actor())
+        .bind(tx.actor.address().map(|address| address.to_canonical().to_string()))
+        .bind(node.map(|node| node.to_string()))
+        .bind(i64::from(refused))
+        .bind(what)
+        .bind(namespace.as_str())
 }
 
 /// With a `selector`, lists only the entries of nodes that match it.

@@ -8,22 +8,35 @@ use lastrites_model::machine::ControllerId;
 use lastrites_model::random_id;
 
 use super::Conn;
-use super::sql::query;
+use super::sql::{Query, query};
 use crate::error::Result;
 
-pub(super) struct Marker(String);
-
-/// Writes nothing if the controller's row has been removed.
-pub(super) async fn write(conn: &mut Conn, controller: &ControllerId) -> Result<Marker> {
-    let marker = random_id("commit");
-    let sql = "INSERT INTO commits (controller, mark) SELECT id, $2 FROM controllers WHERE id = $1
-        ON CONFLICT (controller) DO UPDATE SET mark = $2";
-    query(sql).bind(controller.as_str()).bind(marker.as_str()).execute(conn).await?;
-    Ok(Marker(marker))
+pub(super) struct Marker {
+    controller: ControllerId,
+    writer: i64,
+    mark: String,
 }
 
-/// Returns whether the marker was committed. If so, writes it again, so that this transaction's commit waits
-/// until a synchronous standby has both transactions.
-pub(super) async fn confirm(conn: &mut Conn, marker: &Marker) -> Result<bool> {
-    Ok(query("UPDATE commits SET mark = $1 WHERE mark = $1").bind(marker.0.as_str()).execute(conn).await? > 0)
+impl Marker {
+    /// The marker replaces the last one of the same `writer`.
+    pub(super) fn new(controller: &ControllerId, writer: i64) -> Self {
+        Self { controller: controller.clone(), writer, mark: random_id("commit") }
+    }
+
+    /// Writes nothing if the controller's row has been removed.
+    pub(super) fn write(&self) -> Query {
+        let write = query(
+            "INSERT INTO commit_markers (controller, writer, mark) SELECT $1, $2, $3 /*rows*/
+             WHERE EXISTS (SELECT 1 FROM controllers WHERE id = $1)
+             ON CONFLICT (controller, writer) DO UPDATE SET mark = excluded.mark",
+        );
+        write.bind(self.controller.as_str()).bind(self.writer).bind(self.mark.as_str())
+    }
+
+    /// Returns whether the marker was committed. If so, writes it again, so that this transaction's commit waits
+    /// until a synchronous standby has both transactions.
+    pub(super) async fn confirm(&self, conn: &mut Conn) -> Result<bool> {
+        let confirm = query("UPDATE commit_markers SET mark = $1 WHERE mark = $1").bind(self.mark.as_str());
+        Ok(confirm.execute(conn).await? > 0)
+    }
 }

@@ -10,8 +10,8 @@ use crate::error::Result;
 /// Small, because a row of output may contain megabytes.
 const ROWS_PER_READ: usize = 64;
 
-/// Each table comes after the tables that it refers to.
-const TABLES: [&str; 25] = [
+/// The tables of all formats. Each comes after the tables that it refers to.
+const TABLES: [&str; 26] = [
     "fleet",
     "controllers",
     "api_keys",
@@ -37,6 +37,7 @@ const TABLES: [&str; 25] = [
     "deliveries",
     "sessions",
     "submissions",
+    "commit_markers",
 ];
 
 /// Copies a consistent snapshot, even while `from` changes. Both databases must have the same format.

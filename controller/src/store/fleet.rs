@@ -4,7 +4,7 @@ use lastrites_model::Time;
 use lastrites_model::api::FleetId;
 use lastrites_protocol::PublicKey;
 
-use super::row::{Row, json, maybe};
+use super::row::{Row, json, maybe, required};
 use super::sql::query;
 use super::{Conn, Tx, hash};
 use crate::error::{Result, StartError};
@@ -57,7 +57,7 @@ pub(crate) fn missing_from_database(fleet: &FleetId) -> StartError {
 
 /// The time of the last restore, until an operator confirms it.
 pub(crate) async fn restored_at(conn: &mut Conn) -> Result<Option<Time>> {
-    query("SELECT restored_at FROM fleet").fetch_one(conn).await?.optional("restored_at", Row::time)
+    required(query("SELECT restored_at FROM fleet").fetch_cached(conn).await?)?.optional("restored_at", Row::time)
 }
 
 pub(crate) async fn set_restored_at(tx: &mut Tx<'_>, at: Option<Time>) -> Result<()> {

@@ -10,14 +10,17 @@ use lastrites_model::machine::ControllerId;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::commit_markers::Marker;
 use super::disk_space::DiskSpace;
 use super::sql::query;
 use super::wakeup::Topic;
-use super::{Actor, Store, commit_markers, fleet};
+use super::{Actor, Lock, Store, fleet};
 use crate::error::{Error, Result};
 
 /// Limits the rate of probes, because the route needs no API key and each probe is a commit.
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
+/// The probe's marker must not replace that of a real writer.
+const PROBE_WRITER: i64 = -1;
 
 /// When the last probe started, and its result. Locked while a probe runs.
 #[derive(Default)]
@@ -38,7 +41,7 @@ pub(crate) async fn check(store: &Arc<Store>, controller: &ControllerId) -> Resu
         let (store, controller) = (store.clone(), controller.clone());
         // Use a separate task, so that neither the timeout nor a disconnect cancels the probe in mid-transaction.
         let probing = tokio::spawn(async move {
-            let (started, result) = (Instant::now(), probe(&store, &controller).await.map_err(Error::into_cause));
+            let (started, result) = (Instant::now(), probe(&store, &controller).await.map_err(|error| error.cause()));
             *last = Some((started, result.clone()));
             result
         });
@@ -50,8 +53,8 @@ pub(crate) async fn check(store: &Arc<Store>, controller: &ControllerId) -> Resu
 
 async fn probe(store: &Store, controller: &ControllerId) -> Result<()> {
     let mut wakeups = store.subscribe([Topic::Leases]);
-    let mut tx = store.begin(Actor::Controller).await?;
-    commit_markers::write(&mut tx, controller).await?;
+    let mut tx = store.begin(Lock::Shared, Actor::Controller).await?;
+    Marker::new(controller, PROBE_WRITER).write().defer(&mut tx)?;
     tx.wake(Topic::Leases);
     tx.commit().await?;
     fleet::get(&mut store.read().await?).await?;
@@ -68,7 +71,7 @@ async fn check_disk_space(store: &Store) -> Result<()> {
     if let Some(is_full) =
         store.coordinator().map(|coordinator| &coordinator.server.is_full).filter(|it| it.load(Ordering::Relaxed))
     {
-        let mut tx = store.begin(Actor::Controller).await?;
+        let mut tx = store.begin(Lock::Fleet, Actor::Controller).await?;
         query("CREATE UNLOGGED TABLE a_megabyte AS SELECT generate_series(1, 30000)").execute(&mut tx).await?;
         tx.rollback().await?;
         is_full.store(false, Ordering::Relaxed);

@@ -102,7 +102,7 @@ pub(crate) async fn get(
 
 /// Also finds a key that is revoked or has expired.
 pub(crate) async fn with_hash(conn: &mut Conn, hash: &KeyHash, now: Time) -> Result<Option<ApiKey>> {
-    let row = query("SELECT * FROM api_keys WHERE hash = $1").bind(&hash.0[..]).fetch_optional(conn).await?;
+    let row = query("SELECT * FROM api_keys WHERE hash = $1").bind(&hash.0[..]).fetch_cached(conn).await?;
     maybe(row, |row| read(row, now))
 }
 

@@ -1,13 +1,14 @@
 //! The database: SQLite, or PostgreSQL that several controllers share.
 //!
 //! Most submodules contain the SQL for one or two tables, in a dialect that both databases accept. A function
-//! that takes a [`Tx`] writes, and a function that takes a [`Conn`] only reads. [`writer`] explains how
-//! transactions share a commit, and [`wakeup`] how tasks learn of changes.
+//! that takes a [`Tx`] writes, and a function that takes a [`Conn`] only reads. [`locks`] explains what a
+//! transaction locks, [`writer`] and [`buffer`] how transactions share a commit and their round trips, and [`wakeup`] how tasks learn of changes.
 
 mod actor;
 pub(crate) mod alerts;
 pub(crate) mod audit;
 pub(crate) mod backup_file;
+mod buffer;
 mod clock;
 mod commit_markers;
 pub(crate) mod controllers;
@@ -18,6 +19,7 @@ pub(crate) mod fleet;
 pub(crate) mod groups;
 pub(crate) mod health;
 pub(crate) mod keys;
+mod locks;
 pub(crate) mod namespaces;
 pub(crate) mod node_runtime;
 pub(crate) mod nodes;
@@ -58,17 +60,20 @@ use lastrites_protocol::link::{keepalive, reconnect_period};
 use tracing::Span;
 
 pub(crate) use self::actor::{Actor, Caller, Precondition, Subject};
+pub(crate) use self::locks::Lock;
 pub(crate) use self::open::{Database, ServeOptions};
 pub(crate) use self::postgres::Coordinator;
 pub(crate) use self::sql::Conn;
 use self::wakeup::{Subscription, Topic};
-use self::writer::{AfterCommit, WriteGuard, Writer};
+use self::writer::{Effects, WriteGuard, Writer};
 use crate::error::{Error, Result};
 use crate::telemetry::metrics::Metrics;
 
 pub(crate) struct Store {
     writer: Arc<Writer>,
     readers: sql::Pool,
+    /// `None` on SQLite, where a query has no round trip to share.
+    lookups: Option<Arc<postgres::Lookups>>,
     /// `None` in an administration command, which cannot read secrets.
     sealing_key: Option<secrets::SealingKey>,
     uptime: uptime::Uptime,
@@ -82,7 +87,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A transaction. Dropping it rolls it back.
 ///
 /// It sees the changes of other transactions that will share its commit, and those are not on disk yet. So act on
-/// what it has read only after [`Self::commit`], [`Self::rollback`] or [`Store::await_durable`].
+/// what it has read only after [`Self::commit`] or [`Self::rollback`].
 ///
 /// Never cancel a future that holds a `Tx`, for example with `select!` or a timeout. If it is dropped during the
 /// commit, the change may be stored with no task left to act on it, or the other transactions in the commit may
@@ -92,13 +97,9 @@ pub(crate) struct Tx<'a> {
     guard: WriteGuard,
     actor: Actor,
     now: Time,
-    topics: Vec<Topic>,
     entries: Vec<audit::Entry>,
-    callbacks: Vec<AfterCommit>,
+    effects: Effects,
 }
-
-/// A point in time, for [`Store::await_durable`].
-pub(crate) struct ReadPoint(u64);
 
 impl Store {
     pub(crate) fn now(&self) -> Time {
@@ -150,35 +151,34 @@ impl Store {
         self.readers.acquire().await
     }
 
+    /// Like [`Self::read`], for what very many tasks read at once. Their queries share round trips, so each must be a
+    /// `SELECT` that has parameters, and finds a few small rows by an index.
+    pub(crate) async fn look_up(&self) -> Result<Conn> {
+        match &self.lookups {
+            Some(lookups) => Ok(Conn::for_lookups(lookups.clone())),
+            None => self.read().await,
+        }
+    }
+
     /// Begins a transaction. An API key is verified again here, because it may have been revoked while its
     /// request waited.
-    pub(crate) async fn begin(&self, actor: Actor) -> Result<Tx<'_>> {
-        let mut tx = self.begin_unverified(actor).await?;
-        if let Actor::Key(caller) = &tx.actor {
-            caller.verify(tx.guard.conn_mut(), tx.now).await?;
+    pub(crate) async fn begin(&self, lock: Lock, actor: Actor) -> Result<Tx<'_>> {
+        let mut tx = self.begin_unverified(lock, actor).await?;
+        if let Actor::Key(caller) = &tx.actor
+            && let Err(error) = caller.verify(tx.guard.conn_mut(), tx.now).await
+        {
+            return tx.rollback().await.and(Err(error));
         }
         Ok(tx)
     }
 
-    async fn begin_unverified(&self, actor: Actor) -> Result<Tx<'_>> {
-        let (requested, guard) = (Instant::now(), self.writer.acquire(matches!(actor, Actor::Key(_))).await);
+    async fn begin_unverified(&self, lock: Lock, actor: Actor) -> Result<Tx<'_>> {
+        let (requested, guard) = (Instant::now(), self.writer.acquire(lock, matches!(actor, Actor::Key(_))).await);
         if guard.is_err() || requested.elapsed() > keepalive() {
             self.note_outage();
         }
         let guard = guard?;
-        let (topics, entries, callbacks) = Default::default();
-        Ok(Tx { store: self, now: guard.now(), guard, actor, topics, entries, callbacks })
-    }
-
-    pub(crate) fn read_point(&self) -> ReadPoint {
-        ReadPoint(self.writer.failed_batches())
-    }
-
-    /// Waits until everything that any transaction has read since `since` is on disk. Fails if a commit has
-    /// failed since then.
-    pub(crate) async fn await_durable(&self, since: ReadPoint) -> Result<()> {
-        self.writer.acquire(true).await?.await_commit().await?;
-        if self.writer.failed_batches() == since.0 { Ok(()) } else { Err(Error::Store("a commit failed".to_owned())) }
+        Ok(Tx { store: self, now: guard.now(), guard, actor, entries: Vec::new(), effects: Effects::default() })
     }
 
     pub(crate) fn subscribe(&self, topics: impl IntoIterator<Item = Topic>) -> Subscription {
@@ -205,6 +205,9 @@ impl Store {
     pub(crate) async fn close(&self) {
         let close = async {
             self.readers.close().await;
+            if let Some(lookups) = &self.lookups {
+                lookups.close().await;
+            }
             self.writer.pool.close().await;
             if let Some(coordinator) = self.coordinator() {
                 coordinator.close().await;
@@ -233,13 +236,25 @@ impl Tx<'_> {
 
     /// Sends a wake-up after the commit.
     pub(crate) fn wake(&mut self, topic: Topic) {
-        self.topics.push(topic);
+        self.effects.topics.insert(topic);
+    }
+
+    pub(crate) fn will_wake(&self, topic: &Topic) -> bool {
+        self.effects.topics.contains(topic)
+    }
+
+    /// Turns a missing lock into an error, also on SQLite, where it could never cause a race.
+    fn require(&self, needed: &Lock) -> Result<()> {
+        match self.lock().is_some_and(|held| held == needed || *held == Lock::Fleet) {
+            true => Ok(()),
+            false => Err(Error::Store(format!("a transaction lacks the lock {needed:?}"))),
+        }
     }
 
     /// Runs a callback after the commit, to log or count the change. It runs in the span that is current now.
     pub(crate) fn after_commit(&mut self, callback: impl FnOnce(&Metrics) + Send + Sync + 'static) {
         let span = Span::current();
-        self.callbacks.push(Box::new(move |metrics| span.in_scope(|| callback(metrics))));
+        self.effects.callbacks.push(Box::new(move |metrics| span.in_scope(|| callback(metrics))));
     }
 
     /// Adds an entry to a namespace's audit trail in this transaction, and logs it after the commit.
@@ -258,9 +273,11 @@ impl Tx<'_> {
     /// none: there the result is unknown.
     pub(crate) async fn commit(mut self) -> Result<()> {
         for entry in std::mem::take(&mut self.entries) {
-            audit::insert(&mut self, entry).await?;
+            let insert = audit::insertion(&self, entry);
+            self.accepts(&insert)?;
+            self.effects.last_writes.push(insert);
         }
-        self.guard.commit(self.topics, self.callbacks).await
+        self.guard.commit(self.effects).await
     }
 
     /// Discards the change, and waits until what the transaction has read is on disk.

@@ -26,7 +26,7 @@ pub(super) fn unqualified<T: FromStr<Err: Display>>(row: &Row, column: &str) -> 
 /// `None` if the namespace does not exist or is deleted.
 pub(crate) async fn get(conn: &mut Conn, name: &NamespaceName) -> Result<Option<Namespace>> {
     let found = query("SELECT * FROM namespaces WHERE name = $1 AND deleted_by IS NULL").bind(name.as_str());
-    match found.fetch_optional(conn).await? {
+    match found.fetch_cached(conn).await? {
         Some(row) => read(&row).map(Some),
         None => Ok(name.is_default().then(|| Namespace::new(name.clone()))),
     }

@@ -1,15 +1,18 @@
 //! Each node's runtime state, in the `ledgers` table: its link, its timer, and a version number for
 //! compare-and-swap.
 
-use lastrites_model::api::NamespaceName;
-use lastrites_model::machine::{ControllerId, IdentityStatus, Link, LinkId, NodeRef, NodeRuntime};
-use lastrites_model::{Monotonic, NodeId, RunId};
+use std::sync::Arc;
 
-use super::row::{Row, each, json, maybe, number};
-use super::sql::query;
+use lastrites_model::api::NamespaceName;
+use lastrites_model::machine::{ControllerId, IdentityStatus, Link, LinkId, NodeRef, NodeRuntime, Run};
+use lastrites_model::{Monotonic, NodeId};
+
+use super::nodes::{self, NodeRecord};
+use super::row::{Row, each, json, maybe, number, required};
+use super::sql::{Query, query};
 use super::wakeup::Topic;
-use super::{Conn, Tx, runs};
-use crate::error::{Error, Result};
+use super::{Conn, Lock, Tx};
+use crate::error::Result;
 
 /// A node's runtime state as it was read, with the columns that are stored next to it.
 pub(crate) struct StoredRuntime {
@@ -23,10 +26,19 @@ pub(crate) struct StoredRuntime {
     pub(crate) challenges: u64,
     /// The number of the last challenge that the link replied to.
     pub(crate) answered: u64,
+    /// The newest node that joined later with the same name.
+    pub(crate) successor: Option<NodeId>,
+    /// Whether any of the node's alerts is firing.
+    pub(crate) has_alerts: bool,
     version: i64,
+    row: Arc<Row>,
 }
 
 impl StoredRuntime {
+    pub(crate) fn record(&self) -> Result<NodeRecord> {
+        nodes::read_record(&self.row)
+    }
+
     pub(crate) fn node_ref(&self) -> NodeRef<'_> {
         NodeRef { id: &self.node, name: &self.name }
     }
@@ -36,46 +48,56 @@ impl StoredRuntime {
     }
 }
 
-pub(crate) async fn insert(tx: &mut Tx<'_>, node: &NodeId) -> Result<()> {
+pub(crate) fn insert(tx: &mut Tx<'_>, node: &NodeId) -> Result<()> {
     let runtime = NodeRuntime::default();
     query(
         "INSERT INTO ledgers (node, version, state, link_changed_at, challenges, answered, changed_by, record)
-         VALUES ($1, 0, $2, $3, 0, 0, $4, $5)",
+         SELECT $1, 0, $2, $3, 0, 0, $4, $5 /*rows*/",
     )
     .bind(node.as_str())
     .bind(runtime.state().as_str())
     .bind(tx.now().as_millis())
     .bind(tx.actor())
     .bind(json(&runtime))
-    .execute(tx)
-    .await?;
-    Ok(())
+    .defer(tx)
+}
+
+/// One row with everything about a node that a change usually needs.
+pub(super) fn select(node: &NodeId) -> Query {
+    let found = query(
+        "SELECT n.*, l.state, l.teardown, l.link, l.link_changed_at, l.drain, l.version, l.link_controller, l.redial_by,
+            l.due_at, l.challenges, l.answered, l.record,
+            (SELECT MIN(c.id) FROM nodes c WHERE c.conflicts_with = n.id AND c.forgotten = 0) AS candidate,
+            (SELECT MIN(o.id) FROM nodes o WHERE o.may_be = n.id AND o.forgotten = 0
+                AND (SELECT x.state FROM ledgers x WHERE x.node = o.id) <> 'torn-down') AS other,
+            (SELECT s.id FROM nodes s WHERE s.name = n.name AND s.joined_at > n.joined_at AND s.forgotten = 0
+                AND s.namespace || '' = n.namespace ORDER BY s.joined_at DESC, s.id DESC LIMIT 1) AS successor,
+            (SELECT a.id FROM alerts a WHERE a.node = n.id AND a.is_resolved = 0 LIMIT 1) AS alert,
+            (SELECT '[' || string_agg(r.record, ',') || ']' FROM runs r WHERE r.node = n.id AND r.is_open = 1) AS open_runs,
+            (SELECT r.record FROM runs r WHERE r.id = l.teardown AND r.is_open = 0) AS ended_teardown,
+            (SELECT '[' || string_agg(r.record, ',') || ']' FROM runs r
+             WHERE r.node = n.id AND r.kind IN ('drain', 'resume') AND r.is_open = 0
+                AND l.record LIKE '%' || r.id || '%') AS ended_drains
+         FROM ledgers l JOIN nodes n ON n.id = l.node WHERE l.node = $1",
+    );
+    found.bind(node.as_str())
 }
 
 /// Includes the node's teardown, its last drain and resume, and its open runs.
 /// The node must exist, but may be forgotten.
 pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<StoredRuntime> {
-    let row = query(
-        "SELECT l.*, n.namespace, n.name, n.conflicts_with, n.doubted,
-            (SELECT MIN(c.id) FROM nodes c WHERE c.conflicts_with = n.id AND c.forgotten = 0) AS candidate,
-            (SELECT MIN(o.id) FROM nodes o JOIN ledgers x ON x.node = o.id
-             WHERE o.may_be = n.id AND o.forgotten = 0 AND x.state <> 'torn-down') AS other
-         FROM ledgers l JOIN nodes n ON n.id = l.node WHERE l.node = $1",
-    )
-    .bind(node.as_str())
-    .fetch_one(&mut *conn)
-    .await?;
+    let row = required(select(node).fetch_node(conn, node).await?)?;
     let mut runtime: NodeRuntime = row.json("record")?;
     if let Some(id) = row.optional("link", Row::parsed)? {
         runtime.link =
             Some(Link { id, controller: row.parsed("link_controller")?, since: row.time("link_changed_at")? });
     }
     runtime.reconnect_by = row.optional("redial_by", monotonic)?;
-    let teardown: Option<RunId> = row.optional("teardown", Row::parsed)?;
-    runtime.runs = runs::open(conn, node, teardown.as_ref()).await?;
-    for id in runtime.drain_runs().filter(|id| runtime.run(id).is_none()).cloned().collect::<Vec<_>>() {
-        runtime.runs.extend(runs::of_node(conn, node, &id).await?);
-    }
+    runtime.runs = row.optional("open_runs", Row::json)?.unwrap_or_default();
+    runtime.runs.extend(row.optional("ended_teardown", Row::json::<Run>)?);
+    let mut drains: Vec<Run> = row.optional("ended_drains", Row::json)?.unwrap_or_default();
+    drains.retain(|run| runtime.drain_runs().any(|id| id == run.id()));
+    runtime.runs.extend(drains);
     let identity = match (row.optional("conflicts_with", Row::parsed)?, row.optional("candidate", Row::parsed)?) {
         (Some(current), _) => IdentityStatus::Candidate { current },
         (None, Some(candidate)) => IdentityStatus::HasCandidate { candidate },
@@ -93,22 +115,21 @@ pub(crate) async fn load(conn: &mut Conn, node: &NodeId) -> Result<StoredRuntime
         due_at: row.optional("due_at", monotonic)?,
         challenges: row.number("challenges")?,
         answered: row.number("answered")?,
+        successor: row.optional("successor", Row::parsed)?,
+        has_alerts: row.optional("alert", Row::text)?.is_some(),
         version: row.number("version")?,
+        row,
     })
 }
 
-/// Replaces the runtime state, except for its runs. Fails if the state has changed since `old` was read.
-pub(crate) async fn swap(
-    tx: &mut Tx<'_>,
-    old: &StoredRuntime,
-    new: &NodeRuntime,
-    due_at: Option<Monotonic>,
-) -> Result<()> {
+/// Replaces the runtime state, except for its runs. The commit fails if the state has changed since `old` was read.
+pub(crate) fn swap(tx: &mut Tx<'_>, old: &StoredRuntime, new: &NodeRuntime, due_at: Option<Monotonic>) -> Result<()> {
+    tx.require(&Lock::on(&old.node))?;
     let link = new.link.as_ref();
-    let swapped = query(
+    query(
         "UPDATE ledgers SET version = version + 1, state = $3, teardown = $4, link = $5, link_controller = $6,
             link_changed_at = COALESCE($7, link_changed_at), due_at = $8, changed_by = $9, record = $10,
-            redial_by = $11, drain = $12
+            redial_by = $11, drain = $12 /*rows*/
          WHERE node = $1 AND version = $2",
     )
     .bind(old.node.as_str())
@@ -123,15 +144,15 @@ pub(crate) async fn swap(
     .bind(json(new))
     .bind(new.reconnect_by.map(Monotonic::as_millis))
     .bind(new.drain().as_ref().map(json))
-    .execute(tx)
-    .await?;
-    if swapped == 1 { Ok(()) } else { Err(Error::Raced) }
+    .defer_needing_row(tx)
 }
 
-/// Makes the node's timer due now, because something outside its runtime state has changed.
+/// Makes the node's timer due now, because something outside its runtime state has changed. Whoever has the
+/// node's lock must also have one that the caller has, such as that of the slot that the node waits for.
 pub(crate) async fn tick_now(tx: &mut Tx<'_>, node: &NodeId) -> Result<()> {
     let sql = "UPDATE ledgers SET version = version + 1, due_at = $2 WHERE node = $1";
     query(sql).bind(node.as_str()).bind(tx.clocks().monotonic.as_millis()).execute(tx).await?;
+    tx.forget_node(node);
     tx.wake(Topic::Due);
     Ok(())
 }
@@ -180,7 +201,7 @@ pub(crate) async fn unlink_all(tx: &mut Tx<'_>, controller: &ControllerId) -> Re
     .bind(controller.as_str())
     .bind(tx.now().as_millis())
     .bind(reconnect_by)
-    .execute(tx)
+    .execute_slowly(tx)
     .await?;
     tx.wake(Topic::Due);
     Ok(())

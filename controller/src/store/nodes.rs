@@ -11,7 +11,7 @@ use super::paging::{PAGE_SIZE, page, position};
 use super::row::{Row, each, json, maybe};
 use super::sql::query;
 use super::wakeup::Topic;
-use super::{Conn, Tx};
+use super::{Conn, Lock, Tx, node_runtime};
 use crate::error::Result;
 use crate::telemetry::metrics::FleetGauges;
 
@@ -39,6 +39,9 @@ pub(crate) struct NodeRecord {
 }
 
 pub(crate) async fn get(conn: &mut Conn, id: &NodeId) -> Result<Option<NodeRecord>> {
+    if conn.lock().and_then(Lock::node) == Some(id) {
+        return maybe(node_runtime::select(id).fetch_node(conn, id).await?, read_record);
+    }
     maybe(query(select_nodes!("n.id = $1")).bind(id.as_str()).fetch_optional(conn).await?, read_record)
 }
 
@@ -91,11 +94,6 @@ pub(crate) async fn candidates(conn: &mut Conn, current: &NodeId) -> Result<Vec<
 pub(crate) async fn promoted(conn: &mut Conn, id: &NodeId) -> Result<Option<NodeId>> {
     let found = query("SELECT promoted FROM nodes WHERE id = $1 AND promoted IS NOT NULL").bind(id.as_str());
     maybe(found.fetch_optional(conn).await?, |row| row.parsed("promoted"))
-}
-
-/// Returns the newest node that joined later with the same name.
-pub(crate) async fn successor(conn: &mut Conn, node: &Node) -> Result<Option<NodeId>> {
-    Ok(newer_with_name(conn, node, &node.name).await?.pop().map(|successor| successor.id))
 }
 
 /// Returns the nodes that joined later, with the node's name or with `other_name`.
@@ -207,20 +205,32 @@ pub(crate) struct NewNode<'a> {
     pub(crate) possible_original: Option<&'a NodeId>,
     /// When this key first joined, if a restore has lost that record.
     pub(crate) first_joined_at: Option<Time>,
+    /// The result of [`last_join_like`].
+    pub(crate) last_join_like: Option<Time>,
 }
 
-pub(crate) async fn insert(tx: &mut Tx<'_>, new: &NewNode<'_>) -> Result<()> {
+/// When the newest node with this name or instance id joined, in any namespace, and even if it is forgotten.
+pub(crate) async fn last_join_like(conn: &mut Conn, introduce: &Introduce) -> Result<Option<Time>> {
+    let found = query(
+        "SELECT MAX(joined_at) AS newest FROM (SELECT joined_at FROM nodes WHERE name = $1
+            UNION ALL SELECT joined_at FROM nodes WHERE instance_id = $2) alike",
+    );
+    let row = found.bind(introduce.name.as_str()).bind(introduce.instance_id.as_str()).fetch_one(conn).await?;
+    row.optional("newest", Row::time)
+}
+
+pub(crate) fn insert(tx: &mut Tx<'_>, new: &NewNode<'_>) -> Result<()> {
+    tx.require(if new.last_join_like.is_some() || new.possible_original.is_some() {
+        &Lock::Fleet
+    } else {
+        &Lock::Joins
+    })?;
     // A successor must have a later `joined_at` than its predecessor, even if the clock was set back.
-    let row = query("SELECT MAX(joined_at) AS newest FROM nodes WHERE name = $1 OR instance_id = $2")
-        .bind(new.introduce.name.as_str())
-        .bind(new.introduce.instance_id.as_str())
-        .fetch_one(tx)
-        .await?;
-    let newest = row.optional("newest", Row::time)?.map_or(0, Time::as_millis);
+    let newest = new.last_join_like.map_or(0, Time::as_millis);
     query(
         "INSERT INTO nodes (id, public_key, name, instance_id, cloud, token, joined_at, runbook, conflicts_with,
                             forgotten, changed_by, agent_release, host, labels, vars, may_be, namespace)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, $10, '', $11, $12, '{}', $13, $14)",
+         SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, 0, $10, '', $11, $12, '{}', $13, $14 /*rows*/",
     )
     .bind(new.id.as_str())
     .bind(new.key.0.to_vec())
@@ -236,14 +246,14 @@ pub(crate) async fn insert(tx: &mut Tx<'_>, new: &NewNode<'_>) -> Result<()> {
     .bind(json(&new.token.labels))
     .bind(new.possible_original.map(NodeId::to_string))
     .bind(new.token.namespace.as_str())
-    .execute(tx)
-    .await?;
-    index_labels(tx, new.id, &new.token.labels).await
+    .defer(tx)?;
+    index_labels(tx, new.id, &new.token.labels)
 }
 
 /// Stores what an operator can change: the runbook, labels, vars, the host's resource id, and the node that this
 /// one conflicts with.
 pub(crate) async fn update(tx: &mut Tx<'_>, node: &Node) -> Result<()> {
+    tx.require(&Lock::Fleet)?;
     query(
         "UPDATE nodes SET runbook = $2, labels = $3, vars = $4, conflicts_with = $5, host_resource = $6, changed_by = $7
          WHERE id = $1",
@@ -258,7 +268,8 @@ pub(crate) async fn update(tx: &mut Tx<'_>, node: &Node) -> Result<()> {
         .execute(tx)
         .await?;
     tx.wake(Topic::Assignment(node.id.clone()));
-    index_labels(tx, &node.id, &node.labels).await
+    query("DELETE FROM node_labels WHERE node = $1").bind(node.id.as_str()).execute(tx).await?;
+    index_labels(tx, &node.id, &node.labels)
 }
 
 pub(crate) async fn mark_bound(tx: &mut Tx<'_>, id: &NodeId, identifier: &str) -> Result<()> {
@@ -273,20 +284,25 @@ pub(crate) async fn expect_stop(tx: &mut Tx<'_>, id: &NodeId, until: Option<Time
     Ok(())
 }
 
-pub(crate) async fn describe(tx: &mut Tx<'_>, id: &NodeId, release: &str, host: &HostDetails) -> Result<()> {
+pub(crate) fn describe(tx: &mut Tx<'_>, node: &Node, release: &str, host: &HostDetails) -> Result<()> {
+    let HostDetails { hostname, machine_id, addresses, macs } = host;
+    let is_same =
+        (&node.hostname, &node.machine_id, &node.addresses, &node.macs) == (hostname, machine_id, addresses, macs);
     // The agent reports its group again on each link, unless it no longer reads its metadata.
-    let sql = "UPDATE nodes SET agent_release = $2, host = $3, cloud_group = NULL
-        WHERE id = $1 AND (agent_release <> $2 OR host <> $3 OR cloud_group IS NOT NULL)";
-    query(sql).bind(id.as_str()).bind(release).bind(json(host)).execute(tx).await?;
-    Ok(())
+    if is_same && node.agent_release == release && node.cloud_group.is_none() {
+        return Ok(());
+    }
+    let sql = "UPDATE nodes SET agent_release = $2, host = $3, cloud_group = NULL /*rows*/ WHERE id = $1";
+    query(sql).bind(node.id.as_str()).bind(release).bind(json(host)).defer(tx)
 }
 
-pub(crate) async fn set_cloud_group(tx: &mut Tx<'_>, id: &NodeId, group: Option<String>) -> Result<()> {
-    query("UPDATE nodes SET cloud_group = $2 WHERE id = $1").bind(id.as_str()).bind(group).execute(tx).await.map(drop)
+pub(crate) fn set_cloud_group(tx: &mut Tx<'_>, id: &NodeId, group: Option<String>) -> Result<()> {
+    query("UPDATE nodes SET cloud_group = $2 /*rows*/ WHERE id = $1").bind(id.as_str()).bind(group).defer(tx)
 }
 
 /// The node has connected, so no other node can be its host.
 pub(crate) async fn clear_possible_rejoin(tx: &mut Tx<'_>, id: &NodeId) -> Result<()> {
+    tx.require(&Lock::Fleet)?;
     query("UPDATE nodes SET may_be = NULL WHERE may_be = $1").bind(id.as_str()).execute(tx).await?;
     set_rejoin_refused(tx, id, false).await
 }
@@ -310,16 +326,14 @@ pub(crate) async fn forget(tx: &mut Tx<'_>, id: &NodeId, promoted: Option<&NodeI
     Ok(())
 }
 
-async fn index_labels(tx: &mut Tx<'_>, id: &NodeId, labels: &Labels) -> Result<()> {
-    query("DELETE FROM node_labels WHERE node = $1").bind(id.as_str()).execute(tx).await?;
-    for (name, value) in labels {
-        let insert = query("INSERT INTO node_labels (node, name, value) VALUES ($1, $2, $3)");
-        insert.bind(id.as_str()).bind(name.as_str()).bind(value.as_str()).execute(tx).await?;
-    }
-    Ok(())
+fn index_labels(tx: &mut Tx<'_>, id: &NodeId, labels: &Labels) -> Result<()> {
+    labels.iter().try_for_each(|(name, value)| {
+        let insert = query("INSERT INTO node_labels (node, name, value) SELECT $1, $2, $3 /*rows*/");
+        insert.bind(id.as_str()).bind(name.as_str()).bind(value.as_str()).defer(tx)
+    })
 }
 
-fn read_record(row: &Row) -> Result<NodeRecord> {
+pub(super) fn read_record(row: &Row) -> Result<NodeRecord> {
     Ok(NodeRecord {
         node: read(row)?,
         forgotten: row.flag("forgotten")?,

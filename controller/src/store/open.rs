@@ -12,11 +12,11 @@ use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::{Connection, Executor, SqlSafeStr, SqliteConnection};
 
 use super::disk_space::DiskSpace;
-use super::postgres::{self, Access, Server};
+use super::postgres::{self, Access, Lookups, Server};
 use super::row::number;
 use super::secrets::SealingKey;
 use super::sql::{Pool, query};
-use super::writer::Writer;
+use super::writer::{SHARED_WRITERS, Writer};
 use super::{Coordinator, Store, fleet, sqlite};
 use crate::error::{Error, Result, StartError};
 use crate::telemetry::metrics::Metrics;
@@ -32,6 +32,7 @@ pub(super) const MIGRATIONS: &[(&str, &str)] = &[
     ("readiness", include_str!("../../migrations/0007_readiness.sql")),
     ("console", include_str!("../../migrations/0008_console.sql")),
     ("oidc", include_str!("../../migrations/0009_oidc.sql")),
+    ("locks", include_str!("../../migrations/0010_locks.sql")),
 ];
 
 /// Each commit is synced to disk, because a step must never be dispatched without a durable record of it.
@@ -58,7 +59,7 @@ impl Database {
     }
 
     fn cannot(&self, verb: &str) -> impl FnOnce(Error) -> StartError {
-        move |error| StartError(format!("cannot {verb} {self}: {}", error.into_cause()))
+        move |error| StartError(format!("cannot {verb} {self}: {}", error.cause()))
     }
 }
 
@@ -105,23 +106,25 @@ impl Store {
     }
 
     fn new(database: &Database, options: Option<ServeOptions<'_>>) -> Result<Self, StartError> {
-        let (writer, readers, coordinator, disk_space) = match database {
+        let (writer, readers, coordinator, lookups, disk_space) = match database {
             Database::Sqlite(file) => {
                 let pool = |size, setup| Pool::Sqlite(sqlite::Pool::new(file.clone(), size, setup));
                 let disk_space = options.as_ref().map(|options| DiskSpace::new(options.data_dir, file));
-                (pool(1, SQLITE_WRITER), pool(READERS, "PRAGMA query_only = ON"), None, disk_space)
+                (pool(1, SQLITE_WRITER), pool(READERS, "PRAGMA query_only = ON"), None, None, disk_space)
             }
             Database::Postgres(url) => {
                 let server = Server::new(url.expose()).map_err(database.cannot("open"))?;
                 let pool = |size, access| Pool::Postgres(postgres::Pool::new(server.clone(), size, access));
-                let coordinator = Coordinator::new(server.clone(), pool(1, Access::Write));
-                (pool(1, Access::Write), pool(READERS, Access::Read), Some(coordinator), None)
+                let (renewer, shared) = (pool(1, Access::Write), pool(SHARED_WRITERS, Access::WriteByKey));
+                let coordinator = Coordinator::new(server.clone(), renewer, shared);
+                let lookups = Lookups::new(server.clone());
+                (pool(1, Access::Write), pool(READERS, Access::Read), Some(coordinator), Some(lookups), None)
             }
         };
         let (metrics, sealing_key) = options.map(|it| (it.metrics, it.sealing_key)).unzip();
         let writer = Writer::new(writer, coordinator, disk_space, metrics.unwrap_or_default());
         let (uptime, last_probe, refusals) = Default::default();
-        Ok(Self { writer, readers, sealing_key, uptime, last_probe, refusals })
+        Ok(Self { writer, readers, lookups, sealing_key, uptime, last_probe, refusals })
     }
 
     /// Returns the format version, or 0 if the database has no tables. A format from a newer release is an error.

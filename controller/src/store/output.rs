@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use lastrites_model::{RunId, StepName, api};
-use lastrites_protocol::OUTPUT_LIMIT;
 use lastrites_protocol::message::Output;
+use lastrites_protocol::{AttemptId, OUTPUT_LIMIT};
 
 use super::row::{each, number};
-use super::sql::query;
+use super::sql::{Query, query};
 use super::wakeup::Topic;
 use super::{Conn, Tx};
 use crate::error::Result;
@@ -18,52 +18,52 @@ const DROPPED: &[u8] = b"\n[lastrites: output is dropped here, since the control
 const PIECES_PER_READ: i64 = 16;
 
 /// Stores the part of `output` that is new. An agent sends an attempt's output from the start on each new link.
-pub(crate) async fn append(tx: &mut Tx<'_>, run: &RunId, output: &Output) -> Result<()> {
-    let attempt = &output.attempt;
-    let row = query(
-        "SELECT (SELECT COALESCE(MAX(seq), 0) FROM output WHERE run = $1) AS seq,
-                (SELECT COALESCE(MAX(end_offset), 0) FROM output
-                 WHERE run = $1 AND attempt_run = $2 AND step = $3 AND attempt = $4) AS kept",
-    )
-    .bind(run.as_str())
-    .bind(attempt.run.as_str())
-    .bind(attempt.step.as_str())
-    .bind(i64::from(attempt.number))
-    .fetch_one(tx)
-    .await?;
-    let (seq, kept): (i64, u64) = (row.number("seq")?, row.number("kept")?);
-
-    let end = output.offset.saturating_add(output.bytes.len() as u64).min(OUTPUT_LIMIT);
-    let start = kept.max(output.offset);
+pub(crate) async fn append(tx: &mut Tx<'_>, run: &RunId, Output { attempt, offset, mut bytes }: Output) -> Result<()> {
+    let end = offset.saturating_add(bytes.len() as u64).min(OUTPUT_LIMIT);
+    if end <= offset {
+        return Ok(());
+    }
+    bytes.truncate((end - offset) as usize);
+    if tx.guard.reserve_output(end - offset) {
+        return insert(tx, run, &attempt, offset..end, bytes);
+    }
+    let last = query(
+        "SELECT COALESCE(MAX(end_offset), 0) AS kept FROM output
+         WHERE run = $1 AND attempt_run = $2 AND step = $3 AND attempt = $4",
+    );
+    let kept: u64 = bind_attempt(last, run, &attempt).fetch_one(tx).await?.number("kept")?;
+    let start = kept.max(offset);
     if end <= start {
         return Ok(());
     }
-    let mut data = &output.bytes[(start - output.offset) as usize..(end - output.offset) as usize];
-    if !tx.guard.reserve_output(end - start) {
-        tx.after_commit(move |metrics| _ = metrics.output_dropped.inc_by(end - start));
-        // Extend the previous notice if there is one, so that a gap has only one.
-        let sql = "UPDATE output SET end_offset = $3 WHERE run = $1 AND seq = $2 AND end_offset = $4 AND data = $5";
-        let widened = query(sql).bind(run.as_str()).bind(seq).bind(number(end)).bind(number(kept)).bind(DROPPED);
-        if widened.execute(tx).await? > 0 {
-            return Ok(());
-        }
-        data = DROPPED;
+    tx.after_commit(move |metrics| _ = metrics.output_dropped.inc_by(end - start));
+    // Extend the previous notice if there is one, so that a gap has only one.
+    let widen = query(
+        "UPDATE output SET end_offset = $2 WHERE run = $1 AND seq = (SELECT MAX(seq) FROM output WHERE run = $1)
+            AND end_offset = $3 AND data = $4",
+    );
+    match widen.bind(run.as_str()).bind(number(end)).bind(number(kept)).bind(DROPPED).execute(tx).await? {
+        0 => insert(tx, run, &attempt, start..end, DROPPED.to_vec()),
+        _ => Ok(()),
     }
-    query(
-        "INSERT INTO output (run, seq, attempt_run, step, attempt, end_offset, data)
-         VALUES ($1, $2, $3, $4, $5, $6, $7)",
-    )
-    .bind(run.as_str())
-    .bind(seq + 1)
-    .bind(attempt.run.as_str())
-    .bind(attempt.step.as_str())
-    .bind(i64::from(attempt.number))
-    .bind(number(end))
-    .bind(data)
-    .execute(tx)
-    .await?;
+}
+
+/// Leaves out the start of `data`, as far as the attempt's stored output reaches into `offsets`.
+fn insert(tx: &mut Tx<'_>, run: &RunId, attempt: &AttemptId, offsets: Range<u64>, data: Vec<u8>) -> Result<()> {
+    let insert = query(
+        "INSERT INTO output (run, attempt_run, step, attempt, end_offset, seq, data)
+         SELECT $1, $2, $3, $4, $6, (SELECT COALESCE(MAX(seq), 0) + 1 FROM output WHERE run = $1),
+            substr($7, (SELECT CAST(COALESCE(MAX(end_offset), $5) - $5 + 1 AS INTEGER) FROM output
+                        WHERE run = $1 AND attempt_run = $2 AND step = $3 AND attempt = $4 AND end_offset > $5))
+         /*rows*/ WHERE $6 > (SELECT COALESCE(MAX(end_offset), 0) FROM output
+                              WHERE run = $1 AND attempt_run = $2 AND step = $3 AND attempt = $4)",
+    );
     tx.wake(Topic::Run(run.clone()));
-    Ok(())
+    bind_attempt(insert, run, attempt).bind(number(offsets.start)).bind(number(offsets.end)).bind(data).defer(tx)
+}
+
+fn bind_attempt(query: Query, run: &RunId, attempt: &AttemptId) -> Query {
+    query.bind(run.as_str()).bind(attempt.run.as_str()).bind(attempt.step.as_str()).bind(i64::from(attempt.number))
 }
 
 /// Returns the next few pieces after `seq`. The result is empty if there are no more.

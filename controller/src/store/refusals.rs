@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use lastrites_model::api::NamespaceName;
 use lastrites_model::{NodeId, excerpt};
 
-use super::{Actor, Store, audit};
+use super::{Actor, Lock, Store, audit};
 use crate::error::Result;
 use crate::lock::lock;
 
@@ -74,7 +74,7 @@ impl Store {
         if skipped > 0 {
             what += &format!(" ({skipped} earlier refusals were over the rate limit, and have no entry)");
         }
-        let mut tx = self.begin_unverified(actor).await?;
+        let mut tx = self.begin_unverified(Lock::Shared, actor).await?;
         tx.entries.push(audit::Entry { namespace, node, refused: true, what });
         tx.commit().await
     }

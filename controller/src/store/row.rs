@@ -1,5 +1,6 @@
 //! Converts between column values and the model's types.
 
+use std::borrow::Borrow;
 use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -12,13 +13,14 @@ use crate::error::{Error, Result};
 
 /// The three column types that the tables use. A null also has a type, because PostgreSQL needs one for each
 /// parameter.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Value {
     Number(Option<i64>),
     Text(Option<String>),
     Bytes(Option<Vec<u8>>),
 }
 
+#[derive(Clone)]
 pub(super) struct Row {
     pub(super) names: Arc<[String]>,
     pub(super) values: Vec<Value>,
@@ -105,8 +107,12 @@ pub(super) fn each<T>(rows: Vec<Row>, read: impl Fn(&Row) -> Result<T>) -> Resul
 }
 
 /// Converts a query's row, if there is one.
-pub(super) fn maybe<T>(row: Option<Row>, read: impl FnOnce(&Row) -> Result<T>) -> Result<Option<T>> {
-    row.as_ref().map(read).transpose()
+pub(super) fn maybe<T>(row: Option<impl Borrow<Row>>, read: impl FnOnce(&Row) -> Result<T>) -> Result<Option<T>> {
+    row.as_ref().map(|row| read(row.borrow())).transpose()
+}
+
+pub(super) fn required<R>(row: Option<R>) -> Result<R> {
+    row.ok_or_else(|| Error::Corrupt("a row is missing".to_owned()))
 }
 
 pub(super) fn json(value: &impl Serialize) -> String {

@@ -7,7 +7,7 @@ use lastrites_model::{StepName, Vars};
 
 use super::namespaces::{qualified, unqualified};
 use super::paging::{PAGE_SIZE, page_by_name};
-use super::row::{Row, each, json, maybe};
+use super::row::{Row, each, json, maybe, required};
 use super::sql::query;
 use super::wakeup::Topic;
 use super::{Conn, Tx};
@@ -112,7 +112,7 @@ pub(crate) async fn definition(
     name: &RunbookName,
 ) -> Result<RunbookVersion> {
     let sql = "SELECT version, outline FROM runbook_versions WHERE runbook = $1 ORDER BY version DESC LIMIT 1";
-    let row = query(sql).bind(qualified(namespace, name)).fetch_one(conn).await?;
+    let row = required(query(sql).bind(qualified(namespace, name)).fetch_cached(conn).await?)?;
     Ok(RunbookVersion { runbook: name.clone(), version: row.number("version")?, outline: row.json("outline")? })
 }
 
@@ -124,9 +124,9 @@ pub(crate) async fn default_vars(
     let row = query("SELECT vars FROM runbook_versions WHERE runbook = $1 AND version = $2")
         .bind(qualified(namespace, &definition.runbook))
         .bind(i64::from(definition.version))
-        .fetch_one(conn)
+        .fetch_cached(conn)
         .await?;
-    row.json("vars")
+    required(row)?.json("vars")
 }
 
 pub(crate) async fn body(
@@ -139,9 +139,9 @@ pub(crate) async fn body(
         .bind(qualified(namespace, &definition.runbook))
         .bind(i64::from(definition.version))
         .bind(step.as_str())
-        .fetch_one(conn)
+        .fetch_cached(conn)
         .await?;
-    row.bytes("body")
+    required(row)?.bytes("body")
 }
 
 /// Returns the new version number. A deleted runbook becomes available again.
@@ -154,12 +154,14 @@ pub(crate) async fn add_version(
     rollback_to: Option<u32>,
 ) -> Result<u32> {
     let row = query(
-        "INSERT INTO runbooks (name, version, namespace) VALUES ($1, 1, $2)
-         ON CONFLICT (name) DO UPDATE SET version = runbooks.version + 1, deleted_by = NULL
+        "INSERT INTO runbooks (name, version, namespace, has_slots) VALUES ($1, 1, $2, $3)
+         ON CONFLICT (name) DO UPDATE SET version = runbooks.version + 1, deleted_by = NULL,
+            has_slots = runbooks.has_slots | $3
          RETURNING version",
     )
     .bind(qualified(namespace, name))
     .bind(namespace.as_str())
+    .bind(i64::from(runbook.outline.max_parallel.is_some()))
     .fetch_one(tx)
     .await?;
     let version: u32 = row.number("version")?;
@@ -222,7 +224,7 @@ pub(crate) async fn move_nodes_and_tokens(
         "UPDATE nodes SET runbook = $2 WHERE runbook = $1 AND forgotten = 0
          AND NOT EXISTS (SELECT 1 FROM ledgers l WHERE l.node = nodes.id AND l.state = 'tearing-down')",
     ] {
-        query(sql).bind(qualified(namespace, from)).bind(qualified(namespace, to)).execute(tx).await?;
+        query(sql).bind(qualified(namespace, from)).bind(qualified(namespace, to)).execute_slowly(tx).await?;
     }
     tx.wake(Topic::Runbook(namespace.clone(), from.clone()));
     Ok(())

@@ -11,7 +11,7 @@ use super::row::{Row, each, json, maybe};
 use super::sql::query;
 use super::wakeup::Topic;
 use super::{Conn, Tx, nodes};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::telemetry::metrics::FleetGauges;
 
 macro_rules! select_views {
@@ -37,15 +37,6 @@ pub(crate) fn slot_status(run: &Run) -> Option<&'static str> {
     }
 }
 
-pub(super) async fn open(conn: &mut Conn, node: &NodeId, teardown: Option<&RunId>) -> Result<Vec<Run>> {
-    let rows = query(
-        "SELECT record FROM runs WHERE node = $1 AND is_open = 1
-         UNION ALL SELECT record FROM runs WHERE id = $2 AND is_open = 0",
-    );
-    let rows = rows.bind(node.as_str()).bind(teardown.map(RunId::to_string)).fetch_all(conn).await?;
-    each(rows, |row| row.json("record"))
-}
-
 /// `None` if the run belongs to another node.
 pub(crate) async fn of_node(conn: &mut Conn, node: &NodeId, id: &RunId) -> Result<Option<Run>> {
     let found = query("SELECT record FROM runs WHERE id = $1 AND node = $2").bind(id.as_str()).bind(node.as_str());
@@ -67,30 +58,37 @@ pub(crate) async fn nodes_with_open_runs(conn: &mut Conn) -> Result<Vec<NodeId>>
     each(query("SELECT DISTINCT node FROM runs WHERE is_open = 1").scan(conn).await?, |row| row.parsed("node"))
 }
 
-pub(crate) async fn save(tx: &mut Tx<'_>, namespace: &NamespaceName, node: &NodeId, run: &Run) -> Result<()> {
-    query(
-        "INSERT INTO runs (id, node, kind, task_key, runbook, state, is_open, place, created_at, output_after, record,
-                           changed_at, namespace)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, $10, $11, $12)
-         ON CONFLICT (id) DO UPDATE SET runbook = $5, state = $6, is_open = $7, place = $8, record = $10,
-            changed_at = $11",
-    )
-    .bind(run.id().as_str())
-    .bind(node.as_str())
-    .bind(run.kind().as_str())
-    .bind(run.key().map(Key::to_string))
-    .bind(qualified(namespace, &run.definition().runbook))
-    .bind(run.state().as_str())
-    .bind(i64::from(run.is_open()))
-    .bind(slot_status(run).map(str::to_owned))
-    .bind(run.created_at().as_millis())
-    .bind(json(run))
-    .bind(tx.now().as_millis())
-    .bind(namespace.as_str())
-    .execute(tx)
-    .await?;
+/// `before` is the run as it is stored, or `None` if it is new.
+pub(crate) fn save(
+    tx: &mut Tx<'_>,
+    namespace: &NamespaceName,
+    node: &NodeId,
+    before: Option<&Run>,
+    run: &Run,
+) -> Result<()> {
+    let runbook = qualified(namespace, &run.definition().runbook);
+    if before.and_then(slot_status) != slot_status(run) && !tx.guard.has_locked_slots(&runbook) {
+        return Err(Error::Store(format!("a transaction lacks the lock on the slots of {runbook}")));
+    }
+    let write = query(match before {
+        Some(_) => {
+            "UPDATE runs SET runbook = $2, state = $3, is_open = $4, place = $5, record = $6, changed_at = $7 /*rows*/
+             WHERE id = $1"
+        }
+        None => {
+            "INSERT INTO runs (id, runbook, state, is_open, place, record, changed_at, node, kind, task_key, created_at,
+                               namespace, output_after)
+             SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, 0 /*rows*/"
+        }
+    });
+    let write = write.bind(run.id().as_str()).bind(runbook).bind(run.state().as_str()).bind(i64::from(run.is_open()));
+    let mut write = write.bind(slot_status(run).map(str::to_owned)).bind(json(run)).bind(tx.now().as_millis());
+    if before.is_none() {
+        write = write.bind(node.as_str()).bind(run.kind().as_str()).bind(run.key().map(Key::to_string));
+        write = write.bind(run.created_at().as_millis()).bind(namespace.as_str());
+    }
     tx.wake(Topic::Run(run.id().clone()));
-    Ok(())
+    write.defer_needing_row(tx)
 }
 
 /// Records that all of the run's output so far is from earlier passes.
@@ -142,6 +140,15 @@ pub(crate) async fn waiting_for_slot(
 
 pub(crate) async fn view(conn: &mut Conn, id: &RunId) -> Result<Option<api::Run>> {
     maybe(query(select_views!("WHERE r.id = $1")).bind(id.as_str()).fetch_optional(conn).await?, read_view)
+}
+
+/// Also returns the `seq` of the run's last output, or 0.
+pub(crate) async fn progress(conn: &mut Conn, id: &RunId) -> Result<Option<(api::Run, u64)>> {
+    let found = query(
+        "SELECT r.record, r.node, n.name, l.link, (SELECT COALESCE(MAX(seq), 0) FROM output WHERE run = r.id) AS seq
+         FROM runs r JOIN nodes n ON n.id = r.node JOIN ledgers l ON l.node = r.node WHERE r.id = $1",
+    );
+    maybe(found.bind(id.as_str()).fetch_optional(conn).await?, |row| Ok((read_view(row)?, row.number("seq")?)))
 }
 
 /// Lists runs, newest first, without rehearsals and readiness checks that have ended. With a `selector`, lists only

@@ -66,7 +66,7 @@ pub(crate) async fn open(
     name: &SecretName,
 ) -> Result<Result<Secret<String>, String>> {
     let stored_name = qualified(namespace, name);
-    let row = query("SELECT sealed FROM secrets WHERE name = $1").bind(stored_name.as_str()).fetch_optional(tx).await?;
+    let row = query("SELECT sealed FROM secrets WHERE name = $1").bind(stored_name.as_str()).fetch_cached(tx).await?;
     let Some(sealed) = maybe(row, |row| row.bytes("sealed"))? else {
         return Ok(Err(format!("there is no secret {name}: `lastrites secret set {name}` creates it")));
     };

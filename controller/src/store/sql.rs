@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::postgres::{PgArguments, PgRow};
-use sqlx::{AssertSqlSafe, Column, Executor, Postgres, Row as _, TypeInfo};
+use sqlx::{AssertSqlSafe, Executor};
 
-use super::postgres::{self, Pace};
-use super::row::{Row, Value, each};
+use super::buffer::{Buffer, Write};
+use super::postgres::{self, Lookups, Pace, Statement, arrays};
+use super::row::{Row, Value, each, required};
 use super::sqlite;
 use crate::error::{Error, Result};
 
@@ -22,18 +22,21 @@ pub(super) enum Pool {
 pub(crate) struct Conn {
     kind: Kind,
     is_in_transaction: bool,
+    /// Set while the connection has a batch of changes.
+    pub(super) buffer: Option<Box<Buffer>>,
 }
 
 enum Kind {
     Sqlite(sqlite::Conn),
     Postgres(postgres::Conn),
+    Lookups(Arc<Lookups>),
 }
 
 #[must_use]
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Query {
-    sql: Cow<'static, str>,
-    values: Vec<Value>,
+    pub(super) sql: Cow<'static, str>,
+    pub(super) values: Vec<Value>,
 }
 
 /// Parameters are `$1`, `$2` and so on. Never put outside input into `sql`.
@@ -47,7 +50,7 @@ impl Pool {
             Self::Sqlite(pool) => Kind::Sqlite(pool.acquire().await?),
             Self::Postgres(pool) => Kind::Postgres(pool.acquire().await?),
         };
-        Ok(Conn { kind, is_in_transaction: false })
+        Ok(Conn { kind, is_in_transaction: false, buffer: None })
     }
 
     /// How long to wait for a database that does not respond, or that another process has locked.
@@ -68,11 +71,45 @@ impl Pool {
 }
 
 impl Conn {
+    pub(super) fn for_lookups(lookups: Arc<Lookups>) -> Self {
+        Self { kind: Kind::Lookups(lookups), is_in_transaction: false, buffer: None }
+    }
+
+    pub(super) fn is_sqlite(&self) -> bool {
+        matches!(self.kind, Kind::Sqlite(_))
+    }
+
+    /// PostgreSQL would reject a NUL in text, and with it the statements of others that share the round trip.
+    pub(super) fn accepts(&self, query: &Query) -> Result<()> {
+        let has_nul = |value: &Value| matches!(value, Value::Text(Some(text)) if text.contains('\0'));
+        match !self.is_sqlite() && query.values.iter().any(has_nul) {
+            true => Err(Error::Store("PostgreSQL cannot store a NUL character".to_owned())),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) async fn send_writes(&mut self, writes: Vec<Write>) -> Result<()> {
+        match &mut self.kind {
+            Kind::Sqlite(conn) => writes.into_iter().try_for_each(|Write { query, needs_row }| {
+                if conn.execute(&query.sql, &query.values)? == 0 && needs_row { Err(Error::Raced) } else { Ok(()) }
+            }),
+            Kind::Postgres(conn) => arrays::write_all(conn, writes).await,
+            Kind::Lookups(_) => Err(only_for_lookups()),
+        }
+    }
+
+    /// For statements that only PostgreSQL has.
+    pub(super) fn postgres(&mut self) -> Result<&mut postgres::Conn> {
+        let Kind::Postgres(conn) = &mut self.kind else { return Err(Error::Store("it is not PostgreSQL".to_owned())) };
+        Ok(conn)
+    }
+
     /// Runs statements that have no parameters and return no rows.
     pub(super) async fn run(&mut self, statements: &'static str) -> Result<()> {
         match &mut self.kind {
             Kind::Sqlite(conn) => statements.split(';').try_for_each(|sql| conn.execute(sql, &[]).map(drop)),
             Kind::Postgres(conn) => conn.exchange(Pace::Quick, |it| it.execute(statements)).await.map(drop),
+            Kind::Lookups(_) => Err(only_for_lookups()),
         }
     }
 
@@ -83,13 +120,16 @@ impl Conn {
             Kind::Postgres(conn) => {
                 conn.exchange(Pace::Slow, |it| it.execute(AssertSqlSafe(script.to_owned()))).await.map(drop)
             }
+            Kind::Lookups(_) => Err(only_for_lookups()),
         }
     }
 
     pub(super) async fn tables(&mut self) -> Result<Vec<String>> {
         let sql = match self.kind {
             Kind::Sqlite(_) => "SELECT name FROM sqlite_schema WHERE type = 'table'",
-            Kind::Postgres(_) => "SELECT tablename::TEXT AS name FROM pg_tables WHERE schemaname = current_schema()",
+            Kind::Postgres(_) | Kind::Lookups(_) => {
+                "SELECT tablename::TEXT AS name FROM pg_tables WHERE schemaname = current_schema()"
+            }
         };
         each(query(sql).fetch_all(self).await?, |row| row.text("name"))
     }
@@ -99,7 +139,7 @@ impl Conn {
     pub(super) fn bytewise(&self) -> &'static str {
         match self.kind {
             Kind::Sqlite(_) => "COLLATE BINARY",
-            Kind::Postgres(_) => r#"COLLATE "C""#,
+            Kind::Postgres(_) | Kind::Lookups(_) => r#"COLLATE "C""#,
         }
     }
 
@@ -117,6 +157,7 @@ impl Conn {
         match &mut self.kind {
             Kind::Sqlite(conn) => sqlite::blocking(|| conn.execute(statement, &[]).map(drop)),
             Kind::Postgres(conn) => conn.exchange(Pace::Slow, |it| it.execute(statement)).await.map(drop),
+            Kind::Lookups(_) => Err(only_for_lookups()),
         }
     }
 }
@@ -127,6 +168,7 @@ impl Drop for Conn {
             _ if !self.is_in_transaction => {}
             Kind::Sqlite(conn) => conn.close(),
             Kind::Postgres(conn) => conn.close(),
+            Kind::Lookups(_) => {}
         }
     }
 }
@@ -139,34 +181,22 @@ impl Query {
 
     /// Returns the number of changed rows.
     pub(super) async fn execute(self, conn: &mut Conn) -> Result<u64> {
-        match &mut conn.kind {
-            Kind::Sqlite(conn) => conn.execute(&self.sql, &self.values),
-            Kind::Postgres(conn) => self.execute_on(conn, Pace::Quick).await,
-        }
+        self.execute_at(conn, Pace::Quick).await
     }
 
     /// For a statement that changes many rows, or large rows.
     pub(super) async fn execute_slowly(self, conn: &mut Conn) -> Result<u64> {
-        match &mut conn.kind {
-            Kind::Sqlite(conn) => sqlite::blocking(|| conn.execute(&self.sql, &self.values)),
-            Kind::Postgres(conn) => self.execute_on(conn, Pace::Slow).await,
-        }
+        self.execute_at(conn, Pace::Slow).await
     }
 
     /// For a statement that reads a few rows by an index.
     pub(super) async fn fetch_all(self, conn: &mut Conn) -> Result<Vec<Row>> {
-        match &mut conn.kind {
-            Kind::Sqlite(conn) => conn.fetch(&self.sql, &self.values),
-            Kind::Postgres(it) => self.fetch_on(it, Pace::Quick, conn.is_in_transaction).await,
-        }
+        self.fetch_at(conn, Pace::Quick).await
     }
 
     /// For a query whose duration grows with the fleet or its output.
     pub(super) async fn scan(self, conn: &mut Conn) -> Result<Vec<Row>> {
-        match &mut conn.kind {
-            Kind::Sqlite(conn) => sqlite::blocking(|| conn.fetch(&self.sql, &self.values)),
-            Kind::Postgres(it) => self.fetch_on(it, Pace::Slow, conn.is_in_transaction).await,
-        }
+        self.fetch_at(conn, Pace::Slow).await
     }
 
     pub(super) async fn fetch_optional(self, conn: &mut Conn) -> Result<Option<Row>> {
@@ -174,43 +204,39 @@ impl Query {
     }
 
     pub(super) async fn fetch_one(self, conn: &mut Conn) -> Result<Row> {
-        self.fetch_optional(conn).await?.ok_or_else(|| Error::Corrupt("a row is missing".to_owned()))
+        required(self.fetch_optional(conn).await?)
     }
 
-    async fn execute_on(self, conn: &mut postgres::Conn, pace: Pace) -> Result<u64> {
-        Ok(conn.exchange(pace, |it| it.execute(self.for_postgres())).await?.rows_affected())
+    async fn execute_at(self, conn: &mut Conn, pace: Pace) -> Result<u64> {
+        conn.accepts(&self)?;
+        conn.prepare_for(&self).await?;
+        let changed = match (&mut conn.kind, pace) {
+            (Kind::Sqlite(it), Pace::Quick) => it.execute(&self.sql, &self.values),
+            (Kind::Sqlite(it), Pace::Slow) => sqlite::blocking(|| it.execute(&self.sql, &self.values)),
+            (Kind::Postgres(it), _) => Statement::from(self).execute(it, pace).await,
+            (Kind::Lookups(_), _) => Err(only_for_lookups()),
+        };
+        conn.settle(changed)
     }
 
-    /// A read outside a transaction is retried once if its connection is lost.
-    async fn fetch_on(self, conn: &mut postgres::Conn, pace: Pace, is_in_transaction: bool) -> Result<Vec<Row>> {
-        if !is_in_transaction {
-            let result = conn.exchange(pace, |it| it.fetch_all(self.clone().for_postgres())).await;
-            if !conn.reopen_reader().await? {
-                return from_postgres(&result?);
-            }
+    async fn fetch_at(self, conn: &mut Conn, pace: Pace) -> Result<Vec<Row>> {
+        conn.accepts(&self)?;
+        conn.prepare_for(&self).await?;
+        let rows = self.send_for_rows(conn, pace).await;
+        conn.settle(rows)
+    }
+
+    pub(super) async fn send_for_rows(self, conn: &mut Conn, pace: Pace) -> Result<Vec<Row>> {
+        match (&mut conn.kind, pace) {
+            (Kind::Sqlite(it), Pace::Quick) => it.fetch(&self.sql, &self.values),
+            (Kind::Sqlite(it), Pace::Slow) => sqlite::blocking(|| it.fetch(&self.sql, &self.values)),
+            (Kind::Postgres(it), _) if conn.is_in_transaction => Statement::from(self).fetch(it, pace).await,
+            (Kind::Postgres(it), _) => Statement::from(self).fetch_or_retry(it, pace).await,
+            (Kind::Lookups(lookups), _) => lookups.fetch(self).await,
         }
-        from_postgres(&conn.exchange(pace, |it| it.fetch_all(self.for_postgres())).await?)
-    }
-
-    fn for_postgres(self) -> sqlx::query::Query<'static, Postgres, PgArguments> {
-        self.values.into_iter().fold(sqlx::query(AssertSqlSafe(self.sql)), |query, value| match value {
-            Value::Number(number) => query.bind(number),
-            Value::Text(text) => query.bind(text),
-            Value::Bytes(bytes) => query.bind(bytes),
-        })
     }
 }
 
-fn from_postgres(rows: &[PgRow]) -> Result<Vec<Row>> {
-    let columns = rows.first().map(PgRow::columns).unwrap_or_default();
-    let names: Arc<[String]> = columns.iter().map(|column| column.name().to_owned()).collect();
-    let read = |row: &PgRow| {
-        let values = columns.iter().map(|column| match column.type_info().name() {
-            "INT8" => row.try_get(column.ordinal()).map(Value::Number),
-            "BYTEA" => row.try_get(column.ordinal()).map(Value::Bytes),
-            _ => row.try_get(column.ordinal()).map(Value::Text),
-        });
-        Ok(Row { names: names.clone(), values: values.collect::<Result<_, _>>()? })
-    };
-    rows.iter().map(read).collect()
+fn only_for_lookups() -> Error {
+    Error::Store("a connection for lookups was used for something else".to_owned())
 }

@@ -7,7 +7,7 @@ use super::namespaces::{qualified, unqualified};
 use super::paging::{PAGE_SIZE, page, position};
 use super::row::{Row, each, json, maybe};
 use super::sql::query;
-use super::{Conn, Tx, hash, search};
+use super::{Conn, Lock, Tx, hash, search};
 use crate::error::Result;
 
 pub(crate) async fn insert(
@@ -98,9 +98,9 @@ pub(crate) async fn list(
     Ok(page(each(rows, |row| read(row, now))?, |token| (token.created_at, token.id.as_str())))
 }
 
-pub(crate) async fn count_use(tx: &mut Tx<'_>, id: &TokenId) -> Result<()> {
-    query("UPDATE tokens SET used = used + 1 WHERE id = $1").bind(id.as_str()).execute(tx).await?;
-    Ok(())
+pub(crate) fn count_use(tx: &mut Tx<'_>, id: &TokenId) -> Result<()> {
+    tx.require(&Lock::Joins)?;
+    query("UPDATE tokens SET used = used + 1 /*rows*/ WHERE id = $1").bind(id.as_str()).defer_needing_row(tx)
 }
 
 pub(crate) async fn revoke(tx: &mut Tx<'_>, id: &TokenId) -> Result<()> {

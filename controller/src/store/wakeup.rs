@@ -18,6 +18,8 @@ use crate::lock::lock;
 /// What has changed. Controllers that share a PostgreSQL database send topics to each other as JSON.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Topic {
+    /// Wakes every subscriber, because wake-ups may have been lost.
+    All,
     /// A node's timer was set.
     Due,
     /// A node connected, or entered service.
@@ -76,13 +78,12 @@ impl Inbox {
 
 impl Wakeups {
     pub(super) fn wake(&self, topic: &Topic) {
-        for (_, inbox) in lock(&self.inboxes).range((topic.clone(), 0)..=(topic.clone(), u64::MAX)) {
-            inbox.post(topic);
-        }
-    }
-
-    pub(super) fn wake_all(&self) {
-        lock(&self.inboxes).iter().for_each(|((topic, _), inbox)| inbox.post(topic));
+        let inboxes = lock(&self.inboxes);
+        let woken = match topic {
+            Topic::All => inboxes.range(..),
+            _ => inboxes.range((topic.clone(), 0)..=(topic.clone(), u64::MAX)),
+        };
+        woken.for_each(|((topic, _), inbox)| inbox.post(topic));
     }
 
     pub(super) fn subscribe(self: &Arc<Self>, topics: impl IntoIterator<Item = Topic>) -> Subscription {

@@ -32,7 +32,7 @@ use crate::engine::{self, Applied};
 use crate::error::{Error, Result};
 use crate::store::node_runtime::{self, StoredRuntime};
 use crate::store::wakeup::{Subscription, Topic};
-use crate::store::{Actor, Tx, nodes, output, runbooks};
+use crate::store::{Actor, Lock, Tx, nodes, output, runbooks};
 
 const REASON_CHARS: usize = 1000;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -128,14 +128,18 @@ impl<'a> Link<'a> {
     /// Also returns whether the node has yet to report the result of an upgrade.
     async fn record_open(&mut self, handshake: Handshake) -> Result<(Applied, bool), Disconnect> {
         let Handshake { replaces, release, mut report, history, listening_since, .. } = handshake;
-        let mut tx = self.context.store.begin(Actor::Node(self.node.clone(), self.from)).await?;
-        let stored = node_runtime::load(&mut tx, &self.node).await?;
-        let known = nodes::get(&mut tx, &self.node).await?.filter(|known| !known.forgotten);
+        let (mut tx, mut stored) = self.load(Lock::on(&self.node), None).await?;
+        // This link settles whether other nodes are this host.
+        if stored.identity != IdentityStatus::Unique {
+            drop(tx);
+            (tx, stored) = self.load(Lock::Fleet, None).await?;
+        }
+        let known = Some(stored.record()?).filter(|known| !known.forgotten);
         // Do not replace a link that was established after the challenge, because it may be alive.
         let unchallenged = stored.link().is_some_and(|link| Some(link) != replaces.as_ref());
         let (Some(known), false) = (known, unchallenged) else { return Err(Disconnect::Replaced) };
 
-        nodes::describe(&mut tx, &self.node, &release, &report.host).await?;
+        nodes::describe(&mut tx, &known.node, &release, &report.host)?;
         if stored.identity != IdentityStatus::Unique {
             nodes::clear_possible_rejoin(&mut tx, &self.node).await?;
         }
@@ -158,8 +162,7 @@ impl<'a> Link<'a> {
     }
 
     async fn record_close(&self, how: LinkEnd) -> Result<()> {
-        let mut tx = self.context.store.begin(Actor::Node(self.node.clone(), self.from)).await?;
-        let stored = node_runtime::load(&mut tx, &self.node).await?;
+        let (tx, stored) = self.load(Lock::on(&self.node), None).await?;
         if stored.link() == Some(&self.id) {
             self.commit(tx, stored, NodeEvent::LinkLost(how)).await.map(drop)
         } else {
@@ -171,7 +174,7 @@ impl<'a> Link<'a> {
     async fn assign(&mut self, wire: &mut Wire) -> Result<Subscription, Disconnect> {
         let store = &self.context.store;
         loop {
-            let known = nodes::get(&mut store.read().await?, &self.node).await?.ok_or(Disconnect::Replaced)?;
+            let known = nodes::get(&mut store.look_up().await?, &self.node).await?.ok_or(Disconnect::Replaced)?;
             let runbook = known.node.runbook.clone();
             let edits = Topic::Runbook(known.node.namespace.clone(), runbook.clone());
             let changes = store.subscribe([Topic::Assignment(self.node.clone()), edits]);
@@ -204,7 +207,7 @@ impl<'a> Link<'a> {
             }
             ToController::Started(id) => self.acknowledge(NodeEvent::Started(id.clone()), id, wire).await,
             ToController::GoingDown(id) => self.acknowledge(NodeEvent::GoingDown(id.clone()), id, wire).await,
-            ToController::Output(output) => self.save_output(&output).await,
+            ToController::Output(output) => self.save_output(output).await,
             ToController::Finished(Finished { attempt, mut outcome }) => {
                 trim(&mut outcome);
                 let (tx, stored) = self.begin(Some(&attempt)).await?;
@@ -242,7 +245,7 @@ impl<'a> Link<'a> {
         launch(wire, applied).await
     }
 
-    async fn save_output(&self, output: &Output) -> Result<(), Disconnect> {
+    async fn save_output(&self, output: Output) -> Result<(), Disconnect> {
         let (mut tx, stored) = self.begin(Some(&output.attempt)).await?;
         let own = stored
             .runtime
@@ -256,21 +259,33 @@ impl<'a> Link<'a> {
 
     /// Starts a transaction as the node. Fails if this is no longer the node's link.
     async fn begin(&self, about: Option<&AttemptId>) -> Result<(Tx<'a>, StoredRuntime), Disconnect> {
-        let mut tx = self.context.store.begin(Actor::Node(self.node.clone(), self.from)).await?;
-        let stored = engine::load(&mut tx, &self.node, about.map(|attempt| &attempt.run), None).await?;
+        self.begin_under(Lock::on(&self.node), about).await
+    }
+
+    async fn begin_under(&self, lock: Lock, about: Option<&AttemptId>) -> Result<(Tx<'a>, StoredRuntime), Disconnect> {
+        let (tx, stored) = self.load(lock, about).await?;
         if stored.link() == Some(&self.id) { Ok((tx, stored)) } else { Err(Disconnect::Replaced) }
     }
 
+    async fn load(&self, lock: Lock, about: Option<&AttemptId>) -> Result<(Tx<'a>, StoredRuntime)> {
+        let mut tx = self.context.store.begin(lock, Actor::Node(self.node.clone(), self.from)).await?;
+        let stored = engine::load(&mut tx, &self.node, about.map(|attempt| &attempt.run), None).await?;
+        Ok((tx, stored))
+    }
+
     async fn commit(&self, mut tx: Tx<'_>, stored: StoredRuntime, event: NodeEvent) -> Result<Applied> {
-        let applied = engine::apply_to(&mut tx, stored, Event::FromNode(self.id.clone(), event)).await?;
-        tx.commit().await?;
-        Ok(applied)
+        match engine::apply_to(&mut tx, stored, Event::FromNode(self.id.clone(), event)).await {
+            Ok(applied) => tx.commit().await.map(|()| applied),
+            // The node may act on a refusal, so what that is based on must be on disk.
+            Err(refusal @ Error::Refused(_)) => tx.rollback().await.and(Err(refusal)),
+            Err(error) => Err(error),
+        }
     }
 }
 
 /// Leaves out the addresses that the agent cannot even parse. It keeps the one that it is connected to.
 pub(super) async fn assignment(context: &Context, node: &NodeId, can: Capabilities) -> Result<(Assignment, Node)> {
-    let (mut assignment, node) = dispatch::assignment(&mut context.store.read().await?, context, node).await?;
+    let (mut assignment, node) = dispatch::assignment(&mut context.store.look_up().await?, context, node).await?;
     assignment.addresses.retain(|address| address.is_direct() || can.use_websocket);
     Ok((assignment, node))
 }

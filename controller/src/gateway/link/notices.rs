@@ -7,7 +7,7 @@ use lastrites_protocol::message::{HostNotice, ToAgent};
 use super::{Disconnect, Link, REASON_CHARS, Wire};
 use crate::service;
 use crate::store::wakeup::{Subscription, Topic};
-use crate::store::{nodes, notices};
+use crate::store::{Lock, nodes, notices};
 
 /// A notice whose end the node waits for.
 pub(super) struct AwaitedNotice {
@@ -18,7 +18,7 @@ pub(super) struct AwaitedNotice {
 
 impl Link<'_> {
     pub(super) async fn record_notice(&mut self, reported: HostNotice, wire: &mut Wire) -> Result<(), Disconnect> {
-        let (mut tx, stored) = self.begin(None).await?;
+        let (mut tx, stored) = self.begin_under(Lock::Fleet, None).await?;
         let node = service::nodes::existing(&mut tx, &self.node).await?;
         let notice = service::notices::record_from_host(&mut tx, &node, stored.runtime.boot(), reported).await?;
         tx.commit().await?;
@@ -44,7 +44,7 @@ impl Link<'_> {
 
     pub(super) async fn record_cloud_group(&self, group: Option<String>) -> Result<(), Disconnect> {
         let (mut tx, _) = self.begin(None).await?;
-        nodes::set_cloud_group(&mut tx, &self.node, group.map(|group| excerpt(&group, REASON_CHARS))).await?;
+        nodes::set_cloud_group(&mut tx, &self.node, group.map(|group| excerpt(&group, REASON_CHARS)))?;
         Ok(tx.commit().await?)
     }
 }

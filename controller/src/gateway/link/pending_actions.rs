@@ -35,7 +35,7 @@ impl Sent {
 
 impl Link<'_> {
     pub(super) async fn run_pending_actions(&mut self, wire: &mut Wire) -> Result<(), Disconnect> {
-        let stored = node_runtime::load(&mut self.context.store.read().await?, &self.node).await?;
+        let stored = node_runtime::load(&mut self.context.store.look_up().await?, &self.node).await?;
         if stored.link() != Some(&self.id) {
             return Err(Disconnect::Replaced);
         }
@@ -77,7 +77,7 @@ impl Link<'_> {
     async fn check_syntax(&mut self, stored: &StoredRuntime, pass: PassId, wire: &mut Wire) -> Result<(), Disconnect> {
         let is_requested = self.sent.syntax_checks.iter().any(|(_, requested)| *requested == pass);
         let Some(run) = stored.runtime.run(&pass.run).filter(|_| !is_requested) else { return Ok(()) };
-        let (mut conn, mut bodies) = (self.context.store.read().await?, Vec::new());
+        let (mut conn, mut bodies) = (self.context.store.look_up().await?, Vec::new());
         for step in run.remaining_on_node().collect::<Vec<_>>() {
             bodies.push(runbooks::body(&mut conn, &stored.namespace, run.definition(), step).await?.into());
         }

@@ -12,7 +12,6 @@ use crate::store::{runbooks, runs};
 
 impl Link<'_> {
     pub(super) async fn begin_shutdown(&mut self, wire: &mut Wire) -> Result<(), Disconnect> {
-        let read_point = self.context.store.read_point();
         let (mut tx, stored) = self.begin(None).await?;
         let node = nodes::existing(&mut tx, &self.node).await?;
         // The node may have sent its request before it received the assignment that announces the expected stop.
@@ -25,10 +24,7 @@ impl Link<'_> {
         let definition = runbooks::definition(&mut tx, &node.namespace, &node.runbook).await?;
         let request = RunRequest { definition, options: RunOptions::default(), by: tx.actor() };
         let applied = match self.commit(tx, stored, NodeEvent::ShuttingDown(Box::new(request))).await {
-            Err(Error::Refused(problem)) => {
-                self.context.store.await_durable(read_point).await?;
-                return wire.send(&ToAgent::ShutdownEnded(problem.message)).await;
-            }
+            Err(Error::Refused(problem)) => return wire.send(&ToAgent::ShutdownEnded(problem.message)).await,
             other => other?,
         };
         let Some(run) = applied.run.as_ref().map(|run| run.id.clone()) else {
@@ -42,7 +38,7 @@ impl Link<'_> {
     /// Lets the node power off, if its teardown has ended.
     pub(super) async fn release_poweroff(&mut self, wire: &mut Wire) -> Result<(), Disconnect> {
         let Some((id, _)) = &self.poweroff_run else { return Ok(()) };
-        let run = runs::view(&mut self.context.store.read().await?, id).await?;
+        let run = runs::view(&mut self.context.store.look_up().await?, id).await?;
         let Some(run) = run.filter(|run| run.exit_code.is_some()) else { return Ok(()) };
         self.poweroff_run = None;
         let result = run.error.map_or_else(|| format!("the teardown {} has succeeded", run.id), |error| error.message);

@@ -23,7 +23,7 @@ use super::{transaction, transaction_as};
 use crate::context::Context;
 use crate::error::Result;
 use crate::store::wakeup::Topic;
-use crate::store::{Actor, Caller, Conn, Tx, notices};
+use crate::store::{Actor, Caller, Conn, Lock, Tx, notices};
 
 /// Longer than a dead host's link stays open.
 const DEFAULT_WAIT: Duration = Duration::from_secs(120);
@@ -60,8 +60,10 @@ pub(crate) async fn record(context: &Context, namespace: &NamespaceName, new: &N
     if let Some(first) = notices::of_event(&mut context.store.read().await?, namespace, new.source, &new.event).await? {
         return Ok(first);
     }
-    transaction_as(context, &Actor::Controller, async |tx| record_in(tx, namespace, new.clone(), None, None).await)
-        .await
+    transaction_as(context, &Actor::Controller, Lock::Fleet, async |tx| {
+        record_in(tx, namespace, new.clone(), None, None).await
+    })
+    .await
 }
 
 /// `node` is the notice's node, if the source has named it. With `ignored_because`, no teardown is requested.

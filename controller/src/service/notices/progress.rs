@@ -22,7 +22,7 @@ use crate::engine;
 use crate::error::{Error, Result};
 use crate::service::nodes::STOP_EXPECTED_FOR;
 use crate::service::transaction_as;
-use crate::store::{Actor, Conn, Tx, alerts, nodes, notices, runbooks, runs};
+use crate::store::{Actor, Conn, Lock, Tx, alerts, nodes, notices, runbooks, runs};
 
 enum Change {
     /// The notice's node has been found, or has another teardown now.
@@ -54,9 +54,11 @@ pub(crate) async fn advance(context: &Context, namespace: &NamespaceName, notice
     if next_change(&mut context.store.read().await?, namespace, notice, clock).await?.is_none() {
         return Ok(());
     }
-    transaction_as(context, &Actor::Controller, async |tx| match notices::get(tx, namespace, &notice.id).await? {
-        Some(notice) => advance_in(tx, namespace, notice).await.map(drop),
-        None => Ok(()),
+    transaction_as(context, &Actor::Controller, Lock::Fleet, async |tx| {
+        match notices::get(tx, namespace, &notice.id).await? {
+            Some(notice) => advance_in(tx, namespace, notice).await.map(drop),
+            None => Ok(()),
+        }
     })
     .await
 }

@@ -23,11 +23,17 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(10);
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const DISK_FULL: &str = "53100";
+/// A connection that has responded within this time is not tested before it is used again.
+const RECENTLY: Duration = Duration::from_millis(25);
+/// A statement is planned once. A plan that was made while a table was nearly empty must still suit it when a fleet
+/// has joined, which may be long before the table is analysed.
+const ONLY_INDEXES: &str = "; SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off;
+    SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_bitmapscan = off; SET enable_material = off";
 
-/// Ends a session that holds the write lock and has received only part of a statement. If a proxy acknowledges
+/// Ends a session that holds the fleet lock and has received only part of a statement. If a proxy acknowledges
 /// the keepalives, none of the server's own timeouts ends such a session.
 const END_STALLED_WRITER: &str = "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
-    WHERE relation = to_regclass('fleet') AND mode = 'ExclusiveLock' AND granted
+    WHERE relation = to_regclass('fleet') AND mode IN ('ExclusiveLock', 'RowShareLock') AND granted
     AND datname = current_database() AND usename = session_user AND state = 'active' AND wait_event_type = 'Client'
     AND state_change < now() - current_setting('idle_in_transaction_session_timeout')::INTERVAL";
 
@@ -44,6 +50,9 @@ pub(in crate::store) struct Server {
 pub(in crate::store) enum Access {
     Read,
     Write,
+    /// These two are for statements that find every row by an index.
+    ReadByKey,
+    WriteByKey,
 }
 
 #[derive(Clone, Copy)]
@@ -65,6 +74,7 @@ struct Session {
     connection: PgConnection,
     /// The timeout that this session's server settings are based on.
     timeout: Duration,
+    responded: Instant,
 }
 
 pub(in crate::store) struct Conn {
@@ -72,6 +82,12 @@ pub(in crate::store) struct Conn {
     session: Option<Session>,
     pool: Arc<Pool>,
     _permit: OwnedSemaphorePermit,
+}
+
+impl Access {
+    fn writes(self) -> bool {
+        matches!(self, Self::Write | Self::WriteByKey)
+    }
 }
 
 impl Server {
@@ -94,7 +110,7 @@ impl Server {
         let connect = async {
             let mut connection = PgConnection::connect_with(&self.options).await?;
             connection.execute(AssertSqlSafe(self.settings(access))).await?;
-            if access == Access::Write
+            if access.writes()
                 && let Err(error) = connection.execute(END_STALLED_WRITER).await
             {
                 tracing::warn!(%error, "cannot look for a stalled session");
@@ -107,19 +123,20 @@ impl Server {
     /// The server's timeouts, which make it release the locks of a dead session.
     pub(super) fn settings(&self, access: Access) -> String {
         let ms = millis(self.timeout());
-        let (own, idle) = match access {
+        let (own, idle) = match access.writes() {
             // A step must never be dispatched without a durable record of it.
-            Access::Write => ("synchronous_commit = on; SET default_transaction_isolation = 'read committed'", ms),
+            true => ("synchronous_commit = on; SET default_transaction_isolation = 'read committed'", ms),
             // A backup waits for its own disk during its transaction. That blocks no writes.
-            Access::Read => ("default_transaction_read_only = on", 6 * ms),
+            false => ("default_transaction_read_only = on", 6 * ms),
         };
         // The lock timeout is longer than the idle timeout, so a waiter outlasts a lock holder that has stopped
         // responding. The server cancels a slow statement before the client gives up on the connection.
         let (lock, slow, seconds) = (ms * 3 / 2, ms * 7 / 4, ms / 1000);
+        let planner = if matches!(access, Access::ReadByKey | Access::WriteByKey) { ONLY_INDEXES } else { "" };
         format!(
             "SET {own}; SET idle_in_transaction_session_timeout = {idle}; SET lock_timeout = {lock};
              SET statement_timeout = {slow}; SET tcp_user_timeout = {slow}; SET tcp_keepalives_idle = {seconds};
-             SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = {seconds}"
+             SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = {seconds}{planner}"
         )
     }
 }
@@ -153,7 +170,7 @@ impl Pool {
             match self.server.connect(self.access).await {
                 Ok(connection) => {
                     self.server.was_reached.store(true, Ordering::Relaxed);
-                    return Ok(Session { connection, timeout });
+                    return Ok(Session { connection, timeout, responded: Instant::now() });
                 }
                 Err(_) if self.server.was_reached.load(Ordering::Relaxed) && began.elapsed() < 2 * timeout => {
                     sleep((began.elapsed() / 2).clamp(FIRST_PAUSE, RETRY_PAUSE)).await;
@@ -165,7 +182,9 @@ impl Pool {
 
     async fn live_session(&self, timeout: Duration) -> Option<Session> {
         let mut session = lock(&self.idle).pop().filter(|session| session.timeout == timeout)?;
-        if let Ok(Ok(())) = within(timeout / 4, session.connection.ping()).await {
+        if session.responded.elapsed() < RECENTLY
+            || matches!(within(timeout / 4, session.connection.ping()).await, Ok(Ok(())))
+        {
             return Some(session);
         }
         // After a restart of the server or a firewall, the other idle connections are dead too.
@@ -202,14 +221,14 @@ impl Conn {
             }
             Err(_) => return Ok(result?),
         }
-        self.session = Some(session);
+        self.session = Some(Session { responded: Instant::now(), ..session });
         Ok(result?)
     }
 
     /// Reconnects a read connection that was lost, and returns whether it did. Never call this in a transaction,
     /// which is lost with its connection.
     pub(in crate::store) async fn reopen_reader(&mut self) -> Result<bool> {
-        if self.session.is_some() || self.pool.access != Access::Read {
+        if self.session.is_some() || self.pool.access.writes() {
             return Ok(false);
         }
         self.session = Some(self.pool.new_session().await?);
@@ -223,7 +242,13 @@ impl Conn {
 
 impl Drop for Conn {
     fn drop(&mut self) {
-        lock(&self.pool.idle).extend(self.session.take());
+        let mut idle = lock(&self.pool.idle);
+        match self.session.take() {
+            Some(session) => idle.push(session),
+            // The next writer then connects, which ends the lost session if that has stalled with its locks.
+            None if self.pool.access.writes() => idle.clear(),
+            None => {}
+        }
     }
 }
 

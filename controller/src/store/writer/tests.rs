@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::store::row::each;
 use crate::store::sql::query;
 use crate::store::wakeup::Topic;
-use crate::store::{Actor, Database, Store, Tx};
+use crate::store::{Actor, Database, Lock, Store, Tx};
 
 async fn store() -> (TempDir, Store) {
     let directory = TempDir::new().unwrap();
@@ -18,7 +18,7 @@ async fn store() -> (TempDir, Store) {
 }
 
 async fn add<'a>(store: &'a Store, name: &str) -> Result<Tx<'a>> {
-    let mut tx = store.begin(Actor::Controller).await?;
+    let mut tx = store.begin(Lock::Fleet, Actor::Controller).await?;
     query("INSERT INTO runbooks (name, version) VALUES ($1, 1)").bind(name).execute(&mut tx).await?;
     tx.wake(Topic::Runbook(Default::default(), name.parse().unwrap()));
     Ok(tx)
@@ -76,21 +76,60 @@ async fn a_failed_batch_fails_all_of_its_writers_and_readers_and_the_next_batch_
     let undoes_all = "ROLLBACK";
     for fault in [fails_at_commit, undoes_all] {
         let (_directory, store) = store().await;
-        let (read_point, mut wakeups) =
-            (store.read_point(), store.subscribe([Topic::Runbook(Default::default(), "a".parse().unwrap())]));
+        let mut wakeups = store.subscribe([Topic::Runbook(Default::default(), "a".parse().unwrap())]);
         let fail = async {
-            let mut tx = store.begin(Actor::Controller).await?;
+            let mut tx = store.begin(Lock::Fleet, Actor::Controller).await?;
+            query("DELETE FROM rolls").execute(&mut tx).await.unwrap();
             tx.run(fault).await.unwrap();
             tx.commit().await
         };
-        let read = async { store.begin(Actor::Controller).await?.rollback().await };
+        let read = async { store.begin(Lock::Fleet, Actor::Controller).await?.rollback().await };
         let results: [Result<()>; 4] =
             join!(add_and_commit(&store, "a"), read, fail, add_and_commit(&store, "b")).into();
         assert!(results.iter().all(Result::is_err), "{fault}: {results:?}");
-        assert!(store.await_durable(read_point).await.is_err() && wakeups.next().now_or_never().is_none());
+        assert!(wakeups.next().now_or_never().is_none());
 
         add_and_commit(&store, "c").await.unwrap();
         assert_eq!(on_disk(&store).await, ["c"]);
-        store.await_durable(store.read_point()).await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_deferred_write_is_read_back_by_its_change_and_by_later_ones_unless_its_change_is_dropped() {
+    let (_directory, store) = store().await;
+    let change = async |name: &str, reads: bool, keeps: bool| {
+        let mut tx = store.begin(Lock::Fleet, Actor::Controller).await.unwrap();
+        query("INSERT INTO runbooks (name, version) SELECT $1, 1 /*rows*/").bind(name).defer(&mut tx).unwrap();
+        let seen = match reads {
+            true => query("SELECT name FROM runbooks ORDER BY name").fetch_all(&mut tx).await.unwrap(),
+            false => Vec::new(),
+        };
+        if keeps { tx.commit().await } else { tx.rollback().await }.unwrap();
+        each(seen, |row| row.text("name")).unwrap().concat()
+    };
+    let seen =
+        join!(change("a", false, true), change("b", false, false), change("c", true, false), change("d", true, true));
+    assert_eq!(<[String; 4]>::from(seen), ["", "", "ac", "ad"]);
+    assert_eq!(on_disk(&store).await, ["a", "d"]);
+}
+
+#[tokio::test]
+async fn a_cached_row_does_not_outlive_a_write_or_the_rollback_of_that_write() {
+    let (_directory, store) = store().await;
+    let exists = async |tx: &mut Tx<'_>| query("SELECT name FROM runbooks").fetch_cached(tx).await.unwrap().is_some();
+    let read = async || exists(&mut store.begin(Lock::Fleet, Actor::Controller).await.unwrap()).await;
+    let undone = async { exists(&mut add(&store, "a").await.unwrap()).await };
+    assert_eq!(join!(read(), undone, read()), (false, true, false));
+}
+
+#[tokio::test]
+async fn a_deferred_write_that_finds_no_row_fails_its_batch() {
+    let (_directory, store) = store().await;
+    let raced = async {
+        let mut tx = store.begin(Lock::Fleet, Actor::Controller).await?;
+        query("UPDATE runbooks SET version = 2 /*rows*/ WHERE name = $1").bind("b").defer_needing_row(&mut tx)?;
+        tx.commit().await
+    };
+    let (first, raced) = join!(add_and_commit(&store, "a"), raced);
+    assert!(first.is_err() && raced.is_err() && on_disk(&store).await.is_empty());
 }
