@@ -11,7 +11,7 @@ use crate::retry::{RetryPolicy, is_transient};
 use crate::{BatchRequest, Client, Outcome, Watch};
 
 /// The number of requests in flight at once. Each has its own connection.
-pub(crate) const CONCURRENCY: usize = 16;
+pub(crate) const CONCURRENCY: usize = 64;
 
 /// An update about one node. The last event for each node is `Ended`, which is sent exactly once.
 #[derive(Debug, Clone, Copy)]

@@ -6,15 +6,24 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use ring::digest::{SHA256, digest};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::oneshot;
+
+use crate::PublicKey;
 
 /// The SSH user that every agent logs in as. Only the SSH key identifies the node.
 pub const USER: &str = "lastrites";
 /// The only service that a controller offers over SSH.
 pub const SUBSYSTEM: &str = "lastrites";
 
-/// Each side sends an SSH keepalive after being idle for this long. The link's other periods are derived from
+/// The line with which an agent opens SSH. By its comment, a controller that has a queue of handshakes can tell which
+/// node is waiting. It proves nothing, and is used for nothing else.
+pub fn identification(key: &PublicKey) -> String {
+    format!("SSH-2.0-lastrites {}", hex::encode(&digest(&SHA256, &key.0).as_ref()[..8]))
+}
+
+/// An agent sends an SSH keepalive after being idle for this long. The link's other periods are derived from
 /// it.
 ///
 /// Both sides must use the same value, so only a debug build can override it. The tests shorten it with

@@ -1,8 +1,10 @@
 //! More nodes than fit in one page, on one screen or in one commit.
 
 use std::collections::BTreeSet;
+use std::io::Write;
+use std::net::TcpStream;
 
-use lastrites_tests::{Fleet, Swarm, step, until};
+use lastrites_tests::{Controller, Fleet, Site, Swarm, step, until};
 
 use crate::records::column;
 
@@ -58,4 +60,25 @@ fn a_large_batch_that_stalls_names_a_node_that_is_waiting() {
     let caller = fleet.cli.spawn(TEAR_DOWN);
     let names_the_node = |line: &str| line.contains("30 of 31") && line.contains("db-1");
     until("the progress line names the offline node", || caller.stderr().lines().any(names_the_node));
+}
+
+#[test]
+fn a_node_that_a_run_waits_for_passes_the_queue_of_handshakes() {
+    // With this limit, 128 handshakes are admitted at a time, and each that stalls keeps its place for 5 s.
+    let host = Site::new().host().under(["sh", "-c", r#"ulimit -n 512; exec "$0" "$@""#]);
+    let fleet = Fleet::start(Controller::new(&host), &[step("stop", "true")]);
+    let mut awaited = fleet.join("awaited");
+    fleet.kill_agent(&mut awaited);
+    let stall = |_| {
+        let mut stream = TcpStream::connect(fleet.controller.listen).unwrap();
+        stream.write_all(b"SSH-2.0-stalled\r\n").map(|()| stream).unwrap()
+    };
+    fleet.cli.ok("teardown awaited --detach");
+    let stalled: Vec<_> = (0..3 * 128 - 20).map(stall).collect();
+    awaited.start();
+    fleet.cli.wait_for_node(&awaited.id, "connected", true);
+    // The last one was ahead of the node, and has still not been greeted.
+    let last = stalled.last().unwrap();
+    last.set_nonblocking(true).unwrap();
+    assert!(last.peek(&mut [0]).is_err());
 }

@@ -41,6 +41,15 @@ impl Fleet {
         fleet
     }
 
+    /// One more controller on the same database, with a copy of the first one's data directory, not started yet.
+    pub fn another_controller(&self) -> Controller {
+        let mut other = Controller::new(&self.site.host());
+        self.site.copy(&self.controller.data_dir, &other.data_dir);
+        other.database_url.clone_from(&self.controller.database_url);
+        other.config.clone_from(&self.controller.config);
+        other
+    }
+
     /// Sets a runbook. `settings` is TOML for the top of the file.
     #[track_caller]
     pub fn set(&self, name: &str, settings: &str, steps: &[Step]) {

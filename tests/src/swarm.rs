@@ -30,6 +30,10 @@ struct Counters {
 impl Swarm {
     /// Returns immediately. The nodes are named `swarm-0`, `swarm-1` and so on, and all connect at the same time.
     pub fn start(token: &str, size: usize) -> Self {
+        Self::named("swarm", token, size)
+    }
+
+    pub fn named(prefix: &str, token: &str, size: usize) -> Self {
         let token: Token = token.parse().expect("the token is valid");
         let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE).expect("the limit can be read");
         assert!(hard_limit > size as u64 + 100, "{size} links need more open files than `ulimit -Hn` allows");
@@ -38,14 +42,19 @@ impl Swarm {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a runtime");
         let node_counters: Vec<Arc<Counters>> = (0..size).map(|_| Arc::default()).collect();
         for (number, counters) in node_counters.iter().enumerate() {
-            runtime.spawn(Node::new(&token, format!("swarm-{number}"), counters.clone()).run());
+            runtime.spawn(Node::new(&token, format!("{prefix}-{number}"), counters.clone()).run());
         }
         Self { node_counters, _runtime: runtime }
     }
 
     /// Whether each node has connected at least this many times.
     pub fn has_linked(&self, times: usize) -> bool {
-        self.node_counters.iter().all(|counters| counters.links.load(Relaxed) >= times)
+        self.linked(times) == self.node_counters.len()
+    }
+
+    /// How many nodes have connected at least this many times.
+    pub fn linked(&self, times: usize) -> usize {
+        self.node_counters.iter().filter(|counters| counters.links.load(Relaxed) >= times).count()
     }
 
     /// The total number of start requests that the nodes have received.

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use lastrites_protocol::link::{AbortableStream, SUBSYSTEM, Socket, USER, dead_after, keepalive};
+use lastrites_protocol::link::{AbortableStream, SUBSYSTEM, Socket, USER, dead_after, identification, keepalive};
 use lastrites_protocol::{Endpoint, PublicKey};
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::{Algorithm, PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
-use russh::{Preferred, client};
+use russh::{Preferred, SshId, client};
 
 use super::frames::Frames;
 use super::{Credentials, LinkError};
@@ -35,10 +35,11 @@ pub(super) async fn open(
     };
     let (socket, abort_guard) = AbortableStream::new(socket);
     let pinned = PinnedHostKeys(credentials.host_keys.clone());
-    let mut session = client::connect_stream(Arc::new(config()), socket, pinned).await.map_err(link_error)?;
+    let key = Ed25519Keypair::from_seed(credentials.key.expose());
+    let config = Arc::new(config(&PublicKey(key.public.0)));
+    let mut session = client::connect_stream(config, socket, pinned).await.map_err(link_error)?;
 
-    let key = PrivateKey::from(Ed25519Keypair::from_seed(credentials.key.expose()));
-    let key = PrivateKeyWithHashAlg::new(Arc::new(key), None);
+    let key = PrivateKeyWithHashAlg::new(Arc::new(PrivateKey::from(key)), None);
     if !session.authenticate_publickey(USER, key).await.map_err(link_error)?.success() {
         return Err(LinkError::connection("the server did not accept this node's SSH login"));
     }
@@ -47,8 +48,9 @@ pub(super) async fn open(
     Ok(Frames::new(channel, session, abort_guard))
 }
 
-fn config() -> client::Config {
+fn config(key: &PublicKey) -> client::Config {
     client::Config {
+        client_id: SshId::Standard(identification(key).into()),
         keepalive_interval: Some(keepalive()),
         // russh disconnects one interval after this many keepalives have had no response.
         keepalive_max: (dead_after().as_millis() / keepalive().as_millis() - 1) as usize,

@@ -1,5 +1,6 @@
 //! Serves agents. Each connection has three phases: the [`ssh`] login, the [`handshake`], and then the [`link`].
 
+mod awaited;
 mod challenge;
 mod handshake;
 mod link;
@@ -17,6 +18,7 @@ use russh::keys::PrivateKey;
 use tokio::net::TcpStream;
 use tracing::Instrument;
 
+use self::awaited::Awaited;
 use self::handshake::Handshake;
 use self::wire::Wire;
 use crate::context::Context;
@@ -29,6 +31,7 @@ use crate::telemetry::spans;
 pub(crate) struct Gateway {
     context: Arc<Context>,
     ssh: ssh::Server,
+    awaited: Awaited,
 }
 
 /// What an agent's SSH arrives in.
@@ -64,7 +67,17 @@ impl From<Rejected> for Disconnect {
 
 impl Gateway {
     pub(crate) fn new(context: Arc<Context>, host_key: PrivateKey) -> std::io::Result<Self> {
-        Ok(Self { context, ssh: ssh::Server::new(host_key)? })
+        Ok(Self { context, ssh: ssh::Server::new(host_key)?, awaited: Awaited::default() })
+    }
+
+    /// Returns when a run is waiting for the node whose agent has sent these first bytes.
+    pub(crate) async fn is_awaited(&self, first_bytes: &[u8]) {
+        self.awaited.includes(first_bytes).await;
+    }
+
+    /// Must run for [`Self::is_awaited`] to return. Never returns.
+    pub(crate) async fn track_awaited(&self) {
+        self.awaited.track(&self.context).await;
     }
 
     /// Call this when a connection that may have been a node's is refused for lack of resources.

@@ -28,7 +28,8 @@ fn config(host_key: PrivateKey) -> Config {
         methods: MethodSet::from(&[MethodKind::PublicKey][..]),
         auth_rejection_time_initial: Some(Duration::ZERO),
         max_auth_attempts: 3,
-        keepalive_interval: Some(keepalive()),
+        // Later than the agent's, whose arrival restarts this timer. So an idle link has one exchange in each period.
+        keepalive_interval: Some(keepalive() * 4 / 3),
         inactivity_timeout: Some(dead_after()),
         channel_buffer_size: 16,
         ..Config::default()

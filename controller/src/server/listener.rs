@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use lastrites_protocol::link::Socket;
 use nix::sys::resource::{Resource, getrlimit};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -26,6 +26,10 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const BACKLOG: u32 = 4096;
 /// How many connections of each kind may be in their handshake at once.
 const HANDSHAKE_LIMIT: usize = 1024;
+/// The further handshakes of agents that a run is waiting for.
+const AWAITED_LIMIT: usize = 64;
+/// Enough for the line with which an agent opens SSH.
+const FIRST_BYTES: usize = 64;
 /// How long a connection waits for a handshake permit. The agent's own timeout is 30 s.
 const PERMIT_TIMEOUT: Duration = Duration::from_secs(20);
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -42,6 +46,7 @@ struct Handlers {
     gateway: Gateway,
     /// Agents and callers have separate limits, so that callers do not wait when a whole fleet connects at once.
     agents: Arc<PendingHandshakes>,
+    awaited_agents: Arc<PendingHandshakes>,
     callers: Arc<PendingHandshakes>,
     tls: TlsAcceptor,
     http: HttpServer,
@@ -67,13 +72,15 @@ impl Listener {
         // A connection in the SSH handshake cannot be closed for its descriptor, and may not be a real agent.
         let (agents, callers) =
             (PendingHandshakes::new(HANDSHAKE_LIMIT.min(limit / 4)), PendingHandshakes::new(HANDSHAKE_LIMIT));
-        let handlers = Arc::new(Handlers { gateway, agents, callers, tls: Arc::new(tls).into(), http });
+        let awaited_agents = PendingHandshakes::new(AWAITED_LIMIT.min(limit / 16));
+        let handlers = Arc::new(Handlers { gateway, agents, awaited_agents, callers, tls: Arc::new(tls).into(), http });
         Self { socket, descriptors: DescriptorPool::new(limit), handlers }
     }
 
     /// Never returns. Dropping the future closes every connection.
     pub(super) async fn serve(self) {
-        let mut connections = JoinSet::new();
+        let (mut connections, handlers) = (JoinSet::new(), self.handlers.clone());
+        connections.spawn(async move { handlers.gateway.track_awaited().await });
         loop {
             tokio::select! {
                 accepted = self.socket.accept() => match accepted {
@@ -135,12 +142,12 @@ impl Handlers {
     ) -> io::Result<Option<(Kind, HandshakePermit)>> {
         // With Nagle's algorithm a round trip takes 44 ms.
         stream.set_nodelay(true)?;
-        let mut first = [0];
+        let mut first = [0; FIRST_BYTES];
         timeout(TIMEOUT, stream.peek(&mut first)).await??;
-        let (kind, handshakes) = match first[0] {
-            b'S' => (Kind::Ssh, &self.agents),
-            TLS_HANDSHAKE => (Kind::Https, &self.callers),
-            b'A'..=b'Z' if self.http.proxies.may_use_http(peer.ip()) => (Kind::PlainHttp, &self.callers),
+        let kind = match first[0] {
+            b'S' => return Ok(Some((Kind::Ssh, self.acquire_for_agent(&first, descriptor).await?))),
+            TLS_HANDSHAKE => Kind::Https,
+            b'A'..=b'Z' if self.http.proxies.may_use_http(peer.ip()) => Kind::PlainHttp,
             b'A'..=b'Z' => {
                 // Closing with the request unread would reset the connection, and the client would lose the
                 // response.
@@ -149,7 +156,7 @@ impl Handlers {
             }
             _ => return Ok(None),
         };
-        Ok(Some((kind, acquire(handshakes, descriptor).await?)))
+        Ok(Some((kind, wait_busily(self.callers.acquire(), descriptor).await?)))
     }
 
     /// If the connection has become an agent's WebSocket, returns that with the agent's address and its permit.
@@ -167,13 +174,45 @@ impl Handlers {
         };
         drop(permit);
         let Some((socket, client)) = self.http.serve(stream, peer, descriptor).await? else { return Ok(None) };
-        Ok(Some((Transport::WebSocket(socket), client, acquire(&self.agents, descriptor).await?)))
+        let mut socket = BufReader::with_capacity(FIRST_BYTES, socket);
+        let permit = self.acquire_for_agent(timeout(TIMEOUT, socket.fill_buf()).await??, descriptor).await?;
+        Ok(Some((Transport::WebSocket(Box::new(socket)), client, permit)))
+    }
+
+    async fn acquire_for_agent(
+        &self,
+        first_bytes: &[u8],
+        descriptor: &DescriptorPermit,
+    ) -> io::Result<HandshakePermit> {
+        let ahead = async {
+            self.gateway.is_awaited(first_bytes).await;
+            self.awaited_agents.acquire().await
+        };
+        let either = async {
+            tokio::select! {
+                biased;
+                permit = self.agents.acquire() => permit,
+                permit = ahead => permit,
+            }
+        };
+        // The wait may also end by an eviction, which drops this future.
+        let mut queued = Queued(Some(&self.gateway));
+        wait_busily(either, descriptor).await.inspect(|_| queued.0 = None)
     }
 }
 
-async fn acquire(handshakes: &Arc<PendingHandshakes>, descriptor: &DescriptorPermit) -> io::Result<HandshakePermit> {
+/// A connection that was closed while it waited may have been a node's, which must then not be taken for dead.
+struct Queued<'a>(Option<&'a Gateway>);
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        self.0.into_iter().for_each(Gateway::note_refused_connection);
+    }
+}
+
+async fn wait_busily<T>(permit: impl Future<Output = T>, descriptor: &DescriptorPermit) -> io::Result<T> {
     descriptor.set_busy(true);
-    let permit = timeout(PERMIT_TIMEOUT, handshakes.acquire()).await?;
+    let permit = timeout(PERMIT_TIMEOUT, permit).await?;
     descriptor.set_busy(false);
     Ok(permit)
 }

@@ -4,6 +4,7 @@ use lastrites_model::api::{self, Key, NamespaceName, Page, RunState};
 use lastrites_model::machine::{NodeRef, Run, SlotHolder, Slots};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{Labels, NodeId, RunId};
+use lastrites_protocol::PublicKey;
 
 use super::namespaces::qualified;
 use super::paging::{PAGE_SIZE, page, position};
@@ -56,6 +57,18 @@ pub(crate) async fn with_key(conn: &mut Conn, node: &NodeId, key: &Key) -> Resul
 
 pub(crate) async fn nodes_with_open_runs(conn: &mut Conn) -> Result<Vec<NodeId>> {
     each(query("SELECT DISTINCT node FROM runs WHERE is_open = 1").scan(conn).await?, |row| row.parsed("node"))
+}
+
+/// The keys of the offline nodes that have a run in progress, with the oldest runs first.
+pub(crate) async fn awaited_keys(conn: &mut Conn, limit: i64) -> Result<Vec<PublicKey>> {
+    let found = query(
+        "SELECT (SELECT n.public_key FROM nodes n WHERE n.id = r.node) AS public_key FROM runs r
+         WHERE r.is_open = 1 AND r.state IN ('queued', 'waiting', 'running')
+            AND (SELECT l.link FROM ledgers l WHERE l.node = r.node) IS NULL
+         ORDER BY r.created_at + 0 LIMIT $1",
+    );
+    let keys = each(found.bind(limit).scan(conn).await?, |row| row.bytes("public_key"))?;
+    Ok(keys.into_iter().flat_map(TryInto::try_into).map(PublicKey).collect())
 }
 
 /// `before` is the run as it is stored, or `None` if it is new.

@@ -17,7 +17,7 @@ pub(crate) fn measure(table: &mut Table) {
     let fleet = fleet_with(EMPTY_SCRIPT);
     let mut agent = join(&fleet, "web-1", &fleet.cli.token("--runbook web"));
     let pid = agent.process().pid();
-    let (share, fresh) = (cpu_percent(pid, Duration::from_secs(60)), memory(pid, "VmRSS") / MEBIBYTE);
+    let (share, fresh) = (cpu_percent(&[pid], Duration::from_secs(60)), memory(pid, "VmRSS") / MEBIBYTE);
     (0..100).for_each(|_| _ = time_teardown(&fleet.cli, &agent.id));
     let used = memory(pid, "VmRSS") / MEBIBYTE;
     let resident = format!("{fresh:.2} MiB, and {used:.2} MiB after 100 teardowns");

@@ -3,11 +3,11 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use lastrites_tests::{Controller, Fleet, Postgres, Site, Swarm, until};
+use lastrites_tests::{Fleet, Swarm, until};
 
 use crate::measure::{Sample, cpu_percent, memory, time_cli};
 use crate::table::{Table, at_most, grows};
-use crate::{EMPTY_SCRIPT, fleet_of, fleet_with, plot};
+use crate::{EMPTY_SCRIPT, fleet_with, plot};
 
 const SIZES: [usize; 4] = [1_000, 2_500, 5_000, 10_000];
 const ITERATIONS: usize = 3;
@@ -50,26 +50,12 @@ pub(crate) fn measure(table: &mut Table) {
     table.figure_with_verdict("The same for a fleet of 1,000", smallest.teardown_seconds.show("s"), scaling);
 }
 
-/// Measured once and with no target. The manual's estimate for larger fleets is based on it.
-pub(crate) fn measure_on_postgres(table: &mut Table) {
-    let site = Site::new();
-    let (server, mut controller) = (Postgres::new(&site), Controller::new(&site.host()));
-    controller.database_url = Some(server.url());
-    let mut figures = Figures { nodes: 10_000, ..Figures::default() };
-    measure_once(fleet_of(controller, EMPTY_SCRIPT), None, &mut figures);
-    let Figures { restart_seconds, slowest_response_ms, teardown_seconds, .. } = figures;
-    let what = "**10,000 stand-in nodes on PostgreSQL**, from `kill -9` until all are back";
-    table.figure(what, format!("{:.1} s, once", restart_seconds.median()));
-    table.figure("The slowest `node show` meanwhile", format!("{:.0} ms", slowest_response_ms.median()));
-    table.figure("All torn down by selector", format!("{:.1} s, once", teardown_seconds.median()));
-}
-
 /// Measures one fleet as it joins, idles, reconnects after a controller restart, and is torn down.
 fn measure_once(mut fleet: Fleet, idle: Option<Duration>, figures: &mut Figures) {
     let swarm = Swarm::start(&fleet.cli.token("--runbook web --label role=web"), figures.nodes);
     until("all have joined", || swarm.has_linked(1));
     let pid = fleet.controller.process().pid();
-    idle.into_iter().for_each(|period| figures.idle_cpu_percent.push(cpu_percent(pid, period)));
+    idle.into_iter().for_each(|period| figures.idle_cpu_percent.push(cpu_percent(&[pid], period)));
     figures.idle_megabytes.push(memory(pid, "VmRSS") / 1e6);
 
     let start = Instant::now();

@@ -5,14 +5,18 @@ mod console;
 mod fleet;
 mod history;
 mod hundred;
+mod latency;
 mod measure;
 mod notice;
 mod one;
 mod output;
 mod plot;
+mod scale;
 mod sshd;
 mod status;
+mod swarms;
 mod table;
+mod throughput;
 
 use std::env;
 use std::path::PathBuf;
@@ -27,7 +31,7 @@ const EMPTY_SCRIPT: &str = "true\n";
 
 type Part = fn(&mut Table);
 
-const PARTS: [(&str, Part); 10] = [
+const PARTS: [(&str, Part); 11] = [
     ("one", one::measure),
     ("hundred", hundred::measure),
     ("output", output::measure),
@@ -37,10 +41,17 @@ const PARTS: [(&str, Part); 10] = [
     ("status", status::measure),
     ("console", console::measure),
     ("history", history::measure),
-    ("postgres", fleet::measure_on_postgres),
+    ("throughput", throughput::measure),
+    ("scale", scale::measure),
 ];
 
 fn main() -> ExitCode {
+    if let [_, subcommand, prefix, token, size] = &Vec::from_iter(env::args())[..]
+        && subcommand == swarms::SUBCOMMAND
+    {
+        swarms::serve(prefix, token, size.parse().expect("the size is a number"));
+        return ExitCode::SUCCESS;
+    }
     let mut arguments = env::args().skip(1);
     let (directory, wanted) = (arguments.next().map(PathBuf::from), Vec::from_iter(arguments));
     let names = PARTS.map(|(name, _)| name);

@@ -55,6 +55,15 @@ pub(crate) fn interleaved<const N: usize>(iterations: usize, measurements: [&dyn
     samples
 }
 
+/// Polls for a condition that may take minutes.
+pub(crate) fn patiently(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(900), "gave up waiting until {what}");
+        sleep(Duration::from_millis(100));
+    }
+}
+
 /// Milliseconds from a command's start to its exit. It must exit 0. Its stdout is discarded.
 pub(crate) fn time(host: &Host, program: impl AsRef<OsStr>, arguments: &str) -> f64 {
     let mut command = host.command(program);
@@ -89,12 +98,10 @@ pub(crate) fn parse_memory(status: &str, field: &str) -> f64 {
     1024.0 * number.unwrap_or_else(|| -> f64 { panic!("there is no {field}") })
 }
 
-/// The percentage of one core that a process uses during `period`.
-pub(crate) fn cpu_percent(pid: Pid, period: Duration) -> f64 {
-    let used = || {
-        let clock = nix::time::clock_getcpuclockid(pid).and_then(nix::time::clock_gettime);
-        Duration::from(clock.expect("it runs"))
-    };
+/// The percentage of one core that the processes use together during `period`.
+pub(crate) fn cpu_percent(pids: &[Pid], period: Duration) -> f64 {
+    let clock = |pid: &Pid| nix::time::clock_getcpuclockid(*pid).and_then(nix::time::clock_gettime).expect("it runs");
+    let used = || pids.iter().map(clock).map(Duration::from).sum::<Duration>();
     let before = used();
     sleep(period);
     100.0 * (used() - before).as_secs_f64() / period.as_secs_f64()

@@ -25,7 +25,7 @@ pub(crate) fn measure(table: &mut Table) {
     table.figure_with_verdict(
         "`ssh` over a ControlMaster",
         master.show("ms"),
-        times_as_long(ours.median(), master.median(), 2.0),
+        times_as_long(ours.median(), master.median(), 1.0),
     );
 
     let workspace = Workspace::new(&fleet, Program::Terraform);

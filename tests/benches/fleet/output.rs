@@ -38,9 +38,10 @@ pub(crate) fn measure(table: &mut Table) {
         let verdict = times_as_long(step.median(), their_step.median(), 1.0);
         let verdict = if bytes == 100 * MEGABYTE { verdict } else { "no target".to_owned() };
         table.figure_with_verdict("The same under `ssh` over a ControlMaster", their_step.show("ms"), verdict);
-        table.figure(
+        table.figure_with_verdict(
             "The whole command: ours, and `ssh`",
             format!("{}, and {}", whole.show("ms"), their_whole.show("ms")),
+            times_as_long(whole.median(), their_whole.median(), 2.0),
         );
     }
 

@@ -39,6 +39,10 @@ pub(crate) fn at_most(value: f64, limit: f64, unit: &str) -> String {
     format!("{}: at most {limit}{unit}", verdict(value <= limit))
 }
 
+pub(crate) fn at_least(value: f64, least: f64, unit: &str) -> String {
+    format!("{}: at least {least}{unit}", verdict(value >= least))
+}
+
 /// The verdict on how many times as long `ours` takes as `theirs`.
 pub(crate) fn times_as_long(ours: f64, theirs: f64, limit: f64) -> String {
     format!("{}: ours takes {:.2} times as long, of at most {limit}", verdict(ours / theirs <= limit), ours / theirs)

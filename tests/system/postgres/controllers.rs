@@ -1,37 +1,11 @@
 //! The guarantees that apply across two controllers, and moving a fleet from SQLite to PostgreSQL.
 
-use lastrites_tests::{Agent, Cli, Controller, Fleet, Site, Step, WallClock, is_alive, step, until};
+use lastrites_tests::{Controller, Fleet, Site, WallClock, is_alive, step, until};
 use nix::sys::signal::Signal;
 
-use super::{Postgres, second_controller};
+use super::pair::Pair;
 use crate::run_checks::{RunChecks, wait_for_waiting_step};
-
-struct Pair {
-    fleet: Fleet,
-    second: Controller,
-    /// Connects to the second controller.
-    cli: Cli,
-    server: Postgres,
-}
-
-impl Pair {
-    fn new(config: &str, steps: &[Step]) -> Self {
-        let site = Site::new();
-        let (server, mut first) = (Postgres::new(&site), Controller::new(&site.host()));
-        (first.database_url, first.config) = (Some(server.url()), config.to_owned());
-        let fleet = Fleet::start(first, steps);
-        let mut second = second_controller(&fleet);
-        second.start();
-        let cli = fleet.cli.env("LASTRITES_URL", format!("https://{}", second.listen));
-        Self { fleet, second, cli, server }
-    }
-
-    fn join_second(&self, name: &str) -> Agent {
-        let mut agent = Agent::new(&self.fleet.site.host(), name, &self.cli.token("--runbook web"));
-        self.fleet.connect(&mut agent);
-        agent
-    }
-}
+use lastrites_tests::Postgres;
 
 #[test]
 fn an_agent_on_one_controller_is_driven_from_the_other_also_after_the_database_has_crashed() {
@@ -173,7 +147,7 @@ fn changing_the_databases_clock_loses_no_lease_repeats_no_step_and_hides_no_dead
         clock.set(offset);
         let has_moved = "SELECT abs(wall_at - monotonic_at) > 3000000 FROM controllers";
         until("the lease is renewed by the new time", || server.ask(has_moved) == "t");
-        let mut second = second_controller(&fleet);
+        let mut second = fleet.another_controller();
         second.start();
         let cli = fleet.cli.env("LASTRITES_URL", format!("https://{}", second.listen));
         cli.ok("teardown web-1 --detach");

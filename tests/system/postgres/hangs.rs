@@ -56,7 +56,7 @@ fn the_exit_code_shows_whether_a_commit_without_a_response_took_effect() {
 #[test]
 fn a_writer_that_hangs_in_a_transaction_fails_the_health_check_and_loses_its_lock() {
     let (fleet, proxy, _server) = fleet_behind_proxy(SHORT_LEASE, &[step("stop", "true")]);
-    proxy.hang_at(&["SAVEPOINT"], Lost::Response);
+    proxy.hang_at(&["LOCK TABLE"], Lost::Response);
     assert!(!fleet.controller.is_healthy());
     until("it is healthy again", || fleet.controller.is_healthy());
 
@@ -92,6 +92,21 @@ fn a_hung_listener_fails_the_health_check_and_is_replaced_however_long_the_lease
     assert!(!fleet.controller.is_healthy());
     fleet.cli.ok("teardown web-1");
     assert_eq!(agent.ran(), ["stop"]);
+}
+
+#[test]
+fn a_caller_on_another_controller_learns_of_a_commit_whose_controller_died_before_it_could_notify() {
+    let (mut fleet, proxy, server) = fleet_behind_proxy(SHORT_LEASE, &[step("stop", "echo stopping; gate stop")]);
+    let (_agent, mut second) = (fleet.join("web-1"), fleet.another_controller());
+    second.database_url = Some(server.url());
+    second.start();
+    let mut teardown = fleet.cli.env("LASTRITES_URL", second.url()).spawn("teardown web-1");
+    teardown.wait_for("stopping");
+    assert_eq!(proxy.hang_listeners(), 1);
+    fleet.site.gate("stop").open();
+    until("the run has ended", || server.ask("SELECT state FROM runs") == "succeeded");
+    fleet.controller.kill();
+    teardown.wait().exits(0);
 }
 
 #[test]

@@ -5,15 +5,6 @@ mod backups;
 mod controllers;
 mod hangs;
 mod health;
+mod pair;
 mod proxy;
-
-use lastrites_tests::{Controller, Fleet, Postgres};
-
-/// A second controller for the fleet, with a copy of the first controller's data directory, not started yet.
-pub(crate) fn second_controller(fleet: &Fleet) -> Controller {
-    let mut second = Controller::new(&fleet.site.host());
-    fleet.site.copy(&fleet.controller.data_dir, &second.data_dir);
-    second.database_url.clone_from(&fleet.controller.database_url);
-    second.config.clone_from(&fleet.controller.config);
-    second
-}
+mod races;

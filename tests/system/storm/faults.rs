@@ -8,8 +8,9 @@ use lastrites_tests::{Cli, Controller, Fleet, Postgres, Process, Relay, Site, St
 use nix::sys::signal::Signal;
 
 use super::target::{AgentFault, Target};
-use crate::postgres::second_controller;
 
+/// Of the runbook `limited`.
+pub(super) const MAX_PARALLEL: usize = 2;
 /// Longer than the link's keepalive period.
 const LONG_PAUSE: Duration = Duration::from_secs(11);
 /// The delay before systemd restarts the agent. It is longer than a grace period of a few seconds.
@@ -36,14 +37,15 @@ struct Replica {
 }
 
 impl Storm {
-    /// Starts two controllers if there is a PostgreSQL server, and otherwise one on SQLite.
+    /// Starts three controllers if there is a PostgreSQL server, and otherwise one on SQLite.
     pub(super) fn new(site: &Site, server: Option<Postgres>, steps: &[Step], seed: u64) -> Self {
         let mut first = Controller::new(&site.host());
         (first.database_url, first.config) = (server.as_ref().map(Postgres::url), "lease = '4s'".to_owned());
         let mut fleet = Fleet::start(first, steps);
+        fleet.set("limited", &format!("max_parallel = {MAX_PARALLEL}"), steps);
         fleet.controller.stop();
-        let second = server.is_some().then(|| second_controller(&fleet));
-        let controllers: Vec<_> = [fleet.controller].into_iter().chain(second).collect();
+        let others: Vec<_> = server.iter().flat_map(|_| [(); 2].map(|()| fleet.another_controller())).collect();
+        let controllers: Vec<_> = [fleet.controller].into_iter().chain(others).collect();
         let addresses: Vec<_> = controllers.iter().map(|_| site.address()).collect();
         let replica = |(index, mut controller): (usize, Controller)| {
             let clock = WallClock::new(site);
