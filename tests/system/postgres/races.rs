@@ -117,7 +117,7 @@ fn of_two_hosts_that_join_with_one_name_the_later_is_the_successor() {
     race(&pair, || first.start(), || second.start());
     let nodes = joined(&pair, 2);
     assert_eq!(nodes[0]["instance_id"].as_str(), first.instance_id.as_deref());
-    pair.cli.ok(&format!("teardown {}", text(&nodes[0]["id"]))).mentions(&format!("after: {}", text(&nodes[1]["id"])));
+    pair.cli.ok(&format!("teardown {}", text(&nodes[0]["id"]))).says(&format!("after: {}", text(&nodes[1]["id"])));
 }
 
 #[test]
