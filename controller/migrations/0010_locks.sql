@@ -15,4 +15,5 @@ UPDATE runbooks SET has_slots = 1 WHERE name IN (
 );
 
 CREATE INDEX runs_around_stops ON runs (node) WHERE kind IN ('drain', 'resume');
-CREATE INDEX node_labels_by_value ON node_labels (name, value, node);
+-- A whole value may be too long for an index.
+CREATE INDEX node_labels_by_value ON node_labels (name, substr(value, 1, 200));

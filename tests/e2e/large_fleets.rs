@@ -82,3 +82,11 @@ fn a_node_that_a_run_waits_for_passes_the_queue_of_handshakes() {
     last.set_nonblocking(true).unwrap();
     assert!(last.peek(&mut [0]).is_err());
 }
+
+#[test]
+fn a_label_that_is_too_long_for_an_index_still_selects_only_its_own_nodes() {
+    let fleet = Fleet::new(&[step("stop", "true")]);
+    let start = hex::encode(lastrites_protocol::random_bytes::<4000>());
+    let _agents = ["a", "b"].map(|name| fleet.join_with(name, &format!("--runbook web --label long={start}{name}")));
+    assert_eq!(column(&fleet.cli.json(&format!("node list --selector long={start}b")), "name"), ["b"]);
+}

@@ -98,3 +98,15 @@ fn a_run_that_waits_for_its_node_takes_no_slot() {
     fleet.cli.ok("teardown dead --detach --wait 1h");
     fleet.cli.ok("teardown alive");
 }
+
+#[test]
+fn a_failed_teardown_frees_its_slot_when_it_continues_under_a_runbook_without_a_limit() {
+    let fleet = Fleet::new(&[]);
+    fleet.set("web", "max_parallel = 1", &[step("stop", r#"[ "$LASTRITES_NODE_NAME" = web-2 ]"#)]);
+    fleet.set("other", "", &[step("stop", "true")]);
+    let _agents = [fleet.join("web-1"), fleet.join("web-2")];
+    fleet.cli.run("teardown web-1").exits(1);
+    fleet.cli.ok("node set web-1 --runbook other");
+    fleet.cli.ok("teardown web-1 --resume");
+    fleet.cli.ok("teardown web-2");
+}

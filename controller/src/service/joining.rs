@@ -57,24 +57,16 @@ pub(crate) async fn join(
 ) -> Result<Admission> {
     let id = NodeId::random();
     let actor = Actor::Node(id.clone(), from);
-    let alone = transaction_as(context, &actor, Lock::Joins, async |tx| {
-        let is_related = history.is_some_and(|history| history.possible_original.is_some())
-            || nodes::last_join_like(tx, introduce).await?.is_some();
-        if is_related {
-            Ok(None)
-        } else {
-            join_in(tx, (id.clone(), None), key, introduce, join, history).await.map(Some)
-        }
-    });
-    if let Some(admission) = alone.await? {
-        return Ok(admission);
+    let mut tx = context.store.begin(Lock::Joins, actor.clone()).await?;
+    let mut last_join_like = nodes::last_join_like(&mut tx, introduce).await?;
+    // Such a join changes what another node may do: that node gets a successor, a candidate or a doubt.
+    if last_join_like.is_some() || history.is_some_and(|history| history.possible_original.is_some()) {
+        drop(tx);
+        tx = context.store.begin(Lock::Fleet, actor).await?;
+        last_join_like = nodes::last_join_like(&mut tx, introduce).await?;
     }
-    // This join changes what another node may do: that node gets a successor or a candidate.
-    transaction_as(context, &actor, Lock::Fleet, async |tx| {
-        let last_join_like = nodes::last_join_like(tx, introduce).await?;
-        join_in(tx, (id, last_join_like), key, introduce, join, history).await
-    })
-    .await
+    let admission = join_in(&mut tx, (id, last_join_like), key, introduce, join, history).await?;
+    tx.commit().await.map(|()| admission)
 }
 
 async fn join_in(

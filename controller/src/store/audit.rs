@@ -3,12 +3,13 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use lastrites_model::api::{AuditEntry, AuditQuery, NamespaceName, Page};
-use lastrites_model::{Labels, NodeId, random_id};
+use lastrites_model::{Labels, NodeId, Time, random_id};
 
+use super::conditions::Conditions;
 use super::paging::{PAGE_SIZE, page, position};
 use super::row::{Row, each};
 use super::sql::{Query, query};
-use super::{Conn, Tx, nodes};
+use super::{Conn, Tx};
 use crate::error::Result;
 
 pub(super) struct Entry {
@@ -61,16 +62,13 @@ pub(crate) async fn list(
     wanted: &AuditQuery,
     selector: &Labels,
 ) -> Result<Page<AuditEntry>> {
-    let (time, id) = position(wanted.after.as_deref(), wanted.since.map_or(0, lastrites_model::Time::as_millis))?;
-    let (only, first_free) = if wanted.node_id.is_some() { (" AND a.node = $5", 6) } else { ("", 5) };
-    let labelled = nodes::has_labels("a.node", first_free, selector);
-    let sql = format!(
-        "SELECT * FROM audit a WHERE a.namespace = $4 AND (a.at, a.id) > ($1, $2){only}{labelled}
-         ORDER BY a.at, a.id LIMIT $3"
-    );
-    let texts = [namespace.as_str()].into_iter().chain(wanted.node_id.iter().map(NodeId::as_str));
-    let texts = texts.chain(nodes::label_values(selector));
-    let found = texts.fold(query(sql).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
+    let mut conditions = Conditions::default();
+    conditions.add_with("a.namespace = ?", namespace.as_str());
+    conditions.add_after("a.at, a.id", position(wanted.after.as_deref(), wanted.since.map_or(0, Time::as_millis))?);
+    wanted.node_id.iter().for_each(|node| conditions.add_with("a.node = ?", node.as_str()));
+    conditions.add_labels("a.node", selector);
+    let found =
+        conditions.query(|clause| format!("SELECT * FROM audit a {clause} ORDER BY a.at, a.id LIMIT {PAGE_SIZE}"));
     Ok(page(each(found.scan(conn).await?, read)?, |entry| (entry.at, &entry.id)))
 }
 

@@ -11,6 +11,7 @@ pub(crate) mod backup_file;
 mod buffer;
 mod clock;
 mod commit_markers;
+mod conditions;
 pub(crate) mod controllers;
 pub(crate) mod copy;
 pub(crate) mod deliveries;
@@ -116,6 +117,10 @@ impl Store {
 
     /// Since when this controller has accepted links without an outage.
     pub(crate) fn listening(&self) -> Listening {
+        // A link that waits for a lookup sends no probe, and the missing reply is not the node's fault.
+        if self.lookups.as_ref().is_some_and(|lookups| lookups.is_overdue()) {
+            self.note_outage();
+        }
         Listening { since: self.uptime.since(|| self.monotonic()), reconnect_period: reconnect_period() }
     }
 

@@ -6,6 +6,7 @@ use lastrites_model::{Labels, NodeId, Time, TokenId, uuid};
 use lastrites_protocol::PublicKey;
 use lastrites_protocol::message::{HostDetails, Introduce};
 
+use super::conditions::Conditions;
 use super::namespaces::{qualified, unqualified};
 use super::paging::{PAGE_SIZE, page, position};
 use super::row::{Row, each, json, maybe};
@@ -151,32 +152,15 @@ pub(crate) async fn list(
     token: Option<&TokenId>,
     after: Option<&str>,
 ) -> Result<Page<Node>> {
-    let (time, id) = position(after, -1)?;
-    let (only, first_free) = if token.is_some() { (" AND n.token = $5", 6) } else { ("", 5) };
-    let labelled = has_labels("n.id", first_free, selectors[0])
-        + &has_labels("n.id", first_free + 2 * selectors[0].len(), selectors[1]);
-    let start = select_nodes!("n.namespace = $4 AND n.forgotten = 0 AND (n.joined_at, n.id) > ($1, $2)");
-    let sql = format!("{start}{only}{labelled} ORDER BY n.joined_at, n.id LIMIT $3");
-    let texts = [namespace.as_str()].into_iter().chain(token.map(TokenId::as_str));
-    let texts = texts.chain(selectors.into_iter().flat_map(label_values));
-    let found = texts.fold(query(sql).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
+    let mut conditions = Conditions::default();
+    conditions.add_nodes(conn, namespace, selectors, false).await?;
+    conditions.add_after("n.joined_at, n.id", position(after, -1)?);
+    token.iter().for_each(|token| conditions.add_with("n.token = ?", token.as_str()));
+    let found = conditions.query(|clause| {
+        let order = format!("ORDER BY n.joined_at, n.id LIMIT {PAGE_SIZE}");
+        format!("SELECT {COLUMNS} FROM nodes n JOIN ledgers l ON l.node = n.id {clause} {order}")
+    });
     Ok(page(each(found.scan(conn).await?, read)?, |node| (node.joined_at, node.id.as_str())))
-}
-
-/// Returns SQL conditions that the node in `column` matches `selector`. Their parameters are numbered from
-/// `first`, and their values are [`label_values`].
-pub(super) fn has_labels(column: &str, first: usize, selector: &Labels) -> String {
-    let has = |index| {
-        format!(
-            " AND EXISTS (SELECT 1 FROM node_labels x WHERE x.node = {column} AND x.name = ${index} AND x.value = ${})",
-            index + 1
-        )
-    };
-    (first..).step_by(2).take(selector.len()).map(has).collect()
-}
-
-pub(super) fn label_values(selector: &Labels) -> impl Iterator<Item = &str> {
-    selector.iter().flat_map(|(name, value)| [name.as_str(), value.as_str()])
 }
 
 pub(crate) async fn count(conn: &mut Conn, gauges: &FleetGauges) -> Result<()> {

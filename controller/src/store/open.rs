@@ -148,19 +148,20 @@ impl Store {
     }
 
     pub(crate) async fn migrate(&self, database: &Database) -> Result<(), StartError> {
-        if self.format(database).await? == MIGRATIONS.len() {
+        let format = self.format(database).await?;
+        if format == MIGRATIONS.len() {
             return Ok(());
         }
         let migrated = match database {
             Database::Sqlite(file) => migrate_sqlite(file).await,
-            Database::Postgres(url) => self.migrate_postgres(url).await,
+            Database::Postgres(url) => self.migrate_postgres(url, format).await,
         };
         migrated.map_err(database.cannot("migrate"))
     }
 
     /// No timeout suits every migration. Instead, a second connection checks that the server is still working on
     /// it.
-    async fn migrate_postgres(&self, url: &Secret<String>) -> Result<()> {
+    async fn migrate_postgres(&self, url: &Secret<String>, format: usize) -> Result<()> {
         let server = Server::new(url.expose())?;
         let (mut conn, timeout) = (server.connect(Access::Write).await?, server.timeout());
         let introduce = async {
@@ -182,8 +183,17 @@ impl Store {
             }
         };
         let migrator = Migrator::with_migrations(migrations());
+        let migrate = async {
+            if format == 0 {
+                return Ok(migrator.run(&mut conn).await?);
+            }
+            // Older controllers may be running. Without their lock, a migration could deadlock with their batches.
+            let mut tx = conn.begin_with("BEGIN; LOCK TABLE fleet IN EXCLUSIVE MODE").await?;
+            migrator.run(&mut *tx).await?;
+            tx.commit().await
+        };
         tokio::select! {
-            migrated = migrator.run(&mut conn) => Ok(migrated.map_err(sqlx::Error::from)?),
+            migrated = migrate => Ok(migrated?),
             lost = watch => lost,
         }
     }

@@ -6,12 +6,13 @@ use lastrites_model::runbook::RunbookName;
 use lastrites_model::{Labels, NodeId, RunId};
 use lastrites_protocol::PublicKey;
 
+use super::conditions::Conditions;
 use super::namespaces::qualified;
 use super::paging::{PAGE_SIZE, page, position};
 use super::row::{Row, each, json, maybe};
 use super::sql::query;
 use super::wakeup::Topic;
-use super::{Conn, Tx, nodes};
+use super::{Conn, Tx};
 use crate::error::{Error, Result};
 use crate::telemetry::metrics::FleetGauges;
 
@@ -80,8 +81,12 @@ pub(crate) fn save(
     run: &Run,
 ) -> Result<()> {
     let runbook = qualified(namespace, &run.definition().runbook);
-    if before.and_then(slot_status) != slot_status(run) && !tx.guard.has_locked_slots(&runbook) {
-        return Err(Error::Store(format!("a transaction lacks the lock on the slots of {runbook}")));
+    let slot = |run: &Run| slot_status(run).map(|status| (qualified(namespace, &run.definition().runbook), status));
+    let slots = [before.and_then(slot), slot(run)];
+    if slots[0] != slots[1]
+        && let Some((unlocked, _)) = slots.iter().flatten().find(|(runbook, _)| !tx.guard.has_locked_slots(runbook))
+    {
+        return Err(Error::Store(format!("a transaction lacks the lock on the slots of {unlocked}")));
     }
     let write = query(match before {
         Some(_) => {
@@ -173,16 +178,14 @@ pub(crate) async fn list(
     selector: &Labels,
     after: Option<&str>,
 ) -> Result<Page<api::Run>> {
-    let (time, id) = position(after, i64::MAX)?;
-    let start = select_views!(
-        "WHERE r.namespace = $4 AND (r.kind NOT IN ('rehearsal', 'readiness-check') OR r.is_open = 1)",
-        " AND (r.created_at, r.id) < ($1, $2)"
-    );
-    let (only, first_free) = if node.is_some() { (" AND r.node = $5", 6) } else { ("", 5) };
-    let labelled = nodes::has_labels("r.node", first_free, selector);
-    let sql = format!("{start}{only}{labelled} ORDER BY r.created_at DESC, r.id DESC LIMIT $3");
-    let texts = [namespace.as_str()].into_iter().chain(node.map(NodeId::as_str)).chain(nodes::label_values(selector));
-    let found = texts.fold(query(sql).bind(time).bind(id).bind(PAGE_SIZE), |found, text| found.bind(text));
+    let mut conditions = Conditions::default();
+    conditions.add_with("r.namespace = ?", namespace.as_str());
+    conditions.add("(r.kind NOT IN ('rehearsal', 'readiness-check') OR r.is_open = 1)");
+    conditions.add_before("r.created_at, r.id", position(after, i64::MAX)?);
+    node.iter().for_each(|node| conditions.add_with("r.node = ?", node.as_str()));
+    conditions.add_labels("r.node", selector);
+    let found = conditions
+        .query(|clause| format!("{SELECT_VIEWS} {clause} ORDER BY r.created_at DESC, r.id DESC LIMIT {PAGE_SIZE}"));
     Ok(page(each(found.scan(conn).await?, read_view)?, |run| (run.created_at, run.id.as_str())))
 }
 

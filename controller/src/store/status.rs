@@ -7,8 +7,8 @@ use lastrites_model::runbook::RunbookName;
 use lastrites_model::{Labels, NodeId, RunId, Time};
 
 use super::Conn;
+use super::conditions::Conditions;
 use super::namespaces::unqualified;
-use super::nodes::{has_labels, label_values};
 use super::row::{Row, each};
 use super::sql::query;
 use crate::error::Result;
@@ -44,16 +44,16 @@ pub(crate) async fn nodes(
     namespace: &NamespaceName,
     selectors: [&Labels; 2],
 ) -> Result<Vec<NodeStatus>> {
-    let labelled = has_labels("n.id", 2, selectors[0]) + &has_labels("n.id", 2 + 2 * selectors[0].len(), selectors[1]);
-    let found = query(format!(
+    let mut conditions = Conditions::default();
+    conditions.add_nodes(conn, namespace, selectors, false).await?;
+    conditions.add("l.state <> 'torn-down'");
+    let found = conditions.query(|clause| format!(
         "SELECT n.id, n.name, n.runbook, n.joined_at, n.agent_release, n.conflicts_with, l.state, l.link, l.link_changed_at, l.teardown,
             l.drain, r.run, r.runbook AS rehearsed, r.version, r.ended_at, r.failure,
             CASE WHEN {IS_DISPUTED} THEN n.id END AS disputed
          FROM nodes n JOIN ledgers l ON l.node = n.id LEFT JOIN last_rehearsals r ON r.node = n.id
-         WHERE n.namespace = $1 AND n.forgotten = 0 AND l.state <> 'torn-down'{labelled}"
+         {clause}"
     ));
-    let found =
-        selectors.into_iter().flat_map(label_values).fold(found.bind(namespace.as_str()), |it, text| it.bind(text));
     each(found.scan(conn).await?, read)
 }
 

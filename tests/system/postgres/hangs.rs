@@ -110,6 +110,18 @@ fn a_caller_on_another_controller_learns_of_a_commit_whose_controller_died_befor
 }
 
 #[test]
+fn a_node_whose_probe_waits_for_a_hung_read_is_not_taken_for_unreachable() {
+    let (fleet, proxy, _server) = fleet_behind_proxy("lease = '10m'", &[step("stop", "true")]);
+    let agent = fleet.join("web-1");
+    fleet.sync(&agent, "ready");
+    // After the request's commit, the next statement with the node's id is the link's.
+    proxy.hang_at(&["--if-unreachable skip", "COMMIT", agent.id.clone().leak()], Lost::Response);
+    fleet.cli.ok("teardown web-1 --wait 0 --if-unreachable skip");
+    assert!(proxy.has_hung());
+    assert_eq!(agent.ran(), ["stop"]);
+}
+
+#[test]
 fn idle_connections_that_a_firewall_has_dropped_lose_neither_a_request_nor_the_lease() {
     let (fleet, proxy, _server) = fleet_behind_proxy(SHORT_LEASE, &[step("stop", "true")]);
     let agent = fleet.join("web-1");

@@ -82,7 +82,9 @@ fn two_requests_for_one_node_share_one_run() {
     let [first, second] = callers.map(|mut caller| caller.wait().exits(0).json()[0]["run"]["id"].clone());
     assert_eq!((first, agent.ran()), (second, vec!["stop".to_owned()]));
     // A lost compare-and-swap would also have led to one run, after a retry.
-    pair.second.stop().never_says("ERROR");
+    for controller in [&mut pair.fleet.controller, &mut pair.second] {
+        controller.stop().never_says("ERROR");
+    }
 }
 
 #[test]
@@ -111,13 +113,15 @@ fn two_hosts_that_join_with_one_instance_id_are_a_node_and_its_candidate() {
 }
 
 #[test]
-fn of_two_hosts_that_join_with_one_name_the_later_is_the_successor() {
-    let pair = pair(&[step("stop", r#"echo "after: ${LASTRITES_SUCCESSOR-}""#)]);
-    let [mut first, mut second] = agents(&pair, ["web-1", "web-1"]);
-    race(&pair, || first.start(), || second.start());
-    let nodes = joined(&pair, 2);
-    assert_eq!(nodes[0]["instance_id"].as_str(), first.instance_id.as_deref());
-    pair.cli.ok(&format!("teardown {}", text(&nodes[0]["id"]))).says(&format!("after: {}", text(&nodes[1]["id"])));
+fn a_step_that_starts_after_a_join_knows_of_the_successor() {
+    let pair = pair(&[step("stop", r#"echo "${LASTRITES_SUCCESSOR-}" >"$SITE/successor""#)]);
+    let [mut old, mut new] = agents(&pair, ["web-1", "web-1"]);
+    pair.fleet.connect(&mut old);
+    old.process().signal(Signal::SIGSTOP);
+    pair.cli.ok("teardown web-1 --detach");
+    race(&pair, || new.start(), || old.process().signal(Signal::SIGCONT));
+    pair.cli.ok(&format!("teardown {}", old.id));
+    assert_eq!(pair.fleet.site.read("successor").trim(), text(&joined(&pair, 2)[1]["id"]));
 }
 
 #[test]
@@ -139,18 +143,20 @@ fn a_token_with_one_use_admits_one_of_two_hosts() {
 }
 
 #[test]
-fn a_restarted_teardown_and_a_new_host_cannot_both_take_an_instance_id() {
+fn two_restarted_teardowns_cannot_both_take_back_one_instance_id() {
     let pair = pair(&[step("stop", "true")]);
-    let [mut old, mut new] = agents(&pair, ["web-1", "web-2"]);
-    new.instance_id.clone_from(&old.instance_id);
-    pair.fleet.connect(&mut old);
-    pair.cli.ok("teardown web-1");
-    let restart = format!("teardown {} --restart --json", old.id);
-    let ((), mut restart) = race(&pair, || new.start(), || pair.fleet.cli.spawn(&restart));
-    // The join has to ask again for the lock on the fleet, so either may be first.
-    let is_refused = !restart.wait().status.success();
-    assert_eq!(old.ran().len(), if is_refused { 1 } else { 2 });
-    assert_eq!(states(&joined(&pair, 2)), ["torn-down", if is_refused { "in-service" } else { "conflict" }]);
+    let [mut first, mut second] = agents(&pair, ["web-1", "web-2"]);
+    second.instance_id.clone_from(&first.instance_id);
+    let [first, second] = [&mut first, &mut second].map(|agent| {
+        pair.fleet.connect(agent);
+        pair.cli.ok(&format!("teardown {}", agent.id));
+        format!("teardown {} --restart --detach --json", agent.id)
+    });
+    pair.fleet.set("web", "", &[step("stop", "gate hold")]);
+    let [mut first, mut second] = race_commands(&pair, &first, &second);
+    first.wait().exits(0);
+    second.wait().fails_with("conflict");
+    assert_eq!(states(&joined(&pair, 2)), ["tearing-down", "torn-down"]);
 }
 
 #[test]
@@ -203,7 +209,7 @@ fn no_audit_entry_appears_before_one_that_has_been_read() {
 }
 
 #[test]
-fn a_locked_node_or_runbook_holds_up_no_other() {
+fn a_change_that_waits_for_its_node_or_runbook_does_not_hold_up_later_changes_to_others() {
     let pair = pair(&[step("stop", "true")]);
     pair.fleet.set("db", "max_parallel = 1", &[step("stop", "true")]);
     for (number, lock) in ["SELECT FROM runbooks WHERE name = 'db'", "SELECT FROM ledgers"].into_iter().enumerate() {

@@ -5,8 +5,10 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::{Access, Pace, Pool, Server, arrays};
 use crate::error::{Error, Result};
@@ -16,12 +18,16 @@ use crate::store::sql::Query;
 
 const CONNECTIONS: u32 = 3;
 const MOST_AT_ONCE: usize = 256;
+/// Much shorter than the shortest timeout for a node's reply.
+const OVERDUE_AFTER: Duration = Duration::from_secs(2);
 
 type Request = (Vec<Value>, oneshot::Sender<Result<Vec<Row>, String>>);
 
 pub(in crate::store) struct Lookups {
     pool: Arc<Pool>,
     state: Mutex<State>,
+    /// Each overdue lookup has a clone.
+    overdue: Arc<()>,
 }
 
 #[derive(Default)]
@@ -33,13 +39,25 @@ struct State {
 
 impl Lookups {
     pub(in crate::store) fn new(server: Arc<Server>) -> Arc<Self> {
-        Arc::new(Self { pool: Pool::new(server, CONNECTIONS, Access::ReadByKey), state: Mutex::default() })
+        let (pool, (state, overdue)) = (Pool::new(server, CONNECTIONS, Access::ReadByKey), Default::default());
+        Arc::new(Self { pool, state, overdue })
     }
 
     pub(in crate::store) async fn fetch(self: &Arc<Self>, query: Query) -> Result<Vec<Row>> {
-        let (reply, rows) = oneshot::channel();
+        let (reply, mut rows) = oneshot::channel();
         self.push(query.sql, (query.values, reply));
-        rows.await.unwrap_or_else(|_| Err("the controller is stopping".to_owned())).map_err(Error::Store)
+        let rows = match timeout(OVERDUE_AFTER, &mut rows).await {
+            Ok(rows) => rows,
+            Err(_) => {
+                let _overdue = self.overdue.clone();
+                rows.await
+            }
+        };
+        rows.unwrap_or_else(|_| Err("the controller is stopping".to_owned())).map_err(Error::Store)
+    }
+
+    pub(in crate::store) fn is_overdue(&self) -> bool {
+        Arc::strong_count(&self.overdue) > 1
     }
 
     pub(in crate::store) async fn close(&self) {
@@ -48,11 +66,14 @@ impl Lookups {
 
     fn push(self: &Arc<Self>, sql: Cow<'static, str>, request: Request) {
         let mut state = lock(&self.state);
-        if let Some((_, queue)) = state.queues.iter_mut().find(|(other, _)| *other == sql) {
-            return queue.push_back(request);
-        }
-        state.queues.push_back((sql, [request].into()));
-        if state.workers < CONNECTIONS {
+        let at = state.queues.iter().position(|(other, _)| *other == sql).unwrap_or_else(|| {
+            state.queues.push_back((sql, VecDeque::new()));
+            state.queues.len() - 1
+        });
+        let (_, queue) = &mut state.queues[at];
+        queue.push_back(request);
+        let needs_statement = queue.len() % MOST_AT_ONCE == 1;
+        if needs_statement && state.workers < CONNECTIONS {
             state.workers += 1;
             tokio::spawn(self.clone().work());
         }

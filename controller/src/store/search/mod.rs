@@ -5,12 +5,10 @@ pub(crate) mod nodes;
 pub(crate) mod runs;
 
 use lastrites_model::api::Page;
-use lastrites_model::{Labels, NodeId, Time};
+use lastrites_model::{NodeId, Time};
 
-use super::nodes::{has_labels, label_values};
+use super::conditions::Conditions;
 use super::paging::cursor;
-use super::row::Value;
-use super::sql::{Query, query};
 
 pub(crate) const PAGE_SIZE: usize = 50;
 
@@ -26,38 +24,7 @@ impl From<&str> for NodeFilter {
     }
 }
 
-/// The conditions of a `WHERE` clause, with their values.
-#[derive(Default)]
-struct Conditions {
-    sql: String,
-    values: Vec<Value>,
-}
-
 impl Conditions {
-    fn add(&mut self, condition: &str) {
-        self.sql += &format!(" AND {condition}");
-    }
-
-    /// Each `?` stands for the value.
-    fn add_with(&mut self, condition: &str, value: impl Into<Value>) {
-        self.values.push(value.into());
-        self.add(&condition.replace('?', &format!("${}", self.values.len())));
-    }
-
-    /// One of the columns contains the text, in either case.
-    fn add_text(&mut self, columns: &[&str], text: &str) {
-        let tests: Vec<_> = columns.iter().map(|column| format!("LOWER({column}) LIKE LOWER(?) ESCAPE '!'")).collect();
-        let escaped = text.replace('!', "!!").replace('%', "!%").replace('_', "!_");
-        self.add_with(&format!("({})", tests.join(" OR ")), format!("%{escaped}%"));
-    }
-
-    fn add_one_of<'a>(&mut self, column: &str, values: impl Iterator<Item = &'a str>) {
-        let first = self.values.len() + 1;
-        self.values.extend(values.map(Value::from));
-        let parameters: String = (first..=self.values.len()).map(|number| format!(", ${number}")).collect();
-        self.add(&format!("{column} IN (NULL{parameters})"));
-    }
-
     fn add_node(&mut self, column: &str, node: &NodeFilter) {
         match node {
             NodeFilter::Id(id) => self.add_with(&format!("{column} = ?"), id.as_str()),
@@ -65,23 +32,6 @@ impl Conditions {
                 self.add_with(&format!("{column} IN (SELECT id FROM nodes WHERE name = ?)"), name.as_str())
             }
         }
-    }
-
-    fn add_labels(&mut self, node_column: &str, selector: &Labels) {
-        self.sql += &has_labels(node_column, self.values.len() + 1, selector);
-        self.values.extend(label_values(selector).map(Value::from));
-    }
-
-    /// The row comes before this position in the order of `columns`, which are a time and an id.
-    fn add_before(&mut self, columns: &str, (time, id): (i64, String)) {
-        self.values.extend([time.into(), id.into()]);
-        self.add(&format!("({columns}) < (${}, ${})", self.values.len() - 1, self.values.len()));
-    }
-
-    /// `statement` gets the whole `WHERE` clause.
-    fn query(&self, statement: impl FnOnce(&str) -> String) -> Query {
-        let clause = self.sql.replacen(" AND", "WHERE", 1);
-        self.values.iter().cloned().fold(query(statement(&clause)), Query::bind)
     }
 }
 

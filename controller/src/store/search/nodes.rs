@@ -63,7 +63,8 @@ pub(crate) async fn find(
     scope: &Labels,
     search: &NodeSearch,
 ) -> Result<FoundNodes> {
-    let conditions = conditions(namespace, scope, search);
+    let (mut conditions, is_narrow) = (conditions(namespace, search), search.name.is_some() || search.ids.is_some());
+    conditions.add_nodes(conn, namespace, [&search.selector, scope], is_narrow).await?;
     let counted = conditions.query(|clause| format!("SELECT COUNT(*) AS total FROM {TABLES} {clause}"));
     let total = counted.scan(conn).await?.first().map_or(Ok(0), |row| row.number("total"))?;
     let (order, offset) = (order(conn.bytewise(), search), search.offset);
@@ -75,12 +76,8 @@ pub(crate) async fn find(
     Ok(FoundNodes { nodes: each(found.scan(conn).await?, read)?, total })
 }
 
-fn conditions(namespace: &NamespaceName, scope: &Labels, search: &NodeSearch) -> Conditions {
+fn conditions(namespace: &NamespaceName, search: &NodeSearch) -> Conditions {
     let mut conditions = Conditions::default();
-    // The concatenation keeps the database from reading the whole namespace when a better index applies.
-    let is_narrow = search.name.is_some() || search.ids.is_some();
-    conditions.add_with(if is_narrow { "n.namespace || '' = ?" } else { "n.namespace = ?" }, namespace.as_str());
-    conditions.add("n.forgotten = 0");
     match search.state {
         StateFilter::Any => {}
         StateFilter::Present => conditions.add("(l.state <> 'torn-down' OR l.link IS NOT NULL)"),
@@ -95,7 +92,6 @@ fn conditions(namespace: &NamespaceName, scope: &Labels, search: &NodeSearch) ->
     search.name.iter().for_each(|name| conditions.add_with("n.name = ?", name.as_str()));
     search.runbook.iter().for_each(|runbook| conditions.add_with("n.runbook = ?", qualified(namespace, runbook)));
     search.ids.iter().for_each(|ids| conditions.add_one_of("n.id", ids.iter().map(NodeId::as_str)));
-    [&search.selector, scope].into_iter().for_each(|labels| conditions.add_labels("n.id", labels));
     conditions
 }
 

@@ -9,9 +9,11 @@
 mod batch;
 mod queue;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
+use futures_util::FutureExt;
 use lastrites_model::{Monotonic, NodeId, Time};
 use tokio::sync::oneshot;
 
@@ -31,6 +33,8 @@ use crate::error::{Error, Result};
 use crate::lock::lock;
 use crate::telemetry::metrics::Metrics;
 
+type Reply = oneshot::Sender<Result<Place, String>>;
+
 pub(super) struct Writer {
     /// The one connection of [`Lane::Fleet`].
     pub(super) pool: Pool,
@@ -40,7 +44,7 @@ pub(super) struct Writer {
     clock: Clock,
     metrics: Arc<Metrics>,
     pub(super) disk_space: Option<DiskSpace>,
-    queue: Mutex<Queue<oneshot::Sender<Result<Place, String>>>>,
+    queue: Mutex<Queue<Reply>>,
 }
 
 impl Writer {
@@ -85,21 +89,25 @@ impl Writer {
     /// Runs in its own task, so that dropping one change does not cancel the commit of the others.
     async fn work(self: Arc<Self>, lane: Lane, writer: i64) {
         let take = || lock(&self.queue).take(lane, writer);
-        while let Some(mut requests) = take() {
+        while let Some(requests) = take() {
             let nodes: Vec<_> = requests.iter().filter_map(|request| request.node.clone()).collect();
-            match self.open(lane, &nodes).await {
-                Ok(batch) => {
-                    let invite =
-                        |place: Place| requests.into_iter().for_each(|it| _ = it.reply.send(Ok(place.clone())));
-                    self.commit(batch.lend(invite).await, lane, writer).await;
-                }
-                Err(error) => {
-                    // Otherwise each batch of a long queue would wait for the timeouts of all batches before it.
-                    requests.extend(lock(&self.queue).take_older_than(lane, self.pool.timeout()));
-                    requests.into_iter().for_each(|request| _ = request.reply.send(Err(error.cause())));
-                }
-            }
+            // After a panic, the changes of this batch fail, and the writer goes on.
+            let _ = AssertUnwindSafe(self.run_batch(lane, writer, &nodes, requests)).catch_unwind().await;
             lock(&self.queue).unlock(&nodes);
+        }
+    }
+
+    async fn run_batch(&self, lane: Lane, writer: i64, nodes: &[NodeId], mut requests: Vec<Request<Reply>>) {
+        match self.open(lane, nodes).await {
+            Ok(batch) => {
+                let invite = |place: Place| requests.into_iter().for_each(|it| _ = it.reply.send(Ok(place.clone())));
+                self.commit(batch.lend(invite).await, lane, writer).await;
+            }
+            Err(error) => {
+                // Otherwise each batch of a long queue would wait for the timeouts of all batches before it.
+                requests.extend(lock(&self.queue).take_older_than(lane, self.pool.timeout()));
+                requests.into_iter().for_each(|request| _ = request.reply.send(Err(error.cause())));
+            }
         }
     }
 
