@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use lastrites_protocol::link::SUBSYSTEM;
-use lastrites_protocol::message::{Finished, Hello, Output, ToAgent, ToController};
+use lastrites_protocol::message::{Finished, Hello, History, Output, ToAgent, ToController};
 use lastrites_protocol::{AttemptId, FRAME_LIMIT, HANDSHAKE_LIMIT, Message, Outcome, RunId};
 use lastrites_tests::{Fleet, step};
 use russh::ChannelMsg;
@@ -264,4 +264,26 @@ fn unknown_fields_in_a_version_2_agents_messages_are_ignored() {
     let link = join_and_tear_down(|host| host.adds_unknown_field = true);
     // `Join` and `Report`, then `Started`, `Output` and `Finished` for each step.
     assert_eq!(link.unknown_fields_sent, 8);
+}
+
+#[test]
+fn a_handshake_that_its_agent_has_given_up_is_not_taken_for_a_second_host() {
+    let fleet = fleet();
+    let mut agent = FakeAgent::new(&fleet, "web-1");
+    let mut live = agent.join();
+    agent.hello.capabilities.push(Hello::HISTORY.to_owned());
+    let (boot, journal) = (agent.report.boot.clone(), agent.report.journal.clone());
+    let history = ToController::History(History { boot, journal, possible_original: None, checkpoint: None });
+    for is_given_up in [true, false] {
+        let mut second = agent.connect();
+        agent.introduce(&mut second);
+        second.send(&history);
+        let mut second = Some(second).filter(|_| !is_given_up);
+        let pings = |link: &Link| link.received.iter().filter(|message| matches!(message, ToAgent::Ping(_))).count();
+        let before = pings(&live);
+        lastrites_tests::until("the live link has answered its challenge", || live.is_open() && pings(&live) > before);
+        while second.as_mut().and_then(Link::next).is_some() {}
+        assert!(live.is_open());
+        assert_eq!(fleet.cli.run("teardown web-1 --dry-run").status.success(), is_given_up);
+    }
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use lastrites_model::NodeId;
 use lastrites_model::machine::{Event, LinkId};
-use lastrites_protocol::message::{History, RefusalCause};
-use tokio::time::{Instant, timeout_at};
+use lastrites_protocol::message::{History, RefusalCause, ToAgent, ToController};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Disconnect;
+use super::wire::Wire;
 use crate::context::Context;
 use crate::engine;
 use crate::error::Result;
@@ -34,6 +35,7 @@ pub(super) async fn replaceable_link(
     context: &Context,
     node: &NodeId,
     history: Option<&History>,
+    wire: &mut Wire,
     from: IpAddr,
 ) -> Result<Option<LinkId>, Disconnect> {
     let stored = node_runtime::load(&mut context.store.look_up().await?, node).await?;
@@ -46,6 +48,7 @@ pub(super) async fn replaceable_link(
     match challenge(context, &stored, from).await? {
         ChallengeResult::Answered => {
             if history.is_some_and(|history| stored.runtime.may_be_original(history)) {
+                require_reply(wire).await?;
                 let mut tx = context.store.begin(Lock::on(node), Actor::Node(node.clone(), from)).await?;
                 engine::apply(&mut tx, node, Event::Disputed).await?;
                 tx.audit(
@@ -63,6 +66,16 @@ pub(super) async fn replaceable_link(
             refuse(RefusalCause::Other, format!("{node} has a link from another boot, which has not timed out yet"))
         }
         ChallengeResult::TimedOut | ChallengeResult::Closed => Ok(stored.link().cloned()),
+    }
+}
+
+/// A handshake may have waited so long that its agent has given it up and connected again. That is no second host.
+async fn require_reply(wire: &mut Wire) -> Result<(), Disconnect> {
+    wire.send(&ToAgent::Ping(0)).await?;
+    match timeout(CHALLENGE_TIMEOUT, wire.receive()).await {
+        Ok(Ok(ToController::Pong(_))) => Ok(()),
+        Ok(Err(end)) => Err(end),
+        Ok(Ok(_)) | Err(_) => Err(Disconnect::Misbehaved("did not reply to a ping")),
     }
 }
 

@@ -79,8 +79,8 @@ pub(super) async fn perform(
     introduce.check().map_err(refuse)?;
     let mut history = if theirs.can(Hello::HISTORY) { Some(expect!(wire, permit, History)) } else { None };
 
-    let known = joining::identify(&mut context.store.look_up().await?, key, &introduce).await?;
-    let admission = match known {
+    let known = async { joining::identify(&mut context.store.look_up().await?, key, &introduce).await };
+    let admission = match permit.without_aging(known).await? {
         Some(admission) => admission,
         None => {
             wire.send(&ToAgent::TokenWanted(())).await?;
@@ -99,11 +99,11 @@ pub(super) async fn perform(
                 *possible_original = Some(original);
             }
             admitted?;
-            joining::join(context, from, key, &introduce, &join, history.as_ref()).await?
+            permit.without_aging(joining::join(context, from, key, &introduce, &join, history.as_ref())).await?
         }
     };
     let node = admission?;
-    let replaces = challenge::replaceable_link(context, &node, history.as_ref(), from).await?;
+    let replaces = challenge::replaceable_link(context, &node, history.as_ref(), wire, from).await?;
 
     wire.allow_large_frames();
     wire.send(&ToAgent::Welcome(node.clone())).await?;

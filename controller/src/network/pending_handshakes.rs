@@ -4,6 +4,7 @@
 //! others by holding connections open. A flood of new connections still can.
 
 use std::collections::BTreeMap;
+use std::mem::replace;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -15,10 +16,12 @@ use crate::lock::lock;
 /// Younger handshakes are never evicted. Otherwise, agents that connect at once would keep evicting each other.
 const MIN_AGE: Duration = Duration::from_secs(5);
 
+/// From when a handshake's age counts, or `None` while it does not. Dropping the sender evicts the handshake.
+type Entry = (Option<Instant>, watch::Sender<()>);
+
 pub(crate) struct PendingHandshakes {
     size: usize,
-    /// Oldest first. Dropping a sender evicts its handshake.
-    permits: Mutex<BTreeMap<u64, (Instant, watch::Sender<()>)>>,
+    permits: Mutex<BTreeMap<u64, Entry>>,
     freed: Notify,
     /// Held by the first waiter, so that waiters are served in order. Contains the number of the last permit.
     queue: tokio::sync::Mutex<u64>,
@@ -43,17 +46,14 @@ impl PendingHandshakes {
         let number = *last;
         loop {
             let deadline = {
-                let mut permits = lock(&self.permits);
-                match permits
-                    .first_key_value()
-                    .filter(|_| permits.len() >= self.size)
-                    .map(|(_, (since, _))| *since + MIN_AGE)
-                {
-                    Some(until) if until > Instant::now() => until,
+                let (mut permits, now) = (lock(&self.permits), Instant::now());
+                let ages = permits.iter().filter_map(|(number, (since, _))| Some(((*since)? + MIN_AGE, *number)));
+                match (permits.len() >= self.size).then(|| ages.min().unwrap_or((now + MIN_AGE, 0))) {
+                    Some((until, _)) if until > now => until,
                     overdue => {
-                        overdue.and_then(|_| permits.pop_first());
+                        overdue.and_then(|(_, oldest)| permits.remove(&oldest));
                         let (sender, eviction) = watch::channel(());
-                        permits.insert(number, (Instant::now(), sender));
+                        permits.insert(number, (Some(now), sender));
                         return HandshakePermit { handshakes: self.clone(), number, eviction };
                     }
                 }
@@ -64,6 +64,16 @@ impl PendingHandshakes {
 }
 
 impl HandshakePermit {
+    /// Runs work that waits for the store and not for the peer. Evicting such a handshake would only make room for
+    /// another that waits for the same store.
+    pub(crate) async fn without_aging<T>(&self, work: impl Future<Output = T>) -> T {
+        let swap = |new| lock(&self.handshakes.permits).get_mut(&self.number).and_then(|it| replace(&mut it.0, new));
+        let (since, paused) = (swap(None), Instant::now());
+        let done = work.await;
+        swap(since.map(|since| since + paused.elapsed()));
+        done
+    }
+
     /// Runs `work`. Returns `None` if the handshake is evicted or `limit` passes first.
     pub(crate) async fn within<T>(&mut self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
@@ -103,5 +113,13 @@ mod tests {
         assert_eq!(permits[0].within(LONG, pending::<()>()).await, None);
         assert_eq!(start.elapsed(), MIN_AGE);
         assert_eq!(next.within(LONG, tokio::time::sleep(MIN_AGE)).await, Some(()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_handshake_that_waits_for_the_store_keeps_its_place() {
+        let (handshakes, start) = (PendingHandshakes::new(1), Instant::now());
+        let first = handshakes.acquire().await;
+        tokio::join!(first.without_aging(tokio::time::sleep(LONG)), handshakes.acquire());
+        assert_eq!(start.elapsed(), LONG + MIN_AGE);
     }
 }

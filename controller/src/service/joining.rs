@@ -58,12 +58,12 @@ pub(crate) async fn join(
     let id = NodeId::random();
     let actor = Actor::Node(id.clone(), from);
     let mut tx = context.store.begin(Lock::Joins, actor.clone()).await?;
-    let mut last_join_like = nodes::last_join_like(&mut tx, introduce).await?;
+    let mut last_join_like = nodes::last_join_like(&mut tx, key, introduce).await?;
     // Such a join changes what another node may do: that node gets a successor, a candidate or a doubt.
     if last_join_like.is_some() || history.is_some_and(|history| history.possible_original.is_some()) {
         drop(tx);
         tx = context.store.begin(Lock::Fleet, actor).await?;
-        last_join_like = nodes::last_join_like(&mut tx, introduce).await?;
+        last_join_like = nodes::last_join_like(&mut tx, key, introduce).await?;
     }
     let admission = join_in(&mut tx, (id, last_join_like), key, introduce, join, history).await?;
     tx.commit().await.map(|()| admission)
@@ -77,7 +77,9 @@ async fn join_in(
     join: &Join,
     history: Option<&History>,
 ) -> Result<Admission> {
-    if let Some(admission) = identify(tx, key, introduce).await? {
+    if last_join_like.is_some()
+        && let Some(admission) = identify(tx, key, introduce).await?
+    {
         return Ok(admission);
     }
     let now = tx.now();

@@ -193,14 +193,15 @@ pub(crate) struct NewNode<'a> {
     pub(crate) last_join_like: Option<Time>,
 }
 
-/// When the newest node with this name or instance id joined, in any namespace, and even if it is forgotten.
-pub(crate) async fn last_join_like(conn: &mut Conn, introduce: &Introduce) -> Result<Option<Time>> {
+/// When the newest node with this key, name or instance id joined, in any namespace, and even if it is forgotten.
+pub(crate) async fn last_join_like(conn: &mut Conn, key: &PublicKey, introduce: &Introduce) -> Result<Option<Time>> {
     let found = query(
         "SELECT MAX(joined_at) AS newest FROM (SELECT joined_at FROM nodes WHERE name = $1
-            UNION ALL SELECT joined_at FROM nodes WHERE instance_id = $2) alike",
+            UNION ALL SELECT joined_at FROM nodes WHERE instance_id = $2
+            UNION ALL SELECT joined_at FROM nodes WHERE public_key = $3) alike",
     );
-    let row = found.bind(introduce.name.as_str()).bind(introduce.instance_id.as_str()).fetch_one(conn).await?;
-    row.optional("newest", Row::time)
+    let found = found.bind(introduce.name.as_str()).bind(introduce.instance_id.as_str()).bind(key.0.to_vec());
+    found.fetch_one(conn).await?.optional("newest", Row::time)
 }
 
 pub(crate) fn insert(tx: &mut Tx<'_>, new: &NewNode<'_>) -> Result<()> {

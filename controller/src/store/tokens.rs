@@ -68,7 +68,13 @@ pub(crate) async fn with_secret(
     now: Time,
 ) -> Result<Option<Token>> {
     let found = query("SELECT * FROM tokens WHERE id = $1 AND hash = $2").bind(id.as_str()).bind(hash(secret.expose()));
-    maybe(found.fetch_optional(conn).await?, |row| read(row, now))
+    match maybe(found.clone().fetch_cached(conn).await?, |row| read(row, now))? {
+        // Only `used` changes without the fleet lock.
+        Some(token) if token.uses.is_some() && conn.lock().is_some() => {
+            maybe(found.fetch_optional(conn).await?, |row| read(row, now))
+        }
+        token => Ok(token),
+    }
 }
 
 /// One short page, and the number of all tokens.

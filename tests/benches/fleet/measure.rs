@@ -72,7 +72,7 @@ pub(crate) fn time(host: &Host, program: impl AsRef<OsStr>, arguments: &str) -> 
     let start = Instant::now();
     let status = command.status().expect("it starts");
     let taken = start.elapsed();
-    assert!(status.success(), "{command:?} ended with {status}:\n{}", host.site.read(log));
+    assert!(status.success(), "{command:?} ended with {status}:\n{:.4000}", host.site.read(log));
     taken.as_secs_f64() * 1e3
 }
 
