@@ -88,7 +88,7 @@ impl Stream {
     async fn next_line(&mut self) -> reqwest::Result<Option<&[u8]>> {
         let mut searched = self.start;
         loop {
-            if let Some(length) = self.received[searched..].iter().position(|byte| *byte == b'\n') {
+            if let Some(length) = memchr::memchr(b'\n', &self.received[searched..]) {
                 let line = self.start..searched + length;
                 self.start = line.end + 1;
                 return Ok(Some(&self.received[line]));

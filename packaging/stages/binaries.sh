@@ -34,7 +34,7 @@ static_agent() {
 cargo_static() {
     # A controller needs these to be fast, and an agent needs them to be small.
     local crate sizes=(--config 'profile.release.package.curve25519-dalek.opt-level="s"')
-    for crate in clap_builder lastrites-protocol russh rustls rustls-webpki tracing-subscriber; do
+    for crate in base64 clap_builder lastrites-protocol russh rustls rustls-webpki tracing-subscriber; do
         sizes+=(--config "profile.release.package.$crate.opt-level=\"z\"")
     done
     # A panic is then a crash, which the agent must survive anyway. The code for unwinding is a tenth of its size.

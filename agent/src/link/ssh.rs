@@ -7,7 +7,7 @@ use lastrites_protocol::link::{AbortableStream, SUBSYSTEM, Socket, USER, dead_af
 use lastrites_protocol::{Endpoint, PublicKey};
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::{Algorithm, PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
-use russh::{Preferred, SshId, client};
+use russh::{Preferred, SshId, cipher, client};
 
 use super::frames::Frames;
 use super::{Credentials, LinkError};
@@ -56,7 +56,12 @@ fn config(key: &PublicKey) -> client::Config {
         keepalive_max: (dead_after().as_millis() / keepalive().as_millis() - 1) as usize,
         // This also limits a blocked write to a full socket, during which no keepalive is sent.
         inactivity_timeout: Some(dead_after()),
-        preferred: Preferred { key: Cow::Borrowed(&[Algorithm::Ed25519]), ..Preferred::DEFAULT },
+        preferred: Preferred {
+            key: Cow::Borrowed(&[Algorithm::Ed25519]),
+            // With the AES instructions that servers have, the first is several times as fast.
+            cipher: Cow::Borrowed(&[cipher::AES_256_GCM, cipher::CHACHA20_POLY1305]),
+            ..Preferred::DEFAULT
+        },
         ..client::Config::default()
     }
 }

@@ -2,9 +2,9 @@
 
 use std::ffi::{CStr, OsString};
 use std::fs::File;
-use std::io;
 use std::os::fd::{AsFd, FromRawFd, RawFd};
 use std::time::Duration;
+use std::{io, thread};
 
 use lastrites_protocol::message::StartRequest;
 use lastrites_protocol::{Outcome, StepBody, Work};
@@ -55,6 +55,11 @@ struct Supervisor {
     progress: File,
 }
 
+enum Prepared {
+    Script(Box<Job>),
+    BuiltIn { uses: String, with: String },
+}
+
 /// The supervisor's main function. Only the agent starts a supervisor.
 pub fn supervise() -> Result<(), Error> {
     let _ = nix::sys::prctl::set_name(PROCESS_NAME);
@@ -89,7 +94,24 @@ impl Supervisor {
 
     /// The error says why the step was not started.
     fn run(&self, request: StartRequest) -> Result<Ended, String> {
-        self.attempt.sync_intent().map_err(|error| format!("cannot sync the journal: {error}"))?;
+        // Preparing runs nothing of the step, so it need not wait for the disk.
+        let (work, synced) = thread::scope(|scope| {
+            let syncing = thread::Builder::new().spawn_scoped(scope, || self.attempt.sync_intent());
+            (self.prepare(&request), syncing.ok().and_then(|syncing| syncing.join().ok()))
+        });
+        let synced = synced.unwrap_or_else(|| self.attempt.sync_intent());
+        synced.map_err(|error| format!("cannot sync the journal: {error}"))?;
+        let (timeout, cancel) = (Duration::from_millis(request.timeout_ms), self.cancel.as_fd());
+        Ok(match work? {
+            Prepared::BuiltIn { uses, with } => {
+                let built_in = BuiltIn::prepare(&uses, &with, &request, self.attempt.runtime_dir())?;
+                Ended::without_output(built_in.run(timeout, cancel, &mut self.mark_started()))
+            }
+            Prepared::Script(job) => job.run(timeout, cancel, &mut self.mark_started()),
+        })
+    }
+
+    fn prepare(&self, request: &StartRequest) -> Result<Prepared, String> {
         let body = StepBody::from_bytes(&request.body)
             .map_err(|error| format!("this agent cannot read the step ({error}): upgrade the agent"))?;
         if let Some(file) = &self.trusted_signers {
@@ -102,15 +124,12 @@ impl Supervisor {
                 ));
             }
         }
-        let (timeout, cancel) = (Duration::from_millis(request.timeout_ms), self.cancel.as_fd());
-        if let Work::BuiltIn { uses, with } = &body.work {
-            let built_in = BuiltIn::prepare(uses, with, &request, self.attempt.runtime_dir())?;
-            return Ok(Ended::without_output(built_in.run(timeout, cancel, &mut self.mark_started())));
+        if let Work::BuiltIn { uses, with } = body.work {
+            return Ok(Prepared::BuiltIn { uses, with });
         }
         let mut environment = request.context.environment(&request.attempt);
         environment.extend(self.first_on_path.iter().map(|first| ("PATH".into(), format!("{first}:{}", login_path()))));
-        let job = Job::prepare(&body, request.rehearse, environment)?;
-        Ok(job.run(timeout, cancel, &mut self.mark_started()))
+        Job::prepare(&body, request.rehearse, environment).map(Box::new).map(Prepared::Script)
     }
 
     /// Marks the step as started, and returns the callback for its output.

@@ -6,6 +6,8 @@ use axum::Extension;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use futures_util::StreamExt;
 use lastrites_model::api::{WatchEvent, WatchRequest};
 use utoipa_axum::routes;
@@ -30,14 +32,39 @@ async fn watch(
     Extension(caller): Authenticated,
     Body(request): Body<WatchRequest>,
 ) -> Result<impl IntoResponse> {
-    let lines = watch_runs(context, &caller, request).await?.map(|event| Ok::<_, Infallible>(json_line(&event)));
+    let lines = watch_runs(context, &caller, request).await?.map(|event| Ok::<_, Infallible>(json_line(event)));
     // Without the second header, nginx holds lines back until its buffer is full.
     let headers = [(CONTENT_TYPE.as_str(), "application/x-ndjson"), ("x-accel-buffering", "no")];
     Ok((headers, axum::body::Body::from_stream(lines)))
 }
 
-fn json_line(event: &WatchEvent) -> Vec<u8> {
-    let mut line = serde_json::to_vec(event).expect("the model's maps have string keys");
-    line.push(b'\n');
-    line
+fn json_line(mut event: WatchEvent) -> Vec<u8> {
+    // Base64 needs no escapes, and searching it for them takes longer than encoding it. `data` is the last field.
+    let data = if let WatchEvent::Output(output) = &mut event { Some(std::mem::take(&mut output.data)) } else { None };
+    let mut line = serde_json::to_string(&event).expect("the model's maps have string keys");
+    if let Some(data) = data {
+        let end = line.split_off(line.len() - r#""}"#.len());
+        line.reserve(data.len() / 3 * 4 + 8);
+        STANDARD.encode_string(data, &mut line);
+        line += &end;
+    }
+    line.push('\n');
+    line.into_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use lastrites_model::RunId;
+    use lastrites_model::api::Output;
+
+    use super::*;
+
+    #[test]
+    fn a_line_of_output_is_what_the_serializer_would_write() {
+        for length in 0..5 {
+            let (run_id, step) = (RunId::random(), "stop".parse().unwrap());
+            let event = WatchEvent::Output(Output { run_id, seq: 1, step, attempt: 1, data: vec![0xff; length] });
+            assert_eq!(json_line(event.clone()), (serde_json::to_string(&event).unwrap() + "\n").into_bytes());
+        }
+    }
 }

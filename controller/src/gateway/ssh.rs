@@ -67,8 +67,9 @@ impl Server {
         let (stream, abort_guard) = AbortableStream::new(stream);
         let (config, (ready, opened)) = (self.config.clone(), oneshot::channel());
         let login = threads.spawn(async {
-            russh::server::run_stream(config, stream, LoginHandler { key: None, channel: None, ready: Some(ready) })
-                .await?;
+            let handler = LoginHandler { key: None, channel: None, ready: Some(ready) };
+            // `run_stream` would spawn the session in a wrapper that doubles its 11 kB.
+            tokio::spawn(russh::server::start_stream(config, stream, handler).await?.1);
             opened.await.map_err(|_| Disconnect::Misbehaved("disconnected before it requested the subsystem"))
         });
         let login = permit.within(LOGIN_DEADLINE, login).await.and_then(Result::ok);

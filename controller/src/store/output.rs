@@ -24,32 +24,47 @@ pub(crate) async fn append(tx: &mut Tx<'_>, run: &RunId, Output { attempt, offse
         return Ok(());
     }
     bytes.truncate((end - offset) as usize);
-    if tx.guard.reserve_output(end - offset) {
-        return insert(tx, run, &attempt, offset..end, bytes);
+    // A round trip is worth saving, but on SQLite that statement would copy the bytes several times.
+    if !tx.is_sqlite() {
+        return insert_unless_stored(tx, run, &attempt, offset..end, bytes);
     }
     let last = query(
-        "SELECT COALESCE(MAX(end_offset), 0) AS kept FROM output
-         WHERE run = $1 AND attempt_run = $2 AND step = $3 AND attempt = $4",
+        "SELECT (SELECT COALESCE(MAX(seq), 0) FROM output WHERE run = $1) AS seq, COALESCE(MAX(end_offset), 0) AS kept
+         FROM output WHERE run = $1 AND attempt_run = $2 AND step = $3 AND attempt = $4",
     );
-    let kept: u64 = bind_attempt(last, run, &attempt).fetch_one(tx).await?.number("kept")?;
+    let row = bind_attempt(last, run, &attempt).fetch_one(tx).await?;
+    let (seq, kept): (i64, u64) = (row.number("seq")?, row.number("kept")?);
     let start = kept.max(offset);
     if end <= start {
         return Ok(());
     }
-    tx.after_commit(move |metrics| _ = metrics.output_dropped.inc_by(end - start));
-    // Extend the previous notice if there is one, so that a gap has only one.
-    let widen = query(
-        "UPDATE output SET end_offset = $2 WHERE run = $1 AND seq = (SELECT MAX(seq) FROM output WHERE run = $1)
-            AND end_offset = $3 AND data = $4",
-    );
-    match widen.bind(run.as_str()).bind(number(end)).bind(number(kept)).bind(DROPPED).execute(tx).await? {
-        0 => insert(tx, run, &attempt, start..end, DROPPED.to_vec()),
-        _ => Ok(()),
+    bytes.drain(..(start - offset) as usize);
+    if !tx.guard.reserve_output(end - start) {
+        tx.after_commit(move |metrics| _ = metrics.output_dropped.inc_by(end - start));
+        // Extend the previous notice if there is one, so that a gap has only one.
+        let sql = "UPDATE output SET end_offset = $3 WHERE run = $1 AND seq = $2 AND end_offset = $4 AND data = $5";
+        let widened = query(sql).bind(run.as_str()).bind(seq).bind(number(end)).bind(number(kept)).bind(DROPPED);
+        if widened.execute(tx).await? > 0 {
+            return Ok(());
+        }
+        bytes = DROPPED.to_vec();
     }
+    let insert = query(
+        "INSERT INTO output (run, attempt_run, step, attempt, end_offset, seq, data)
+         SELECT $1, $2, $3, $4, $5, $6, $7 /*rows*/",
+    );
+    tx.wake(Topic::Run(run.clone()));
+    bind_attempt(insert, run, &attempt).bind(number(end)).bind(seq + 1).bind(bytes).defer(tx)
 }
 
 /// Leaves out the start of `data`, as far as the attempt's stored output reaches into `offsets`.
-fn insert(tx: &mut Tx<'_>, run: &RunId, attempt: &AttemptId, offsets: Range<u64>, data: Vec<u8>) -> Result<()> {
+fn insert_unless_stored(
+    tx: &mut Tx<'_>,
+    run: &RunId,
+    attempt: &AttemptId,
+    offsets: Range<u64>,
+    data: Vec<u8>,
+) -> Result<()> {
     let insert = query(
         "INSERT INTO output (run, attempt_run, step, attempt, end_offset, seq, data)
          SELECT $1, $2, $3, $4, $6, (SELECT COALESCE(MAX(seq), 0) + 1 FROM output WHERE run = $1),

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::process::Stdio;
+use std::thread;
 use std::time::Instant;
 
 use super::here_document::MissedMarker;
@@ -42,18 +43,24 @@ impl Shell {
     /// The syntax error in `text`, if there is one.
     pub(super) fn syntax_error(&self, text: &str) -> Result<Option<String>, ShellFailed> {
         let mut options = &["-n"][..];
-        let mut output = self.run(options, text)?;
+        let with_probe = format!("{text}{PROBE}");
+        // A valid script needs both results, and each step waits for them.
+        let (output, mut probed) = thread::scope(|scope| {
+            let probing = thread::Builder::new().spawn_scoped(scope, || self.run(options, &with_probe));
+            (self.run(options, text), probing.ok().and_then(|probing| probing.join().ok()))
+        });
+        let mut output = output?;
         // With `-n`, the `shopt` command that would enable these patterns is not run.
         if !output.is_success
             && runtime_effects::may_turn_on_extglob(text)
             && self.run(&["-O", "extglob", "-n"], "")?.is_success
         {
             options = &["-O", "extglob", "-n"];
-            output = self.run(options, text)?;
+            (output, probed) = (self.run(options, text)?, None);
         }
         // A shell also exits 0 if an unterminated here-document contains the rest of the script. So does bash after
         // an error in `[[ ]]`.
-        if output.is_success && !self.run(options, &format!("{text}{PROBE}"))?.is_success {
+        if output.is_success && !probed.unwrap_or_else(|| self.run(options, &with_probe))?.is_success {
             return Ok(None);
         }
         Ok(Some(match output.text.lines().find(|line| !line.contains("warning:")) {
@@ -92,7 +99,7 @@ impl Shell {
         loop {
             let Some(remaining) = self.deadline.checked_duration_since(Instant::now()) else {
                 let _ = child.kill();
-                let _ = std::thread::Builder::new().spawn(move || child.wait());
+                let _ = thread::Builder::new().spawn(move || child.wait());
                 return Ok(None);
             };
             if readable([Some(reader.as_fd())], remaining) == [true] {

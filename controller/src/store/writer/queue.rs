@@ -32,7 +32,8 @@ pub(super) struct Queue<T> {
 }
 
 struct LaneState<T> {
-    /// The changes of API callers, and all others. Each gets half of a batch, however long the other's queue is.
+    /// The changes of API callers, and all others. Callers are sure of a quarter of each batch, and the others of
+    /// the rest, because each request is followed by about three messages of its node.
     waiting: [VecDeque<Request<T>>; 2],
     /// The numbers of the writers that have no batch.
     idle: Vec<i64>,
@@ -57,7 +58,7 @@ impl<T> Queue<T> {
     /// Returns the writer's next batch, in which the nodes are locked until [`Self::unlock`]. `None` ends the writer.
     pub(super) fn take(&mut self, lane: Lane, writer: i64) -> Option<Vec<Request<T>>> {
         let (LaneState { waiting, idle }, mut batch) = (&mut self.lanes[lane as usize], Vec::new());
-        for (class, limit) in [(0, BATCH_LIMIT / 2), (1, BATCH_LIMIT), (0, BATCH_LIMIT)] {
+        for (class, limit) in [(0, BATCH_LIMIT / 4), (1, BATCH_LIMIT), (0, BATCH_LIMIT)] {
             let mut at = 0;
             while let Some(request) = waiting[class].get(at).filter(|_| batch.len() < limit) {
                 match request.node.as_ref().is_none_or(|node| self.locked.insert(node.clone())) {
@@ -112,6 +113,6 @@ mod tests {
         let mut queue = Queue::default();
         (0..1000).for_each(|reply| _ = push(&mut queue, None, reply >= 500, reply));
         let batch = take(&mut queue, 2);
-        assert_eq!([batch.len(), batch.iter().filter(|reply| **reply >= 500).count()], [BATCH_LIMIT, BATCH_LIMIT / 2]);
+        assert_eq!([batch.len(), batch.iter().filter(|reply| **reply >= 500).count()], [BATCH_LIMIT, BATCH_LIMIT / 4]);
     }
 }
