@@ -275,14 +275,13 @@ fn a_handshake_that_its_agent_has_given_up_is_not_taken_for_a_second_host() {
     let (boot, journal) = (agent.report.boot.clone(), agent.report.journal.clone());
     let history = ToController::History(History { boot, journal, possible_original: None, checkpoint: None });
     for is_given_up in [true, false] {
-        let mut second = agent.connect();
+        let pings = |link: &Link| link.received.iter().filter(|message| matches!(message, ToAgent::Ping(_))).count();
+        let (before, mut second) = (pings(&live), agent.connect());
         agent.introduce(&mut second);
         second.send(&history);
-        let mut second = Some(second).filter(|_| !is_given_up);
-        let pings = |link: &Link| link.received.iter().filter(|message| matches!(message, ToAgent::Ping(_))).count();
-        let before = pings(&live);
         lastrites_tests::until("the live link has answered its challenge", || live.is_open() && pings(&live) > before);
-        while second.as_mut().and_then(Link::next).is_some() {}
+        while !is_given_up && second.next().is_some() {}
+        drop(second);
         assert!(live.is_open());
         assert_eq!(fleet.cli.run("teardown web-1 --dry-run").status.success(), is_given_up);
     }

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use lastrites_model::Time;
-use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
+use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
 use crate::error::{Error, Result};
-use crate::store::locks::Lock;
 use crate::store::sql::{Conn, Query};
 use crate::store::wakeup::Topic;
 use crate::telemetry::metrics::Metrics;
@@ -36,43 +35,30 @@ pub(in crate::store) struct Effects {
     pub(in crate::store) callbacks: Vec<AfterCommit>,
 }
 
-/// A place in an open batch. The batch is committed when the last of these is dropped.
-#[derive(Clone)]
-pub(super) struct Place {
-    batch: Arc<Mutex<Option<Batch>>>,
-    open: mpsc::Sender<()>,
-}
-
 /// One change's exclusive use of the connection. The change is rolled back unless [`Self::commit`] is called.
-pub(in crate::store) struct WriteGuard {
-    batch: OwnedMutexGuard<Option<Batch>>,
-    _open: mpsc::Sender<()>,
-}
+pub(in crate::store) struct WriteGuard(OwnedMutexGuard<Option<Batch>>);
+
+pub(super) type Turn = oneshot::Sender<Result<WriteGuard, String>>;
 
 impl Batch {
-    /// Returns when every change that `invite` gives a place has ended.
-    pub(super) async fn lend(self, invite: impl FnOnce(Place)) -> Self {
-        let (batch, (open, mut closed)) = (Arc::new(Mutex::new(Some(self))), mpsc::channel(1));
-        invite(Place { batch: batch.clone(), open });
-        closed.recv().await;
+    /// Gives the turns in order, so a node's reply is seen before a timeout that came after it. Returns when the last
+    /// change has ended.
+    pub(super) async fn lend(self, turns: Vec<Turn>) -> Self {
+        let batch = Arc::new(Mutex::new(Some(self)));
+        for turn in turns {
+            let _ = turn.send(Ok(WriteGuard(batch.clone().lock_owned().await)));
+        }
         batch.lock().await.take().expect("only this function takes the batch")
-    }
-}
-
-impl Place {
-    pub(super) async fn take_turn(self, lock: Lock) -> Result<WriteGuard> {
-        let mut guard = WriteGuard { batch: self.batch.lock_owned().await, _open: self.open };
-        guard.conn_mut().begin_change(lock).await.map(|()| guard)
     }
 }
 
 impl WriteGuard {
     fn batch(&self) -> &Batch {
-        self.batch.as_ref().expect("a turn has a batch")
+        self.0.as_ref().expect("a turn has a batch")
     }
 
     fn batch_mut(&mut self) -> &mut Batch {
-        self.batch.as_mut().expect("a turn has a batch")
+        self.0.as_mut().expect("a turn has a batch")
     }
 
     pub(in crate::store) fn conn(&self) -> &Conn {

@@ -17,7 +17,7 @@ use futures_util::FutureExt;
 use lastrites_model::{Monotonic, NodeId, Time};
 use tokio::sync::oneshot;
 
-use self::batch::{Batch, Place};
+use self::batch::{Batch, Turn};
 pub(super) use self::batch::{Effects, WriteGuard};
 pub(super) use self::queue::{Lane, SHARED_WRITERS};
 use self::queue::{Queue, Request};
@@ -33,8 +33,6 @@ use crate::error::{Error, Result};
 use crate::lock::lock;
 use crate::telemetry::metrics::Metrics;
 
-type Reply = oneshot::Sender<Result<Place, String>>;
-
 pub(super) struct Writer {
     /// The one connection of [`Lane::Fleet`].
     pub(super) pool: Pool,
@@ -44,7 +42,7 @@ pub(super) struct Writer {
     clock: Clock,
     metrics: Arc<Metrics>,
     pub(super) disk_space: Option<DiskSpace>,
-    queue: Mutex<Queue<Reply>>,
+    queue: Mutex<Queue<Turn>>,
 }
 
 impl Writer {
@@ -75,15 +73,16 @@ impl Writer {
             Lock::Node(node) => (Lane::Nodes, Some(node)),
             Lock::Shared => (Lane::Nodes, None),
         };
-        let (reply, place) = oneshot::channel();
+        let (reply, turn) = oneshot::channel();
         let idle = lock(&self.queue).push(lane, is_urgent, Request { node, since: Instant::now(), reply });
         idle.into_iter().for_each(|writer| _ = tokio::spawn(self.clone().work(lane, writer)));
-        let guard = match place.await.unwrap_or_else(|_| Err("the controller is stopping".to_owned())) {
-            Ok(place) => place.take_turn(wanted).await,
-            Err(why) => Err(Error::Store(why)),
-        };
+        let guard = turn.await.unwrap_or_else(|_| Err("the controller is stopping".to_owned()));
         // An earlier change in this batch may have cleaned up after this controller.
-        if self.coordinator.as_ref().is_some_and(Coordinator::has_lost_lease) { Err(Error::LeaseLost) } else { guard }
+        if self.coordinator.as_ref().is_some_and(Coordinator::has_lost_lease) {
+            return Err(Error::LeaseLost);
+        }
+        let mut guard = guard.map_err(Error::Store)?;
+        guard.conn_mut().begin_change(wanted).await.map(|()| guard)
     }
 
     /// Runs in its own task, so that dropping one change does not cancel the commit of the others.
@@ -97,11 +96,11 @@ impl Writer {
         }
     }
 
-    async fn run_batch(&self, lane: Lane, writer: i64, nodes: &[NodeId], mut requests: Vec<Request<Reply>>) {
+    async fn run_batch(&self, lane: Lane, writer: i64, nodes: &[NodeId], mut requests: Vec<Request<Turn>>) {
         match self.open(lane, nodes).await {
             Ok(batch) => {
-                let invite = |place: Place| requests.into_iter().for_each(|it| _ = it.reply.send(Ok(place.clone())));
-                self.commit(batch.lend(invite).await, lane, writer).await;
+                let turns = requests.into_iter().map(|request| request.reply).collect();
+                self.commit(batch.lend(turns).await, lane, writer).await;
             }
             Err(error) => {
                 // Otherwise each batch of a long queue would wait for the timeouts of all batches before it.
