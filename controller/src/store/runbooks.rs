@@ -2,8 +2,8 @@
 
 use lastrites_model::api::{self, HistoryEntry, NamespaceName, Owner, Page, Problem, RunbookSummary};
 use lastrites_model::machine::RunbookVersion;
-use lastrites_model::runbook::{Runbook, RunbookName, Source};
-use lastrites_model::{StepName, Vars};
+use lastrites_model::runbook::{Outline, Runbook, RunbookName, Source};
+use lastrites_model::{StepName, Time, Vars};
 
 use super::namespaces::{qualified, unqualified};
 use super::paging::{PAGE_SIZE, page_by_name};
@@ -48,6 +48,27 @@ pub(crate) async fn all(conn: &mut Conn, namespace: &NamespaceName) -> Result<Ve
         page.next = more.next;
     }
     Ok(page.items)
+}
+
+/// A runbook's current version, without the count of its nodes that a summary needs.
+pub(crate) struct CurrentVersion {
+    pub(crate) name: RunbookName,
+    pub(crate) version: u32,
+    pub(crate) outline: Outline,
+    pub(crate) set_at: Time,
+}
+
+/// Of every runbook of the namespace that is not deleted.
+pub(crate) async fn current_versions(conn: &mut Conn, namespace: &NamespaceName) -> Result<Vec<CurrentVersion>> {
+    let found = query(
+        "SELECT r.name, v.version, v.outline, v.set_at
+         FROM runbooks r JOIN runbook_versions v ON v.runbook = r.name AND v.version = r.version
+         WHERE r.deleted_by IS NULL AND r.namespace = $1",
+    );
+    each(found.bind(namespace.as_str()).scan(conn).await?, |row| {
+        let (name, version) = (unqualified(row, "name")?, row.number("version")?);
+        Ok(CurrentVersion { name, version, outline: row.json("outline")?, set_at: row.time("set_at")? })
+    })
 }
 
 /// The namespaces in which a runbook's current version has `rehearse_every`.

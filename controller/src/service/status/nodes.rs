@@ -3,11 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use lastrites_model::api::{DrainState, Finding, FindingKind, NamespaceName, NodeState, RunbookSummary, SecretName};
+use lastrites_model::api::{DrainState, Finding, FindingKind, NamespaceName, NodeState, SecretName};
 use lastrites_model::runbook::RunbookName;
 use lastrites_model::{Time, format_duration};
 
 use crate::error::Result;
+use crate::store::runbooks::CurrentVersion;
 use crate::store::status::{LastRehearsal, NodeStatus};
 use crate::store::{Conn, runbooks, runs, secrets, status};
 
@@ -20,7 +21,7 @@ pub(super) async fn findings(
     nodes: &[NodeStatus],
     now: Time,
 ) -> Result<Vec<Finding>> {
-    let (all, secrets) = (runbooks::all(conn, namespace).await?, secrets::names(conn, namespace).await?);
+    let (all, secrets) = (runbooks::current_versions(conn, namespace).await?, secrets::names(conn, namespace).await?);
     let runbooks: HashMap<_, _> = all.iter().map(|it| (&it.name, (it, missing_secrets(it, &secrets)))).collect();
     let candidates: HashMap<_, _> =
         nodes.iter().filter_map(|node| Some((node.conflicts_with.as_ref()?, &node.id))).collect();
@@ -79,7 +80,7 @@ pub(super) async fn findings(
 }
 
 /// One warning for each runbook, because a fleet that is never rehearsed would otherwise have one for each node.
-fn not_rehearsed(runbooks: &[RunbookSummary], nodes: &[NodeStatus]) -> Vec<Finding> {
+fn not_rehearsed(runbooks: &[CurrentVersion], nodes: &[NodeStatus]) -> Vec<Finding> {
     let versions: HashMap<_, _> = runbooks.iter().map(|runbook| (&runbook.name, runbook.version)).collect();
     let mut counts = HashMap::<_, (u64, &NodeStatus)>::new();
     for node in nodes.iter().filter(|node| can_be_rehearsed(node)) {
@@ -127,7 +128,7 @@ fn can_be_rehearsed(node: &NodeStatus) -> bool {
     node.offline_since.is_none() && node.drain.is_none() && node.state == NodeState::InService && !is_in_conflict
 }
 
-fn missing_secrets<'r>(runbook: &'r RunbookSummary, set: &HashSet<SecretName>) -> Vec<&'r SecretName> {
+fn missing_secrets<'r>(runbook: &'r CurrentVersion, set: &HashSet<SecretName>) -> Vec<&'r SecretName> {
     let mut needed: Vec<_> = runbook.outline.all_steps().flat_map(|step| &step.secrets).collect();
     needed.retain(|secret| !set.contains(*secret));
     needed.sort();
@@ -144,7 +145,7 @@ async fn stopped_run(conn: &mut Conn, node: &NodeStatus) -> Result<Option<(Strin
     Ok(error.map(|error| (error.message, error.hint.unwrap_or_else(|| format!("See `lastrites run show {id}`.")))))
 }
 
-fn staleness(node: &NodeStatus, runbook: &RunbookSummary, now: Time) -> Option<String> {
+fn staleness(node: &NodeStatus, runbook: &CurrentVersion, now: Time) -> Option<String> {
     let every = Duration::from_millis(runbook.outline.rehearse_every_ms?);
     let last = node.rehearsal.as_ref().map(|rehearsal| rehearsal.ended_at);
     let waited = now.since(last.unwrap_or(node.joined_at.max(runbook.set_at)));
