@@ -78,21 +78,24 @@ impl Conditions {
     }
 
     /// The row comes after this position in the order of `columns`, which are a time and an id.
-    pub(super) fn add_after(&mut self, columns: &str, (time, id): (i64, String)) {
-        self.values.extend([time.into(), id.into()]);
-        self.add(&format!("({columns}) > (${}, ${})", self.values.len() - 1, self.values.len()));
+    pub(super) fn add_after(&mut self, columns: &str, position: (i64, String)) {
+        self.compare(columns, '>', position);
     }
 
     /// The row comes before this position in the order of `columns`, which are a time and an id.
-    pub(super) fn add_before(&mut self, columns: &str, (time, id): (i64, String)) {
-        self.values.extend([time.into(), id.into()]);
-        self.add(&format!("({columns}) < (${}, ${})", self.values.len() - 1, self.values.len()));
+    pub(super) fn add_before(&mut self, columns: &str, position: (i64, String)) {
+        self.compare(columns, '<', position);
     }
 
     /// `statement` gets the whole `WHERE` clause.
     pub(super) fn query(&self, statement: impl FnOnce(&str) -> String) -> Query {
         let clause = self.sql.replacen(" AND", "WHERE", 1);
         self.values.iter().cloned().fold(query(statement(&clause)), Query::bind)
+    }
+
+    fn compare(&mut self, columns: &str, operator: char, (time, id): (i64, String)) {
+        self.values.extend([time.into(), id.into()]);
+        self.add(&format!("({columns}) {operator} (${}, ${})", self.values.len() - 1, self.values.len()));
     }
 
     fn has_label(&mut self, (name, value): Label<'_>) -> String {

@@ -17,17 +17,18 @@ use crate::error::{Error, Result};
 use crate::telemetry::metrics::FleetGauges;
 
 macro_rules! select_views {
-    ($($rest:literal),*) => {
+    ($more_columns:literal, $rest:literal) => {
         concat!(
-            "SELECT r.record, r.node, n.name, l.link FROM runs r
-             JOIN nodes n ON n.id = r.node JOIN ledgers l ON l.node = r.node ",
-            $($rest),*
+            "SELECT r.record, r.node, n.name, l.link",
+            $more_columns,
+            " FROM runs r JOIN nodes n ON n.id = r.node JOIN ledgers l ON l.node = r.node ",
+            $rest
         )
     };
 }
 
 /// What [`read_view`] needs, up to the conditions.
-pub(super) const SELECT_VIEWS: &str = select_views!("");
+pub(super) const SELECT_VIEWS: &str = select_views!("", "");
 
 /// The value of the `place` column: whether the run has a `max_parallel` slot, still has one after it failed, or
 /// waits for one.
@@ -157,15 +158,13 @@ pub(crate) async fn waiting_for_slot(
 }
 
 pub(crate) async fn view(conn: &mut Conn, id: &RunId) -> Result<Option<api::Run>> {
-    maybe(query(select_views!("WHERE r.id = $1")).bind(id.as_str()).fetch_optional(conn).await?, read_view)
+    maybe(query(select_views!("", "WHERE r.id = $1")).bind(id.as_str()).fetch_optional(conn).await?, read_view)
 }
 
 /// Also returns the `seq` of the run's last output, or 0.
 pub(crate) async fn progress(conn: &mut Conn, id: &RunId) -> Result<Option<(api::Run, u64)>> {
-    let found = query(
-        "SELECT r.record, r.node, n.name, l.link, (SELECT COALESCE(MAX(seq), 0) FROM output WHERE run = r.id) AS seq
-         FROM runs r JOIN nodes n ON n.id = r.node JOIN ledgers l ON l.node = r.node WHERE r.id = $1",
-    );
+    let found =
+        query(select_views!(", (SELECT COALESCE(MAX(seq), 0) FROM output WHERE run = r.id) AS seq", "WHERE r.id = $1"));
     maybe(found.bind(id.as_str()).fetch_optional(conn).await?, |row| Ok((read_view(row)?, row.number("seq")?)))
 }
 
