@@ -11,8 +11,7 @@ use lastrites_protocol::PublicKey;
 use lastrites_protocol::message::{Hello, History, HostDetails, RefusalCause, Report, ToAgent, ToController};
 
 use super::wire::Wire;
-use super::{Disconnect, challenge};
-use crate::context::Context;
+use super::{Disconnect, Gateway, challenge};
 use crate::network::pending_handshakes::HandshakePermit;
 use crate::service::joining::{self, Rejected};
 
@@ -57,7 +56,7 @@ macro_rules! expect {
 }
 
 pub(super) async fn perform(
-    context: &Context,
+    Gateway { context, backpressure, .. }: &Gateway,
     key: &PublicKey,
     wire: &mut Wire,
     from: IpAddr,
@@ -80,7 +79,7 @@ pub(super) async fn perform(
     let mut history = if theirs.can(Hello::HISTORY) { Some(expect!(wire, permit, History)) } else { None };
 
     let known = async { joining::identify(&mut context.store.look_up().await?, key, &introduce).await };
-    let admission = match permit.without_aging(known).await? {
+    let admission = match permit.without_aging(backpressure.in_store(known)).await? {
         Some(admission) => admission,
         None => {
             wire.send(&ToAgent::TokenWanted(())).await?;
@@ -91,7 +90,7 @@ pub(super) async fn perform(
             if let Some(History { possible_original, .. }) = &mut history
                 && let Some(original) = possible_original.take()
                 && joining::may_have_been(&mut store.look_up().await?, &join, &original, now).await?
-                && !challenge::is_responding(context, &original, from).await?
+                && !permit.without_aging(challenge::is_responding(context, &original, from)).await?
             {
                 if admitted.is_err() {
                     joining::record_refused_rejoin(context, from, &original).await?;
@@ -99,11 +98,13 @@ pub(super) async fn perform(
                 *possible_original = Some(original);
             }
             admitted?;
-            permit.without_aging(joining::join(context, from, key, &introduce, &join, history.as_ref())).await?
+            let joined = joining::join(context, from, key, &introduce, &join, history.as_ref());
+            permit.without_aging(backpressure.in_store(joined)).await?
         }
     };
     let node = admission?;
-    let replaces = challenge::replaceable_link(context, &node, history.as_ref(), wire, from).await?;
+    let replaces =
+        permit.without_aging(challenge::replaceable_link(context, &node, history.as_ref(), wire, from)).await?;
 
     wire.allow_large_frames();
     wire.send(&ToAgent::Welcome(node.clone())).await?;

@@ -1,6 +1,7 @@
 //! Serves agents. Each connection has three phases: the [`ssh`] login, the [`handshake`], and then the [`link`].
 
 mod awaited;
+mod backpressure;
 mod challenge;
 mod handshake;
 mod link;
@@ -19,6 +20,7 @@ use tokio::net::TcpStream;
 use tracing::Instrument;
 
 use self::awaited::Awaited;
+use self::backpressure::Backpressure;
 use self::handshake::Handshake;
 use self::wire::Wire;
 use crate::context::Context;
@@ -32,6 +34,7 @@ pub(crate) struct Gateway {
     context: Arc<Context>,
     ssh: ssh::Server,
     awaited: Awaited,
+    backpressure: Backpressure,
 }
 
 /// What an agent's SSH arrives in.
@@ -67,7 +70,13 @@ impl From<Rejected> for Disconnect {
 
 impl Gateway {
     pub(crate) fn new(context: Arc<Context>, host_key: PrivateKey) -> std::io::Result<Self> {
-        Ok(Self { context, ssh: ssh::Server::new(host_key)?, awaited: Awaited::default() })
+        let ssh = ssh::Server::new(host_key)?;
+        Ok(Self { context, backpressure: Backpressure::new(ssh.threads().clone()), ssh, awaited: Awaited::default() })
+    }
+
+    /// Waits in order until the gateway can serve another handshake, and then for `permit`.
+    pub(crate) async fn when_ready(&self, permit: impl Future<Output = HandshakePermit>) -> HandshakePermit {
+        self.backpressure.admit(permit).await
     }
 
     /// Returns when a run is waiting for the node whose agent has sent these first bytes.
@@ -91,7 +100,7 @@ impl Gateway {
             Box::pin(self.admit(stream, peer, permit).instrument(spans::handshake(peer))).await
         {
             let span = spans::link(&handshake.node, peer);
-            link::serve(&self.context, handshake, wire, peer.ip()).instrument(span).await;
+            link::serve(self, handshake, wire, peer.ip()).instrument(span).await;
         }
     }
 
@@ -104,7 +113,7 @@ impl Gateway {
         let listening_since = self.context.store.listening().since;
         let accepted = self.ssh.accept(stream, &mut permit).await;
         let (key, mut wire) = accepted.inspect_err(|end| tracing::debug!("the SSH login failed: {end}")).ok()?;
-        match handshake::perform(&self.context, &key, &mut wire, peer.ip(), &mut permit, listening_since).await {
+        match handshake::perform(self, &key, &mut wire, peer.ip(), &mut permit, listening_since).await {
             Ok(handshake) if handshake.is_trial => {
                 match link::assignment(&self.context, &handshake.node, handshake.can).await {
                     Ok((assignment, _)) => wire.close_with(&ToAgent::Assignment(assignment)).await,

@@ -9,7 +9,7 @@ use russh::keys::PrivateKey;
 use russh::server::{Auth, ChannelOpenHandle, Config, Handler, Msg, Session, VerifiedPublicKey};
 use russh::{Channel, ChannelId, MethodKind, MethodSet, SshId};
 use tokio::net::TcpStream;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 
 use super::silence::WatchedSocket;
@@ -49,13 +49,17 @@ impl Server {
         Ok(Self { config: Arc::new(config(host_key)), threads: Some(threads) })
     }
 
+    pub(super) fn threads(&self) -> &Handle {
+        self.threads.as_ref().expect("it has not been dropped").handle()
+    }
+
     /// Returns when the peer has proved that it owns its key and has requested the subsystem.
     pub(super) async fn accept(
         &self,
         transport: Transport,
         permit: &mut HandshakePermit,
     ) -> Result<(PublicKey, Wire), Disconnect> {
-        let threads = self.threads.as_ref().expect("it has not been dropped");
+        let threads = self.threads();
         let stream: Box<dyn Socket> = match transport {
             Transport::Tcp(stream) => {
                 let _there = threads.enter();

@@ -64,8 +64,8 @@ impl PendingHandshakes {
 }
 
 impl HandshakePermit {
-    /// Runs work that waits for the store and not for the peer. Evicting such a handshake would only make room for
-    /// another that waits for the same store.
+    /// Runs work that waits for the store or for another link, and not for the peer. Evicting such a handshake would
+    /// only make room for another that waits as long.
     pub(crate) async fn without_aging<T>(&self, work: impl Future<Output = T>) -> T {
         let swap = |new| lock(&self.handshakes.permits).get_mut(&self.number).and_then(|it| replace(&mut it.0, new));
         let (since, paused) = (swap(None), Instant::now());

@@ -191,7 +191,7 @@ impl Handlers {
         let either = async {
             tokio::select! {
                 biased;
-                permit = self.agents.acquire() => permit,
+                permit = self.gateway.when_ready(self.agents.acquire()) => permit,
                 permit = ahead => permit,
             }
         };

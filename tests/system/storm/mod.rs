@@ -5,6 +5,7 @@
 
 mod faults;
 mod follower;
+mod overload;
 mod target;
 
 use std::collections::BTreeSet;

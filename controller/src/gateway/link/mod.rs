@@ -23,9 +23,10 @@ use tokio::time::{Sleep, sleep};
 
 use self::notices::AwaitedNotice;
 use self::pending_actions::Sent;
-use super::Disconnect;
+use super::backpressure::Backpressure;
 use super::handshake::{Capabilities, Handshake};
 use super::wire::Wire;
+use super::{Disconnect, Gateway};
 use crate::context::Context;
 use crate::engine::dispatch::{self, Launch};
 use crate::engine::{self, Applied};
@@ -39,6 +40,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 struct Link<'a> {
     context: &'a Context,
+    backpressure: &'a Backpressure,
     node: NodeId,
     id: LinkId,
     from: IpAddr,
@@ -54,10 +56,12 @@ struct Link<'a> {
 }
 
 /// Serves the link until it ends, and then records that it has ended.
-pub(super) async fn serve(context: &Context, handshake: Box<Handshake>, mut wire: Box<Wire>, from: IpAddr) {
+pub(super) async fn serve(gateway: &Gateway, handshake: Box<Handshake>, mut wire: Box<Wire>, from: IpAddr) {
+    let Gateway { context, backpressure, .. } = gateway;
     let (node, id, sent) = (handshake.node.clone(), LinkId::random(), Sent::default());
     let mut link = Link {
         context,
+        backpressure,
         node,
         id,
         from,
@@ -115,7 +119,7 @@ impl<'a> Link<'a> {
     /// Records the new link and sends the first messages. Returns a subscription to changes of the node's
     /// assignment.
     async fn open(&mut self, handshake: Box<Handshake>, wire: &mut Wire) -> Result<Subscription, Disconnect> {
-        let (applied, is_installing) = self.record_open(*handshake).await?;
+        let (applied, is_installing) = self.backpressure.in_store(self.record_open(*handshake)).await?;
         self.context.metrics.links_opened.inc();
         tracing::info!("connected");
         if is_installing || (self.joined_at.is_some() && self.sent.checkpoint.is_none()) {
