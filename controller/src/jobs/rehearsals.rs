@@ -13,6 +13,10 @@ use crate::error::{Error, Result};
 use crate::store::{Actor, Lock, rehearsals, runbooks};
 
 const INTERVAL: Duration = Duration::from_secs(2);
+/// A round reads every node that has a schedule. So the pause before the next has one interval for this many of them.
+const NODES_PER_INTERVAL: u64 = 10_000;
+/// Keeps the pause well below the age at which a rehearsal is stale.
+const MOST_INTERVALS: u64 = 10;
 /// A round is this many times faster than the schedule needs, so that it can make up for pauses.
 const HEADROOM: u64 = 2;
 /// For each runbook and interval.
@@ -20,21 +24,28 @@ const MOST_AT_ONCE: u64 = 100;
 
 /// Never returns.
 pub(super) async fn run(context: &Context) {
+    let mut intervals = 1;
     loop {
-        sleep(INTERVAL).await;
-        start_all(context).await.unwrap_or_else(|error| context.report(&error));
+        sleep(INTERVAL * intervals).await;
+        match start_all(context, intervals).await {
+            Ok(nodes) => intervals = nodes.div_ceil(NODES_PER_INTERVAL).clamp(1, MOST_INTERVALS) as u32,
+            Err(error) => context.report(&error),
+        }
     }
 }
 
-async fn start_all(context: &Context) -> Result<()> {
+/// Starts the share of this many intervals. Returns how many nodes have a schedule.
+async fn start_all(context: &Context, intervals: u32) -> Result<u64> {
+    let mut nodes = 0;
     let namespaces = runbooks::namespaces_with_schedule(&mut context.store.read().await?).await?;
     for namespace in namespaces {
         let all = runbooks::all(&mut context.store.read().await?, &namespace).await?;
         for (runbook, every_ms) in all.iter().filter_map(|it| Some((it, it.outline.rehearse_every_ms?))) {
-            start_due(context, &namespace, runbook, every_ms).await?;
+            start_due(context, &namespace, runbook, every_ms, intervals).await?;
+            nodes += runbook.node_count;
         }
     }
-    Ok(())
+    Ok(nodes)
 }
 
 async fn start_due(
@@ -42,10 +53,12 @@ async fn start_due(
     namespace: &NamespaceName,
     runbook: &RunbookSummary,
     every_ms: u64,
+    intervals: u32,
 ) -> Result<()> {
     let (store, version) = (&context.store, (namespace, &runbook.name, runbook.version));
     let before = store.now().minus(Duration::from_millis(every_ms));
-    let share = (runbook.node_count * HEADROOM * millis(INTERVAL)).div_ceil(every_ms).min(MOST_AT_ONCE);
+    let share =
+        (runbook.node_count * HEADROOM * millis(INTERVAL)).div_ceil(every_ms).min(MOST_AT_ONCE) * u64::from(intervals);
     let due = rehearsals::due(&mut store.read().await?, version, before, None, share.cast_signed()).await?;
     for node in due {
         let mut tx = store.begin(Lock::on(&node), Actor::Controller).await?;

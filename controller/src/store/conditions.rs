@@ -40,10 +40,16 @@ impl Conditions {
     }
 
     pub(super) fn add_one_of<'a>(&mut self, column: &str, values: impl Iterator<Item = &'a str>) {
+        let condition = self.one_of(column, values);
+        self.add(&condition);
+    }
+
+    /// Binds the values, and returns the condition without adding it.
+    pub(super) fn one_of<'a>(&mut self, column: &str, values: impl Iterator<Item = &'a str>) -> String {
         let first = self.values.len() + 1;
         self.values.extend(values.map(Value::from));
         let parameters: String = (first..=self.values.len()).map(|number| format!(", ${number}")).collect();
-        self.add(&format!("{column} IN (NULL{parameters})"));
+        format!("{column} IN (NULL{parameters})")
     }
 
     /// The node whose id is in `node_column` has these labels.

@@ -10,7 +10,7 @@ use lastrites_model::{NodeId, RunId, Time};
 use super::namespaces::qualified;
 use super::row::{each, maybe};
 use super::sql::query;
-use super::status::IS_DISPUTED;
+use super::status::can_be_rehearsed;
 use super::{Conn, Tx};
 use crate::error::Result;
 
@@ -45,12 +45,12 @@ pub(crate) async fn due(
 ) -> Result<Vec<NodeId>> {
     let found = query(format!(
         "SELECT n.id FROM nodes n JOIN ledgers l ON l.node = n.id LEFT JOIN last_rehearsals r ON r.node = n.id
-         WHERE n.runbook = $1 AND n.id {} $6 AND n.forgotten = 0 AND n.conflicts_with IS NULL AND l.state = 'in-service'
-            AND l.link IS NOT NULL AND l.drain IS NULL AND NOT {IS_DISPUTED}
+         WHERE n.runbook = $1 AND n.id {} $6 AND n.forgotten = 0 AND {}
             AND (r.node IS NULL OR r.runbook <> $2 OR r.version <> $3 OR r.ended_at <= $4)
             AND (SELECT COUNT(*) FROM runs o WHERE o.node = n.id AND o.is_open = 1) = 0
          ORDER BY COALESCE(r.ended_at, 0), n.id LIMIT $5",
-        if only.is_some() { "=" } else { ">" }
+        if only.is_some() { "=" } else { ">" },
+        can_be_rehearsed()
     ));
     let found = found.bind(qualified(namespace, runbook)).bind(runbook.as_str()).bind(i64::from(version));
     let found = found.bind(before.as_millis()).bind(limit).bind(only.map_or("", NodeId::as_str));

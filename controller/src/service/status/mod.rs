@@ -3,7 +3,7 @@
 mod namespace;
 mod nodes;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lastrites_model::api::{Problem, Status, StatusQuery};
@@ -13,7 +13,8 @@ use super::access::{Action, authorize};
 use super::nodes::parse_selector;
 use crate::context::Context;
 use crate::error::Result;
-use crate::store::{self, Caller};
+use crate::store::Caller;
+use crate::store::status::Selection;
 
 /// The counts of a [`Status`], for the nodes of one runbook.
 #[derive(Default)]
@@ -37,17 +38,25 @@ pub(crate) async fn by_runbook(
     let wanted =
         query.selector.as_deref().map(parse_selector).transpose().map_err(Problem::invalid)?.unwrap_or_default();
     let (conn, now) = (&mut context.store.read().await?, context.store.now());
-    let found = store::status::nodes(conn, scope.namespace(), [&wanted, scope.selector()]).await?;
-    let mut findings = nodes::findings(conn, scope.namespace(), &found, now).await?;
-    let not_ready: HashSet<_> = findings.iter().filter_map(|finding| finding.node_id.as_ref()).collect();
-    let (nodes, ready) = (found.len() as u64, (found.len() - not_ready.len()) as u64);
+    let selection = Selection::new(conn, scope.namespace(), [&wanted, scope.selector()]).await?;
+    let groups = selection.groups(conn).await?;
+    let (mut findings, not_ready) = nodes::findings(conn, scope.namespace(), selection, &groups, now).await?;
     let mut runbooks = BTreeMap::<_, Readiness>::new();
-    for node in found {
-        let counts = runbooks.entry(node.runbook).or_default();
-        counts.nodes += 1;
-        counts.ready += u64::from(!not_ready.contains(&node.id));
-        counts.rehearsed += u64::from(node.rehearsal.is_some_and(|last| last.failure.is_none()));
+    for group in groups {
+        let counts = runbooks.entry(group.runbook).or_default();
+        counts.nodes += group.count;
+        counts.ready += group.count;
+        counts.rehearsed += if group.rehearsed.is_some() && !group.has_failed_rehearsal { group.count } else { 0 };
     }
+    for runbook in not_ready.into_values() {
+        let counts = runbooks.entry(runbook).or_default();
+        match counts.ready.checked_sub(1) {
+            Some(ready) => counts.ready = ready,
+            // The node has joined since the count.
+            None => counts.nodes += 1,
+        }
+    }
+    let (nodes, ready) = runbooks.values().fold((0, 0), |(nodes, ready), it| (nodes + it.nodes, ready + it.ready));
     if wanted.is_empty() && scope.selector().is_empty() {
         findings.extend(namespace::findings(context, conn, &scope).await?);
     }

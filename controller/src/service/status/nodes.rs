@@ -1,36 +1,47 @@
 //! The findings about nodes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use lastrites_model::api::{DrainState, Finding, FindingKind, NamespaceName, NodeState, SecretName};
 use lastrites_model::runbook::RunbookName;
-use lastrites_model::{Time, format_duration};
+use lastrites_model::{NodeId, Time, format_duration};
 
 use crate::error::Result;
 use crate::store::runbooks::CurrentVersion;
-use crate::store::status::{LastRehearsal, NodeStatus};
+use crate::store::status::{LastRehearsal, NodeGroup, NodeStatus, Selection};
 use crate::store::{Conn, runbooks, runs, secrets, status};
 
 /// The scheduler needs a moment to reach a node, however short the schedule is.
 const SHORTEST_STALENESS: Duration = Duration::from_secs(60);
 
+/// Also returns the runbook of each node that has a finding.
 pub(super) async fn findings(
     conn: &mut Conn,
     namespace: &NamespaceName,
-    nodes: &[NodeStatus],
+    selection: Selection<'_>,
+    groups: &[NodeGroup],
     now: Time,
-) -> Result<Vec<Finding>> {
+) -> Result<(Vec<Finding>, HashMap<NodeId, RunbookName>)> {
     let (all, secrets) = (runbooks::current_versions(conn, namespace).await?, secrets::names(conn, namespace).await?);
     let runbooks: HashMap<_, _> = all.iter().map(|it| (&it.name, (it, missing_secrets(it, &secrets)))).collect();
+    let blockers = status::broken_slots(conn, namespace).await?;
+    let is_suspect = |group: &&NodeGroup| {
+        runbooks.get(&group.runbook).is_none_or(|(runbook, missing)| {
+            !missing.is_empty() || blockers.contains_key(&group.runbook) || is_stale(runbook, group.oldest, now)
+        })
+    };
+    let suspects: BTreeSet<_> = groups.iter().filter(is_suspect).map(|group| &group.runbook).collect();
+    let nodes = &selection.unusual(conn, suspects.into_iter()).await?;
     let candidates: HashMap<_, _> =
         nodes.iter().filter_map(|node| Some((node.conflicts_with.as_ref()?, &node.id))).collect();
-    let (blockers, mut findings) = (status::broken_slots(conn, namespace).await?, not_rehearsed(&all, nodes));
-    findings.extend(version_skew(nodes));
+    let (mut findings, mut not_ready) = (not_rehearsed(&all, groups), HashMap::new());
+    findings.extend(version_skew(groups));
     for node @ NodeStatus { id, runbook: name, .. } in nodes {
         let stopped = stopped_run(conn, node).await?;
         let mut add = |kind, (message, hint)| {
             let (subject, node_id) = (node.name.clone(), Some(id.clone()));
+            not_ready.insert(id.clone(), name.clone());
             findings.push(Finding { kind, is_warning: false, subject, node_id, message, hint });
         };
         stopped.into_iter().for_each(|found| add(FindingKind::NeedsDecision, found));
@@ -76,40 +87,40 @@ pub(super) async fn findings(
             add(FindingKind::RehearsalStale, (message, format!("Run `lastrites rehearse {id}`.")));
         }
     }
-    Ok(findings)
+    Ok((findings, not_ready))
 }
 
 /// One warning for each runbook, because a fleet that is never rehearsed would otherwise have one for each node.
-fn not_rehearsed(runbooks: &[CurrentVersion], nodes: &[NodeStatus]) -> Vec<Finding> {
+fn not_rehearsed(runbooks: &[CurrentVersion], groups: &[NodeGroup]) -> Vec<Finding> {
     let versions: HashMap<_, _> = runbooks.iter().map(|runbook| (&runbook.name, runbook.version)).collect();
-    let mut counts = HashMap::<_, (u64, &NodeStatus)>::new();
-    for node in nodes.iter().filter(|node| can_be_rehearsed(node)) {
-        let Some(version) = versions.get(&node.runbook) else { continue };
-        if node.rehearsal.as_ref().is_none_or(|last| (&last.version.0, last.version.1) != (&node.runbook, *version)) {
-            counts.entry((&node.runbook, *version)).or_insert((0, node)).0 += 1;
+    let mut counts = HashMap::<_, (u64, &NodeId)>::new();
+    // Any other node has a finding of its own, or is drained.
+    for group in groups.iter().filter(|group| group.can_be_rehearsed) {
+        let Some(version) = versions.get(&group.runbook) else { continue };
+        if group.rehearsed != Some((group.runbook.clone(), *version)) {
+            counts.entry((&group.runbook, *version)).or_insert((0, &group.example)).0 += group.count;
         }
     }
-    let finding = |((name, version), (count, first)): ((&RunbookName, u32), (u64, &NodeStatus))| Finding {
+    let finding = |((name, version), (count, example)): ((&RunbookName, u32), (u64, &NodeId))| Finding {
         kind: FindingKind::NotRehearsed,
         is_warning: true,
         subject: name.to_string(),
         node_id: None,
         message: format!("version {version} has not been rehearsed on {count} of its nodes"),
         hint: format!(
-            "Rehearse them, as in `lastrites rehearse {}`, or let the runbook's `rehearse_every` do it.",
-            first.id
+            "Rehearse them, as in `lastrites rehearse {example}`, or let the runbook's `rehearse_every` do it."
         ),
     };
     counts.into_iter().map(finding).collect()
 }
 
 /// One warning for each version.
-fn version_skew(nodes: &[NodeStatus]) -> impl Iterator<Item = Finding> {
+fn version_skew(groups: &[NodeGroup]) -> impl Iterator<Item = Finding> {
     const OWN: &str = env!("CARGO_PKG_VERSION");
     let mut counts = HashMap::<_, u64>::new();
     // A node has no release until its first link.
-    for node in nodes.iter().filter(|node| ![OWN, ""].contains(&node.agent_release.as_str())) {
-        *counts.entry(&node.agent_release).or_default() += 1;
+    for group in groups.iter().filter(|group| ![OWN, ""].contains(&group.agent_release.as_str())) {
+        *counts.entry(&group.agent_release).or_default() += group.count;
     }
     counts.into_iter().map(|(release, count)| Finding {
         kind: FindingKind::VersionSkew,
@@ -120,12 +131,6 @@ fn version_skew(nodes: &[NodeStatus]) -> impl Iterator<Item = Finding> {
         hint: "`lastrites node list` shows them, and `lastrites node upgrade` installs the controller's agent."
             .to_owned(),
     })
-}
-
-/// Any other node has a finding of its own, or is drained.
-fn can_be_rehearsed(node: &NodeStatus) -> bool {
-    let is_in_conflict = node.conflicts_with.is_some() || node.is_disputed;
-    node.offline_since.is_none() && node.drain.is_none() && node.state == NodeState::InService && !is_in_conflict
 }
 
 fn missing_secrets<'r>(runbook: &'r CurrentVersion, set: &HashSet<SecretName>) -> Vec<&'r SecretName> {
@@ -145,11 +150,15 @@ async fn stopped_run(conn: &mut Conn, node: &NodeStatus) -> Result<Option<(Strin
     Ok(error.map(|error| (error.message, error.hint.unwrap_or_else(|| format!("See `lastrites run show {id}`.")))))
 }
 
+fn is_stale(runbook: &CurrentVersion, since: Time, now: Time) -> bool {
+    let every = runbook.outline.rehearse_every_ms.map(Duration::from_millis);
+    every.is_some_and(|every| now.since(since) > SHORTEST_STALENESS.max(every * 2))
+}
+
 fn staleness(node: &NodeStatus, runbook: &CurrentVersion, now: Time) -> Option<String> {
     let every = Duration::from_millis(runbook.outline.rehearse_every_ms?);
     let last = node.rehearsal.as_ref().map(|rehearsal| rehearsal.ended_at);
-    let waited = now.since(last.unwrap_or(node.joined_at.max(runbook.set_at)));
-    (can_be_rehearsed(node) && waited > SHORTEST_STALENESS.max(every * 2)).then(|| {
+    (node.can_be_rehearsed && is_stale(runbook, last.unwrap_or(node.joined_at.max(runbook.set_at)), now)).then(|| {
         let since =
             last.map_or("it has never been rehearsed".to_owned(), |at| format!("it was last rehearsed at {at}"));
         format!("{since}, and `rehearse_every` is {}", format_duration(every))
