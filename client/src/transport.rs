@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use lastrites_model::Secret;
 use lastrites_model::api::{Code, ControllerInfo, CreatedKey, ErrorBody, Problem};
+use lastrites_model::{Secret, tls_provider};
 use reqwest::{Certificate, Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
@@ -38,12 +38,8 @@ pub enum ConnectionEvent<'a> {
 impl Client {
     /// Does not connect until the first call.
     pub fn new(config: Config) -> Result<Self, Problem> {
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]
-        let mut provider = rustls::crypto::ring::default_provider();
-        // TLS tries the first group, and ring's P-384 is many times slower than X25519.
-        provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
         // This fails only if the process has already installed a provider.
-        let _ = provider.install_default();
+        let _ = tls_provider().install_default();
         let build = || {
             let mut builder = reqwest::Client::builder()
                 .user_agent(concat!("lastrites/", env!("CARGO_PKG_VERSION")))

@@ -17,6 +17,7 @@ pub mod scheduler;
 mod secret;
 mod step;
 pub mod template;
+mod tls;
 mod token;
 pub mod upgrade;
 pub mod uuid;
@@ -32,4 +33,5 @@ pub use step::{
     OUTPUT_HEAD, OUTPUT_LIMIT, OUTPUT_TAIL, Outcome, RESULT_MAX_AGE, SECRET_PREFIX, StepBody, StepContext, Vars, Work,
     secret_env_name, var_env_name,
 };
+pub use tls::tls_provider;
 pub use token::{InvalidToken, PublicKey, Token};

@@ -53,11 +53,18 @@ fn slow_clients_block_nobody(size: usize, request: &str) {
 fn client_config(controller: &Controller) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(controller.data_dir.join("ca.pem")).unwrap()).unwrap();
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]
-    let mut provider = rustls::crypto::ring::default_provider();
-    provider.kx_groups.retain(|group| group.name() == rustls::NamedGroup::X25519);
+    let provider = lastrites_protocol::tls_provider();
     let config = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions().unwrap();
     config.with_root_certificates(roots).with_no_client_auth().into()
+}
+
+#[test]
+fn a_tls_handshake_takes_one_round_trip() {
+    let fleet = Fleet::new(&[]);
+    let (config, address) = (client_config(&fleet.controller), fleet.controller.listen);
+    let mut tls = ClientConnection::new(config, address.ip().into()).unwrap();
+    tls.complete_io(&mut TcpStream::connect(address).unwrap()).unwrap();
+    assert_eq!(tls.handshake_kind(), Some(rustls::HandshakeKind::Full));
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
-use lastrites_protocol::Address;
+use lastrites_protocol::{Address, tls_provider};
 use rustls::pki_types::ServerName;
-use rustls::{CertificateError, ClientConfig, NamedGroup, RootCertStore};
+use rustls::{CertificateError, ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -17,10 +17,7 @@ pub(super) async fn connect(socket: TcpStream, address: &Address) -> io::Result<
     if roots.is_empty() {
         return Err(io::Error::other("this host has no CA certificates: install them, or check SSL_CERT_FILE"));
     }
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]
-    let mut provider = rustls::crypto::ring::default_provider();
-    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
-    let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
+    let builder = ClientConfig::builder_with_provider(tls_provider().into()).with_safe_default_protocol_versions();
     let mut config = builder.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth();
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     let name = ServerName::try_from(address.host().to_owned()).map_err(io::Error::other)?;

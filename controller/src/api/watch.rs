@@ -7,9 +7,8 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use futures_util::StreamExt;
-use lastrites_model::api::{WatchEvent, WatchRequest};
+use lastrites_model::api::{Output, WatchEvent, WatchRequest};
 use utoipa_axum::routes;
 
 use super::extract::Body;
@@ -45,7 +44,7 @@ fn json_line(mut event: WatchEvent) -> Vec<u8> {
     if let Some(data) = data {
         let end = line.split_off(line.len() - r#""}"#.len());
         line.reserve(data.len() / 3 * 4 + 8);
-        STANDARD.encode_string(data, &mut line);
+        Output::base64().encode_string(data, &mut line);
         line += &end;
     }
     line.push('\n');
@@ -55,7 +54,6 @@ fn json_line(mut event: WatchEvent) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use lastrites_model::RunId;
-    use lastrites_model::api::Output;
 
     use super::*;
 

@@ -3,15 +3,16 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use lastrites_protocol::tls_provider;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
     date_time_ymd,
 };
-use rustls::ServerConfig;
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::ring;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
+use rustls::{NamedGroup, ServerConfig};
 
 use super::certificate_files::{CertificateFiles, ReloadingCertificate};
 use crate::error::StartError;
@@ -118,15 +119,10 @@ fn new_key_pair() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
-}
-
 /// Installs the process's default provider, which the clients of built-in steps use.
 pub(crate) fn install_provider() {
     // This fails only if a provider is already installed.
-    let _ = CryptoProvider::clone(&provider()).install_default();
+    let _ = tls_provider().install_default();
 }
 
 /// `names` are the host names and IP addresses that clients may use.
@@ -145,7 +141,11 @@ pub(crate) fn server_config(
     let console =
         console.transpose().map_err(|why| StartError(format!("cannot use the console's certificate: {why}")))?;
     let build = || -> Result<_, Box<dyn std::error::Error>> {
-        let mut config = ServerConfig::builder_with_provider(provider())
+        // rustls would choose P-384 whatever the order, which costs most clients a second round trip. It adds nothing
+        // to a P-256 certificate.
+        let mut provider = tls_provider();
+        provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+        let mut config = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(Certificates {
@@ -174,7 +174,7 @@ mod tests {
         let authority = CertificateAuthority::load(&key, CertificateAuthority::new_certificate(&key).unwrap()).unwrap();
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(authority.pem().as_bytes()).unwrap()).unwrap();
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider());
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), tls_provider().into());
         let verifier = verifier.build().unwrap();
         let is_valid = |certified: &CertifiedKey, at: SystemTime| {
             let at = UnixTime::since_unix_epoch(at.duration_since(UNIX_EPOCH).unwrap());

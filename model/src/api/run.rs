@@ -347,16 +347,34 @@ pub struct Output {
     pub data: Vec<u8>,
 }
 
+impl Output {
+    /// Standard base64, with vector instructions where the library has them.
+    pub fn base64() -> impl base64::Engine {
+        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+        return base64::engine::Simd::standard(base64::engine::general_purpose::PAD);
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        base64::engine::general_purpose::STANDARD
+    }
+}
+
 mod base64_bytes {
+    use std::borrow::Cow;
+
     use base64::Engine;
-    use base64::engine::general_purpose::STANDARD;
     use serde::{Deserialize, Deserializer, Serializer};
 
+    use super::Output;
+
+    /// Saves a copy of each chunk.
+    #[derive(Deserialize)]
+    #[serde(transparent)]
+    struct Borrowed<'a>(#[serde(borrow)] Cow<'a, str>);
+
     pub(super) fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&STANDARD.encode(bytes))
+        serializer.serialize_str(&Output::base64().encode(bytes))
     }
 
     pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
-        STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+        Output::base64().decode(&*Borrowed::deserialize(deserializer)?.0).map_err(serde::de::Error::custom)
     }
 }
