@@ -7,42 +7,55 @@
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::yield_now;
 
 /// How many handshakes are admitted in the time that it takes to do the work that is already waiting.
 const ADMITTED_AT_ONCE: usize = 8;
-/// Enough to fill the store's batches.
-const STORE_SLOTS: usize = 128;
+/// None is admitted while this many are waiting for the store. That is enough to fill its batches.
+const STORE_BACKLOG: usize = 128;
 
 pub(super) struct Backpressure {
     admissions: Arc<Semaphore>,
-    store_slots: Arc<Semaphore>,
+    waiting_for_store: watch::Sender<usize>,
     ssh_threads: Handle,
 }
 
 impl Backpressure {
     pub(super) fn new(ssh_threads: Handle) -> Self {
-        let [admissions, store_slots] = [ADMITTED_AT_ONCE, STORE_SLOTS].map(Semaphore::new).map(Arc::new);
-        Self { admissions, store_slots, ssh_threads }
+        Self {
+            admissions: Semaphore::new(ADMITTED_AT_ONCE).into(),
+            waiting_for_store: watch::Sender::new(0),
+            ssh_threads,
+        }
     }
 
     /// Waits in order until the controller can serve another handshake, and then for `permit`.
     pub(super) async fn admit<T>(&self, permit: impl Future<Output = T>) -> T {
         let admission = self.admissions.clone().acquire_owned().await;
-        let (permit, store_slots) = (permit.await, self.store_slots.clone());
+        let (permit, mut waiting) = (permit.await, self.waiting_for_store.subscribe());
         self.ssh_threads.spawn(async move {
             yield_now().await;
-            drop(store_slots.acquire().await);
+            let _ = waiting.wait_for(|count| *count < STORE_BACKLOG).await;
             drop(admission);
         });
         permit
     }
 
-    /// Runs a new connection's work on the store.
+    /// Runs a new connection's work on the store. That is only counted, so a handshake that has passed the queue does
+    /// not wait here.
     pub(super) async fn in_store<T>(&self, work: impl Future<Output = T>) -> T {
-        let _slot = self.store_slots.acquire().await;
+        self.waiting_for_store.send_modify(|count| *count += 1);
+        let _counted = Counted(&self.waiting_for_store);
         work.await
+    }
+}
+
+struct Counted<'a>(&'a watch::Sender<usize>);
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
     }
 }
 
@@ -51,6 +64,7 @@ mod tests {
     use std::future::ready;
     use std::time::Duration;
 
+    use futures_util::FutureExt;
     use futures_util::future::join_all;
     use tokio::time::{Instant, sleep};
 
@@ -64,9 +78,17 @@ mod tests {
             join_all((0..count).map(|_| backpressure.admit(ready(())))).await;
             start.elapsed()
         };
-        let stalled = join_all((0..STORE_SLOTS).map(|_| backpressure.in_store(sleep(slow))));
+        let stalled = join_all((0..STORE_BACKLOG).map(|_| backpressure.in_store(sleep(slow))));
         assert_eq!(admit(1000).await, Duration::ZERO);
         let (_, waited) = tokio::join!(stalled, admit(1000));
         assert_eq!(waited, slow);
+    }
+
+    #[tokio::test]
+    async fn only_a_few_are_admitted_until_the_ssh_threads_have_had_a_turn() {
+        let backpressure = Backpressure::new(Handle::current());
+        let admitted = || (0..100).filter_map(|_| backpressure.admit(ready(())).now_or_never()).count();
+        assert_eq!(admitted(), ADMITTED_AT_ONCE);
+        backpressure.admit(ready(())).await;
     }
 }

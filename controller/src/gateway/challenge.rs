@@ -7,13 +7,14 @@ use std::time::Duration;
 use lastrites_model::NodeId;
 use lastrites_model::machine::{Event, LinkId};
 use lastrites_protocol::message::{History, RefusalCause, ToAgent, ToController};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::Disconnect;
 use super::wire::Wire;
 use crate::context::Context;
 use crate::engine;
 use crate::error::Result;
+use crate::network::pending_handshakes::HandshakePermit;
 use crate::service::joining::Rejected;
 use crate::store::node_runtime::{self, StoredRuntime};
 use crate::store::wakeup::Topic;
@@ -37,6 +38,7 @@ pub(super) async fn replaceable_link(
     history: Option<&History>,
     wire: &mut Wire,
     from: IpAddr,
+    permit: &mut HandshakePermit,
 ) -> Result<Option<LinkId>, Disconnect> {
     let stored = node_runtime::load(&mut context.store.look_up().await?, node).await?;
     let refuse = |cause, message| Err(Rejected::new(&stored.namespace, cause, message).into());
@@ -45,10 +47,10 @@ pub(super) async fn replaceable_link(
         engine::apply(&mut tx, node, Event::Connecting).await?;
         tx.commit().await?;
     }
-    match challenge(context, &stored, from).await? {
+    match permit.without_aging(challenge(context, &stored, from)).await? {
         ChallengeResult::Answered => {
             if history.is_some_and(|history| stored.runtime.may_be_original(history)) {
-                require_reply(wire).await?;
+                require_reply(wire, permit).await?;
                 let mut tx = context.store.begin(Lock::on(node), Actor::Node(node.clone(), from)).await?;
                 engine::apply(&mut tx, node, Event::Disputed).await?;
                 tx.audit(
@@ -70,12 +72,12 @@ pub(super) async fn replaceable_link(
 }
 
 /// A handshake may have waited so long that its agent has given it up and connected again. That is no second host.
-async fn require_reply(wire: &mut Wire) -> Result<(), Disconnect> {
+async fn require_reply(wire: &mut Wire, permit: &mut HandshakePermit) -> Result<(), Disconnect> {
     wire.send(&ToAgent::Ping(0)).await?;
-    match timeout(CHALLENGE_TIMEOUT, wire.receive()).await {
-        Ok(Ok(ToController::Pong(_))) => Ok(()),
-        Ok(Err(end)) => Err(end),
-        Ok(Ok(_)) | Err(_) => Err(Disconnect::Misbehaved("did not reply to a ping")),
+    match permit.within(CHALLENGE_TIMEOUT, wire.receive()).await {
+        Some(Ok(ToController::Pong(_))) => Ok(()),
+        Some(Err(end)) => Err(end),
+        Some(Ok(_)) | None => Err(Disconnect::Misbehaved("did not reply to a ping")),
     }
 }
 

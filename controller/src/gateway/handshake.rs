@@ -98,13 +98,12 @@ pub(super) async fn perform(
                 *possible_original = Some(original);
             }
             admitted?;
-            let joined = joining::join(context, from, key, &introduce, &join, history.as_ref());
-            permit.without_aging(backpressure.in_store(joined)).await?
+            // Joins run one at a time, and must not hold up the admission of known nodes.
+            permit.without_aging(joining::join(context, from, key, &introduce, &join, history.as_ref())).await?
         }
     };
     let node = admission?;
-    let replaces =
-        permit.without_aging(challenge::replaceable_link(context, &node, history.as_ref(), wire, from)).await?;
+    let replaces = challenge::replaceable_link(context, &node, history.as_ref(), wire, from, permit).await?;
 
     wire.allow_large_frames();
     wire.send(&ToAgent::Welcome(node.clone())).await?;

@@ -1,10 +1,13 @@
 //! Starts the rehearsals that `rehearse_every` asks for, a few at a time.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::time::Duration;
 
 use lastrites_model::api::{NamespaceName, RunOptions, RunbookSummary};
 use lastrites_model::machine::{Event, RunRequest, SCHEDULE};
 use lastrites_model::millis;
+use lastrites_model::runbook::RunbookName;
 use tokio::time::sleep;
 
 use crate::context::Context;
@@ -13,52 +16,57 @@ use crate::error::{Error, Result};
 use crate::store::{Actor, Lock, rehearsals, runbooks};
 
 const INTERVAL: Duration = Duration::from_secs(2);
-/// A round reads every node that has a schedule. So the pause before the next has one interval for this many of them.
+/// A round reads all nodes of its runbook. So the time until the next has one interval for this many of them.
 const NODES_PER_INTERVAL: u64 = 10_000;
-/// Keeps the pause well below the age at which a rehearsal is stale.
+/// Keeps that time well below the age at which a rehearsal is stale.
 const MOST_INTERVALS: u64 = 10;
 /// A round is this many times faster than the schedule needs, so that it can make up for pauses.
 const HEADROOM: u64 = 2;
 /// For each runbook and interval.
 const MOST_AT_ONCE: u64 = 100;
 
+/// How many more intervals each large runbook waits for its next round.
+type Pauses = HashMap<(NamespaceName, RunbookName), u64>;
+
 /// Never returns.
 pub(super) async fn run(context: &Context) {
-    let mut intervals = 1;
+    let mut pauses = Pauses::new();
     loop {
-        sleep(INTERVAL * intervals).await;
-        match start_all(context, intervals).await {
-            Ok(nodes) => intervals = nodes.div_ceil(NODES_PER_INTERVAL).clamp(1, MOST_INTERVALS) as u32,
-            Err(error) => context.report(&error),
-        }
+        sleep(INTERVAL).await;
+        pauses.retain(|_, left| {
+            *left -= 1;
+            *left > 0
+        });
+        start_all(context, &mut pauses).await.unwrap_or_else(|error| context.report(&error));
     }
 }
 
-/// Starts the share of this many intervals. Returns how many nodes have a schedule.
-async fn start_all(context: &Context, intervals: u32) -> Result<u64> {
-    let mut nodes = 0;
-    let namespaces = runbooks::namespaces_with_schedule(&mut context.store.read().await?).await?;
+async fn start_all(context: &Context, pauses: &mut Pauses) -> Result<()> {
+    let store = &context.store;
+    let namespaces = runbooks::namespaces_with_schedule(&mut store.read().await?).await?;
     for namespace in namespaces {
-        let all = runbooks::all(&mut context.store.read().await?, &namespace).await?;
-        for (runbook, every_ms) in all.iter().filter_map(|it| Some((it, it.outline.rehearse_every_ms?))) {
-            start_due(context, &namespace, runbook, every_ms, intervals).await?;
-            nodes += runbook.node_count;
+        let all = runbooks::current_versions(&mut store.read().await?, &namespace).await?;
+        for name in all.into_iter().filter(|it| it.outline.rehearse_every_ms.is_some()).map(|it| it.name) {
+            let Entry::Vacant(pause) = pauses.entry((namespace.clone(), name.clone())) else { continue };
+            let Some(runbook) = runbooks::get(&mut store.read().await?, &namespace, &name).await? else { continue };
+            let intervals = runbook.summary.node_count.div_ceil(NODES_PER_INTERVAL).clamp(1, MOST_INTERVALS);
+            start_due(context, &namespace, &runbook.summary, *pause.insert(intervals)).await?;
         }
     }
-    Ok(nodes)
+    Ok(())
 }
 
+/// Starts the share of this many intervals.
 async fn start_due(
     context: &Context,
     namespace: &NamespaceName,
     runbook: &RunbookSummary,
-    every_ms: u64,
-    intervals: u32,
+    intervals: u64,
 ) -> Result<()> {
+    let Some(every_ms) = runbook.outline.rehearse_every_ms else { return Ok(()) };
     let (store, version) = (&context.store, (namespace, &runbook.name, runbook.version));
     let before = store.now().minus(Duration::from_millis(every_ms));
-    let share =
-        (runbook.node_count * HEADROOM * millis(INTERVAL)).div_ceil(every_ms).min(MOST_AT_ONCE) * u64::from(intervals);
+    let share = (runbook.node_count * HEADROOM * millis(INTERVAL)).div_ceil(every_ms).min(MOST_AT_ONCE) * intervals;
     let due = rehearsals::due(&mut store.read().await?, version, before, None, share.cast_signed()).await?;
     for node in due {
         let mut tx = store.begin(Lock::on(&node), Actor::Controller).await?;

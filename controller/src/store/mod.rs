@@ -156,6 +156,14 @@ impl Store {
         self.readers.acquire().await
     }
 
+    /// Runs reads that all see the store as it was at the first of them.
+    pub(crate) async fn snapshot<T>(&self, reads: impl AsyncFnOnce(&mut Conn) -> Result<T>) -> Result<T> {
+        let mut conn = self.read().await?;
+        conn.begin(if conn.is_sqlite() { "BEGIN" } else { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" }).await?;
+        let found = reads(&mut conn).await?;
+        conn.commit().await.map(|()| found)
+    }
+
     /// Like [`Self::read`], for what very many tasks read at once. Their queries share round trips, so each must be a
     /// `SELECT` that has parameters, and finds a few small rows by an index.
     pub(crate) async fn look_up(&self) -> Result<Conn> {

@@ -39,17 +39,6 @@ pub(crate) async fn list(
     Ok(page_by_name(each(rows, summary)?, |runbook| runbook.name.to_string()))
 }
 
-/// Every runbook of the namespace that is not deleted.
-pub(crate) async fn all(conn: &mut Conn, namespace: &NamespaceName) -> Result<Vec<RunbookSummary>> {
-    let mut page = list(conn, namespace, None).await?;
-    while let Some(after) = page.next {
-        let more = list(conn, namespace, Some(&after)).await?;
-        page.items.extend(more.items);
-        page.next = more.next;
-    }
-    Ok(page.items)
-}
-
 /// A runbook's current version, without the count of its nodes that a summary needs.
 pub(crate) struct CurrentVersion {
     pub(crate) name: RunbookName,

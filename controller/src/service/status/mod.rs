@@ -13,8 +13,8 @@ use super::access::{Action, authorize};
 use super::nodes::parse_selector;
 use crate::context::Context;
 use crate::error::Result;
-use crate::store::Caller;
 use crate::store::status::Selection;
+use crate::store::{Caller, Conn};
 
 /// The counts of a [`Status`], for the nodes of one runbook.
 #[derive(Default)]
@@ -37,10 +37,12 @@ pub(crate) async fn by_runbook(
     let scope = authorize(context, caller, Action::ReadStatus).await?;
     let wanted =
         query.selector.as_deref().map(parse_selector).transpose().map_err(Problem::invalid)?.unwrap_or_default();
-    let (conn, now) = (&mut context.store.read().await?, context.store.now());
-    let selection = Selection::new(conn, scope.namespace(), [&wanted, scope.selector()]).await?;
-    let groups = selection.groups(conn).await?;
-    let (mut findings, not_ready) = nodes::findings(conn, scope.namespace(), selection, &groups, now).await?;
+    let read = async |conn: &mut Conn| {
+        let selection = Selection::new(conn, scope.namespace(), [&wanted, scope.selector()]).await?;
+        let groups = selection.groups(conn).await?;
+        Ok((nodes::findings(conn, scope.namespace(), selection, &groups, context.store.now()).await?, groups))
+    };
+    let ((mut findings, not_ready), groups) = context.store.snapshot(read).await?;
     let mut runbooks = BTreeMap::<_, Readiness>::new();
     for group in groups {
         let counts = runbooks.entry(group.runbook).or_default();
@@ -49,16 +51,11 @@ pub(crate) async fn by_runbook(
         counts.rehearsed += if group.rehearsed.is_some() && !group.has_failed_rehearsal { group.count } else { 0 };
     }
     for runbook in not_ready.into_values() {
-        let counts = runbooks.entry(runbook).or_default();
-        match counts.ready.checked_sub(1) {
-            Some(ready) => counts.ready = ready,
-            // The node has joined since the count.
-            None => counts.nodes += 1,
-        }
+        runbooks.entry(runbook).and_modify(|counts| counts.ready -= 1);
     }
     let (nodes, ready) = runbooks.values().fold((0, 0), |(nodes, ready), it| (nodes + it.nodes, ready + it.ready));
     if wanted.is_empty() && scope.selector().is_empty() {
-        findings.extend(namespace::findings(context, conn, &scope).await?);
+        findings.extend(namespace::findings(context, &mut context.store.read().await?, &scope).await?);
     }
     findings.sort_by(|a, b| (a.kind, &a.subject, &a.node_id).cmp(&(b.kind, &b.subject, &b.node_id)));
     Ok((Status { nodes, ready, findings }, runbooks))

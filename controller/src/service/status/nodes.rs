@@ -28,7 +28,9 @@ pub(super) async fn findings(
     let blockers = status::broken_slots(conn, namespace).await?;
     let is_suspect = |group: &&NodeGroup| {
         runbooks.get(&group.runbook).is_none_or(|(runbook, missing)| {
-            !missing.is_empty() || blockers.contains_key(&group.runbook) || is_stale(runbook, group.oldest, now)
+            let since = if group.rehearsed.is_some() { group.oldest } else { group.oldest.max(runbook.set_at) };
+            let has_stale_node = group.can_be_rehearsed && is_stale(runbook, since, now);
+            has_stale_node || !missing.is_empty() || blockers.contains_key(&group.runbook)
         })
     };
     let suspects: BTreeSet<_> = groups.iter().filter(is_suspect).map(|group| &group.runbook).collect();
