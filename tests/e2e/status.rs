@@ -104,3 +104,23 @@ fn a_node_is_not_ready_while_another_nodes_failed_teardown_holds_the_slot() {
     fleet.cli.ok("node revive failed");
     assert_eq!(findings(&fleet.cli, "", 0), [""; 0]);
 }
+
+#[test]
+fn only_the_node_whose_last_rehearsal_is_too_old_is_stale() {
+    let fleet = Fleet::new(&[step("stop", "gate hold")]);
+    let [old, _recent, _never, _held] = ["old", "recent", "never", "held"].map(|name| fleet.join(name));
+    fleet.cli.ok("rehearse old recent");
+    // A teardown pauses the schedule.
+    fleet.cli.ok("teardown held --detach");
+    fleet.site.gate("hold").wait();
+    fleet.set("web", "rehearse_every = '1h'", &[step("stop", "gate hold")]);
+    let store = fleet.controller.store();
+    store.execute("UPDATE nodes SET joined_at = 0");
+    assert_eq!(findings(&fleet.cli, "", 0), [""; 0]);
+    store.execute(&format!("UPDATE last_rehearsals SET ended_at = 0 WHERE node = '{}'", old.id));
+    assert_eq!(findings(&fleet.cli, "", 1), ["rehearsal-stale old"]);
+    store.execute("UPDATE runbook_versions SET set_at = 0");
+    assert_eq!(findings(&fleet.cli, "", 1), ["rehearsal-stale never", "rehearsal-stale old"]);
+    assert_eq!(fleet.cli.run("status --json").json()["ready"], 2);
+    fleet.site.gate("hold").open();
+}
