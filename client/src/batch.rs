@@ -1,10 +1,10 @@
 //! Requests a run on each of several nodes, and follows all of the runs to their end over one watch.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures_util::{StreamExt, stream};
-use lastrites_model::api::{Accepted, Code, Cursor, Output, Problem, Run, WatchEvent};
+use lastrites_model::api::{Accepted, Code, Cursor, Node, NodeState, Output, Problem, Run, WatchEvent};
 use lastrites_model::{NodeId, RunId};
 
 use crate::retry::{RetryPolicy, is_transient};
@@ -32,6 +32,8 @@ pub struct Batch<'a> {
     /// How many times the request has been sent for each node.
     sent: Vec<AtomicU32>,
     progress: Vec<Progress>,
+    /// The indexes of the nodes whose requests must be answered before any other is sent.
+    first: BTreeSet<usize>,
 }
 
 enum Progress {
@@ -45,7 +47,14 @@ impl<'a> Batch<'a> {
     pub fn new(client: &'a Client, request: BatchRequest, nodes: Vec<NodeId>) -> Self {
         let sent = nodes.iter().map(|_| AtomicU32::new(0)).collect();
         let progress = nodes.iter().map(|_| Progress::NotAccepted).collect();
-        Self { client, request, nodes, sent, progress }
+        Self { client, request, nodes, sent, progress, first: BTreeSet::new() }
+    }
+
+    /// Like [`Self::new`], but first continues the teardowns that have begun. One that has stopped may hold a slot,
+    /// and would then fail the others.
+    pub fn for_nodes(client: &'a Client, request: BatchRequest, nodes: &[&Node]) -> Self {
+        let first = (0..nodes.len()).filter(|index| nodes[*index].state == NodeState::TearingDown).collect();
+        Self { first, ..Self::new(client, request, nodes.iter().map(|node| node.id.clone()).collect()) }
     }
 
     /// Requests the run on every node. Then follows the runs until all have ended, unless `detach` is set or this
@@ -87,12 +96,14 @@ impl<'a> Batch<'a> {
         detach: bool,
         on_event: &mut impl FnMut(usize, Event<'_>),
     ) -> Result<(), Problem> {
-        let Self { client, request, nodes, sent, progress } = self;
+        let Self { client, request, nodes, sent, progress, first } = self;
         let (client, request, nodes, sent) = (&**client, &*request, &*nodes, &*sent);
         let retry = &RetryPolicy::new(client, request.wait());
         let send_one =
             |index: usize| async move { (index, send(client, retry, &nodes[index], request, &sent[index]).await) };
-        let mut responses = stream::iter(0..nodes.len()).map(send_one).buffer_unordered(CONCURRENCY);
+        let send_all = |indexes: Vec<usize>| stream::iter(indexes).map(send_one).buffer_unordered(CONCURRENCY);
+        let (first, others) = (0..nodes.len()).partition(|index| first.contains(index));
+        let mut responses = send_all(first).chain(send_all(others));
         while let Some((index, response)) = responses.next().await {
             let outcome = match response {
                 Err(problem) if is_transient(&problem) && retry.check().is_err() => continue,

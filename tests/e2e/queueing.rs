@@ -90,6 +90,19 @@ fn a_failed_teardown_keeps_its_slot_until_its_node_is_forgotten() {
 }
 
 #[test]
+fn a_command_that_continues_a_failed_teardown_does_not_fail_its_other_nodes() {
+    let fleet = Fleet::new(&[]);
+    fleet.set("web", "max_parallel = 1", &[step("stop", "test -e $SITE/works")]);
+    let agents = ["a", "b", "c", "d", "e", "failed"].map(|name| fleet.join(name));
+    fleet.cli.run("teardown failed").exits(1);
+    fleet.cli.fails("teardown a", 1, "blocked");
+    assert_eq!(fleet.cli.node(&agents[0].id)["state"], "in-service");
+    fleet.site.write("works", "");
+    fleet.cli.ok("teardown a b c d e failed --yes");
+    assert_eq!(agents.map(|agent| agent.ran().len()), [1, 1, 1, 1, 1, 2]);
+}
+
+#[test]
 fn a_run_that_waits_for_its_node_takes_no_slot() {
     let fleet = Fleet::new(&[]);
     fleet.set("web", "max_parallel = 1", &[step("drain", "true")]);

@@ -35,7 +35,7 @@ pub(crate) async fn run_batch(
         }
         std::future::pending().await
     };
-    let mut batch = Batch::new(client, request, nodes.iter().map(|node| node.id.clone()).collect());
+    let mut batch = Batch::for_nodes(client, request, nodes);
     let stopped_by = tokio::select! {
         result = batch.run(detach, &mut on_event) => result.err(),
         signal = stop => Some(signal),

@@ -64,7 +64,7 @@ pub(super) async fn run_on_each(
         (Event::Accepted(accepted), Some(path)) => drop(run_file::append(path, accepted)),
         _ => {}
     };
-    let mut batch = Batch::new(client, request, nodes.iter().map(|node| node.id.clone()).collect());
+    let mut batch = Batch::for_nodes(client, request, nodes);
     let stopped_by = batch.run(false, &mut on_event).await.err();
     let outcomes = batch.finish(stopped_by, &mut on_event);
     let result = |(Outcome { run, error }, tail): (Outcome, Tail)| match error {
