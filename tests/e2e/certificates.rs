@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use lastrites_protocol::tls_provider;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair, PKCS_ECDSA_P256_SHA256,
     PublicKeyData, SigningKey,
 };
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::{CryptoProvider, verify_tls13_signature_with_raw_key};
+use rustls::crypto::verify_tls13_signature_with_raw_key;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -69,8 +70,8 @@ impl TestCert {
     /// With `client`, the server requires that client certificate. This works only with TLS 1.3.
     pub(crate) fn server(&self, version: &'static SupportedProtocolVersion, client: Option<&Self>) -> ServerConfig {
         let key = PrivateKeyDer::try_from(self.key.serialize_der()).unwrap();
-        let key = CertifiedKey::new(vec![self.der.clone()], provider().key_provider.load_private_key(key).unwrap());
-        let builder = ServerConfig::builder_with_provider(Arc::new(provider())).with_protocol_versions(&[version]);
+        let key = CertifiedKey::new(vec![self.der.clone()], tls_provider().key_provider.load_private_key(key).unwrap());
+        let builder = ServerConfig::builder_with_provider(Arc::new(tls_provider())).with_protocol_versions(&[version]);
         let builder = match client {
             Some(Self { der, key }) => builder.unwrap().with_client_cert_verifier(Arc::new(OneClient {
                 certificate: der.clone(),
@@ -113,7 +114,7 @@ impl ClientCertVerifier for OneClient {
         _: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let algorithms = provider().signature_verification_algorithms;
+        let algorithms = tls_provider().signature_verification_algorithms;
         verify_tls13_signature_with_raw_key(message, &self.public_key[..].into(), signed, &algorithms)
     }
 
@@ -141,9 +142,4 @@ fn der(tag: u8, content: &[u8]) -> Vec<u8> {
         [high, low] => vec![0x82, high, low],
     };
     [&[tag][..], &length, content].concat()
-}
-
-#[allow(deprecated, reason = "ring is the project's one backend")]
-fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
 }

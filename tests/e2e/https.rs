@@ -36,8 +36,7 @@ impl Https {
     }
 
     fn build(controller: &Controller, client: ClientBuilder) -> Self {
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = lastrites_protocol::tls_provider().install_default();
         let ca = Certificate::from_pem(&std::fs::read(controller.data_dir.join("ca.pem")).unwrap()).unwrap();
         Self {
             url: format!("https://{}", controller.listen),

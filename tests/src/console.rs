@@ -34,8 +34,7 @@ pub struct Form {
 impl Console {
     /// Without a session.
     pub fn new(controller: &Controller) -> Self {
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = lastrites_protocol::tls_provider().install_default();
         let ca = std::fs::read(controller.data_dir.join("ca.pem")).expect("the controller has started");
         let client = Client::builder().no_proxy().redirect(Policy::none()).pool_max_idle_per_host(0);
         Self {

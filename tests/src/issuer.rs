@@ -98,8 +98,7 @@ impl Issuer {
         });
         let certified = rcgen::generate_simple_self_signed([address.ip().to_string()]).expect("it is generated");
         site.write("issuer.pem", certified.cert.pem());
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]
-        let builder = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let builder = ServerConfig::builder_with_provider(lastrites_protocol::tls_provider().into());
         let builder = builder.with_safe_default_protocol_versions().expect("they are supported").with_no_client_auth();
         let private = PrivateKeyDer::Pkcs8(certified.signing_key.serialize_der().into());
         server.use_tls(builder.with_single_cert(vec![certified.cert.into()], private).expect("they match"));

@@ -10,7 +10,7 @@ use lastrites_model::{NodeId, RunId, Time};
 use super::namespaces::qualified;
 use super::row::{each, maybe};
 use super::sql::query;
-use super::status::can_be_rehearsed;
+use super::status::{TABLES, can_be_rehearsed};
 use super::{Conn, Tx};
 use crate::error::Result;
 
@@ -44,7 +44,7 @@ pub(crate) async fn due(
     limit: i64,
 ) -> Result<Vec<NodeId>> {
     let found = query(format!(
-        "SELECT n.id FROM nodes n JOIN ledgers l ON l.node = n.id LEFT JOIN last_rehearsals r ON r.node = n.id
+        "SELECT n.id FROM {TABLES}
          WHERE n.runbook = $1 AND n.id {} $6 AND n.forgotten = 0 AND {}
             AND (r.node IS NULL OR r.runbook <> $2 OR r.version <> $3 OR r.ended_at <= $4)
             AND (SELECT COUNT(*) FROM runs o WHERE o.node = n.id AND o.is_open = 1) = 0

@@ -16,7 +16,7 @@ use crate::error::Result;
 
 /// Whether two hosts have the key of the node whose ledger is `l`. That is too rare to need a column.
 const IS_DISPUTED: &str = r#"l.record LIKE '%"disputed":true%'"#;
-const TABLES: &str = "nodes n JOIN ledgers l ON l.node = n.id LEFT JOIN last_rehearsals r ON r.node = n.id";
+pub(super) const TABLES: &str = "nodes n JOIN ledgers l ON l.node = n.id LEFT JOIN last_rehearsals r ON r.node = n.id";
 
 pub(crate) struct NodeStatus {
     pub(crate) id: NodeId,

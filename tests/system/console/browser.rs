@@ -26,8 +26,7 @@ pub(super) struct Browser {
 impl Browser {
     /// `console` is the address of `console.example.com`.
     pub(super) fn start(site: &Site, console: IpAddr) -> Self {
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = lastrites_protocol::tls_provider().install_default();
         let address = TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr()).expect("a port is free");
         let driver = site.host().spawn("chromedriver", [format!("--port={}", address.port())]);
         until("ChromeDriver listens", || TcpStream::connect(address).is_ok());

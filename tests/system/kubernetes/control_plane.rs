@@ -64,8 +64,7 @@ impl ControlPlane {
         let mut processes = vec![spawn("etcd", &etcd), spawn("kube-apiserver", &server)];
         processes[1].wait_for("Serving securely");
 
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the project's one backend")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = lastrites_protocol::tls_provider().install_default();
         let roots = reqwest::Certificate::from_pem_bundle(site.read("apiserver.crt").as_bytes()).expect("it is PEM");
         let client = Client::builder().no_proxy().tls_certs_only(roots).build().expect("the roots are valid");
         let runtime = Runtime::new().expect("threads can be started");
