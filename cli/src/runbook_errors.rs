@@ -78,12 +78,7 @@ mod tests {
     fn errors_render_wherever_the_file_is_truncated() {
         let whole = "[[step]]\nname = \"größe\"\nrun = '''\n\ttrue\n'''\nretries = [";
         for end in (0..whole.len()).filter(|end| whole.is_char_boundary(*end)) {
-            if let Err(errors) = Source::load(
-                Format::Toml,
-                &whole.as_bytes()[..end],
-                Some(&lastrites_controller::signatures()),
-                &mut |_| Ok(Vec::new()),
-            ) {
+            if let Err(errors) = Source::load(Format::Toml, &whole.as_bytes()[..end], None, &mut |_| Ok(Vec::new())) {
                 assert!(quoted("web.toml", &errors, false).contains("web.toml"));
             }
         }

@@ -2,7 +2,7 @@
 //! invariant is broken, and returns whether the parser accepted the bytes.
 
 mod plugin;
-#[expect(dead_code, reason = "only the quoting is fuzzed")]
+#[cfg_attr(not(test), expect(dead_code, reason = "only the quoting is fuzzed"))]
 #[path = "../../../cli/src/runbook_errors.rs"]
 mod runbook_errors;
 mod terraform;
