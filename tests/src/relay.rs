@@ -1,11 +1,13 @@
-//! A TCP relay that simulates network faults: it can stall, resume and close connections.
+//! A TCP relay that simulates network faults: it can slow, stall, resume and close connections.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 
 pub struct Relay {
     address: SocketAddr,
@@ -27,6 +29,21 @@ struct State {
     refuses: bool,
     /// The number of reads that are waiting in frozen connections.
     held: usize,
+    throttle: Option<Throttle>,
+}
+
+/// One queue for the data of all connections.
+struct Throttle {
+    per_byte: Duration,
+    busy_until: Instant,
+}
+
+impl Throttle {
+    /// Returns when these bytes will have passed.
+    fn enqueue(&mut self, bytes: usize) -> Instant {
+        self.busy_until = self.busy_until.max(Instant::now()) + self.per_byte.mul_f64(bytes as f64);
+        self.busy_until
+    }
 }
 
 impl State {
@@ -100,6 +117,12 @@ impl Relay {
         self.state.send_modify(|state| state.refuses = false);
     }
 
+    /// Limits all connections together, like a slow link between two sites.
+    pub fn throttle(&self, bytes_per_second: u32) {
+        let throttle = Throttle { per_byte: Duration::from_secs(1) / bytes_per_second, busy_until: Instant::now() };
+        self.state.send_modify(|state| state.throttle = Some(throttle));
+    }
+
     /// Closes the existing connections. Data that was held back is lost.
     pub fn cut(&self) {
         self.state.send_modify(|state| state.cut_below = state.accepted);
@@ -161,6 +184,15 @@ async fn forward(
         }
         if length == 0 {
             return None;
+        }
+        let mut due = None;
+        // This wakes no other connection.
+        state.send_if_modified(|state| {
+            due = state.throttle.as_mut().map(|throttle| throttle.enqueue(length));
+            false
+        });
+        if let Some(due) = due {
+            sleep_until(due).await;
         }
         to.write_all(&buffer[..length]).await.ok()?;
     }

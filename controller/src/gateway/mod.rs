@@ -120,7 +120,10 @@ impl Gateway {
                     Err(error) => self.context.report(&error),
                 }
             }
-            Ok(handshake) => return Some((handshake.into(), wire.into())),
+            Ok(handshake) => {
+                permit.note_success();
+                return Some((handshake.into(), wire.into()));
+            }
             Err(Disconnect::Refused(rejected)) => {
                 let Rejected { namespace, refusal } = *rejected;
                 self.context.metrics.links_refused.inc();

@@ -5,12 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::mem::replace;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout_at};
 
+use super::congestion_window::CongestionWindow;
 use crate::lock::lock;
 
 /// Younger handshakes are never evicted. Otherwise, agents that connect at once would keep evicting each other.
@@ -20,11 +22,31 @@ const MIN_AGE: Duration = Duration::from_secs(5);
 type Entry = (Option<Instant>, watch::Sender<()>);
 
 pub(crate) struct PendingHandshakes {
-    size: usize,
-    permits: Mutex<BTreeMap<u64, Entry>>,
+    state: Mutex<State>,
     freed: Notify,
     /// Held by the first waiter, so that waiters are served in order. Contains the number of the last permit.
     queue: tokio::sync::Mutex<u64>,
+}
+
+struct State {
+    permits: BTreeMap<u64, Entry>,
+    window: CongestionWindow,
+}
+
+impl State {
+    /// Evicts handshakes until there is room for another. Otherwise returns when the next may be evicted.
+    fn make_room(&mut self, now: Instant) -> Result<(), Instant> {
+        while self.permits.len() >= self.window.size() {
+            let ages = self.permits.iter().filter_map(|(number, (since, _))| Some(((*since)? + MIN_AGE, *number)));
+            let (due, oldest) = ages.min().ok_or(now + MIN_AGE)?;
+            if due > now {
+                return Err(due);
+            }
+            self.permits.remove(&oldest);
+            self.window.note_eviction();
+        }
+        Ok(())
+    }
 }
 
 /// Permission for one handshake. Drop it when the handshake is done.
@@ -35,9 +57,14 @@ pub(crate) struct HandshakePermit {
 }
 
 impl PendingHandshakes {
-    pub(crate) fn new(size: usize) -> Arc<Self> {
+    pub(crate) fn fixed(size: usize) -> Arc<Self> {
+        Self::adaptive(size..=size)
+    }
+
+    /// The limit falls within this range while the network is congested.
+    pub(crate) fn adaptive(sizes: RangeInclusive<usize>) -> Arc<Self> {
         let (permits, freed, queue) = Default::default();
-        Arc::new(Self { size, permits, freed, queue })
+        Arc::new(Self { state: State { permits, window: CongestionWindow::new(sizes) }.into(), freed, queue })
     }
 
     pub(crate) async fn acquire(self: &Arc<Self>) -> HandshakePermit {
@@ -46,17 +73,13 @@ impl PendingHandshakes {
         let number = *last;
         loop {
             let deadline = {
-                let (mut permits, now) = (lock(&self.permits), Instant::now());
-                let ages = permits.iter().filter_map(|(number, (since, _))| Some(((*since)? + MIN_AGE, *number)));
-                match (permits.len() >= self.size).then(|| ages.min().unwrap_or((now + MIN_AGE, 0))) {
-                    Some((until, _)) if until > now => until,
-                    overdue => {
-                        overdue.and_then(|(_, oldest)| permits.remove(&oldest));
-                        let (sender, eviction) = watch::channel(());
-                        permits.insert(number, (Some(now), sender));
-                        return HandshakePermit { handshakes: self.clone(), number, eviction };
-                    }
-                }
+                let (mut state, now) = (lock(&self.state), Instant::now());
+                let Err(due) = state.make_room(now) else {
+                    let (sender, eviction) = watch::channel(());
+                    state.permits.insert(number, (Some(now), sender));
+                    return HandshakePermit { handshakes: self.clone(), number, eviction };
+                };
+                due
             };
             let _ = timeout_at(deadline, self.freed.notified()).await;
         }
@@ -64,10 +87,19 @@ impl PendingHandshakes {
 }
 
 impl HandshakePermit {
+    /// Call this only for an authenticated peer. Any other could keep the limit low by being slow on purpose.
+    pub(crate) fn note_success(self) {
+        let State { permits, window } = &mut *lock(&self.handshakes.state);
+        if let Some((Some(since), _)) = permits.get(&self.number) {
+            window.note_success(since.elapsed() > MIN_AGE / 2);
+        }
+    }
+
     /// Runs work that waits for the store or for another link, and not for the peer. Evicting such a handshake would
     /// only make room for another that waits as long.
     pub(crate) async fn without_aging<T>(&self, work: impl Future<Output = T>) -> T {
-        let swap = |new| lock(&self.handshakes.permits).get_mut(&self.number).and_then(|it| replace(&mut it.0, new));
+        let swap =
+            |new| lock(&self.handshakes.state).permits.get_mut(&self.number).and_then(|it| replace(&mut it.0, new));
         let (since, paused) = (swap(None), Instant::now());
         let done = work.await;
         swap(since.map(|since| since + paused.elapsed()));
@@ -85,7 +117,7 @@ impl HandshakePermit {
 
 impl Drop for HandshakePermit {
     fn drop(&mut self) {
-        lock(&self.handshakes.permits).remove(&self.number);
+        lock(&self.handshakes.state).permits.remove(&self.number);
         self.handshakes.freed.notify_one();
     }
 }
@@ -94,6 +126,10 @@ impl Drop for HandshakePermit {
 mod tests {
     use std::future::pending;
 
+    use tokio::sync::Semaphore;
+    use tokio::task::JoinSet;
+    use tokio::time::sleep;
+
     use super::*;
 
     const LIMIT: usize = 3;
@@ -101,7 +137,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn at_the_limit_a_new_handshake_starts_when_another_ends_or_is_too_slow() {
-        let (handshakes, start, mut permits) = (PendingHandshakes::new(LIMIT), Instant::now(), Vec::new());
+        let (handshakes, start, mut permits) = (PendingHandshakes::fixed(LIMIT), Instant::now(), Vec::new());
         for _ in 0..LIMIT {
             permits.push(handshakes.acquire().await);
         }
@@ -112,14 +148,75 @@ mod tests {
         let _last = handshakes.acquire().await;
         assert_eq!(permits[0].within(LONG, pending::<()>()).await, None);
         assert_eq!(start.elapsed(), MIN_AGE);
-        assert_eq!(next.within(LONG, tokio::time::sleep(MIN_AGE)).await, Some(()));
+        assert_eq!(next.within(LONG, sleep(MIN_AGE)).await, Some(()));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_handshake_that_waits_for_the_store_keeps_its_place() {
-        let (handshakes, start) = (PendingHandshakes::new(1), Instant::now());
+        let (handshakes, start) = (PendingHandshakes::fixed(1), Instant::now());
         let first = handshakes.acquire().await;
-        tokio::join!(first.without_aging(tokio::time::sleep(LONG)), handshakes.acquire());
+        tokio::join!(first.without_aging(sleep(LONG)), handshakes.acquire());
         assert_eq!(start.elapsed(), LONG + MIN_AGE);
+    }
+
+    const MAX: usize = 128;
+    const ROUND_TRIPS: u32 = 8;
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    /// Admits peers from an endless queue for a minute. Returns how many were admitted and how many succeeded.
+    async fn serve<F: Future<Output = ()> + Send + 'static>(
+        handshakes: &Arc<PendingHandshakes>,
+        peer: impl Fn(usize) -> F,
+    ) -> (usize, usize) {
+        let (end, mut admitted, mut succeeded) = (Instant::now() + MINUTE, JoinSet::new(), 0);
+        while let Ok(mut permit) = timeout_at(end, handshakes.acquire()).await {
+            let handshake = peer(admitted.len());
+            admitted.spawn(async move { permit.within(LONG, handshake).await.map(|()| permit.note_success()) });
+        }
+        let count = admitted.len();
+        while let Some(ended) = admitted.try_join_next() {
+            succeeded += usize::from(ended.unwrap().is_some());
+        }
+        admitted.shutdown().await;
+        (count, succeeded)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_congested_network_is_still_used_for_handshakes_that_finish() {
+        for per_second in [1, 5, 20, 25, 60] {
+            let (handshakes, network) = (PendingHandshakes::adaptive(2..=MAX), Arc::new(Semaphore::new(1)));
+            let peer = |_| {
+                let network = network.clone();
+                async move {
+                    for _ in 0..ROUND_TRIPS {
+                        let _turn = network.acquire().await;
+                        sleep(Duration::from_secs(1) / per_second / ROUND_TRIPS).await;
+                    }
+                }
+            };
+            let (first, second) = (serve(&handshakes, peer).await.1, serve(&handshakes, peer).await.1);
+            let capacity = per_second as usize * 60;
+            assert!(first > capacity / 2 && second > capacity * 2 / 3, "{first} and {second} of {capacity}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn distant_nodes_do_not_lower_the_limit_or_keep_it_low() {
+        let (handshakes, distant) = (PendingHandshakes::adaptive(2..=MAX), |_| sleep(Duration::from_millis(4100)));
+        assert_eq!(serve(&handshakes, distant).await.0, MAX * 15);
+        let congested = serve(&handshakes, |number| if number % 2 == 0 { distant(number) } else { sleep(LONG) }).await;
+        assert!(congested.0 < MAX * 8, "{congested:?}");
+        for _ in 0..3 {
+            serve(&handshakes, distant).await;
+        }
+        assert_eq!(serve(&handshakes, distant).await.0, MAX * 15);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn stalled_peers_lower_the_limit_only_for_a_time_and_only_if_no_node_is_among_them() {
+        let (handshakes, full_rate) = (PendingHandshakes::adaptive(2..=MAX), MAX * 12);
+        let mostly_stalled = |number| sleep(if number % 100 == 0 { Duration::from_millis(100) } else { LONG });
+        assert!(serve(&handshakes, mostly_stalled).await.0 >= full_rate);
+        assert!(serve(&handshakes, |_| pending()).await.0 >= full_rate / 2);
     }
 }

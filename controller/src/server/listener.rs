@@ -26,6 +26,8 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const BACKLOG: u32 = 4096;
 /// How many connections of each kind may be in their handshake at once.
 const HANDSHAKE_LIMIT: usize = 1024;
+/// The lowest that a congested network makes that limit for agents.
+const CONGESTED_LIMIT: usize = 16;
 /// The further handshakes of agents that a run is waiting for.
 const AWAITED_LIMIT: usize = 64;
 /// Enough for the line with which an agent opens SSH.
@@ -70,9 +72,9 @@ impl Listener {
     pub(super) fn new(socket: TcpListener, gateway: Gateway, tls: rustls::ServerConfig, http: HttpServer) -> Self {
         let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft.try_into().unwrap_or(usize::MAX));
         // A connection in the SSH handshake cannot be closed for its descriptor, and may not be a real agent.
-        let (agents, callers) =
-            (PendingHandshakes::new(HANDSHAKE_LIMIT.min(limit / 4)), PendingHandshakes::new(HANDSHAKE_LIMIT));
-        let awaited_agents = PendingHandshakes::new(AWAITED_LIMIT.min(limit / 16));
+        let agents = PendingHandshakes::adaptive(CONGESTED_LIMIT..=HANDSHAKE_LIMIT.min(limit / 4));
+        let callers = PendingHandshakes::fixed(HANDSHAKE_LIMIT);
+        let awaited_agents = PendingHandshakes::fixed(AWAITED_LIMIT.min(limit / 16));
         let handlers = Arc::new(Handlers { gateway, agents, awaited_agents, callers, tls: Arc::new(tls).into(), http });
         Self { socket, descriptors: DescriptorPool::new(limit), handlers }
     }

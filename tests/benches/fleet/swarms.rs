@@ -24,9 +24,7 @@ pub(crate) struct Counts {
 impl SwarmProcess {
     pub(crate) fn start(site: &Site, prefix: &str, token: &str, size: usize) -> Self {
         let program = env::current_exe().expect("this program has a path");
-        // Real nodes have their own CPUs. Stand-ins that wait for the controllers' would be evicted as stalled peers.
-        let host = site.host().under(["nice", "--adjustment=-19"]);
-        Self(host.spawn(program, [SUBCOMMAND, prefix, token, &size.to_string()]))
+        Self(site.host().spawn(program, [SUBCOMMAND, prefix, token, &size.to_string()]))
     }
 
     pub(crate) fn counts(&self) -> Counts {

@@ -1,17 +1,16 @@
-//! A fleet that connects at once to a controller that is short of CPU.
+//! A fleet that connects at once when the controller is short of CPU, or the network of bandwidth.
 
 use std::sync::PoisonError;
 use std::thread::sleep;
 use std::time::Duration;
 
-use lastrites_tests::{Fleet, Swarm, step, until};
+use lastrites_tests::{Controller, Fleet, Relay, Site, Swarm, step, until};
 use nix::sys::signal::Signal;
 
 use super::ONE_AT_A_TIME;
 
 /// Twice as many as may be in their handshake at once.
 const NODES: usize = 2048;
-const SWARMS: usize = 8;
 const RUNNING: Duration = Duration::from_millis(20);
 const STOPPED: Duration = Duration::from_millis(80);
 
@@ -19,14 +18,9 @@ const STOPPED: Duration = Duration::from_millis(80);
 fn a_controller_with_a_fifth_of_the_cpu_gets_its_whole_fleet_back() {
     let _lock = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let mut fleet = Fleet::new(&[step("stop", "true")]);
-    let token = fleet.cli.token("--runbook web");
-    // Each swarm has one thread. One that had all nodes would be slower than the controller, and be evicted.
-    let join = |number| {
-        let swarm = Swarm::named(&format!("swarm{number}"), &token, NODES / SWARMS);
-        until("all have joined", || swarm.has_linked(1));
-        swarm
-    };
-    let swarms: Vec<_> = (0..SWARMS).map(join).collect();
+    // The swarm has one thread, so it is a bottleneck too.
+    let swarm = Swarm::start(&fleet.cli.token("--runbook web"), NODES);
+    (1..=4).for_each(|quarter| until("more nodes have joined", || swarm.linked(1) >= quarter * NODES / 4));
     fleet.controller.restart();
     // Each wait has its own timeout, so a slow machine passes and only a stall fails.
     for quarter in 1..=4 {
@@ -35,7 +29,23 @@ fn a_controller_with_a_fifth_of_the_cpu_gets_its_whole_fleet_back() {
             sleep(RUNNING);
             fleet.controller.process().signal(Signal::SIGSTOP);
             sleep(STOPPED);
-            swarms.iter().map(|swarm| swarm.linked(2)).sum::<usize>() >= quarter * NODES / 4
+            swarm.linked(2) >= quarter * NODES / 4
         });
     }
+}
+
+#[test]
+fn a_fleet_behind_a_slow_link_comes_back() {
+    let _lock = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    // With this limit, 256 handshakes may be in progress. Together they would need about 20 s on the slow link.
+    let site = Site::new();
+    let mut controller = Controller::new(&site.host().under(["sh", "-c", r#"ulimit -n 1024; exec "$0" "$@""#]));
+    let relay = Relay::new(site.address(), controller.listen);
+    controller.advertise = vec![relay.address().to_string()];
+    let fleet = Fleet::start(controller, &[step("stop", "true")]);
+    let swarm = Swarm::start(&fleet.cli.token("--runbook web"), 800);
+    until("all have joined", || swarm.has_linked(1));
+    relay.throttle(80_000);
+    relay.cut();
+    (1..=4).for_each(|quarter| until("more nodes are back", || swarm.linked(2) >= quarter * 200));
 }

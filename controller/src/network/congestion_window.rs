@@ -1,0 +1,53 @@
+//! Decides how many handshakes may be in progress, much as TCP does for packets.
+//!
+//! An eviction has two causes, which need opposite responses. If peers have stalled, the window must be large, so that
+//! the queue moves past them. If the network or a proxy is congested, it must be small, or all handshakes share that
+//! capacity and none finishes. The duration of a successful handshake shows which is the case. If none succeeds, the
+//! window alternates.
+
+use std::ops::RangeInclusive;
+
+/// How much the window grows for a slow success. Such a node may only be far away.
+const SLOW_GROWTH: f64 = 0.125;
+/// How many windows must be evicted at the largest or smallest size, with no success, before the other is tried.
+const ROUNDS: f64 = 2.0;
+
+pub(super) struct CongestionWindow {
+    min: f64,
+    max: f64,
+    size: f64,
+    is_congested: bool,
+    evicted_at_bound: f64,
+}
+
+impl CongestionWindow {
+    pub(super) fn new(sizes: RangeInclusive<usize>) -> Self {
+        let (min, max) = (*sizes.start().min(sizes.end()) as f64, *sizes.end() as f64);
+        Self { min, max, size: max, is_congested: false, evicted_at_bound: 0.0 }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.size as usize
+    }
+
+    pub(super) fn note_success(&mut self, was_slow: bool) {
+        (self.is_congested, self.evicted_at_bound) = (was_slow, 0.0);
+        self.grow(if was_slow { SLOW_GROWTH } else { 1.0 });
+    }
+
+    pub(super) fn note_eviction(&mut self) {
+        let before = self.size;
+        self.grow(if self.is_congested { -1.0 } else { 1.0 });
+        if self.size == before {
+            self.evicted_at_bound += 1.0;
+        }
+        if self.evicted_at_bound >= ROUNDS * self.size {
+            // From the largest size, the window shrinks as the handshakes in progress are evicted.
+            (self.is_congested, self.evicted_at_bound, self.size) = (!self.is_congested, 0.0, self.max);
+        }
+    }
+
+    fn grow(&mut self, by: f64) {
+        self.size = (self.size + by).clamp(self.min, self.max);
+    }
+}
