@@ -18,7 +18,7 @@ struct Fixture {
 fn fixture(jobs: &str) -> Fixture {
     let leave = step("leave", "echo leaving; gate hold; echo failing; exit 1").with("expect_disconnect = true");
     let steps = [leave, step("forget", "true").on_controller()];
-    let (fleet, relay) = Fleet::behind_relay_on(&Site::with_short_keepalive(), &steps);
+    let (fleet, relay) = Fleet::behind_relay_on(&Site::with_short_keepalive().host(), &steps);
     let mut agent = fleet.agent_on(&with_systemctl(&fleet.site, &format!("echo '{jobs}'")), "web-1");
     fleet.connect(&mut agent);
     let mut caller = fleet.cli.spawn("teardown web-1 --wait 0 --json");

@@ -16,6 +16,14 @@ fn swarm(fleet: &Fleet, size: usize) -> Swarm {
     swarm
 }
 
+pub(crate) fn stall_handshakes(fleet: &Fleet, count: usize) -> Vec<TcpStream> {
+    let stall = |_| {
+        let mut stream = TcpStream::connect(fleet.controller.listen).unwrap();
+        stream.write_all(b"SSH-2.0-stalled\r\n").map(|()| stream).unwrap()
+    };
+    (0..count).map(stall).collect()
+}
+
 #[test]
 fn a_fleet_of_two_pages_is_torn_down_once_even_if_the_controller_is_killed_halfway() {
     let mut fleet = Fleet::new(&[step("first", "true"), step("second", "true")]);
@@ -65,16 +73,12 @@ fn a_large_batch_that_stalls_names_a_node_that_is_waiting() {
 #[test]
 fn a_node_that_a_run_waits_for_passes_the_queue_of_handshakes() {
     // With this limit, 128 handshakes are admitted at a time, and each that stalls keeps its place for 5 s.
-    let host = Site::new().host().under(["sh", "-c", r#"ulimit -n 512; exec "$0" "$@""#]);
+    let host = Site::new().host().with_open_files(512);
     let fleet = Fleet::start(Controller::new(&host), &[step("stop", "true")]);
     let mut awaited = fleet.join("awaited");
     fleet.kill_agent(&mut awaited);
-    let stall = |_| {
-        let mut stream = TcpStream::connect(fleet.controller.listen).unwrap();
-        stream.write_all(b"SSH-2.0-stalled\r\n").map(|()| stream).unwrap()
-    };
     fleet.cli.ok("teardown awaited --detach");
-    let stalled: Vec<_> = (0..3 * 128 - 20).map(stall).collect();
+    let stalled = stall_handshakes(&fleet, 3 * 128 - 20);
     awaited.start();
     fleet.cli.wait_for_node(&awaited.id, "connected", true);
     // The last one was ahead of the node, and has still not been greeted.

@@ -18,7 +18,7 @@ use crate::https::admin_key;
 fn slow_clients_block_nobody(size: usize, request: &str) {
     let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit).unwrap();
-    let host = Site::new().host().under(["sh", "-c", r#"ulimit -n 1024 && exec "$@""#, "sh"]);
+    let host = Site::new().host().with_open_files(1024);
     let steps = [step("stop", "gate stop"), step("bill", "true").on_controller()];
     let mut fleet = Fleet::start(Controller::new(&host), &steps);
     let early = fleet.join("early");

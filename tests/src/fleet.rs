@@ -18,13 +18,13 @@ impl Fleet {
     /// Like [`Self::new`], but agents connect through a relay. The CLI connects directly.
     #[track_caller]
     pub fn behind_relay(steps: &[Step]) -> (Self, Relay) {
-        Self::behind_relay_on(&Site::new(), steps)
+        Self::behind_relay_on(&Site::new().host(), steps)
     }
 
     #[track_caller]
-    pub fn behind_relay_on(site: &Site, steps: &[Step]) -> (Self, Relay) {
-        let mut controller = Controller::new(&site.host());
-        let relay = Relay::new(site.address(), controller.listen);
+    pub fn behind_relay_on(host: &Host, steps: &[Step]) -> (Self, Relay) {
+        let mut controller = Controller::new(host);
+        let relay = Relay::new(host.site.address(), controller.listen);
         controller.advertise = vec![relay.address().to_string()];
         (Self::start(controller, steps), relay)
     }

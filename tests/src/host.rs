@@ -36,6 +36,11 @@ impl Host {
     }
 
     #[must_use]
+    pub fn with_open_files(&self, limit: usize) -> Self {
+        self.under(["sh", "-c", &format!(r#"ulimit -n {limit} && exec "$@""#), "sh"])
+    }
+
+    #[must_use]
     pub fn env(&self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
         let mut host = self.clone();
         host.environment.push((name.as_ref().to_owned(), value.as_ref().to_owned()));

@@ -40,14 +40,9 @@ pub(super) async fn replaceable_link(
     from: IpAddr,
     permit: &mut HandshakePermit,
 ) -> Result<Option<LinkId>, Disconnect> {
-    let stored = node_runtime::load(&mut context.store.look_up().await?, node).await?;
+    let (stored, result) = permit.without_aging(challenge_on_connecting(context, node, from)).await?;
     let refuse = |cause, message| Err(Rejected::new(&stored.namespace, cause, message).into());
-    if stored.link().is_some() {
-        let mut tx = context.store.begin(Lock::on(node), Actor::Node(node.clone(), from)).await?;
-        engine::apply(&mut tx, node, Event::Connecting).await?;
-        tx.commit().await?;
-    }
-    match permit.without_aging(challenge(context, &stored, from)).await? {
+    match result {
         ChallengeResult::Answered => {
             if history.is_some_and(|history| stored.runtime.may_be_original(history)) {
                 require_reply(wire, permit).await?;
@@ -69,6 +64,21 @@ pub(super) async fn replaceable_link(
         }
         ChallengeResult::TimedOut | ChallengeResult::Closed => Ok(stored.link().cloned()),
     }
+}
+
+async fn challenge_on_connecting(
+    context: &Context,
+    node: &NodeId,
+    from: IpAddr,
+) -> Result<(StoredRuntime, ChallengeResult)> {
+    let stored = node_runtime::load(&mut context.store.look_up().await?, node).await?;
+    if stored.link().is_some() {
+        let mut tx = context.store.begin(Lock::on(node), Actor::Node(node.clone(), from)).await?;
+        engine::apply(&mut tx, node, Event::Connecting).await?;
+        tx.commit().await?;
+    }
+    let result = challenge(context, &stored, from).await?;
+    Ok((stored, result))
 }
 
 /// A handshake may have waited so long that its agent has given it up and connected again. That is no second host.

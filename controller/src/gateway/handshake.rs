@@ -8,10 +8,13 @@ use lastrites_model::api::NamespaceName;
 use lastrites_model::machine::LinkId;
 use lastrites_model::{Monotonic, NodeId, excerpt};
 use lastrites_protocol::PublicKey;
-use lastrites_protocol::message::{Hello, History, HostDetails, RefusalCause, Report, ToAgent, ToController};
+use lastrites_protocol::message::{
+    Hello, History, HostDetails, Introduce, Join, RefusalCause, Report, ToAgent, ToController,
+};
 
 use super::wire::Wire;
 use super::{Disconnect, Gateway, challenge};
+use crate::context::Context;
 use crate::network::pending_handshakes::HandshakePermit;
 use crate::service::joining::{self, Rejected};
 
@@ -84,22 +87,8 @@ pub(super) async fn perform(
         None => {
             wire.send(&ToAgent::TokenWanted(())).await?;
             let join = expect!(wire, permit, Join);
-            // Check the token with a read first, so that invalid tokens do not queue for a writer.
-            let (store, now) = (&context.store, context.store.now());
-            let admitted = joining::check_token(&mut store.look_up().await?, &join, &introduce, now).await?;
-            if let Some(History { possible_original, .. }) = &mut history
-                && let Some(original) = possible_original.take()
-                && joining::may_have_been(&mut store.look_up().await?, &join, &original, now).await?
-                && !permit.without_aging(challenge::is_responding(context, &original, from)).await?
-            {
-                if admitted.is_err() {
-                    joining::record_refused_rejoin(context, from, &original).await?;
-                }
-                *possible_original = Some(original);
-            }
-            admitted?;
             // Joins run one at a time, and must not hold up the admission of known nodes.
-            permit.without_aging(joining::join(context, from, key, &introduce, &join, history.as_ref())).await?
+            permit.without_aging(join_with(context, from, key, &introduce, &join, &mut history)).await?
         }
     };
     let node = admission?;
@@ -117,6 +106,31 @@ pub(super) async fn perform(
         [Hello::CHECK_SYNTAX, Hello::WEBSOCKET, Hello::UPGRADE].map(|name| theirs.can(name));
     let (release, can) = (trim(&theirs.release), Capabilities { check_syntax, use_websocket, upgrade });
     Ok(Handshake { node, replaces, release, report, history, can, is_trial, listening_since })
+}
+
+async fn join_with(
+    context: &Context,
+    from: IpAddr,
+    key: &PublicKey,
+    introduce: &Introduce,
+    join: &Join,
+    history: &mut Option<History>,
+) -> Result<Result<NodeId, Rejected>, Disconnect> {
+    // Check the token with a read first, so that invalid tokens do not queue for a writer.
+    let (store, now) = (&context.store, context.store.now());
+    let admitted = joining::check_token(&mut store.look_up().await?, join, introduce, now).await?;
+    if let Some(History { possible_original, .. }) = history
+        && let Some(original) = possible_original.take()
+        && joining::may_have_been(&mut store.look_up().await?, join, &original, now).await?
+        && !challenge::is_responding(context, &original, from).await?
+    {
+        if admitted.is_err() {
+            joining::record_refused_rejoin(context, from, &original).await?;
+        }
+        *possible_original = Some(original);
+    }
+    admitted?;
+    Ok(joining::join(context, from, key, introduce, join, history.as_ref()).await?)
 }
 
 fn trimmed(host: &HostDetails) -> HostDetails {

@@ -95,10 +95,17 @@ impl Gateway {
     }
 
     /// The handshake's future is boxed. Otherwise each idle link would keep its memory.
-    pub(crate) async fn serve(&self, stream: Transport, peer: SocketAddr, permit: HandshakePermit) {
-        if let Some((handshake, wire)) =
-            Box::pin(self.admit(stream, peer, permit).instrument(spans::handshake(peer))).await
-        {
+    pub(crate) async fn serve(&self, stream: Transport, peer: SocketAddr, mut permit: HandshakePermit) {
+        let admission = async move {
+            let admitted = self.admit(stream, peer, &mut permit).await;
+            if admitted.is_some() {
+                permit.note_success();
+            } else if permit.is_evicted() {
+                self.note_refused_connection();
+            }
+            admitted
+        };
+        if let Some((handshake, wire)) = Box::pin(admission.instrument(spans::handshake(peer))).await {
             let span = spans::link(&handshake.node, peer);
             link::serve(self, handshake, wire, peer.ip()).instrument(span).await;
         }
@@ -108,22 +115,19 @@ impl Gateway {
         &self,
         stream: Transport,
         peer: SocketAddr,
-        mut permit: HandshakePermit,
+        permit: &mut HandshakePermit,
     ) -> Option<(Box<Handshake>, Box<Wire>)> {
         let listening_since = self.context.store.listening().since;
-        let accepted = self.ssh.accept(stream, &mut permit).await;
+        let accepted = self.ssh.accept(stream, permit).await;
         let (key, mut wire) = accepted.inspect_err(|end| tracing::debug!("the SSH login failed: {end}")).ok()?;
-        match handshake::perform(self, &key, &mut wire, peer.ip(), &mut permit, listening_since).await {
+        match handshake::perform(self, &key, &mut wire, peer.ip(), permit, listening_since).await {
             Ok(handshake) if handshake.is_trial => {
                 match link::assignment(&self.context, &handshake.node, handshake.can).await {
                     Ok((assignment, _)) => wire.close_with(&ToAgent::Assignment(assignment)).await,
                     Err(error) => self.context.report(&error),
                 }
             }
-            Ok(handshake) => {
-                permit.note_success();
-                return Some((handshake.into(), wire.into()));
-            }
+            Ok(handshake) => return Some((handshake.into(), wire.into())),
             Err(Disconnect::Refused(rejected)) => {
                 let Rejected { namespace, refusal } = *rejected;
                 self.context.metrics.links_refused.inc();

@@ -2,14 +2,15 @@
 //!
 //! An eviction has two causes, which need opposite responses. If peers have stalled, the window must be large, so that
 //! the queue moves past them. If the network or a proxy is congested, it must be small, or all handshakes share that
-//! capacity and none finishes. The duration of a successful handshake shows which is the case. If none succeeds, the
-//! window alternates.
+//! capacity and none finishes. The duration of a successful handshake shows which is the case. While neither the
+//! largest nor the smallest window helps, it alternates between them.
 
 use std::ops::RangeInclusive;
 
-/// How much the window grows for a slow success. Such a node may only be far away.
-const SLOW_GROWTH: f64 = 0.125;
-/// How many windows must be evicted at the largest or smallest size, with no success, before the other is tried.
+/// How much the window grows for a slow success. Such nodes may only be far away, so they keep it open unless more than
+/// a third of the handshakes are evicted.
+const SLOW_GROWTH: f64 = 0.5;
+/// How many windows must be evicted at the largest or smallest size before the other is tried.
 const ROUNDS: f64 = 2.0;
 
 pub(super) struct CongestionWindow {
@@ -31,7 +32,9 @@ impl CongestionWindow {
     }
 
     pub(super) fn note_success(&mut self, was_slow: bool) {
-        (self.is_congested, self.evicted_at_bound) = (was_slow, 0.0);
+        if !(was_slow && self.is_congested) {
+            (self.is_congested, self.evicted_at_bound) = (was_slow, 0.0);
+        }
         self.grow(if was_slow { SLOW_GROWTH } else { 1.0 });
     }
 

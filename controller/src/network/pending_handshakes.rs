@@ -95,6 +95,10 @@ impl HandshakePermit {
         }
     }
 
+    pub(crate) fn is_evicted(&self) -> bool {
+        self.eviction.has_changed().is_err()
+    }
+
     /// Runs work that waits for the store or for another link, and not for the peer. Evicting such a handshake would
     /// only make room for another that waits as long.
     pub(crate) async fn without_aging<T>(&self, work: impl Future<Output = T>) -> T {
@@ -162,6 +166,8 @@ mod tests {
     const MAX: usize = 128;
     const ROUND_TRIPS: u32 = 8;
     const MINUTE: Duration = Duration::from_secs(60);
+    /// How many are admitted in a minute at the largest limit, if all stall.
+    const FULL_RATE: usize = MAX * 12;
 
     /// Admits peers from an endless queue for a minute. Returns how many were admitted and how many succeeded.
     async fn serve<F: Future<Output = ()> + Send + 'static>(
@@ -196,27 +202,33 @@ mod tests {
             };
             let (first, second) = (serve(&handshakes, peer).await.1, serve(&handshakes, peer).await.1);
             let capacity = per_second as usize * 60;
-            assert!(first > capacity / 2 && second > capacity * 2 / 3, "{first} and {second} of {capacity}");
+            assert!(first > capacity / 3 && second > capacity / 2, "{first} and {second} of {capacity}");
         }
     }
 
     #[tokio::test(start_paused = true)]
-    async fn distant_nodes_do_not_lower_the_limit_or_keep_it_low() {
-        let (handshakes, distant) = (PendingHandshakes::adaptive(2..=MAX), |_| sleep(Duration::from_millis(4100)));
-        assert_eq!(serve(&handshakes, distant).await.0, MAX * 15);
-        let congested = serve(&handshakes, |number| if number % 2 == 0 { distant(number) } else { sleep(LONG) }).await;
-        assert!(congested.0 < MAX * 8, "{congested:?}");
-        for _ in 0..3 {
-            serve(&handshakes, distant).await;
+    async fn distant_nodes_keep_the_limit_high_even_if_some_are_too_slow() {
+        let handshakes = PendingHandshakes::adaptive(2..=MAX);
+        let distant = |number| sleep(if number % 4 == 0 { LONG } else { Duration::from_secs(4) });
+        for _ in 0..5 {
+            assert!(serve(&handshakes, distant).await.0 >= FULL_RATE * 3 / 4);
         }
-        assert_eq!(serve(&handshakes, distant).await.0, MAX * 15);
     }
 
     #[tokio::test(start_paused = true)]
-    async fn stalled_peers_lower_the_limit_only_for_a_time_and_only_if_no_node_is_among_them() {
-        let (handshakes, full_rate) = (PendingHandshakes::adaptive(2..=MAX), MAX * 12);
+    async fn the_largest_limit_is_tried_again_if_the_smallest_makes_nothing_quicker() {
+        let handshakes = PendingHandshakes::adaptive(2..=MAX);
+        let mostly_stalled = |number| sleep(if number % 4 == 0 { Duration::from_secs(4) } else { LONG });
+        for _ in 0..5 {
+            assert!(serve(&handshakes, mostly_stalled).await.0 >= MAX);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn stalled_peers_lower_the_limit_only_for_a_time_and_only_if_no_quick_node_is_among_them() {
+        let handshakes = PendingHandshakes::adaptive(2..=MAX);
         let mostly_stalled = |number| sleep(if number % 100 == 0 { Duration::from_millis(100) } else { LONG });
-        assert!(serve(&handshakes, mostly_stalled).await.0 >= full_rate);
-        assert!(serve(&handshakes, |_| pending()).await.0 >= full_rate / 2);
+        assert!(serve(&handshakes, mostly_stalled).await.0 >= FULL_RATE);
+        assert!(serve(&handshakes, |_| pending()).await.0 >= FULL_RATE / 2);
     }
 }

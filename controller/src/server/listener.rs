@@ -26,10 +26,10 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const BACKLOG: u32 = 4096;
 /// How many connections of each kind may be in their handshake at once.
 const HANDSHAKE_LIMIT: usize = 1024;
-/// The lowest that a congested network makes that limit for agents.
-const CONGESTED_LIMIT: usize = 16;
 /// The further handshakes of agents that a run is waiting for.
 const AWAITED_LIMIT: usize = 64;
+/// The lowest that a congested network makes either limit for agents.
+const CONGESTED_LIMIT: usize = 16;
 /// Enough for the line with which an agent opens SSH.
 const FIRST_BYTES: usize = 64;
 /// How long a connection waits for a handshake permit. The agent's own timeout is 30 s.
@@ -74,7 +74,7 @@ impl Listener {
         // A connection in the SSH handshake cannot be closed for its descriptor, and may not be a real agent.
         let agents = PendingHandshakes::adaptive(CONGESTED_LIMIT..=HANDSHAKE_LIMIT.min(limit / 4));
         let callers = PendingHandshakes::fixed(HANDSHAKE_LIMIT);
-        let awaited_agents = PendingHandshakes::fixed(AWAITED_LIMIT.min(limit / 16));
+        let awaited_agents = PendingHandshakes::adaptive(CONGESTED_LIMIT..=AWAITED_LIMIT.min(limit / 16));
         let handlers = Arc::new(Handlers { gateway, agents, awaited_agents, callers, tls: Arc::new(tls).into(), http });
         Self { socket, descriptors: DescriptorPool::new(limit), handlers }
     }

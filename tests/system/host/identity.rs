@@ -228,7 +228,7 @@ fn the_stale_link_of_a_rebooted_host_that_is_reconnecting_is_not_an_expected_dis
     let leave = step("leave", "echo leaving; gate hold; exit 1").with("expect_disconnect = true");
     let steps = [leave, step("forget", "true").on_controller()];
     let ((fleet, relay), identity) =
-        (Fleet::behind_relay_on(&Site::with_short_keepalive(), &steps), HostIdentity::new());
+        (Fleet::behind_relay_on(&Site::with_short_keepalive().host(), &steps), HostIdentity::new());
     let mut agent = join(&fleet, &identity);
     let mut caller = fleet.cli.spawn("teardown web --wait 0");
     caller.wait_for("leaving");

@@ -4,7 +4,7 @@ use std::sync::PoisonError;
 use std::thread::sleep;
 use std::time::Duration;
 
-use lastrites_tests::{Controller, Fleet, Relay, Site, Swarm, step, until};
+use lastrites_tests::{Fleet, Site, Swarm, step, until};
 use nix::sys::signal::Signal;
 
 use super::ONE_AT_A_TIME;
@@ -38,11 +38,7 @@ fn a_controller_with_a_fifth_of_the_cpu_gets_its_whole_fleet_back() {
 fn a_fleet_behind_a_slow_link_comes_back() {
     let _lock = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     // With this limit, 256 handshakes may be in progress. Together they would need about 20 s on the slow link.
-    let site = Site::new();
-    let mut controller = Controller::new(&site.host().under(["sh", "-c", r#"ulimit -n 1024; exec "$0" "$@""#]));
-    let relay = Relay::new(site.address(), controller.listen);
-    controller.advertise = vec![relay.address().to_string()];
-    let fleet = Fleet::start(controller, &[step("stop", "true")]);
+    let (fleet, relay) = Fleet::behind_relay_on(&Site::new().host().with_open_files(1024), &[step("stop", "true")]);
     let swarm = Swarm::start(&fleet.cli.token("--runbook web"), 800);
     until("all have joined", || swarm.has_linked(1));
     relay.throttle(80_000);
