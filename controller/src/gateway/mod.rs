@@ -119,7 +119,11 @@ impl Gateway {
     ) -> Option<(Box<Handshake>, Box<Wire>)> {
         let listening_since = self.context.store.listening().since;
         let accepted = self.ssh.accept(stream, permit).await;
-        let (key, mut wire) = accepted.inspect_err(|end| tracing::debug!("the SSH login failed: {end}")).ok()?;
+        let failed = |end: &Disconnect| {
+            tracing::debug!("the SSH login failed: {end}");
+            permit.note_failure();
+        };
+        let (key, mut wire) = accepted.inspect_err(failed).ok()?;
         match handshake::perform(self, &key, &mut wire, peer.ip(), permit, listening_since).await {
             Ok(handshake) if handshake.is_trial => {
                 match link::assignment(&self.context, &handshake.node, handshake.can).await {
@@ -137,7 +141,10 @@ impl Gateway {
                 wire.close_with(&ToAgent::Refused(refusal)).await;
             }
             Err(Disconnect::Store(error)) => self.context.report_link_error(&error),
-            Err(end) => tracing::debug!("the handshake failed: {end}"),
+            Err(end) => {
+                tracing::debug!("the handshake failed: {end}");
+                permit.note_failure();
+            }
         }
         None
     }

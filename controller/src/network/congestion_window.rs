@@ -4,6 +4,8 @@
 //! the queue moves past them. If the network or a proxy is congested, it must be small, or all handshakes share that
 //! capacity and none finishes. The duration of a successful handshake shows which is the case. While neither the
 //! largest nor the smallest window helps, it alternates between them.
+//!
+//! Handshakes that all fit in the window are never evicted, so it also shrinks when many of them time out.
 
 use std::ops::RangeInclusive;
 
@@ -12,6 +14,8 @@ use std::ops::RangeInclusive;
 const SLOW_GROWTH: f64 = 0.5;
 /// How many windows must be evicted at the largest or smallest size before the other is tried.
 const ROUNDS: f64 = 2.0;
+/// Timeouts shrink the window to no less than this share of its largest size. A few peers stall on any open port.
+const SHARE_AFTER_TIMEOUTS: f64 = 0.125;
 
 pub(super) struct CongestionWindow {
     min: f64,
@@ -36,6 +40,13 @@ impl CongestionWindow {
             (self.is_congested, self.evicted_at_bound) = (was_slow, 0.0);
         }
         self.grow(if was_slow { SLOW_GROWTH } else { 1.0 });
+    }
+
+    pub(super) fn note_timeout(&mut self, in_progress: usize) {
+        let in_progress = in_progress as f64;
+        if in_progress >= self.min.max(self.max * SHARE_AFTER_TIMEOUTS) {
+            (self.is_congested, self.size) = (true, self.size.min(in_progress));
+        }
     }
 
     pub(super) fn note_eviction(&mut self) {

@@ -95,6 +95,14 @@ impl HandshakePermit {
         }
     }
 
+    /// Call this when the peer has left, or has not replied in time.
+    pub(crate) fn note_failure(&self) {
+        let State { permits, window } = &mut *lock(&self.handshakes.state);
+        if permits.get(&self.number).and_then(|(since, _)| *since).is_some_and(|since| since.elapsed() > MIN_AGE) {
+            window.note_timeout(permits.len());
+        }
+    }
+
     pub(crate) fn is_evicted(&self) -> bool {
         self.eviction.has_changed().is_err()
     }
@@ -130,6 +138,7 @@ impl Drop for HandshakePermit {
 mod tests {
     use std::future::pending;
 
+    use futures_util::future::join_all;
     use tokio::sync::Semaphore;
     use tokio::task::JoinSet;
     use tokio::time::sleep;
@@ -204,6 +213,25 @@ mod tests {
             let capacity = per_second as usize * 60;
             assert!(first > capacity / 3 && second > capacity / 2, "{first} and {second} of {capacity}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_limit_falls_only_if_many_handshakes_fail_after_a_long_time() {
+        for (count, age, limit) in [(MAX - 1, MINUTE, MAX / 8), (MAX - 1, MIN_AGE, MAX), (MAX / 8 - 1, MINUTE, MAX)] {
+            let handshakes = PendingHandshakes::adaptive(2..=MAX);
+            let permits = join_all((0..count).map(|_| handshakes.acquire())).await;
+            sleep(age).await;
+            permits.into_iter().for_each(|permit| permit.note_failure());
+            assert_eq!(lock(&handshakes.state).window.size(), limit, "{count} after {age:?}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn quick_handshakes_raise_the_limit_again() {
+        let handshakes = PendingHandshakes::adaptive(2..=MAX);
+        lock(&handshakes.state).window.note_timeout(MAX / 8);
+        serve(&handshakes, |_| sleep(Duration::from_secs(1))).await;
+        assert_eq!(lock(&handshakes.state).window.size(), MAX);
     }
 
     #[tokio::test(start_paused = true)]

@@ -37,8 +37,8 @@ fn a_controller_with_a_fifth_of_the_cpu_gets_its_whole_fleet_back() {
 #[test]
 fn a_fleet_behind_a_slow_link_comes_back() {
     let _lock = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-    // With this limit, 256 handshakes may be in progress. Together they would need about 20 s on the slow link.
-    let (fleet, relay) = Fleet::behind_relay_on(&Site::new().host().with_open_files(1024), &[step("stop", "true")]);
+    // All fit in the largest window, so none is evicted. Together they would need a minute, and agents wait for half.
+    let (fleet, relay) = Fleet::behind_relay_on(&Site::new().host().with_open_files(4096), &[step("stop", "true")]);
     let swarm = Swarm::start(&fleet.cli.token("--runbook web"), 800);
     until("all have joined", || swarm.has_linked(1));
     relay.throttle(80_000);
