@@ -53,7 +53,7 @@ impl Context {
     /// counts as a controller outage. An unreadable record does not, because it affects only one node.
     pub(crate) fn report_link_error(&self, error: &Error) {
         if matches!(error, Error::Store(_)) {
-            self.store.note_outage();
+            self.store.announce_outage();
         }
         self.report(error);
     }

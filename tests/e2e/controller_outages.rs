@@ -3,7 +3,6 @@
 use lastrites_tests::{Agent, Fleet, Host, Relay, Site, step};
 use nix::sys::signal::Signal;
 
-use crate::large_fleets::stall_handshakes;
 use crate::records::wait_for_waiting_run;
 
 const TEARDOWN_WITHOUT_WAIT: &str = "teardown web-1 --if-unreachable skip --wait 0";
@@ -54,7 +53,7 @@ fn an_evicted_handshake_starts_a_new_reconnect_period() {
     fleet.cli.wait_for_node("web-1", "connected", false);
     // This run ends when the first reconnect period has passed.
     fleet.cli.ok("run start web-1 --runbook web --if-unreachable skip --wait 0");
-    let stalled = stall_handshakes(&fleet, 129);
+    let stalled = fleet.controller.stall_handshakes(129);
     // The last is greeted when it has taken the place of another.
     stalled.iter().for_each(|stream| assert_eq!(stream.peek(&mut [0]).unwrap(), 1));
     waits_for_the_node(&fleet, &relay, TEARDOWN_WITHOUT_WAIT);

@@ -1,8 +1,6 @@
 //! More nodes than fit in one page, on one screen or in one commit.
 
 use std::collections::BTreeSet;
-use std::io::Write;
-use std::net::TcpStream;
 
 use lastrites_tests::{Controller, Fleet, Site, Swarm, step, until};
 
@@ -14,14 +12,6 @@ fn swarm(fleet: &Fleet, size: usize) -> Swarm {
     let swarm = Swarm::start(&fleet.cli.token("--runbook web --label role=web"), size);
     until("all have joined", || swarm.has_linked(1));
     swarm
-}
-
-pub(crate) fn stall_handshakes(fleet: &Fleet, count: usize) -> Vec<TcpStream> {
-    let stall = |_| {
-        let mut stream = TcpStream::connect(fleet.controller.listen).unwrap();
-        stream.write_all(b"SSH-2.0-stalled\r\n").map(|()| stream).unwrap()
-    };
-    (0..count).map(stall).collect()
 }
 
 #[test]
@@ -78,7 +68,7 @@ fn a_node_that_a_run_waits_for_passes_the_queue_of_handshakes() {
     let mut awaited = fleet.join("awaited");
     fleet.kill_agent(&mut awaited);
     fleet.cli.ok("teardown awaited --detach");
-    let stalled = stall_handshakes(&fleet, 3 * 128 - 20);
+    let stalled = fleet.controller.stall_handshakes(3 * 128 - 20);
     awaited.start();
     fleet.cli.wait_for_node(&awaited.id, "connected", true);
     // The last one was ahead of the node, and has still not been greeted.

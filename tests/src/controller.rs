@@ -1,6 +1,7 @@
 //! A `lastrites serve` process that a test can kill and restart on the same data directory and address.
 
-use std::net::SocketAddr;
+use std::io::Write;
+use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 
 use crate::{Cli, Finished, Host, Process, Store, cli_binary};
@@ -95,6 +96,15 @@ impl Controller {
         let url = format!("https://{}/healthz", self.listen);
         let flags = ["--silent", "--insecure", "--max-time", "60", "--write-out", "\n%{http_code}", &url];
         self.host.spawn("curl", flags).wait().exits(0).stdout.ends_with("\n200")
+    }
+
+    /// Opens connections that begin an SSH handshake and send nothing more.
+    pub fn stall_handshakes(&self, count: usize) -> Vec<TcpStream> {
+        let stall = |_| {
+            let mut stream = TcpStream::connect(self.listen)?;
+            stream.write_all(b"SSH-2.0-stalled\r\n").map(|()| stream)
+        };
+        (0..count).map(stall).collect::<Result<_, _>>().expect("the controller is listening")
     }
 
     pub fn admin_file(&self) -> PathBuf {

@@ -91,7 +91,7 @@ impl Gateway {
 
     /// Call this when a connection that may have been a node's is refused for lack of resources.
     pub(crate) fn note_refused_connection(&self) {
-        self.context.store.note_outage();
+        self.context.store.announce_outage();
     }
 
     /// The handshake's future is boxed. Otherwise each idle link would keep its memory.

@@ -125,8 +125,14 @@ impl Store {
     }
 
     /// Records an outage. A node may have been refused, so every node gets a full reconnect period from now.
-    pub(crate) fn note_outage(&self) {
+    fn note_outage(&self) {
         self.uptime.interrupt();
+    }
+
+    /// Records an outage on every controller, because any of them may decide that a refused node is unreachable.
+    pub(crate) fn announce_outage(&self) {
+        self.note_outage();
+        self.coordinator().into_iter().for_each(Coordinator::announce_outage);
     }
 
     /// Reads the uptime regularly, so that only a real pause of the process counts as an outage. Never returns.

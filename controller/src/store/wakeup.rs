@@ -28,6 +28,8 @@ pub(crate) enum Topic {
     Keys,
     /// A controller renewed or released its lease.
     Leases,
+    /// Another controller has refused or dropped a connection that may have been a node's.
+    Outage,
     /// A group was added or removed.
     Groups,
     /// A notice was recorded, or has ended.

@@ -22,6 +22,27 @@ fn an_agent_on_one_controller_is_driven_from_the_other_also_after_the_database_h
 }
 
 #[test]
+fn a_handshake_that_one_controller_evicts_starts_a_reconnect_period_on_the_other() {
+    // With this limit, 128 handshakes may be in progress.
+    let pair =
+        Pair::with_first_on(&Site::with_short_keepalive().host().with_open_files(512), "", &[step("stop", "true")]);
+    let (mut agent, _other) = (pair.fleet.join("web-1"), pair.fleet.join("web-2"));
+    pair.fleet.kill_agent(&mut agent);
+    // This run ends when the first reconnect period has passed.
+    pair.cli.ok("run start web-1 --runbook web --if-unreachable skip --wait 0");
+    let stalled = pair.fleet.controller.stall_handshakes(129);
+    // The last is greeted when it has taken the place of another.
+    stalled.iter().for_each(|stream| assert_eq!(stream.peek(&mut [0]).unwrap(), 1));
+    // The second controller hears of this run's end after the eviction.
+    pair.cli.ok("run start web-2 --runbook web");
+
+    pair.cli.ok("teardown web-1 --if-unreachable skip --wait 0 --detach");
+    agent.start();
+    pair.cli.wait_for_node("web-1", "state", "torn-down");
+    assert_eq!(agent.ran(), ["stop"]);
+}
+
+#[test]
 fn max_parallel_applies_across_controllers() {
     let pair = Pair::new("", &[]);
     pair.fleet.set("web", "max_parallel = 1", &[step("drain", r#"gate "$LASTRITES_NODE_NAME""#)]);

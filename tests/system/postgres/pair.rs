@@ -1,6 +1,6 @@
 //! Two controllers on one PostgreSQL.
 
-use lastrites_tests::{Agent, Cli, Controller, Fleet, Postgres, Site, Step};
+use lastrites_tests::{Agent, Cli, Controller, Fleet, Host, Postgres, Site, Step};
 
 pub(super) struct Pair {
     pub(super) fleet: Fleet,
@@ -12,8 +12,11 @@ pub(super) struct Pair {
 
 impl Pair {
     pub(super) fn new(config: &str, steps: &[Step]) -> Self {
-        let site = Site::new();
-        let (server, mut first) = (Postgres::new(&site), Controller::new(&site.host()));
+        Self::with_first_on(&Site::new().host(), config, steps)
+    }
+
+    pub(super) fn with_first_on(host: &Host, config: &str, steps: &[Step]) -> Self {
+        let (server, mut first) = (Postgres::new(&host.site), Controller::new(host));
         (first.database_url, first.config) = (Some(server.url()), config.to_owned());
         let fleet = Fleet::start(first, steps);
         let mut second = fleet.another_controller();

@@ -80,8 +80,12 @@ impl Coordinator {
     }
 
     /// Exchanges wake-ups with the other controllers. Never returns.
-    pub(super) async fn listen(&self, wakeups: &Wakeups, on_disconnect: impl Fn()) {
-        self.notifications.exchange(&self.server, wakeups, on_disconnect).await;
+    pub(super) async fn listen(&self, wakeups: &Wakeups, on_outage: impl Fn()) {
+        self.notifications.exchange(&self.server, wakeups, on_outage).await;
+    }
+
+    pub(super) fn announce_outage(&self) {
+        self.notifications.send_later([Topic::Outage]);
     }
 
     /// `since` must be from before the start of the transaction that added the controller's row.

@@ -57,18 +57,24 @@ impl Notifications {
         self.has_unsent.notify_one();
     }
 
-    /// Sends this controller's wake-ups, and forwards those of others to local subscribers. Never returns.
-    pub(super) async fn exchange(&self, server: &Server, wakeups: &Wakeups, on_disconnect: impl Fn()) {
+    /// Sends this controller's wake-ups, and forwards those of others to local subscribers. Calls `on_outage`
+    /// when it loses its connection, and when another controller announces an outage. Never returns.
+    pub(super) async fn exchange(&self, server: &Server, wakeups: &Wakeups, on_outage: impl Fn()) {
         loop {
-            if let Err(error) = self.exchange_until_disconnected(server, wakeups).await {
+            if let Err(error) = self.exchange_until_disconnected(server, wakeups, &on_outage).await {
                 tracing::debug!(%error, "cannot listen to the database");
             }
-            on_disconnect();
+            on_outage();
             sleep(RETRY_PAUSE).await;
         }
     }
 
-    async fn exchange_until_disconnected(&self, server: &Server, wakeups: &Wakeups) -> Result<()> {
+    async fn exchange_until_disconnected(
+        &self,
+        server: &Server,
+        wakeups: &Wakeups,
+        on_outage: &impl Fn(),
+    ) -> Result<()> {
         let limit = server.timeout();
         let mut listener = within(limit, listen(server)).await??;
         // Any wake-up may have been missed while there was no connection.
@@ -76,7 +82,7 @@ impl Notifications {
         loop {
             tokio::select! {
                 received = listener.try_recv() => match received? {
-                    Some(notification) => self.forward(notification.payload(), wakeups),
+                    Some(notification) => self.forward(notification.payload(), wakeups, on_outage),
                     None => return Ok(()),
                 },
                 () = self.has_unsent.notified() => self.send_unsent(&mut listener, server).await?,
@@ -108,11 +114,11 @@ impl Notifications {
     }
 
     /// This controller's subscribers have had its own wake-ups already, except for the one that tests this path.
-    fn forward(&self, payload: &str, wakeups: &Wakeups) {
+    fn forward(&self, payload: &str, wakeups: &Wakeups, on_outage: &impl Fn()) {
         let mut fields = payload.split('\t');
         let (is_own, leases) = (fields.next() == Some(&self.sender), json(&Topic::Leases));
         let topics = fields.filter(|field| !is_own || *field == leases).flat_map(serde_json::from_str);
-        topics.for_each(|topic| wakeups.wake(&topic));
+        topics.for_each(|topic| if topic == Topic::Outage { on_outage() } else { wakeups.wake(&topic) });
     }
 }
 
