@@ -8,6 +8,9 @@
 //! Handshakes that all fit in the window are never evicted, so it also shrinks when many of them time out.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 /// How much the window grows for a slow success. Such nodes may only be far away, so they keep it open unless more than
 /// a third of the handshakes are evicted.
@@ -16,6 +19,10 @@ const SLOW_GROWTH: f64 = 0.5;
 const ROUNDS: f64 = 2.0;
 /// Timeouts shrink the window to no less than this share of its largest size. A few peers stall on any open port.
 const SHARE_AFTER_TIMEOUTS: f64 = 0.125;
+/// Timeouts count only for this long in each `TIMEOUTS_INTERVAL`. Otherwise, peers that always stall would be evicted
+/// without end, and each eviction makes runs wait for their offline nodes.
+const TIMEOUTS_COUNT_FOR: Duration = Duration::from_secs(30);
+const TIMEOUTS_INTERVAL: Duration = Duration::from_secs(300);
 
 pub(super) struct CongestionWindow {
     min: f64,
@@ -23,12 +30,13 @@ pub(super) struct CongestionWindow {
     size: f64,
     is_congested: bool,
     evicted_at_bound: f64,
+    first_timeout: Option<Instant>,
 }
 
 impl CongestionWindow {
     pub(super) fn new(sizes: RangeInclusive<usize>) -> Self {
         let (min, max) = (*sizes.start().min(sizes.end()) as f64, *sizes.end() as f64);
-        Self { min, max, size: max, is_congested: false, evicted_at_bound: 0.0 }
+        Self { min, max, size: max, is_congested: false, evicted_at_bound: 0.0, first_timeout: None }
     }
 
     pub(super) fn size(&self) -> usize {
@@ -44,7 +52,11 @@ impl CongestionWindow {
 
     pub(super) fn note_timeout(&mut self, in_progress: usize) {
         let in_progress = in_progress as f64;
-        if in_progress >= self.min.max(self.max * SHARE_AFTER_TIMEOUTS) {
+        if in_progress < self.min.max(self.max * SHARE_AFTER_TIMEOUTS) {
+            return;
+        }
+        self.first_timeout.take_if(|first| first.elapsed() > TIMEOUTS_INTERVAL);
+        if self.first_timeout.get_or_insert_with(Instant::now).elapsed() < TIMEOUTS_COUNT_FOR {
             (self.is_congested, self.size) = (true, self.size.min(in_progress));
         }
     }

@@ -136,6 +136,7 @@ impl Drop for HandshakePermit {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
     use std::future::pending;
 
     use futures_util::future::join_all;
@@ -224,6 +225,22 @@ mod tests {
             permits.into_iter().for_each(|permit| permit.note_failure());
             assert_eq!(lock(&handshakes.state).window.size(), limit, "{count} after {age:?}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn peers_that_keep_stalling_within_the_largest_limit_are_seldom_evicted() {
+        let (handshakes, start, mut peers) = (PendingHandshakes::adaptive(2..=MAX), Instant::now(), JoinSet::new());
+        while start.elapsed() < 20 * MINUTE {
+            let mut permit = handshakes.acquire().await;
+            peers.spawn(async move {
+                permit.within(MINUTE / 2, pending::<()>()).await;
+                permit.note_failure();
+                permit.is_evicted().then(|| start.elapsed().as_secs() / MINUTE.as_secs())
+            });
+            sleep(Duration::from_millis(if peers.len() % 3 == 0 { 2600 } else { 100 })).await;
+        }
+        let minutes_with_evictions: BTreeSet<_> = peers.join_all().await.into_iter().flatten().collect();
+        assert!((2..=8).contains(&minutes_with_evictions.len()), "{minutes_with_evictions:?}");
     }
 
     #[tokio::test(start_paused = true)]
